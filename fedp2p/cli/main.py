@@ -1,0 +1,59 @@
+"""Pick a command, run it, and turn a failure into one line."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from fedp2p import __version__
+from fedp2p.errors import BadInput, Failure
+from fedp2p.printable import printable
+
+# Each is a module of this package with `add_arguments(parser)` and `run(arguments)`.
+# Only the chosen one is imported, which keeps start-up quick.
+COMMANDS = {
+    "peer": "run a peer: find the others and train with them",
+    "demo": "run a whole federation on this machine",
+    "status": "show what a peer is doing",
+    "inspect": "show how a file is read",
+    "partition": "split a file into shards, to try several peers",
+    "predict": "classify texts",
+    "evaluate": "score the model on a labelled file",
+    "export": "write the model as a Hugging Face folder",
+    "key": "create or import the key of a closed federation",
+}
+INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message}; see `{self.prog} --help`")
+
+
+def run_command(words: Sequence[str]) -> None:
+    parser = _Parser(prog="fedp2p", description="Train one text classifier together, sharing no text.")
+    parser.add_argument("--version", action="version", version=f"fedp2p {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if words and words[0] == name:
+            module = importlib.import_module(f"fedp2p.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    arguments = parser.parse_args(words or ["--help"])
+    arguments.run(arguments)
+
+
+def main() -> None:
+    try:
+        run_command(sys.argv[1:])
+    except Failure as failure:
+        print(f"fedp2p: {printable(str(failure))}", file=sys.stderr)
+        sys.exit(failure.exit_status)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except BrokenPipeError:
+        # The reader, such as `head`, has all it wants. Python would complain again on flushing.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

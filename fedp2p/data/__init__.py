@@ -1,0 +1,1 @@
+"""Users' tables, their labels, and ways to split them."""

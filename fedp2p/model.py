@@ -1,0 +1,65 @@
+"""A classifier as plain arrays: all that peers must agree on, beside the pretrained encoder."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta, Struct
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+
+
+class Shape(Struct, frozen=True):
+    """How many values the plan trains below the output layer, and how many features reach that layer."""
+
+    body: Annotated[int, Meta(ge=0, le=2**30)]
+    width: Annotated[int, Meta(ge=1, le=4096)]
+
+    def size(self, labels: int) -> int:
+        return self.body + labels * (self.width + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Logits are `head[:, :-1] @ ((features - frame[0]) * frame[1]) + head[:, -1]`.
+
+    `values` is the body, then the head. The body holds *changes* from the pretrained or seeded
+    weights, so that any peer can make a new model from its shape alone. No optimizer touches `frame`.
+    Arrays are never written to once they are in a model.
+    """
+
+    labels: tuple[str, ...]
+    values: Floats  # (body + labels * (width + 1),)
+    frame: Floats  # (2, width)
+
+    @classmethod
+    def blank(cls, shape: Shape, labels: tuple[str, ...]) -> "Model":
+        frame = np.stack([np.zeros(shape.width, np.float32), np.ones(shape.width, np.float32)])
+        return cls(labels, np.zeros(shape.size(len(labels)), np.float32), frame)
+
+    @property
+    def shape(self) -> Shape:
+        width = self.frame.shape[1]
+        return Shape(self.values.size - len(self.labels) * (width + 1), width)
+
+    @property
+    def body(self) -> Floats:
+        return self.values[: self.shape.body]
+
+    @property
+    def head(self) -> Floats:
+        return self.values[self.shape.body :].reshape(len(self.labels), -1)  # (labels, width + 1)
+
+    def with_values(self, values: Floats) -> "Model":
+        return Model(self.labels, values, self.frame)
+
+    def with_head(self, head: Floats, frame: Floats) -> "Model":
+        return Model(self.labels, np.concatenate([self.body, head.ravel()]), frame)
+
+    def with_labels(self, labels: tuple[str, ...]) -> "Model":
+        """The same model over more labels. A new label's row starts at zero."""
+        head = np.zeros((len(labels), self.shape.width + 1), np.float32)
+        head[[labels.index(label) for label in self.labels]] = self.head
+        return Model(labels, np.concatenate([self.body, head.ravel()]), self.frame)

@@ -1,0 +1,1 @@
+"""The wire format, HTTP, TLS and mDNS."""

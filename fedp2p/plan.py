@@ -1,0 +1,98 @@
+"""What every member of a federation must share."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, structs
+
+from fedp2p.errors import BadInput
+
+DEFAULT_MODEL = "distilbert/distilbert-base-uncased"
+MAX_LABELS = 200
+MAX_LABEL_CHARS = 100
+
+Label = Annotated[str, Meta(min_length=1, max_length=MAX_LABEL_CHARS)]
+Labels = Annotated[tuple[Label, ...], Meta(max_length=MAX_LABELS)]
+
+
+class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    federation: Annotated[str, Meta(min_length=1, max_length=60)] = "default"
+    model: Annotated[str, Meta(min_length=1)] = DEFAULT_MODEL
+    mode: Literal["aggregate", "gossip"] = "aggregate"
+    strategy: str | None = None
+    tune: Literal["head", "lora", "full"] = "lora"
+    epochs: Annotated[int, Meta(ge=1, le=100_000)] | None = None
+    local_epochs: Annotated[int, Meta(ge=1, le=1_000)] = 1
+    fraction: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    max_length: Annotated[int, Meta(ge=8, le=512)] = 256
+    seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+    labels: Labels | None = None
+    rate: Annotated[float, Meta(gt=0, le=10)] | None = None
+    batch_size: Annotated[int, Meta(ge=1, le=100_000)] | None = None
+    pooling: Literal["first", "mean", "max", "minmax"] = "first"
+    hidden: Annotated[tuple[Annotated[int, Meta(ge=1, le=2048)], ...], Meta(max_length=4)] = ()
+    activation: Literal["relu", "tanh", "gelu"] = "relu"
+    dropout: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    start: Literal["solved", "zero"] = "solved"
+    bits: Literal[8, 16] = 16
+    masking: Literal["auto", "required", "off"] = "auto"
+    robust: Literal["off", "clip", "trimmed", "median"] = "off"
+    epsilon: Annotated[float, Meta(ge=0.05, le=100)] | None = None
+
+    @property
+    def private(self) -> bool:
+        return self.epsilon is not None
+
+    @property
+    def strategy_name(self) -> str:
+        return self.strategy or ("fedavg" if self.tune == "full" else "sync")
+
+    @property
+    def masks_possible(self) -> bool:
+        return self.masking != "off" and self.mode == "aggregate" and self.robust == "off"
+
+
+def settle(plan: Plan) -> Plan:
+    """Refuse flags that can't work together, and fill in what follows from the rest."""
+    gossip = plan.mode == "gossip"
+    conflicts = [
+        (
+            gossip and plan.masking == "required",
+            "--masking required needs --mode aggregate: gossip partners see each other's terms",
+        ),
+        (
+            plan.robust != "off" and plan.masking == "required",
+            "--robust must see each update, and --masking required hides them: choose one",
+        ),
+        (gossip and plan.robust != "off", "--robust needs --mode aggregate: no gossip peer sees all updates"),
+        (gossip and plan.fraction < 1, "--fraction needs --mode aggregate: gossip has no draw"),
+        (
+            plan.private and (plan.tune == "full" or plan.strategy_name != "sync" or bool(plan.hidden)),
+            "--epsilon trains a linear head by sync steps: drop --tune full, --strategy and --hidden",
+        ),
+        (
+            plan.private and (plan.robust != "off" or plan.fraction < 1),
+            "--epsilon uses every row in every round: drop --robust and --fraction",
+        ),
+        (plan.labels is not None and len(set(plan.labels)) < 2, "--labels needs at least two labels"),
+    ]
+    for conflict, reason in conflicts:
+        if conflict:
+            raise BadInput(reason)
+    return structs.replace(
+        plan,
+        strategy=plan.strategy_name,
+        tune="head" if plan.private else plan.tune,
+        labels=None if plan.labels is None else tuple(sorted(set(plan.labels))),
+    )
+
+
+def shared_fields(plan: Plan, model_digest: str) -> dict[str, str]:
+    """The plan as members compare it, by flag name. A model is its content; ε may differ in value."""
+    fields = {name.replace("_", "-"): _as_flag(value) for name, value in structs.asdict(plan).items()}
+    return fields | {"model": model_digest, "epsilon": "set" if plan.private else "unset"}
+
+
+def _as_flag(value: object) -> str:
+    if value is None or value == ():
+        return "unset"
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)

@@ -1,0 +1,1 @@
+"""What a peer shows: JSON, Prometheus metrics and the dashboard."""

@@ -1,0 +1,94 @@
+"""The body of `GET /status`. Fields may be added, and never renamed or removed."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from fedp2p.metrics import Metrics
+
+PeerState = Literal["preparing", "waiting", "training", "done", "failed"]
+
+
+class MemberStatus(Struct, frozen=True, kw_only=True):
+    name: str
+    address: str
+    state: PeerState
+    rows: int = 0
+    labels: tuple[str, ...] = ()
+
+
+class Refusal(Struct, frozen=True):
+    """A peer that was seen and is no member: its plan or key differs, or it can't be reached."""
+
+    address: str
+    reason: str
+
+
+class Traffic(Struct, frozen=True, kw_only=True):
+    sent_bytes: int = 0
+    received_bytes: int = 0
+    refused_messages: int = 0
+
+
+class Privacy(Struct, frozen=True, kw_only=True):
+    closed: bool
+    masked: bool
+    epsilon: float | None = None  # spent so far
+    epsilon_limit: float | None = None
+    delta: float | None = None
+    hidden_among: int = 0  # the fewest other members in any sum of this run that held this peer's term
+    hiding_rows: int = 0  # the fewest rows that those others held
+    notes: tuple[str, ...] = ()  # the above, in words
+
+
+class GossipStatus(Struct, frozen=True, kw_only=True):
+    partners: tuple[str, ...]  # the latest, by name
+    distance: float | None  # from the partners' models, as a share of this one's size
+    exchanges: int
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    """The shared model beside a head fitted on this peer's rows alone, on the same rows."""
+
+    scored_on: Literal["validation", "test"]  # this peer's own validation rows, or its --test file
+    alone: Metrics
+    shared: Metrics
+    labels_alone: tuple[str, ...]  # all that a model fitted alone could ever answer
+
+
+class DataStatus(Struct, frozen=True, kw_only=True):
+    rows: int
+    dropped: int
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    name: str
+    federation: str
+    mode: Literal["aggregate", "gossip"]
+    state: PeerState
+    detail: str
+    round: int = 0
+    rounds: int = 0
+    run: int = 0
+    model_hash: str | None = None
+    labels: tuple[str, ...] = ()
+    aggregator: str | None = None
+    members: tuple[MemberStatus, ...] = ()
+    refused: tuple[Refusal, ...] = ()
+    metrics: Metrics | None = None
+    test: Metrics | None = None
+    history: tuple[Metrics, ...] = ()  # without classes and confusion
+    traffic: Traffic = Traffic()
+    privacy: Privacy
+    gossip: GossipStatus | None = None
+    comparison: Comparison | None = None
+    data: DataStatus | None = None
+    progress: float | None = None  # 0 to 1, of preparing or of the run
+    seconds_left: float | None = None
+    warnings: tuple[str, ...] = ()
+    version: str = ""
+
+
+class Prediction(Struct, frozen=True):
+    label: str
+    score: float
