@@ -1,0 +1,126 @@
+"""Call a peer's status port. `http.client` imports quickly, and follows neither proxies nor redirects."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException, HTTPSConnection, InvalidURL
+from typing import TypeVar
+from urllib.parse import quote, urlsplit
+
+import msgspec
+
+from fedp2p.errors import BadInput, Failure
+from fedp2p.status import limits
+from fedp2p.status.report import Prediction, Status
+
+DEFAULT_PORT = 8470
+CONNECT_SECONDS = 5.0
+STATUS_SECONDS = 10.0
+PREDICT_SECONDS = 600.0  # a prediction may wait behind a training step on a slow machine
+BUSY_PAUSES_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
+MAX_ANSWER_BYTES = 32 * 2**20
+BATCH_TEXTS = 64  # far under the limit, so that a progress bar moves and others get their turn
+MAX_TEXT_CHARS = 100_000  # far past what an encoder reads, and under the body's limit even if all escaped
+
+Answer = TypeVar("Answer")
+
+
+class _Error(msgspec.Struct, frozen=True):
+    error: str
+
+
+def fetch_status(url: str) -> Status:
+    base = base_url(url)
+    return _decode(base, *_call(base, "/status", None, STATUS_SECONDS), Status)
+
+
+def request_predictions(url: str, texts: Iterable[str]) -> Iterator[Prediction]:
+    """One prediction for each text, in order. Nothing is sent until the result is iterated."""
+    base = base_url(url)
+    for batch in _batches(texts):
+        body = b'{"texts":[' + b",".join(batch) + b"]}"
+        code, answer = _call(base, "/predict", body, PREDICT_SECONDS)
+        for pause in BUSY_PAUSES_SECONDS:
+            if code != HTTPStatus.TOO_MANY_REQUESTS:
+                break
+            time.sleep(pause)
+            code, answer = _call(base, "/predict", body, PREDICT_SECONDS)
+        predictions = _decode(base, code, answer, list[Prediction])
+        if len(predictions) != len(batch):
+            raise Failure(f"{base} gave {len(predictions)} predictions for {len(batch)} texts")
+        yield from predictions
+
+
+def base_url(url: str) -> str:
+    """The dashboard's URL, with no closing slash, from `host`, `host:port` or a URL of the peer's."""
+    url = url.strip()
+    has_scheme = "://" in url
+    wrong = BadInput(f"{url!r} is not a status address; give one such as http://127.0.0.1:{DEFAULT_PORT}")
+    try:
+        parts = urlsplit(url if has_scheme else f"http://{url}")
+        port = parts.port
+    except ValueError:
+        raise wrong from None
+    if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc:
+        raise wrong
+    host = parts.netloc if has_scheme or port is not None else f"{parts.netloc.rstrip(':')}:{DEFAULT_PORT}"
+    return f"{parts.scheme}://{host}{parts.path.rstrip('/').removesuffix('/status').removesuffix('/predict')}"
+
+
+def _batches(texts: Iterable[str]) -> Iterator[list[bytes]]:
+    """Texts as JSON strings, in groups that fit one request."""
+    room = limits.MAX_BODY_BYTES - len('{"texts":[]}')
+    batch: list[bytes] = []
+    size = 0
+    for text in texts:
+        # A command line in another encoding leaves lone surrogates, which JSON in UTF-8 can't carry.
+        encoded = msgspec.json.encode(text[:MAX_TEXT_CHARS].encode(errors="replace").decode())
+        if len(batch) == BATCH_TEXTS or size + len(encoded) + 1 > room:
+            yield batch
+            batch, size = [], 0
+        batch.append(encoded)
+        size += len(encoded) + 1
+    if batch:
+        yield batch
+
+
+def _call(base: str, route: str, body: bytes | None, wait_seconds: float) -> tuple[int, bytes]:
+    parts = urlsplit(base)
+    connect = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+    method, headers = ("GET", {}) if body is None else ("POST", {"Content-Type": "application/json"})
+    try:
+        with closing(connect(parts.netloc, timeout=CONNECT_SECONDS)) as connection:
+            connection.connect()
+            connection.sock.settimeout(wait_seconds)
+            connection.request(method, quote(parts.path, safe="/%") + route, body, headers)
+            response = connection.getresponse()
+            return response.status, response.read(MAX_ANSWER_BYTES)
+    except (InvalidURL, UnicodeError):
+        raise BadInput(f"{base!r} holds no valid host name") from None
+    except OSError as error:
+        raise Failure(
+            f"can't reach {base} ({error.strerror or error}); check that the peer is running, "
+            "and that this is the status address that it printed"
+        ) from None
+    except HTTPException:
+        raise _not_a_peer(base) from None
+
+
+def _decode(base: str, code: int, body: bytes, shape: type[Answer]) -> Answer:
+    try:
+        if code == HTTPStatus.OK:
+            return msgspec.json.decode(body, type=shape)
+        reason = msgspec.json.decode(body, type=_Error).error
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise _not_a_peer(base) from None
+    if code == HTTPStatus.NOT_FOUND:
+        raise _not_a_peer(base)
+    raise Failure(f"{base} answered: {reason[:500]}")
+
+
+def _not_a_peer(base: str) -> Failure:
+    return Failure(
+        f"{base} is not the status address of a fedp2p peer; "
+        f"use the one that the peer printed (port {DEFAULT_PORT} by default)"
+    )

@@ -1,0 +1,94 @@
+"""A status in Prometheus' text format. What isn't known yet has no sample, rather than a zero."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import get_args
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from fedp2p.printable import printable
+from fedp2p.status.report import PeerState, Status
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+SCORES = {
+    "loss": "Mean cross-entropy",
+    "accuracy": "Share of rows labelled correctly",
+    "macro_f1": "F1 averaged over labels",
+    "majority_accuracy": "Accuracy of always answering the commonest label",
+    "majority_macro_f1": "Macro-F1 of always answering the commonest label",
+}
+
+
+def render(status: Status) -> bytes:
+    return generate_latest(_Snapshot(status))
+
+
+class _Snapshot(Collector):
+    def __init__(self, status: Status) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        for families in (_states, _gauges, _counters, _scores):
+            yield from families(self._status)
+
+
+def _states(status: Status) -> Iterator[Metric]:
+    names = {key: printable(getattr(status, key)) for key in ("name", "federation", "mode", "version")}
+    yield InfoMetricFamily("fedp2p_peer", "Which peer this is", value=names)
+    own = GaugeMetricFamily("fedp2p_state", "1 for this peer's state", labels=["state"])
+    members = GaugeMetricFamily("fedp2p_members", "Live members, this peer included", labels=["state"])
+    counts = Counter(member.state for member in status.members)
+    for state in get_args(PeerState):
+        own.add_metric([state], state == status.state)
+        members.add_metric([state], counts[state])
+    yield from (own, members)
+
+
+def _gauges(status: Status) -> Iterator[Metric]:
+    privacy, data, gossip = status.privacy, status.data, status.gossip
+    gauges: list[tuple[str, str, float | None]] = [
+        ("run", "Number of the current run", status.run),
+        ("round", "Finished rounds of this run", status.round),
+        ("rounds", "Planned rounds of this run", status.rounds),
+        ("progress_ratio", "Share done, of preparing or of the run", status.progress),
+        ("time_left_seconds", "Estimated time left", status.seconds_left),
+        ("aggregating", "1 if this peer is the aggregator", status.aggregator == status.name),
+        ("refused_peers", "Peers that were seen and are no members", len(status.refused)),
+        ("warnings", "Warnings in this peer's status", len(status.warnings)),
+        ("rows", "Usable rows on this peer", data.rows if data else None),
+        ("dropped_rows", "Rows of this peer's files that were left out", data.dropped if data else None),
+        ("closed", "1 if members need the federation's key", privacy.closed),
+        ("masked", "1 if all that this peer sent in this run was masked", privacy.masked),
+        ("epsilon_spent", "Privacy budget spent", privacy.epsilon),
+        ("epsilon_limit", "Privacy budget allowed", privacy.epsilon_limit),
+        ("gossip_distance_ratio", "Distance from the partners' models", gossip.distance if gossip else None),
+    ]
+    for name, meaning, value in gauges:
+        if value is not None:
+            yield GaugeMetricFamily(f"fedp2p_{name}", meaning, value=value)
+
+
+def _counters(status: Status) -> Iterator[Metric]:
+    traffic = status.traffic
+    yield CounterMetricFamily("fedp2p_sent_bytes", "Sent to other peers", traffic.sent_bytes)
+    yield CounterMetricFamily("fedp2p_received_bytes", "Received from other peers", traffic.received_bytes)
+    yield CounterMetricFamily("fedp2p_refused_messages", "Messages turned away", traffic.refused_messages)
+    if status.gossip:
+        yield CounterMetricFamily("fedp2p_gossip_exchanges", "Exchanges made", status.gossip.exchanges)
+
+
+def _scores(status: Status) -> Iterator[Metric]:
+    scored = [(split, m) for split, m in (("validation", status.metrics), ("test", status.test)) if m]
+    for field, meaning in SCORES.items():
+        family = GaugeMetricFamily(f"fedp2p_{field}", meaning, labels=["split"])
+        for split, metrics in scored:
+            family.add_metric([split], getattr(metrics, field))
+        yield family
+    for field in ("precision", "recall", "f1", "rows"):
+        family = GaugeMetricFamily(f"fedp2p_label_{field}", f"One label's {field}", labels=["split", "label"])
+        for split, metrics in scored:
+            for score in metrics.classes:
+                family.add_metric([split, printable(score.label)], getattr(score, field))
+        yield family

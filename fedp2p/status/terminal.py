@@ -1,0 +1,150 @@
+"""A status for the terminal. Others' words go in as `Text`, never as markup, and always `printable`."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.filesize import decimal
+from rich.table import Table
+from rich.text import Text
+
+from fedp2p.metrics import Metrics
+from fedp2p.printable import printable
+from fedp2p.status.report import Comparison, Privacy, Status
+
+STATE_COLOURS = {
+    "preparing": "cyan",
+    "waiting": "yellow",
+    "training": "blue",
+    "done": "green",
+    "failed": "red",
+}
+BARS = "▁▂▃▄▅▆▇█"
+TREND_WIDTH = 30
+MAX_NAMED_LABELS = 12
+
+
+def summary(metrics: Metrics) -> str:
+    return (
+        f"accuracy {metrics.accuracy:.1%}, macro-F1 {metrics.macro_f1:.1%} on {metrics.rows:,} rows "
+        f"(majority baseline {metrics.majority_accuracy:.1%} and {metrics.majority_macro_f1:.1%})"
+    )
+
+
+def render(status: Status, url: str | None = None, *, ascii_only: bool = False) -> RenderableType:
+    """Something for a rich `Console` or `Live` to print. `url` is the dashboard's."""
+    title = Text.assemble(
+        (printable(status.name), "bold"),
+        f" in federation {printable(status.federation)}: ",
+        (status.state, f"bold {STATE_COLOURS[status.state]}"),
+        f", {printable(status.detail)}" if status.detail else "",
+    )
+    facts = Table.grid(padding=(0, 2))
+    facts.add_column(style="dim", no_wrap=True)
+    facts.add_column(overflow="fold")
+    for heading, words in _facts(status, ascii_only):
+        facts.add_row(heading, Text(printable(words), "yellow" if heading in ("Warning", "Refused") else ""))
+    if url:
+        facts.add_row("Dashboard", Text(printable(url)))
+    facts.add_row("Members", _members(status))
+    return Group(title, facts)
+
+
+def _facts(status: Status, ascii_only: bool) -> Iterator[tuple[str, str]]:
+    if status.progress is not None and status.state not in ("done", "failed"):
+        left = "" if status.seconds_left is None else f", about {_duration(status.seconds_left)} left"
+        yield "Progress", f"{status.progress:.0%}{left}"
+    yield from (("Warning", warning) for warning in status.warnings)
+    if status.metrics:
+        yield "Validation", summary(status.metrics)
+    if len(status.history) > 1:
+        yield "Loss", _loss_trend(status.history, ascii_only)
+    if status.test:
+        yield "Test", summary(status.test)
+    if status.comparison:
+        yield "Worth it?", _comparison(status.comparison, status.labels)
+    if status.labels:
+        more = len(status.labels) - MAX_NAMED_LABELS
+        yield (
+            "Labels",
+            ", ".join(status.labels[:MAX_NAMED_LABELS]) + (f" and {more} more" if more > 0 else ""),
+        )
+    if status.data:
+        yield "Own rows", f"{status.data.rows:,} usable, {status.data.dropped:,} dropped"
+    if status.model_hash:
+        yield "Model", status.model_hash[:16]
+    if gossip := status.gossip:
+        apart = "" if gossip.distance is None else f"; models {gossip.distance:.2%} apart"
+        yield "Gossip", f"{gossip.exchanges:,} exchanges{apart}"
+    traffic = status.traffic
+    refused = f", {traffic.refused_messages:,} messages refused" if traffic.refused_messages else ""
+    yield (
+        "Traffic",
+        f"{decimal(traffic.sent_bytes)} sent, {decimal(traffic.received_bytes)} received{refused}",
+    )
+    yield "Privacy", _privacy(status.privacy)
+    yield from (("", note) for note in status.privacy.notes)
+    yield from (("Refused", f"{refusal.address}: {refusal.reason}") for refusal in status.refused)
+
+
+def _members(status: Status) -> RenderableType:
+    if not status.members:
+        return Text("none yet")
+    table = Table.grid(padding=(0, 2))
+    for justify in ("left", "left", "left", "right", "left"):
+        table.add_column(justify=justify, overflow="fold")
+    partners = status.gossip.partners if status.gossip else ()
+    for member in status.members:
+        roles = {
+            "this peer": member.name == status.name,
+            "aggregator": member.name == status.aggregator,
+            "partner": member.name in partners,
+        }
+        table.add_row(
+            Text(printable(member.name)),
+            Text(printable(member.address), "dim"),
+            Text(member.state, STATE_COLOURS[member.state]),
+            f"{member.rows:,} rows",
+            ", ".join(role for role, held in roles.items() if held),
+        )
+    return table
+
+
+def _loss_trend(history: Sequence[Metrics], ascii_only: bool) -> str:
+    ends = f"{history[0].loss:.3f} at first, {history[-1].loss:.3f} now"
+    if ascii_only:
+        return ends
+    width = min(len(history), TREND_WIDTH)
+    losses = [history[k * (len(history) - 1) // (width - 1)].loss for k in range(width)]
+    low, span = min(losses), max(losses) - min(losses) or 1
+    return "".join(BARS[round((loss - low) / span * (len(BARS) - 1))] for loss in losses) + f"  {ends}"
+
+
+def _comparison(comparison: Comparison, labels: Sequence[str]) -> str:
+    rows = "own validation rows" if comparison.scored_on == "validation" else "test rows"
+    words = (
+        f"macro-F1 {comparison.shared.macro_f1:.1%} shared, {comparison.alone.macro_f1:.1%} alone, "
+        f"on {comparison.shared.rows:,} {rows}"
+    )
+    unknown = len(set(labels) - set(comparison.labels_alone))
+    if unknown:
+        words += f"; alone, this peer could never answer {unknown} of the {len(labels)} labels"
+        if comparison.scored_on == "validation":
+            words += ", so its own rows flatter it"
+    return words
+
+
+def _privacy(privacy: Privacy) -> str:
+    parts = [
+        "closed: members need the key" if privacy.closed else "open: anyone on the network can join",
+        "updates masked" if privacy.masked else "updates not masked",
+    ]
+    if privacy.epsilon is not None:
+        limit = "" if privacy.epsilon_limit is None else f" of {privacy.epsilon_limit:g}"
+        parts.append(f"epsilon {privacy.epsilon:.2f}{limit} spent")
+    return "; ".join(parts)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
