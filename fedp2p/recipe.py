@@ -1,0 +1,68 @@
+"""How long and how fast to train, from the plan and the federation's row count.
+
+Schedules use only + - * /, so every machine gets the same bits. docs/learning.md gives the reasons.
+"""
+
+from fedp2p.plan import Plan
+
+ROWS_PER_ROUND = 64
+EPOCHS = 3
+SMALL_TASK_STEPS = 100  # a small task gets more epochs, to reach this many steps...
+SMALL_TASK_EPOCHS = 10  # ...but no more than these
+LARGE_TASK_STEPS = 2_000  # a large task gets fewer epochs, down to one
+WARM_UP_SHARE = 0.1
+FINAL_RATE_SHARE = 0.02
+PRIVATE_STEPS = 60
+
+SYNC_RATES = {"head": 1e-3, "lora": 1e-3, "full": 5e-5}
+LOCAL_RATES = {"head": 3e-4, "lora": 1e-3, "full": 2e-5}
+PRIVATE_RATE = 1e-2
+
+
+def rows_per_round(plan: Plan, total_rows: int) -> int:
+    return max(1, min(plan.batch_size or ROWS_PER_ROUND, total_rows // 4))
+
+
+def sync_steps(plan: Plan, total_rows: int) -> int:
+    def steps_for(epochs: int) -> int:
+        return max(1, -(-epochs * total_rows // rows_per_round(plan, total_rows)))
+
+    if plan.epochs is not None:
+        return steps_for(plan.epochs)
+    fewest = min(SMALL_TASK_STEPS, steps_for(SMALL_TASK_EPOCHS))
+    most = max(LARGE_TASK_STEPS, steps_for(1))
+    return max(fewest, min(steps_for(EPOCHS), most))
+
+
+def sync_rate(plan: Plan, step: int, steps: int) -> float:
+    """The shared AdamW's rate for a step counted from 0."""
+    return (plan.rate or SYNC_RATES[plan.tune]) * _rise_and_fall(step, steps)
+
+
+def local_rounds(plan: Plan) -> int:
+    return -(-(plan.epochs or EPOCHS) // plan.local_epochs)
+
+
+def local_rate(plan: Plan) -> float:
+    return plan.rate or LOCAL_RATES[plan.tune]
+
+
+def local_batch_size(plan: Plan) -> int:
+    return plan.batch_size or 16
+
+
+def private_steps(plan: Plan) -> int:
+    """Each step reads every row, so a step is an epoch."""
+    return plan.epochs or PRIVATE_STEPS
+
+
+def private_rate(plan: Plan, step: int, steps: int) -> float:
+    return (plan.rate or PRIVATE_RATE) * _rise_and_fall(step, steps)
+
+
+def _rise_and_fall(step: int, steps: int) -> float:
+    """A share of the peak rate: up in a line, down in a line, then level just above zero."""
+    warm_up = max(1.0, WARM_UP_SHARE * steps)
+    rising = (step + 1) / warm_up
+    falling = (steps - step) / max(1.0, steps - warm_up)
+    return min(1.0, rising, max(falling, FINAL_RATE_SHARE))
