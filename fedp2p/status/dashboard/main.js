@@ -1,0 +1,54 @@
+// Ask the peer for its status every second, and hand it to each part of the page.
+
+import { showComparison } from "./comparison.js";
+import { byId, say } from "./elements.js";
+import { showLabels } from "./labels.js";
+import { showMembers } from "./members.js";
+import { showOverview } from "./overview.js";
+import { showPrivacy } from "./privacy.js";
+import { showScores } from "./scores.js";
+import { listenForSentences } from "./sentence.js";
+
+const POLL_MS = 1000;
+const TIMEOUT_MS = 5000;
+const PARTS = [showOverview, showScores, showComparison, showPrivacy, showMembers, showLabels];
+
+let latest = null;
+let heardAt = null;
+
+function show() {
+  document.querySelector("main").hidden = false;
+  for (const part of PARTS) part(latest);
+}
+
+function showConnection(live) {
+  document.body.dataset.connection = live ? "live" : "lost";
+  byId("offline").hidden = live;
+  const stale = heardAt ? ` What you see is from ${heardAt.toLocaleTimeString()}.` : "";
+  say("offline", live ? "" : `This peer is not answering.${stale} The page carries on when it is back.`);
+  if (!live) document.title = "Not answering · fedp2p";
+}
+
+async function fetchStatus() {
+  try {
+    const response = await fetch("status", { signal: AbortSignal.timeout(TIMEOUT_MS) });
+    return response.ok ? await response.json() : null;
+  } catch {
+    return null;
+  }
+}
+
+async function poll() {
+  const status = await fetchStatus();
+  setTimeout(poll, POLL_MS);
+  if (status) {
+    [latest, heardAt] = [status, new Date()];
+    show();
+  }
+  showConnection(status !== null);
+}
+
+addEventListener("resize", () => latest && showScores(latest));
+byId("label-rows").addEventListener("change", () => showLabels(latest));
+listenForSentences();
+poll();

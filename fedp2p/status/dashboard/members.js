@@ -1,0 +1,112 @@
+// The members, who exchanges updates with whom, and the peers that were turned away.
+
+import { html, quiet, say, svg, update } from "./elements.js";
+import { capital, count, listed, percent, shortened } from "./wording.js";
+
+const MAX_NAMED = 10;
+const MAX_DRAWN = 60;
+const RING = { width: 400, height: 190, x: 105, y: 66 };
+
+export function showMembers(status) {
+  const { name, members, aggregator, refused } = status;
+  const partners = status.gossip?.partners ?? [];
+  const inputs = [name, members, aggregator, partners];
+  say("member-count", members.length);
+  say("roles", roles(status));
+  update(
+    "network",
+    inputs,
+    () => members.length > 1 && members.length <= MAX_DRAWN && network(status, partners),
+  );
+  update("members", inputs, () => members.map((member) => row(member, status, partners)));
+  update("refused", refused, () => refused.length > 0 && refusals(refused));
+}
+
+function roles({ mode, name, aggregator, gossip }) {
+  if (mode === "aggregate") {
+    if (aggregator == null) return "No member is the aggregator yet.";
+    return (
+      `${aggregator === name ? "This peer" : `“${aggregator}”`} is the aggregator: it adds up the ` +
+      "members' updates. If it stops, another takes over."
+    );
+  }
+  if (!gossip?.partners.length) return "No member is in charge: each averages with changing partners.";
+  const apart = gossip.distance == null ? "" : ` Their models are ${percent(gossip.distance, 2)} apart.`;
+  return (
+    `This peer last gossiped with ${listed(gossip.partners)}, and has made ` +
+    `${count(gossip.exchanges, "exchange")}.${apart}`
+  );
+}
+
+function row(member, { name, aggregator }, partners) {
+  const tags = [
+    member.name === name && "this peer",
+    member.name === aggregator && "aggregator",
+    partners.includes(member.name) && "partner",
+  ].filter(Boolean);
+  const labels = member.labels.length ? ` · ${count(member.labels.length, "label")}` : "";
+  return html(
+    "li",
+    { "data-member": member.name },
+    html(
+      "div",
+      {},
+      html("b", { dir: "auto" }, member.name),
+      tags.map((tag) => [" ", html("span", { class: "tag", "data-role": tag }, tag)]),
+      html(
+        "p",
+        { class: "quiet", title: listed(member.labels, 20) },
+        `${member.address} · ${member.rows ? count(member.rows, "row") : "no rows"}${labels}`,
+      ),
+    ),
+    html("span", { class: "state", "data-state": member.state }, capital(member.state)),
+  );
+}
+
+// A ring of members. In gossip mode a peer knows only its own partners, so only those lines are drawn.
+function network({ name, members, aggregator }, partners) {
+  const places = members.map((member, k) => {
+    const angle = 2 * Math.PI * (k / members.length) + (members.length === 2 ? Math.PI / 2 : 0);
+    const [across, up] = [Math.sin(angle), Math.cos(angle)];
+    return { ...member, across, up, x: RING.width / 2 + RING.x * across, y: RING.height / 2 - RING.y * up };
+  });
+  const hub = places.find((place) => place.name === (aggregator ?? name));
+  const linked = hub ? places.filter((place) => aggregator != null || partners.includes(place.name)) : [];
+  const named = members.length <= MAX_NAMED;
+  // The list below says all of this in words.
+  return svg(
+    "svg",
+    { class: "network", viewBox: `0 0 ${RING.width} ${RING.height}`, "aria-hidden": "true" },
+    linked.map(({ x, y }) => svg("line", { x1: hub.x, y1: hub.y, x2: x, y2: y })),
+    places.map((place) => [
+      svg(
+        "circle",
+        { cx: place.x, cy: place.y, r: place === hub ? 10 : named ? 7 : 4, "data-state": place.state },
+        svg("title", {}, place.name),
+      ),
+      (named || place === hub) && caption(place, place.name === name),
+    ]),
+  );
+}
+
+function caption({ name, x, y, across, up }, own) {
+  const side = Math.abs(across) < 0.1 ? 0 : Math.sign(across);
+  const position = { x: x + 15 * side, y: y + 4 - (side ? 0 : 20 * up) };
+  const anchor = ["end", "middle", "start"][side + 1];
+  return svg("text", { ...position, "text-anchor": anchor, class: own ? "own" : null }, shortened(name, 13));
+}
+
+const refusals = (refused) => [
+  html("h3", {}, "Seen, but not members"),
+  html(
+    "div",
+    { class: "scroll", tabindex: 0, role: "group", "aria-label": "Refused peers" },
+    html(
+      "ul",
+      {},
+      refused.map(({ address, reason }) =>
+        html("li", { class: "notice", "data-refused": address }, html("b", {}, address), quiet(reason)),
+      ),
+    ),
+  ),
+];

@@ -1,0 +1,42 @@
+// Who this peer is, what it is doing, and its own counts.
+
+import { byId, html, printable, say, update } from "./elements.js";
+import { bytes, capital, duration, percent, whole } from "./wording.js";
+
+export function showOverview(status) {
+  document.title = printable(`${status.name}: ${status.state} · fedp2p`);
+  say("name", status.name);
+  const run = status.run > 1 ? ` · run ${status.run}` : "";
+  say("federation", `Federation “${status.federation}” · ${status.mode} mode${run}`);
+  const model = status.model_hash ? ` · model ${status.model_hash.slice(0, 12)}` : "";
+  say("version", `fedp2p ${status.version}${model}`);
+  showProgress(status);
+  update("warnings", status.warnings, () =>
+    status.warnings.map((warning) => html("li", { class: "notice" }, warning)),
+  );
+  update("traffic", [status.traffic, status.data], () => counts(status));
+}
+
+function showProgress({ state, detail, progress, seconds_left }) {
+  byId("state").dataset.state = state;
+  say("state", capital(state));
+  say("detail", detail);
+  const moving = progress != null && state !== "done" && state !== "failed";
+  byId("progress").hidden = !moving;
+  byId("progress").value = progress ?? 0;
+  const left = seconds_left == null ? "" : ` · about ${duration(seconds_left)} left`;
+  say("time-left", moving ? `${percent(progress, 0)}${left}` : "");
+}
+
+function counts({ traffic, data }) {
+  const entries = [
+    data && ["Rows used", whole(data.rows)],
+    data && ["Rows dropped", whole(data.dropped)],
+    ["Sent", bytes(traffic.sent_bytes)],
+    ["Received", bytes(traffic.received_bytes)],
+    traffic.refused_messages > 0 && ["Messages refused", whole(traffic.refused_messages)],
+  ];
+  return entries
+    .filter(Boolean)
+    .map(([name, value]) => html("div", {}, html("dt", { class: "quiet" }, name), html("dd", {}, value)));
+}
