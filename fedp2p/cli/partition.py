@@ -1,0 +1,47 @@
+"""`fedp2p partition`: split a file into shards, one for each peer."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from pathlib import Path
+
+from fedp2p.cli.data_flags import add_reading_flags, add_split_flags, reading_from, split_from
+from fedp2p.data.labels import parse_labels
+from fedp2p.data.partition import partition, stale_shards, write_shards
+from fedp2p.data.reading import read_dataset
+from fedp2p.data.sample import SAMPLE_TRAIN
+from fedp2p.printable import printable
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "file",
+        type=Path,
+        nargs="?",
+        default=SAMPLE_TRAIN,
+        metavar="FILE",
+        help="default: the built-in sample",
+    )
+    parser.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="default: the current folder")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="the same seed gives the same shards (default: 0)"
+    )
+    parser.add_argument("--labels", metavar="A,B", help="keep only rows with these labels")
+    add_split_flags(parser)
+    add_reading_flags(parser)
+
+
+def run(arguments: Namespace) -> None:
+    split = split_from(arguments)
+    labels = None if arguments.labels is None else parse_labels(arguments.labels)
+    dataset = read_dataset([arguments.file], reading_from(arguments, labels))
+    shards = partition(dataset, split, arguments.seed)
+    paths = write_shards(shards, arguments.out, inputs=[arguments.file])
+    for path, shard in zip(paths, shards, strict=True):
+        mix = ", ".join(f"{label}: {count:,}" for label, count in sorted(Counter(shard.labels).items()))
+        print(printable(f"{path}  {len(shard.texts):,} rows  ({mix})"))
+    for reason, count in dataset.dropped.items():
+        print(f"Rows dropped, {reason}: {count:,}", file=sys.stderr)
+    if stale := stale_shards(arguments.out, split.peers):
+        names = ", ".join(path.name for path in stale)
+        print(f"Not part of this split, and may repeat its rows: {names}", file=sys.stderr)

@@ -1,0 +1,189 @@
+"""From users' files to labelled rows. A row is kept, or counted as dropped, or the file is refused."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fedp2p.data import row_checks
+from fedp2p.data.columns import Columns, column_number
+from fedp2p.data.dataset import Dataset
+from fedp2p.data.files import read_table
+from fedp2p.data.header import Header, find_header
+from fedp2p.data.label_checks import check_label_column
+from fedp2p.data.labels import canonical_label, is_number
+from fedp2p.data.names import column_name, count_names
+from fedp2p.data.table import Row, Table, cell_at
+from fedp2p.errors import BadInput
+from fedp2p.plan import MAX_LABEL_CHARS, MAX_LABELS
+
+NO_TEXT = "no text"
+NO_LABEL = "no label"
+NOT_LISTED = "label not in --labels"
+
+_MISSING = frozenset({"nan", "#n/a"})
+_MISSING_AMONG_NUMBERS = _MISSING | {"na", "n/a", "null", "none", "\\n", "-", "?"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The user's choices. Columns go by name or by number from 1; `labels` applies after `label_map`."""
+
+    text_column: str | None = None
+    label_column: str | None = None
+    label_map: Mapping[str, str] = field(default_factory=dict)
+    labels: tuple[str, ...] | None = None
+
+
+def read_dataset(paths: Sequence[Path], reading: Reading) -> Dataset:
+    """The usable rows of all the files, in order. The column names are those of the first file."""
+    if not paths:
+        raise BadInput("no file to read; name one with --data")
+    parts = []
+    for path in paths:
+        with _naming(path):
+            parts.append(_read_labelled(path, reading))
+    texts = [text for part in parts for text in part.texts]
+    labels = [label for part in parts for label in part.labels]
+    dropped = sum((Counter(part.dropped) for part in parts), Counter[str]())
+    with _naming(*paths):
+        if not texts:
+            reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
+            flags = (
+                "--labels and --label-map" if NOT_LISTED in dropped else "--text-column and --label-column"
+            )
+            raise BadInput(f"no usable row is left ({reasons}); check the cells, or {flags}")
+        if len(set(labels)) > MAX_LABELS:
+            raise BadInput(f"over {MAX_LABELS} labels; merge some with --label-map, or choose with --labels")
+    return Dataset(texts, labels, parts[0].text_column, parts[0].label_column, dict(sorted(dropped.items())))
+
+
+def read_texts(path: Path, text_column: str | None) -> list[str]:
+    """One text for each data row, in order. An empty cell gives an empty text."""
+    with _naming(path):
+        table, header = _open(path, text_column)
+        columns = Columns(table, header)
+        text = columns.given(text_column, "--text-column")
+        if text is None:
+            text = 0 if len(header.names) == 1 else columns.find_text(taken=None)
+            if table.separator and not any(header.names) and columns.prose_besides(text):
+                raise BadInput(
+                    "each line could be one text or several columns; "
+                    'add a first line that reads "text", or give --text-column a number'
+                )
+    rows = table.rows[header.start :]
+    while not any(rows[-1]):
+        rows.pop()
+    # In a single column, a blank line is all that an empty text can look like.
+    return [cell_at(row, text) for row in rows if any(row) or len(header.names) == 1]
+
+
+@contextmanager
+def _naming(*paths: Path) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(f"{', '.join(map(str, paths))}: {error}") from None
+
+
+def _open(path: Path, *flag_values: str | None) -> tuple[Table, Header]:
+    given = [value for value in flag_values if value is not None]
+    wanted = frozenset(column_name(value) for value in given if column_number(value) is None)
+    table = read_table(path, wanted)
+    if not any(map(any, table.rows)):
+        raise BadInput("the file is empty; it needs a row for each text")
+    header = find_header(table, wanted, by_number=bool(given) and not wanted)
+    if not any(map(any, table.rows[header.start :])):
+        raise BadInput("the file has a header and no rows; add a row for each text")
+    row_checks.check_widths(table, header)
+    return table, header
+
+
+def _read_labelled(path: Path, reading: Reading) -> Dataset:
+    table, header = _open(path, reading.text_column, reading.label_column)
+    columns = Columns(table, header)
+    text, label = _choose_columns(columns, reading)
+    found = _found_labels(table, header, text, label)
+    row_checks.check_swallowed_rows(table, label, text, set(found.values()) - {""})
+    renamed = _renaming(set(found.values()), reading, trusted=table.written_by_us)
+    listed = None if reading.labels is None else set(map(canonical_label, reading.labels))
+
+    kept, dropped = {}, Counter[str]()
+    for index, name in found.items():
+        if not cell_at(table.rows[index], text).strip():
+            dropped[NO_TEXT] += 1
+        elif not renamed[name]:
+            dropped[NO_LABEL] += 1
+        elif listed is not None and renamed[name] not in listed:
+            dropped[NOT_LISTED] += 1
+        else:
+            kept[index] = renamed[name]
+    if listed is None:
+        _check_labels(table, kept, label, columns.mention(label), vouched=set(reading.label_map.values()))
+    texts = [table.rows[index][text] for index in kept]
+    return Dataset(texts, list(kept.values()), columns.name(text), columns.name(label), dropped)
+
+
+def _choose_columns(columns: Columns, reading: Reading) -> tuple[int, int]:
+    text = columns.given(reading.text_column, "--text-column")
+    label = columns.given(reading.label_column, "--label-column")
+    if text is None:
+        text = columns.find_text(taken=label)
+    if label is None:
+        label = columns.find_label(taken=text)
+    if text == label:
+        raise BadInput("--text-column and --label-column name the same column; change one")
+    return text, label
+
+
+def _found_labels(table: Table, header: Header, text: int, label: int) -> dict[int, str]:
+    """Each data row's index and canonical label. Blank rows, titles and repeated headers are not data."""
+    canonical = {raw: canonical_label(raw) for raw in {cell_at(row, label) for row in table.rows}}
+    found = {}
+    for index in range(header.start, len(table.rows)):
+        row = table.rows[index]
+        if any(row):
+            found[index] = canonical[cell_at(row, label)]
+    headings = {name for name in set(found.values()) if name == header.names[label] or _is_heading(name)}
+    for index in [index for index, name in found.items() if name in headings]:
+        if _repeats_header(table.rows[index], header, text, label):
+            del found[index]
+    # Sorting a sheet can move its header down among the rows.
+    known = set(found.values()) - {""}
+    above = {index: canonical[cell_at(table.rows[index], label)] for index in range(header.start - 1)}
+    return {index: name for index, name in above.items() if name in known} | found
+
+
+def _is_heading(label: str) -> bool:
+    return bool(count_names((label,), frozenset()))
+
+
+def _repeats_header(row: Row, header: Header, text: int, label: int) -> bool:
+    # Where files were joined, a byte-order mark keeps the parser from unquoting the first cell.
+    pair = tuple(column_name(cell_at(row, column)).strip('"') for column in (text, label))
+    if any(header.names):
+        return pair == (header.names[text], header.names[label])
+    return count_names(pair, frozenset()) > 1
+
+
+def _renaming(found: set[str], reading: Reading, *, trusted: bool) -> dict[str, str]:
+    """What each label of the file becomes; empty for a marker of a missing value."""
+    mapping = {canonical_label(old): canonical_label(new) for old, new in reading.label_map.items()}
+    real = found - _MISSING_AMONG_NUMBERS - {""}
+    missing = _MISSING_AMONG_NUMBERS if real and all(map(is_number, real)) else _MISSING
+    missing = frozenset() if trusted else missing - set(reading.labels or ())
+    return {name: mapping.get(name, "" if name in missing else name) for name in found}
+
+
+def _check_labels(table: Table, kept: dict[int, str], column: int, mention: str, vouched: set[str]) -> None:
+    counts = Counter(kept.values())
+    # A small shard may well hold each of its labels once.
+    doubtful = not (table.written_by_us and len(counts) <= MAX_LABELS) and not vouched.issuperset(counts)
+    if doubtful:
+        check_label_column(counts, mention)
+    for index, label in kept.items():
+        if len(label) > MAX_LABEL_CHARS:
+            raise row_checks.long_label_error(table, index)
+        if doubtful and counts[label] == 1 and label not in vouched:
+            row_checks.check_lone_label(table, index, column, counts)

@@ -1,0 +1,30 @@
+"""Write CSV in which no cell runs as a formula when a spreadsheet opens it."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+SIGNATURE = '"text","label"'  # how a shard begins; the reader undoes the guard only in such files
+
+# Cells that already start with apostrophes get one more, which makes the guard reversible.
+_ACTIVE = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(?:\.[0-9]+)?")  # harmless, and a common label
+
+
+def write_csv(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Open a file for `stream` with `newline=""`. Numbers are written bare."""
+    # Every text is quoted, so that a spreadsheet that splits on semicolons finds no new cell inside one.
+    writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerow(map(_guard, header))
+    writer.writerows(map(_guard, row) for row in rows)
+
+
+def restore(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _ACTIVE.match(cell) else cell
+
+
+def _guard(cell: object) -> object:
+    if isinstance(cell, str) and _ACTIVE.match(cell) and not _NEGATIVE_NUMBER.fullmatch(cell):
+        return f"'{cell}"
+    return cell
