@@ -9,10 +9,11 @@ export function showPrivacy({ privacy, mode, state, round }) {
   access.hidden = false;
   access.dataset.closed = privacy.closed;
   say("access", privacy.closed ? "Closed federation" : "Open federation");
-  update("privacy", [privacy, mode, begun], () => [
+  update("privacy", [privacy, mode, begun], () =>
     html("ul", { class: "safeguards" }, membership(privacy), masks(privacy, mode, begun), noise(privacy)),
-    privacy.notes.map((note) => quiet(note)),
-  ]);
+  );
+  byId("privacy-notes").parentElement.hidden = privacy.notes.length === 0;
+  update("privacy-notes", privacy.notes, () => privacy.notes.map((note) => html("li", {}, note)));
 }
 
 const safeguard = (name, on, title, words, figure) =>
