@@ -1,0 +1,139 @@
+"""Statuses to show, and a status port on loopback that serves whichever a test sets."""
+
+import socket
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from fedp2p.metrics import Metrics, metrics_from
+from fedp2p.status.report import (
+    Comparison,
+    DataStatus,
+    GossipStatus,
+    MemberStatus,
+    Prediction,
+    Privacy,
+    Refusal,
+    Status,
+    Traffic,
+)
+from fedp2p.status.server import serve_status
+
+LABELS = ("billing", "delivery", "praise", "returns")
+HOSTILE = '<img src=x onerror="window.hacked=1">[red]"\\\x1b[2J\n\u202eend'
+
+
+def scored(
+    accuracy: float, labels: tuple[str, ...] = LABELS, rows: int = 1200, round_number: int = 0
+) -> Metrics:
+    """Label k has a share of the rows that falls as 1/(k+1), and is mistaken for the next label."""
+    shares = 1 / np.arange(1, len(labels) + 1)
+    own = np.diag(rows * shares / shares.sum())
+    confusion = accuracy * own + (1 - accuracy) * np.roll(own, 1, axis=1)
+    metrics = metrics_from(np.append(confusion, 2.5 * (1 - accuracy) * rows), labels, round_number)
+    assert metrics is not None
+    return metrics
+
+
+def bare(**changes: Any) -> Status:
+    """A peer that has just started: every optional field is null or empty."""
+    privacy = Privacy(closed=False, masked=False)
+    status = Status(
+        name="ward-2", federation="default", mode="aggregate", state="preparing", detail="", privacy=privacy
+    )
+    return replace(status, **changes)
+
+
+def training(rounds_done: int = 40, **changes: Any) -> Status:
+    history = [scored(0.86 - 0.3 * 0.9**k, round_number=k) for k in range(rounds_done + 1)]
+    status = bare(
+        state="training",
+        detail=f"round {rounds_done} of 60",
+        round=rounds_done,
+        rounds=60,
+        model_hash="9f2c" * 16,
+        labels=LABELS,
+        aggregator="ward-1",
+        members=tuple(
+            MemberStatus(
+                name=f"ward-{k}", address=f"192.0.2.{k}:7470", state="training", rows=4000, labels=LABELS
+            )
+            for k in (1, 2, 3)
+        ),
+        metrics=history[-1],
+        history=tuple(replace(metrics, classes=(), confusion=()) for metrics in history),
+        traffic=Traffic(sent_bytes=16_400_000, received_bytes=15_900_000),
+        privacy=Privacy(closed=False, masked=True, hidden_among=2, hiding_rows=8000),
+        comparison=Comparison(
+            scored_on="validation",
+            alone=scored(0.76, rows=400),
+            shared=scored(0.85, rows=400),
+            labels_alone=LABELS,
+        ),
+        data=DataStatus(rows=4000, dropped=12),
+        progress=rounds_done / 60,
+        seconds_left=140.0,
+        version="0.1.0",
+    )
+    return replace(status, **changes)
+
+
+def hostile() -> Status:
+    """Markup, terminal codes and a reversal of direction in every field that holds others' words."""
+    labels = (HOSTILE, "__proto__", "w" * 100)
+    metrics = scored(0.8, labels)
+    return training(
+        name=HOSTILE,
+        federation=HOSTILE,
+        mode="gossip",
+        detail=HOSTILE,
+        model_hash=HOSTILE,
+        labels=labels,
+        aggregator=None,
+        members=tuple(
+            MemberStatus(name=name, address=HOSTILE, state="waiting", labels=labels) for name in labels
+        ),
+        refused=(Refusal(HOSTILE, HOSTILE),),
+        metrics=metrics,
+        test=metrics,
+        privacy=Privacy(
+            closed=True, masked=False, epsilon=1.2, epsilon_limit=3, delta=1e-5, notes=(HOSTILE,)
+        ),
+        gossip=GossipStatus(partners=labels[1:], distance=0.004, exchanges=120),
+        comparison=Comparison(scored_on="validation", alone=metrics, shared=metrics, labels_alone=labels[1:]),
+        warnings=(HOSTILE,),
+        version=HOSTILE,
+    )
+
+
+class MadeUpPeer:
+    """Its model answers each text with the text itself, so that order and escaping show."""
+
+    def __init__(self) -> None:
+        self.status = training()
+        self.batches: list[list[str]] = []
+        self.port = 0
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    async def predict(self, texts: list[str]) -> list[Prediction]:
+        self.batches.append(texts)
+        return [Prediction(text[:100], 0.9) for text in texts]
+
+    async def start(self, *, remote_predict: bool = False) -> None:
+        sock = socket.create_server(("127.0.0.1", self.port))
+        self.port = sock.getsockname()[1]
+        self.runner = await serve_status(
+            sock,
+            lambda: self.status,
+            lambda texts: self.predict(texts),  # looked up late, so that a test can swap it
+            remote_predict=remote_predict,
+            host_names=["Ward-2.local"],
+        )
+
+    async def stop(self) -> None:
+        if self.runner.server is not None:
+            await self.runner.cleanup()

@@ -1,0 +1,44 @@
+import io
+
+from rich.console import Console
+
+from fedp2p.printable import printable
+from fedp2p.status.terminal import render, summary
+from tests.status.made_up import HOSTILE, bare, hostile, scored, training
+
+
+def shown(status, **options):
+    screen = io.StringIO()
+    Console(file=screen, width=500, color_system=None).print(render(status, **options))
+    return screen.getvalue()
+
+
+def test_the_summary_sets_scores_beside_the_baseline():
+    assert summary(scored(0.75, ("a", "b"))) == (
+        "accuracy 75.0%, macro-F1 73.3% on 1,200 rows (majority baseline 66.7% and 40.0%)"
+    )
+
+
+def test_a_training_peer_shows_progress_roles_and_openness():
+    screen = shown(training())
+    assert "round 40 of 60" in screen and "about 2 min left" in screen
+    assert "open: anyone on the network can join" in screen
+    assert [line for line in screen.splitlines() if "aggregator" in line and "ward-1" in line]
+
+
+def test_a_peer_that_knows_nothing_yet_shows_no_blanks():
+    assert "None" not in shown(bare())
+
+
+def test_a_lone_model_that_lacks_labels_is_said_to_be_flattered():
+    assert "flatter" in shown(hostile()) and "flatter" not in shown(training())
+
+
+def test_a_terminal_without_unicode_gets_no_bars():
+    assert shown(training(), ascii_only=True).isascii()
+
+
+def test_names_stay_text():
+    screen = shown(hostile())
+    assert screen.count(printable(HOSTILE)) == screen.count("onerror") > 8
+    assert all(line.isprintable() for line in screen.split("\n"))
