@@ -15,7 +15,7 @@ from fedp2p.model import Doubles, Model
 PENALTIES = np.geomspace(0.05, 500, 41)
 FRAME_SCALE = 1.0  # the spread of a framed feature, which sets how fast gradient steps move the head
 PRIOR_WEIGHT = 1.0
-LEAST_RESIDUAL = 0.02  # keeps logits moderate when the rows are fitted perfectly
+LEAST_RESIDUAL = 0.1  # keeps logits moderate when the rows are fitted perfectly
 ABSENT_LOGIT = -10.0
 
 

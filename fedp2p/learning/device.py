@@ -1,0 +1,29 @@
+"""Where to compute, and in what precision."""
+
+from pathlib import Path
+
+import torch
+
+from fedp2p.errors import BadInput
+
+
+def choose_device(name: str | None) -> torch.device:
+    if name in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, colon, index = str(name).partition(":")
+    if name == "cpu":
+        return torch.device("cpu")
+    if kind != "cuda" or (colon and not index.isdecimal()):
+        raise BadInput(f"--device {name} is unknown: use cpu, cuda or cuda:N")
+    if int(index or 0) >= torch.cuda.device_count():
+        raise BadInput(f"--device {name}: torch sees no such GPU; install its CUDA build, or use cpu")
+    return torch.device(kind, int(index or 0))
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Emulated bfloat16 is slower than float32, so it is used only where the hardware has it."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    description = Path("/proc/cpuinfo")
+    flags = description.read_text().split() if description.exists() else []
+    return "amx_bf16" in flags or "avx512_bf16" in flags

@@ -1,0 +1,73 @@
+"""What happens between two batches: show progress, and heed the peer's wishes."""
+
+import ctypes
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import torch
+from filelock import FileLock, Timeout
+
+from fedp2p.learning.pulse import Pulse
+from fedp2p.learning.tokens import Positions, Tokens, batches_by_length
+
+BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
+SLOT_POLL_SECONDS = 0.1
+
+
+class Abandoned(Exception):
+    """Nobody waits for this call any more."""
+
+
+class Pace:
+    def __init__(self, pulse: Pulse, device: torch.device) -> None:
+        self._pulse = pulse
+        self._batch_tokens = BATCH_TOKENS[device.type]
+
+    def begin(self, rows: int) -> None:
+        self._pulse.rows_done, self._pulse.rows_total = 0, rows
+        self.tick()
+
+    def tick(self, rows: int = 0) -> None:
+        self._pulse.ticks += 1
+        self._pulse.rows_done += rows
+        if self._pulse.abandoned:
+            raise Abandoned
+        if self._pulse.threads not in (0, torch.get_num_threads()):
+            torch.set_num_threads(self._pulse.threads)
+
+    def batches(self, rows: Sequence[Tokens]) -> Iterator[tuple[Positions, list[Tokens]]]:
+        for positions in batches_by_length([len(row) for row in rows], self._batch_tokens):
+            yield positions, [rows[position] for position in positions]
+            self.tick(len(positions))
+
+    @contextmanager
+    def trainer_slot(self, folder: Path | None, slots: int) -> Iterator[None]:
+        """Wait until fewer than `slots` processes train. The kernel frees a dead process's slot."""
+        if folder is None:
+            yield
+            return
+        lock = self._acquire(folder, slots)
+        try:
+            yield
+        finally:
+            _return_freed_memory()
+            lock.release()
+
+    def _acquire(self, folder: Path, slots: int) -> FileLock:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        locks = [FileLock(folder / f"{slot}.lock", mode=0o600) for slot in range(max(1, slots))]
+        while True:
+            for lock in locks:
+                with suppress(Timeout):
+                    lock.acquire(blocking=False)
+                    return lock
+            self.tick()
+            time.sleep(SLOT_POLL_SECONDS)
+
+
+def _return_freed_memory() -> None:
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)

@@ -1,0 +1,216 @@
+"""A learner in a child process, so that a peer keeps answering while it trains. Imports no torch."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import fedp2p
+from fedp2p.errors import BadInput
+from fedp2p.learning import frames, pretrained
+from fedp2p.learning.pulse import PULSE_BYTES, Pulse
+from fedp2p.learning.settings import LearnerSettings, ModelCard
+from fedp2p.model import Doubles, Floats, Model, Shape
+from fedp2p.plan import Plan
+from fedp2p.protocol.learner import Holdings, LearnerError, LocalResult, LocalTraining, Turn
+
+__all__ = ["LearnerProcess", "LearnerSettings", "ModelCard"]
+
+PIECE_BYTES = 2**20  # the event loop gets a turn after each
+CHILD_ENVIRONMENT = {
+    "OMP_WAIT_POLICY": "PASSIVE",  # idle threads that spin would starve other peers on this host
+    "OPENBLAS_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    # glibc would otherwise hand each batch's memory back to the kernel, and fault it in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
+}
+
+
+class LearnerProcess:
+    """A `protocol.learner.Learner`. Call `start` first. Once the child is dead, make a new one."""
+
+    def __init__(self, plan: Plan, model_folder: Path, settings: LearnerSettings) -> None:
+        self._plan, self._folder, self._settings = plan, model_folder, settings
+        self._pulse = Pulse()
+        self._pulse.threads = settings.threads or 0
+        self._child: subprocess.Popen[bytes] | None = None
+        self._channel: socket.socket | None = None
+        self._closed = False
+        self._turn = asyncio.Lock()
+        self._exchange: asyncio.Task[Any] | None = None
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed and self._child is not None and self._child.poll() is None
+
+    @property
+    def pid(self) -> int | None:
+        return None if self._child is None else self._child.pid
+
+    @property
+    def ticks(self) -> int:
+        return self._pulse.ticks
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        """Rows done, and rows in all, of the current or last call."""
+        total = self._pulse.rows_total
+        return min(self._pulse.rows_done, total), total
+
+    def set_threads(self, threads: int) -> None:
+        """Applies from the next batch."""
+        self._pulse.threads = max(1, threads)
+
+    async def start(self) -> Shape:
+        if self._closed or self._child is not None:
+            raise LearnerError("a learner's process starts only once")
+        self._spawn()
+        try:
+            digest = (
+                await asyncio.to_thread(pretrained.digest, self._folder) if self._settings.cache_dir else ""
+            )
+            answer = await self._call("start", self._plan, self._folder, digest, self._settings)
+        except BaseException:
+            await self.close()
+            raise
+        return frames.restore(answer, Shape)
+
+    async def close(self) -> None:
+        """Kill the child, whatever it is doing: it holds nothing that must be saved."""
+        self._closed = True
+        if self._child is None or self._channel is None:
+            return
+        self._child.kill()
+        if self._exchange is not None:
+            await asyncio.wait([self._exchange])
+        await asyncio.to_thread(self._child.wait)
+        if self._child.stdin is not None:
+            self._child.stdin.close()
+        self._channel.close()
+
+    async def prepare(self, texts: Sequence[str], labels: Sequence[str]) -> Holdings:
+        """Take this peer's rows, hold some back for validation, and run the frozen layers over all."""
+        return frames.restore(await self._call("prepare", _encodable(texts), list(labels)), Holdings)
+
+    async def prepare_test(self, texts: Sequence[str]) -> None:
+        await self._call("prepare_test", _encodable(texts))
+
+    async def statistics(self, model: Model) -> Doubles:
+        return frames.restore(await self._call("statistics", model), Doubles)
+
+    async def gradient(self, model: Model, turn: Turn) -> Floats:
+        return frames.restore(await self._call("gradient", model, turn), Floats)
+
+    async def train(self, model: Model, training: LocalTraining) -> LocalResult:
+        return frames.restore(await self._call("train", model, training), LocalResult)
+
+    async def score(self, model: Model) -> Doubles:
+        return frames.restore(await self._call("score", model), Doubles)
+
+    async def clipped_features(self, model: Model) -> Doubles:
+        return frames.restore(await self._call("clipped_features", model), Doubles)
+
+    async def clipped_gradient(self, model: Model) -> Doubles:
+        return frames.restore(await self._call("clipped_gradient", model), Doubles)
+
+    async def predict(self, model: Model, texts: Sequence[str]) -> Floats:
+        """Probabilities, (rows, labels). Needs no `prepare`, and writes nothing of the texts to disk."""
+        return frames.restore(await self._call("predict", model, _encodable(texts)), Floats)
+
+    async def predict_test(self, model: Model) -> Floats:
+        """Probabilities for the texts given to `prepare_test`."""
+        return frames.restore(await self._call("predict_test", model), Floats)
+
+    async def fit_alone(self, model: Model) -> Model:
+        """A model of the same labels, with a zero body and a head solved from this peer's rows alone."""
+        return frames.restore(await self._call("fit_alone", model), Model)
+
+    async def export(self, model: Model, folder: Path, card: ModelCard) -> str | None:
+        """Write a Hugging Face folder. Returns a note if the stock pipeline can't load it."""
+        note: str | None = await self._call("export", model, folder, card)
+        return note
+
+    def _spawn(self) -> None:
+        self._channel, theirs = socket.socketpair()
+        self._channel.setblocking(False)
+        with theirs, tempfile.TemporaryFile() as counters:
+            counters.truncate(PULSE_BYTES)
+            threads, self._pulse = self._pulse.threads, Pulse(counters.fileno())
+            self._pulse.threads = threads
+            descriptors = (theirs.fileno(), counters.fileno())
+            # The child finds this very package, and with -P nothing in the working directory.
+            search_path = [str(Path(fedp2p.__file__).parents[1]), *filter(None, [os.getenv("PYTHONPATH")])]
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "fedp2p.learning.child", *map(str, descriptors)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                pass_fds=descriptors,
+                process_group=0,  # out of reach of the terminal's Ctrl-C
+                env=CHILD_ENVIRONMENT | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(search_path)},
+            )
+
+    async def _call(self, name: str, *arguments: object) -> Any:
+        async with self._turn:
+            # A cancelled caller leaves its exchange running, so that the channel stays in step.
+            if self._exchange is not None and not self._exchange.done():
+                await asyncio.wait([self._exchange])
+            if self._channel is None or not self.alive:
+                raise LearnerError(self._obituary())
+            self._pulse.abandoned = 0
+            self._exchange = asyncio.create_task(_exchange(self._channel, frames.encode((name, arguments))))
+            try:
+                reply = await asyncio.shield(self._exchange)
+            except asyncio.CancelledError:
+                self._pulse.abandoned = 1
+                raise
+            self._exchange = None
+        if reply is None:
+            await self.close()
+            raise LearnerError(self._obituary())
+        outcome, value = reply
+        if outcome != "answer":
+            raise BadInput(value) if outcome == "bad input" else LearnerError(value)
+        return value
+
+    def _obituary(self) -> str:
+        if self._child is None:
+            return "the learner's process has not been started"
+        return f"the learner's process has ended (status {self._child.poll()}); it may have run out of memory"
+
+
+async def _exchange(channel: socket.socket, request: list[memoryview]) -> Any:
+    """Send a call and return its reply, or None if the child is gone."""
+    try:
+        for buffer in request:
+            for start in range(0, buffer.nbytes, PIECE_BYTES):
+                await asyncio.get_running_loop().sock_sendall(channel, buffer[start : start + PIECE_BYTES])
+                await asyncio.sleep(0)
+        length = bytearray(frames.LENGTH.size)
+        await _fill(channel, memoryview(length))
+        header = bytearray(*frames.LENGTH.unpack(length))
+        await _fill(channel, memoryview(header))
+        reply, buffers = frames.decode(header)
+        for buffer in buffers:
+            await _fill(channel, buffer)
+    except (OSError, MemoryError):
+        return None
+    return reply
+
+
+async def _fill(channel: socket.socket, buffer: memoryview) -> None:
+    while buffer.nbytes:
+        if not (count := await asyncio.get_running_loop().sock_recv_into(channel, buffer[:PIECE_BYTES])):
+            raise ConnectionResetError
+        if buffer := buffer[count:]:
+            await asyncio.sleep(0)
+
+
+def _encodable(texts: Sequence[str]) -> list[str]:
+    """A lone surrogate, as from a JSON escape or a shell argument, has no UTF-8 form."""
+    return [text if text.isascii() else text.encode(errors="replace").decode() for text in texts]

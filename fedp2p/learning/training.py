@@ -1,0 +1,70 @@
+"""Gradients, and local optimizer steps."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedp2p.learning.network import Network, Parameters
+from fedp2p.learning.pace import Pace
+from fedp2p.learning.rows import Rows, turn_positions
+from fedp2p.model import Floats, Model
+from fedp2p.protocol.learner import LocalResult, LocalTraining, Turn
+
+
+def mean_gradient(network: Network, pace: Pace, rows: Rows, model: Model, turn: Turn) -> Floats:
+    parameters = network.parameters(model, trainable=True)
+    batch = rows.at(turn_positions(turn, len(rows)))
+    return _to_numpy(_backward(network, pace, parameters, batch, model.labels, _dropout(turn)))
+
+
+def train_locally(network: Network, pace: Pace, rows: Rows, model: Model, task: LocalTraining) -> LocalResult:
+    """Adam from a fresh state, which is dropped afterwards."""
+    parameters = network.parameters(model, trainable=True)
+    values, dropout = parameters.flat, _dropout(task.turn)
+    optimizer = torch.optim.Adam([values], lr=task.rate, fused=True)
+    start = values.clone() if task.proximal else None
+    correction = None if task.correction is None else torch.tensor(task.correction, device=network.device)
+    mean = None if correction is None else torch.zeros_like(values)
+    positions = turn_positions(task.turn, len(rows))
+    for first in range(0, len(positions), task.batch_size):
+        batch = rows.at(positions[first : first + task.batch_size])
+        gradient = _backward(network, pace, parameters, batch, model.labels, dropout)
+        if mean is not None and correction is not None:
+            mean.add_(gradient, alpha=len(batch) / len(positions))
+            gradient.add_(correction)
+        if start is not None:
+            gradient.add_(values - start, alpha=task.proximal)
+        optimizer.step()
+    del optimizer  # its state goes before another copy of the model comes
+    change = values.sub_(network.absolute_values(model))
+    return LocalResult(_to_numpy(change), None if mean is None else _to_numpy(mean))
+
+
+def _backward(
+    network: Network,
+    pace: Pace,
+    parameters: Parameters,
+    rows: Rows,
+    labels: tuple[str, ...],
+    dropout: torch.Generator,
+) -> Tensor:
+    """The mean gradient over the rows, built up a few rows at a time to bound memory."""
+    gradient = parameters.flat.grad
+    assert gradient is not None
+    gradient.zero_()
+    truth = torch.from_numpy(rows.truth(labels))
+    for positions, tokens in pace.batches(rows.tokens):
+        logits = network.logits(parameters, network.features(parameters, tokens, dropout=dropout))
+        loss = functional.cross_entropy(logits, truth[positions].to(network.device), reduction="sum")
+        torch.autograd.backward(loss / len(rows))
+    return gradient
+
+
+def _dropout(turn: Turn) -> torch.Generator:
+    seed = np.random.SeedSequence([turn.seed % 2**64, turn.start]).generate_state(1)[0]
+    return torch.Generator().manual_seed(int(seed))
+
+
+def _to_numpy(tensor: Tensor) -> Floats:
+    return tensor.cpu().numpy()

@@ -1,0 +1,149 @@
+"""The learner itself, as plain blocking calls. `LearnerProcess` runs one in a child process."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import numpy as np
+
+from fedp2p import metrics
+from fedp2p.learning import training
+from fedp2p.learning.device import choose_device
+from fedp2p.learning.network import Network
+from fedp2p.learning.pace import Pace
+from fedp2p.learning.pulse import Pulse
+from fedp2p.learning.rows import Rows, split_for_validation
+from fedp2p.learning.settings import LearnerSettings, ModelCard
+from fedp2p.learning.tokens import Positions, Tokens
+from fedp2p.model import Doubles, Floats, Model, Shape
+from fedp2p.plan import Plan
+from fedp2p.protocol import private_head, ridge
+from fedp2p.protocol.learner import Holdings, LearnerError, LocalResult, LocalTraining, Turn
+
+BLOCK_ROWS = 1024  # rows whose features are in memory at once
+CACHE_FORMAT = 1
+
+
+class Worker:
+    """`protocol.learner.Learner` and `LearnerProcess` say what each call answers."""
+
+    def __init__(
+        self, plan: Plan, folder: Path, digest: str, settings: LearnerSettings, pulse: Pulse
+    ) -> None:
+        device = choose_device(settings.device)
+        self._settings = settings
+        self._pace = Pace(pulse, device)
+        self._pace.tick()
+        self._network = Network(plan, folder, _cache_folder(settings.cache_dir, digest), device)
+        self._training = self._validation = Rows([], [])
+        self._test: Sequence[Tokens] = []
+
+    def shape(self) -> Shape:
+        return self._network.body.shape
+
+    def prepare(self, texts: Sequence[str], labels: Sequence[str]) -> Holdings:
+        rows = Rows(self._cached_tokens(texts), labels)
+        self._training, self._validation = map(rows.at, split_for_validation(texts, labels))
+        held_labels = tuple(sorted(set(self._training.labels)))
+        return Holdings(self.shape(), held_labels, len(self._training), len(self._validation))
+
+    def prepare_test(self, texts: Sequence[str]) -> None:
+        self._test = self._cached_tokens(texts)
+
+    def statistics(self, model: Model) -> Doubles:
+        total = np.zeros(ridge.statistics_size(model.shape.width, len(model.labels)))
+        for features, truth in self._training_features(model):
+            total += ridge.statistics(features, truth, len(model.labels))
+        return total
+
+    def gradient(self, model: Model, turn: Turn) -> Floats:
+        self._pace.begin(turn.rows)
+        with self._trainer_slot():
+            return training.mean_gradient(self._network, self._pace, self._training, model, turn)
+
+    def train(self, model: Model, task: LocalTraining) -> LocalResult:
+        self._pace.begin(task.turn.rows)
+        with self._trainer_slot():
+            return training.train_locally(self._network, self._pace, self._training, model, task)
+
+    def score(self, model: Model) -> Doubles:
+        probabilities = self._probabilities(model, self._validation.tokens, keep=True)
+        return metrics.tally(probabilities, self._validation.truth(model.labels))
+
+    def clipped_features(self, model: Model) -> Doubles:
+        total = np.zeros(private_head.features_size(model.shape.width))
+        for features, _ in self._training_features(model):
+            total += private_head.clipped_features(features)
+        return total
+
+    def clipped_gradient(self, model: Model) -> Doubles:
+        total = np.zeros(model.head.size)
+        for features, truth in self._training_features(model):
+            total += private_head.clipped_gradient(model, features, truth)
+        return total
+
+    def predict(self, model: Model, texts: Sequence[str]) -> Floats:
+        return self._probabilities(model, self._tokens(texts), keep=False)
+
+    def predict_test(self, model: Model) -> Floats:
+        return self._probabilities(model, self._test, keep=True)
+
+    def fit_alone(self, model: Model) -> Model:
+        blank = Model.blank(model.shape, model.labels)
+        try:
+            return ridge.solve(blank, self.statistics(blank))
+        except ValueError:
+            raise LearnerError("this peer has too few rows to fit a model alone") from None
+
+    def export(self, model: Model, folder: Path, card: ModelCard) -> str | None:
+        from fedp2p.learning.export import export  # imports transformers, which takes seconds
+
+        return export(self._network, model, folder, card)
+
+    def _tokens(self, texts: Sequence[str]) -> list[Tokens]:
+        self._pace.begin(len(texts))
+        tokens = []
+        for text in texts:
+            tokens.append(self._network.reader.tokens(text))
+            self._pace.tick()
+        return tokens
+
+    def _cached_tokens(self, texts: Sequence[str]) -> list[Tokens]:
+        tokens = self._tokens(texts)
+        for _, batch in self._pace.batches(tokens):
+            self._network.frozen.refresh()  # another peer on this host may have the same texts
+            self._network.frozen.pooled(batch, keep=True)
+        return tokens
+
+    def _training_features(self, model: Model) -> Iterator[tuple[Floats, Positions]]:
+        self._pace.begin(len(self._training))
+        parameters = self._network.parameters(model)
+        truth = self._training.truth(model.labels)
+        for first in range(0, len(self._training), BLOCK_ROWS):
+            block = self._training.tokens[first : first + BLOCK_ROWS]
+            features = np.empty((len(block), model.shape.width), np.float32)
+            for positions, batch in self._pace.batches(block):
+                features[positions] = self._network.features(parameters, batch).cpu().numpy()
+            yield features, truth[first : first + BLOCK_ROWS]
+
+    def _probabilities(self, model: Model, rows: Sequence[Tokens], keep: bool) -> Floats:
+        self._pace.begin(len(rows))
+        parameters = self._network.parameters(model)
+        probabilities = np.empty((len(rows), len(model.labels)), np.float32)
+        for positions, batch in self._pace.batches(rows):
+            logits = self._network.logits(parameters, self._network.features(parameters, batch, keep=keep))
+            probabilities[positions] = logits.softmax(dim=1).cpu().numpy()
+        return probabilities
+
+    def _trainer_slot(self) -> AbstractContextManager[None]:
+        folder = self._settings.trainer_slots if self._network.plan.tune == "full" else None
+        return self._pace.trainer_slot(folder, self._settings.trainers)
+
+
+def _cache_folder(cache_dir: Path | None, digest: str) -> Path | None:
+    if cache_dir is None:
+        return None
+    cache_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = cache_dir / f"{digest}-{CACHE_FORMAT}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
