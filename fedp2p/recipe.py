@@ -16,7 +16,7 @@ PRIVATE_STEPS = 60
 
 SYNC_RATES = {"head": 1e-3, "lora": 1e-3, "full": 5e-5}
 LOCAL_RATES = {"head": 3e-4, "lora": 1e-3, "full": 2e-5}
-PRIVATE_RATE = 1e-2
+PRIVATE_RATE = 2e-2
 
 
 def rows_per_round(plan: Plan, total_rows: int) -> int:

@@ -41,7 +41,7 @@ class Body:
 
     def views(self, flat: torch.Tensor) -> Weights:
         """The body's part of a flat tensor, by name. The pieces share its memory."""
-        pieces = flat[: self.shape.body].split(list(self._sizes.values())) if self._sizes else ()
+        pieces = torch.split(flat[: self.shape.body], list(self._sizes.values()))
         return {name: part.view_as(self.origin[name]) for name, part in zip(self._sizes, pieces, strict=True)}
 
 

@@ -22,6 +22,9 @@ def main() -> None:
     os.nice(NICENESS)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     channel, pulse = socket.socket(fileno=int(sys.argv[1])), Pulse(int(sys.argv[2]))
+    import torch  # takes a second or more, so only once this process is tied to its parent
+
+    torch.set_flush_denormal(True)  # a well-fitted row's tiny gradient would take the CPU's slow path
     server = Server(pulse)
     with suppress(ConnectionError):
         while True:
@@ -49,9 +52,7 @@ class Server:
         if name != "start":
             method = getattr(self._worker, name)
             return method(*_restore_arguments(method, arguments))
-        from fedp2p.learning.worker import (
-            Worker,
-        )  # imports torch: only once this process is tied to its parent
+        from fedp2p.learning.worker import Worker  # imports torch
 
         plan, folder, digest, settings = _restore_arguments(Worker.__init__, arguments)
         self._worker = worker = Worker(plan, folder, digest, settings, self._pulse)

@@ -30,7 +30,7 @@ RELU_SHIFT = 64  # a logit this far below the mean of its row has no probability
 def export(network: Network, model: Model, folder: Path, card: ModelCard) -> str | None:
     """Returns a note if no stock class can hold the head."""
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-    transformers.logging.disable_progress_bar()
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     parameters = network.parameters(model)
     layers = _head_layers(network, parameters)
     stock_head = _as_stock_head(network, layers)

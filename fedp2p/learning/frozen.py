@@ -49,7 +49,7 @@ class FrozenWork:
             lengths = [len(row) for row in missing]
             states = self._encoder.embed(missing)
             states = self._encoder.run(states, Packing(lengths, self.device), range(self._layers))
-            return states.half().cpu().split(lengths)
+            return torch.split(states.half().cpu(), lengths)
 
         halves = self._through(self._states, rows, keep, compute).view(torch.float16)
         return halves.float().view(-1, self._width)

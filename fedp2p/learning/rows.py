@@ -41,8 +41,8 @@ def split_for_validation(texts: Sequence[str], labels: Sequence[str]) -> tuple[P
     """
     hashes = np.array([_text_hash(text) for text in texts], np.uint64)
     held = hashes % ONE_VALIDATION_ROW_IN == 0
-    trained = {labels[position] for position in np.flatnonzero(~held)}
-    for position in np.flatnonzero(held):
+    trained = {labels[position] for position in np.flatnonzero(~held).tolist()}
+    for position in np.flatnonzero(held).tolist():
         if labels[position] not in trained:
             held[hashes == hashes[position]] = False
             trained.add(labels[position])

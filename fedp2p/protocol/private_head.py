@@ -11,7 +11,7 @@ from fedp2p.model import Doubles, Model
 
 FEATURE_BOUND = 1.25  # times the square root of the width
 FRAME_SCALE = 0.25
-GRADIENT_BOUND = 0.7  # times the length of a typical framed row
+GRADIENT_BOUND = 0.5  # times the length of a typical framed row
 
 
 def features_size(width: int) -> int:

@@ -14,7 +14,7 @@ from fedp2p.model import Doubles, Model
 # Times the number of features. With fewer rows than features GCV can favour no penalty, hence the floor.
 PENALTIES = np.geomspace(0.05, 500, 41)
 FRAME_SCALE = 1.0  # the spread of a framed feature, which sets how fast gradient steps move the head
-PRIOR_WEIGHT = 1.0
+PRIOR_WEIGHT = 0.65  # below 1, rare labels are predicted more often: macro-F1 gains and accuracy holds
 LEAST_RESIDUAL = 0.1  # keeps logits moderate when the rows are fitted perfectly
 ABSENT_LOGIT = -10.0
 
@@ -48,7 +48,8 @@ def solve(model: Model, statistics: Doubles) -> Model:
     regression = regress(statistics, model.shape.width, len(model.labels))
     mixing, bias = _as_logits(regression)
     head = np.column_stack([(regression.weights @ mixing).T / FRAME_SCALE, bias])
-    frame = np.stack([regression.mean, regression.scale * FRAME_SCALE])
+    scale = np.where(regression.scale > 0, regression.scale, 1.0)  # training may make a constant vary
+    frame = np.stack([regression.mean, scale * FRAME_SCALE])
     if not (np.abs(head).max() < 1e6 and np.abs(frame).max() < 1e9):
         raise ValueError("the head's sums contradict each other")
     return model.with_head(head.astype(np.float32), frame.astype(np.float32))

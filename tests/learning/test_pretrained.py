@@ -1,0 +1,87 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import huggingface_hub
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from fedp2p.errors import BadInput
+from fedp2p.learning import pretrained
+from fedp2p.learning.weights import load_weights
+
+
+@pytest.fixture
+def folder(folders, tmp_path):
+    return shutil.copytree(folders["roberta"], tmp_path / "model")
+
+
+def test_a_saved_copy_with_another_head_has_the_same_digest(tiny_bert, tmp_path):
+    transformers.AutoModel.from_pretrained(tiny_bert).save_pretrained(tmp_path, max_shard_size="5MB")
+    assert pretrained.digest(tmp_path) == pretrained.digest(tiny_bert)
+
+
+def test_one_changed_weight_changes_the_digest(folder, folders):
+    tensors = load_file(folders["roberta"] / "model.safetensors")
+    tensors["roberta.encoder.layer.1.output.dense.weight"][3, 3] += 1e-3
+    save_file(tensors, folder / "model.safetensors")
+    assert pretrained.digest(folder) != pretrained.digest(folders["roberta"])
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_weights_at_odd_offsets_load_the_same(shared, folder, folders, tmp_path):
+    content = (folder / "model.safetensors").read_bytes()
+    size = int.from_bytes(content[:8], "little")
+    shifted = (size + 2).to_bytes(8, "little") + content[8 : 8 + size] + b"  " + content[8 + size :]
+    (folder / "model.safetensors").write_bytes(shifted)
+    weights = load_weights(folder, tmp_path if shared else None)
+    torch.testing.assert_close(weights, load_weights(folders["roberta"], None), atol=0, rtol=0)
+
+
+def test_a_cached_model_needs_no_network(tiny_bert, monkeypatch):
+    monkeypatch.delattr(pretrained, "_download")
+    assert pretrained.locate("google/bert_uncased_L-2_H-128_A-2") == tiny_bert
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("model.safetensors", None, "no model.safetensors"),
+        ("model.safetensors", "version https", "not a safetensors file"),
+        ("tokenizer.json", None, "no tokenizer"),
+        ("config.json", None, "can't read config.json"),
+        ("config.json", json.dumps({"model_type": "gpt2"}), "unsupported type 'gpt2'"),
+    ],
+)
+def test_an_unusable_folder_is_named_with_its_cause(file, content, cause, folder):
+    (folder / file).unlink()
+    if content:
+        (folder / file).write_text(content)
+    with pytest.raises(BadInput, match=cause):
+        pretrained.locate(folder)
+
+
+def test_a_missing_folder_and_an_impossible_name_are_told_apart(tmp_path):
+    with pytest.raises(BadInput, match="is not a folder"):
+        pretrained.locate(tmp_path / "absent")
+    with pytest.raises(BadInput, match="spelling"):
+        pretrained.locate("no such model!")
+
+
+def test_no_network_is_named_as_the_cause(monkeypatch):
+    def unreachable(*_):
+        raise huggingface_hub.errors.LocalEntryNotFoundError("offline")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)
+    with pytest.raises(BadInput, match="check the network"):
+        pretrained.locate("some/encoder")
+
+
+def test_the_peers_side_imports_no_torch():
+    script = (
+        "import sys, fedp2p.learning.process; sys.exit(bool({'torch', 'transformers'} & set(sys.modules)))"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
