@@ -3,7 +3,7 @@
 import re
 
 from fedp2p.data.header import Header
-from fedp2p.data.names import LABEL_NAMES, TEXT_NAMES, column_name, name_rank
+from fedp2p.data.names import ID_NAMES, LABEL_NAMES, TEXT_NAMES, column_name, name_rank
 from fedp2p.data.profile import Profile, profile_columns
 from fedp2p.data.table import Table
 from fedp2p.errors import BadInput
@@ -21,7 +21,7 @@ def column_number(flag_value: str | None) -> int | None:
 class Columns:
     def __init__(self, table: Table, header: Header) -> None:
         self._header = header
-        self._ours = table.written_by_us
+        self._is_shard = table.is_shard
         self._profiles: list[Profile] = profile_columns(table.rows[header.start :], len(header.names))
 
     def name(self, index: int) -> str:
@@ -48,11 +48,11 @@ class Columns:
 
     def find_text(self, *, taken: int | None) -> int:
         others = [index for index in range(len(self._profiles)) if index != taken]
-        written = [index for index in others if self._ours or not self._profiles[index].coded]
+        written = [index for index in others if self._is_shard or not self._profiles[index].coded]
         if named := self._best_named(written, TEXT_NAMES):
             return self._only(named, "text", "--text-column")
         written = [index for index in written if self._profiles[index].filled]
-        written = [index for index in written if name_rank(self.name(index), LABEL_NAMES) is None]
+        written = [index for index in written if name_rank(self.name(index), LABEL_NAMES + ID_NAMES) is None]
         if len(written) < len(others):  # beside ids or links, what is left may be just the labels
             written = [index for index in written if not self._looks_like_labels(index)]
         if not written:
@@ -89,7 +89,8 @@ class Columns:
 
     def _best_named(self, indexes: list[int], known: tuple[frozenset[str], ...]) -> list[int]:
         ranks = {index: rank for index in indexes if (rank := name_rank(self.name(index), known)) is not None}
-        return [index for index, rank in ranks.items() if rank == min(ranks.values())]
+        best = min(ranks.values(), default=None)
+        return [index for index, rank in ranks.items() if rank == best]
 
     def _only(self, indexes: list[int], role: str, flag: str) -> int:
         if len(indexes) > 1:

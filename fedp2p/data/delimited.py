@@ -5,6 +5,7 @@ import io
 import re
 from array import array
 from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
 
 from fedp2p.data import limits, spreadsheet
@@ -15,20 +16,21 @@ from fedp2p.errors import BadInput
 _SEPARATORS = "\t|;,"  # a tie goes to the one that is rarest in prose
 _ONE_COLUMN = "\x1f"  # a separator that doesn't occur in text
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?(?=[\r\n])', re.IGNORECASE)
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|.+")
 _SAMPLE_CHARS = 2**20
 _SAMPLE_ROWS = 500
 
 
 def read_delimited(text: str, wanted: frozenset[str]) -> Table:
     csv.field_size_limit(limits.MAX_BYTES)
-    if text.startswith(spreadsheet.SIGNATURE):
+    if spreadsheet.is_shard(text):
         separator = ","
     elif hint := _EXCEL_HINT.match(text):
         separator, text = hint[1], text[hint.end() :]
     else:
         separator = _find_separator(text[:_SAMPLE_CHARS], wanted)
     limits.check_shape(max(text.count("\n"), text.count("\r")), 1)
-    limits.check_shape(1, text.count(separator))
+    limits.check_cells(text.count(separator))
     try:
         return _parse(text, separator, quoted=True)
     except BadInput:
@@ -43,6 +45,8 @@ def read_delimited(text: str, wanted: frozenset[str]) -> Table:
 
 def _find_separator(sample: str, wanted: frozenset[str]) -> str:
     splits = {separator: _split_leniently(sample, separator) for separator in _SEPARATORS}
+    if nothing_else := [separator for separator, rows in splits.items() if not rows]:
+        return nothing_else[0]
 
     def names_found(separator: str) -> int:
         top = splits[separator][:TITLE_ROWS]
@@ -50,7 +54,7 @@ def _find_separator(sample: str, wanted: frozenset[str]) -> str:
 
     best = max(_SEPARATORS, key=lambda each: (names_found(each) > 1, _regularity(splits[each])))
     rows = splits[best]
-    if not rows or names_found(best) > 1:
+    if names_found(best) > 1:
         return best
     if len(rows[0]) == 1 and count_names(rows[0], wanted) and not names_found(best):
         return _ONE_COLUMN
@@ -70,11 +74,11 @@ def _regularity(rows: list[Row]) -> float:
 
 
 def _parse(text: str, separator: str, *, quoted: bool) -> Table:
-    ours = text.startswith(spreadsheet.SIGNATURE)
+    ours = spreadsheet.is_shard(text)
     clean = spreadsheet.restore if ours else tidy
-    lines = io.StringIO(text, newline="")
+    source: list[str] = []  # the lines of the row being parsed
     reader = csv.reader(
-        lines,
+        _lines(text, source),
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
@@ -83,17 +87,25 @@ def _parse(text: str, separator: str, *, quoted: bool) -> Table:
     rows: list[Row] = []
     positions = array("L")
     spanning = {}
-    line, offset = 1, 0
+    line = 1
     try:
         for row in reader:
-            if reader.line_num > line:
-                spanning[len(rows)] = text[offset : lines.tell()]
+            if len(source) > 1:
+                spanning[len(rows)] = "".join(source)
+            source.clear()
             rows.append(tuple(map(clean, row)))
             positions.append(line)
-            line, offset = reader.line_num + 1, lines.tell()
+            line = reader.line_num + 1
     except csv.Error:
         raise BadInput(
             f"line {line} opens a quote that doesn't close at the end of a cell; "
             'put the whole cell in quotes and double each quote inside it (""), or save as xlsx'
         ) from None
-    return Table(rows, positions, "line", separator=separator, spanning=spanning, written_by_us=ours)
+    limits.check_shape(1, max(map(len, rows), default=0))
+    return Table(rows, positions, "line", separator=separator, spanning=spanning, is_shard=ours)
+
+
+def _lines(text: str, seen: list[str]) -> Iterator[str]:
+    for match in _LINE.finditer(text):
+        seen.append(match[0])
+        yield match[0]

@@ -60,5 +60,5 @@ def _decode(content: bytes) -> str:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise BadInput(f"line {line} {_NOT_UTF8}") from None
     if "\0" in text:
-        raise BadInput(f"the file holds NUL bytes, so it {_NOT_UTF8}")
+        raise BadInput(f"the file holds NUL bytes, so it is damaged or {_NOT_UTF8}")
     return text

@@ -20,12 +20,14 @@ _cached_name = lru_cache(maxsize=1024)(column_name)
 
 def read_json_rows(text: str) -> Table:
     limits.check_shape(text.count("\n"), 1)
-    limits.check_shape(1, text.count('":'))
+    limits.check_cells(text.count(","))
     values = _values(text)
     if _LIST_OF_RECORDS.match(text):
-        limits.check_shape(1, text.count(","))
         values = (record for value in values for record in (value if isinstance(value, list) else [value]))
-    return _tabulate(values)
+    try:
+        return _tabulate(values)
+    except RecursionError:
+        raise BadInput(f"the JSON is nested too deeply; {_REMEDY}") from None
 
 
 def _values(text: str) -> Iterator[object]:
@@ -34,7 +36,7 @@ def _values(text: str) -> Iterator[object]:
     while (space := _SPACE.match(text, offset)) and space.end() < len(text):
         try:
             value, offset = decoder.raw_decode(text, space.end())
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             line = text.count("\n", 0, getattr(error, "pos", space.end())) + 1
             raise BadInput(f"the JSON breaks off or is invalid at line {line}; {_REMEDY}") from None
         yield value
@@ -46,6 +48,8 @@ def _tabulate(records: Iterable[object]) -> Table:
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise BadInput(f"record {number} is not a JSON object; {_REMEDY}")
+        if number == 1 and record and all(_is_nested(value) for value in record.values()):
+            raise BadInput(f"the JSON holds whole columns or nested records, not rows; {_REMEDY}")
         cells = {
             columns.setdefault(_cached_name(_whole(key)), len(columns)): _whole(cell_text(value))
             for key, value in record.items()
@@ -55,6 +59,10 @@ def _tabulate(records: Iterable[object]) -> Table:
         limits.check_shape(number, len(columns))
         rows.append(tuple(cells.get(column, "") for column in range(len(columns))))
     return Table(rows, range(1, len(rows) + 1), "record", names=tuple(columns))
+
+
+def _is_nested(value: object) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and len(value) > 1)
 
 
 def _whole(text: str) -> str:

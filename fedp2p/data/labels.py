@@ -8,8 +8,13 @@ from fedp2p.errors import BadInput
 from fedp2p.plan import MAX_LABEL_CHARS, MAX_LABELS
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\u00ad"))
-_WHOLE_NUMBER = re.compile(r"([+-]?)([0-9]+)(?:\.0*(?:e\+?0+)?|,00?)?")
+_WHOLE_NUMBER = re.compile(r"([+-]?)([0-9]+)(?:(?:\.0*)?(?:e\+?0+)?|,00?)")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:[.,][0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?%?")
+_TYPED_FULL_STOP = re.compile(r"[^.]*[^\W\d_]\.")
+
+_MISSING = frozenset({"nan", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"})
+# Among words, these may be real labels: NA for North America, none for no emotion.
+MISSING_AMONG_NUMBERS = _MISSING | {"na", "n/a", "<na>", "null", "none", "\\n", "-", "?"}
 
 
 def canonical_label(raw: str) -> str:
@@ -19,7 +24,13 @@ def canonical_label(raw: str) -> str:
     if number := _WHOLE_NUMBER.fullmatch(label):
         digits = number[2].lstrip("0")
         return (number[1].strip("+") + digits) if digits else "0"
-    return label
+    return label[:-1] if _TYPED_FULL_STOP.fullmatch(label) else label
+
+
+def missing_markers(labels: set[str]) -> set[str]:
+    """Those of a file's labels that stand for an empty cell."""
+    real = labels - MISSING_AMONG_NUMBERS - {""}
+    return labels & (MISSING_AMONG_NUMBERS if real and all(map(is_number, real)) else _MISSING)
 
 
 def is_number(label: str) -> bool:

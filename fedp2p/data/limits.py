@@ -4,6 +4,7 @@ from fedp2p.errors import BadInput
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 5_000_000
+MAX_COLUMNS = 16_384
 MAX_CELLS = 20_000_000
 
 
@@ -15,7 +16,13 @@ def check_bytes(count: int) -> None:
 def check_shape(rows: int, columns: int) -> None:
     if rows > MAX_ROWS:
         raise _too_large(f"{MAX_ROWS:,} rows")
-    if rows * columns > MAX_CELLS:
+    if columns > MAX_COLUMNS:
+        raise _too_large(f"{MAX_COLUMNS:,} columns")
+    check_cells(rows * columns)
+
+
+def check_cells(count: int) -> None:
+    if count > MAX_CELLS:
         raise _too_large(f"{MAX_CELLS:,} cells")
 
 

@@ -28,6 +28,7 @@ LABEL_NAMES = (
               clase categoría etiqueta étiquette"""),
     _words("topic tag rating stars"),
 )
+ID_NAMES = (_words("id ids uuid guid key url urls uri link links permalink"),)
 _ALL_TEXT_NAMES = frozenset().union(*TEXT_NAMES)
 _ALL_LABEL_NAMES = frozenset().union(*LABEL_NAMES)
 

@@ -28,7 +28,7 @@ def _load(source: Any) -> Any:
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
     limits.check_bytes(sum(chunk.total_uncompressed_size for chunk in chunks))
-    limits.check_shape(1, sum(chunk.num_values for chunk in chunks))
+    limits.check_cells(sum(chunk.num_values for chunk in chunks))
     # A dictionary stores a repeated text once. It stays that way until its expansion has been measured.
     packed = sorted({chunk.path_in_schema for chunk in chunks if chunk.has_dictionary_page})
     file = pq.ParquetFile(source, read_dictionary=packed)

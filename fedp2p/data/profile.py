@@ -10,7 +10,7 @@ _SAMPLE_ROWS = 1000
 _SAMPLE_CELLS = 100_000
 _JUDGED_CHARS = 300
 _CODE = re.compile(
-    r"""(?: (?:\w+://|www\.|/|[a-z]:\\)\S+                       # a link or a path
+    r"""(?: (?:(?:\w+://|www\.|/|[a-z]:\\)\S++\s*)+              # links or paths
           | \S+\.[a-z]{2,}/\S* | [^\s@]+@\S+                     # a bare link, an email address
           | (?=\S*\d)[!-~]+                                      # a number, an id
           | (?=.*\d)(?:[\W\d_]|am|pm|utc|gmt|[tz])+              # a date, a time, an amount
@@ -26,11 +26,7 @@ class Profile:
     filled: int
     values: frozenset[str]  # in the canonical form of labels
     coded: bool  # links, ids, numbers or dates: never the text
-
-    @property
-    def variety(self) -> int:
-        """How much different writing the column holds."""
-        return sum(map(len, self.values))
+    variety: int  # characters of different writing, codes left out
 
     @property
     def repeats(self) -> bool:
@@ -50,5 +46,10 @@ def profile_columns(rows: list[Row], width: int) -> list[Profile]:
 
 def _profile(cells: list[str]) -> Profile:
     filled = [cell[:_JUDGED_CHARS] for cell in cells if cell]
-    codes = sum(map(is_code, filled))
-    return Profile(len(filled), frozenset(map(canonical_label, filled)), codes > 0.8 * len(filled))
+    written = [cell for cell in filled if not is_code(cell)]
+    return Profile(
+        filled=len(filled),
+        values=frozenset(map(canonical_label, filled)),
+        coded=len(written) < 0.2 * len(filled),
+        variety=sum(map(len, set(written))),
+    )

@@ -8,22 +8,20 @@ from pathlib import Path
 
 from fedp2p.data import row_checks
 from fedp2p.data.columns import Columns, column_number
+from fedp2p.data.data_rows import label_data_rows
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.files import read_table
 from fedp2p.data.header import Header, find_header
 from fedp2p.data.label_checks import check_label_column
-from fedp2p.data.labels import canonical_label, is_number
-from fedp2p.data.names import column_name, count_names
-from fedp2p.data.table import Row, Table, cell_at
+from fedp2p.data.labels import canonical_label, missing_markers
+from fedp2p.data.names import column_name
+from fedp2p.data.table import Table, cell_at
 from fedp2p.errors import BadInput
 from fedp2p.plan import MAX_LABEL_CHARS, MAX_LABELS
 
 NO_TEXT = "no text"
 NO_LABEL = "no label"
 NOT_LISTED = "label not in --labels"
-
-_MISSING = frozenset({"nan", "#n/a"})
-_MISSING_AMONG_NUMBERS = _MISSING | {"na", "n/a", "null", "none", "\\n", "-", "?"}
 
 
 @dataclass(frozen=True)
@@ -73,10 +71,11 @@ def read_texts(path: Path, text_column: str | None) -> list[str]:
                     'add a first line that reads "text", or give --text-column a number'
                 )
     rows = table.rows[header.start :]
-    while not any(rows[-1]):
+    while not rows[-1]:
         rows.pop()
-    # In a single column, a blank line is all that an empty text can look like.
-    return [cell_at(row, text) for row in rows if any(row) or len(header.names) == 1]
+    # A row of empty cells is spacing in a sheet of several columns. Elsewhere it is an empty text.
+    keep_blank = len(header.names) == 1 or table.names is not None
+    return [cell_at(row, text) for row in rows if keep_blank or any(row)]
 
 
 @contextmanager
@@ -104,9 +103,9 @@ def _read_labelled(path: Path, reading: Reading) -> Dataset:
     table, header = _open(path, reading.text_column, reading.label_column)
     columns = Columns(table, header)
     text, label = _choose_columns(columns, reading)
-    found = _found_labels(table, header, text, label)
+    found = label_data_rows(table, header, text, label)
     row_checks.check_swallowed_rows(table, label, text, set(found.values()) - {""})
-    renamed = _renaming(set(found.values()), reading, trusted=table.written_by_us)
+    renamed = _renaming(set(found.values()), reading, trusted=table.is_shard)
     listed = None if reading.labels is None else set(map(canonical_label, reading.labels))
 
     kept, dropped = {}, Counter[str]()
@@ -137,49 +136,17 @@ def _choose_columns(columns: Columns, reading: Reading) -> tuple[int, int]:
     return text, label
 
 
-def _found_labels(table: Table, header: Header, text: int, label: int) -> dict[int, str]:
-    """Each data row's index and canonical label. Blank rows, titles and repeated headers are not data."""
-    canonical = {raw: canonical_label(raw) for raw in {cell_at(row, label) for row in table.rows}}
-    found = {}
-    for index in range(header.start, len(table.rows)):
-        row = table.rows[index]
-        if any(row):
-            found[index] = canonical[cell_at(row, label)]
-    headings = {name for name in set(found.values()) if name == header.names[label] or _is_heading(name)}
-    for index in [index for index, name in found.items() if name in headings]:
-        if _repeats_header(table.rows[index], header, text, label):
-            del found[index]
-    # Sorting a sheet can move its header down among the rows.
-    known = set(found.values()) - {""}
-    above = {index: canonical[cell_at(table.rows[index], label)] for index in range(header.start - 1)}
-    return {index: name for index, name in above.items() if name in known} | found
-
-
-def _is_heading(label: str) -> bool:
-    return bool(count_names((label,), frozenset()))
-
-
-def _repeats_header(row: Row, header: Header, text: int, label: int) -> bool:
-    # Where files were joined, a byte-order mark keeps the parser from unquoting the first cell.
-    pair = tuple(column_name(cell_at(row, column)).strip('"') for column in (text, label))
-    if any(header.names):
-        return pair == (header.names[text], header.names[label])
-    return count_names(pair, frozenset()) > 1
-
-
 def _renaming(found: set[str], reading: Reading, *, trusted: bool) -> dict[str, str]:
     """What each label of the file becomes; empty for a marker of a missing value."""
     mapping = {canonical_label(old): canonical_label(new) for old, new in reading.label_map.items()}
-    real = found - _MISSING_AMONG_NUMBERS - {""}
-    missing = _MISSING_AMONG_NUMBERS if real and all(map(is_number, real)) else _MISSING
-    missing = frozenset() if trusted else missing - set(reading.labels or ())
+    missing = set() if trusted else missing_markers(found) - set(reading.labels or ())
     return {name: mapping.get(name, "" if name in missing else name) for name in found}
 
 
 def _check_labels(table: Table, kept: dict[int, str], column: int, mention: str, vouched: set[str]) -> None:
     counts = Counter(kept.values())
     # A small shard may well hold each of its labels once.
-    doubtful = not (table.written_by_us and len(counts) <= MAX_LABELS) and not vouched.issuperset(counts)
+    doubtful = not (table.is_shard and len(counts) <= MAX_LABELS) and not vouched.issuperset(counts)
     if doubtful:
         check_label_column(counts, mention)
     for index, label in kept.items():

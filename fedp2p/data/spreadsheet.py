@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
-SIGNATURE = '"text","label"'  # how a shard begins; the reader undoes the guard only in such files
+_QUOTED = r'"(?:[^"]++|"")*+"'
+_SHARD = re.compile(rf'"text","label"\n(?:{_QUOTED},{_QUOTED}\n)*+')
 
 # Cells that already start with apostrophes get one more, which makes the guard reversible.
 _ACTIVE = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
@@ -20,7 +21,13 @@ def write_csv(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[obj
     writer.writerows(map(_guard, row) for row in rows)
 
 
+def is_shard(content: str) -> bool:
+    """Whether a file is laid out exactly as our shards are. In any other, an apostrophe is the user's own."""
+    return bool(_SHARD.fullmatch(content))
+
+
 def restore(cell: str) -> str:
+    """The text of a shard's cell, with the guard taken off."""
     return cell[1:] if cell.startswith("'") and _ACTIVE.match(cell) else cell
 
 

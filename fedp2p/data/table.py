@@ -16,7 +16,7 @@ class Table:
     names: Row | None = None  # set by formats that name their columns outside the rows
     separator: str | None = None
     spanning: Mapping[int, str] = field(default_factory=dict)  # index to source, for rows of several lines
-    written_by_us: bool = False
+    is_shard: bool = False  # its rows have passed through the reader once already
 
     def place(self, index: int) -> str:
         return f"{self.unit} {self.positions[index]}"
@@ -35,7 +35,7 @@ def cell_text(value: object) -> str:
     """A typed cell as it would read in a CSV file."""
     match value:
         case str():
-            return tidy(value)
+            return tidy(value.replace("\0", ""))  # CSV can't hold one
         case None | []:
             return ""
         case float() if math.isnan(value):

@@ -10,7 +10,7 @@ from fedp2p.data.names import TITLE_ROWS, count_names
 from fedp2p.data.table import Row, Table, cell_text
 from fedp2p.errors import BadInput
 
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c\s[^<>]*?\br="([A-Z]{1,7})(\d{1,12})"[^<>/]*>')
+_FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]{1,7})(\d{1,12})["'][^<>/]*>""")
 _SHARED_CELL = re.compile(rb'\bt="s"[^<>]*>\s*<(?:\w+:)?v>(\d{1,12})')
 _SHARED_END = re.compile(rb"</(?:\w+:)?si>|<(?:\w+:)?si/>")
 _DAMAGED = "the workbook is damaged or cut short; save it again as xlsx or as CSV UTF-8"
@@ -41,7 +41,7 @@ def _check_unpacked_size(archive: zipfile.ZipFile) -> None:
             letters.add(cell[1])
         cells += height * max(map(_column_number, letters), default=0)
         copied += sum(shared.get(int(cell[1]), 0) for cell in _SHARED_CELL.finditer(sheet))
-    limits.check_shape(1, cells)
+    limits.check_cells(cells)
     limits.check_bytes(copied)
 
 

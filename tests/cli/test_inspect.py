@@ -1,0 +1,47 @@
+import json
+import subprocess
+import sys
+
+from fedp2p.cli.main import run_command
+
+ROWS = "Tweet,Target\ngood day,4\nbad day,0.0\nso so,2\n,0\nno label,\n"
+
+
+def test_json_says_what_was_read_and_dropped(tmp_path, capsys):
+    path = tmp_path / "rows.csv"
+    path.write_text(ROWS)
+    run_command(["inspect", str(path), "--json", "--label-map", "4=Good,0=bad", "--labels", "good,BAD"])
+    assert json.loads(capsys.readouterr().out) == {
+        "rows": 2,
+        "dropped": 3,
+        "dropped_reasons": {"label not in --labels": 1, "no label": 1, "no text": 1},
+        "text_column": "tweet",
+        "label_column": "target",
+        "labels": {"bad": 1, "good": 1},
+    }
+
+
+def test_the_report_gives_reasons_and_keeps_labels_from_acting_on_the_terminal(tmp_path, capsys):
+    path = tmp_path / "rows.csv"
+    path.write_text(ROWS + "odd day,\x1b[2j\n")
+    run_command(["inspect", str(path)])
+    report = capsys.readouterr().out
+    assert "1  no text" in report
+    assert "\\x1b[2j" in report
+    assert "\x1b" not in report
+
+
+def test_bad_input_is_one_line_and_exit_status_2(tmp_path):
+    command = [sys.executable, "-m", "fedp2p", "inspect", str(tmp_path / "absent.csv")]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr == f"fedp2p: {tmp_path / 'absent.csv'}: no such file; check the path\n"
+
+
+def test_reading_csv_imports_no_heavy_library():
+    script = (
+        "import sys; from fedp2p.cli.main import run_command; from fedp2p.data.sample import SAMPLE_TEST;"
+        "run_command(['inspect', str(SAMPLE_TEST)]);"
+        "assert not {'pyarrow', 'python_calamine', 'numpy', 'torch'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

@@ -1,0 +1,187 @@
+"""However a table is saved, the same rows come out; a file that can't give them is refused."""
+
+import csv
+import io
+import json
+import zipfile
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from fedp2p.data import limits
+from fedp2p.data.reading import Reading, read_dataset
+from fedp2p.errors import BadInput
+
+HEADER = ("text", "label")
+ROWS = [
+    ("The parcel is late, again; where is it?", "1"),
+    ('She said "never" | twice', "0"),
+    ("two\nlines", "1"),
+    ("NA", "0"),
+    ("null", "1"),
+    ("café ☕ 日本語", "0"),
+]
+TYPED = [(text, float(label)) for text, label in ROWS]
+
+
+def delimited(rows, **dialect):
+    stream = io.StringIO()
+    csv.writer(stream, **{"lineterminator": "\n"} | dialect).writerows(rows)
+    return stream.getvalue()
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    stream = io.BytesIO()
+    book.save(stream)
+    return stream.getvalue()
+
+
+def parquet(columns, **options):
+    stream = io.BytesIO()
+    pq.write_table(pa.table(columns), stream, **options)
+    return stream.getvalue()
+
+
+def with_parts(content, replacements):
+    stream = io.BytesIO()
+    with (
+        zipfile.ZipFile(io.BytesIO(content)) as old,
+        zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as new,
+    ):
+        for name, part in ({name: old.read(name) for name in old.namelist()} | replacements).items():
+            new.writestr(name, part)
+    return stream.getvalue()
+
+
+CLEAN = delimited([HEADER, *ROWS])
+RECORDS = [dict(zip(HEADER, row, strict=True)) for row in TYPED]
+COLUMNS = {"text": [text for text, _ in TYPED], "label": [label for _, label in TYPED]}
+WAYS = {
+    "semicolons": delimited([HEADER, *ROWS], delimiter=";"),
+    "tabs": delimited([HEADER, *ROWS], delimiter="\t"),
+    "bars": delimited([HEADER, *ROWS], delimiter="|"),
+    "separator hint": "sep=;\n" + delimited([HEADER, *ROWS], delimiter=";"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no last line break": CLEAN.rstrip(),
+    "all quoted": delimited([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
+    "empty rows": delimited([(), HEADER, *ROWS[:2], (), ("", ""), *ROWS[2:], (" ", "")]),
+    "title": "Tickets, spring\nExported by the help desk\n\n" + CLEAN,
+    "title above semicolons": "Tickets, spring\n" + delimited([HEADER, *ROWS], delimiter=";"),
+    "extra columns": delimited(
+        [("", "url", "label", "text", "notes")]
+        + [(n, f"https://example.org/{n}", label, text, "x " * 40) for n, (text, label) in enumerate(ROWS)]
+    ),
+    "trailing separators": delimited([HEADER, *[(*row, "") for row in ROWS]]),
+    "upper-case header": delimited([(" TEXT", "Label "), *ROWS]),
+    "decimal labels": delimited([HEADER, *TYPED]),
+    "joined files": delimited([HEADER, *ROWS[:3]]) + "\ufeff" + delimited([HEADER, *ROWS[3:]]),
+    "header sorted down": delimited([*ROWS[:2], HEADER, *ROWS[2:]]),
+    "total": CLEAN + "Total,3\n",
+    "json lines": "\n\n".join(map(json.dumps, RECORDS)),
+    "json list": json.dumps(RECORDS, indent=2),
+    "json keys vary": json.dumps({"Label": 1, "Text": ROWS[0][0]})
+    + "\n"
+    + "\n".join(map(json.dumps, RECORDS[1:])),
+    "parquet": parquet(COLUMNS | {"tokens": [["a", "b"]] * 6, "image": [b"\xff"] * 6}),
+    "parquet in groups": parquet(COLUMNS, row_group_size=4, use_dictionary=False),
+    "parquet categories": parquet(COLUMNS | {"label": pa.array([1, 0] * 3).dictionary_encode()}),
+    "xlsx": workbook(rows=[("Tickets",), (), HEADER, *TYPED]),
+    "xlsx beside notes": workbook(notes=[("Read me",)], rows=[HEADER, *TYPED]),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_way_of_saving_gives_the_clean_dataset(save, way):
+    clean = read_dataset([save(CLEAN, "clean.csv")], Reading())
+    assert list(zip(clean.texts, clean.labels, strict=True)) == ROWS
+    assert read_dataset([save(WAYS[way], "saved")], Reading()) == clean
+
+
+def test_unquoted_tsv_keeps_its_quotes(read):
+    assert read('text\tlabel\n"Hi" he said\ta\n"so\tb\n') == [('"Hi" he said', "a"), ('"so', "b")]
+
+
+def test_half_an_emoji_in_json_is_replaced(read):
+    assert read('{"text": "cut \\ud83d", "label": true}') == [("cut \ufffd", "true")]
+
+
+BROKEN = {
+    "empty": ("", "empty"),
+    "blank": ("\n ,\n", "empty"),
+    "header only": ("text,label\n", "no rows"),
+    "latin-1": ("text,label\nsecret café,a\n".encode("latin-1"), "line 2 is not in the UTF-8"),
+    "utf-16": (CLEAN.encode("utf-16"), "UTF-8"),
+    "utf-16 unmarked": ("text,label\nsecret,a\n".encode("utf-16-le"), "UTF-8"),
+    "unclosed quote": ('text,label\nfine,a\n"secret,b\nmore,a\n', "line 3 opens a quote"),
+    "two stray quotes": ('text,label\n"secret,a\nmore,b\nis 5",a\nlast,b\n', "line 2 joins 3 lines"),
+    "stray quotes in tsv": ('label\ttext\na\t"secret\nb\tis 5"\nb\tlast\n', "line 2 joins 2 lines"),
+    "unquoted comma": ('text,label\n"a\nb",a\nwell, secret,b\n', "line 4 has 3 cells, not 2"),
+    "comma before a spare column": (
+        "text,label,note\nx,a,\ny,a,\nwell, secret,a\n",
+        "line 4 seems to have text",
+    ),
+    "comma and no label": ("text,label\nx,a\ny,a\nwell, this is a secret\n", "line 4 seems to have text"),
+    "bad json": ('{"text": "a", "label": 1}\n{"text": "secret\n', "invalid at line 2"),
+    "json by column": (json.dumps(COLUMNS), "one object a line"),
+    "json scalar": ('{"text": "a", "label": 1}\n"secret"\n', "record 2"),
+    "deep json": ('{"text": ' + "[" * 100_000, "nested too deeply"),
+    "several labels": ('{"text": "a", "label": ["secret", "b"]}', "lists"),
+    "cut parquet": (parquet(COLUMNS)[:200], "damaged"),
+    "cut xlsx": (WAYS["xlsx"][:900], "damaged"),
+    "two sheets": (workbook(may=[HEADER, *ROWS], june=[HEADER, *ROWS]), "may, june"),
+    "old excel": (b"\xd0\xcf\x11\xe0....", "xlsx"),
+    "gzip": (b"\x1f\x8b....", "unpack"),
+}
+
+
+@pytest.mark.parametrize("case", BROKEN)
+def test_a_broken_file_is_refused_with_its_cause_and_none_of_its_text(refusal, case):
+    content, cause = BROKEN[case]
+    message = refusal(content)
+    assert cause in message
+    assert "secret" not in message
+
+
+@pytest.mark.parametrize(("name", "cause"), [("absent.csv", "no such file"), (".", "folder")])
+def test_a_wrong_path_is_named(tmp_path, name, cause):
+    with pytest.raises(BadInput, match=cause):
+        read_dataset([tmp_path / name], Reading())
+
+
+def shared_text_workbook():
+    cells = "".join(f'<row r="{n}"><c r="A{n}" t="s"><v>0</v></c></row>' for n in range(1, 200))
+    return with_parts(
+        WAYS["xlsx"],
+        {
+            "xl/sharedStrings.xml": f"<sst><si><t>{'x' * 20_000}</t></si></sst>",
+            "xl/worksheets/sheet2.xml": f"<worksheet><sheetData>{cells}</sheetData></worksheet>",
+        },
+    )
+
+
+FAR_CELL = '<worksheet><sheetData><row r="9999"><c r="XFD9999"><v>1</v></c></row></sheetData></worksheet>'
+OVERSIZED = {
+    "csv": lambda: "text,label\n" + "some words,a\n" * 100_000,
+    "columns": lambda: "text,label" + ",x" * 20_000,
+    "zip bomb": lambda: with_parts(WAYS["xlsx"], {"xl/sharedStrings.xml": " " * 2**21}),
+    "far cell": lambda: with_parts(WAYS["xlsx"], {"xl/worksheets/sheet2.xml": FAR_CELL}),
+    "shared text": shared_text_workbook,
+    "packed parquet": lambda: parquet({"text": ["x" * 2**21], "label": [1]}, compression="zstd"),
+    "parquet dictionary": lambda: parquet({"text": ["x" * 20_000] * 200, "label": [1] * 200}),
+    "parquet rows": lambda: parquet({"text": pa.nulls(limits.MAX_ROWS + 1)}),
+}
+
+
+@pytest.mark.parametrize("case", OVERSIZED)
+def test_a_table_past_the_limit_is_refused_however_small_it_packs(refusal, monkeypatch, case):
+    monkeypatch.setattr(limits, "MAX_BYTES", 2**20)
+    assert "size limit" in refusal(OVERSIZED[case]())
