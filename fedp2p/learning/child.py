@@ -22,9 +22,9 @@ def main() -> None:
     os.nice(NICENESS)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     channel, pulse = socket.socket(fileno=int(sys.argv[1])), Pulse(int(sys.argv[2]))
-    import torch  # takes a second or more, so only once this process is tied to its parent
+    from fedp2p.learning.device import tune_process  # imports torch: slow, so after the lines above
 
-    torch.set_flush_denormal(True)  # a well-fitted row's tiny gradient would take the CPU's slow path
+    tune_process()
     server = Server(pulse)
     with suppress(ConnectionError):
         while True:

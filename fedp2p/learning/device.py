@@ -27,3 +27,11 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     description = Path("/proc/cpuinfo")
     flags = description.read_text().split() if description.exists() else []
     return "amx_bf16" in flags or "avx512_bf16" in flags
+
+
+def tune_process() -> None:
+    """Settings of the whole process, so only for a learner's own."""
+    torch.set_flush_denormal(True)  # a well-fitted row's tiny gradient would take the CPU's slow path
+    # oneDNN keeps a kernel for every shape that it meets, and packed batches all differ. Only bfloat16
+    # gains enough from it to pay for that memory.
+    torch.backends.mkldnn.enabled = has_fast_bfloat16(torch.device("cpu"))

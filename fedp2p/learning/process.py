@@ -25,6 +25,8 @@ PIECE_BYTES = 2**20  # the event loop gets a turn after each
 CHILD_ENVIRONMENT = {
     "OMP_WAIT_POLICY": "PASSIVE",  # idle threads that spin would starve other peers on this host
     "OPENBLAS_NUM_THREADS": "1",
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",  # batches seldom repeat a shape
+    "LRU_CACHE_CAPACITY": "64",
     "TOKENIZERS_PARALLELISM": "false",
     # glibc would otherwise hand each batch's memory back to the kernel, and fault it in again.
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
