@@ -72,7 +72,7 @@ class Columns:
         if not filled:
             raise BadInput(
                 "found one column, and need a text and a label; "
-                "add a label column, set off by a comma, semicolon, tab or | on every line"
+                "add a label column (in CSV, set off by a comma, semicolon, tab or | on every line)"
             )
         repeating = [index for index in filled if self._profiles[index].repeats]
         return self._only(repeating or filled, "label", "--label-column")

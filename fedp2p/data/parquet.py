@@ -6,6 +6,8 @@ from fedp2p.data import limits
 from fedp2p.data.table import Table, cell_text
 from fedp2p.errors import BadInput
 
+_BATCH_ROWS = 256
+
 
 def read_parquet(content: bytes) -> Table:
     import pyarrow as pa  # slow to import, and most files are CSV
@@ -14,7 +16,7 @@ def read_parquet(content: bytes) -> Table:
         table = _load(pa.BufferReader(content))
         limits.check_bytes(sum(_unpacked_bytes(chunk) for column in table.columns for chunk in column.chunks))
         columns = [[cell for chunk in column.chunks for cell in _cells(chunk)] for column in table.columns]
-    except (pa.ArrowException, OSError, ValueError):
+    except (pa.ArrowException, OSError, ValueError, KeyError):
         raise BadInput("the Parquet file is damaged or cut short; export it again") from None
     rows = list(zip(*columns, strict=True))
     return Table(rows, range(1, len(rows) + 1), names=tuple(table.column_names))
@@ -25,15 +27,25 @@ def _load(source: Any) -> Any:
 
     metadata = pq.read_metadata(source)
     limits.check_shape(metadata.num_rows, metadata.num_columns)
-    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
-    limits.check_bytes(sum(chunk.total_uncompressed_size for chunk in chunks))
-    limits.check_cells(sum(chunk.num_values for chunk in chunks))
-    # A dictionary stores a repeated text once. It stays that way until its expansion has been measured.
-    packed = sorted({chunk.path_in_schema for chunk in chunks if chunk.has_dictionary_page})
-    file = pq.ParquetFile(source, read_dictionary=packed)
-    flat = [field.name for field in file.schema_arrow if not field.type.num_fields]
-    return file.read(columns=flat, use_threads=False)
+    # Not by column: pyarrow aborts the process on asking for a damaged column's metadata.
+    limits.check_bytes(sum(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups)))
+    flat = [field.name for field in metadata.schema.to_arrow_schema() if not field.type.num_fields]
+    try:
+        # A dictionary stores a repeated text once. It stays that way until its expansion has been measured.
+        return pq.ParquetFile(source, read_dictionary=flat).read(columns=flat, use_threads=False)
+    except OSError:  # delta-encoded text can't be read as a dictionary
+        return _load_in_batches(pq.ParquetFile(source), flat)
+
+
+def _load_in_batches(file: Any, columns: list[str]) -> Any:
+    import pyarrow as pa
+
+    batches, size = [], 0
+    for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
+        size += batch.nbytes
+        limits.check_bytes(size)
+        batches.append(batch)
+    return pa.Table.from_batches(batches)
 
 
 def _unpacked_bytes(chunk: Any) -> int:

@@ -93,6 +93,10 @@ WAYS = {
     + "\n".join(map(json.dumps, RECORDS[1:])),
     "parquet": parquet(COLUMNS | {"tokens": [["a", "b"]] * 6, "image": [b"\xff"] * 6}),
     "parquet in groups": parquet(COLUMNS, row_group_size=4, use_dictionary=False),
+    "parquet deltas": parquet(COLUMNS, use_dictionary=False, column_encoding={"text": "DELTA_BYTE_ARRAY"}),
+    "parquet lengths": parquet(
+        COLUMNS, use_dictionary=False, column_encoding={"text": "DELTA_LENGTH_BYTE_ARRAY"}
+    ),
     "parquet categories": parquet(COLUMNS | {"label": pa.array([1, 0] * 3).dictionary_encode()}),
     "xlsx": workbook(rows=[("Tickets",), (), HEADER, *TYPED]),
     "xlsx beside notes": workbook(notes=[("Read me",)], rows=[HEADER, *TYPED]),
