@@ -14,7 +14,7 @@ WARM_UP_SHARE = 0.1
 FINAL_RATE_SHARE = 0.02
 PRIVATE_STEPS = 60
 
-SYNC_RATES = {"head": 1e-3, "lora": 1e-3, "full": 5e-5}
+SYNC_RATES = {"head": 1e-3, "lora": 3e-3, "full": 5e-5}
 LOCAL_RATES = {"head": 3e-4, "lora": 1e-3, "full": 2e-5}
 PRIVATE_RATE = 2e-2
 

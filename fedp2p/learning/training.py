@@ -11,6 +11,8 @@ from fedp2p.learning.rows import Rows, turn_positions
 from fedp2p.model import Floats, Model
 from fedp2p.protocol.learner import LocalResult, LocalTraining, Turn
 
+LABEL_SMOOTHING = 0.1  # without it, validation loss rises while accuracy still improves
+
 
 def mean_gradient(network: Network, pace: Pace, rows: Rows, model: Model, turn: Turn) -> Floats:
     parameters = network.parameters(model, trainable=True)
@@ -56,7 +58,8 @@ def _backward(
     truth = torch.from_numpy(rows.truth(labels))
     for positions, tokens in pace.batches(rows.tokens):
         logits = network.logits(parameters, network.features(parameters, tokens, dropout=dropout))
-        loss = functional.cross_entropy(logits, truth[positions].to(network.device), reduction="sum")
+        expected = truth[positions].to(network.device)
+        loss = functional.cross_entropy(logits, expected, reduction="sum", label_smoothing=LABEL_SMOOTHING)
         torch.autograd.backward(loss / len(rows))
     return gradient
 

@@ -13,7 +13,7 @@ from fedp2p.model import Doubles, Model
 
 # Times the number of features. With fewer rows than features GCV can favour no penalty, hence the floor.
 PENALTIES = np.geomspace(0.05, 500, 41)
-FRAME_SCALE = 1.0  # the spread of a framed feature, which sets how fast gradient steps move the head
+FRAME_SCALE = 0.25  # the spread of a framed feature, which sets how fast gradient steps move the head
 PRIOR_WEIGHT = 0.65  # below 1, rare labels are predicted more often: macro-F1 gains and accuracy holds
 LEAST_RESIDUAL = 0.1  # keeps logits moderate when the rows are fitted perfectly
 ABSENT_LOGIT = -10.0

@@ -5,6 +5,7 @@ import torch
 from fedp2p import metrics
 from fedp2p.learning import frozen
 from fedp2p.learning.rows import split_for_validation, turn_positions
+from fedp2p.learning.training import LABEL_SMOOTHING
 from fedp2p.model import Model
 from fedp2p.protocol import ridge
 from fedp2p.protocol.learner import LearnerError, LocalTraining, Turn
@@ -15,7 +16,8 @@ PLANS = [{"tune": "head"}, {"tune": "lora"}, {"tune": "full"}, {"pooling": "minm
 def training_loss(learner, model, task):
     kept, _ = split_for_validation(task.texts, task.labels)
     truth = np.array([task.names.index(task.labels[n]) for n in kept])
-    return metrics.tally(learner.predict(model, [task.texts[n] for n in kept]), truth)[-1] / len(kept)
+    targets = np.eye(3)[truth] * (1 - LABEL_SMOOTHING) + LABEL_SMOOTHING / 3
+    return -(targets * np.log(learner.predict(model, [task.texts[n] for n in kept]))).sum() / len(kept)
 
 
 def every_row(task):
