@@ -14,8 +14,9 @@ WARM_UP_SHARE = 0.1
 FINAL_RATE_SHARE = 0.02
 PRIVATE_STEPS = 60
 
-SYNC_RATES = {"head": 1e-3, "lora": 3e-3, "full": 5e-5}
-LOCAL_RATES = {"head": 3e-4, "lora": 1e-3, "full": 2e-5}
+SYNC_RATES = {"head": 5e-4, "lora": 3e-3, "full": 5e-5}
+LOCAL_RATES = {"head": 3e-4, "lora": 1e-3, "full": 3e-5}
+UNSOLVED_HEAD_RATE = 3e-3  # a head that trains alone from zero has much further to go
 PRIVATE_RATE = 2e-2
 
 
@@ -36,7 +37,7 @@ def sync_steps(plan: Plan, total_rows: int) -> int:
 
 def sync_rate(plan: Plan, step: int, steps: int) -> float:
     """The shared AdamW's rate for a step counted from 0."""
-    return (plan.rate or SYNC_RATES[plan.tune]) * _rise_and_fall(step, steps)
+    return _peak_rate(plan, SYNC_RATES) * _rise_and_fall(step, steps)
 
 
 def local_rounds(plan: Plan) -> int:
@@ -44,7 +45,7 @@ def local_rounds(plan: Plan) -> int:
 
 
 def local_rate(plan: Plan) -> float:
-    return plan.rate or LOCAL_RATES[plan.tune]
+    return _peak_rate(plan, LOCAL_RATES)
 
 
 def local_batch_size(plan: Plan) -> int:
@@ -58,6 +59,11 @@ def private_steps(plan: Plan) -> int:
 
 def private_rate(plan: Plan, step: int, steps: int) -> float:
     return (plan.rate or PRIVATE_RATE) * _rise_and_fall(step, steps)
+
+
+def _peak_rate(plan: Plan, defaults: dict[str, float]) -> float:
+    unsolved_head = plan.tune == "head" and plan.start == "zero"
+    return plan.rate or (UNSOLVED_HEAD_RATE if unsolved_head else defaults[plan.tune])
 
 
 def _rise_and_fall(step: int, steps: int) -> float:

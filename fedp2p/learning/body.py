@@ -13,6 +13,9 @@ from fedp2p.plan import Plan
 
 ADAPTED_PARTS = ("query", "key", "value", "mix", "up", "down")
 RANK = 6
+# A frozen A can't turn towards the task or grow, so it is drawn wider and larger.
+FROZEN_RANK = 24
+FROZEN_GAIN = 4.0
 ONE_STEP_STRATEGIES = ("sync", "average")
 
 
@@ -26,13 +29,14 @@ class Body:
         self.frozen_layers = {"head": depth, "lora": depth - adapted_layers(depth), "full": 0}[plan.tune]
         # NumPy promises that this generator's stream never changes, so all peers draw the same values.
         random = np.random.RandomState(plan.seed)
-        adapters = _adapters(architecture, self.frozen_layers, random) if plan.tune == "lora" else {}
+        # Peers that take several steps alone share a frozen A: a mean of products is no product of means.
+        trains_a = plan.strategy_name in ONE_STEP_STRATEGIES
+        lora_layers = range(self.frozen_layers, depth) if plan.tune == "lora" else range(0)
+        adapters = _adapters(architecture, lora_layers, trains_a, random)
         widths = (architecture.width * (2 if plan.pooling == "minmax" else 1), *plan.hidden)
         hidden = _hidden_layers(widths, random)
         self.origin = pretrained | {name: new.to(device) for name, new in (adapters | hidden).items()}
 
-        # Peers that take several steps alone share a frozen A: a mean of products is no product of means.
-        trains_a = plan.strategy_name in ONE_STEP_STRATEGIES
         adapted = [name for name in adapters if trains_a or name.endswith(".B")]
         in_encoder = list(pretrained) if plan.tune == "full" else adapted
         self._sizes = {name: self.origin[name].numel() for name in [*in_encoder, *hidden]}
@@ -45,13 +49,16 @@ class Body:
         return {name: part.view_as(self.origin[name]) for name, part in zip(self._sizes, pieces, strict=True)}
 
 
-def _adapters(architecture: Architecture, first_layer: int, random: np.random.RandomState) -> Weights:
+def _adapters(
+    architecture: Architecture, layers: range, trains_a: bool, random: np.random.RandomState
+) -> Weights:
+    rank, gain = (RANK, 1.0) if trains_a else (FROZEN_RANK, FROZEN_GAIN)
     adapters = {}
-    for layer in range(first_layer, architecture.depth):
+    for layer in layers:
         for part in ADAPTED_PARTS:
             outputs, inputs = architecture.matrix_shape(part)
-            adapters[f"{layer}.{part}.A"] = _draw(RANK, inputs, random)
-            adapters[f"{layer}.{part}.B"] = torch.zeros(outputs, RANK)
+            adapters[f"{layer}.{part}.A"] = gain * _draw(rank, inputs, random)
+            adapters[f"{layer}.{part}.B"] = torch.zeros(outputs, rank)
     return adapters
 
 

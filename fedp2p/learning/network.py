@@ -38,7 +38,8 @@ class Network:
         self.architecture = Architecture.read(folder)
         self.max_tokens = min(plan.max_length, self.architecture.max_tokens)
         self.reader = TextReader(folder, self.max_tokens)
-        pretrained = {name: weight.to(device) for name, weight in load_weights(folder, cache_folder).items()}
+        self.pretrained = load_weights(folder, cache_folder)
+        pretrained = {name: weight.to(device) for name, weight in self.pretrained.tensors.items()}
         self.body = Body(plan, self.architecture, pretrained)
         self.frozen = FrozenWork(
             self.architecture, pretrained, self.body.frozen_layers, plan.pooling, cache_folder

@@ -3,6 +3,7 @@
 import math
 import mmap
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -14,16 +15,27 @@ Weights = dict[str, torch.Tensor]
 DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "F64": torch.float64}
 
 
-def load_weights(folder: Path, cache_folder: Path | None) -> Weights:
-    """Float32 tensors by our names. They must not be written to."""
+@dataclass(frozen=True, eq=False)
+class Pretrained:
+    tensors: Weights  # float32, by our names, never written to
+    maps: list[mmap.mmap]
+
+    def release_pages(self) -> None:
+        """Stop holding the mapped pages. Those that are used again come back from the kernel's cache."""
+        for mapped in self.maps:
+            mapped.madvise(mmap.MADV_DONTNEED)
+
+
+def load_weights(folder: Path, cache_folder: Path | None) -> Pretrained:
     tensors = index_tensors(folder)
     if cache_folder is not None and not all(map(_can_map, tensors.values())):
         tensors = _mappable_copy(tensors, cache_folder / "weights.f32")
     maps = {file: _map(file) for file in {tensor.file for tensor in tensors.values() if _can_map(tensor)}}
-    return {
+    loaded = {
         name: (_view(maps[tensor.file], tensor) if _can_map(tensor) else _read(tensor))
         for name, tensor in tensors.items()
     }
+    return Pretrained(loaded, list(maps.values()))
 
 
 def _can_map(tensor: StoredTensor) -> bool:

@@ -110,9 +110,11 @@ class Worker:
 
     def _cached_tokens(self, texts: Sequence[str]) -> list[Tokens]:
         tokens = self._tokens(texts)
-        for _, batch in self._pace.batches(tokens):
+        _ = self._network.anchor  # computed now, so that no later call needs the frozen layers
+        for _positions, batch in self._pace.batches(tokens):
             self._network.frozen.refresh()  # another peer on this host may have the same texts
             self._network.frozen.pooled(batch, keep=True)
+        self._network.pretrained.release_pages()  # the frozen layers have done their work
         return tokens
 
     def _training_features(self, model: Model) -> Iterator[tuple[Floats, Positions]]:

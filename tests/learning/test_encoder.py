@@ -27,7 +27,7 @@ def test_packed_rows_equal_transformers_on_each_row_alone(family, folders, tiny_
 
     rows = list(map(TextReader(folder, 64).tokens, TEXTS))
     assert [row.tolist() for row in rows] == [row["input_ids"][0].tolist() for row in inputs]
-    encoder = Encoder(Architecture.read(folder), load_weights(folder, None))
+    encoder = Encoder(Architecture.read(folder), load_weights(folder, None).tensors)
     for pooling, pool in POOLINGS.items():
         for chosen in ([0, 1, 2, 3, 4], [3, 3]):
             packing = Packing([len(rows[n]) for n in chosen], torch.device("cpu"))

@@ -37,8 +37,8 @@ def test_weights_at_odd_offsets_load_the_same(shared, folder, folders, tmp_path)
     size = int.from_bytes(content[:8], "little")
     shifted = (size + 2).to_bytes(8, "little") + content[8 : 8 + size] + b"  " + content[8 + size :]
     (folder / "model.safetensors").write_bytes(shifted)
-    weights = load_weights(folder, tmp_path if shared else None)
-    torch.testing.assert_close(weights, load_weights(folders["roberta"], None), atol=0, rtol=0)
+    weights = load_weights(folder, tmp_path if shared else None).tensors
+    torch.testing.assert_close(weights, load_weights(folders["roberta"], None).tensors, atol=0, rtol=0)
 
 
 def test_a_cached_model_needs_no_network(tiny_bert, monkeypatch):

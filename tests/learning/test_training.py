@@ -79,9 +79,13 @@ def test_a_correction_steers_the_step_but_not_the_reported_gradient(worker, trai
     np.testing.assert_allclose(result.mean_gradient, learner.gradient(model, turn), atol=1e-6)
 
 
-def test_only_one_step_strategies_train_both_halves_of_an_adapter(worker):
-    assert worker(strategy="sync").shape().body > worker(strategy="fedavg").shape().body > 0
-    assert worker(tune="head").shape().body == 0
+@pytest.mark.parametrize("strategy", ["fedavg", "sync"])
+def test_only_one_step_strategies_train_both_halves_of_an_adapter(strategy, worker, trained):
+    learner = worker(strategy=strategy)
+    solved = learner.fit_alone(trained(learner))
+    # While B is zero, A has no gradient. So the share of zeros in the gradient is A's share of the body.
+    zeros = (learner.gradient(solved, Turn(0, 0, 16))[: solved.shape.body] == 0).mean()
+    assert zeros == pytest.approx(0.5 if strategy == "sync" else 0, abs=0.05)
 
 
 def test_dropout_follows_the_turn_and_spares_prediction(worker, trained, task):
