@@ -1,5 +1,6 @@
 """Scores from tallies. A tally is a sum over rows, so the tallies of several peers add up."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
@@ -11,7 +12,7 @@ from fedp2p.plan import MAX_LABELS, Label
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
-MAX_ROW_LOSS = 20.0
+MAX_ROW_LOSS = 10.0  # bounds what one row can do to a sum
 
 
 class ClassScore(Struct, frozen=True):
@@ -71,3 +72,15 @@ def metrics_from(counts: Doubles, labels: tuple[str, ...], round_number: int) ->
         ),
         confusion=tuple(tuple(int(count) for count in row) for row in confusion),
     )
+
+
+def metrics_of(
+    probabilities: NDArray[np.floating], answers: tuple[str, ...], truth: Sequence[str], round_number: int
+) -> Metrics:
+    """Score at least one row. A row whose label is none of the model's `answers` counts as wrong."""
+    labels = (*answers, *sorted(set(truth) - set(answers)))
+    index = {label: position for position, label in enumerate(labels)}
+    widened = np.pad(probabilities, [(0, 0), (0, len(labels) - len(answers))])
+    metrics = metrics_from(tally(widened, np.array([index[label] for label in truth])), labels, round_number)
+    assert metrics is not None
+    return metrics

@@ -1,0 +1,182 @@
+"""Holds this peer's state, and keeps it level with the best that any live member has."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedp2p.model import Shape
+from fedp2p.protocol import snapshot
+from fedp2p.protocol.membership.courier import CALL_ERRORS, Courier
+from fedp2p.protocol.membership.table import Entry, Table
+from fedp2p.protocol.messages import CatchUp, Commit, Refused, Snapshot
+from fedp2p.protocol.parcels import Bytes, Shelf, chunks
+from fedp2p.protocol.records import Outcome, Parcel, Position
+from fedp2p.protocol.state import State
+from fedp2p.protocol.surroundings import Invalid, Offload
+from fedp2p.protocol.transitions import Rules
+from fedp2p.protocol.waiting import Signal, now
+
+log = logging.getLogger(__name__)
+
+LOG_LINKS = 16
+LOG_BYTES = 8 * 2**20  # the newest link is kept whatever its size
+GRACE_S = 2.0  # for a result that is probably on its way with the next announcement
+DISTRUST_S = 5.0
+GOSSIP_SLACK = 8  # steps between gossip peers beyond which one adopts the other's state
+
+
+@dataclass(frozen=True, eq=False)
+class _Logged:
+    outcome: Outcome
+    payload: Bytes
+    hash: str
+
+
+def outranks(theirs: Position, ours: Position) -> bool:
+    """Gossip peers keep one hash while they step, and close small gaps by averaging."""
+    return theirs > ours and (theirs.hash != ours.hash or abs(theirs.height - ours.height) > GOSSIP_SLACK)
+
+
+class Chain:
+    def __init__(
+        self, rules: Rules, table: Table, courier: Courier, shelf: Shelf, changed: Signal, offload: Offload
+    ) -> None:
+        self.state: State | None = None
+        self.shape: Shape | None = None  # known once the learner has loaded, or from a checkpoint
+        self.ticks = 0  # grows while catching up
+        self.adoptions = 0  # states taken whole from a member
+        self._rules = rules
+        self._table = table
+        self._courier = courier
+        self._shelf = shelf
+        self._changed = changed
+        self._offload = offload
+        self._log: dict[Position, _Logged] = {}  # by parent
+        self._delivered: tuple[str, Commit] | None = None
+        self._nudged = False
+        self._distrusted: dict[str, float] = {}
+        self._revision = 0
+
+    @property
+    def position(self) -> Position:
+        return self.state.position if self.state else Position()
+
+    def hold(self, state: State) -> None:
+        self.state, self.shape = state, state.model.shape
+        self._revision += 1
+        self._changed.notify()
+
+    def ahead(self) -> Entry | None:
+        """The live member with the best state, if that is better than this peer's."""
+        ours = self.position
+        better = [
+            entry
+            for member_id, entry in self._table.entries.items()
+            if outranks(entry.position, ours) and entry.alive and self._distrusted.get(member_id, 0) <= now()
+        ]
+        return max(better, key=lambda entry: entry.position, default=None)
+
+    async def extend(self, outcome: Outcome, payload: Bytes, expected_hash: str | None = None) -> None:
+        """Add a link, unless the state has moved on meanwhile. Raises `Invalid`."""
+        parent, shape = self.state, self.shape
+        if outcome.parent != self.position or shape is None:
+            return
+        state = await self._offload(lambda: self._rules.advance(parent, outcome, payload, shape))
+        if expected_hash not in (None, state.position.hash):
+            raise Invalid("its result has another hash than the one computed here")
+        if self.state is parent:
+            self._log[outcome.parent] = _Logged(outcome, payload, state.position.hash)
+            while len(self._log) > 1 and (
+                len(self._log) > LOG_LINKS
+                or sum(link.payload.size for link in self._log.values()) > LOG_BYTES
+            ):
+                del self._log[next(iter(self._log))]
+            self.hold(state)
+
+    def commit_after(self, position: Position) -> Commit | None:
+        link = self._log.get(position)
+        return Commit(link.outcome, self._shelf.put(link.hash, [link.payload]), link.hash) if link else None
+
+    def deliver(self, sender: str, commit: Commit) -> None:
+        if commit.outcome.parent == self.position:
+            self._delivered = sender, commit
+            self._changed.notify()
+
+    def nudge(self) -> None:
+        self._nudged = True
+        self._changed.notify()
+
+    def answer(self, position: Position, request: CatchUp) -> Commit | Snapshot | Refused:
+        if self.state is None:
+            return Refused("unable", "this peer has no state yet")
+        commit = None if request.whole else self.commit_after(position)
+        key = f"state {self._table.me.boot} {self._revision}"
+        return commit or Snapshot(self._shelf.put(key, snapshot.encode(self.state)))
+
+    async def follow(self) -> None:
+        while True:
+            await self._changed.until(lambda: self.shape and (self._delivered or self.ahead()), DISTRUST_S)
+            if self._result_is_on_its_way():
+                await self._changed.until(
+                    lambda: self._delivered or self._nudged or not self._result_is_on_its_way(), GRACE_S
+                )
+            delivered, self._delivered, self._nudged = self._delivered, None, False
+            entry = self.ahead()
+            source = delivered[0] if delivered else entry.member.id if entry else None
+            if source is None or self.shape is None:
+                continue
+            try:
+                await self._catch_up(source, delivered[1] if delivered else None)
+            except CALL_ERRORS as error:
+                log.warning("could not take the newer state of a member: %s", error)
+                self._distrusted = {key: until for key, until in self._distrusted.items() if until > now()}
+                self._distrusted[source] = now() + DISTRUST_S
+                self._changed.notify()
+            await asyncio.sleep(0)
+
+    def _result_is_on_its_way(self) -> bool:
+        entry = self.ahead()
+        aggregator = self.state.progress.aggregator if self.state else None
+        if entry is None or aggregator == self._table.me.id or not self._table.is_live(aggregator):
+            return False
+        return entry.position.height == self.position.height + 1
+
+    async def _catch_up(self, source: str, commit: Commit | None) -> None:
+        asked_at = self.position
+        reply = commit or await self._courier.ask(source, CatchUp(), Commit, Snapshot)
+        if isinstance(reply, Commit):
+            if reply.outcome.parent != self.position:
+                if commit is None and self.position == asked_at:
+                    raise Invalid("its result follows no state that was asked about")
+                return None
+            try:
+                return await self.extend(
+                    reply.outcome, await self._receive(source, reply.payload), reply.hash
+                )
+            except Invalid as error:
+                log.warning("fetching the whole state, as %s", error)
+                reply = await self._courier.ask(source, CatchUp(whole=True), Snapshot)
+        assert isinstance(reply, Snapshot)
+        data = await self._receive(source, reply.state)
+        state = await self._offload(lambda: snapshot.decode(data))
+        if state.model.shape != self.shape:
+            raise Invalid("its model has another shape")
+        if outranks(state.position, self.position):
+            self._log.clear()
+            self.adoptions += 1
+            self.hold(state)
+        elif (entry := self.ahead()) and entry.member.id == source:
+            raise Invalid("its state is not the one that it claims")
+        return None
+
+    async def _receive(self, source: str, parcel: Parcel) -> Bytes:
+        assert self.shape is not None
+        if parcel.size > snapshot.largest_snapshot(self.shape):
+            raise Invalid("it is larger than any state of this plan")
+        data = np.empty(parcel.size, np.uint8)
+        async for offset, chunk in chunks(self._courier, source, parcel):
+            data[offset : offset + chunk.size] = chunk
+            self.ticks += 1
+        return data

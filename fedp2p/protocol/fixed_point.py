@@ -1,0 +1,89 @@
+"""Terms as integers, which add to the same bits in any order and can take masks.
+
+Statistics and tallies are *wide*: 64 bits with a constant step. Updates are *narrow*: 8 or 16 bits,
+with a range for each block of values. Every member derives the ranges from earlier sums alone, so
+they follow the size of the updates and reveal nothing about any one term.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedp2p.model import Doubles, Floats
+from fedp2p.protocol.limits import MAX_MEMBERS
+
+Integers = NDArray[np.signedinteger]
+
+WIDE = np.dtype("<i8")
+WIDE_STEP = 2.0**-16
+BLOCK = 1024
+SPAN = 1024 * BLOCK  # values worked on at once, to keep temporaries small
+MAX_ROSTER_AT_8_BITS = 32
+
+
+def encode_wide(values: Doubles) -> Integers:
+    share = 2.0**62 / MAX_MEMBERS
+    return np.rint(values / WIDE_STEP).clip(-share, share).astype(WIDE)
+
+
+def decode_wide(total: Integers) -> Doubles:
+    return total.astype(np.float64) * WIDE_STEP
+
+
+def first_ranges(size: int, part_ranges: Sequence[float]) -> Floats:
+    """For a term of several equal parts. A block that spans two parts takes the wider range."""
+    ranges = np.zeros(-(-size * len(part_ranges) // BLOCK), np.float32)
+    for part, reach in enumerate(part_ranges):
+        blocks = ranges[part * size // BLOCK : -(-(part + 1) * size // BLOCK)]
+        np.maximum(blocks, reach, out=blocks)
+    return ranges
+
+
+@dataclass(frozen=True, eq=False)
+class Narrow:
+    """The coding of one weighted mean."""
+
+    ranges: Floats  # (blocks,)
+    plan_bits: int
+    contributors: int
+
+    @property
+    def dtype(self) -> np.dtype[np.signedinteger]:
+        narrowest = self.plan_bits == 8 and self.contributors <= MAX_ROSTER_AT_8_BITS
+        return np.dtype("<i1" if narrowest else "<i2")
+
+    @property
+    def _levels(self) -> int:
+        # Each term may round up by a half, and the sum must still fit.
+        return int(np.iinfo(self.dtype).max) - self.contributors
+
+    def encode(self, values: Floats, share: float) -> Integers:
+        """`values` clipped to their ranges, times this contributor's share of the mean."""
+        term = np.empty(values.size, self.dtype)
+        for span, reach in self._spans(values.size):
+            term[span] = np.rint((values[span] / reach).clip(-1, 1) * np.float32(share * self._levels))
+        return term
+
+    def decode(self, total: Integers) -> Floats:
+        mean = np.empty(total.size, np.float32)
+        for span, reach in self._spans(total.size):
+            mean[span] = total[span].astype(np.float32) * (reach / np.float32(self._levels))
+        return mean
+
+    def next_ranges(self, mean: Floats) -> Floats:
+        """Room for terms far larger than their mean, as those of one-class peers are."""
+        starts = np.arange(0, mean.size, BLOCK)
+        largest = np.maximum(np.maximum.reduceat(mean, starts), -np.minimum.reduceat(mean, starts))
+        headroom = np.float32(8 if self.dtype.itemsize == 1 else 64)
+        ranges = np.maximum(self.ranges / np.float32(2), largest * headroom)
+        # A block that has been zero so far must still be able to start moving.
+        floor = max(ranges.max() / np.float32(4096), np.float32(1e-12))
+        return ranges.clip(floor, np.float32(1e6))
+
+    def _spans(self, size: int) -> Iterator[tuple[slice, Floats]]:
+        for start in range(0, size, SPAN):
+            stop = min(start + SPAN, size)
+            reach = np.repeat(self.ranges[start // BLOCK : -(-stop // BLOCK)], BLOCK)
+            yield slice(start, stop), reach[: stop - start]

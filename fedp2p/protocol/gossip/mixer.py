@@ -1,0 +1,98 @@
+"""Chooses partners, and keeps roughly in step with them. It never waits for the federation as a whole."""
+
+import asyncio
+import math
+from collections import deque
+
+from fedp2p.protocol.chain import GOSSIP_SLACK
+from fedp2p.protocol.context import Context
+from fedp2p.protocol.gossip.exchange import Exchanger, Pool
+from fedp2p.protocol.membership.courier import CALL_ERRORS
+from fedp2p.protocol.messages import AwaitHeight, Nudge
+from fedp2p.protocol.records import Member
+from fedp2p.protocol.waiting import now
+
+POLL_S = 1.0
+PAUSE_S = 0.2  # after a partner was not ready
+LONGEST_WAIT_S = 20.0  # for one partner, beyond twice this peer's own pace
+AGREED = 2e-3  # the distance below which two pools count as the same
+CALM_EXCHANGES = 3  # in a row, each with another partner
+SHOWN_PARTNERS = 4
+
+
+class Mixer:
+    def __init__(self, context: Context, exchanger: Exchanger) -> None:
+        self.partners: deque[str] = deque(maxlen=SHOWN_PARTNERS)
+        self._context = context
+        self._exchanger = exchanger
+
+    async def mix(self, pool: Pool, exchanges: int, lag: int) -> float | None:
+        """Average with some partners in turn, and wait for any that is over `lag` steps behind."""
+        met: list[str] = []
+        distance = None
+        for _ in range(exchanges):
+            if partner := self._choose(pool, met):
+                distance = await self._exchanger.swap(pool, partner)
+                await self._await_partner(partner, lag)
+        return distance
+
+    async def agree(self, pool: Pool, in_step: bool = False) -> float | None:
+        """Average until partners hold the same, which takes about log(members) exchanges.
+
+        With `in_step`, a partner counts only once it has taken as many steps as this peer.
+        """
+        met: list[str] = []
+        calm, distance, moved_at = 0, None, now()
+        for _ in range(
+            20 * math.ceil(math.log2(len(self._candidates()) + 2)) + int(LONGEST_WAIT_S / PAUSE_S)
+        ):
+            if calm >= min(CALM_EXCHANGES, len(self._candidates())) or now() - moved_at > LONGEST_WAIT_S:
+                break
+            partner = self._choose(pool, met)
+            distance = await self._exchanger.swap(pool, partner) if partner else None
+            waited = partner and in_step and await self._await_partner(partner, lag=0)
+            calm = calm + 1 if distance is not None and distance < AGREED and not waited else 0
+            if distance is None:
+                await asyncio.sleep(PAUSE_S)
+            else:
+                moved_at = now()
+        return distance
+
+    async def answer(self, request: AwaitHeight) -> Nudge:
+        context = self._context
+        await context.changed.until(lambda: context.chain.position.height >= request.height, POLL_S)
+        return Nudge()
+
+    def _candidates(self) -> list[Member]:
+        state = self._context.chain.state
+        labels = set(state.model.labels) if state else set()
+        return [m for m in self._context.table.others if m.ready and labels.issuperset(m.labels)]
+
+    def _choose(self, pool: Pool, met: list[str]) -> str | None:
+        free = [member for member in self._candidates() if self._exchanger.is_free(member.id, pool)]
+        recent = met[-min(CALM_EXCHANGES, len(free) - 1) :] if len(free) > 1 else []
+        fresh = [member for member in free if member.id not in recent]
+        if not fresh:
+            return None
+        # Half by rows: small peers carry little, so big ones must meet each other directly.
+        mean_rows = sum(member.rows for member in fresh) / len(fresh)
+        partner = self._context.surroundings.random.choices(fresh, [m.rows + mean_rows for m in fresh])[0].id
+        met.append(partner)
+        if partner not in self.partners:
+            self.partners.append(partner)
+        return partner
+
+    async def _await_partner(self, partner: str, lag: int) -> bool:
+        """Whether the partner was behind. One that is far behind adopts a state instead."""
+        context, entry = self._context, self._context.table.entries.get(partner)
+        height = context.chain.position.height - lag
+        deadline, waited = now() + LONGEST_WAIT_S + 2 * self._exchanger.pace_s, False
+        while entry and entry.alive and entry.member.ready and now() < deadline:
+            if not 0 < height - entry.position.height < GOSSIP_SLACK:
+                break
+            waited = True
+            try:
+                await context.courier.ask(partner, AwaitHeight(height), Nudge)
+            except CALL_ERRORS:
+                break
+        return waited

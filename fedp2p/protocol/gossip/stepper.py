@@ -1,0 +1,123 @@
+"""A peer's steps through a run, and its view of the federation's scores meanwhile."""
+
+import asyncio
+from dataclasses import replace
+
+import numpy as np
+
+from fedp2p.metrics import Metrics, metrics_from
+from fedp2p.model import Floats
+from fedp2p.protocol.context import Context
+from fedp2p.protocol.gossip.drift import Drift
+from fedp2p.protocol.gossip.exchange import Exchanger, Pool
+from fedp2p.protocol.gossip.feed import Feed
+from fedp2p.protocol.gossip.mixer import Mixer
+from fedp2p.protocol.records import Member, Position
+from fedp2p.protocol.source import Unable
+from fedp2p.protocol.state import State, short_hash
+from fedp2p.protocol.transitions import with_score
+from fedp2p.protocol.waiting import abandon
+
+GRADIENT_EXCHANGES = 2
+LAG = 1  # steps that a partner may be behind before this peer waits for it
+
+
+class Stepper:
+    def __init__(self, context: Context, exchanger: Exchanger, mixer: Mixer, state: State) -> None:
+        self.distance: float | None = None
+        self._context = context
+        self._exchanger = exchanger
+        self._mixer = mixer
+        self._feed = Feed(context, exchanger)
+        self._topic = state.position.hash
+        rows, values = context.table.me.rows, state.model.values
+        self._model = exchanger.open(Pool("model", self._topic, values.copy(), rows, 16))
+        self._mixes_gradients = context.plan.strategy_name == "sync"
+        if self._mixes_gradients:
+            self._gradients = exchanger.open(Pool("gradient", self._topic, np.zeros_like(values), rows, 8))
+            self._drift = Drift(values.size)
+        self._scoring: dict[int, asyncio.Task[Metrics | None]] = {}  # by step
+        self._scored_step = -1
+
+    async def step(self, state: State, members: list[Member]) -> State:
+        context, rules = self._context, self._context.rules
+        rows = sum(member.rows for member in members)
+        if rules.strategy.trains_locally and state.progress.step:
+            self.distance = await self._mixer.agree(self._model, in_step=True)
+        state = self._with_pooled_model(state)
+        self._score_if_due(state, rows)
+        self._feed.begin(state, rows)
+        if not rules.strategy.trains_locally:
+            self.distance = await self._mixer.mix(self._model, 1, LAG)  # while the learner works
+        update = await self._feed.take()
+        update = np.zeros_like(state.model.values) if update is None else update
+        if self._mixes_gradients:
+            update = await self._mixed(update, members)
+
+        before = state
+        tags = [member.tag for member in members]
+        state = await context.surroundings.offload(lambda: rules.stepped(before, update, tags))
+        self._model.values += state.model.values - before.model.values  # keeps what partners moved meanwhile
+        at = state.position
+        state = state.with_progress(
+            position=Position(at.run, at.work + rows, at.height + 1, at.hash),
+            stage="score" if state.progress.step >= state.progress.steps else "step",
+        )
+        return self._with_scores(state, members)
+
+    async def conclude(self, state: State, members: list[Member]) -> State:
+        """Settle on the partners' mean model, score it, and keep it unless it is clearly worse."""
+        self.distance = await self._mixer.agree(self._model, in_step=True)
+        state = self._with_pooled_model(state)
+        metrics = await self._score(state, state.progress.steps, sum(member.rows for member in members))
+        return self._context.rules.scored(self._with_scores(state, members), metrics, _scorers(members))
+
+    def stop(self) -> None:
+        self._feed.stop()
+        for task in self._scoring.values():
+            abandon(task)
+
+    async def _mixed(self, gradient: Floats, members: list[Member]) -> Floats:
+        """The optimizer sees only mixed gradients: on one-class peers, raw ones would pull models apart."""
+        offered = self._drift.corrected(gradient, [member.id for member in members])
+        self._gradients.values += offered
+        await self._mixer.mix(self._gradients, GRADIENT_EXCHANGES, LAG)
+        mixed = self._gradients.values.copy()
+        self._gradients.values[:] = 0
+        self._drift.observe(offered, mixed)
+        return mixed
+
+    def _with_pooled_model(self, state: State) -> State:
+        return replace(state, model=state.model.with_values(self._model.values.copy()))
+
+    def _score_if_due(self, state: State, rows: int) -> None:
+        rules, progress = self._context.rules, state.progress
+        # A peer that adopted its state just after a scoring step still adds its rows to that score.
+        recent = range(max(progress.step - 2, self._scored_step + 1), progress.step + 1)
+        for step in [step for step in recent if rules.score_is_due(step, progress.steps)][-1:]:
+            self._scored_step = step
+            self._scoring[step] = self._context.errands.start(self._score(state, step, rows))
+
+    async def _score(self, state: State, step: int, rows: int) -> Metrics | None:
+        context, me = self._context, self._context.table.me
+        try:
+            counts = await context.source.score(state.model, me.offer.noise if me.offer else 0.0, 1.0)
+        except Unable:
+            return None
+        pool = Pool("score", f"{self._topic} {step}", (counts / me.rows).astype(np.float32), me.rows, 32)
+        await self._mixer.agree(self._exchanger.open(pool))
+        round_number = state.progress.round - state.progress.step + step
+        return metrics_from(pool.values.astype(np.float64) * rows, state.model.labels, round_number)
+
+    def _with_scores(self, state: State, members: list[Member]) -> State:
+        for step in [step for step, task in self._scoring.items() if task.done()]:
+            metrics, latest = self._scoring.pop(step).result(), state.progress.latest
+            if step == 0 and state.served:
+                state = state.with_progress(served_metrics=metrics, best=metrics, scorers=_scorers(members))
+            if metrics and (latest is None or latest.round < metrics.round):
+                state = with_score(state, metrics)
+        return state
+
+
+def _scorers(members: list[Member]) -> str:
+    return short_hash(sorted(member.tag for member in members))

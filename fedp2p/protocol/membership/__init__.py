@@ -1,0 +1,1 @@
+"""Who is here. Discovery only suggests addresses; heartbeats decide who lives."""

@@ -1,0 +1,187 @@
+"""Turns suggested addresses into members, or into a reason why not.
+
+Two peers become members to each other once their plans match and each has dialled the other.
+"""
+
+import logging
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from fedp2p.protocol.limits import MAX_MEMBERS
+from fedp2p.protocol.membership.courier import Courier
+from fedp2p.protocol.membership.table import Table
+from fedp2p.protocol.messages import Hello
+from fedp2p.protocol.records import Rumour
+from fedp2p.protocol.surroundings import Incompatible, Unreachable
+from fedp2p.protocol.waiting import Errands, Signal, now
+
+log = logging.getLogger(__name__)
+
+GREETING_TIMEOUT_S = 3.0
+FIRST_PAUSE_S = 0.25
+LONGEST_PAUSE_S = 4.0
+AT_ONCE = 32
+MAX_LEADS = 2 * MAX_MEMBERS
+RECENT_S = 30.0
+
+
+@dataclass
+class Lead:
+    """An address where a member may be."""
+
+    member_id: str | None = None
+    kept: bool = False  # named by the user, or once a member's: never dropped to make room
+    due_at: float = 0.0
+    pause_s: float = FIRST_PAUSE_S
+    busy: bool = False
+    problem: str = ""
+
+
+class Greeter:
+    def __init__(self, table: Table, courier: Courier, plan: dict[str, str], model_name: str) -> None:
+        self._table = table
+        self._courier = courier
+        self._plan = plan
+        self._model_name = model_name
+        self._leads: dict[str, Lead] = {}
+        self._callers: dict[str, float] = {}  # peers that dialled this one, and when
+        self._wake = Signal()
+
+    def suggest(self, address: str, member_id: str | None = None, kept: bool = False) -> Lead:
+        lead = self._leads.get(address)
+        if lead is None:
+            if len(self._leads) >= MAX_LEADS:
+                del self._leads[min(self._leads, key=lambda old: self._leads[old].kept)]
+            lead = self._leads[address] = Lead()
+        lead.member_id, lead.kept = member_id or lead.member_id, kept or lead.kept
+        self._wake.notify()
+        return lead
+
+    def hurry(self, address: str, member_id: str | None = None) -> None:
+        """There is a sign of life at this address, so try it now."""
+        self.suggest(address, member_id).due_at = 0.0
+
+    def report(self, address: str, problem: str) -> None:
+        lead = self._leads.get(address) or self.suggest(address)
+        if problem and problem != lead.problem and not self._has_left(lead):
+            log.warning("%s: %s", address, problem)
+        lead.problem = problem
+
+    def problems(self) -> dict[str, str]:
+        return {
+            address: lead.problem
+            for address, lead in self._leads.items()
+            if lead.problem and not self._table.is_live(lead.member_id) and not self._has_left(lead)
+        }
+
+    def answer(self, hello: Hello, host: str | None) -> Hello:
+        caller = hello.member
+        known = self._table.is_live(caller.id)
+        if difference := self._difference(hello):
+            self._table.bury(caller.id)
+            self.report(_addresses(hello, host)[0], difference)
+            return self._hello()
+        if caller.id == self._table.me.id:
+            return self._hello()
+        first_call = now() - self._callers.pop(caller.id, -RECENT_S) >= RECENT_S
+        self._callers[caller.id] = now()
+        if len(self._callers) > MAX_LEADS:
+            del self._callers[next(iter(self._callers))]
+        trouble = ""
+        if known:
+            self._table.hear(Rumour(caller))
+        else:
+            for address in _addresses(hello, host):
+                lead = self.suggest(address, caller.id)
+                if first_call or not lead.problem:
+                    lead.due_at = 0.0
+                if lead.problem.startswith("can't be reached"):
+                    trouble = address
+        return structs.replace(
+            self._hello(), knows_you=known, trouble=trouble, others=tuple(self._table.others)
+        )
+
+    async def run(self, errands: Errands) -> None:
+        while True:
+            for entry in self._table.entries.values():
+                if not entry.alive and entry.address not in self._leads:
+                    self.suggest(entry.address, entry.member.id, kept=True)
+            room = AT_ONCE - sum(lead.busy for lead in self._leads.values())
+            idle = [
+                (lead.due_at, address)
+                for address, lead in self._leads.items()
+                if not lead.busy and not self._table.is_live(lead.member_id)
+            ]
+            for due_at, address in sorted(idle)[:room]:
+                if due_at <= now():
+                    self._leads[address].busy = True
+                    errands.start(self._follow(address, self._leads[address]))
+            upcoming = [due_at - now() for due_at, _ in idle if due_at > now()]
+            await self._wake.wait(min([*upcoming, 1.0]) + 1e-3)
+
+    async def greet(self, address: str) -> None:
+        lead = self.suggest(address)
+        try:
+            hello = (await self._courier.dial(address, None, self._hello(), GREETING_TIMEOUT_S)).body
+        except Incompatible as error:
+            return self.report(address, str(error))
+        except Unreachable as error:
+            advice = "check that a peer runs there and that no firewall blocks the port"
+            return self.report(address, f"can't be reached ({error}): {advice}")
+        if not isinstance(hello, Hello):
+            return self.report(address, "it did not answer the greeting")
+        if difference := self._difference(hello):
+            lead.member_id = None
+            return self.report(address, difference)
+        lead.member_id = hello.member.id
+        if hello.member.id != self._table.me.id:
+            self._welcome(address, hello)
+        return None
+
+    def _welcome(self, address: str, hello: Hello) -> None:
+        if hello.knows_you or now() - self._callers.get(hello.member.id, -RECENT_S) < RECENT_S:
+            self._table.admit(hello.member, address)
+            self.suggest(address, kept=True).pause_s = FIRST_PAUSE_S
+            self.report(address, "")
+            for other in hello.others:
+                self._table.hear(Rumour(other))
+            if not hello.knows_you:
+                self._table.refute(0)  # others may have given this peer up too
+            return
+        for other in hello.others[:AT_ONCE]:
+            self.suggest(other.addresses[0], other.id)
+        advice = "let this port through the firewall, or give a reachable address with --advertise"
+        self.report(address, hello.trouble and f"it can't dial this peer back at {hello.trouble}: {advice}")
+
+    async def _follow(self, address: str, lead: Lead) -> None:
+        lead.due_at = now() + lead.pause_s
+        lead.pause_s = min(2 * lead.pause_s, LONGEST_PAUSE_S)
+        try:
+            await self.greet(address)
+        finally:
+            lead.busy = False
+            self._wake.notify()
+
+    def _hello(self) -> Hello:
+        return Hello(self._table.me, self._plan, self._model_name)
+
+    def _has_left(self, lead: Lead) -> bool:
+        entry = self._table.entries.get(lead.member_id or "")
+        return entry is not None and entry.member.left
+
+    def _difference(self, hello: Hello) -> str:
+        ours, theirs = dict(self._plan), dict(hello.plan)
+        if ours.get("model") != theirs.get("model"):
+            ours["model"] = f"{self._model_name} ({ours.get('model')})"
+            theirs["model"] = f"{hello.model_name} ({theirs.get('model')})"
+        return "; ".join(
+            f"{field} differs: {ours.get(field, 'unset'):.200} here, {theirs.get(field, 'unset'):.200} there"
+            for field in ours | theirs
+            if ours.get(field, "unset") != theirs.get(field, "unset")
+        )[:1000]
+
+
+def _addresses(hello: Hello, host: str | None) -> list[str]:
+    """Where a caller says that it listens; the one that its call came from goes first."""
+    return sorted(hello.member.addresses, key=lambda address: address.rpartition(":")[0] != host)

@@ -1,0 +1,150 @@
+"""Failure detection, after SWIM (Das, Gupta and Motivala, 2002).
+
+Each beat probes one member, so a peer's traffic does not grow with the federation. A member that
+does not answer is tried again on all its addresses and through other members before it is given up.
+The wait is counted in sleeps of this peer's own loop: a peer that is itself starved or frozen
+waits longer, and blames nobody.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from random import Random
+
+from fedp2p.protocol.membership.courier import Courier
+from fedp2p.protocol.membership.greeter import Greeter
+from fedp2p.protocol.membership.table import Entry, Table
+from fedp2p.protocol.messages import Ping
+from fedp2p.protocol.records import Rumour
+from fedp2p.protocol.surroundings import Gone, Unreachable
+from fedp2p.protocol.waiting import Errands, Signal, abandon, now
+
+BEAT_S = 1.0
+NEWS_BEAT_S = 0.25  # while there is news to spread
+WATCH_S = 0.5  # of silence from the aggregator, before it is probed
+SLEEP_S = 0.3
+SLEEPS_IF_GONE = 2  # its host says that nothing listens
+SLEEPS_IF_SILENT = 17
+SLEEPS_BEFORE_RELAYING = 4
+RELAYS = 2
+FAREWELL_S = 1.0
+
+
+@dataclass
+class _Probe:
+    entry: Entry
+    answered: Signal = field(default_factory=Signal)
+    reached: bool = False
+    gone: bool = False
+    relay: str | None = None
+
+
+class Heartbeat:
+    def __init__(
+        self, table: Table, courier: Courier, greeter: Greeter, changed: Signal, random: Random
+    ) -> None:
+        self._table = table
+        self._courier = courier
+        self._greeter = greeter
+        self._changed = changed
+        self._random = random
+        self._probing: set[str] = set()
+        self._queue: list[str] = []
+
+    def answer(self, ping: Ping) -> Ping:
+        self._absorb(ping)
+        return self._ping(disagreeing=ping.digest != self._table.digest)
+
+    async def run(self, errands: Errands, watched: Callable[[], str | None]) -> None:
+        last_beat = now()
+        while True:
+            beat_s = NEWS_BEAT_S if self._table.has_news else BEAT_S
+            if now() - last_beat >= beat_s - 1e-6:
+                last_beat = now()
+                self._table.doubt(self._next_in_turn())
+            entry = self._table.entries.get(watched() or "")
+            if entry and now() - entry.heard_at > WATCH_S:
+                self._table.doubt(entry.member.id)
+            for member_id in self._table.doubted:
+                if member_id not in self._probing and self._table.is_live(member_id):
+                    self._probing.add(member_id)
+                    errands.start(self._probe(self._table.entries[member_id]))
+            self._table.doubted.clear()
+            pause_s = min(last_beat + beat_s - now(), WATCH_S / 2 if entry else BEAT_S)
+            await self._changed.until(lambda: self._table.doubted, pause_s)
+
+    async def leave(self) -> None:
+        self._table.update_me(left=True)
+        entries = [self._table.entries[member.id] for member in self._table.others]
+        await asyncio.gather(*(self._try(_Probe(entry), entry.address, FAREWELL_S) for entry in entries))
+
+    def _next_in_turn(self) -> str:
+        if not self._queue:
+            self._queue = [member.id for member in self._table.others]
+            self._random.shuffle(self._queue)
+        return self._queue.pop() if self._queue else self._table.me.id
+
+    async def _probe(self, entry: Entry) -> None:
+        probe, started = _Probe(entry), now()
+        timeout_s = SLEEP_S * SLEEPS_IF_SILENT
+        tries = [asyncio.create_task(self._try(probe, entry.address, timeout_s))]
+        try:
+            for sleeps in range(1, SLEEPS_IF_SILENT + 1):
+                if await probe.answered.until(lambda: probe.reached, SLEEP_S) or not entry.alive:
+                    return
+                if probe.relay and (probe.gone or sleeps >= SLEEPS_BEFORE_RELAYING):
+                    entry.via = probe.relay
+                    return
+                if entry.reached_at > started and not probe.relay:
+                    return  # busy, and answering other calls
+                if probe.gone and sleeps >= SLEEPS_IF_GONE:
+                    break
+                if sleeps % 2:
+                    addresses = dict.fromkeys([entry.address, *entry.member.addresses])
+                    tries += [asyncio.create_task(self._try(probe, at, timeout_s)) for at in addresses]
+                    tries += [
+                        asyncio.create_task(self._try_via(probe, by, timeout_s)) for by in self._relays(entry)
+                    ]
+            self._table.bury(entry.member.id)
+        finally:
+            self._probing.discard(entry.member.id)
+            for task in tries:
+                abandon(task)
+
+    async def _try(self, probe: _Probe, address: str, timeout_s: float) -> None:
+        entry = probe.entry
+        try:
+            reply = (await self._courier.dial(address, entry.member.id, self._ping(), timeout_s)).body
+        except Unreachable as error:
+            probe.gone |= isinstance(error, Gone) and address == entry.address
+            return
+        if isinstance(reply, Ping):
+            entry.address, entry.via, probe.reached = address, None, True
+            self._absorb(reply)
+            probe.answered.notify()
+        elif not self._table.me.left:
+            await self._greeter.greet(address)  # it has restarted, or has given this peer up
+
+    async def _try_via(self, probe: _Probe, relay: str, timeout_s: float) -> None:
+        try:
+            reply = await self._courier.dial_through(relay, probe.entry.member.id, self._ping(), timeout_s)
+        except Unreachable:
+            return
+        if isinstance(reply.body, Ping):
+            probe.relay = relay
+            self._absorb(reply.body)
+
+    def _relays(self, target: Entry) -> list[str]:
+        direct = [
+            member_id
+            for member_id, entry in self._table.entries.items()
+            if entry.alive and entry.via is None and entry is not target
+        ]
+        return self._random.sample(direct, min(RELAYS, len(direct)))
+
+    def _ping(self, disagreeing: bool = False) -> Ping:
+        return Ping(self._table.me, self._table.digest, self._table.rumours(disagreeing))
+
+    def _absorb(self, ping: Ping) -> None:
+        for rumour in (Rumour(ping.member), *ping.rumours):
+            self._table.hear(rumour)

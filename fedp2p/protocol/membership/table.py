@@ -1,0 +1,159 @@
+"""This peer's view of the members.
+
+A record with a higher incarnation replaces a lower one, and revives its member. Death is each peer's
+own verdict: a rumour of one only makes this peer probe. A member that learns that it was given up
+refutes that by raising its incarnation.
+"""
+
+import logging
+import math
+from collections import Counter
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from msgspec import structs
+
+from fedp2p.protocol.limits import MAX_MEMBERS
+from fedp2p.protocol.messages import MAX_RUMOURS
+from fedp2p.protocol.records import Member, Position, Rumour
+from fedp2p.protocol.waiting import Signal, now
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Entry:
+    member: Member
+    address: str  # the one that last worked
+    alive: bool = True
+    via: str | None = None  # a member that relays, when this one can't be dialled
+    position: Position = Position()  # noqa: RUF009 (frozen)
+    heard_at: float = -math.inf  # its last letter, asked for or not
+    reached_at: float = -math.inf  # its last answer
+
+
+class Table:
+    def __init__(self, me: Member, changed: Signal, random: Random) -> None:
+        self.me = me
+        self.entries: dict[str, Entry] = {}
+        self.doubted: dict[str, None] = {}  # members to probe next
+        self.last_arrival = now()
+        self._changed = changed
+        self._random = random
+        self._tellings: dict[str, int] = {}  # how often each piece of news is still to be passed on
+        self._live: list[Member] | None = None
+
+    @property
+    def live(self) -> list[Member]:
+        """The live members, this peer included, in the order of their ids."""
+        if self._live is None:
+            others = [entry.member for entry in self.entries.values() if entry.alive]
+            self._live = sorted([self.me, *others], key=lambda member: member.id)
+        return self._live
+
+    @property
+    def others(self) -> list[Member]:
+        return [member for member in self.live if member is not self.me]
+
+    @property
+    def digest(self) -> int:
+        return sum(int(member.id[:12], 16) * (member.incarnation + 1) for member in self.live) % 2**61
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._tellings)
+
+    def is_live(self, member_id: str | None) -> bool:
+        return member_id == self.me.id or (member_id in self.entries and self.entries[member_id].alive)
+
+    def names(self) -> dict[str, str]:
+        """A distinct name for each live member, the same on every peer."""
+        uses = Counter(member.name for member in self.live)
+        return {m.id: m.name if uses[m.name] == 1 else f"{m.name}-{m.id[:6]}" for m in self.live}
+
+    def update_me(self, **changes: Any) -> None:
+        if any(getattr(self.me, field) != value for field, value in changes.items()):
+            self.me = structs.replace(self.me, **changes)
+            self.refute(self.me.incarnation)
+
+    def refute(self, incarnation: int) -> None:
+        self.me = structs.replace(self.me, incarnation=max(incarnation, self.me.incarnation) + 1)
+        self._spread(self.me.id)
+
+    def admit(self, member: Member, address: str) -> None:
+        """The member answered at this address, and can dial this peer too."""
+        self.hear(Rumour(member))
+        if entry := self.entries.get(member.id):
+            entry.address, entry.via = address, None
+            if not entry.alive and not entry.member.left:
+                self._revive(entry)
+
+    def hear(self, rumour: Rumour) -> None:
+        member = rumour.member
+        if member.id == self.me.id:
+            wrong = rumour.dead or member != self.me
+            if wrong and self.me.incarnation <= member.incarnation < 2**61:
+                self.refute(member.incarnation)
+            return
+        entry = self.entries.get(member.id)
+        if entry is None:
+            if not rumour.dead and not member.left and self._make_room():
+                self.entries[member.id] = entry = Entry(member, member.addresses[0], alive=False)
+                self._revive(entry)
+            return
+        if member.incarnation > entry.member.incarnation:
+            if member.boot != entry.member.boot:
+                entry.position = Position()  # it may have lost its last rounds
+            entry.member = member
+            self._spread(member.id)
+            if member.left:
+                self.bury(member.id)
+            elif not entry.alive and not rumour.dead:
+                self._revive(entry)
+        if rumour.dead and member.incarnation >= entry.member.incarnation:
+            self.doubt(member.id)
+
+    def doubt(self, member_id: str) -> None:
+        if member_id != self.me.id and self.is_live(member_id) and member_id not in self.doubted:
+            self.doubted[member_id] = None
+            self._changed.notify()
+
+    def bury(self, member_id: str) -> None:
+        entry = self.entries.get(member_id)
+        if entry and entry.alive:
+            entry.alive, entry.via, entry.position = False, None, Position()
+            log.info("%s %s", entry.member.name, "left" if entry.member.left else "stopped answering")
+            self._spread(member_id)
+
+    def rumours(self, disagreeing: bool) -> tuple[Rumour, ...]:
+        """The freshest news. Without any, a view that differs gets random records, which mends it in time."""
+        chosen = sorted(self._tellings, key=lambda member_id: -self._tellings[member_id])[:MAX_RUMOURS]
+        for member_id in chosen:
+            self._tellings[member_id] -= 1
+            if not self._tellings[member_id]:
+                del self._tellings[member_id]
+        if disagreeing and not chosen:
+            chosen = self._random.sample(list(self.entries), min(MAX_RUMOURS, len(self.entries)))
+        entries = [self.entries[member_id] for member_id in chosen if member_id in self.entries]
+        return tuple(Rumour(entry.member, not entry.alive) for entry in entries)
+
+    def _revive(self, entry: Entry) -> None:
+        entry.alive = True
+        self.last_arrival = now()
+        log.info("%s is here, at %s", entry.member.name, entry.address)
+        self._spread(entry.member.id)
+
+    def _make_room(self) -> bool:
+        if len(self.entries) < MAX_MEMBERS - 1:
+            return True
+        dead = next((member_id for member_id, entry in self.entries.items() if not entry.alive), None)
+        if dead:
+            del self.entries[dead]
+            self._tellings.pop(dead, None)
+        return dead is not None
+
+    def _spread(self, member_id: str) -> None:
+        self._tellings[member_id] = 2 * math.ceil(math.log2(len(self.entries) + 2))
+        self._live = None
+        self._changed.notify()

@@ -1,0 +1,157 @@
+"""Every request and reply. All requests are safe to repeat."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from fedp2p.protocol.limits import CHUNK_BYTES, MAX_MEMBERS
+from fedp2p.protocol.records import (
+    Announcement,
+    Member,
+    MemberId,
+    Number,
+    Outcome,
+    Packed,
+    Parcel,
+    Position,
+    Rows,
+    Rumour,
+    Sentence,
+    Word,
+)
+
+MAX_RUMOURS = 16
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
+
+
+class _Message(Struct, frozen=True, tag=True):
+    pass
+
+
+class Hello(_Message, frozen=True):
+    """Both the greeting and its answer."""
+
+    member: Member
+    plan: Annotated[dict[Word, Annotated[str, Meta(max_length=32_000)]], Meta(max_length=100)]
+    model_name: Word
+    knows_you: bool = False
+    trouble: Sentence = ""  # why the last call back to the other side failed
+    others: Annotated[tuple[Member, ...], Meta(max_length=MAX_MEMBERS)] = ()
+
+
+class Ping(_Message, frozen=True):
+    """Both the heartbeat and its answer."""
+
+    member: Member
+    digest: Number  # of the sender's live members
+    rumours: Annotated[tuple[Rumour, ...], Meta(max_length=MAX_RUMOURS)]
+
+
+class Nudge(_Message, frozen=True):
+    """Says nothing: the position on its letter is the news. Answered in kind."""
+
+
+class CatchUp(_Message, frozen=True):
+    """Asks for the `Commit` that follows the letter's position, or else a `Snapshot`."""
+
+    whole: bool = False
+
+
+class Commit(_Message, frozen=True):
+    outcome: Outcome
+    payload: Parcel
+    hash: Word  # that the resulting state must have
+
+
+class Snapshot(_Message, frozen=True):
+    state: Parcel
+
+
+class Fetch(_Message, frozen=True):
+    key: Word
+    offset: Number
+
+
+class Chunk(_Message, frozen=True):
+    data: Annotated[bytes, Meta(max_length=CHUNK_BYTES)]
+
+
+class Contribute(_Message, frozen=True):
+    """Asks for a `Term`; `Working` means ask again. The last round's result rides along."""
+
+    announcement: Announcement
+    commit: Commit | None = None
+
+
+class Working(_Message, frozen=True):
+    ticks: Number
+
+
+class Term(_Message, frozen=True):
+    parcel: Parcel
+
+
+class Swap(_Message, frozen=True):
+    """Offers a slice of a gossip pool for averaging. A repeat of `serial` gets the first answer again."""
+
+    pool: Word
+    serial: Number
+    offset: Number
+    weight: Rows
+    pace: Seconds  # that the sender's last update took
+    values: Packed
+
+
+class Swapped(_Message, frozen=True):
+    """How far the partner moved. The asker moves back by as much, in proportion to their weights."""
+
+    weight: Rows
+    pace: Seconds
+    move: Packed
+
+
+class AwaitHeight(_Message, frozen=True):
+    """Answered with a `Nudge` once the partner has reached `height`, or after a short while."""
+
+    height: Number
+
+
+class Refused(_Message, frozen=True):
+    """`kind` is for the program and `reason` for people.
+
+    stranger: not a member here, so greet first.  absent: the addressee is not at this address.
+    stale: outdated or replayed.  repeat: would sum the same input twice.  early: ask again soon.
+    unable: this peer can't do it now.  invalid: breaks the protocol.
+    """
+
+    kind: Literal["stranger", "absent", "stale", "repeat", "early", "unable", "invalid"]
+    reason: Sentence = ""
+
+
+Body = (
+    Hello
+    | Ping
+    | Nudge
+    | CatchUp
+    | Commit
+    | Snapshot
+    | Fetch
+    | Chunk
+    | Contribute
+    | Working
+    | Term
+    | Swap
+    | Swapped
+    | AwaitHeight
+    | Refused
+)
+
+
+class Letter(Struct, frozen=True, array_like=True):
+    """Every letter carries its sender's position, so any contact shows who is behind."""
+
+    sender: MemberId
+    to: MemberId | None  # None only when greeting an address
+    position: Position
+    body: Body
+    relay: bool = False  # the receiver is asked to pass it on

@@ -1,0 +1,130 @@
+"""The facts that messages are made of."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from fedp2p.plan import Labels
+from fedp2p.protocol.limits import CHUNK_BYTES, MAX_ADDRESSES, MAX_MEMBERS, MAX_ROWS
+
+# A member's id is its X25519 public key, so nobody can swap the key that belongs to an id.
+MemberId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+Address = Annotated[str, Meta(pattern=r"\A([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\]):[0-9]{1,5}\Z")]
+Word = Annotated[str, Meta(max_length=100)]
+Sentence = Annotated[str, Meta(max_length=1000)]
+Number = Annotated[int, Meta(ge=0, le=2**62)]
+Rows = Annotated[int, Meta(ge=1, le=MAX_ROWS)]
+Noise = Annotated[float, Meta(ge=0, le=1e6)]
+Phase = Literal["preparing", "waiting", "training", "done", "failed"]
+Task = Literal["solve", "step", "score"]  # what a sum is for
+Link = Literal["start", "solve", "step", "score", "finish"]
+
+
+class Position(Struct, frozen=True, order=True, array_like=True):
+    """Where a state stands. Of two states, every member prefers the greater: that is the fork rule.
+
+    `work` adds up the rows held by each round's roster. It grows along a chain even when members
+    drop out, so a sleeper's old state can never outrank a descendant.
+    """
+
+    run: Number = 0
+    work: Number = 0
+    height: Number = 0
+    hash: Word = ""
+
+
+class Offer(Struct, frozen=True):
+    """What a prepared member brings."""
+
+    tag: Word  # changes when its rows change, and says nothing about them
+    rows: Rows
+    labels: Labels
+    noise: Noise = 0.0  # the least that its privacy budget needs on each sum
+
+
+class Member(Struct, frozen=True, kw_only=True):
+    """A peer as it describes itself. Only that peer raises `incarnation`, which outdates older copies."""
+
+    id: MemberId
+    name: Word
+    addresses: Annotated[tuple[Address, ...], Meta(min_length=1, max_length=MAX_ADDRESSES)]
+    boot: Annotated[int, Meta(ge=0, le=2**28)]
+    incarnation: Number
+    has_data: bool
+    phase: Phase = "preparing"
+    offer: Offer | None = None
+    excuse: Literal["faulty", "spent"] | None = None  # why it sits out
+    left: bool = False
+
+    @property
+    def ready(self) -> bool:
+        return self.offer is not None and self.excuse is None
+
+    @property
+    def preparing(self) -> bool:
+        return self.has_data and self.offer is None and self.excuse is None
+
+    @property
+    def rows(self) -> int:
+        return self.offer.rows if self.offer else 0
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.offer.labels if self.offer else ()
+
+    @property
+    def tag(self) -> str:
+        return self.offer.tag if self.offer else ""
+
+
+class Rumour(Struct, frozen=True, array_like=True):
+    member: Member
+    dead: bool = False
+
+
+class Seat(Struct, frozen=True, array_like=True):
+    """A member's place on a roster."""
+
+    id: MemberId
+    boot: Number
+    rows: Rows
+    turn: Number  # the rows that it works through in this round
+    noise: Noise
+
+
+class Announcement(Struct, frozen=True):
+    """One attempt at one sum. `attempt` never repeats for an aggregator, even across restarts."""
+
+    aggregator: MemberId
+    parent: Position
+    attempt: Number
+    task: Task
+    roster: Annotated[tuple[Seat, ...], Meta(min_length=1, max_length=MAX_MEMBERS)]
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """With its payload, all that a member needs to take the parent state one link further."""
+
+    parent: Position
+    task: Link
+    aggregator: MemberId | None
+    rows: Number  # held by the roster
+    contributors: Annotated[int, Meta(ge=0, le=MAX_MEMBERS)]
+    tags: Annotated[tuple[Word, ...], Meta(max_length=MAX_MEMBERS)]  # of the members that had their say
+    labels: Labels = ()  # of a run that starts
+
+
+class Parcel(Struct, frozen=True, array_like=True):
+    """The first chunk of some bytes, and the key under which their holder keeps the rest."""
+
+    key: Word
+    size: Number
+    first: Annotated[bytes, Meta(max_length=CHUNK_BYTES)]
+
+
+class Packed(Struct, frozen=True, array_like=True):
+    """Floats as little-endian integers with a scale per block, or as they are at 32 bits."""
+
+    bits: Literal[8, 16, 32]
+    scales: bytes
+    data: bytes

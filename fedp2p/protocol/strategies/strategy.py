@@ -1,0 +1,49 @@
+"""The one kind of round, with federated averaging as its plain form."""
+
+from dataclasses import dataclass
+
+from fedp2p import recipe
+from fedp2p.model import Floats, Model
+from fedp2p.plan import Plan
+from fedp2p.protocol.learner import Learner, LocalTraining, Turn
+
+Memory = dict[str, Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """One member's part in a round."""
+
+    model: Model
+    turn: Turn
+    shared: Memory  # the same on every member; read only
+    own: Memory  # this member's, to change at will; kept until the run ends or the peer restarts
+
+
+class Strategy:
+    """FedAvg (McMahan et al., 2017): local epochs, then the mean of the changes, weighted by rows."""
+
+    trains_locally = True
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+    def first_ranges(self) -> tuple[float, ...]:
+        """A bound on the first update's values. An update has one model-sized part per entry."""
+        return (200 * recipe.local_rate(self.plan),)
+
+    def local_training(self, turn: Turn) -> LocalTraining:
+        return LocalTraining(turn, recipe.local_rate(self.plan), recipe.local_batch_size(self.plan))
+
+    async def update(self, learner: Learner, assignment: Assignment) -> Floats:
+        return (await learner.train(assignment.model, self.local_training(assignment.turn))).change
+
+    def apply(
+        self, values: Floats, mean: Floats, shared: Memory, step: int, steps: int
+    ) -> tuple[Floats, Memory]:
+        """The next values and shared memory, as new arrays. `shared` is empty at a run's first step.
+
+        Every member computes this and must get the same bits, so use only + - * / and square roots,
+        element by element.
+        """
+        return values + mean, shared
