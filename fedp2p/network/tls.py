@@ -1,0 +1,79 @@
+"""Mutual TLS from one federation key.
+
+The key yields a certificate authority, the same on every machine. Each peer signs a random
+certificate of its own with it, and trusts nothing else.
+"""
+
+import ssl
+import tempfile
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+# Fixed and far apart, so that a machine with a wrong clock still connects.
+VALID_FROM = datetime(1970, 1, 2, tzinfo=UTC)
+VALID_UNTIL = datetime(9999, 1, 1, tzinfo=UTC)
+AUTHORITY = "fedp2p federation"
+
+
+@dataclass(frozen=True)
+class Tls:
+    server: ssl.SSLContext
+    client: ssl.SSLContext
+
+
+def tls_from(federation_key: bytes) -> Tls:
+    seed = HKDF(SHA256(), length=32, salt=None, info=b"fedp2p authority 1").derive(federation_key)
+    authority, own = Ed25519PrivateKey.from_private_bytes(seed), Ed25519PrivateKey.generate()
+    trusted = _certificate(AUTHORITY, authority, authority, serial=1).decode()
+    tls = Tls(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    with tempfile.TemporaryDirectory() as folder:  # owner-only; ssl loads a key from nothing but a file
+        chain = Path(folder) / "peer.pem"
+        chain.write_bytes(
+            own.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+            + _certificate("fedp2p peer", own, authority, x509.random_serial_number())
+        )
+        for context in (tls.server, tls.client):
+            context.minimum_version = ssl.TLSVersion.TLSv1_3
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_REQUIRED
+            context.load_verify_locations(cadata=trusted)
+            context.load_cert_chain(chain)
+    return tls
+
+
+def _certificate(name: str, subject: Ed25519PrivateKey, authority: Ed25519PrivateKey, serial: int) -> bytes:
+    signs = subject is authority
+    usage = x509.KeyUsage(
+        digital_signature=True,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=signs,
+        crl_sign=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    builder = (
+        x509.CertificateBuilder(
+            _name(AUTHORITY), _name(name), subject.public_key(), serial, VALID_FROM, VALID_UNTIL
+        )
+        .add_extension(x509.BasicConstraints(ca=signs, path_length=0 if signs else None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(subject.public_key()), critical=False)
+        .add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.public_key()), critical=False
+        )
+    )
+    return builder.sign(authority, None).public_bytes(Encoding.PEM)
+
+
+def _name(common_name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, common_name)])

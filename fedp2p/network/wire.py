@@ -1,0 +1,62 @@
+"""Letters as bytes: msgpack of [protocol version, letter], checked once, here."""
+
+from typing import TypeVar
+
+import msgpack
+import msgspec
+
+from fedp2p.protocol.limits import MAX_MEMBERS, MAX_MESSAGE_BYTES
+from fedp2p.protocol.messages import Letter
+from fedp2p.protocol.surroundings import Invalid
+
+PROTOCOL_VERSION = 1
+CONTENT_TYPE = "application/vnd.msgpack"
+MAX_CONTAINERS = 8 * MAX_MEMBERS  # lists and maps in one message, which bounds nesting too
+MAX_VALUES = 512 * MAX_MEMBERS
+MAX_STRING_BYTES = 2**17
+
+Container = TypeVar("Container", list[object], dict[object, object])
+
+
+class OtherVersion(Invalid):
+    def __init__(self, theirs: int) -> None:
+        super().__init__(
+            f"protocol differs: {PROTOCOL_VERSION} here, {theirs} there; install the same fedp2p on both"
+        )
+
+
+def encode(letter: Letter | None) -> bytes:
+    """With no letter, it only tells the other side this version."""
+    packed: bytes = msgpack.packb([PROTOCOL_VERSION, msgspec.to_builtins(letter, builtin_types=[bytes])])
+    return packed
+
+
+def decode(data: bytes | bytearray) -> Letter:
+    """Raises `Invalid`."""
+    containers = values = 0
+
+    def counted(container: Container) -> Container:
+        nonlocal containers, values
+        containers, values = containers + 1, values + len(container)
+        if containers > MAX_CONTAINERS or values > MAX_VALUES:
+            raise ValueError("it has too many parts")
+        return container
+
+    try:
+        match msgpack.unpackb(
+            data,
+            list_hook=counted,
+            object_hook=counted,
+            max_array_len=MAX_MEMBERS,
+            max_map_len=MAX_MEMBERS,
+            max_str_len=MAX_STRING_BYTES,
+            max_bin_len=MAX_MESSAGE_BYTES,
+            max_ext_len=0,
+        ):
+            case [int(version), _] if version != PROTOCOL_VERSION:
+                raise OtherVersion(version)
+            case [int(), letter]:
+                return msgspec.convert(letter, Letter, builtin_types=[bytes])
+    except (ValueError, TypeError) as error:
+        raise Invalid(f"not a fedp2p message: {error!s:.200}") from error
+    raise Invalid("not a fedp2p message")

@@ -1,0 +1,111 @@
+"""A running peer's own folder: its identity, members, checkpoints and journal."""
+
+import logging
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from fedp2p.errors import BadInput
+from fedp2p.protocol.records import Address
+from fedp2p.storage import checkpoint, journal
+from fedp2p.storage.checkpoint import Checkpoint, read_checkpoint
+from fedp2p.storage.files import Damaged, private_folder, read_record, set_aside, write_record
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+FORMAT = 1
+IDENTITY, MEMBERS = "identity.json", "members.json"
+FORGOTTEN_BY_FRESH = (IDENTITY, MEMBERS, journal.SUMMED, checkpoint.NEWEST, checkpoint.PREVIOUS)
+
+
+class Identity(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    secret_key: Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
+    boot: Annotated[int, msgspec.Meta(ge=0, lt=2**28)]
+
+
+class Members(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    addresses: tuple[Address, ...]
+
+
+class StateFolder:
+    """Opening it takes its lock and reads it. Nothing changes until every format is known to be readable."""
+
+    def __init__(self, path: Path, fresh: bool) -> None:
+        self.path = private_folder(path)
+        self.cache = path / "cache"
+        self.warnings: list[str] = []
+        self.addresses: tuple[str, ...] = ()
+        self._damaged: list[tuple[Path, Damaged]] = []
+        self._lock = FileLock(path / "lock", mode=0o600)
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout as error:
+            raise BadInput(
+                f"another peer is using {path}: stop it, or give this one another --state-dir"
+            ) from error
+        except OSError as error:
+            raise BadInput(f"can't use the folder {path}: {error.strerror}; choose another") from error
+        try:
+            self._read(fresh)
+        except BaseException:
+            self.close()
+            raise
+
+    def count_boot(self) -> None:
+        write_record(self.path / IDENTITY, self.identity)
+
+    def remember(self, addresses: tuple[str, ...]) -> None:
+        if addresses != self.addresses:
+            write_record(self.path / MEMBERS, Members(addresses=addresses))
+            self.addresses = addresses
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def _read(self, fresh: bool) -> None:
+        identity = self._unless_damaged(IDENTITY, lambda path: read_record(path, Identity, FORMAT))
+        members = self._unless_damaged(MEMBERS, lambda path: read_record(path, Members, FORMAT))
+        summed = self._unless_damaged(
+            journal.SUMMED, lambda path: read_record(path, journal.Summed, journal.FORMAT)
+        )
+        if any(path.name == journal.SUMMED for path, _ in self._damaged):
+            summed = journal.Summed(keys=("solve",))  # it may have been sent, so it never is again
+        saved = self._unless_damaged(checkpoint.NEWEST, read_checkpoint)
+        saved = saved or self._unless_damaged(checkpoint.PREVIOUS, read_checkpoint)
+        self.journal = journal.FileJournal(self.path, None if fresh else summed)
+
+        for path, error in self._damaged:
+            self.warnings.append(f"{path.name} was damaged ({error}), and is kept as {set_aside(path).name}")
+            log.warning(
+                "%s in %s; recovering from what is left and from the members", self.warnings[-1], self.path
+            )
+        if fresh:
+            identity = members = saved = None
+            for name in FORGOTTEN_BY_FRESH:
+                (self.path / name).unlink(missing_ok=True)
+        elif summed and not (self.path / journal.SUMMED).exists():
+            write_record(self.path / journal.SUMMED, summed)
+        self.checkpoint: Checkpoint | None = saved
+        self.addresses = members.addresses if members else ()
+        self.identity = (
+            Identity(secret_key=identity.secret_key, boot=identity.boot + 1)
+            if identity
+            # Batches are shuffled by boot, and a peer that has trained before must not repeat its first.
+            else Identity(
+                secret_key=secrets.token_bytes(32), boot=1 + secrets.randbelow(2**20) if saved else 0
+            )
+        )
+
+    def _unless_damaged(self, name: str, read: Callable[[Path], T | None]) -> T | None:
+        try:
+            return read(self.path / name)
+        except Damaged as error:
+            self._damaged.append((self.path / name, error))
+            return None
