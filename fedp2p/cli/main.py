@@ -1,14 +1,13 @@
 """Pick a command, run it, and turn a failure into one line."""
 
-import argparse
 import importlib
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
 
 from fedp2p import __version__
-from fedp2p.errors import BadInput, Failure
+from fedp2p.cli.parser import Parser
+from fedp2p.errors import Failure
 from fedp2p.printable import printable
 
 # Each is a module of this package with `add_arguments(parser)` and `run(arguments)`.
@@ -27,13 +26,8 @@ COMMANDS = {
 INTERRUPTED = 130
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise BadInput(f"{message}; see `{self.prog} --help`")
-
-
 def run_command(words: Sequence[str]) -> None:
-    parser = _Parser(prog="fedp2p", description="Train one text classifier together, sharing no text.")
+    parser = Parser(prog="fedp2p", description="Train one text classifier together, sharing no text.")
     parser.add_argument("--version", action="version", version=f"fedp2p {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():

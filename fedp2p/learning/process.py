@@ -52,6 +52,10 @@ class LearnerProcess:
         return not self._closed and self._child is not None and self._child.poll() is None
 
     @property
+    def busy(self) -> bool:
+        return self._exchange is not None and not self._exchange.done()
+
+    @property
     def pid(self) -> int | None:
         return None if self._child is None else self._child.pid
 

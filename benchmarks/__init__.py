@@ -1,0 +1,1 @@
+"""Measurements that are too long or too noisy for the tests. Run each as `python -m benchmarks.NAME`."""

@@ -1,0 +1,78 @@
+"""`fedp2p demo`: split a file, and run real peers on loopback until they finish."""
+
+import logging
+import signal
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import msgspec
+
+from fedp2p.cli.data_flags import add_reading_flags, add_split_flags, reading_from, split_from
+from fedp2p.cli.logs import log_to_stderr
+from fedp2p.cli.machine_flags import add_machine_flags
+from fedp2p.cli.plan_flags import add_plan_flags, plan_from, plan_words
+from fedp2p.daemon.narrator import tell_how_to_use
+from fedp2p.data.partition import partition
+from fedp2p.data.reading import read_dataset
+from fedp2p.data.sample import SAMPLE_TEST, SAMPLE_TRAIN
+from fedp2p.status.terminal import summary
+from fedp2p.study.demo import Demo, DemoResult, fresh_folder, run_demo
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--data", type=Path, metavar="FILE", help="default: a built-in sample of support tickets")
+    add("--test", type=Path, metavar="FILE", help="labelled rows to report on")
+    add("--out", type=Path, metavar="DIR", help="keeps shards, logs and state folders; a rerun resumes")
+    add("--cache-dir", type=Path, metavar="DIR", help="frozen features, to share between demos")
+    add("--key-file", type=Path, metavar="FILE", help="run a closed federation")
+    add("--fresh", action="store_true", help="start again in --out")
+    add("--json", action="store_true", help="print the seconds taken and each peer's last status")
+    add_split_flags(parser)
+    add_reading_flags(parser)
+    add_plan_flags(parser)
+    add_machine_flags(parser)
+
+
+def run(arguments: Namespace) -> None:
+    plan, split = plan_from(arguments), split_from(arguments)
+    reading = reading_from(arguments, plan.labels)
+    data, test = arguments.data or SAMPLE_TRAIN, arguments.test or (None if arguments.data else SAMPLE_TEST)
+    shards = partition(read_dataset([data], reading), split, plan.seed)
+    test_rows = read_dataset([test], reading) if test else None
+    flags = plan_words(arguments) + ["--fresh"] * arguments.fresh
+    flags += [
+        f"--{name.replace('_', '-')}={value}"
+        for name in ("device", "key_file")
+        if (value := getattr(arguments, name))
+    ]
+    log_to_stderr()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the peers are stopped
+    demo = Demo(
+        plan=plan,
+        shards=shards,
+        test=test_rows,
+        folder=arguments.out or fresh_folder(),
+        peer_flags=flags,
+        inputs=[path for path in (data, test) if path],
+        cache_dir=arguments.cache_dir,
+        threads=arguments.threads,
+    )
+    result = run_demo(demo)
+    print(msgspec.json.encode(result).decode() if arguments.json else _described(result), flush=True)
+    tell_how_to_use(demo.folder / "peer1")
+
+
+def _described(result: DemoResult) -> str:
+    first = result.peers[0]
+    peers = "1 peer" if len(result.peers) == 1 else f"{len(result.peers)} peers"
+    lines = [
+        f"{peers} finished {first.round} rounds in {result.seconds:.0f} s, with model {first.model_hash:.8}"
+    ]
+    for rows, metrics in [("Validation", first.metrics), ("Test", first.test)]:
+        if metrics:
+            lines.append(f"{rows}, {metrics.rows:,} rows: {summary(metrics)}")
+    return "\n".join(lines)

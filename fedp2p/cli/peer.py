@@ -1,0 +1,126 @@
+"""`fedp2p peer`: run a peer."""
+
+import socket
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from pathlib import Path
+
+from fedp2p.cli.config import fill_from_config
+from fedp2p.cli.data_flags import add_reading_flags, reading_from
+from fedp2p.cli.logs import log_to_stderr
+from fedp2p.cli.machine_flags import add_machine_flags, count
+from fedp2p.cli.parser import Parser
+from fedp2p.cli.plan_flags import add_plan_flags, plan_from
+from fedp2p.errors import BadInput
+from fedp2p.learning.settings import LearnerSettings
+from fedp2p.network.endpoints import PEER_PORT, STATUS_PORT, Endpoint, parse_endpoint
+from fedp2p.plan import Plan
+from fedp2p.printable import printable
+from fedp2p.settings import Settings
+from fedp2p.storage.key import read_key
+from fedp2p.storage.places import default_state_dir, saved_key_path
+
+DEFAULT_MIN_PEERS = 2
+MAX_NAME_CHARS = 80
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    def switch(flag: str, description: str) -> None:
+        parser.add_argument(flag, action="store_const", const=True, help=description)
+
+    add = parser.add_argument
+    add(
+        "--data",
+        type=Path,
+        action="append",
+        metavar="FILE",
+        help="labelled rows; repeatable; none to only serve",
+    )
+    add("--test", type=Path, metavar="FILE", help="labelled rows to report on; they steer nothing")
+    add("--config", type=Path, metavar="FILE.toml", help="any flag as a key; flags win")
+    add("--name", help="default: from the host and the data file")
+    add("--listen", metavar="HOST:PORT", help=f"default: 0.0.0.0:{PEER_PORT}; a loopback host turns mDNS off")
+    add("--status", metavar="HOST:PORT", help=f"default: port {STATUS_PORT}; on loopback if there is a key")
+    add(
+        "--join", action="append", metavar="HOST:PORT", help="a member, where mDNS can't find one; repeatable"
+    )
+    add("--advertise", metavar="HOST:PORT", help="where others reach this peer, if not at its own address")
+    switch("--no-mdns", "neither announce nor look for peers")
+    add("--min-peers", type=count, metavar="N", help="members with data needed to start (default: 2)")
+    add("--state-dir", type=Path, metavar="DIR", help="default: by federation and data path")
+    add("--cache-dir", type=Path, metavar="DIR", help="for frozen features (default: in the state folder)")
+    switch("--fresh", "forget the saved model and members; the privacy ledger stays")
+    add("--key-file", type=Path, metavar="FILE", help="default: the key saved for this user, if any")
+    switch("--predict-for-others", "with a key, let other machines use POST /predict")
+    switch("--exit-when-done", "default: stay up and serve the model")
+    # These three are how `demo` runs its peers.
+    switch("--exit-with-stdin", SUPPRESS)
+    add("--trainer-slots", type=Path, help=SUPPRESS)
+    add("--trainers", type=count, help=SUPPRESS)
+    add_reading_flags(parser)
+    add_plan_flags(parser)
+    add_machine_flags(parser)
+
+
+def run(arguments: Namespace) -> None:
+    plan, settings = configuration(arguments)
+    log_to_stderr()
+    from fedp2p.daemon.peer import run_peer  # after the flags are checked, since it takes a moment
+
+    run_peer(plan, settings)
+
+
+def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
+    if arguments.config:
+        parser = Parser(prog="fedp2p peer", allow_abbrev=False)
+        add_arguments(parser)
+        fill_from_config(arguments, arguments.config, parser)
+    plan = plan_from(arguments)
+    data = tuple(arguments.data or ())
+    key_file = arguments.key_file or (saved_key_path() if saved_key_path().exists() else None)
+    listen = parse_endpoint(arguments.listen or "0.0.0.0", "--listen", PEER_PORT, "0.0.0.0")
+    status_host = "127.0.0.1" if key_file and not listen.is_loopback else listen.host
+    return plan, Settings(
+        name=_name(arguments.name, data),
+        data=data,
+        test=arguments.test,
+        reading=reading_from(arguments, plan.labels),
+        listen=listen,
+        status=(
+            parse_endpoint(arguments.status, "--status", STATUS_PORT, status_host)
+            if arguments.status
+            else Endpoint(status_host, STATUS_PORT, named=False)
+        ),
+        join=tuple(
+            parse_endpoint(address, "--join", PEER_PORT)
+            for given in arguments.join or ()
+            for address in given.split(",")
+        ),
+        advertise=parse_endpoint(arguments.advertise, "--advertise", PEER_PORT)
+        if arguments.advertise
+        else None,
+        mdns=not arguments.no_mdns and not listen.is_loopback,
+        min_peers=arguments.min_peers or DEFAULT_MIN_PEERS,
+        state_dir=arguments.state_dir or default_state_dir(plan.federation, data),
+        fresh=bool(arguments.fresh),
+        key=read_key(key_file) if key_file else None,
+        predict_for_others=bool(arguments.predict_for_others),
+        learner=LearnerSettings(
+            arguments.cache_dir,
+            arguments.device,
+            arguments.threads,
+            arguments.trainer_slots,
+            arguments.trainers or 1,
+        ),
+        exit_when_done=bool(arguments.exit_when_done),
+        exit_with_stdin=bool(arguments.exit_with_stdin),
+    )
+
+
+def _name(given: str | None, data: tuple[Path, ...]) -> str:
+    if given is None:
+        host = socket.gethostname().partition(".")[0]
+        return printable("-".join([host[:30], *(path.stem for path in data[:1])]))[:MAX_NAME_CHARS]
+    name = given.encode(errors="replace").decode().strip()
+    if not 1 <= len(name) <= MAX_NAME_CHARS:
+        raise BadInput(f"--name must have 1 to {MAX_NAME_CHARS} characters")
+    return name

@@ -1,0 +1,82 @@
+"""The plan's flags, shared by `peer` and `demo`."""
+
+import re
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import msgspec
+
+from fedp2p.data.labels import parse_labels
+from fedp2p.errors import BadInput
+from fedp2p.plan import DEFAULT_MODEL, Plan, settle
+
+# Field, then how its value is shown, and its help. `Plan` has the types and bounds.
+FLAGS = {
+    "federation": ("NAME", "keeps federations on one network apart (default: default)"),
+    "model": ("NAME_OR_DIR", f"a DistilBERT, BERT or RoBERTa encoder (default: {DEFAULT_MODEL})"),
+    "mode": ("aggregate|gossip", "an elected aggregator, or none (default: aggregate)"),
+    "strategy": ("NAME", "sync, fedavg, or in gossip mode average (default: sync; fedavg with --tune full)"),
+    "tune": ("head|lora|full", "which weights train (default: lora)"),
+    "epochs": ("N", "passes over all rows in a run (default: 3; more for few rows, fewer for many)"),
+    "local_epochs": ("N", "passes between averages, under fedavg (default: 1)"),
+    "fraction": ("C", "the share of the members drawn for each round (default: 1)"),
+    "max_length": ("N", f"tokens read of each text (default: {Plan().max_length})"),
+    "seed": ("N", "(default: 0)"),
+    "labels": ("A,B", "drop rows with other labels (default: all the members' labels)"),
+    "rate": ("R", "the peak learning rate (default: by --tune and --strategy)"),
+    "batch_size": ("N", "rows in a sync round (default: 64), or in a local step (default: 16)"),
+    "pooling": ("first|mean|max|minmax", "how tokens become one vector (default: first)"),
+    "hidden": ("N,N", "sizes of the head's hidden layers (default: none)"),
+    "activation": ("relu|tanh|gelu", "after each hidden layer (default: relu)"),
+    "dropout": ("P", "in the head (default: 0)"),
+    "start": ("solved|zero", "the head that training starts from (default: solved)"),
+    "bits": ("16|8", "the width of an update's values; 8 suits slow links (default: 16)"),
+    "masking": ("auto|required|off", "hide each update in the sum (default: auto)"),
+    "robust": ("off|clip|trimmed|median", "resist bad updates, at the price of masks (default: off)"),
+    "epsilon": ("E", "train with differential privacy, within this budget"),
+}
+
+
+def add_plan_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("the plan, which all members must share")
+    for field, (metavar, description) in FLAGS.items():
+        group.add_argument(_flag(field), metavar=metavar, help=description)
+
+
+def plan_from(arguments: Namespace) -> Plan:
+    given: dict[str, object] = {}
+    for field in FLAGS:
+        if (text := getattr(arguments, field)) is not None:
+            given[field] = _parsed(field, text)
+    return settle(msgspec.convert(given, Plan, strict=False))
+
+
+def plan_words(arguments: Namespace) -> list[str]:
+    """The same flags again, for a child process."""
+    return [f"{_flag(field)}={value}" for field in FLAGS if (value := getattr(arguments, field)) is not None]
+
+
+def _parsed(field: str, text: str) -> object:
+    value: object = text
+    if field == "labels":
+        value = parse_labels(text)
+    elif field == "hidden":
+        value = [size.strip() for size in text.split(",") if size.strip()]
+    elif field == "model" and text and Path(text).expanduser().is_dir():
+        value = str(Path(text).expanduser().resolve())  # `predict` may run from another folder
+    elif field in ("fraction", "rate", "dropout", "epsilon"):
+        value = re.sub(r"^\.", "0.", text)
+    try:
+        msgspec.convert({field: value}, Plan, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        choices = FLAGS[field][0].split("|")
+        expected = (
+            str(error).partition(" - at")[0].partition(", got")[0].replace("`", "").replace(" | null", "")
+        )
+        remedy = f"choose from {', '.join(choices)}" if len(choices) > 1 else expected.lower()
+        raise BadInput(f"{_flag(field)} can't be {text!r}: {remedy}") from error
+    return value
+
+
+def _flag(field: str) -> str:
+    return "--" + field.replace("_", "-")

@@ -1,0 +1,1 @@
+"""Wires data, learner, protocol, network, storage and status into a running peer."""

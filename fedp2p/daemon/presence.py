@@ -1,0 +1,54 @@
+"""Keeps this peer's addresses current, in its membership record and on mDNS."""
+
+import asyncio
+import ipaddress
+import logging
+
+from fedp2p.network.endpoints import Endpoint, own_hosts
+from fedp2p.protocol.node import Node
+from fedp2p.protocol.waiting import abandon
+from fedp2p.settings import Settings
+
+log = logging.getLogger(__name__)
+
+CHECK_S = 2.0
+
+
+def own_addresses(settings: Settings, listening: Endpoint) -> tuple[str, ...]:
+    if advertised := settings.advertise:
+        return (str(Endpoint(advertised.host, advertised.port if advertised.named else listening.port)),)
+    return tuple(str(Endpoint(host, listening.port)) for host in own_hosts(listening))
+
+
+async def stay_present(node: Node, settings: Settings, listening: Endpoint) -> None:
+    """A laptop's address changes as it moves between networks."""
+    announced: list[str] = []
+    discovery: asyncio.Task[None] | None = None
+    try:
+        while True:
+            node.context.table.update_me(addresses=own_addresses(settings, listening))
+            hosts = [host for host in own_hosts(listening) if settings.mdns and _takes_multicast(host)]
+            if hosts != announced:
+                if discovery:
+                    abandon(discovery)
+                announced = hosts
+                discovery = asyncio.create_task(_discover(node, hosts, listening.port)) if hosts else None
+            await asyncio.sleep(CHECK_S)
+    finally:
+        if discovery:
+            abandon(discovery)
+            await asyncio.wait([discovery], timeout=CHECK_S)  # it says goodbye
+
+
+def _takes_multicast(host: str) -> bool:
+    address = ipaddress.ip_address(host)
+    return address.version == 4 and not address.is_loopback
+
+
+async def _discover(node: Node, hosts: list[str], port: int) -> None:
+    from fedp2p.network.mdns import discover  # a peer on loopback never loads zeroconf
+
+    try:
+        await discover(hosts, port, node.greeter.hurry)
+    except OSError as error:
+        log.warning("mDNS is not available (%s): name a member with --join HOST:PORT", error)

@@ -1,0 +1,150 @@
+"""A whole federation of real peers on this machine."""
+
+import logging
+import shutil
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from fedp2p.data.dataset import Dataset
+from fedp2p.data.partition import write_shards
+from fedp2p.errors import BadInput, Failure
+from fedp2p.learning import pretrained
+from fedp2p.learning.tensor_index import weight_files
+from fedp2p.machine import cores
+from fedp2p.plan import Plan
+from fedp2p.protocol.masks import FEWEST_TO_MASK
+from fedp2p.protocol.readiness import look_unrelated
+from fedp2p.protocol.strategies.choice import built_in_strategy
+from fedp2p.status.report import Status
+from fedp2p.status.terminal import summary
+from fedp2p.storage import registry
+from fedp2p.storage.files import private_folder
+from fedp2p.storage.places import state_home
+from fedp2p.study.local_peer import LocalPeer
+
+log = logging.getLogger(__name__)
+
+POLL_S = 0.5
+PROGRESS_EVERY_S = 5.0
+STUCK_AFTER_S = 120.0  # of every peer waiting
+KEPT_DEMOS = 2
+# Under --tune full, in multiples of the weights' size: a peer between turns, and one turn beyond that.
+RESTING_PEER_COPIES = 6
+TRAINER_COPIES = 7
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demo:
+    plan: Plan
+    shards: list[Dataset]
+    test: Dataset | None
+    folder: Path
+    peer_flags: list[str]
+    inputs: list[Path]  # never written over
+    cache_dir: Path | None = None
+    threads: int | None = None
+
+
+class DemoResult(msgspec.Struct, frozen=True):
+    seconds: float
+    peers: list[Status]
+
+
+def fresh_folder() -> Path:
+    """The last few demos are kept, so that `predict` and `export` find their model."""
+    demos = private_folder(private_folder(state_home()) / "demos")
+    for old in sorted(demos.iterdir(), key=lambda folder: -folder.stat().st_mtime)[KEPT_DEMOS:]:
+        if not registry.running_in(old / "peer1"):
+            shutil.rmtree(old, ignore_errors=True)
+    return Path(tempfile.mkdtemp(prefix="", dir=demos))
+
+
+def run_demo(demo: Demo) -> DemoResult:
+    began = time.monotonic()
+    _check(demo)
+    flags = _shared_flags(demo, pretrained.locate(demo.plan.model))
+    with ExitStack() as running:
+        peers: list[LocalPeer] = []
+        for number, shard in enumerate(write_shards(demo.shards, demo.folder, demo.inputs), start=1):
+            join = [f"--join={peers[0].address}"] if peers else []
+            peers.append(LocalPeer(demo.folder / f"peer{number}", [f"--data={shard}", *flags, *join]))
+            running.callback(peers[-1].stop)
+        for peer in peers:
+            running.callback(peer.ask_to_stop)  # all at once, before any is waited for
+        log.info("peers started: %d; watch the first at %s", len(peers), peers[0].url)
+        statuses = _await_end(peers)
+        return DemoResult(round(time.monotonic() - began, 2), statuses)
+
+
+def trainers_that_fit(peers: int, weight_bytes: int, available_bytes: int) -> int:
+    spare = available_bytes - peers * RESTING_PEER_COPIES * weight_bytes
+    return max(1, min(peers, spare // (TRAINER_COPIES * weight_bytes)))
+
+
+def _check(demo: Demo) -> None:
+    """A real peer would wait for others to put these right. Here there are no others."""
+    built_in_strategy(demo.plan)
+    held = {label for shard in demo.shards for label in shard.labels}
+    if missing := set(demo.plan.labels or ()) - held:
+        raise BadInput(f"no row has the label {min(missing)}: take it out of --labels")
+    if len(held) < 2:
+        raise BadInput(f"every row has the one label {min(held)}: a classifier needs two")
+    if demo.plan.masking == "required" and len(demo.shards) < FEWEST_TO_MASK:
+        raise BadInput(f"--masking required needs --peers {FEWEST_TO_MASK} or more")
+
+
+def _shared_flags(demo: Demo, model_folder: Path) -> list[str]:
+    peers = trainers = len(demo.shards)
+    private_folder(state_home())  # where peers list their ports
+    private_folder(demo.folder)
+    flags = [
+        *demo.peer_flags,
+        f"--min-peers={peers}",
+        f"--cache-dir={demo.cache_dir or demo.folder / 'cache'}",
+    ]
+    vocabularies = [sorted(set(shard.labels)) for shard in demo.shards]
+    if demo.plan.labels is None and any(look_unrelated(*pair) for pair in combinations(vocabularies, 2)):
+        # The shards come from one file, so this is known to be one vocabulary.
+        flags.append(f"--labels={','.join(sorted(set().union(*vocabularies)))}")
+    if demo.test:
+        flags.append(
+            f"--test={write_shards([demo.test], private_folder(demo.folder / 'test'), demo.inputs)[0]}"
+        )
+    if demo.plan.tune == "full":
+        weight_bytes = sum(path.stat().st_size for path in weight_files(model_folder))
+        trainers = min(cores(), trainers_that_fit(peers, weight_bytes, psutil.virtual_memory().available))
+        flags += [f"--trainer-slots={private_folder(demo.folder / 'trainers')}", f"--trainers={trainers}"]
+        log.info("peers that train at once: %d", trainers)
+    return [*flags, f"--threads={demo.threads or max(1, cores() // trainers)}"]
+
+
+def _await_end(peers: list[LocalPeer]) -> list[Status]:
+    told_at, moved_at, scored_round = 0.0, time.monotonic(), None
+    while True:
+        time.sleep(POLL_S)
+        for peer in peers:
+            peer.check_running()
+        with suppress(Failure):  # a peer that is too busy to answer is asked again
+            # While the first is training, so are the rest, and asking them would only slow them.
+            first = peers[0].status()
+            statuses = [first] if first.state == "training" else [peer.status() for peer in peers]
+            if all((status.state, status.model_hash) == ("done", first.model_hash) for status in statuses):
+                return statuses
+            if first.metrics and first.metrics.round != scored_round and first.state == "training":
+                scored_round = first.metrics.round
+                log.info("after round %d, on validation rows: %s", scored_round, summary(first.metrics))
+            if time.monotonic() - told_at > PROGRESS_EVERY_S:
+                told_at = time.monotonic()
+                busy = next((status for status in statuses if status.state not in ("waiting", "done")), first)
+                log.info("%s: %s", busy.name, busy.detail)
+            if any(status.state in ("preparing", "training") for status in statuses):
+                moved_at = time.monotonic()
+        if time.monotonic() - moved_at > STUCK_AFTER_S:
+            raise Failure(f"the peers are stuck; see {peers[0].log_path}")
