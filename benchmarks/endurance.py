@@ -1,0 +1,137 @@
+"""Strains that take too long for the tests, on the built-in sample. Linux only.
+
+    python -m benchmarks.endurance [CASE...]
+
+crowd: many peers on two cores, none of which may be taken for dead.
+level: memory, open files, threads and the state folder over many rounds.
+large: three peers tune every weight of a large model, with default limits and timeouts.
+"""
+
+import argparse
+import json
+import os
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks.federation import (
+    TINY_MODEL,
+    WHOLE_RUN_S,
+    Federation,
+    few_sample_rows,
+    past_round,
+    processes_of,
+    scratch_folder,
+    shards_of,
+    until,
+)
+from benchmarks.quality import fedp2p_json
+from benchmarks.records import measured
+from fedp2p.data.sample import SAMPLE_TRAIN
+from fedp2p.study.local_peer import LocalPeer
+
+LARGE_MODEL = "FacebookAI/roberta-base"
+SAMPLES = 10
+LEVEL_PEERS = 3
+
+
+def crowd(peers: int, model: str) -> dict[str, Any]:
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:2])
+    try:
+        with scratch_folder() as folder:
+            return _troubles_of_demo(folder, "--data", SAMPLE_TRAIN, "--peers", peers, "--model", model)
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def large(model: str) -> dict[str, Any]:
+    with scratch_folder() as folder:
+        plan = ["--model", model, "--tune", "full", "--epochs", 2]
+        return _troubles_of_demo(folder, "--data", few_sample_rows(folder), "--peers", 3, *plan)
+
+
+def _troubles_of_demo(folder: Path, *flags: object) -> dict[str, Any]:
+    demo = fedp2p_json("demo", "--out", folder / "demo", *flags)
+    peers = demo["peers"]
+    # What follows a peer's "done" is the demo stopping them all.
+    logs = [path.read_text().partition(" done: ")[0] for path in (folder / "demo").glob("peer*.log")]
+    assert len(logs) == len(peers)
+    lines = "\n".join(logs).splitlines()
+    return {
+        "peers": len(peers),
+        "seconds": demo["seconds"],
+        "rounds": peers[0]["round"],
+        "hashes": len({peer["model_hash"] for peer in peers}),
+        "fewest_members_at_the_end": min(len(peer["members"]) for peer in peers),
+        "false_deaths": sum("stopped answering" in line for line in lines),
+        "rounds_thrown_away": sum("thrown away" in line for line in lines),
+        "warnings": sorted(
+            {line.partition("warning: ")[2] for line in lines if "is open" not in line} - {""}
+        ),
+        "most_megabytes_sent": max(peer["traffic"]["sent_bytes"] for peer in peers) / 1e6,
+    }
+
+
+def level(rounds: int, model: str, mode: str) -> dict[str, list[float]]:
+    """Each figure is the largest of any peer, with its learner."""
+    # An epoch is several rounds, so the run outlasts the last sample.
+    flags = [f"--model={model}", f"--mode={mode}", f"--epochs={rounds}", f"--min-peers={LEVEL_PEERS}"]
+    series: dict[str, list[float]] = {}
+    with scratch_folder() as folder, closing(Federation(folder, *flags)) as federation:
+        peers = [
+            federation.start(shard.stem, f"--data={shard}")
+            for shard in shards_of(SAMPLE_TRAIN, LEVEL_PEERS, folder)
+        ]
+        for sample in range(1, SAMPLES + 1):
+            (status,) = until(peers[:1], past_round(rounds * sample // SAMPLES), "more rounds", WHOLE_RUN_S)
+            series.setdefault("round", []).append(status.round)
+            usages = [_usage(peer) for peer in peers]
+            for figure in usages[0]:
+                series.setdefault(figure, []).append(max(usage[figure] for usage in usages))
+    return series
+
+
+def _usage(peer: LocalPeer) -> dict[str, float]:
+    daemon, learner = processes_of(peer)
+    stored_bytes = 0
+    for path in peer.state_dir.rglob("*"):
+        with suppress(FileNotFoundError):  # a checkpoint is being renamed
+            stored_bytes += 0 if path.suffix == ".partial" else path.stat().st_size
+    return {
+        "daemon_megabytes": round(daemon.memory_info().rss / 1e6, 1),
+        "learner_megabytes": round(learner.memory_info().rss / 1e6, 1),
+        "open_files": daemon.num_fds() + learner.num_fds(),
+        "threads": daemon.num_threads() + learner.num_threads(),
+        "state_folder_megabytes": round(stored_bytes / 1e6, 2),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=["crowd", "level", "level-gossip", "large"])
+    parser.add_argument("--model", help=f"default: {TINY_MODEL}, and {LARGE_MODEL} for `large`")
+    parser.add_argument("--peers", type=int, default=20, help="in the crowd")
+    parser.add_argument("--rounds", type=int, default=1000, help="over which to stay level")
+    arguments = parser.parse_args()
+    small = arguments.model or TINY_MODEL
+    cases: dict[str, partial[dict[str, Any]]] = {
+        "crowd": partial(crowd, arguments.peers, small),
+        "level": partial(level, arguments.rounds, small, "aggregate"),
+        "level-gossip": partial(level, arguments.rounds, small, "gossip"),
+        "large": partial(large, arguments.model or LARGE_MODEL),
+    }
+    for name in arguments.cases:
+        key = " ".join(map(str, [name, *cases[name].args]))
+        result = measured("endurance", key, cases[name])
+        print(
+            key,
+            *(f"  {figure}: {json.dumps(value)}" for figure, value in result.items()),
+            sep="\n",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
