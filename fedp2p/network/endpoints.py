@@ -38,20 +38,31 @@ class Endpoint:
 
 def parse_endpoint(text: str, flag: str, default_port: int, default_host: str | None = None) -> Endpoint:
     """`HOST:PORT`, or either alone."""
-    text = text.strip().removeprefix("http://").removesuffix("/")
-    match = _FORM.fullmatch(f":{text}" if text.isdecimal() else text)
-    host = match and (match["v6"] or match["host"] or default_host)
-    if not match or not host or int(match["port"] or 0) > 65535:
+    bare = re.sub(r"(?i)^https?://", "", text.strip()).removesuffix("/")
+    match = _FORM.fullmatch(f":{bare}" if bare.isdecimal() else f"[{bare}]" if _ipv6(bare) else bare)
+    host = match and (_ipv6(match["v6"]) if match["v6"] else match["host"] or default_host)
+    if not bare or not match or not host or _is_mistyped(host) or int(match["port"] or 0) > 65535:
         raise BadInput(
             f"{flag} {text!r} is not an address: write HOST:PORT, such as 192.0.2.7:{default_port}"
         )
     return Endpoint(host, int(match["port"] or default_port), named=match["port"] is not None)
 
 
+def parse_destination(text: str, flag: str) -> Endpoint:
+    """An address that a peer will dial."""
+    endpoint = parse_endpoint(text, flag, PEER_PORT)
+    if endpoint.host in EVERY_INTERFACE or not endpoint.port:
+        raise BadInput(f"{flag} {text!r} can't be dialled: name one machine's address and port")
+    return endpoint
+
+
 def bind(endpoint: Endpoint, flag: str) -> socket.socket:
     family = socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET
+    both = endpoint.host == "::" and socket.has_dualstack_ipv6()  # `own_hosts` gives IPv4 addresses
     try:
-        return socket.create_server((endpoint.host, endpoint.port), family=family, backlog=512)
+        return socket.create_server(
+            (endpoint.host, endpoint.port), family=family, backlog=512, dualstack_ipv6=both
+        )
     except (OSError, TypeError) as error:
         taken = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
         if taken and not endpoint.named:
@@ -72,3 +83,20 @@ def own_hosts(listening: Endpoint) -> list[str]:
     found = [ip.ip for adapter in ifaddr.get_adapters() for ip in adapter.ips if isinstance(ip.ip, str)]
     outward = [host for host in dict.fromkeys(found) if not Endpoint(host, 0).is_loopback]
     return outward[:MAX_ADDRESSES] or ["127.0.0.1"]
+
+
+def _ipv6(text: str) -> str | None:
+    try:
+        return str(ipaddress.IPv6Address(text))
+    except ValueError:
+        return None
+
+
+def _is_mistyped(host: str) -> bool:
+    """Such as 192.168.1 or 192.168.1.300, which a resolver would misread or look up as a name."""
+    if re.fullmatch(r"[0-9.]+", host):
+        try:
+            ipaddress.IPv4Address(host)
+        except ValueError:
+            return True
+    return host.startswith(".") or ".." in host

@@ -11,10 +11,14 @@ from collections.abc import Callable
 from zeroconf import DNSQuestionType, IPVersion, ServiceStateChange, Zeroconf
 from zeroconf.asyncio import AsyncServiceBrowser, AsyncServiceInfo, AsyncZeroconf
 
+from fedp2p.protocol.limits import MAX_ADDRESSES
 from fedp2p.protocol.waiting import Errands
 
 SERVICE = "_fedp2p._tcp.local."
 RESOLVE_TIMEOUT_MS = 3000
+# A browser asks four times in its first 15 s, and then only refreshes what it has heard. Peers that
+# started while the cable was out, or whose multicasts were lost, meet only if it begins again.
+BROWSE_S = 30.0
 
 
 async def discover(hosts: list[str], port: int, found: Callable[[str], None]) -> None:
@@ -28,21 +32,24 @@ async def discover(hosts: list[str], port: int, found: Callable[[str], None]) ->
     async def resolve(zeroconf: Zeroconf, name: str) -> None:
         info = AsyncServiceInfo(SERVICE, name)
         if await info.async_request(zeroconf, RESOLVE_TIMEOUT_MS, question_type=DNSQuestionType.QM):
-            for host in info.parsed_addresses(IPVersion.V4Only):
-                found(f"{host}:{info.port}")
+            for host in info.ip_addresses_by_version(IPVersion.V4Only)[:MAX_ADDRESSES]:
+                if info.port and not (host.is_loopback or host.is_unspecified or host.is_multicast):
+                    found(f"{host}:{info.port}")
 
     def on_change(zeroconf: Zeroconf, service_type: str, name: str, state_change: ServiceStateChange) -> None:
         if state_change is not ServiceStateChange.Removed and name != own.name:
             errands.start(resolve(zeroconf, name))
 
+    async def browse(zeroconf: Zeroconf) -> None:
+        while True:
+            # Multicast answers reach every peer on a host; a unicast one would reach only one of them.
+            async with AsyncServiceBrowser(zeroconf, SERVICE, [on_change], question_type=DNSQuestionType.QM):
+                await asyncio.sleep(BROWSE_S)
+
+    async def announce(network: AsyncZeroconf) -> None:
+        await (await network.async_register_service(own))
+
     async with AsyncZeroconf(interfaces=hosts, ip_version=IPVersion.V4Only) as network:
-        # Multicast answers reach every peer on a host; a unicast one would reach only one of them.
-        browser = AsyncServiceBrowser(
-            network.zeroconf, SERVICE, [on_change], question_type=DNSQuestionType.QM
-        )
-        try:
-            await (await network.async_register_service(own))
-            await asyncio.Event().wait()
-        finally:
-            await errands.stop()
-            await browser.async_cancel()
+        errands.start(browse(network.zeroconf))
+        errands.start(announce(network))
+        await errands.supervise()

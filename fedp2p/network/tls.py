@@ -21,6 +21,11 @@ VALID_FROM = datetime(1970, 1, 2, tzinfo=UTC)
 VALID_UNTIL = datetime(9999, 1, 1, tzinfo=UTC)
 AUTHORITY = "fedp2p federation"
 
+KEY_NEEDED_STATUS = 426  # a closed peer's whole answer to a caller without TLS
+OTHER_KEY = "it has another federation key: copy one key file to every machine"
+NO_KEY_THERE = "this peer has a federation key and that one has none: import the key there"
+NO_KEY_HERE = "it has a federation key and this peer has none: copy the key here, for `fedp2p key import`"
+
 
 @dataclass(frozen=True)
 class Tls:

@@ -10,6 +10,7 @@ from fedp2p.protocol.messages import Letter
 from fedp2p.protocol.surroundings import Invalid
 
 PROTOCOL_VERSION = 1
+PATH = "/fedp2p"
 CONTENT_TYPE = "application/vnd.msgpack"
 MAX_CONTAINERS = 8 * MAX_MEMBERS  # lists and maps in one message, which bounds nesting too
 MAX_VALUES = 512 * MAX_MEMBERS
@@ -57,6 +58,6 @@ def decode(data: bytes | bytearray) -> Letter:
                 raise OtherVersion(version)
             case [int(), letter]:
                 return msgspec.convert(letter, Letter, builtin_types=[bytes])
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, msgspec.ValidationError) as error:
         raise Invalid(f"not a fedp2p message: {error!s:.200}") from error
     raise Invalid("not a fedp2p message")
