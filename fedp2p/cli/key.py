@@ -2,7 +2,6 @@
 
 import shlex
 from argparse import ArgumentParser, Namespace
-from contextlib import suppress
 from pathlib import Path
 
 from fedp2p.errors import BadInput
@@ -21,34 +20,34 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    if arguments.action == "import":
-        key = read_key(arguments.file)
-        _save(saved_key_path(), key)
-        print(
-            printable(
-                f"Saved key {fingerprint(key)} in {saved_key_path()}. Peers use it from their next start."
-            )
-        )
-        return
-    path, key = arguments.file or saved_key_path(), new_key()
-    _save(path, key)
-    where = "every machine, this one too" if arguments.file else "every other machine"
-    print(printable(f"Wrote key {fingerprint(key)} to {path}"))
-    print(
-        printable(
-            f"Copy it by a private way, and on {where}, run: fedp2p key import {shlex.quote(path.name)}"
-        )
-    )
+    lines = _import(arguments.file) if arguments.action == "import" else _create(arguments.file)
+    print("\n".join(map(printable, lines)))
 
 
-def _save(path: Path, key: bytes) -> None:
-    if path.exists():
-        with suppress(BadInput):
-            if read_key(path) == key:
-                return
-        raise BadInput(f"{path} exists, and a lost key can't be made again: move it away first")
-    if path == saved_key_path():
-        private_folder(path.parent)
-    elif not path.parent.is_dir():
-        raise BadInput(f"there is no folder {path.parent}: create it, or name another file")
+def _create(file: Path | None) -> list[str]:
+    path, key = file or _saved_path(), new_key()
     write_key(path, key)
+    where = "every machine, this one too" if file else "every other machine"
+    return [
+        f"Wrote key {fingerprint(key)} to {path}",
+        f"Copy it by a private way, and on {where}, run: fedp2p key import {shlex.quote(path.name)}",
+    ]
+
+
+def _import(file: Path) -> list[str]:
+    key, path = read_key(file), _saved_path()
+    if not _holds(path, key):
+        write_key(path, key)
+    return [f"Saved key {fingerprint(key)} in {path}. Peers use it from their next start."]
+
+
+def _saved_path() -> Path:
+    private_folder(saved_key_path().parent)
+    return saved_key_path()
+
+
+def _holds(path: Path, key: bytes) -> bool:
+    try:
+        return read_key(path) == key
+    except BadInput:
+        return False

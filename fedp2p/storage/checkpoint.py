@@ -1,6 +1,7 @@
 """A state on disk: one line of JSON, the snapshot, then the SHA-256 of both."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +43,12 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     for piece in pieces:
         digest.update(piece)
     write_atomically(folder / NEWEST, [*pieces, digest.digest()], keep_old_as=folder / PREVIOUS)
+
+
+def refuse_newer_format(path: Path) -> None:
+    """Reads only the first line."""
+    with suppress(OSError, Damaged), path.open("rb") as file:
+        parse_record(file.readline(MAX_LINE_BYTES), path, Provenance, FORMAT)
 
 
 def read_checkpoint(path: Path) -> Checkpoint | None:

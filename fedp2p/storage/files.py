@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,12 +23,30 @@ class _Versioned(msgspec.Struct):
 
 def private_folder(path: Path) -> Path:
     try:
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in (*reversed(path.parents), path):  # `parents=True` would leave them open to all
+            if not folder.is_dir():
+                folder.mkdir(mode=0o700, exist_ok=True)
         if not any(path.iterdir()):  # one that holds other things is the user's to guard
-            path.chmod(0o700)
+            with suppress(PermissionError):  # such as a mounted volume; its files are private all the same
+                path.chmod(0o700)
+    except FileExistsError as error:
+        raise BadInput(f"{error.filename} is not a folder: choose another") from error
     except OSError as error:
         raise BadInput(f"can't use the folder {path}: {error.strerror}; choose another") from error
     return path
+
+
+def write_new(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
+    """Never replaces a file or follows a link. Raises `OSError`, and then leaves nothing behind."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(descriptor)
+    except OSError:
+        path.unlink()
+        raise
 
 
 def write_atomically(
@@ -35,21 +54,20 @@ def write_atomically(
 ) -> None:
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
+        partial.unlink(missing_ok=True)  # a crash may have left one
+        write_new(partial, pieces)
         if keep_old_as and path.exists():
             path.replace(keep_old_as)
         partial.replace(path)
         _sync_folder(path.parent)
     except OSError as error:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
         raise Failure(f"can't write {path}: {error.strerror}; free some space or fix its folder") from error
 
 
-def write_record(path: Path, record: msgspec.Struct) -> None:
-    write_atomically(path, [msgspec.json.encode(record), b"\n"])
+def write_record(path: Path, record: msgspec.Struct, keep_old_as: Path | None = None) -> None:
+    write_atomically(path, [msgspec.json.encode(record), b"\n"], keep_old_as)
 
 
 def read_record(path: Path, kind: type[Record], newest_format: int) -> Record | None:
@@ -71,15 +89,16 @@ def parse_record(data: bytes, path: Path, kind: type[Record], newest_format: int
                 "upgrade fedp2p. The file is untouched"
             )
         return msgspec.json.decode(data, type=kind)
-    except ValueError as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise Damaged(str(error)) from error
 
 
-def set_aside(path: Path) -> Path:
+def name_aside(path: Path) -> Path:
+    """A free name under which to keep a damaged file."""
     number = 1
     while (aside := path.with_name(f"{path.name}.damaged-{number}")).exists():
         number += 1
-    return path.replace(aside)
+    return aside
 
 
 def _sync_folder(folder: Path) -> None:

@@ -1,16 +1,18 @@
 """The federation key as one line of text, with a checksum that catches a bad copy."""
 
+import codecs
 import hashlib
 import re
 import secrets
 from pathlib import Path
 
-from fedp2p.errors import BadInput
-from fedp2p.storage.files import write_atomically
+from fedp2p.errors import BadInput, Failure
+from fedp2p.storage.files import write_new
 
 FORMAT = 1
 MAX_FILE_BYTES = 4096
-_FORM = re.compile(r"fedp2p-key-([0-9]{1,6})-(.*)")
+_HEADER = re.compile(r"fedp2p-key-([0-9]{1,6})-")
+_FORM = re.compile(r"fedp2p-key-1-([0-9a-f]{64})-([0-9a-f]{8})")
 
 
 def new_key() -> bytes:
@@ -18,32 +20,36 @@ def new_key() -> bytes:
 
 
 def write_key(path: Path, key: bytes) -> None:
-    write_atomically(path, [f"fedp2p-key-{FORMAT}-{_with_checksum(key)}\n".encode()])
+    try:
+        write_new(path, [f"fedp2p-key-{FORMAT}-{key.hex()}-{fingerprint(key)}\n".encode()])
+    except FileExistsError as error:
+        raise BadInput(f"{path} exists, and a lost key can't be made again: move it away first") from error
+    except FileNotFoundError as error:
+        raise BadInput(f"there is no folder {path.parent}: create it, or name another file") from error
+    except OSError as error:
+        raise Failure(f"can't write {path}: {error.strerror}; free some space or fix its folder") from error
 
 
 def read_key(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            text = file.read(MAX_FILE_BYTES).decode("utf-8-sig", errors="replace")
+            content = file.read(MAX_FILE_BYTES)
     except OSError as error:
         raise BadInput(
-            f"can't read the key file {path}: {error.strerror}; make one with `fedp2p key create`"
+            f"can't read the key file {path}: {error.strerror}; "
+            "copy the federation's key there, or make one with `fedp2p key create`"
         ) from error
-    match = _FORM.fullmatch("".join(text.split()).lower())  # mail programs wrap long lines
-    if match and int(match[1]) > FORMAT:
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell's > writes
+    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    line = "".join(text.split()).lower()  # mail programs wrap long lines
+    if (header := _HEADER.match(line)) and int(header[1]) > FORMAT:
         raise BadInput(f"the key file {path} is from a newer fedp2p: upgrade this one")
-    key = (
-        bytes.fromhex(match[2][:64]) if match and re.fullmatch(r"[0-9a-f]{64}-[0-9a-f]{8}", match[2]) else b""
-    )
-    if not match or match[2] != _with_checksum(key):
-        raise BadInput(f"the key file {path} is damaged, or is no fedp2p key: copy it again, as UTF-8 text")
+    match = _FORM.fullmatch(line)
+    if not match or fingerprint(key := bytes.fromhex(match[1])) != match[2]:
+        raise BadInput(f"the key file {path} is damaged, or is no fedp2p key: copy it again, as plain text")
     return key
 
 
 def fingerprint(key: bytes) -> str:
     """Safe to show, for comparing two machines' keys."""
     return hashlib.sha256(b"fedp2p fingerprint " + key).hexdigest()[:8]
-
-
-def _with_checksum(key: bytes) -> str:
-    return f"{key.hex()}-{fingerprint(key)}"

@@ -20,9 +20,12 @@ def saved_key_path() -> Path:
 
 def default_state_dir(federation: str, data: Sequence[Path]) -> Path:
     """One for each federation and set of files, so that several peers can share a machine."""
-    paths = sorted(os.fsencode(path.resolve()) for path in data)
+    paths = sorted(os.fsencode(os.path.realpath(path)) for path in data)
     digest = hashlib.sha256(b"\0".join([os.fsencode(federation), *paths])).hexdigest()[:10]
     readable = re.sub(
-        r"[^\w-]+", "_", f"{federation}-{min(data).stem if data else 'no-data'}", flags=re.ASCII
+        r"[^\w-]+",
+        "_",
+        f"{federation}-{min((path.stem for path in data), default='no-data')}",
+        flags=re.ASCII,
     )
     return state_home() / "peers" / f"{readable[:80]}-{digest}"

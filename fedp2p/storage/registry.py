@@ -31,7 +31,7 @@ def register(state_dir: Path, status_url: str) -> None:
         process_id=os.getpid(),
         process_started=psutil.Process().create_time(),
     )
-    with contextlib.suppress(Failure, OSError):
+    with contextlib.suppress(Failure, OSError, UnicodeError):
         for path, old in _listings().items():
             if not Path(old.state_dir).exists():
                 path.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import logging
 import secrets
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -13,7 +14,7 @@ from fedp2p.errors import BadInput
 from fedp2p.protocol.records import Address
 from fedp2p.storage import checkpoint, journal
 from fedp2p.storage.checkpoint import Checkpoint, read_checkpoint
-from fedp2p.storage.files import Damaged, private_folder, read_record, set_aside, write_record
+from fedp2p.storage.files import Damaged, name_aside, private_folder, read_record, write_record
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -21,6 +22,7 @@ T = TypeVar("T")
 FORMAT = 1
 IDENTITY, MEMBERS = "identity.json", "members.json"
 FORGOTTEN_BY_FRESH = (IDENTITY, MEMBERS, journal.SUMMED, checkpoint.NEWEST, checkpoint.PREVIOUS)
+CAUTIOUS_SUMMED = journal.Summed(keys=("solve",))  # it may have been sent, so it never is again
 
 
 class Identity(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,18 +47,16 @@ class StateFolder:
         self._damaged: list[tuple[Path, Damaged]] = []
         self._lock = FileLock(path / "lock", mode=0o600)
         try:
-            self._lock.acquire(blocking=False)
+            with ExitStack() as unless_read:
+                unless_read.enter_context(self._lock.acquire(blocking=False))
+                self._read(fresh)
+                unless_read.pop_all()
         except Timeout as error:
             raise BadInput(
                 f"another peer is using {path}: stop it, or give this one another --state-dir"
             ) from error
         except OSError as error:
             raise BadInput(f"can't use the folder {path}: {error.strerror}; choose another") from error
-        try:
-            self._read(fresh)
-        except BaseException:
-            self.close()
-            raise
 
     def count_boot(self) -> None:
         write_record(self.path / IDENTITY, self.identity)
@@ -76,32 +76,37 @@ class StateFolder:
             journal.SUMMED, lambda path: read_record(path, journal.Summed, journal.FORMAT)
         )
         if any(path.name == journal.SUMMED for path, _ in self._damaged):
-            summed = journal.Summed(keys=("solve",))  # it may have been sent, so it never is again
+            summed = CAUTIOUS_SUMMED
+        checkpoint.refuse_newer_format(self.path / checkpoint.PREVIOUS)  # the next save would replace it
         saved = self._unless_damaged(checkpoint.NEWEST, read_checkpoint)
         saved = saved or self._unless_damaged(checkpoint.PREVIOUS, read_checkpoint)
         self.journal = journal.FileJournal(self.path, None if fresh else summed)
 
-        for path, error in self._damaged:
-            self.warnings.append(f"{path.name} was damaged ({error}), and is kept as {set_aside(path).name}")
-            log.warning(
-                "%s in %s; recovering from what is left and from the members", self.warnings[-1], self.path
-            )
+        self._set_damaged_aside()
         if fresh:
             identity = members = saved = None
             for name in FORGOTTEN_BY_FRESH:
                 (self.path / name).unlink(missing_ok=True)
-        elif summed and not (self.path / journal.SUMMED).exists():
-            write_record(self.path / journal.SUMMED, summed)
         self.checkpoint: Checkpoint | None = saved
         self.addresses = members.addresses if members else ()
-        self.identity = (
-            Identity(secret_key=identity.secret_key, boot=identity.boot + 1)
-            if identity
+        if identity:
+            self.identity = Identity(secret_key=identity.secret_key, boot=identity.boot + 1)
+        else:
             # Batches are shuffled by boot, and a peer that has trained before must not repeat its first.
-            else Identity(
-                secret_key=secrets.token_bytes(32), boot=1 + secrets.randbelow(2**20) if saved else 0
+            boot = 1 + secrets.randbelow(2**20) if saved else 0
+            self.identity = Identity(secret_key=secrets.token_bytes(32), boot=boot)
+
+    def _set_damaged_aside(self) -> None:
+        for path, error in self._damaged:
+            aside = name_aside(path)
+            if path.name == journal.SUMMED:
+                write_record(path, CAUTIOUS_SUMMED, keep_old_as=aside)  # a full disk must not erase it
+            else:
+                path.replace(aside)
+            self.warnings.append(f"{path.name} was damaged ({error}), and is kept as {aside.name}")
+            log.warning(
+                "%s in %s; recovering from what is left and from the members", self.warnings[-1], self.path
             )
-        )
 
     def _unless_damaged(self, name: str, read: Callable[[Path], T | None]) -> T | None:
         try:

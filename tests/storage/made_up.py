@@ -1,0 +1,82 @@
+"""A small state folder with every kind of file.
+
+`python -m tests.storage.made_up` writes it to `format1/`. Once a release has that format, the files stay.
+"""
+
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from msgspec import structs
+
+from fedp2p.metrics import metrics_from
+from fedp2p.model import Model, Shape
+from fedp2p.plan import Plan, settle
+from fedp2p.protocol.records import Position
+from fedp2p.protocol.state import Progress, State
+from fedp2p.storage.checkpoint import Checkpoint, Provenance, write_checkpoint
+from fedp2p.storage.key import write_key
+from fedp2p.storage.state_folder import Identity, StateFolder
+
+FORMAT_1 = Path(__file__).parent / "format1"
+KEY = bytes(range(32))
+SECRET_KEY = bytes(range(32, 64))
+ADDRESSES = ("127.0.0.1:1", "[::1]:2")
+LABELS = ("nein", "sí")
+RANGES = np.ones(10, np.float32)  # one for each value is enough for any size of block
+
+
+def checkpoint(round_number, plan=None, model_digest="d" * 32):
+    blank = Model.blank(Shape(4, 2), LABELS)
+    model = blank.with_values(np.arange(blank.values.size, dtype=np.float32) + round_number)
+    metrics = metrics_from(np.array([3.0, 1, 0, 4, 2]), LABELS, round_number)
+    progress = Progress(
+        position=Position(1, 100, round_number, "h" * 32),
+        aggregator="a" * 64,
+        stage="step",
+        step=round_number,
+        steps=9,
+        round=round_number,
+        credit={"tag": 0.5},
+        history=(structs.replace(metrics, classes=(), confusion=()),),
+        latest=metrics,
+        served_metrics=metrics,
+        best=metrics,
+        scorers="scorers",
+    )
+    memory = {"mean": model.values / 2, "square": model.values**2}
+    state = State(progress, model, model.with_values(-model.values), memory, RANGES)
+    plan = plan or settle(Plan(federation="ward", labels=LABELS, epsilon=3.0))
+    return Checkpoint(Provenance(plan=plan, model_digest=model_digest, epsilon_spent=1.5), state)
+
+
+def contents(saved):
+    """A checkpoint in a form that compares by value."""
+    state = saved.state
+    arrays = [state.model.values, state.model.frame, state.served.values, state.served.frame, state.ranges]
+    memory = {name: array.tolist() for name, array in state.memory.items()}
+    labels = state.model.labels, state.served.labels
+    return saved.provenance, state.progress, labels, memory, [array.tolist() for array in arrays]
+
+
+def fill(path):
+    with closing(StateFolder(path, fresh=False)) as folder:
+        folder.identity = Identity(secret_key=SECRET_KEY, boot=4)
+        folder.count_boot()
+        folder.remember(ADDRESSES)
+        folder.journal.first_time("solve")
+        folder.journal.spend("training", 0.25)
+        for round_number in (1, 2):
+            write_checkpoint(path, checkpoint(round_number))
+    return path
+
+
+def files_in(path):
+    return {file.name: file.read_bytes() for file in path.iterdir() if file.name != "lock"}
+
+
+if __name__ == "__main__":
+    shutil.rmtree(FORMAT_1, ignore_errors=True)
+    (fill(FORMAT_1 / "state") / "lock").unlink(missing_ok=True)
+    write_key(FORMAT_1 / "key.txt", KEY)

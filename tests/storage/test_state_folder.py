@@ -1,0 +1,158 @@
+import shutil
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from fedp2p.errors import BadInput, Failure
+from fedp2p.storage.checkpoint import read_checkpoint
+from fedp2p.storage.files import Damaged
+from fedp2p.storage.journal import KEPT_KEYS
+from fedp2p.storage.key import read_key
+from fedp2p.storage.state_folder import StateFolder
+from tests.storage import made_up
+
+FILES = ["identity.json", "members.json", "summed.json", "ledger.json", "checkpoint", "checkpoint.previous"]
+DAMAGE = {
+    "empty": lambda data: b"",
+    "torn": lambda data: data[: len(data) // 2],
+    "zeroed": lambda data: bytes(len(data)),
+    "not UTF-8": lambda data: data.replace(b'":', b'\xff":'),
+    "nested": lambda data: b'{"x":' + b"[" * 100_000,
+}
+
+
+def damage(file, kind="torn"):
+    file.write_bytes(broken := DAMAGE[kind](file.read_bytes()))
+    return broken
+
+
+def assert_whole(folder):
+    assert (folder.identity.secret_key, folder.identity.boot) == (made_up.SECRET_KEY, 5)
+    assert (folder.addresses, folder.warnings) == (made_up.ADDRESSES, [])
+    assert made_up.contents(folder.checkpoint) == made_up.contents(made_up.checkpoint(2))
+    assert read_checkpoint(folder.path / "checkpoint.previous").state.progress.round == 1
+    assert (folder.journal.spent("training"), folder.journal.first_time("solve")) == (0.25, False)
+
+
+def test_a_restart_finds_everything_and_counts_a_boot(reopen):
+    assert_whole(reopen())
+
+
+def test_the_files_of_format_1_still_open_whole(tmp_path):
+    path = shutil.copytree(made_up.FORMAT_1 / "state", tmp_path / "state")
+    with closing(StateFolder(path, fresh=False)) as folder:
+        assert_whole(folder)
+    assert read_key(made_up.FORMAT_1 / "key.txt") == made_up.KEY
+
+
+def test_fresh_forgets_all_but_the_ledger_and_the_users_files(path, reopen):
+    (path / "notes").touch()
+    folder = reopen(fresh=True)
+    assert set(made_up.files_in(path)) == {"ledger.json", "notes"}
+    assert (folder.checkpoint, folder.addresses) == (None, ())
+    assert folder.identity.secret_key != made_up.SECRET_KEY
+    folder.journal.spend("training", 0.5)
+    assert reopen().journal.spent("training") == 0.75
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_a_damaged_checkpoint_is_reported_kept_and_replaced_by_the_previous(path, reopen, caplog, kind):
+    broken = damage(path / "checkpoint", kind)
+    folder = reopen()
+    assert made_up.contents(folder.checkpoint) == made_up.contents(made_up.checkpoint(1))
+    assert (path / "checkpoint.damaged-1").read_bytes() == broken
+    assert "is kept as checkpoint.damaged-1" in folder.warnings[0]
+    assert folder.warnings[0] in caplog.text
+
+
+def test_a_flipped_bit_is_noticed_in_every_part_of_a_checkpoint(path):
+    whole = (path / "checkpoint").read_bytes()
+    for at in [*range(0, len(whole), 13), len(whole) - 1]:
+        (path / "checkpoint").write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        with pytest.raises(Damaged):
+            read_checkpoint(path / "checkpoint")
+
+
+def test_with_both_checkpoints_damaged_it_starts_empty_and_overwrites_no_evidence(path, reopen):
+    (path / "checkpoint.damaged-1").write_text("from last year")
+    for name in ("checkpoint", "checkpoint.previous"):
+        damage(path / name)
+    folder = reopen()
+    assert (folder.checkpoint, len(folder.warnings)) == (None, 2)
+    assert (path / "checkpoint.damaged-1").read_text() == "from last year"
+    assert (path / "checkpoint.damaged-2").exists()
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+@pytest.mark.parametrize("name", ["identity.json", "members.json", "summed.json"])
+def test_a_damaged_record_costs_no_model(path, reopen, name, kind):
+    broken = damage(path / name, kind)
+    folder = reopen()
+    assert (path / f"{name}.damaged-1").read_bytes() == broken
+    assert (folder.checkpoint.state.progress.round, len(folder.warnings)) == (2, 1)
+    assert folder.identity.boot > 0
+
+
+def test_statistics_are_never_summed_again_after_their_record_was_damaged(path, reopen, full_disk):
+    damage(path / "summed.json")
+    with full_disk(), pytest.raises(Failure, match="No space"):
+        reopen()
+    assert not reopen().journal.first_time("solve")
+    assert not reopen().journal.first_time("solve")
+
+
+def test_the_record_of_sums_stays_small_and_never_forgets_the_statistics(reopen):
+    journal = reopen().journal
+    assert all(journal.first_time(f"score {k}") for k in range(KEPT_KEYS + 2))
+    journal = reopen().journal
+    asked = ["solve", f"score {KEPT_KEYS + 1}", "score 0"]
+    assert [journal.first_time(key) for key in asked] == [False, False, True]
+
+
+def test_what_could_not_be_written_is_not_taken_as_recorded(reopen, full_disk):
+    journal = reopen().journal
+    with full_disk():
+        with pytest.raises(Failure, match="ledger"):
+            journal.spend("training", 1.0)
+        with pytest.raises(Failure, match="summed"):
+            journal.first_time("score")
+    assert (journal.spent("training"), journal.first_time("score")) == (0.25, True)
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+@pytest.mark.parametrize("ledger", [b"", b'{"format":1,"cos', b'{"format":1,"costs":{"training":-1}}'])
+def test_a_damaged_ledger_stops_the_peer(path, reopen, ledger, fresh):
+    (path / "ledger.json").write_bytes(ledger)
+    before = made_up.files_in(path)
+    with pytest.raises(BadInput, match=r"privacy ledger .* is damaged.*restore it"):
+        reopen(fresh)
+    assert made_up.files_in(path) == before
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+@pytest.mark.parametrize("name", FILES)
+def test_a_newer_format_is_refused_with_every_file_untouched(path, reopen, name, fresh):
+    damage(path / ("members.json" if name == "identity.json" else "identity.json"))
+    (path / name).write_bytes(b'{"format":2,"new":"layout"}\n')
+    before = made_up.files_in(path)
+    with pytest.raises(BadInput, match=rf"{name} has format 2, and this fedp2p reads up to 1: upgrade"):
+        reopen(fresh)
+    assert made_up.files_in(path) == before
+
+
+def test_two_peers_cannot_share_a_folder_and_a_killed_one_frees_it(path, reopen):
+    holding = (
+        "import pathlib, sys; from fedp2p.storage.state_folder import StateFolder;"
+        "folder = StateFolder(pathlib.Path(sys.argv[1]), False); print(flush=True); input()"
+    )
+    before = made_up.files_in(path)
+    command = [sys.executable, "-c", holding, path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        assert other.stdout.readline()
+        with pytest.raises(BadInput, match=r"another peer is using .*--state-dir"):
+            reopen(fresh=True)
+        other.kill()
+    assert made_up.files_in(path) == before
+    assert_whole(reopen())
