@@ -1,6 +1,7 @@
 """`--config FILE.toml`: any flag as a key. Flags win."""
 
 import difflib
+import os
 import tomllib
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -8,27 +9,26 @@ from pathlib import Path
 from fedp2p.errors import BadInput
 
 MAX_BYTES = 2**20
+SWITCHES = ("no_mdns", "fresh", "predict_for_others", "exit_when_done", "exit_with_stdin")
 REPEATABLE = ("data", "join")
+LISTS = ("labels", "label_map", "hidden")  # one flag, with commas
 PATHS = ("data", "test", "state_dir", "cache_dir", "key_file")  # relative to the file, not to the caller
 
 
 def fill_from_config(arguments: Namespace, path: Path, parser: ArgumentParser) -> None:
     """`parser` must default every flag to None."""
     known = [name for name in vars(parser.parse_args([])) if name != "config"]
-    words: list[str] = []
-    for key, value in _read(path).items():
-        name = key.replace("-", "_")
-        if name not in known:
-            near = difflib.get_close_matches(name, known, n=1)
-            advice = (
-                f"did you mean {near[0].replace('_', '-')}?"
-                if near
-                else "the keys are the flags of `fedp2p peer`"
-            )
-            raise BadInput(f"{path} has the unknown key {key!r}: {advice}")
-        words += _words(name, value, path.parent)
+    content = _read(path)
+    words: dict[str, list[str]] = {}
     try:
-        configured = parser.parse_args(words)
+        for key, value in content.items():
+            name = key.replace("-", "_")
+            if name not in known:
+                raise BadInput(f"the key {key!r} is unknown: {_advice(name, value, known)}")
+            if name in words:
+                raise BadInput(f"{key} is there twice, with dashes and with underscores: keep one")
+            words[name] = _words(name, value, path.parent)
+        configured = parser.parse_args([word for flag in words.values() for word in flag])
     except BadInput as error:
         raise BadInput(f"in {path}: {error}") from error
     for name in known:
@@ -41,25 +41,54 @@ def _read(path: Path) -> dict[str, object]:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
-            raise BadInput(f"{path} is too large for a config file: the limit is {MAX_BYTES} bytes")
+            raise BadInput(f"{path} is over {MAX_BYTES} bytes, so it is no config file: check --config")
         return tomllib.loads(content.decode("utf-8-sig"))
     except OSError as error:
         raise BadInput(f"can't read {path}: {error.strerror}; check the path given to --config") from error
     except UnicodeDecodeError as error:
         raise BadInput(f"{path} is not UTF-8 text: save it as UTF-8") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise BadInput(
             f"{path} is not valid TOML: {error}; put text in quotes, and paths in single quotes"
         ) from error
 
 
+def _advice(name: str, value: object, known: list[str]) -> str:
+    if isinstance(value, dict) and any(key.replace("-", "_") in known for key in value):
+        return f"remove the line [{name}], as flags go at the top level"
+    near = difflib.get_close_matches(name, known, n=1)
+    return f"did you mean {near[0].replace('_', '-')}?" if near else "the keys are the flags of `fedp2p peer`"
+
+
 def _words(name: str, value: object, folder: Path) -> list[str]:
-    flag = "--" + name.replace("_", "-")
-    if isinstance(value, bool):
-        return [flag] if value else []
-    if isinstance(value, dict):
-        value = [f"{old}={new}" for old, new in value.items()]
-    items = [str(item) for item in value] if isinstance(value, list) else [str(value)]
-    if name in PATHS or (name == "model" and items and (folder / items[0]).is_dir()):
-        items = [str(folder / Path(item).expanduser()) for item in items]
-    return [f"{flag}={item}" for item in (items if name in REPEATABLE else [",".join(items)])]
+    key = name.replace("_", "-")
+    if name in SWITCHES:
+        if not isinstance(value, bool):
+            raise BadInput(f"{key} must be true or false, without quotes")
+        return [f"--{key}"] if value else []
+    if name == "label_map" and isinstance(value, dict):
+        value = [f"{old}={_text(key, new)}" for old, new in value.items()]
+    if name in LISTS and isinstance(value, list):
+        cells = [_text(key, item) for item in value]
+        return [f"--{key}={','.join(cells if name == 'hidden' else map(_quoted, cells))}"] if cells else []
+    items = [
+        _text(key, item) for item in (value if name in REPEATABLE and isinstance(value, list) else [value])
+    ]
+    if name in PATHS or (name == "model" and os.path.isdir(folder / items[0])):  # noqa: PTH112 (never raises)
+        items = [str(folder / os.path.expanduser(item)) for item in items]  # noqa: PTH111 (never raises)
+    return [f"--{key}={item}" for item in items]
+
+
+def _text(key: str, value: object) -> str:
+    if isinstance(value, list | dict):
+        raise BadInput(f"{key} takes one value here, not a list or a table")
+    if isinstance(value, bool) and key not in ("labels", "label-map"):
+        raise BadInput(f"{key} takes a value, not true or false: give one, or remove the line")
+    if value == "" or "\0" in str(value):
+        raise BadInput(f"{key} can't be {value!r}: give a value, or remove the line")
+    return str(value)
+
+
+def _quoted(cell: str) -> str:
+    """As in a CSV line, so that a label can hold a comma."""
+    return '"' + cell.replace('"', '""') + '"'

@@ -12,7 +12,7 @@ from fedp2p.cli.parser import Parser
 from fedp2p.cli.plan_flags import add_plan_flags, plan_from
 from fedp2p.errors import BadInput
 from fedp2p.learning.settings import LearnerSettings
-from fedp2p.network.endpoints import PEER_PORT, STATUS_PORT, Endpoint, parse_endpoint
+from fedp2p.network.endpoints import PEER_PORT, STATUS_PORT, Endpoint, parse_destination, parse_endpoint
 from fedp2p.plan import Plan
 from fedp2p.printable import printable
 from fedp2p.settings import Settings
@@ -21,6 +21,7 @@ from fedp2p.storage.places import default_state_dir, saved_key_path
 
 DEFAULT_MIN_PEERS = 2
 MAX_NAME_CHARS = 80
+EVERY_HOST = "0.0.0.0"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -76,8 +77,10 @@ def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
         fill_from_config(arguments, arguments.config, parser)
     plan = plan_from(arguments)
     data = tuple(arguments.data or ())
-    key_file = arguments.key_file or (saved_key_path() if saved_key_path().exists() else None)
-    listen = parse_endpoint(arguments.listen or "0.0.0.0", "--listen", PEER_PORT, "0.0.0.0")
+    key_file = arguments.key_file or _saved_key_file()
+    listen = parse_endpoint(
+        EVERY_HOST if arguments.listen is None else arguments.listen, "--listen", PEER_PORT, EVERY_HOST
+    )
     status_host = "127.0.0.1" if key_file and not listen.is_loopback else listen.host
     return plan, Settings(
         name=_name(arguments.name, data),
@@ -91,13 +94,12 @@ def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
             else Endpoint(status_host, STATUS_PORT, named=False)
         ),
         join=tuple(
-            parse_endpoint(address, "--join", PEER_PORT)
+            parse_destination(address, "--join")
             for given in arguments.join or ()
             for address in given.split(",")
+            if address.strip()
         ),
-        advertise=parse_endpoint(arguments.advertise, "--advertise", PEER_PORT)
-        if arguments.advertise
-        else None,
+        advertise=parse_destination(arguments.advertise, "--advertise") if arguments.advertise else None,
         mdns=not arguments.no_mdns and not listen.is_loopback,
         min_peers=arguments.min_peers or DEFAULT_MIN_PEERS,
         state_dir=arguments.state_dir or default_state_dir(plan.federation, data),
@@ -114,6 +116,17 @@ def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
         exit_when_done=bool(arguments.exit_when_done),
         exit_with_stdin=bool(arguments.exit_with_stdin),
     )
+
+
+def _saved_key_file() -> Path | None:
+    """A key that may be there and can't be read must stop the peer, and not leave its federation open."""
+    try:
+        saved_key_path().lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError:
+        pass
+    return saved_key_path()
 
 
 def _name(given: str | None, data: tuple[Path, ...]) -> str:

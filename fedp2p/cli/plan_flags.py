@@ -35,6 +35,7 @@ FLAGS = {
     "robust": ("off|clip|trimmed|median", "resist bad updates, at the price of masks (default: off)"),
     "epsilon": ("E", "train with differential privacy, within this budget"),
 }
+TYPE_WORDS = {"int": "a whole number", "float": "a number", "str": "text", "array": "a list"}
 
 
 def add_plan_flags(parser: ArgumentParser) -> None:
@@ -57,25 +58,39 @@ def plan_words(arguments: Namespace) -> list[str]:
 
 
 def _parsed(field: str, text: str) -> object:
+    if any("\ud800" <= char <= "\udfff" for char in text):  # bytes that no encoding explained
+        raise BadInput(f"{_flag(field)} can't be {text!r}: write it in UTF-8")
     value: object = text
     if field == "labels":
         value = parse_labels(text)
     elif field == "hidden":
         value = [size.strip() for size in text.split(",") if size.strip()]
-    elif field == "model" and text and Path(text).expanduser().is_dir():
-        value = str(Path(text).expanduser().resolve())  # `predict` may run from another folder
+    elif field == "model" and text:
+        value = _model(text)
     elif field in ("fraction", "rate", "dropout", "epsilon"):
         value = re.sub(r"^\.", "0.", text)
     try:
-        msgspec.convert({field: value}, Plan, strict=False)
-    except (msgspec.ValidationError, UnicodeError) as error:
+        if getattr(msgspec.convert({field: value}, Plan, strict=False), field) is None:
+            raise BadInput(f"{_flag(field)} can't be {text!r}: give a number, or leave the flag out")
+    except msgspec.ValidationError as error:
         choices = FLAGS[field][0].split("|")
-        expected = (
-            str(error).partition(" - at")[0].partition(", got")[0].replace("`", "").replace(" | null", "")
-        )
-        remedy = f"choose from {', '.join(choices)}" if len(choices) > 1 else expected.lower()
+        remedy = f"choose from {', '.join(choices)}" if len(choices) > 1 else _expectation(error)
         raise BadInput(f"{_flag(field)} can't be {text!r}: {remedy}") from error
     return value
+
+
+def _expectation(error: msgspec.ValidationError) -> str:
+    """From "Expected `int | null` >= 1 - at `$.epochs`" to "expected a whole number >= 1"."""
+    expected = re.split(r" - at|, got", str(error))[0].lower()
+    return re.sub(r"`(\w+)[^`]*`", lambda match: TYPE_WORDS.get(match[1], match[1]), expected)
+
+
+def _model(text: str) -> str:
+    try:
+        folder = Path(text).expanduser()
+        return str(folder.resolve()) if folder.is_dir() else text  # `predict` may run from another folder
+    except (OSError, RuntimeError) as error:
+        raise BadInput(f"--model {text} can't be opened: give a model's folder or its name") from error
 
 
 def _flag(field: str) -> str:

@@ -1,0 +1,11 @@
+"""What `fedp2p peer` makes of its flags, without starting anything."""
+
+from fedp2p.cli import peer
+from fedp2p.cli.parser import Parser
+
+
+def configured(*words):
+    """The plan and the settings."""
+    parser = Parser(prog="fedp2p peer", allow_abbrev=False)
+    peer.add_arguments(parser)
+    return peer.configuration(parser.parse_args(map(str, words)))

@@ -1,0 +1,127 @@
+import re
+import shutil
+from configparser import ConfigParser
+from pathlib import Path
+
+import pytest
+
+from fedp2p.cli import config, peer
+from fedp2p.cli.parser import Parser
+from fedp2p.errors import BadInput
+from fedp2p.storage.key import write_key
+from tests.cli.peer_flags import configured
+
+PEERS = Path(__file__).parents[2] / "peers"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content):
+        path = tmp_path / "peer.toml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return f"--config={path}"
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        ("\ufeffepochs = 2\r\n# a note\r\nname = 'Zoë'\r\n", ["--epochs=2", "--name=Zoë"]),
+        (
+            "min_peers = 3\nmax-length = '64'\nrate = 1e-5",
+            ["--min-peers=3", "--max-length=64", "--rate=1e-5"],
+        ),
+        ("no-mdns = true\nfresh = false", ["--no-mdns"]),
+        ("join = ['a', 'b:1']", ["--join=a", "--join=b:1"]),
+        ("join = 'a'\nlisten = 9000", ["--join=a", "--listen=9000"]),
+        ("labels = [0, 1]\nhidden = [8, 4]", ["--labels=0,1", "--hidden=8,4"]),
+        ("labels = [true, false]", ["--labels=true,false"]),
+        ("labels = 'a,b'\nhidden = 8", ["--labels=a,b", "--hidden=8"]),
+        ("labels = ['sad, very', 'glad']", ['--labels="sad, very",glad']),
+        ("label-map = {4 = 0, 'so, so' = 'fair'}", ['--label-map=4=0,"so, so=fair"']),
+        ("text-column = 2\n[label_map]\n4 = 0", ["--text-column=2", "--label-map=4=0"]),
+        ("name = '--fresh'", ["--name=--fresh"]),
+        ("join = []\nlabels = []\nhidden = []", []),
+        ("", []),
+    ],
+)
+def test_a_config_means_the_same_as_its_flags(saved, content, flags):
+    assert configured(saved(content)) == configured(*flags)
+
+
+def test_flags_win_and_replace_a_list(saved):
+    file = saved("epochs = 2\nseed = 7\njoin = ['a', 'b']\nname = 'ward'")
+    plan, settings = configured("--seed=0", file, "--join=c")
+    assert (plan.epochs, plan.seed, settings.name) == (2, 0, "ward")
+    assert [address.host for address in settings.join] == ["c"]
+
+
+def test_paths_are_relative_to_the_file(saved, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/nurse")
+    (tmp_path / "encoder").mkdir()
+    plan, settings = configured(
+        saved("data = ['a.csv', '/b.csv', '~/c.csv']\nstate-dir = 's'\nmodel = 'encoder'")
+    )
+    assert settings.data == (tmp_path / "a.csv", Path("/b.csv"), Path("/home/nurse/c.csv"))
+    assert (settings.state_dir, plan.model) == (tmp_path / "s", str(tmp_path / "encoder"))
+    assert configured(saved("model = 'owner/name'"))[0].model == "owner/name"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("name = ward", r"not valid TOML.*line 1.*put text in quotes"),
+        (r'data = "C:\Users\rows.csv"', "paths in single quotes"),
+        ("a = " + "[" * 5000, "not valid TOML"),
+        ("seed = " + "9" * 5000, "not valid TOML"),
+        ("name = 'a'".encode("utf-16"), "save it as UTF-8"),
+        (b"#" * (config.MAX_BYTES + 1), "no config file"),
+        ("min-peer = 3", "did you mean min-peers"),
+        ("config = 'other.toml'", "'config' is unknown"),
+        ("[plan]\nepochs = 3", r"remove the line \[plan\]"),
+        ("min-peers = 3\nmin_peers = 4", "twice"),
+        ("masking = false", "masking takes a value"),
+        ("key-file = ''", "give a value"),
+        (r'data = "a\u0000"', "give a value"),
+        ("no-mdns = 'false'", "true or false"),
+        ("test = ['a', 'b']", "takes one value"),
+        ("min-peers = 0", "from 1 to 1024"),
+    ],
+    ids=lambda value: ascii(value[:24]),
+)
+def test_a_bad_config_is_named_with_its_remedy(saved, content, message):
+    with pytest.raises(BadInput, match=rf"peer\.toml.*{message}"):
+        configured(saved(content))
+
+
+def test_a_missing_config_is_named(tmp_path):
+    with pytest.raises(BadInput, match=r"can't read .*none\.toml: No such file"):
+        configured("--config", tmp_path / "none.toml")
+
+
+def test_the_config_knows_every_switch():
+    parser = Parser()
+    peer.add_arguments(parser)
+    assert {action.dest for action in parser._actions if action.const is True} == set(config.SWITCHES)
+
+
+@pytest.mark.parametrize("uncommented", [False, True])
+@pytest.mark.parametrize(
+    ("name", "mdns", "closed"), [("lan", True, False), ("vpn", False, False), ("private", True, True)]
+)
+def test_each_shipped_config_parses_and_does_what_it_says(tmp_path, name, mdns, closed, uncommented):
+    path = Path(shutil.copy(PEERS / f"{name}.toml", tmp_path))
+    write_key(tmp_path / "federation.key", bytes(32))
+    if uncommented:
+        path.write_text(re.sub(r"(?m)^# ([a-z-]+ = )", r"\1", path.read_text()))
+    plan, settings = configured("--config", path)
+    assert (settings.mdns, bool(settings.join), plan.private) == (mdns, not mdns, closed)
+    assert uncommented or bool(settings.key) == settings.status.is_loopback == closed
+
+
+def test_the_unit_runs_a_peer_with_a_config_and_does_not_retry_bad_input():
+    unit = ConfigParser(interpolation=None, strict=False)
+    unit.read_string((PEERS / "fedp2p@.service").read_text())
+    assert unit["Service"]["ExecStart"].split()[1:] == ["peer", "--config", "/etc/fedp2p/%i.toml"]
+    assert unit["Service"]["RestartPreventExitStatus"] == str(BadInput.exit_status)

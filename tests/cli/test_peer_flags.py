@@ -1,0 +1,133 @@
+import logging
+import re
+import socket
+from pathlib import Path
+
+import pytest
+
+from fedp2p.cli import logs
+from fedp2p.cli.main import COMMANDS, run_command
+from fedp2p.cli.plan_flags import FLAGS
+from fedp2p.errors import BadInput
+from fedp2p.network.endpoints import Endpoint
+from fedp2p.plan import Plan, settle
+from fedp2p.storage.key import write_key
+from fedp2p.storage.places import saved_key_path
+from tests.cli.peer_flags import configured
+
+KEY = bytes(range(32))
+
+
+def test_the_defaults_are_an_open_peer_on_every_interface(monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "laptop.example")
+    plan, settings = configured("--data", "rows/shard3.csv")
+    assert plan == settle(Plan())
+    assert (settings.name, settings.mdns, settings.min_peers, settings.key) == (
+        "laptop-shard3",
+        True,
+        2,
+        None,
+    )
+    assert (settings.listen, settings.status) == (
+        Endpoint("0.0.0.0", 7470, False),
+        Endpoint("0.0.0.0", 8470, False),
+    )
+
+
+@pytest.mark.parametrize("flag", ["--listen=127.0.0.1:0", "--listen=localhost", "--listen=::1", "--no-mdns"])
+def test_mdns_is_off_on_loopback_or_on_request(flag):
+    assert not configured(flag)[1].mdns
+
+
+@pytest.mark.parametrize(
+    ("flags", "status"),
+    [([], "127.0.0.1:8470"), (["--status=9000"], "127.0.0.1:9000"), (["--status=0.0.0.0"], "0.0.0.0:8470")],
+)
+def test_a_saved_key_keeps_the_status_on_loopback_unless_a_host_is_named(flags, status):
+    write_key(saved_key_path(), KEY)
+    settings = configured(*flags)[1]
+    assert (settings.key, str(settings.status)) == (KEY, status)
+
+
+def test_a_saved_key_that_cannot_be_read_never_means_an_open_federation(tmp_path):
+    saved_key_path().symlink_to(tmp_path / "unplugged" / "key")
+    with pytest.raises(BadInput, match="can't read the key file"):
+        configured()
+
+
+def test_joins_repeat_or_come_with_commas():
+    settings = configured("--join", "a, b:1,", "--join", "[::1]")[1]
+    assert [str(address) for address in settings.join] == ["a:7470", "b:1", "[::1]:7470"]
+
+
+def test_every_field_of_the_plan_has_a_flag_that_reads_what_people_type(tmp_path, monkeypatch):
+    assert set(FLAGS) == set(Plan.__struct_fields__)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "encoder").mkdir()
+    plan, _ = configured(
+        "--fraction=.5",
+        "--rate=1e-4",
+        "--hidden=64, 32",
+        "--labels=Yes,NO,1.0",
+        "--bits=8",
+        "--model=encoder",
+    )
+    assert (plan.fraction, plan.rate, plan.hidden, plan.bits) == (0.5, 1e-4, (64, 32), 8)
+    assert (plan.labels, plan.model) == (("1", "no", "yes"), str(tmp_path / "encoder"))
+
+
+@pytest.mark.parametrize(
+    ("flag", "remedy"),
+    [
+        ("--epochs=0", "a whole number >= 1"),
+        ("--epochs=1.5", "a whole number"),
+        ("--epochs=" + "9" * 5000, ""),
+        ("--fraction=0", "a number > 0"),
+        ("--fraction=nan", "a number"),
+        ("--rate=inf", "a number <= 10"),
+        ("--epsilon=null", "give a number"),
+        ("--epsilon=", "a number"),
+        ("--epsilon=-1", "a number >= 0.05"),
+        ("--max-length=513", "<= 512"),
+        ("--hidden=1,1,1,1,1", "a list of length <= 4"),
+        ("--mode=star", "choose from aggregate, gossip"),
+        ("--bits=32", "choose from 16, 8"),
+        ("--federation=", "text of length >= 1"),
+        ("--federation=\udcff", "UTF-8"),
+        ("--model=", "length >= 1"),
+        ("--model=~no-such-user/x", "a model's folder"),
+        ("--model=" + "x" * 300, "a model's folder"),
+        ("--labels=a,A", "at least two"),
+        ("--label-map=4", "4=0,0=1"),
+        ("--min-peers=0", "from 1 to 1024"),
+        ("--threads=many", "from 1 to 1024"),
+        ("--device=gpu", "cpu, cuda or cuda:N"),
+        ("--name= ", "1 to 80 characters"),
+        ("--listen=", "HOST:PORT"),
+        ("--status=ward:70000", "HOST:PORT"),
+        ("--join=7470", "HOST:PORT"),
+        ("--advertise=0.0.0.0", "one machine's address"),
+        ("--epoch=3", "fedp2p peer --help"),
+    ],
+    ids=lambda text: ascii(text[:24]),
+)
+def test_an_impossible_value_is_named_with_its_remedy(flag, remedy):
+    with pytest.raises(BadInput) as caught:
+        configured(flag)
+    assert flag.partition("=")[0] in str(caught.value)
+    assert remedy in str(caught.value)
+
+
+def test_a_peers_words_cannot_forge_a_line_of_the_log():
+    record = logging.makeLogRecord({"msg": "%s left", "args": ("a\n\x1b[2J",), "levelno": logging.INFO})
+    assert logs._OneLine().format(record).endswith(r" a\n\x1b[2J left")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_manual_has_every_command_and_flag(command, capsys):
+    with pytest.raises(SystemExit):
+        run_command([command, "--help"])
+    manual = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+    flags = set(re.findall(r"--[a-z-]+[a-z]", capsys.readouterr().out.partition("\n\n")[0]))
+    assert f"fedp2p {command}" in manual
+    assert flags <= set(re.findall(r"--[a-z-]+", manual))
