@@ -44,6 +44,7 @@ def decode(data: bytes | bytearray) -> Letter:
         return container
 
     try:
+        _check_complete(data)
         match msgpack.unpackb(
             data,
             list_hook=counted,
@@ -58,6 +59,13 @@ def decode(data: bytes | bytearray) -> Letter:
                 raise OtherVersion(version)
             case [int(), letter]:
                 return msgspec.convert(letter, Letter, builtin_types=[bytes])
-    except (ValueError, TypeError, msgspec.ValidationError) as error:
+    except (ValueError, TypeError, msgpack.OutOfData, msgspec.ValidationError) as error:
         raise Invalid(f"not a fedp2p message: {error!s:.200}") from error
     raise Invalid("not a fedp2p message")
+
+
+def _check_complete(data: bytes | bytearray) -> None:
+    """Unpacking makes room for all that a list declares, so a few bytes could cost megabytes."""
+    skimmer = msgpack.Unpacker(max_buffer_size=len(data) + 1)
+    skimmer.feed(data)
+    skimmer.skip()

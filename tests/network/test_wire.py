@@ -83,7 +83,7 @@ MALFORMED = {
     "not UTF-8": packed(SWAP).replace(b"\xa1p", b"\xa1\xff"),
     "deep lists": b"\x92\x01" + b"\x91" * 10**6,
     "deep maps": b"\x92\x01" + b"\x81\xa1a" * 10**6,
-    "deep wide lists": b"\xdc\x04\x00" * 10**6,
+    "deep wide lists": b"\xdc\x04\x00" * 1000,
     "four billion items": b"\xdd\xff\xff\xff\xff",
     "four gigabytes": b"\xc6\xff\xff\xff\xff",
     "a million lists": packed(SWAP | {"extra": [[[]] * 1000] * 1000}),
@@ -97,7 +97,7 @@ def test_a_malformed_message_is_refused_in_little_memory(name):
     try:
         with pytest.raises(Invalid, match="not a fedp2p message"):
             wire.decode(MALFORMED[name])
-        assert tracemalloc.get_traced_memory()[1] < 16 * 2**20
+        assert tracemalloc.get_traced_memory()[1] < 2**16 + 10 * len(MALFORMED[name])
     finally:
         tracemalloc.stop()
 

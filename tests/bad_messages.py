@@ -1,0 +1,212 @@
+"""Seeded messages that a peer in aggregate mode must refuse and count.
+
+Peers dial the addresses that they hear. So the only address here is one that the caller holds on
+loopback; letters with an address are never mutated as bytes, and every message is checked for others.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from random import Random
+
+import msgpack
+from msgspec import structs
+
+from fedp2p.network import wire
+from fedp2p.protocol import messages as m
+from fedp2p.protocol.records import Announcement, Member, Outcome, Packed, Parcel, Position, Rumour, Seat
+from fedp2p.protocol.surroundings import Invalid
+
+WRONG_VALUES = [
+    *[None, True, -1, 2**63, 2**64 - 1, math.nan, math.inf, -math.inf, 1e308],
+    *["", "\x1b[2J\n", "x" * 5000, b"\xff", [], [[]] * 1025, {}, {"type": "Nudge"}, msgpack.ExtType(1, b"x")],
+]
+HUGE_COUNTS = [
+    b"\xdd\xff\xff\xff\xff",
+    b"\xdf\xff\xff\xff\xff",
+    b"\xdb\xff\xff\xff\xff",
+    b"\xc6\x7f\xff\xff\xff",
+]
+NESTINGS = [b"\x91", b"\x81\xa1a", b"\xdc\x04\x00"]
+NOT_FINITE = Packed(32, b"", b"\x00\x00\xc0\x7f" * 4)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What anyone can learn from an open peer by greeting it."""
+
+    peer: Member
+    partner: Member  # a live member, whose id is forged
+    plan: dict[str, str]
+    position: Position  # one that the peer has already passed
+
+
+class BadMessages:
+    def __init__(self, seed: int, target: Target, held_port: int) -> None:
+        self._random = Random(seed)
+        self._target = target
+        self._address = f"127.0.0.1:{held_port}"
+
+    def __iter__(self) -> Iterator[tuple[str, bytes]]:
+        """Each message with its kind, without end."""
+        makers = [getattr(self, f"_{kind}") for kind in KINDS]
+        while True:
+            for kind, make in zip(KINDS, makers, strict=True):
+                data = make()
+                assert addresses_in(data) <= {self._address}
+                yield kind, data
+
+    def _noise(self):
+        return self._random.randbytes(self._random.choice([0, 1, 10, 1000, 50_000]))
+
+    def _truncated(self):
+        data = wire.encode(self._from_stranger(self._any_body()))
+        return data[: self._random.randrange(len(data))]
+
+    def _mutated(self):
+        data = bytearray(
+            wire.encode(self._from_stranger(self._random.choice(self._bodies_without_address())))
+        )
+        for _ in range(self._random.randint(1, 4)):
+            at = self._random.randrange(len(data))
+            data[at : at + self._random.randint(0, 2)] = self._random.randbytes(self._random.randint(0, 2))
+        return bytes(data)
+
+    def _wrong_type(self):
+        tree = msgpack.unpackb(wire.encode(self._from_stranger(self._any_body())))
+        parent, key = self._random.choice(list(_slots(tree)))
+        parent[key] = self._random.choice(WRONG_VALUES)
+        return msgpack.packb(tree)
+
+    def _huge_count(self):
+        return b"\x92\x01" + self._random.choice(HUGE_COUNTS) + self._random.randbytes(50)
+
+    def _nested(self):
+        return b"\x92\x01" + self._random.choice(NESTINGS) * self._random.choice([30, 1000, 5000]) + b"\xc0"
+
+    def _other_version(self):
+        return msgpack.packb([wire.PROTOCOL_VERSION + self._random.randint(1, 1000), None])
+
+    def _stranger(self):
+        return wire.encode(self._from_stranger(self._any_body()))
+
+    def _wrong_addressee(self):
+        return wire.encode(structs.replace(self._from_partner(m.Nudge()), to=self._id()))
+
+    def _for_relay(self):
+        letter = self._from_stranger(self._random.choice(self._bodies_without_address()))
+        return wire.encode(structs.replace(letter, to=self._target.partner.id, relay=True))
+
+    def _other_plan(self):
+        return wire.encode(self._from_stranger(self._hello()))
+
+    def _forged_announcement(self):
+        """Each has one flaw; without it, the peer would start work."""
+        peer, partner = self._target.peer, self._target.partner
+        seat = Seat(peer.id, peer.boot, peer.rows, 1, 0.0)
+        flaw = self._random.choice(
+            [
+                {"aggregator": self._id()},
+                {"roster": (seat, seat)},
+                {"roster": (structs.replace(seat, id=self._id()),)},
+                {"roster": (structs.replace(seat, turn=0),)},
+                {"roster": (structs.replace(seat, turn=2**62),)},
+                {"roster": (structs.replace(seat, boot=peer.boot + 1),)},
+                {"parent": Position()},
+                {"attempt": 0},
+            ]
+        )
+        sound = Announcement(partner.id, Position(2**62), 2**62, "step", (seat,))
+        return wire.encode(self._from_partner(m.Contribute(structs.replace(sound, **flaw))))
+
+    def _forged_request(self):
+        """Answers that nobody asked for, gossip's requests, and fetches of bytes that are not kept."""
+        unasked = [body for body in self._bodies_without_address() if type(body) not in (m.Nudge, m.CatchUp)]
+        return wire.encode(self._from_partner(self._random.choice([*unasked, self._ping()])))
+
+    def _forged_shape(self):
+        body, field = self._random.choice(
+            [
+                (m.CatchUp(), "whole"),
+                (m.Fetch("state 0 1", 0), "offset"),
+                (m.Swap("model x", 1, 0, 1, 0.0, NOT_FINITE), "pace"),
+            ]
+        )
+        wrong = self._random.choice([math.nan, math.inf, -1, "1", [], None])
+        return wire.encode(self._from_partner(structs.replace(body, **{field: wrong})))
+
+    def _from_stranger(self, body):
+        sender = body.member.id if isinstance(body, m.Hello | m.Ping) else self._id()
+        return m.Letter(sender, self._target.peer.id, Position(self._number(), self._number()), body)
+
+    def _from_partner(self, body):
+        return m.Letter(self._target.partner.id, self._target.peer.id, self._target.position, body)
+
+    def _any_body(self):
+        return self._random.choice([self._hello(), self._ping(), *self._bodies_without_address()])
+
+    def _hello(self):
+        # Two fields differ, so that no single mutation makes the plans equal.
+        fields = self._random.sample(sorted(self._target.plan), 2)
+        return m.Hello(self._member(), self._target.plan | dict.fromkeys(fields, self._id()), "model")
+
+    def _ping(self):
+        return m.Ping(self._member(), self._number(), (Rumour(self._member()),))
+
+    def _member(self):
+        return Member(
+            id=self._id(),
+            name="stranger\n\x1b[2J",
+            addresses=(self._address,),
+            boot=0,
+            incarnation=self._number(),
+            has_data=True,
+        )
+
+    def _bodies_without_address(self):
+        number, stranger = self._number(), self._id()
+        parcel = Parcel("key", number, b"first")
+        outcome = Outcome(
+            parent=Position(), task="step", aggregator=stranger, rows=1, contributors=1, tags=()
+        )
+        commit = m.Commit(outcome, parcel, "hash")
+        announcement = Announcement(stranger, Position(), number, "solve", (Seat(stranger, 0, 1, 1, 0.0),))
+        return [
+            *[m.Nudge(), m.CatchUp(whole=True), m.Fetch("../identity.json", number), m.AwaitHeight(number)],
+            *[m.Contribute(announcement, commit), m.Swap("model x", number, 0, 1, 0.0, NOT_FINITE)],
+            *[commit, m.Snapshot(parcel), m.Chunk(b"data"), m.Working(number), m.Term(parcel)],
+            *[m.Swapped(1, 0.0, NOT_FINITE), m.Refused("stale", "no")],
+        ]
+
+    def _id(self):
+        return self._random.randbytes(32).hex()
+
+    def _number(self):
+        return self._random.choice([0, 1, 2**31, 2**62])
+
+
+KINDS = (
+    *("noise", "truncated", "mutated", "wrong_type", "huge_count", "nested", "other_version"),
+    *("stranger", "wrong_addressee", "for_relay", "other_plan"),
+    *("forged_announcement", "forged_request", "forged_shape"),
+)
+
+
+def addresses_in(data: bytes) -> set[str]:
+    """All that a peer could take from these bytes and dial."""
+    try:
+        body = wire.decode(data).body
+    except Invalid:
+        return set()
+    members = [body.member] if isinstance(body, m.Hello | m.Ping) else []
+    members += [*getattr(body, "others", ()), *(rumour.member for rumour in getattr(body, "rumours", ()))]
+    return {address for member in members for address in member.addresses}
+
+
+def _slots(tree):
+    """Every place that holds a value, except addresses."""
+    for key in tree if isinstance(tree, dict) else range(len(tree)):
+        if key != "addresses":
+            yield tree, key
+            if isinstance(tree[key], list | dict):
+                yield from _slots(tree[key])
