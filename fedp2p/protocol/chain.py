@@ -8,6 +8,7 @@ import numpy as np
 
 from fedp2p.model import Shape
 from fedp2p.protocol import snapshot
+from fedp2p.protocol.fixed_point import BLOCK
 from fedp2p.protocol.membership.courier import CALL_ERRORS, Courier
 from fedp2p.protocol.membership.table import Entry, Table
 from fedp2p.protocol.messages import CatchUp, Commit, Refused, Snapshot
@@ -55,7 +56,7 @@ class Chain:
         self._offload = offload
         self._log: dict[Position, _Logged] = {}  # by parent
         self._delivered: tuple[str, Commit] | None = None
-        self._nudged = False
+        self._wanted = Position()
         self._distrusted: dict[str, float] = {}
         self._revision = 0
 
@@ -99,13 +100,15 @@ class Chain:
         link = self._log.get(position)
         return Commit(link.outcome, self._shelf.put(link.hash, [link.payload]), link.hash) if link else None
 
-    def deliver(self, sender: str, commit: Commit) -> None:
-        if commit.outcome.parent == self.position:
-            self._delivered = sender, commit
-            self._changed.notify()
+    def last_commit(self) -> Commit | None:
+        return self.commit_after(next(reversed(self._log))) if self._log else None
 
-    def nudge(self) -> None:
-        self._nudged = True
+    def reach(self, sender: str, commit: Commit | None = None) -> None:
+        """A member wants this peer where that member is, and may have sent the link that leads there."""
+        if commit and commit.outcome.parent == self.position:
+            self._delivered = sender, commit
+        elif entry := self._table.entries.get(sender):
+            self._wanted = entry.position
         self._changed.notify()
 
     def answer(self, position: Position, request: CatchUp) -> Commit | Snapshot | Refused:
@@ -120,9 +123,9 @@ class Chain:
             await self._changed.until(lambda: self.shape and (self._delivered or self.ahead()), DISTRUST_S)
             if self._result_is_on_its_way():
                 await self._changed.until(
-                    lambda: self._delivered or self._nudged or not self._result_is_on_its_way(), GRACE_S
+                    lambda: self._delivered or not self._result_is_on_its_way(), GRACE_S
                 )
-            delivered, self._delivered, self._nudged = self._delivered, None, False
+            delivered, self._delivered = self._delivered, None
             entry = self.ahead()
             source = delivered[0] if delivered else entry.member.id if entry else None
             if source is None or self.shape is None:
@@ -141,7 +144,7 @@ class Chain:
         aggregator = self.state.progress.aggregator if self.state else None
         if entry is None or aggregator == self._table.me.id or not self._table.is_live(aggregator):
             return False
-        return entry.position.height == self.position.height + 1
+        return entry.position.height == self.position.height + 1 and self._wanted <= self.position
 
     async def _catch_up(self, source: str, commit: Commit | None) -> None:
         asked_at = self.position
@@ -161,7 +164,9 @@ class Chain:
         assert isinstance(reply, Snapshot)
         data = await self._receive(source, reply.state)
         state = await self._offload(lambda: snapshot.decode(data))
-        if state.model.shape != self.shape:
+        if state.model.shape != self.shape or state.ranges.size != -(
+            -self._rules.update_size(state) // BLOCK
+        ):
             raise Invalid("its model has another shape")
         if outranks(state.position, self.position):
             self._log.clear()

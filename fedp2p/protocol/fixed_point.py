@@ -1,8 +1,9 @@
 """Terms as integers, which add to the same bits in any order and can take masks.
 
-Statistics and tallies are *wide*: 64 bits with a constant step. Updates are *narrow*: 8 or 16 bits,
-with a range for each block of values. Every member derives the ranges from earlier sums alone, so
-they follow the size of the updates and reveal nothing about any one term.
+Statistics and tallies are *wide*: 64 bits with a constant step. Updates are *narrow*, with a range
+for each few values. Every member derives the ranges from earlier sums alone, so they follow the size
+of the updates and reveal nothing about any one term. Adam gives small values as much say as large
+ones, and neighbours differ a hundredfold: with one range for many, the small ones would be noise.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,9 +19,13 @@ Integers = NDArray[np.signedinteger]
 
 WIDE = np.dtype("<i8")
 WIDE_STEP = 2.0**-16
-BLOCK = 1024
-SPAN = 1024 * BLOCK  # values worked on at once, to keep temporaries small
+BLOCK = 8
+SPAN = 2**20  # values worked on at once, to keep temporaries small
 MAX_ROSTER_AT_8_BITS = 32
+# Ranges in multiples of the largest recent mean: one-class peers' terms are far larger than their mean.
+HEADROOM = {8: 6, 16: 128}
+RANGE_DECAY = 0.85
+SMALLEST_RANGE = 1e-12
 
 
 def encode_wide(values: Doubles) -> Integers:
@@ -41,23 +46,35 @@ def first_ranges(size: int, part_ranges: Sequence[float]) -> Floats:
     return ranges
 
 
+def narrow_bits(plan_bits: int, contributors: int) -> int:
+    return plan_bits if contributors <= MAX_ROSTER_AT_8_BITS else 16
+
+
+def next_ranges(ranges: Floats, mean: Floats, bits: int) -> Floats:
+    starts = np.arange(0, mean.size, BLOCK)
+    largest = np.maximum(np.maximum.reduceat(mean, starts), -np.minimum.reduceat(mean, starts))
+    ranges = np.maximum(ranges * np.float32(RANGE_DECAY), largest * np.float32(HEADROOM[bits]))
+    # A block that has been zero so far must still be able to start moving.
+    floor = max(ranges.max() / np.float32(2**13), np.float32(SMALLEST_RANGE))
+    return ranges.clip(floor, np.float32(1e6))
+
+
 @dataclass(frozen=True, eq=False)
 class Narrow:
     """The coding of one weighted mean."""
 
     ranges: Floats  # (blocks,)
-    plan_bits: int
+    bits: int
     contributors: int
 
     @property
     def dtype(self) -> np.dtype[np.signedinteger]:
-        narrowest = self.plan_bits == 8 and self.contributors <= MAX_ROSTER_AT_8_BITS
-        return np.dtype("<i1" if narrowest else "<i2")
+        return np.dtype(f"<i{self.bits // 8}")
 
     @property
     def _levels(self) -> int:
-        # Each term may round up by a half, and the sum must still fit.
-        return int(np.iinfo(self.dtype).max) - self.contributors
+        # Each term may round up by a half, and the sum must still fit. Float32 rounds more at 32 bits.
+        return min(int(np.iinfo(self.dtype).max) - self.contributors, 2**30)
 
     def encode(self, values: Floats, share: float) -> Integers:
         """`values` clipped to their ranges, times this contributor's share of the mean."""
@@ -71,16 +88,6 @@ class Narrow:
         for span, reach in self._spans(total.size):
             mean[span] = total[span].astype(np.float32) * (reach / np.float32(self._levels))
         return mean
-
-    def next_ranges(self, mean: Floats) -> Floats:
-        """Room for terms far larger than their mean, as those of one-class peers are."""
-        starts = np.arange(0, mean.size, BLOCK)
-        largest = np.maximum(np.maximum.reduceat(mean, starts), -np.minimum.reduceat(mean, starts))
-        headroom = np.float32(8 if self.dtype.itemsize == 1 else 64)
-        ranges = np.maximum(self.ranges / np.float32(2), largest * headroom)
-        # A block that has been zero so far must still be able to start moving.
-        floor = max(ranges.max() / np.float32(4096), np.float32(1e-12))
-        return ranges.clip(floor, np.float32(1e6))
 
     def _spans(self, size: int) -> Iterator[tuple[slice, Floats]]:
         for start in range(0, size, SPAN):

@@ -58,9 +58,7 @@ class Node:
         )
         self.context = context = Context(me, rules, min_peers, surroundings, self._answer_member)
         self.greeter = Greeter(context.table, context.courier, profile.plan_fields, profile.model_name)
-        self.heartbeat = Heartbeat(
-            context.table, context.courier, self.greeter, context.changed, surroundings.random
-        )
+        self.heartbeat = Heartbeat(context.table, context.courier, self.greeter, surroundings.random)
         gossips = rules.plan.mode == "gossip"
         self.gossiper = Gossiper(context) if gossips else None
         self.aggregator = None if gossips else Aggregator(context)
@@ -107,7 +105,7 @@ class Node:
             case Ping() if body.member.id == sender:
                 return self.heartbeat.answer(body)
             case Nudge():
-                context.chain.nudge()
+                context.chain.reach(sender)
                 return Nudge()
             case CatchUp():
                 return context.chain.answer(context.table.entries[sender].position, body)

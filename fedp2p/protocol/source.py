@@ -98,9 +98,7 @@ class Source:
             self._run, self._cursor, self._own_memory = state.position.run, 0, {}
         if rows == 0:
             return np.zeros(self._rules.update_size(state), np.float32)
-        turn = Turn(self._seed(), self._cursor, rows)
-        self._cursor += rows
-        assignment = Assignment(state.model, turn, state.memory, self._own_memory)
+        assignment = Assignment(state.model, self._next_turn(rows), state.memory, self._own_memory)
         update = await self._checked("update", self._rules.strategy.update(self._ready(), assignment))
         if update.shape != (self._rules.update_size(state),):
             raise self.fail("its strategy made an update of the wrong size")
@@ -118,9 +116,7 @@ class Source:
                 continue
             model = state.model.with_labels(tuple(sorted({*state.model.labels, *me.labels})))
             try:
-                trial = self._ready().gradient(
-                    model, Turn(self._seed(), self._cursor, min(TRIAL_ROWS, me.rows))
-                )
+                trial = self._ready().gradient(model, self._next_turn(min(TRIAL_ROWS, me.rows)))
                 await self._checked("update", trial)
             except Unable:
                 continue
@@ -128,8 +124,10 @@ class Source:
             self.trouble = ""
             self._table.update_me(excuse=None)
 
-    def _seed(self) -> int:
-        return int(short_hash(self._rules.plan.seed, self._run, self._table.me.boot)[:8], 16)
+    def _next_turn(self, rows: int) -> Turn:
+        seed = int(short_hash(self._rules.plan.seed, self._run, self._table.me.boot)[:8], 16)
+        self._cursor += rows
+        return Turn(seed, self._cursor - rows, rows)
 
     def _ready(self) -> Learner:
         if self._learner is None:

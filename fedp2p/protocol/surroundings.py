@@ -37,6 +37,8 @@ class Journal(Protocol):
     def first_time(self, key: str) -> bool:
         """Record that an input is about to be summed. False if it was before."""
 
+    def has(self, key: str) -> bool: ...
+
     def spent(self, account: str) -> float:
         """The privacy cost recorded so far, as the sum of 1/noise² over all releases."""
 

@@ -11,7 +11,15 @@ from fedp2p import recipe
 from fedp2p.metrics import Metrics, metrics_from, tally_size
 from fedp2p.model import Floats, Model, Shape
 from fedp2p.plan import Plan
-from fedp2p.protocol.fixed_point import WIDE, Narrow, decode_wide, first_ranges
+from fedp2p.protocol.fixed_point import (
+    SMALLEST_RANGE,
+    WIDE,
+    Narrow,
+    decode_wide,
+    first_ranges,
+    narrow_bits,
+    next_ranges,
+)
 from fedp2p.protocol.parcels import Bytes, as_bytes
 from fedp2p.protocol.records import Outcome, Position
 from fedp2p.protocol.state import MAX_CREDITS, MAX_HISTORY, Progress, Stage, State, short_hash
@@ -71,9 +79,8 @@ class Rules:
             progress = structs.replace(parent.progress, stage="step", step=0, credit=credit, best=None)
         position = structs.replace(progress.position, run=progress.position.run + 1)
         progress = structs.replace(progress, position=position, steps=self._steps(rows))
-        return State(
-            progress, model, served, {}, first_ranges(model.values.size, self.strategy.first_ranges())
-        )
+        blocks = self._first_ranges(model).size
+        return State(progress, model, served, {}, np.full(blocks, SMALLEST_RANGE, np.float32))
 
     def solved(self, state: State, model: Model) -> State:
         private = self.plan.private  # then only the frame is set, and there is nothing to serve yet
@@ -111,10 +118,17 @@ class Rules:
         return step >= steps or (not self.plan.private and step % math.ceil(steps / SCORES_PER_RUN) == 0)
 
     def coding(self, state: State, contributors: int) -> Narrow:
-        return Narrow(state.ranges, self.plan.bits, contributors)
+        if state.progress.step < max(1, self.strategy.precise_steps):
+            return Narrow(
+                self._first_ranges(state.model), 32 if self.strategy.precise_steps else 16, contributors
+            )
+        return Narrow(state.ranges, narrow_bits(self.plan.bits, contributors), contributors)
 
     def update_size(self, state: State) -> int:
         return state.model.values.size * len(self.strategy.first_ranges())
+
+    def _first_ranges(self, model: Model) -> Floats:
+        return first_ranges(model.values.size, self.strategy.first_ranges())
 
     def _steps(self, rows: int) -> int:
         if self.plan.private:
@@ -129,7 +143,8 @@ class Rules:
             return self.stepped(state, (total / outcome.rows).astype(np.float32), outcome.tags)
         coding = self.coding(state, outcome.contributors)
         mean = coding.decode(_view(payload, coding.dtype, self.update_size(state)))
-        return self.stepped(replace(state, ranges=coding.next_ranges(mean)), mean, outcome.tags)
+        ranges = next_ranges(state.ranges, mean, narrow_bits(self.plan.bits, outcome.contributors))
+        return self.stepped(replace(state, ranges=ranges), mean, outcome.tags)
 
 
 def finished(state: State) -> State:

@@ -46,6 +46,9 @@ class FileJournal:
         self._keys = keys
         return True
 
+    def has(self, key: str) -> bool:
+        return key in self._keys
+
     def spent(self, account: str) -> float:
         return self._costs.get(account, 0.0)
 

@@ -15,7 +15,7 @@ from fedp2p.protocol.fixed_point import Integers, encode_wide
 from fedp2p.protocol.masks import Masker, is_masked
 from fedp2p.protocol.messages import Contribute, Refused, Term, Working
 from fedp2p.protocol.parcels import as_bytes
-from fedp2p.protocol.records import Announcement, Seat
+from fedp2p.protocol.records import Announcement, Position, Seat
 from fedp2p.protocol.source import Unable
 from fedp2p.protocol.state import State
 from fedp2p.protocol.surroundings import Invalid
@@ -35,7 +35,7 @@ class Contributor:
         self._context = context
         self._masker = masker
         self._job: _Job | None = None
-        self._last_attempts: dict[str, int] = {}  # by aggregator
+        self._last_attempts: dict[str, tuple[Position, int]] = {}  # by aggregator, with their parents
         self._lost: Floats | None = None  # by the last 8-bit term; the next one makes up for it
 
     async def answer(self, sender: str, request: Contribute) -> Term | Working | Refused:
@@ -43,9 +43,8 @@ class Contributor:
         if self._job is None or self._job.announcement != announcement:
             if refusal := self._refusal(sender, announcement):
                 return refusal
-            self._last_attempts[sender] = announcement.attempt
-            if request.commit:
-                context.chain.deliver(sender, request.commit)
+            self._last_attempts[sender] = announcement.parent, announcement.attempt
+            context.chain.reach(sender, request.commit)
             self._drop_job()
             self._job = _Job(announcement, context.errands.start(self._work(announcement)))
         task = self._job.task
@@ -61,7 +60,10 @@ class Contributor:
             return Refused("invalid", "the roster is not well formed")
         if not any(other.turn for other in roster):
             return Refused("invalid", "the round has no rows at all")
-        if announcement.attempt <= self._last_attempts.get(sender, -1) or seat.boot != me.boot:
+        last_parent, last_attempt = self._last_attempts.get(sender, (None, 0))
+        if (
+            announcement.parent == last_parent and announcement.attempt <= last_attempt
+        ) or seat.boot != me.boot:
             return Refused("stale", "that attempt is over")
         if announcement.parent < context.chain.position:
             return Refused("stale", "this peer holds a newer state")
@@ -92,14 +94,23 @@ class Contributor:
             term = await self._term(state, announcement, seat, masked)
             if masked:
                 await context.surroundings.offload(lambda: self._masker.mask(term, announcement))
+            self._note_exposure(announcement, masked)
         except (Unable, Invalid) as error:
             return Refused("unable", str(error)[:1000])
         except Failure as failure:
             return Refused("unable", str(context.source.fail(str(failure)))[:1000])
-        others = [other for other in announcement.roster if other != seat and other.turn]
-        hiding = (len(others), sum(other.rows for other in others)) if masked else (0, 0)
-        self.exposure = Exposure(state.position.run, masked, *hiding).joined(self.exposure)
         return Term(context.shelf.put(_key(announcement), [as_bytes(term)], announcement.aggregator))
+
+    def _note_exposure(self, announcement: Announcement, masked: bool) -> None:
+        journal, run = self._context.surroundings.journal, announcement.parent.run
+        if not masked:
+            journal.first_time(f"unmasked {run}")  # a restart must not forget it
+        masked = not journal.has(f"unmasked {run}")
+        me = self._context.table.me.id
+        others = [seat for seat in announcement.roster if masked and seat.id != me and seat.turn]
+        self.exposure = Exposure(run, masked, len(others), sum(seat.rows for seat in others)).joined(
+            self.exposure
+        )
 
     def _agrees(self, announcement: Announcement) -> bool:
         """Views lag a little after a failover or an arrival, so this is waited for and not demanded."""

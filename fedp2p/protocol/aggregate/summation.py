@@ -66,7 +66,8 @@ class Summation:
     async def _await_term(self, member_id: str) -> Term:
         context = self._context
         entry = context.table.entries.get(member_id)
-        request = Contribute(self.announcement, context.chain.commit_after(entry.position) if entry else None)
+        behind = entry and entry.position != self.announcement.parent
+        request = Contribute(self.announcement, context.chain.last_commit() if behind else None)
         ticks, moved_at = None, now()
         while isinstance(reply := await context.courier.ask(member_id, request, Term, Working), Working):
             if reply.ticks != ticks:

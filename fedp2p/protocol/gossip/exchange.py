@@ -93,8 +93,10 @@ class Exchanger:
     def _meet(self, sender: str, swap: Swap) -> Swapped | Refused:
         context, pool = self._context, self._pools.get(swap.pool)
         gap = context.table.entries[sender].position.height - context.chain.position.height
+        if pool is None and swap.pool.split(" ")[1:2] != [context.chain.position.hash]:
+            return Refused("stale", "this peer is at another stage or run")
         if pool is None or abs(gap) > GOSSIP_SLACK:
-            return Refused("early", "this peer is at another stage or run")
+            return Refused("early", "this peer is at another step")
         if swap.offset % SLICE or swap.offset >= pool.values.size:
             raise Invalid("the slice lies outside the pool")
         ours = pool.values[swap.offset : swap.offset + SLICE]

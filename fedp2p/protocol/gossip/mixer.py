@@ -65,8 +65,8 @@ class Mixer:
 
     def _candidates(self) -> list[Member]:
         state = self._context.chain.state
-        labels = set(state.model.labels) if state else set()
-        return [m for m in self._context.table.others if m.ready and labels.issuperset(m.labels)]
+        ready = [member for member in self._context.table.others if member.ready]
+        return [member for member in ready if not state or set(member.labels) <= set(state.model.labels)]
 
     def _choose(self, pool: Pool, met: list[str]) -> str | None:
         free = [member for member in self._candidates() if self._exchanger.is_free(member.id, pool)]

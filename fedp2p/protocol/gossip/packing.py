@@ -9,7 +9,7 @@ from fedp2p.protocol.records import Packed
 from fedp2p.protocol.surroundings import Invalid
 
 Bits = Literal[8, 16, 32]
-BLOCK = 256
+BLOCK = 64
 FLOAT = np.dtype("<f4")
 INTEGERS: dict[int, np.dtype] = {8: np.dtype("<i1"), 16: np.dtype("<i2")}
 LARGEST = 1e15  # far above any real value, and safe to square

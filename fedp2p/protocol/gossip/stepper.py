@@ -34,7 +34,9 @@ class Stepper:
         self._model = exchanger.open(Pool("model", self._topic, values.copy(), rows, 16))
         self._mixes_gradients = context.plan.strategy_name == "sync"
         if self._mixes_gradients:
-            self._gradients = exchanger.open(Pool("gradient", self._topic, np.zeros_like(values), rows, 8))
+            self._gradients = exchanger.open(
+                Pool("gradient", self._topic, np.zeros_like(values), rows, context.plan.bits)
+            )
             self._drift = Drift(values.size)
         self._scoring: dict[int, asyncio.Task[Metrics | None]] = {}  # by step
         self._scored_step = -1

@@ -20,8 +20,8 @@ from fedp2p.protocol.surroundings import Gone, Unreachable
 from fedp2p.protocol.waiting import Errands, Signal, abandon, now
 
 BEAT_S = 1.0
-NEWS_BEAT_S = 0.25  # while there is news to spread
-WATCH_S = 0.5  # of silence from the aggregator, before it is probed
+NEWS_BEAT_S = 0.33  # while there is news to spread
+WATCH_S = 0.75  # of silence from the aggregator, before it is probed
 SLEEP_S = 0.3
 SLEEPS_IF_GONE = 2  # its host says that nothing listens
 SLEEPS_IF_SILENT = 17
@@ -40,13 +40,10 @@ class _Probe:
 
 
 class Heartbeat:
-    def __init__(
-        self, table: Table, courier: Courier, greeter: Greeter, changed: Signal, random: Random
-    ) -> None:
+    def __init__(self, table: Table, courier: Courier, greeter: Greeter, random: Random) -> None:
         self._table = table
         self._courier = courier
         self._greeter = greeter
-        self._changed = changed
         self._random = random
         self._probing: set[str] = set()
         self._queue: list[str] = []
@@ -56,22 +53,25 @@ class Heartbeat:
         return self._ping(disagreeing=ping.digest != self._table.digest)
 
     async def run(self, errands: Errands, watched: Callable[[], str | None]) -> None:
+        """`watched` names a member whose death must be noticed at once."""
         last_beat = now()
         while True:
             beat_s = NEWS_BEAT_S if self._table.has_news else BEAT_S
             if now() - last_beat >= beat_s - 1e-6:
                 last_beat = now()
                 self._table.doubt(self._next_in_turn())
-            entry = self._table.entries.get(watched() or "")
-            if entry and now() - entry.heard_at > WATCH_S:
-                self._table.doubt(entry.member.id)
+            wake_at = last_beat + beat_s
+            if entry := self._table.entries.get(watched() or ""):
+                overdue = now() - entry.heard_at >= WATCH_S - 1e-6
+                if overdue:
+                    self._table.doubt(entry.member.id)
+                wake_at = min(wake_at, (now() if overdue else entry.heard_at) + WATCH_S)
             for member_id in self._table.doubted:
                 if member_id not in self._probing and self._table.is_live(member_id):
                     self._probing.add(member_id)
                     errands.start(self._probe(self._table.entries[member_id]))
             self._table.doubted.clear()
-            pause_s = min(last_beat + beat_s - now(), WATCH_S / 2 if entry else BEAT_S)
-            await self._changed.until(lambda: self._table.doubted, pause_s)
+            await self._table.doubts.wait(wake_at - now())
 
     async def leave(self) -> None:
         self._table.update_me(left=True)

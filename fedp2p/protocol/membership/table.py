@@ -38,6 +38,7 @@ class Table:
         self.me = me
         self.entries: dict[str, Entry] = {}
         self.doubted: dict[str, None] = {}  # members to probe next
+        self.doubts = Signal()
         self.last_arrival = now()
         self._changed = changed
         self._random = random
@@ -117,7 +118,7 @@ class Table:
     def doubt(self, member_id: str) -> None:
         if member_id != self.me.id and self.is_live(member_id) and member_id not in self.doubted:
             self.doubted[member_id] = None
-            self._changed.notify()
+            self.doubts.notify()
 
     def bury(self, member_id: str) -> None:
         entry = self.entries.get(member_id)

@@ -24,6 +24,7 @@ class Strategy:
     """FedAvg (McMahan et al., 2017): local epochs, then the mean of the changes, weighted by rows."""
 
     trains_locally = True
+    precise_steps = 0  # a run's first steps, sent at 32 bits
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan

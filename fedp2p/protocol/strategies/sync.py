@@ -13,9 +13,10 @@ WEIGHT_DECAY = 0.01
 
 class Sync(Strategy):
     trains_locally = False
+    precise_steps = 4  # LoRA's gradients start at zero, and take these to show their size
 
     def first_ranges(self) -> tuple[float, ...]:
-        return (4.0,)
+        return (16.0,)
 
     async def update(self, learner: Learner, assignment: Assignment) -> Floats:
         return await learner.gradient(assignment.model, assignment.turn)

@@ -1,0 +1,189 @@
+"""Simulated hosts, each running a real `Node`, that can crash and restart."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import TypeVar
+
+from fedp2p.plan import Plan, settle, shared_fields
+from fedp2p.protocol.messages import Letter
+from fedp2p.protocol.node import Node, Profile
+from fedp2p.protocol.state import State
+from fedp2p.protocol.strategies.choice import built_in_strategy
+from fedp2p.protocol.surroundings import Surroundings
+from fedp2p.protocol.transitions import Rules
+from fedp2p.protocol.waiting import now
+from fedp2p.study.simulation.network import Network
+from fedp2p.study.simulation.toy import WIDTH, ToyLearner
+
+from fedp2p.model import Shape
+
+T = TypeVar("T")
+SAVE_EVERY_S = 2.0
+POLL_S = 0.25
+
+
+class MemoryJournal:
+    def __init__(self) -> None:
+        self._keys: set[str] = set()
+        self._costs: dict[str, float] = {}
+
+    def first_time(self, key: str) -> bool:
+        first = key not in self._keys
+        self._keys.add(key)
+        return first
+
+    def has(self, key: str) -> bool:
+        return key in self._keys
+
+    def spent(self, account: str) -> float:
+        return self._costs.get(account, 0.0)
+
+    def spend(self, account: str, cost: float) -> None:
+        self._costs[account] = self.spent(account) + cost
+
+
+class Host:
+    """Its key, journal and checkpoint outlive a crash. It is its own node's transport."""
+
+    def __init__(self, world: "World", name: str, learner: ToyLearner | None) -> None:
+        self.world, self.name, self.learner = world, name, learner
+        self.address = f"{name}:1"
+        self.plan = world.plan
+        self.prepare_s = 1.0
+        self.journal = MemoryJournal()
+        self.checkpoint: State | None = None
+        self.boots = 0
+        self.started_at = 0.0
+        self._secret_key = world.random.randbytes(32)
+        self._life: asyncio.Task[None] | None = None
+
+    @property
+    def up(self) -> bool:
+        return self.address in self.world.network.nodes
+
+    @property
+    def node(self) -> Node:
+        return self.world.network.nodes[self.address]
+
+    @property
+    def state(self) -> State | None:
+        return self.node.context.chain.state
+
+    @property
+    def round(self) -> int:
+        return self.state.progress.round if self.state else 0
+
+    def start(self, join: Sequence["Host"] | None = None) -> None:
+        """With no `join`, it hears of every host, as by mDNS."""
+        world = self.world
+        fields = shared_fields(self.plan, "toy")
+        profile = Profile(
+            self.name, (self.address,), bool(self.learner), self._secret_key, self.boots, fields, "toy"
+        )
+        random = Random(world.random.random())
+        rules = Rules(self.plan, built_in_strategy(self.plan))
+        node = Node(
+            profile, rules, world.min_peers, Surroundings(self, self.journal, _at_once, random, random)
+        )
+        if self.checkpoint:
+            node.context.chain.hold(self.checkpoint)
+        for other in world.hosts if join is None else join:
+            if other.boots and other is not self:
+                node.greeter.suggest(other.address, kept=True)
+        self.boots, self.started_at = self.boots + 1, now()
+        world.network.nodes[self.address] = node
+        for watch in world.on_start:
+            watch(self)
+        self._life = asyncio.create_task(self._live(node))
+        self._life.add_done_callback(world.note_ending)
+
+    def crash(self) -> None:
+        if self._life and self.up:
+            del self.world.network.nodes[self.address]
+            self._life.cancel()
+            self.world.network.faults["crash"] += 1
+
+    async def call(self, address: str, letter: Letter, timeout_s: float) -> Letter:
+        return await self.world.network.call(self.address, address, letter, timeout_s)
+
+    async def _live(self, node: Node) -> None:
+        node.context.errands.start(self._prepare_and_save(node))
+        await node.run()
+
+    async def _prepare_and_save(self, node: Node) -> None:
+        context = node.context
+        await asyncio.sleep(self.prepare_s / 2)
+        context.chain.shape = self.world.shape
+        context.changed.notify()
+        await asyncio.sleep(self.prepare_s / 2)
+        if self.learner:
+            context.source.offer(
+                self.learner, self.learner.holdings, f"{self.name} {len(self.learner.labels)}"
+            )
+        while True:
+            await asyncio.sleep(SAVE_EVERY_S)
+            self.checkpoint = context.chain.state
+
+
+class World:
+    def __init__(self, plan: Plan, seed: int = 0, min_peers: int = 2, body: int = 1) -> None:
+        self.plan = settle(plan)
+        self.min_peers = min_peers
+        self.shape = Shape(body, WIDTH)
+        self.random = Random(seed)
+        self.network = Network(Random(self.random.random()))
+        self.hosts: list[Host] = []
+        self.on_start: list[Callable[[Host], None]] = []
+        self.errors: list[BaseException] = []
+
+    @property
+    def running(self) -> list[Host]:
+        return [host for host in self.hosts if host.up]
+
+    @property
+    def settled(self) -> bool:
+        """Every running peer knows all the others, is done, and holds the same model."""
+        running = self.running
+        hashes = {host.state.model_hash if host.state and host.state.done else None for host in running}
+        return (
+            len(hashes) == 1
+            and all(host.node.situation().phase == "done" for host in running)
+            and all(len(host.node.context.table.live) == len(running) for host in running)
+        )
+
+    def add(self, labels: Sequence[str] = "ab", rows: int = 40, call_s: float = 0.3) -> Host:
+        """With no labels, a peer that has no data."""
+        number = len(self.hosts) + 1
+        learner = ToyLearner(labels, rows, number, call_s, self.shape.body) if labels else None
+        self.hosts.append(Host(self, f"h{number}", learner))
+        return self.hosts[-1]
+
+    def separate(self, side: Sequence[Host]) -> None:
+        for one in side:
+            for other in self.hosts:
+                if other not in side:
+                    self.network.cuts |= {(one.address, other.address), (other.address, one.address)}
+
+    async def until(
+        self, condition: Callable[[], object], timeout_s: float = 300, poll_s: float = POLL_S
+    ) -> float:
+        """The seconds that it took. Raises `TimeoutError`, or the first error of any peer."""
+        began = now()
+        while True:
+            if self.errors:
+                raise self.errors[0]
+            if condition():
+                return now() - began
+            if now() - began > timeout_s:
+                details = [f"{host.name}: {host.node.situation().detail}" for host in self.running]
+                raise TimeoutError(f"not after {timeout_s} s; {details}")
+            await asyncio.sleep(poll_s)
+
+    def note_ending(self, life: asyncio.Task[None]) -> None:
+        if not life.cancelled() and (error := life.exception()):
+            self.errors.append(error)
+
+
+async def _at_once(work: Callable[[], T], /) -> T:
+    return work()
