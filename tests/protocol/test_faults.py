@@ -1,0 +1,220 @@
+"""Aggregate mode with peers that die, freeze, hang, lag or are cut off. Times here are virtual."""
+
+import asyncio
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from fedp2p.protocol.messages import Commit, Contribute, Term
+from fedp2p.protocol.waiting import now
+from tests.simulated import accuracy, aggregator_of, detail, federation, others, record_terms, simulated
+
+PHASES = {
+    "announcing": lambda request, reply: isinstance(request, Contribute) and not isinstance(reply, Term),
+    "collecting": lambda request, reply: isinstance(reply, Term),
+    "handing out": lambda request, reply: bool(getattr(request, "commit", None)) or isinstance(reply, Commit),
+}
+
+
+def stop(world, host, how):
+    world.separate([host]) if how == "freeze" else host.crash()
+
+
+def bring_back(world, host):
+    world.network.cuts.clear()
+    if not host.up:
+        host.start()
+
+
+@pytest.mark.parametrize("how", ["kill", "freeze"])
+@pytest.mark.parametrize("victim", ["aggregator", "contributor"])
+@pytest.mark.parametrize("phase", PHASES)
+@pytest.mark.parametrize("task", ["solve", "step", "score"])
+@simulated
+async def test_a_round_ends_whoever_stops_in_whichever_phase(task, phase, victim, how):
+    world = federation(*["ab"] * 4, call_s=1.2, epochs=4)
+    stopped = []
+
+    def strike(address, request, reply):
+        announced = isinstance(request.body, Contribute) and request.body.announcement.task == task
+        if announced and not stopped and PHASES[phase](request.body, reply.body):
+            aggregator = aggregator_of(world)
+            stopped.append(aggregator if victim == "aggregator" else others(world, aggregator)[-1])
+            stop(world, stopped[0], how)
+
+    world.network.taps.append(strike)
+    await world.until(lambda: stopped, poll_s=0.05)
+    rest = others(world, stopped[0])
+    reached = max(host.round for host in rest)
+    await world.until(lambda: min(host.round for host in rest) > reached, 13)
+    await world.until(lambda: all(len(host.node.context.table.live) == 3 for host in rest), 10)
+    bring_back(world, stopped[0])
+    await world.until(lambda: world.settled)
+    assert accuracy(world) > 0.7
+
+
+@pytest.mark.parametrize(("how", "limit_s"), [("kill", 3), ("freeze", 10)])
+@pytest.mark.parametrize("seed", range(4))
+@simulated
+async def test_rounds_go_on_soon_after_the_aggregator_stops(how, limit_s, seed):
+    world = federation(*["ab"] * 5, seed=seed)
+    await world.until(lambda: world.hosts[0].round >= 3 + seed, poll_s=0.07)
+    aggregator = aggregator_of(world)
+    reached = aggregator.round
+    stop(world, aggregator, how)
+    await world.until(lambda: all(host.round > reached for host in others(world, aggregator)), limit_s, 0.05)
+
+
+@simulated
+async def test_the_successor_adopts_a_round_that_only_a_follower_holds():
+    world = federation("ab", "ab", "ab", "")
+    await world.until(lambda: world.hosts[0].round >= 3)
+    aggregator, follower = aggregator_of(world), world.hosts[-1]
+    chain = aggregator.node.context.chain
+    extend, held = chain.extend, []
+
+    async def extend_and_die(outcome, payload):
+        await extend(outcome, payload)
+        follower.node.context.chain.hold(chain.state)
+        held.append(chain.position)
+        aggregator.crash()
+
+    chain.extend = extend_and_die
+    await world.until(lambda: held, poll_s=0.01)
+    terms = record_terms(world)
+    await world.until(lambda: terms)
+    assert terms[0][1].parent == held[0]
+
+
+@simulated
+async def test_rounds_pause_while_the_only_holder_of_a_label_is_away():
+    world = federation("a", "b", "b", "c")
+    await world.until(lambda: world.hosts[0].round >= 3)
+    world.hosts[3].crash()
+    await asyncio.sleep(5)
+    paused_at = [host.round for host in world.running]
+    await asyncio.sleep(60)
+    assert [host.round for host in world.running] == paused_at
+    assert all("labelled c" in detail(host) and host.state.served for host in world.running)
+    world.hosts[3].start()
+    await world.until(lambda: world.settled)
+
+
+@pytest.mark.parametrize("mode", ["aggregate", "gossip"])
+@simulated
+async def test_both_sides_of_a_partition_train_and_the_larger_is_adopted(mode):
+    world = federation(*["ab"] * 5, epochs=40, mode=mode)
+    small, large = world.hosts[:2], world.hosts[2:]
+    await world.until(lambda: world.hosts[0].round >= 5)
+    world.separate(small)
+    await world.until(lambda: min(host.round for host in world.hosts) >= 40)
+    assert small[0].state.model_hash != large[0].state.model_hash
+    adoptions = [host.node.context.chain.adoptions for host in large]
+    world.network.cuts.clear()
+    await world.until(lambda: all(len(host.node.context.table.live) == 5 for host in world.hosts), 15)
+    await asyncio.sleep(5)
+    assert [host.node.context.chain.adoptions for host in large] == adoptions
+    await world.until(lambda: world.settled)
+
+
+@pytest.mark.parametrize("mode", ["aggregate", "gossip"])
+@simulated
+async def test_after_a_power_cut_the_run_goes_on_from_its_last_rounds(mode):
+    world = federation("ab", "ab", "ab", epochs=20, mode=mode)
+    await world.until(lambda: world.hosts[0].round >= 30)
+    for host in world.hosts:
+        host.crash()
+    world.hosts[0].start()
+    await asyncio.sleep(60)
+    assert 22 <= world.hosts[0].round <= 31 and "1 of 2 peers" in detail(world.hosts[0])
+    for host in world.hosts[1:]:
+        host.start()
+    await world.until(lambda: world.settled)
+    assert world.hosts[0].state.position.run == 1
+
+
+@simulated
+async def test_a_peer_that_trains_for_longer_than_every_timeout_stays_a_member(caplog):
+    world = federation("ab", "ab", "ab", strategy="fedavg", epochs=1, call_s=0.1)
+    await world.until(lambda: world.hosts[0].round >= 1, poll_s=0.01)
+    world.hosts[1].learner.call_s = 700
+    await asyncio.sleep(100)
+    assert "waiting for h2" in detail(aggregator_of(world))
+    world.hosts[1].learner.call_s = 0.1
+    await world.until(lambda: world.settled, 900, poll_s=10)
+    assert now() > 700 and "thrown away" not in caplog.text
+
+
+@simulated
+async def test_a_slow_peer_neither_stalls_the_rest_nor_loses_its_say():
+    world = federation(*["ab"] * 4, epochs=50)
+    slow = world.hosts[0].learner
+    slow.call_s = 3.0
+    await world.until(lambda: world.settled)
+    steps = world.hosts[0].state.progress.steps
+    assert now() < 0.25 * steps * slow.call_s
+    assert len(slow.turns) >= 5
+    assert world.hosts[0].state.position.run == 1
+
+
+@pytest.mark.parametrize("victim", ["aggregator", "contributor"])
+@simulated
+async def test_a_hung_trainer_sits_out_and_returns(victim, caplog):
+    world = federation(*["ab"] * 4, epochs=80)
+    await world.until(lambda: world.hosts[0].round >= 3)
+    aggregator = aggregator_of(world)
+    hung = (aggregator if victim == "aggregator" else others(world, aggregator)[0]).learner
+    hung.hung = True
+    await world.until(lambda: aggregator.round >= 40, 30)
+    assert "has stopped moving" in caplog.text
+    hung.hung, turns = False, len(hung.turns)
+    await world.until(lambda: world.settled)
+    assert len(hung.turns) > turns + 50
+
+
+@pytest.mark.parametrize("mode", ["aggregate", "gossip"])
+@pytest.mark.parametrize("gain", [float("nan"), float("inf")])
+@simulated
+async def test_a_peer_whose_update_is_not_finite_sits_out_by_name(gain, mode):
+    world = federation(*["ab"] * 4, mode=mode)
+    broken = world.hosts[0]
+    broken.learner.gain = gain
+    await world.until(lambda: "not finite" in detail(broken))
+    await world.until(lambda: world.settled)
+    assert "not finite" in detail(broken)
+    assert np.isfinite(broken.state.model.values).all() and accuracy(world) > 0.7
+    assert broken.state.position.run == 1
+
+
+@simulated
+async def test_a_peer_that_computes_other_bits_fetches_the_state(caplog):
+    world = federation("ab", "ab", "ab")
+    await world.until(lambda: world.hosts[0].round >= 3)
+    odd = others(world, aggregator_of(world))[0]
+    odd.state.memory["first"][0] += 1
+    await world.until(lambda: world.settled)
+    assert "another hash" in caplog.text and odd.node.context.chain.adoptions
+
+
+@simulated
+async def test_a_fraction_gives_each_a_fair_turn_and_a_draw_without_a_label_pauses_nothing():
+    world = federation("a", "b", "b", "b", "b", "b", fraction=1 / 3, epochs=8)
+    await world.until(lambda: world.settled)
+    steps = world.hosts[0].state.progress.steps
+    turns = Counter(len(host.learner.turns) for host in world.hosts)
+    assert steps == 32 and set(turns) <= {10, 11}
+
+
+@simulated
+async def test_tasks_and_tables_stay_level_over_a_thousand_rounds():
+    world = federation("ab", "ab", "ab", epochs=300, call_s=0.01)
+
+    def held():
+        contexts = [host.node.context for host in world.hosts]
+        return len(asyncio.all_tasks()) + sum(len(c.chain._log) + len(c.shelf._items) for c in contexts)
+
+    await world.until(lambda: world.hosts[0].round >= 100)
+    early = held()
+    await world.until(lambda: world.hosts[0].round >= 1100)
+    assert held() <= early + 12

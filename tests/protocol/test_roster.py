@@ -1,0 +1,34 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fedp2p.protocol.aggregate.roster import draw, share_out
+from fedp2p.protocol.pace import usual_seconds
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.lists(st.integers(1, 50_000), min_size=1, max_size=120), st.integers(0, 5000))
+def test_turns_always_add_up_to_the_round(rows, step):
+    turns = share_out(64, rows, step)
+    assert sum(turns) == 64
+    assert np.abs(np.array(turns) - 64 * np.array(rows) / sum(rows)).max() < 1
+
+
+def test_every_row_weighs_the_same_over_time():
+    rows = [300, 2000, 40_000]
+    turns = np.array([share_out(64, rows, step) for step in range(200)])
+    np.testing.assert_allclose(turns.mean(axis=0), 64 * np.array(rows) / sum(rows), atol=0.02)
+    assert turns[:, 0].min() == 0
+
+
+def test_every_member_is_drawn_once_before_any_deck_is_reshuffled():
+    for deal in range(5):
+        hands = [draw(range(10), 3, 0, 4 * deal + hand) for hand in range(4)]
+        assert all(len(set(hand)) == 3 for hand in hands)
+        assert set().union(*hands) == set(range(10))
+    assert draw(range(10), 3, 0, 0) != draw(range(10), 3, 0, 4)
+
+
+def test_a_member_with_most_of_the_rows_sets_the_usual_pace():
+    assert usual_seconds([(0.1, 1), (0.1, 3), (5.0, 60)]) == 5.0
+    assert usual_seconds([(0.1, 20), (0.2, 20), (5.0, 20)]) == 0.2

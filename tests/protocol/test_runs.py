@@ -1,0 +1,126 @@
+"""When runs start, and what late rows and labels lead to. Both modes behave alike."""
+
+import asyncio
+from itertools import pairwise
+
+import pytest
+
+from fedp2p.protocol.waiting import now
+from tests.simulated import accuracy, detail, federation, simulated
+
+pytestmark = pytest.mark.parametrize("mode", ["aggregate", "gossip"])
+
+
+@simulated
+async def test_a_run_waits_for_a_member_that_is_preparing_and_names_it(mode):
+    world = federation("ab", "ab", mode=mode)
+    slow = world.add()
+    slow.prepare_s = 60
+    slow.start()
+    await asyncio.sleep(50)
+    assert world.hosts[0].state is None and "waiting for h3" in detail(world.hosts[0])
+    await world.until(lambda: world.settled)
+    assert slow.state.position.run == 1
+
+
+@simulated
+async def test_nobody_waits_for_a_late_joiner_which_takes_part_once_ready(mode):
+    world = federation("ab", "ab", "ab", epochs=40, mode=mode)
+    first, late = world.hosts[0], world.add()
+    await world.until(lambda: first.round >= 5)
+    late.prepare_s = 10
+    late.start(join=[first])
+    times = {}
+    await world.until(lambda: times.setdefault(first.round, now()) and first.round >= 150, poll_s=0.1)
+    assert max(later - earlier for earlier, later in pairwise(times.values())) < 2
+    await world.until(lambda: world.settled)
+    assert len(late.learner.turns) > 100 and late.state.position.run == 1
+
+
+@pytest.mark.parametrize("labels", ["ab", "c"])
+@simulated
+async def test_rows_that_come_after_the_end_lead_to_another_run_while_the_model_is_served(mode, labels):
+    world = federation("ab", "ab", mode=mode)
+    await world.until(lambda: world.settled)
+    first, served = world.hosts[0], world.hosts[0].state.served
+    late = world.add(labels)
+    late.start()
+    phases = []
+    await world.until(lambda: phases.append(late.node.situation().phase) or first.state.position.run == 2)
+    assert "done" not in phases and first.state.served.labels == served.labels
+    await world.until(lambda: world.settled)
+    assert first.state.position.run == 2 and set(first.state.model.labels) == {"a", "b", *labels}
+    assert accuracy(world) > 0.6
+
+
+@simulated
+async def test_a_new_label_in_mid_run_waits_for_the_next_run(mode):
+    world = federation("ab", "ab", epochs=20, mode=mode)
+    await world.until(lambda: world.hosts[0].round >= 5)
+    late = world.add("bc")
+    late.start()
+    await world.until(lambda: "join the next run" in detail(late))
+    await world.until(lambda: world.settled)
+    assert late.state.model.labels == ("a", "b", "c")
+
+
+@simulated
+async def test_a_peer_with_no_data_catches_up_from_any_distance_and_starts_no_run(mode):
+    world = federation("ab", "ab", "", epochs=30, mode=mode)
+    follower = world.hosts[2]
+    await world.until(lambda: follower.round >= 1)
+    follower.crash()
+    await world.until(lambda: world.settled)
+    follower.start()
+    await world.until(lambda: world.settled, 15)
+    assert follower.state.served and follower.state.position.run == 1
+
+
+@simulated
+async def test_a_restart_after_the_end_starts_no_run(mode):
+    world = federation("ab", "ab", mode=mode)
+    await world.until(lambda: world.settled)
+    await asyncio.sleep(3)
+    final = world.hosts[0].state.model_hash
+    world.hosts[0].crash()
+    world.hosts[0].start()
+    await asyncio.sleep(30)
+    assert world.settled and world.hosts[0].state.model_hash == final
+
+
+@pytest.mark.parametrize(
+    ("holdings", "plan", "words"),
+    [
+        (["a", "a"], {}, "the one label a"),
+        (["01", "ab"], {}, "different vocabularies"),
+        (["0", "b"], {}, "different vocabularies"),
+        (["ab", "cd"], {}, "--label-map"),
+        (["ab", "ab"], {"labels": ("a", "b", "c")}, "labelled c"),
+    ],
+)
+@simulated
+async def test_labels_that_make_no_task_are_waited_on_and_named(mode, holdings, plan, words):
+    world = federation(*holdings, mode=mode, **plan)
+    await asyncio.sleep(20)
+    assert all(host.state is None and words in detail(host) for host in world.hosts)
+
+
+@pytest.mark.parametrize(
+    ("holdings", "plan"), [(["ab", "cd"], {"labels": tuple("abcd")}), (["ab", "cd", "bc"], {})]
+)
+@simulated
+async def test_the_labels_flag_or_a_third_member_shows_two_sets_to_be_one_vocabulary(mode, holdings, plan):
+    world = federation(*holdings, mode=mode, **plan)
+    await world.until(lambda: world.settled)
+    assert world.hosts[0].state.model.labels == tuple("abcd")
+
+
+@simulated
+async def test_a_model_that_training_makes_clearly_worse_is_not_served(mode):
+    world = federation("ab", "ab", "ab", mode=mode, rate=1.0)
+    for host in world.hosts:
+        host.learner.gain = -1
+    await world.until(lambda: world.settled)
+    progress = world.hosts[0].state.progress
+    assert progress.latest.accuracy < 0.6 < 0.7 < progress.metrics.accuracy
+    assert accuracy(world) == pytest.approx(progress.metrics.accuracy, abs=0.03)

@@ -1,0 +1,42 @@
+import random
+
+import numpy as np
+import pytest
+
+from fedp2p.protocol import snapshot
+from fedp2p.protocol.surroundings import Invalid
+from fedp2p.study.simulation.clock import run_in_virtual_time
+from tests.simulated import federation
+
+
+@pytest.fixture(scope="module")
+def state():
+    async def mid_run():
+        world = federation("ab", "bc")
+        await world.until(lambda: world.hosts[0].round == 9, poll_s=0.05)
+        return world.hosts[0].state
+
+    return run_in_virtual_time(mid_run())
+
+
+def test_every_array_keeps_its_shape_type_and_bits(state):
+    copy = snapshot.decode(np.concatenate(snapshot.encode(state)))
+    assert state.served is not state.model and state.memory
+    assert copy.progress == state.progress and copy.model_hash == state.model_hash
+    pairs = [
+        (copy.served.values, state.served.values),
+        (copy.served.frame, state.served.frame),
+        (copy.ranges, state.ranges),
+    ]
+    for theirs, ours in pairs + [(copy.memory[name], array) for name, array in state.memory.items()]:
+        assert (theirs.shape, theirs.dtype, theirs.tobytes()) == (ours.shape, ours.dtype, ours.tobytes())
+
+
+def test_a_cut_lengthened_or_not_finite_snapshot_is_refused(state):
+    data = np.concatenate(snapshot.encode(state))
+    poisoned = data.copy()
+    poisoned[-8:].view("<f4")[0] = np.nan
+    cuts = random.Random(0).sample(range(data.size), 200)
+    for damaged in [poisoned, np.append(data, data[-4:]), *(data[:cut] for cut in cuts)]:
+        with pytest.raises(Invalid):
+            snapshot.decode(damaged)

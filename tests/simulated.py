@@ -1,0 +1,59 @@
+"""Shorthand for tests that run the real protocol in virtual time."""
+
+import functools
+
+from fedp2p.plan import Plan
+from fedp2p.protocol.messages import Contribute, Term
+from fedp2p.study.simulation.clock import run_in_virtual_time
+from fedp2p.study.simulation.world import World
+
+
+def simulated(test):
+    @functools.wraps(test)
+    def run(*arguments, **named):
+        run_in_virtual_time(test(*arguments, **named))
+
+    return run
+
+
+def federation(*holdings, seed=0, rows=40, call_s=0.3, min_peers=2, **plan):
+    """A started peer for each string of labels; an empty one has no data."""
+    world = World(Plan(**{"epochs": 8, "rate": 0.05, **plan}), seed, min_peers)
+    for labels in holdings:
+        world.add(labels, rows, call_s).start()
+    return world
+
+
+def aggregator_of(world):
+    elected = world.running[0].node.aggregator.elected
+    return next(host for host in world.hosts if host.up and host.node.context.table.me.id == elected)
+
+
+def others(world, host):
+    return [other for other in world.hosts if other is not host]
+
+
+def detail(host):
+    return host.node.situation().detail
+
+
+def live_names(host):
+    return sorted(member.name for member in host.node.context.table.live)
+
+
+def accuracy(world):
+    model = world.running[0].state.model
+    counts = sum(host.learner.tally(model) for host in world.hosts if host.learner)[:-1]
+    return counts.reshape(len(model.labels), -1).trace() / counts.sum()
+
+
+def record_terms(world):
+    """Fills with (address, announcement, bytes) as terms are handed over."""
+    terms = []
+
+    def tap(address, request, reply):
+        if isinstance(request.body, Contribute) and isinstance(reply.body, Term):
+            terms.append((address, request.body.announcement, reply.body.parcel.first))
+
+    world.network.taps.append(tap)
+    return terms

@@ -1,0 +1,74 @@
+"""A quick set of fault seeds, and proof that the simulator's checks can fail."""
+
+from collections import Counter
+
+import pytest
+
+from fedp2p.protocol import chain
+from fedp2p.protocol.aggregate import aggregator, contributor, summation
+from fedp2p.protocol.gossip.exchange import Exchanger
+from fedp2p.study.simulation import storm
+from fedp2p.study.simulation.referee import Violation
+from fedp2p.study.simulation.storm import simulate
+
+QUICK_SEEDS = range(60)
+
+
+@pytest.mark.parametrize("mode", ["aggregate", "gossip"])
+def test_quick_seeds_pass_and_fire_every_kind_of_fault(mode):
+    faults = sum((simulate(seed, mode).faults for seed in QUICK_SEEDS), Counter())
+    assert set(faults) >= {*storm.NETWORK_FAULTS, *storm.PEER_FAULTS, "loss", "duplicate", "cut"}
+
+
+@pytest.mark.parametrize("mode", ["aggregate", "gossip"])
+def test_a_seed_replays_exactly(mode):
+    assert simulate(3, mode) == simulate(3, mode) != simulate(4, mode)
+
+
+def keep_the_terms_of_a_failed_attempt(monkeypatch):
+    leftovers, start = {}, summation.Summation.__init__
+
+    def reuse(self, context, bench, announcement, dtype, size):
+        start(self, context, bench, announcement, dtype, size)
+        if announcement.task == "step":
+            self.totals = leftovers.setdefault((context, announcement.parent, dtype), self.totals)
+
+    monkeypatch.setattr(summation.Summation, "__init__", reuse)
+
+
+def adopt_the_longest_chain_only(monkeypatch):
+    monkeypatch.setattr(chain, "outranks", lambda theirs, ours: theirs.height > ours.height)
+
+
+def take_office_without_catching_up(monkeypatch):
+    follow = chain.Chain.ahead
+
+    def blind_in_office(self):
+        return None if aggregator.elect(self.state, self._table.live) == self._table.me.id else follow(self)
+
+    monkeypatch.setattr(chain.Chain, "ahead", blind_in_office)
+
+
+def send_head_statistics_again(monkeypatch):
+    monkeypatch.setattr(contributor.Contributor, "_first_time", lambda *_: True)
+
+
+def apply_a_repeated_exchange_again(monkeypatch):
+    monkeypatch.setattr(Exchanger, "answer", lambda self, sender, swap: self._meet(sender, swap))
+
+
+@pytest.mark.parametrize(
+    ("plant", "mode", "finding"),
+    [
+        (keep_the_terms_of_a_failed_attempt, "aggregate", "counted twice"),
+        (adopt_the_longest_chain_only, "aggregate", "lost a round|did not end"),
+        (take_office_without_catching_up, "aggregate", "lost a round|did not end"),
+        (send_head_statistics_again, "aggregate", "two sums"),
+        (apply_a_repeated_exchange_again, "gossip", "counted twice"),
+    ],
+)
+def test_a_planted_bug_is_caught(monkeypatch, plant, mode, finding):
+    plant(monkeypatch)
+    with pytest.raises(Violation, match=finding):
+        for seed in range(200):
+            simulate(seed, mode)
