@@ -84,8 +84,13 @@ class _Http(web.RequestHandler):
     """Bytes that are not HTTP are the sender's mistake: they are counted, and deserve no traceback."""
 
     def __init__(self, server: web.Server, connection: Connection, meter: Meter) -> None:
-        loop = asyncio.get_running_loop()
-        super().__init__(server, loop=loop, access_log=None, auto_decompress=False, lingering_time=0)
+        super().__init__(
+            server,
+            loop=asyncio.get_running_loop(),
+            access_log=None,  # type: ignore[arg-type, unused-ignore]  # documented, but not in its hints
+            auto_decompress=False,
+            lingering_time=0,
+        )
         self.connection = connection
         self._meter = meter
 

@@ -11,7 +11,7 @@ from tests.bad_messages import BadMessages, Target, addresses_in
 from tests.network.barrage import federation, final_hash, send_bad_messages, training_contributor
 
 MESSAGES = 2000
-EPOCHS = 10
+EPOCHS = 15
 PEER = Member(
     id="a" * 64,
     name="peer",
