@@ -5,6 +5,7 @@ own verdict: a rumour of one only makes this peer probe. A member that learns th
 refutes that by raising its incarnation.
 """
 
+import heapq
 import logging
 import math
 from collections import Counter
@@ -42,7 +43,7 @@ class Table:
         self.last_arrival = now()
         self._changed = changed
         self._random = random
-        self._tellings: dict[str, int] = {}  # how often each piece of news is still to be passed on
+        self.tellings: dict[str, int] = {}  # how often each piece of news is still to be passed on
         self._live: list[Member] | None = None
 
     @property
@@ -63,7 +64,7 @@ class Table:
 
     @property
     def has_news(self) -> bool:
-        return bool(self._tellings)
+        return bool(self.tellings)
 
     def is_live(self, member_id: str | None) -> bool:
         return member_id == self.me.id or (member_id in self.entries and self.entries[member_id].alive)
@@ -129,11 +130,11 @@ class Table:
 
     def rumours(self, disagreeing: bool) -> tuple[Rumour, ...]:
         """The freshest news. Without any, a view that differs gets random records, which mends it in time."""
-        chosen = sorted(self._tellings, key=lambda member_id: -self._tellings[member_id])[:MAX_RUMOURS]
+        chosen = heapq.nlargest(MAX_RUMOURS, self.tellings, key=self.tellings.__getitem__)
         for member_id in chosen:
-            self._tellings[member_id] -= 1
-            if not self._tellings[member_id]:
-                del self._tellings[member_id]
+            self.tellings[member_id] -= 1
+            if not self.tellings[member_id]:
+                del self.tellings[member_id]
         if disagreeing and not chosen:
             chosen = self._random.sample(list(self.entries), min(MAX_RUMOURS, len(self.entries)))
         entries = [self.entries[member_id] for member_id in chosen if member_id in self.entries]
@@ -151,10 +152,10 @@ class Table:
         dead = next((member_id for member_id, entry in self.entries.items() if not entry.alive), None)
         if dead:
             del self.entries[dead]
-            self._tellings.pop(dead, None)
+            self.tellings.pop(dead, None)
         return dead is not None
 
     def _spread(self, member_id: str) -> None:
-        self._tellings[member_id] = 2 * math.ceil(math.log2(len(self.entries) + 2))
+        self.tellings[member_id] = 2 * math.ceil(math.log2(len(self.entries) + 2))
         self._live = None
         self._changed.notify()

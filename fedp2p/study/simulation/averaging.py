@@ -22,6 +22,7 @@ async def idle_federation(rows: Sequence[int], seed: int) -> World:
     for table in tables:
         for other in tables:
             table.hear(Rumour(other.me))
+        table.tellings.clear()  # all hear it this way, so there is nothing to pass on
     return world
 
 

@@ -1,0 +1,23 @@
+"""Runs a peer with one alteration. A launcher for `LocalPeer`: ALTERATION PYTHON -P -m fedp2p peer ..."""
+
+import sys
+from unittest.mock import patch
+
+from fedp2p.cli.main import run_command
+from fedp2p.model import Floats
+from fedp2p.protocol.source import Source
+from fedp2p.protocol.state import State
+
+if __name__ == "__main__":
+    alteration, words = sys.argv[1], sys.argv[sys.argv.index("peer") :]
+    honest_update = Source.update
+
+    async def multiplied_update(source: Source, state: State, rows: int) -> Floats:
+        return await honest_update(source, state, rows) * float(alteration)
+
+    with (
+        patch("fedp2p.protocol.gossip.drift.TRACKING_RATE", 0.0)
+        if alteration == "no-drift-correction"
+        else patch.object(Source, "update", multiplied_update)
+    ):
+        run_command(words)
