@@ -113,7 +113,7 @@ class BadMessages:
                 {"roster": (structs.replace(seat, turn=2**62),)},
                 {"roster": (structs.replace(seat, boot=peer.boot + 1),)},
                 {"parent": Position()},
-                {"attempt": 0},
+                {"parent": Position(self._target.position.run), "attempt": 1},
             ]
         )
         sound = Announcement(partner.id, Position(2**62), 2**62, "step", (seat,))
