@@ -74,5 +74,5 @@ def _described(result: DemoResult) -> str:
     ]
     for rows, metrics in [("Validation", first.metrics), ("Test", first.test)]:
         if metrics:
-            lines.append(f"{rows}, {metrics.rows:,} rows: {summary(metrics)}")
+            lines.append(f"{rows}: {summary(metrics)}")
     return "\n".join(lines)

@@ -45,7 +45,7 @@ def run(arguments: Namespace) -> None:
     if arguments.json:
         print(msgspec.json.encode(metrics).decode())
         return
-    print(f"{metrics.rows:,} rows: {summary(metrics)}")
+    print(summary(metrics))
     for one in metrics.classes:
         scores = f"precision {one.precision:.1%}, recall {one.recall:.1%}, F1 {one.f1:.1%}"
         print(f"  {printable(one.label)}: {scores} ({one.rows:,} rows)")

@@ -4,7 +4,7 @@ import asyncio
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -92,8 +92,12 @@ def with_progress(items: Iterable[T], total: int, texts: int) -> Iterable[T]:
 
 
 def _newest_first() -> list[Path]:
-    saved = [folder for folder in registry.state_dirs() if (folder / NEWEST).exists()]
-    return sorted(saved, key=lambda folder: -(folder / NEWEST).stat().st_mtime)
+    saved_at = {}
+    for folder in registry.state_dirs():
+        for name in (PREVIOUS, NEWEST):  # in the middle of a save there is only the previous one
+            with suppress(OSError):
+                saved_at[folder] = (folder / name).stat().st_mtime
+    return sorted(saved_at, key=lambda folder: -saved_at[folder])
 
 
 def _checkpoint_in(folder: Path) -> Checkpoint | None:

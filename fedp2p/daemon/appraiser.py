@@ -10,6 +10,7 @@ from filelock import AsyncFileLock
 from fedp2p.daemon.keeper import Keeper
 from fedp2p.data.dataset import Dataset
 from fedp2p.errors import Failure
+from fedp2p.learning.process import LearnerProcess
 from fedp2p.metrics import Metrics, metrics_from, metrics_of
 from fedp2p.model import Model
 from fedp2p.protocol.context import Context
@@ -41,36 +42,36 @@ class Appraiser:
             if not (state and state.done and self._keeper.prepared) or self.current:
                 await self._context.changed.wait(CHECK_S)
                 continue
+            process = self._keeper.process  # the keeper may replace it meanwhile
             try:
-                await self._appraise(state.model, state.progress.round)
+                await self._appraise(process, state.model, state.progress.round)
             except Failure as failure:
                 log.warning("could not score the model: %s", failure)
                 self.test = self.comparison = None
-                if not self._keeper.process.alive:
+                if not process.alive:
                     await asyncio.sleep(2 * CHECK_S)
                     continue
             self._appraised = state
 
-    async def _appraise(self, model: Model, round_number: int) -> None:
-        process, me = self._keeper.process, self._context.table.me
+    async def _appraise(self, process: LearnerProcess, model: Model, round_number: int) -> None:
+        me, self.comparison = self._context.table.me, None
         if self._rows:
             # Peers that share a cache take turns, so that only the first runs the frozen layers.
             async with AsyncFileLock(self._cache_dir / "test.lock", mode=0o600):
                 await process.prepare_test(self._rows.texts)
-        self.test = await self._score(model, round_number) if self._rows else None
+        self.test = await self._score(process, model, round_number) if self._rows else None
         # The status port is no part of the privacy budget, so it shows nothing more of private rows.
         if self._context.plan.private or not me.offer or not set(me.labels) <= set(model.labels):
             return
-        alone = await self._score(await process.fit_alone(model), 0)
-        shared = self.test or await self._score(model, round_number)
+        alone = await self._score(process, await process.fit_alone(model), 0)
+        shared = self.test or await self._score(process, model, round_number)
         if alone and shared:
             scored_on: Literal["test", "validation"] = "test" if self._rows else "validation"
             self.comparison = Comparison(
                 scored_on=scored_on, alone=alone, shared=shared, labels_alone=me.labels
             )
 
-    async def _score(self, model: Model, round_number: int) -> Metrics | None:
-        process = self._keeper.process
+    async def _score(self, process: LearnerProcess, model: Model, round_number: int) -> Metrics | None:
         if self._rows:
             return metrics_of(
                 await process.predict_test(model), model.labels, self._rows.labels, round_number

@@ -55,6 +55,8 @@ class Keeper:
                 await self.process.close()
             if self._context.table.me.offer:
                 self._context.source.fail(reason)
+            else:
+                log.warning(reason)
             self.process = self._new_process()
 
     async def predict(self, texts: list[str]) -> list[Prediction]:

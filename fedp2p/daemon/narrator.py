@@ -9,12 +9,13 @@ from pathlib import Path
 
 from fedp2p.protocol.waiting import now
 from fedp2p.status.report import Status
-from fedp2p.status.terminal import summary
+from fedp2p.status.terminal import duration, summary
 
 log = logging.getLogger(__name__)
 
 CHECK_S = 0.5
 PROGRESS_EVERY_S = 5.0
+HOW_TO_USE = 'use the model with: fedp2p predict --state-dir %s "some text"'
 
 
 async def narrate(report: Callable[[], Status], state_dir: Path) -> None:
@@ -24,17 +25,25 @@ async def narrate(report: Callable[[], Status], state_dir: Path) -> None:
         status = report()
         if status.history and status.history[-1].round != scores and status.state == "training":
             scores = status.history[-1].round
-            log.info("after round %d, on validation rows: %s", scores, summary(status.history[-1]))
+            log.info("validation after round %d: %s", scores, summary(status.history[-1]))
         due = now() - told_at > PROGRESS_EVERY_S
         if told is None or _gist(status) != _gist(told) or (due and status.detail != told.detail):
-            _tell(status, state_dir)
+            _tell(status, told, state_dir)
             told, told_at = status, now()
         await asyncio.sleep(CHECK_S)
 
 
 def tell_how_to_use(state_dir: Path) -> None:
-    folder = shlex.quote(str(state_dir))
-    log.info('use the model with: fedp2p predict --state-dir %s "some text"', folder)
+    log.info(HOW_TO_USE, shlex.quote(str(state_dir)))
+
+
+class LastLine(logging.Handler):
+    """Notes whether the log ends with how to use the model, so that a peer that stops needn't repeat it."""
+
+    tells_how_to_use = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.tells_how_to_use = record.msg == HOW_TO_USE
 
 
 def _gist(status: Status) -> object:
@@ -47,13 +56,12 @@ def _gist(status: Status) -> object:
     )
 
 
-def _tell(status: Status, state_dir: Path) -> None:
-    left = f" (about {status.seconds_left:.0f} s left)" if status.seconds_left else ""
+def _tell(status: Status, told: Status | None, state_dir: Path) -> None:
+    left = f" (about {duration(status.seconds_left)} left)" if status.seconds_left else ""
     log.info("%s: %s%s", status.state, status.detail, left)
     if status.state == "done":
+        is_news = told is None or (told.state, told.model_hash) != ("done", status.model_hash)
         for rows, metrics in [("validation", status.metrics), ("test", status.test)]:
-            if metrics:
-                log.info(
-                    "model %.8s on %d %s rows: %s", status.model_hash, metrics.rows, rows, summary(metrics)
-                )
+            if metrics and is_news:
+                log.info("%s scores of model %.8s: %s", rows, status.model_hash, summary(metrics))
         tell_how_to_use(state_dir)

@@ -13,7 +13,7 @@ from aiohttp import web
 
 from fedp2p.daemon.appraiser import Appraiser
 from fedp2p.daemon.keeper import Keeper
-from fedp2p.daemon.narrator import narrate, tell_how_to_use
+from fedp2p.daemon.narrator import LastLine, narrate, tell_how_to_use
 from fedp2p.daemon.presence import own_addresses, stay_present
 from fedp2p.daemon.privacy_report import OPEN
 from fedp2p.daemon.reporter import Reporter
@@ -43,13 +43,20 @@ LONGEST_LINGER_S = 120.0  # for members that are still fetching the final model
 
 
 def run_peer(plan: Plan, settings: Settings) -> None:
+    last_line = LastLine()
+    logging.getLogger().addHandler(last_line)
     with acquire(plan, settings) as resources:
-        asyncio.run(_run(resources, settings))
+        has_model = asyncio.run(_run(resources, settings))
+    if has_model and not last_line.tells_how_to_use:
+        tell_how_to_use(settings.state_dir)
 
 
-async def _run(resources: Resources, settings: Settings) -> None:
+async def _run(resources: Resources, settings: Settings) -> bool:
+    """Whether it leaves a model to use."""
     peer = Peer(resources, settings)
     await peer.run()
+    state = peer.node.context.chain.state
+    return bool(state and state.served)
 
 
 class Peer:
@@ -62,12 +69,10 @@ class Peer:
         self._transport = HttpTransport(self._tls.client if self._tls else None, self._meter)
         self.node = self._new_node()
         context = self.node.context
-        if resources.folder.checkpoint:
-            context.chain.hold(resources.folder.checkpoint.state)
+        if checkpoint := resources.folder.checkpoint:
+            log.info("resuming from round %d", checkpoint.state.progress.round)
+            context.chain.hold(checkpoint.state)
             resources.folder.checkpoint = None  # the chain lets go of it as rounds pass
-            log.info(
-                "resuming from round %d", context.chain.state.progress.round if context.chain.state else 0
-            )
         cache_dir = private_folder(settings.learner.cache_dir or resources.folder.cache)
         self._keeper = Keeper(resources, settings, context)
         self._saver = Saver(resources, context)
@@ -106,9 +111,6 @@ class Peer:
             await errands.supervise()
         if self._saver.problem:
             raise Failure(self._saver.problem)
-        state = self.node.context.chain.state
-        if state and state.served:
-            tell_how_to_use(settings.state_dir)
 
     def _new_node(self) -> Node:
         resources, settings = self._resources, self._settings
@@ -156,7 +158,11 @@ class Peer:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._errands.finish)
         if self._settings.exit_with_stdin:
-            loop.add_reader(sys.stdin, self._errands.finish)
+            loop.add_reader(sys.stdin, self._stdin_ended)
+
+    def _stdin_ended(self) -> None:
+        asyncio.get_running_loop().remove_reader(sys.stdin)  # or it would fire without pause while leaving
+        self._errands.finish()
 
     async def _stop_when_done(self) -> None:
         context = self.node.context

@@ -50,5 +50,5 @@ async def _discover(node: Node, hosts: list[str], port: int) -> None:
 
     try:
         await discover(hosts, port, node.greeter.hurry)
-    except OSError as error:
-        log.warning("mDNS is not available (%s): name a member with --join HOST:PORT", error)
+    except Exception as error:  # zeroconf raises many kinds, and nobody else awaits this task
+        log.warning("mDNS is not available (%r): name a member with --join HOST:PORT", error)

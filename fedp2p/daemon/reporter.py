@@ -64,9 +64,7 @@ class Reporter:
             else tuple(sorted({one for m in table.live for one in m.labels})),
             aggregator=names[self.node.aggregator.elected] if self.node.aggregator else None,
             members=self._members(situation),
-            refused=tuple(Refusal(*problem) for problem in self.node.greeter.problems().items())[
-                :MAX_REFUSALS
-            ],
+            refused=self._refusals(),
             metrics=progress.metrics if progress else None,
             test=self.appraiser.test,
             history=progress.history if progress else (),
@@ -105,12 +103,17 @@ class Reporter:
             if rows and self.resources.rules.strategy.trains_locally:
                 situation = Situation("training", f"{situation.detail}; {rows} here")
             return situation, min(1.0, state.progress.step / state.progress.steps)
-        if self.node.greeter.problems() and len(self.node.context.table.live) == 1:
-            address, problem = next(iter(self.node.greeter.problems().items()))
-            return Situation(
-                situation.phase, f"{situation.detail}. Seen, but no member: {address}: {problem}"
-            ), None
+        if len(self.node.context.table.live) == 1 and (refusals := self._refusals()):
+            seen = f"Seen, but no member: {refusals[0].address}: {refusals[0].reason}"
+            return Situation(situation.phase, f"{situation.detail}. {seen}"), None
         return situation, None
+
+    def _refusals(self) -> tuple[Refusal, ...]:
+        problems, outdated = self.node.greeter.problems(), self.saver.outdated_addresses
+        refusals = [
+            Refusal(address, reason) for address, reason in problems.items() if address not in outdated
+        ]
+        return tuple(refusals[:MAX_REFUSALS])
 
     def _members(self, situation: Situation) -> tuple[MemberStatus, ...]:
         table = self.node.context.table

@@ -22,10 +22,16 @@ class Saver:
         self._context = context
         self._saved: State | None = context.chain.state
         self._lock = asyncio.Lock()
+        self._inherited_addresses = resources.folder.addresses
 
     @property
     def current(self) -> bool:
         return self._saved is self._context.chain.state
+
+    @property
+    def outdated_addresses(self) -> set[str]:
+        """Those from before a restart that are no longer any member's."""
+        return set(self._inherited_addresses) - set(self._addresses())
 
     async def run(self) -> None:
         while True:
@@ -35,8 +41,7 @@ class Saver:
     async def save(self) -> None:
         async with self._lock:
             state, budget = self._context.chain.state, self._context.source.budget
-            folder, entries = self._resources.folder, self._context.table.entries.values()
-            addresses = tuple(dict.fromkeys([*folder.addresses, *(entry.address for entry in entries)]))
+            folder, addresses = self._resources.folder, self._addresses()
             try:
                 if state and state is not self._saved:
                     provenance = Provenance(
@@ -47,13 +52,19 @@ class Saver:
                     await asyncio.to_thread(write_checkpoint, folder.path, Checkpoint(provenance, state))
                     self._saved = state
                 if addresses != folder.addresses:
-                    await asyncio.to_thread(folder.remember, addresses[-MAX_MEMBERS:])
+                    await asyncio.to_thread(folder.remember, addresses)
             except Failure as failure:
                 if not self.problem:
                     log.error("%s. The last checkpoint is whole, and training goes on", failure)
                 self.problem = str(failure)
             else:
                 self.problem = ""
+
+    def _addresses(self) -> tuple[str, ...]:
+        """Members move, so the old addresses are kept only until as many members have been met again."""
+        met = [entry.address for entry in self._context.table.entries.values()]
+        missed = self._inherited_addresses if len(met) < len(self._inherited_addresses) else ()
+        return tuple(dict.fromkeys([*missed, *met]))[-MAX_MEMBERS:]
 
     def _has_unsaved_ending(self) -> bool:
         state = self._context.chain.state

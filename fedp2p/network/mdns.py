@@ -5,6 +5,7 @@ gives nothing away. Records outlive killed peers, so they never say who is alive
 """
 
 import asyncio
+import logging
 import secrets
 from collections.abc import Callable
 
@@ -19,6 +20,9 @@ RESOLVE_TIMEOUT_MS = 3000
 # A browser asks four times in its first 15 s, and then only refreshes what it has heard. Peers that
 # started while the cable was out, or whose multicasts were lost, meet only if it begins again.
 BROWSE_S = 30.0
+
+# It warns, with a traceback, when it says goodbye from an address that this machine has just lost.
+logging.getLogger("zeroconf").setLevel(logging.ERROR)
 
 
 async def discover(hosts: list[str], port: int, found: Callable[[str], None]) -> None:

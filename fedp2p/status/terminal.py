@@ -51,7 +51,7 @@ def render(status: Status, url: str | None = None, *, ascii_only: bool = False) 
 
 def _facts(status: Status, ascii_only: bool) -> Iterator[tuple[str, str]]:
     if status.progress is not None and status.state not in ("done", "failed"):
-        left = "" if status.seconds_left is None else f", about {_duration(status.seconds_left)} left"
+        left = "" if status.seconds_left is None else f", about {duration(status.seconds_left)} left"
         yield "Progress", f"{status.progress:.0%}{left}"
     yield from (("Warning", warning) for warning in status.warnings)
     if status.metrics:
@@ -144,7 +144,7 @@ def _privacy(privacy: Privacy) -> str:
     return "; ".join(parts)
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"

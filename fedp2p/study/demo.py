@@ -139,7 +139,7 @@ def _await_end(peers: list[LocalPeer]) -> list[Status]:
                 return statuses
             if first.metrics and first.metrics.round != scored_round and first.state == "training":
                 scored_round = first.metrics.round
-                log.info("after round %d, on validation rows: %s", scored_round, summary(first.metrics))
+                log.info("validation after round %d: %s", scored_round, summary(first.metrics))
             if time.monotonic() - told_at > PROGRESS_EVERY_S:
                 told_at = time.monotonic()
                 busy = next((status for status in statuses if status.state not in ("waiting", "done")), first)
