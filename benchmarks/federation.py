@@ -89,8 +89,8 @@ def agree_on_the_end(statuses: list[Status]) -> bool:
 
 
 def all_see_each_other(statuses: list[Status]) -> bool:
-    names = {status.name for status in statuses}
-    return all({member.name for member in status.members} == names for status in statuses)
+    names = sorted(status.name for status in statuses)
+    return all(sorted(member.name for member in status.members) == names for status in statuses)
 
 
 def past_round(number: int) -> Callable[[list[Status]], bool]:
