@@ -24,12 +24,12 @@ CASES = {
     "one-class": ("depression", ONE_CLASS, 3),
     "pooled": ("depression", "--peers 1", 3),
     "gossip-one-class": ("depression", f"{ONE_CLASS} --mode gossip", 1),
-    "gossip-dirichlet": ("depression", "--peers 10 --split dirichlet --mode gossip", 1),
+    "gossip-dirichlet": ("depression", "--peers 5 --split dirichlet --mode gossip", 1),
     "gossip-average": ("depression", f"{ONE_CLASS} --mode gossip --strategy average", 1),
-    "emotion-one-class": ("emotion", ONE_CLASS, 1),
+    "emotion-one-class": ("emotion", "--peers 5 --split one-class", 1),
     "emotion-pooled": ("emotion", "--peers 1", 1),
-    "emotion-head": ("emotion", f"{ONE_CLASS} --tune head", 1),
-    "emotion-gossip": ("emotion", f"{ONE_CLASS} --mode gossip", 1),
+    "emotion-head": ("emotion", "--peers 5 --split one-class --tune head", 1),
+    "emotion-gossip": ("emotion", "--peers 5 --split one-class --mode gossip", 1),
     "fedavg": ("depression", "--peers 5 --strategy fedavg", 1),
     "8-bit": ("depression", f"{ONE_CLASS} --bits 8", 1),
     "epsilon-1": ("depression", "--peers 10 --epsilon 1", 1),
@@ -87,7 +87,8 @@ def main() -> None:
         each = ", ".join(f"{100 * run['accuracy']:.1f} / {100 * run['macro_f1']:.1f}" for run in runs)
         first = runs[0]
         print(
-            f"{name}: {accuracy:.1f} / {f1:.1f} (seeds: {each}; majority {100 * first['majority_accuracy']:.1f} / "
+            f"{name}: {accuracy:.1f} / {f1:.1f} (seeds: {each}; "
+            f"majority {100 * first['majority_accuracy']:.1f} / "
             f"{100 * first['majority_macro_f1']:.1f}), {max(run['hashes'] for run in runs)} hash, "
             f"{first['median_megabytes']:.0f} MB a peer, {first['most_megabytes']:.0f} MB the busiest",
             flush=True,

@@ -51,12 +51,14 @@ def narrow_bits(plan_bits: int, contributors: int) -> int:
 
 
 def next_ranges(ranges: Floats, mean: Floats, bits: int) -> Floats:
-    starts = np.arange(0, mean.size, BLOCK)
-    largest = np.maximum(np.maximum.reduceat(mean, starts), -np.minimum.reduceat(mean, starts))
+    largest = np.zeros_like(ranges)
+    for place in range(BLOCK):  # far quicker than a reduction over so short an axis
+        sizes = np.abs(mean[place::BLOCK])
+        np.maximum(largest[: sizes.size], sizes, out=largest[: sizes.size])
     ranges = np.maximum(ranges * np.float32(RANGE_DECAY), largest * np.float32(HEADROOM[bits]))
     # A block that has been zero so far must still be able to start moving.
     floor = max(ranges.max() / np.float32(2**13), np.float32(SMALLEST_RANGE))
-    return ranges.clip(floor, np.float32(1e6))
+    return ranges.clip(floor, np.float32(1e6)).astype(np.float32, copy=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ import pytest
 from msgspec import structs
 
 from fedp2p.plan import Plan, settle
+from fedp2p.protocol.records import Rumour
 from fedp2p.study.simulation.network import Weather
 from tests.simulated import detail, federation, live_names, simulated
 
@@ -65,16 +66,16 @@ async def test_a_member_that_restarts_with_another_plan_stops_being_one():
 
 
 @simulated
-async def test_the_dead_expire_and_a_restarted_peer_counts_once():
+async def test_the_dead_expire_and_a_restarted_peer_counts_once(caplog):
     world = federation("ab", "ab", "ab", min_peers=9)
     first, _, third = world.hosts
     await world.until(lambda: len(live_names(first)) == 3)
     third.crash()
     await world.until(lambda: all(live_names(host) == ["h1", "h2"] for host in world.running), 5)
     await world.until(lambda: "can't be reached" in problems(first).get(third.address, ""), 5)
-    third.start(join=[])
+    third.start()
     await world.until(lambda: all(live_names(host) == ["h1", "h2", "h3"] for host in world.hosts), 10)
-    assert not problems(first)
+    assert not problems(first) and "dial this peer back" not in caplog.text
 
 
 @simulated
@@ -152,3 +153,27 @@ async def test_a_lossy_network_causes_no_false_death(caplog):
         assert world.network.faults["loss"] > 50 and "stopped answering" not in caplog.text
         world.hosts[0].crash()
         await world.until(lambda: "h1 stopped answering" in caplog.text, 15)
+
+
+@simulated
+async def test_a_record_that_could_never_be_refuted_is_ignored():
+    world = federation("ab", "ab", min_peers=9)
+    first, second = (host.node.context.table for host in world.hosts)
+    await world.until(lambda: first.is_live(second.me.id))
+    first.hear(Rumour(structs.replace(second.me, incarnation=2**62, left=True)))
+    assert first.is_live(second.me.id)
+    first.hear(Rumour(structs.replace(second.me, incarnation=2**40, left=True)))
+    assert not first.is_live(second.me.id)
+    await world.until(lambda: first.is_live(second.me.id), 30)
+
+
+@simulated
+async def test_an_address_that_only_a_stranger_named_is_forgotten():
+    world = federation("ab")
+    greeter = world.hosts[0].node.greeter
+    greeter.suggest("stranger:1")
+    greeter.suggest("joined:1", kept=True)
+    await asyncio.sleep(10)
+    assert set(greeter.problems()) == {"stranger:1", "joined:1"}
+    await asyncio.sleep(700)
+    assert set(greeter.problems()) == {"joined:1"}

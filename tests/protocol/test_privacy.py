@@ -14,6 +14,7 @@ from fedp2p.errors import Failure
 from fedp2p.plan import Plan
 from fedp2p.protocol.aggregate import contributor
 from fedp2p.protocol.budget import DELTA, Budget
+from fedp2p.protocol.exposure import Cover
 from fedp2p.protocol.fixed_point import WIDE, decode_wide
 from fedp2p.protocol.masks import Masker
 from fedp2p.protocol.messages import Contribute, Refused, Term
@@ -145,10 +146,10 @@ async def test_exposure_keeps_the_worst_round_of_the_run():
     world = federation(*["ab"] * 4, epochs=20)
     watched = world.hosts[0].node.contributor
     await world.until(lambda: world.hosts[0].round >= 3)
-    assert (watched.exposure.masked, watched.exposure.among, watched.exposure.rows) == (True, 3, 120)
+    assert watched.exposure.masked(1) and watched.exposure.cover(1) == Cover(3, 120)
     for host in world.hosts[2:]:
         host.crash()
-    await world.until(lambda: not watched.exposure.masked)
+    await world.until(lambda: not watched.exposure.masked(1))
     for host in world.hosts[2:]:
         host.start()
     await world.until(lambda: all(host.round > 10 for host in world.hosts))
@@ -156,7 +157,7 @@ async def test_exposure_keeps_the_worst_round_of_the_run():
     world.hosts[0].start()
     await world.until(lambda: world.settled)
     exposure = world.hosts[0].node.contributor.exposure
-    assert (exposure.masked, exposure.among) == (False, 0)
+    assert exposure.masked(1) is False and exposure.cover(1) == Cover()
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from fedp2p import recipe
 from fedp2p.plan import Plan
 from fedp2p.protocol import ridge
 from fedp2p.protocol.aggregate.roster import share_out
-from fedp2p.study.simulation.world import World
 from fedp2p.protocol.fixed_point import (
     BLOCK,
     Narrow,
@@ -23,6 +22,7 @@ from fedp2p.protocol.fixed_point import (
 )
 from fedp2p.protocol.strategies.adam import adam_direction
 from fedp2p.study.simulation.network import Weather
+from fedp2p.study.simulation.world import World
 from tests.simulated import accuracy, federation, record_terms, simulated
 
 

@@ -13,12 +13,14 @@ from fedp2p.protocol.context import Context
 from fedp2p.protocol.exposure import Exposure
 from fedp2p.protocol.fixed_point import Integers, encode_wide
 from fedp2p.protocol.masks import Masker, is_masked
+from fedp2p.protocol.membership.courier import CALL_TIMEOUT_S
 from fedp2p.protocol.messages import Contribute, Refused, Term, Working
 from fedp2p.protocol.parcels import as_bytes
 from fedp2p.protocol.records import Announcement, Position, Seat
 from fedp2p.protocol.source import Unable
 from fedp2p.protocol.state import State
 from fedp2p.protocol.surroundings import Invalid
+from fedp2p.protocol.waiting import now
 
 POLL_S = 1.0
 
@@ -27,15 +29,22 @@ POLL_S = 1.0
 class _Job:
     announcement: Announcement
     task: asyncio.Task[Term | Refused]
+    began_at: float
+
+    def outdates(self, other: Announcement) -> bool:
+        """Only for as long as a letter can be under way, so that one wrong number blocks nothing for good."""
+        ours = self.announcement
+        rival = (other.aggregator, other.parent) == (ours.aggregator, ours.parent)
+        return rival and other.attempt <= ours.attempt and now() - self.began_at < CALL_TIMEOUT_S
 
 
 class Contributor:
     def __init__(self, context: Context, masker: Masker) -> None:
-        self.exposure: Exposure | None = None
+        self.exposure = Exposure(context.surroundings.journal)
         self._context = context
         self._masker = masker
         self._job: _Job | None = None
-        self._last_attempts: dict[str, tuple[Position, int]] = {}  # by aggregator, with their parents
+        self._answered: set[tuple[Position, str, int]] = set()  # attempts whose masks have been used
         self._lost: Floats | None = None  # by the last 8-bit term; the next one makes up for it
 
     async def answer(self, sender: str, request: Contribute) -> Term | Working | Refused:
@@ -43,10 +52,9 @@ class Contributor:
         if self._job is None or self._job.announcement != announcement:
             if refusal := self._refusal(sender, announcement):
                 return refusal
-            self._last_attempts[sender] = announcement.parent, announcement.attempt
             context.chain.reach(sender, request.commit)
             self._drop_job()
-            self._job = _Job(announcement, context.errands.start(self._work(announcement)))
+            self._job = _Job(announcement, context.errands.start(self._work(announcement)), now())
         task = self._job.task
         await asyncio.wait([task], timeout=POLL_S)
         if not task.done():
@@ -60,10 +68,8 @@ class Contributor:
             return Refused("invalid", "the roster is not well formed")
         if not any(other.turn for other in roster):
             return Refused("invalid", "the round has no rows at all")
-        last_parent, last_attempt = self._last_attempts.get(sender, (None, 0))
-        if (
-            announcement.parent == last_parent and announcement.attempt <= last_attempt
-        ) or seat.boot != me.boot:
+        replayed = (announcement.parent, sender, announcement.attempt) in self._answered
+        if replayed or seat.boot != me.boot or (self._job and self._job.outdates(announcement)):
             return Refused("stale", "that attempt is over")
         if announcement.parent < context.chain.position:
             return Refused("stale", "this peer holds a newer state")
@@ -88,29 +94,20 @@ class Contributor:
         if announcement.task not in ("step", state.progress.stage):
             return Refused("invalid", f"no {announcement.task} is due")
         masked = is_masked(context.plan, len(announcement.roster))
+        self._answered = {attempt for attempt in self._answered if attempt[0] == state.position}
+        self._answered.add((state.position, announcement.aggregator, announcement.attempt))
         try:
             if not self._first_time(state, announcement):
                 return Refused("repeat", "this peer has put that input into a sum before")
             term = await self._term(state, announcement, seat, masked)
             if masked:
                 await context.surroundings.offload(lambda: self._masker.mask(term, announcement))
-            self._note_exposure(announcement, masked)
+            self.exposure.note(announcement, context.table.me.id, masked)
         except (Unable, Invalid) as error:
             return Refused("unable", str(error)[:1000])
         except Failure as failure:
             return Refused("unable", str(context.source.fail(str(failure)))[:1000])
         return Term(context.shelf.put(_key(announcement), [as_bytes(term)], announcement.aggregator))
-
-    def _note_exposure(self, announcement: Announcement, masked: bool) -> None:
-        journal, run = self._context.surroundings.journal, announcement.parent.run
-        if not masked:
-            journal.first_time(f"unmasked {run}")  # a restart must not forget it
-        masked = not journal.has(f"unmasked {run}")
-        me = self._context.table.me.id
-        others = [seat for seat in announcement.roster if masked and seat.id != me and seat.turn]
-        self.exposure = Exposure(run, masked, len(others), sum(seat.rows for seat in others)).joined(
-            self.exposure
-        )
 
     def _agrees(self, announcement: Announcement) -> bool:
         """Views lag a little after a failover or an arrival, so this is waited for and not demanded."""

@@ -15,9 +15,10 @@ from fedp2p.model import Floats
 from fedp2p.protocol.chain import GOSSIP_SLACK
 from fedp2p.protocol.context import Context
 from fedp2p.protocol.gossip.packing import Bits, pack, unpack
-from fedp2p.protocol.membership.courier import Declined
+from fedp2p.protocol.membership.courier import CALL_TIMEOUT_S, Declined
 from fedp2p.protocol.messages import Refused, Swap, Swapped
 from fedp2p.protocol.surroundings import Invalid, Unreachable
+from fedp2p.protocol.waiting import now
 
 KINDS = ("statistics", "gradient", "model", "score")
 SLICE = 2**19  # values in one message
@@ -42,6 +43,13 @@ class Pool:
         return f"{self.kind} {self.topic}"
 
 
+@dataclass
+class _Answer:
+    serial: int
+    reply: Swapped | Refused
+    given_at: float
+
+
 class Exchanger:
     def __init__(self, context: Context) -> None:
         self.pace_s = 0.0  # told to partners
@@ -51,7 +59,7 @@ class Exchanger:
         self._pools: dict[str, Pool] = {}
         self._serial = context.table.me.boot << 32
         self._under_way: set[tuple[str, str]] = set()  # (partner, kind)
-        self._answers: dict[tuple[str, str], tuple[int, Swapped | Refused]] = {}
+        self._answers: dict[tuple[str, str], _Answer] = {}  # the last, by asker and kind
 
     def open(self, pool: Pool) -> Pool:
         self._pools[pool.name] = pool
@@ -77,16 +85,19 @@ class Exchanger:
         key = sender, swap.pool.partition(" ")[0]
         if key[1] not in KINDS:
             return Refused("invalid", "no such kind of pool")
-        serial, earlier = self._answers.get(key, (-1, None))
-        if swap.serial <= serial:
-            return earlier if earlier and swap.serial == serial else Refused("stale", "that exchange is over")
+        last = self._answers.get(key)
+        if last and swap.serial == last.serial:
+            return last.reply
+        # An older request can't be under way for long, so one wrong number blocks nothing for good.
+        if last and swap.serial < last.serial and now() - last.given_at < 2 * CALL_TIMEOUT_S:
+            return Refused("stale", "that exchange is over")
         try:
             reply = self._meet(sender, swap)
         except Invalid as error:
             return Refused("invalid", str(error))
         # Refusals are remembered too: the asker takes one as final, so a late copy must not be applied.
         self._answers.pop(key, None)
-        self._answers[key] = swap.serial, reply
+        self._answers[key] = _Answer(swap.serial, reply, now())
         self._forget_oldest_answers()
         return reply
 
@@ -146,7 +157,7 @@ class Exchanger:
 
     def _forget_oldest_answers(self) -> None:
         kept_bytes = 0
-        for key, (serial, reply) in reversed(self._answers.items()):
-            kept_bytes += len(reply.move.data) if isinstance(reply, Swapped) else 0
+        for answer in reversed(self._answers.values()):
+            kept_bytes += len(answer.reply.move.data) if isinstance(answer.reply, Swapped) else 0
             if kept_bytes > REMEMBERED_BYTES:
-                self._answers[key] = serial, Refused("stale", "that exchange is forgotten")
+                answer.reply = Refused("stale", "that exchange is forgotten")

@@ -4,6 +4,7 @@ Two peers become members to each other once their plans match and each has diall
 """
 
 import logging
+from collections import deque
 from dataclasses import dataclass
 
 from msgspec import structs
@@ -24,6 +25,8 @@ LONGEST_PAUSE_S = 4.0
 AT_ONCE = 32
 MAX_LEADS = 2 * MAX_MEMBERS
 RECENT_S = 30.0
+FORGET_AFTER_S = 600.0
+MAX_LOG_LINES = 64  # in each such period
 
 
 @dataclass
@@ -31,7 +34,8 @@ class Lead:
     """An address where a member may be."""
 
     member_id: str | None = None
-    kept: bool = False  # named by the user, or once a member's: never dropped to make room
+    kept: bool = False  # named by the user or by mDNS, or once a member's; others are forgotten
+    suggested_at: float = 0.0
     due_at: float = 0.0
     pause_s: float = FIRST_PAUSE_S
     busy: bool = False
@@ -45,8 +49,9 @@ class Greeter:
         self._plan = plan
         self._model_name = model_name
         self._leads: dict[str, Lead] = {}
-        self._callers: dict[str, float] = {}  # peers that dialled this one, and when
+        self._callers: dict[tuple[str, int], float] = {}  # when a peer last dialled this one, by id and boot
         self._wake = Signal()
+        self._logged_at: deque[float] = deque(maxlen=MAX_LOG_LINES)
 
     def suggest(self, address: str, member_id: str | None = None, kept: bool = False) -> Lead:
         lead = self._leads.get(address)
@@ -55,17 +60,18 @@ class Greeter:
                 del self._leads[min(self._leads, key=lambda old: self._leads[old].kept)]
             lead = self._leads[address] = Lead()
         lead.member_id, lead.kept = member_id or lead.member_id, kept or lead.kept
+        lead.suggested_at = now()
         self._wake.notify()
         return lead
 
-    def hurry(self, address: str, member_id: str | None = None) -> None:
+    def hurry(self, address: str) -> None:
         """There is a sign of life at this address, so try it now."""
-        self.suggest(address, member_id).due_at = 0.0
+        self.suggest(address, kept=True).due_at = 0.0
 
     def report(self, address: str, problem: str) -> None:
         lead = self._leads.get(address) or self.suggest(address)
         if problem and problem != lead.problem and not self._has_left(lead):
-            log.warning("%s: %s", address, problem)
+            self._log(address, problem)
         lead.problem = problem
 
     def problems(self) -> dict[str, str]:
@@ -79,13 +85,13 @@ class Greeter:
         caller = hello.member
         known = self._table.is_live(caller.id)
         if difference := self._difference(hello):
-            self._table.bury(caller.id)
+            self._table.doubt(caller.id)
             self.report(_addresses(hello, host)[0], difference)
             return self._hello()
         if caller.id == self._table.me.id:
             return self._hello()
-        first_call = now() - self._callers.pop(caller.id, -RECENT_S) >= RECENT_S
-        self._callers[caller.id] = now()
+        first_call = now() - self._callers.pop((caller.id, caller.boot), -RECENT_S) >= RECENT_S
+        self._callers[caller.id, caller.boot] = now()
         if len(self._callers) > MAX_LEADS:
             del self._callers[next(iter(self._callers))]
         trouble = ""
@@ -95,17 +101,23 @@ class Greeter:
             for address in _addresses(hello, host):
                 lead = self.suggest(address, caller.id)
                 if first_call or not lead.problem:
-                    lead.due_at = 0.0
+                    lead.due_at, lead.problem = 0.0, ""
                 if lead.problem.startswith("can't be reached"):
                     trouble = address
-        return structs.replace(
-            self._hello(), knows_you=known, trouble=trouble, others=tuple(self._table.others)
-        )
+        others = self._table.others
+        if not known and (entry := self._table.entries.get(caller.id)):
+            others.append(entry.member)  # so that the caller can refute what is held against it
+        return structs.replace(self._hello(), knows_you=known, trouble=trouble, others=tuple(others))
 
     async def run(self, errands: Errands) -> None:
         while True:
+            self._leads = {
+                address: lead
+                for address, lead in self._leads.items()
+                if lead.kept or now() - lead.suggested_at < FORGET_AFTER_S
+            }
             for entry in self._table.entries.values():
-                if not entry.alive and entry.address not in self._leads:
+                if not entry.alive and not (entry.address in self._leads and self._leads[entry.address].kept):
                     self.suggest(entry.address, entry.member.id, kept=True)
             room = AT_ONCE - sum(lead.busy for lead in self._leads.values())
             idle = [
@@ -121,7 +133,7 @@ class Greeter:
             await self._wake.wait(min([*upcoming, 1.0]) + 1e-3)
 
     async def greet(self, address: str) -> None:
-        lead = self.suggest(address)
+        lead = self._leads.get(address) or self.suggest(address)
         try:
             hello = (await self._courier.dial(address, None, self._hello(), GREETING_TIMEOUT_S)).body
         except Incompatible as error:
@@ -140,7 +152,8 @@ class Greeter:
         return None
 
     def _welcome(self, address: str, hello: Hello) -> None:
-        if hello.knows_you or now() - self._callers.get(hello.member.id, -RECENT_S) < RECENT_S:
+        called_at = self._callers.get((hello.member.id, hello.member.boot), -RECENT_S)
+        if hello.knows_you or now() - called_at < RECENT_S:
             self._table.admit(hello.member, address)
             self.suggest(address, kept=True).pause_s = FIRST_PAUSE_S
             self.report(address, "")
@@ -150,7 +163,8 @@ class Greeter:
                 self._table.refute(0)  # others may have given this peer up too
             return
         for other in hello.others[:AT_ONCE]:
-            self.suggest(other.addresses[0], other.id)
+            if other.id != self._table.me.id:
+                self.suggest(other.addresses[0], other.id)
         advice = "let this port through the firewall, or give a reachable address with --advertise"
         self.report(address, hello.trouble and f"it can't dial this peer back at {hello.trouble}: {advice}")
 
@@ -162,6 +176,12 @@ class Greeter:
         finally:
             lead.busy = False
             self._wake.notify()
+
+    def _log(self, address: str, problem: str) -> None:
+        """Strangers must not be able to fill the log."""
+        if len(self._logged_at) < MAX_LOG_LINES or now() - self._logged_at[0] > FORGET_AFTER_S:
+            self._logged_at.append(now())
+            log.warning("%s: %s", address, problem)
 
     def _hello(self) -> Hello:
         return Hello(self._table.me, self._plan, self._model_name)

@@ -22,6 +22,8 @@ from fedp2p.protocol.waiting import Signal, now
 
 log = logging.getLogger(__name__)
 
+LONGEST_LEAP = 2**52  # a million restarts; a record at the very top could never be refuted
+
 
 @dataclass
 class Entry:
@@ -95,7 +97,7 @@ class Table:
         member = rumour.member
         if member.id == self.me.id:
             wrong = rumour.dead or member != self.me
-            if wrong and self.me.incarnation <= member.incarnation < 2**61:
+            if wrong and 0 <= member.incarnation - self.me.incarnation < LONGEST_LEAP:
                 self.refute(member.incarnation)
             return
         entry = self.entries.get(member.id)
@@ -104,7 +106,7 @@ class Table:
                 self.entries[member.id] = entry = Entry(member, member.addresses[0], alive=False)
                 self._revive(entry)
             return
-        if member.incarnation > entry.member.incarnation:
+        if 0 < member.incarnation - entry.member.incarnation < LONGEST_LEAP:
             if member.boot != entry.member.boot:
                 entry.position = Position()  # it may have lost its last rounds
             entry.member = member

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import TypeVar
 
+from fedp2p.model import Shape
 from fedp2p.plan import Plan, settle, shared_fields
 from fedp2p.protocol.messages import Letter
 from fedp2p.protocol.node import Node, Profile
@@ -15,8 +16,6 @@ from fedp2p.protocol.transitions import Rules
 from fedp2p.protocol.waiting import now
 from fedp2p.study.simulation.network import Network
 from fedp2p.study.simulation.toy import WIDTH, ToyLearner
-
-from fedp2p.model import Shape
 
 T = TypeVar("T")
 SAVE_EVERY_S = 2.0
