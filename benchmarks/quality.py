@@ -23,7 +23,7 @@ ONE_CLASS = "--peers 10 --split one-class"
 CASES = {
     "one-class": ("depression", ONE_CLASS, 3),
     "pooled": ("depression", "--peers 1", 3),
-    "gossip-one-class": ("depression", f"{ONE_CLASS} --mode gossip", 1),
+    "gossip-one-class": ("depression", f"{ONE_CLASS} --mode gossip", 3),
     "gossip-dirichlet": ("depression", "--peers 5 --split dirichlet --mode gossip", 1),
     "gossip-average": ("depression", f"{ONE_CLASS} --mode gossip --strategy average", 1),
     "emotion-one-class": ("emotion", "--peers 5 --split one-class", 1),

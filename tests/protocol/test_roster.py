@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedp2p.protocol.aggregate.roster import draw, share_out
+from fedp2p.protocol.aggregate.roster import draw, share_out, sync_turns
 from fedp2p.protocol.pace import usual_seconds
 
 
@@ -19,6 +22,14 @@ def test_every_row_weighs_the_same_over_time():
     turns = np.array([share_out(64, rows, step) for step in range(200)])
     np.testing.assert_allclose(turns.mean(axis=0), 64 * np.array(rows) / sum(rows), atol=0.02)
     assert turns[:, 0].min() == 0
+
+
+def test_the_mix_of_labels_varies_as_in_pooled_batches_while_like_members_share_evenly():
+    members = [SimpleNamespace(id=number, rows=200, labels=(label,)) for number, label in enumerate("aaab")]
+    turns = np.array([sync_turns(64, members, 0, step) for step in range(500)])
+    assert (turns.sum(axis=1) == 64).all() and np.ptp(turns[:, :3], axis=1).max() == 1
+    assert turns[:, 3].mean() == pytest.approx(16, abs=0.5)
+    assert turns[:, 3].var() == pytest.approx(64 * 0.25 * 0.75, rel=0.2)
 
 
 def test_every_member_is_drawn_once_before_any_deck_is_reshuffled():

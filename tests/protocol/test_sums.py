@@ -10,7 +10,7 @@ import torch
 from fedp2p import recipe
 from fedp2p.plan import Plan
 from fedp2p.protocol import ridge
-from fedp2p.protocol.aggregate.roster import share_out
+from fedp2p.protocol.aggregate.roster import sync_turns
 from fedp2p.protocol.fixed_point import (
     BLOCK,
     Narrow,
@@ -75,8 +75,9 @@ async def test_a_sync_round_over_skewed_peers_equals_one_pooled_step():
 
 
 def share_of(world, host, step):
-    ordered = sorted(world.hosts, key=lambda one: len(one.learner.labels))
-    return share_out(64, [len(one.learner.labels) for one in ordered], step)[ordered.index(host)]
+    members = sorted(world.hosts[0].node.context.table.live, key=lambda member: member.rows)
+    turns = sync_turns(64, members, (world.plan.seed, 1), step)
+    return turns[[member.name for member in members].index(host.name)]
 
 
 @simulated

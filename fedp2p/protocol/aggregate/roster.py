@@ -1,8 +1,10 @@
 """Who takes part in a round, and with how many rows. Nothing here depends on ids or arrival order."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from random import Random
 
 from fedp2p import recipe
 from fedp2p.protocol.masks import FEWEST_TO_MASK
@@ -25,11 +27,27 @@ def seat(rules: Rules, progress: Progress, task: Task, members: Sequence[Member]
     if task == "step" and rules.strategy.trains_locally:
         turns = [rows * plan.local_epochs for rows in turns]
     elif task == "step" and not plan.private:
-        turns = share_out(batch, turns, progress.step)
+        turns = sync_turns(batch, members, (plan.seed, progress.position.run), progress.step)
     return tuple(
         Seat(member.id, member.boot, member.rows, turn, member.offer.noise if member.offer else 0.0)
         for member, turn in zip(members, turns, strict=True)
     )
+
+
+def sync_turns(batch: int, members: Sequence[Member], seed: object, step: int) -> list[int]:
+    """Members with the same labels share evenly, which keeps a round short. Between such groups rows
+    are drawn at random, so a round's mix of labels varies as it does in a batch of pooled rows, on
+    which the rates were tuned."""
+    groups: dict[tuple[str, ...], list[Member]] = {}
+    for member in members:
+        groups.setdefault(member.labels, []).append(member)
+    weights = [sum(member.rows for member in group) for group in groups.values()]
+    drawn = Counter(Random(short_hash(seed, step)).choices(list(groups), weights, k=batch))
+    turns: dict[str, int] = {}
+    for labels, group in groups.items():
+        shares = share_out(drawn[labels], [member.rows for member in group], step)
+        turns |= {member.id: share for member, share in zip(group, shares, strict=True)}
+    return [turns[member.id] for member in members]
 
 
 def share_out(batch: int, rows: Sequence[int], step: int) -> list[int]:

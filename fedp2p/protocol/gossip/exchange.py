@@ -20,11 +20,11 @@ from fedp2p.protocol.messages import Refused, Swap, Swapped
 from fedp2p.protocol.surroundings import Invalid, Unreachable
 from fedp2p.protocol.waiting import now
 
-KINDS = ("statistics", "gradient", "model", "score")
+KINDS = ("statistics", "gradient", "model", "copy", "score")
 SLICE = 2**19  # values in one message
 PATIENCE_S = 3.0  # for each slice; the exchange then ends in the background
 RETRY_S = 1.0
-KEPT_SCORE_POOLS = 3
+KEPT_POOLS = 2  # of one kind
 REMEMBERED_BYTES = 64 * 2**20
 
 
@@ -63,7 +63,7 @@ class Exchanger:
 
     def open(self, pool: Pool) -> Pool:
         self._pools[pool.name] = pool
-        for old in [name for name, other in self._pools.items() if other.kind == "score"][:-KEPT_SCORE_POOLS]:
+        for old in [name for name, other in self._pools.items() if other.kind == pool.kind][:-KEPT_POOLS]:
             del self._pools[old]
         return pool
 

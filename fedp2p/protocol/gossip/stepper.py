@@ -101,9 +101,14 @@ class Stepper:
             self._scoring[step] = self._context.errands.start(self._score(state, step, rows))
 
     async def _score(self, state: State, step: int, rows: int) -> Metrics | None:
-        context, me = self._context, self._context.table.me
+        context, me, model = self._context, self._context.table.me, state.model
+        if 0 < step < state.progress.steps and not context.rules.strategy.trains_locally:
+            # A peer's own model leans to its own labels, and would flatter the federation.
+            copy = Pool("copy", f"{self._topic} {step}", model.values.copy(), me.rows, 16)
+            await self._mixer.agree(self._exchanger.open(copy))
+            model = model.with_values(copy.values.copy())
         try:
-            counts = await context.source.score(state.model, me.offer.noise if me.offer else 0.0, 1.0)
+            counts = await context.source.score(model, me.offer.noise if me.offer else 0.0, 1.0)
         except Unable:
             return None
         pool = Pool("score", f"{self._topic} {step}", (counts / me.rows).astype(np.float32), me.rows, 32)

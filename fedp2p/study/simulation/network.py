@@ -62,7 +62,7 @@ class Network:
             loop.call_later(delay_s, arrive)
         else:
             self.faults["loss"] += 1
-            if self.random.random() < 0.9:  # over TCP, most losses show as a broken connection
+            if self.random.random() < 0.97:  # over TCP, most losses show as a broken connection
                 loop.call_later(delay_s, _settle, answer, Unreachable("the connection broke"))
 
     def _deliver(self, caller: str, address: str, letter: Letter, answer: Answer) -> None:

@@ -14,8 +14,8 @@ from fedp2p.study.simulation.world import Host, World
 
 Mode = Literal["aggregate", "gossip"]
 FIRST_FAULT_S = 2.0  # just before the run starts
-STORM_S = 8.0
-LONGEST_FAULT_S = 9.0
+STORM_S = 4.5  # about as long as an undisturbed run
+FAULT_LENGTHS_S = (1.0, 3.0, 10.0)  # the longest outlasts every timeout of membership
 RECOVERY_S = 400.0
 NETWORK_FAULTS = ("partition", "one-way link", "sleep")
 PEER_FAULTS = ("crash", "crash aggregator", "power cut", "hang", "not finite")
@@ -41,7 +41,7 @@ async def _storm(seed: int, mode: Mode) -> Result:
         world.network.weather = Weather(
             loss=random.choice([0, 0.02, 0.2]),
             duplication=random.choice([0, 0.1]),
-            delay_s=random.choice([0.01, 0.1, 0.3]),
+            delay_s=random.choice([0.01, 0.03, 0.2]),
         )
     referee = Referee(world, sound_network)
     kinds = PEER_FAULTS if sound_network else PEER_FAULTS + NETWORK_FAULTS
@@ -83,7 +83,9 @@ def _federation(random: Random, seed: int, mode: Mode) -> World:
     for number in range(random.choice([2, 3, 3, 4, 5])):
         labels = "abc"[number % 3] if skewed else "ab"
         world.add(
-            labels, rows=random.choice([12, 20, 40]), call_s=random.choice([0.5, 0.8, 0.8, 0.8, 1.0, 3.0])
+            labels,
+            rows=random.choice([12, 20, 30]),
+            call_s=2.5 if random.random() < 0.03 else random.uniform(0.1, 0.35),
         )
     if random.random() < 0.2:
         world.add(labels="")
@@ -97,7 +99,7 @@ async def _arrive(host: Host, after_s: float) -> None:
 
 async def _fault(world: World, kind: str, random: Random) -> None:
     await asyncio.sleep(FIRST_FAULT_S + random.uniform(0, STORM_S))
-    lasting_s, running = random.uniform(0.1, LONGEST_FAULT_S), world.running
+    lasting_s, running = random.uniform(0.3, 1) * random.choice(FAULT_LENGTHS_S), world.running
     if len(running) < 2:
         return
     one, other = random.sample(running, 2)
