@@ -3,7 +3,7 @@
     python -m benchmarks.speed DATA_DIR [CASE...]
 
 DATA_DIR holds depression-train.csv. A case is `sample` (what `make demo` runs), a number of peers
-(a demo with a cold cache), or `masks` (the rounds alone, with masks and without).
+(a demo with a cold cache), or `masks` (one epoch's rounds alone, with masks and without).
 """
 
 import argparse
@@ -69,7 +69,7 @@ def _peak_resident_bytes(process: psutil.Process) -> int:
 
 
 def timed_rounds(train: Path, peers: int, model: str, masking: str) -> dict[str, Any]:
-    flags = [f"--model={model}", f"--masking={masking}", f"--min-peers={peers}", "--threads=1"]
+    flags = [f"--model={model}", f"--masking={masking}", f"--min-peers={peers}", "--threads=1", "--epochs=1"]
     with (
         scratch_folder() as folder,
         closing(Federation(folder, *flags, f"--cache-dir={OUT / 'cache'}")) as federation,

@@ -27,6 +27,7 @@ from fedp2p.protocol.strategies.strategy import Strategy
 from fedp2p.protocol.surroundings import Invalid
 
 SCORES_PER_RUN = 6
+GOSSIP_STEPS_PER_SCORE = 6  # at the least, since agreeing on a score takes about that long
 CLEARLY_WORSE = 0.06  # in loss; a few hundred validation rows can't tell smaller differences apart
 # Rows whose credit is under a half ask for another run. Each such run also earns them a quarter,
 # so a member that keeps failing can ask only twice.
@@ -115,7 +116,10 @@ class Rules:
         return state.with_progress(stage="step")
 
     def score_is_due(self, step: int, steps: int) -> bool:
-        return step >= steps or (not self.plan.private and step % math.ceil(steps / SCORES_PER_RUN) == 0)
+        interval = math.ceil(steps / SCORES_PER_RUN)
+        if self.plan.mode == "gossip" and not self.strategy.trains_locally:
+            interval = max(interval, GOSSIP_STEPS_PER_SCORE)
+        return step >= steps or (not self.plan.private and step % interval == 0)
 
     def coding(self, state: State, contributors: int) -> Narrow:
         if state.progress.step < max(1, self.strategy.precise_steps):

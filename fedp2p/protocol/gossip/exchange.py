@@ -148,11 +148,11 @@ class Exchanger:
                 return await context.courier.ask(partner, swap, Swapped)
             except Unreachable:
                 await asyncio.sleep(RETRY_S)
-                await context.changed.until(lambda: context.table.is_live(partner) or not self._is_open(pool))
-                if not self._is_open(pool):
+                await context.changed.until(lambda: context.table.is_live(partner) or not self.is_open(pool))
+                if not self.is_open(pool):
                     raise
 
-    def _is_open(self, pool: Pool) -> bool:
+    def is_open(self, pool: Pool) -> bool:
         return self._pools.get(pool.name) is pool
 
     def _forget_oldest_answers(self) -> None:

@@ -13,7 +13,9 @@ from fedp2p.protocol.records import Member
 from fedp2p.protocol.waiting import now
 
 POLL_S = 1.0
-PAUSE_S = 0.2  # after a partner was not ready
+FIRST_PAUSE_S = 0.1  # after a partner was not ready
+LONGEST_PAUSE_S = 1.0
+EXCHANGES_PER_DOUBLING = 25  # of the members; agreeing is then given up
 LONGEST_WAIT_S = 20.0  # for one partner, beyond twice this peer's own pace
 AGREED = 2e-3  # the distance below which two pools count as the same
 CALM_EXCHANGES = 3  # in a row, each with another partner
@@ -42,20 +44,18 @@ class Mixer:
         With `in_step`, a partner counts only once it has taken as many steps as this peer.
         """
         met: list[str] = []
-        calm, distance, moved_at = 0, None, now()
-        for _ in range(
-            20 * math.ceil(math.log2(len(self._candidates()) + 2)) + int(LONGEST_WAIT_S / PAUSE_S)
-        ):
-            if calm >= min(CALM_EXCHANGES, len(self._candidates())) or now() - moved_at > LONGEST_WAIT_S:
+        calm, distance, pause_s, idle_s = 0, None, FIRST_PAUSE_S, 0.0
+        limit = EXCHANGES_PER_DOUBLING * math.ceil(math.log2(len(self._candidates()) + 2))
+        while calm < min(CALM_EXCHANGES, len(self._candidates())) and self._exchanger.is_open(pool):
+            if len(met) >= limit or idle_s > LONGEST_WAIT_S:
                 break
             partner = self._choose(pool, met)
             distance = await self._exchanger.swap(pool, partner) if partner else None
             waited = partner and in_step and await self._await_partner(partner, lag=0)
             calm = calm + 1 if distance is not None and distance < AGREED and not waited else 0
-            if distance is None:
-                await asyncio.sleep(PAUSE_S)
-            else:
-                moved_at = now()
+            if distance is None and not waited:
+                await asyncio.sleep(pause_s)
+                idle_s, pause_s = idle_s + pause_s, min(2 * pause_s, LONGEST_PAUSE_S)
         return distance
 
     async def answer(self, request: AwaitHeight) -> Nudge:
