@@ -58,7 +58,8 @@ def next_ranges(ranges: Floats, mean: Floats, bits: int) -> Floats:
     ranges = np.maximum(ranges * np.float32(RANGE_DECAY), largest * np.float32(HEADROOM[bits]))
     # A block that has been zero so far must still be able to start moving.
     floor = max(ranges.max() / np.float32(2**13), np.float32(SMALLEST_RANGE))
-    return ranges.clip(floor, np.float32(1e6)).astype(np.float32, copy=False)
+    ranges.clip(floor, np.float32(1e6), out=ranges)
+    return ranges
 
 
 @dataclass(frozen=True, eq=False)
