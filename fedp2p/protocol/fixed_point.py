@@ -55,11 +55,10 @@ def next_ranges(ranges: Floats, mean: Floats, bits: int) -> Floats:
     for place in range(BLOCK):  # far quicker than a reduction over so short an axis
         sizes = np.abs(mean[place::BLOCK])
         np.maximum(largest[: sizes.size], sizes, out=largest[: sizes.size])
-    ranges = np.maximum(ranges * np.float32(RANGE_DECAY), largest * np.float32(HEADROOM[bits]))
+    followed: Floats = np.maximum(ranges * np.float32(RANGE_DECAY), largest * np.float32(HEADROOM[bits]))
     # A block that has been zero so far must still be able to start moving.
-    floor = max(ranges.max() / np.float32(2**13), np.float32(SMALLEST_RANGE))
-    ranges.clip(floor, np.float32(1e6), out=ranges)
-    return ranges
+    floor = max(followed.max() / np.float32(2**13), np.float32(SMALLEST_RANGE))
+    return followed.clip(floor, np.float32(1e6), out=followed)
 
 
 @dataclass(frozen=True, eq=False)
