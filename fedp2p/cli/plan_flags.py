@@ -15,7 +15,10 @@ FLAGS = {
     "federation": ("NAME", "keeps federations on one network apart (default: default)"),
     "model": ("NAME_OR_DIR", f"a DistilBERT, BERT or RoBERTa encoder (default: {DEFAULT_MODEL})"),
     "mode": ("aggregate|gossip", "an elected aggregator, or none (default: aggregate)"),
-    "strategy": ("NAME", "sync, fedavg, or in gossip mode average (default: sync; fedavg with --tune full)"),
+    "strategy": (
+        "NAME",
+        "sync (default), fedavg (with --tune full), fedprox, fedadam, scaffold; in gossip, average",
+    ),
     "tune": ("head|lora|full", "which weights train (default: lora)"),
     "epochs": ("N", "passes over all rows in a run (default: 3; more for few rows, fewer for many)"),
     "local_epochs": ("N", "passes between averages, under fedavg (default: 1)"),

@@ -2,12 +2,21 @@
 
 from fedp2p.errors import BadInput
 from fedp2p.plan import Plan
+from fedp2p.protocol.strategies.fedadam import FedAdam
+from fedp2p.protocol.strategies.fedprox import FedProx
+from fedp2p.protocol.strategies.scaffold import Scaffold
 from fedp2p.protocol.strategies.strategy import Strategy
 from fedp2p.protocol.strategies.sync import Sync
 
 # `average` steps like `sync`, but on a peer's own gradient: only the weights are then gossiped.
 BY_MODE: dict[str, dict[str, type[Strategy]]] = {
-    "aggregate": {"sync": Sync, "fedavg": Strategy},
+    "aggregate": {
+        "sync": Sync,
+        "fedavg": Strategy,
+        "fedprox": FedProx,
+        "fedadam": FedAdam,
+        "scaffold": Scaffold,
+    },
     "gossip": {"sync": Sync, "fedavg": Strategy, "average": Sync},
 }
 

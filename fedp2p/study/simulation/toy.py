@@ -45,9 +45,10 @@ class ToyLearner:
         )
 
     async def train(self, model: Model, training: LocalTraining) -> LocalResult:
-        change = await self.gradient(model, training.turn)
+        gradient = await self.gradient(model, training.turn)
+        change = gradient.copy() if training.correction is None else gradient + training.correction
         change[self.shape.body :] *= -training.rate
-        return LocalResult(change, None)
+        return LocalResult(change, gradient)
 
     async def score(self, model: Model) -> Doubles:
         await self._work()
