@@ -25,22 +25,21 @@ from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
 
 MODELS = [DEFAULT_MODEL, "google-bert/bert-base-uncased", "FacebookAI/roberta-base"]
 TUNES = ["head", "lora", "full"]
-SEEDS = 4
 
 
 def trained(folder: Path, model: str, tune: str) -> tuple[Path, int]:
     """A state folder, and its model's round. A run that keeps its solved head would test no merging."""
     flags = ["--data", few_sample_rows(folder), "--peers", 1, "--model", model, "--tune", tune, "--epochs", 1]
-    for seed in range(SEEDS):
-        fedp2p_json("demo", *flags, "--seed", seed, "--out", folder / f"seed{seed}")
-        state_dir = folder / f"seed{seed}" / "peer1"
+    for start in ("solved", "zero"):
+        fedp2p_json("demo", *flags, "--start", start, "--out", folder / start)
+        state_dir = folder / start / "peer1"
         checkpoint = read_checkpoint(state_dir / NEWEST)
         assert checkpoint is not None
         metrics = checkpoint.state.progress.served_metrics
-        if metrics and metrics.round > 1:
+        if metrics and (metrics.round > 1 or start == "zero"):
             assert tune == "head" or checkpoint.state.model.body.any(), "the encoder did not change"
             return state_dir, metrics.round
-    raise AssertionError("every seed kept its solved head")
+    raise AssertionError("no trained model was served")
 
 
 def compare(model: str, tune: str) -> dict[str, Any]:
