@@ -25,14 +25,12 @@ def rows_per_round(plan: Plan, total_rows: int) -> int:
 
 
 def sync_steps(plan: Plan, total_rows: int) -> int:
-    def steps_for(epochs: int) -> int:
-        return max(1, -(-epochs * total_rows // rows_per_round(plan, total_rows)))
-
-    if plan.epochs is not None:
-        return steps_for(plan.epochs)
-    fewest = min(SMALL_TASK_STEPS, steps_for(SMALL_TASK_EPOCHS))
-    most = max(LARGE_TASK_STEPS, steps_for(1))
-    return max(fewest, min(steps_for(EPOCHS), most))
+    """The rows of a run don't depend on --batch-size, so a larger one always gives fewer rounds."""
+    usual_round = rows_per_round(Plan(), total_rows)
+    fewest = min(SMALL_TASK_STEPS * usual_round, SMALL_TASK_EPOCHS * total_rows)
+    most = max(LARGE_TASK_STEPS * usual_round, total_rows)
+    rows = plan.epochs * total_rows if plan.epochs else max(fewest, min(EPOCHS * total_rows, most))
+    return max(1, -(-rows // rows_per_round(plan, total_rows)))
 
 
 def sync_rate(plan: Plan, step: int, steps: int) -> float:

@@ -17,6 +17,11 @@ def test_small_tasks_get_more_epochs_and_large_ones_fewer_down_to_one():
     assert epochs(Plan(), 200) > epochs(Plan(), 5_000) > epochs(Plan(), 200_000) >= 1
 
 
+@pytest.mark.parametrize("rows", [2_000, 20_000, 200_000])
+def test_a_larger_batch_gives_fewer_rounds_over_the_same_rows(rows):
+    assert recipe.sync_steps(Plan(batch_size=192), rows) == -(-recipe.sync_steps(Plan(), rows) // 3)
+
+
 def test_explicit_epochs_are_never_capped():
     assert epochs(Plan(epochs=50), 640_000) == 50
     assert epochs(Plan(epochs=1), 200) == 1

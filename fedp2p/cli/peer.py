@@ -12,6 +12,7 @@ from fedp2p.cli.parser import Parser
 from fedp2p.cli.plan_flags import add_plan_flags, plan_from
 from fedp2p.errors import BadInput
 from fedp2p.learning.settings import LearnerSettings
+from fedp2p.machine import lasting_objects
 from fedp2p.network.endpoints import PEER_PORT, STATUS_PORT, Endpoint, parse_destination, parse_endpoint
 from fedp2p.plan import Plan
 from fedp2p.printable import printable
@@ -65,8 +66,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     plan, settings = configuration(arguments)
     log_to_stderr()
-    from fedp2p.daemon.peer import run_peer  # after the flags are checked, since it takes a moment
-
+    with lasting_objects():
+        from fedp2p.daemon.peer import run_peer  # after the flags are checked, since it takes a moment
     run_peer(plan, settings)
 
 

@@ -12,7 +12,7 @@ from fedp2p.data.spreadsheet import write_csv
 from fedp2p.errors import BadInput
 from fedp2p.printable import printable
 from fedp2p.status.client import request_predictions
-from fedp2p.status.report import Prediction
+from fedp2p.status.report import Prediction, predictions_from
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -45,6 +45,4 @@ def _predictions(arguments: Namespace, texts: list[str]) -> list[Prediction]:
     if arguments.url:
         return list(with_progress(request_predictions(arguments.url, texts), len(texts), len(texts)))
     saved = load_model(arguments)
-    return [
-        Prediction(saved.model.labels[row.argmax()], float(row.max())) for row in saved.probabilities(texts)
-    ]
+    return predictions_from(saved.probabilities(texts), saved.model.labels)

@@ -14,7 +14,7 @@ from fedp2p.machine import cores
 from fedp2p.protocol.context import Context
 from fedp2p.protocol.learner import LearnerError
 from fedp2p.settings import Settings
-from fedp2p.status.report import Prediction
+from fedp2p.status.report import Prediction, predictions_from
 from fedp2p.storage import registry
 
 log = logging.getLogger(__name__)
@@ -65,8 +65,7 @@ class Keeper:
             raise Failure("there is no model yet: it comes with the federation's first round")
         if not self.prepared:
             raise Failure("this peer is still preparing: try again shortly")
-        probabilities = await self.process.predict(state.served, texts)
-        return [Prediction(state.served.labels[row.argmax()], float(row.max())) for row in probabilities]
+        return predictions_from(await self.process.predict(state.served, texts), state.served.labels)
 
     async def _prepare(self) -> None:
         context, dataset = self._context, self._resources.dataset

@@ -20,6 +20,7 @@ from fedp2p.daemon.reporter import Reporter
 from fedp2p.daemon.saver import Saver
 from fedp2p.daemon.startup import Resources, acquire
 from fedp2p.errors import Failure
+from fedp2p.machine import keep_freed_memory
 from fedp2p.network.client import HttpTransport
 from fedp2p.network.endpoints import EVERY_INTERFACE, Endpoint
 from fedp2p.network.server import PeerServer
@@ -46,6 +47,7 @@ def run_peer(plan: Plan, settings: Settings) -> None:
     last_line = LastLine()
     logging.getLogger().addHandler(last_line)
     with acquire(plan, settings) as resources:
+        keep_freed_memory()
         has_model = asyncio.run(_run(resources, settings))
     if has_model and not last_line.tells_how_to_use:
         tell_how_to_use(settings.state_dir)

@@ -141,12 +141,14 @@ class Reporter:
         )
 
     def _warnings(self) -> tuple[str, ...]:
-        table = self.node.context.table
+        context = self.node.context
+        table, state = context.table, context.chain.state
         names = table.names()
+        slow_link = context.link.notice if state and not state.done else ""
         relayed = [
             f"{names[member_id]} can't be dialled at {entry.address}, so another member relays; "
             "check its firewall, or give it --advertise"
             for member_id, entry in table.entries.items()
             if entry.alive and entry.via
         ]
-        return tuple(filter(None, [*self.resources.folder.warnings, self.saver.problem, *relayed]))
+        return tuple(filter(None, [*self.resources.folder.warnings, self.saver.problem, slow_link, *relayed]))

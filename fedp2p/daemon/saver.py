@@ -12,7 +12,7 @@ from fedp2p.storage.checkpoint import Checkpoint, Provenance, write_checkpoint
 
 log = logging.getLogger(__name__)
 
-PAUSE_S = 2.0  # the most training that a power cut loses, beside the round under way
+PAUSE_S = 3.0  # the most training that a power cut loses, beside the round under way
 
 
 class Saver:

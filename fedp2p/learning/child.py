@@ -13,6 +13,7 @@ from typing import Any, get_type_hints
 from fedp2p.errors import BadInput, Failure
 from fedp2p.learning import frames
 from fedp2p.learning.pulse import Pulse
+from fedp2p.machine import lasting_objects
 
 NICENESS = 10
 
@@ -22,8 +23,8 @@ def main() -> None:
     os.nice(NICENESS)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     channel, pulse = socket.socket(fileno=int(sys.argv[1])), Pulse(int(sys.argv[2]))
-    from fedp2p.learning.device import tune_process  # imports torch: slow, so after the lines above
-
+    with lasting_objects():
+        from fedp2p.learning.device import tune_process  # imports torch: slow, so after the lines above
     tune_process()
     server = Server(pulse)
     with suppress(ConnectionError):

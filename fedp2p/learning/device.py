@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 from fedp2p.errors import BadInput
+from fedp2p.machine import keep_freed_memory
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -31,6 +32,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 def tune_process() -> None:
     """Settings of the whole process, so only for a learner's own."""
+    keep_freed_memory()
     torch.set_flush_denormal(True)  # a well-fitted row's tiny gradient would take the CPU's slow path
     # oneDNN keeps a kernel for every shape that it meets, and packed batches all differ. Only bfloat16
     # gains enough from it to pay for that memory.

@@ -99,16 +99,31 @@ class Encoder:
         are applied once per row. The key's bias shifts all of a row's scores alike, and drops out.
         """
         heads, width = self._architecture.heads, self._architecture.width
-        keys, values = (
-            merged_matrix(self._weights, f"{layer}.{part}").view(heads, -1, width)
-            for part in ("key", "value")
-        )
-        query = self._dense(f"{layer}.query", firsts).view(packing.rows, heads, -1)
-        probes = torch.einsum("rhd,hdw->rhw", query * (width // heads) ** -0.5, keys)
+        query = self._dense(f"{layer}.query", firsts).view(packing.rows, heads, -1).transpose(0, 1)
+        probes = self._back_by_head(f"{layer}.key", query * (width // heads) ** -0.5).transpose(0, 1)
         padded = packing.pad(states)
         scores = (probes @ padded.transpose(1, 2)).masked_fill(~packing.real[:, None, :], -torch.inf)
-        mixed = torch.einsum("rhw,hdw->rhd", scores.softmax(-1) @ padded, values)
-        return mixed.reshape(packing.rows, width) + self._weights[f"{layer}.value.bias"]
+        mixed = self._forth_by_head(f"{layer}.value", (scores.softmax(-1) @ padded).transpose(0, 1))
+        return mixed.transpose(0, 1).reshape(packing.rows, width) + self._weights[f"{layer}.value.bias"]
+
+    def _back_by_head(self, name: str, inputs: Tensor) -> Tensor:
+        """Each head's slice of a matrix, transposed: (heads, rows, head width) to (heads, rows, width)."""
+        outputs = inputs @ self._by_head(f"{name}.weight")
+        if f"{name}.B" not in self._weights:
+            return outputs
+        return outputs + (ADAPTER_SCALE * inputs @ self._by_head(f"{name}.B")) @ self._weights[f"{name}.A"]
+
+    def _forth_by_head(self, name: str, inputs: Tensor) -> Tensor:
+        """Each head's slice of a matrix: (heads, rows, width) to (heads, rows, head width)."""
+        outputs = inputs @ self._by_head(f"{name}.weight").mT
+        if f"{name}.B" not in self._weights:
+            return outputs
+        narrow = functional.linear(inputs, self._weights[f"{name}.A"])
+        return outputs + ADAPTER_SCALE * narrow @ self._by_head(f"{name}.B").mT
+
+    def _by_head(self, name: str) -> Tensor:
+        matrix = self._weights[name]
+        return matrix.view(self._architecture.heads, -1, matrix.shape[1])
 
     def _after_attention(self, layer: int, states: Tensor, attended: Tensor) -> Tensor:
         states = self._norm(f"{layer}.mix_norm", states + self._dense(f"{layer}.mix", attended))

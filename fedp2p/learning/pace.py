@@ -1,7 +1,5 @@
 """What happens between two batches: show progress, and heed the peer's wishes."""
 
-import ctypes
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from fedp2p.learning.pulse import Pulse
 from fedp2p.learning.tokens import Positions, Tokens, batches_by_length
+from fedp2p.machine import return_freed_memory
 
 BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
 SLOT_POLL_SECONDS = 0.1
@@ -53,7 +52,7 @@ class Pace:
         try:
             yield
         finally:
-            _return_freed_memory()
+            return_freed_memory()
             lock.release()
 
     def _acquire(self, folder: Path, slots: int) -> FileLock:
@@ -66,8 +65,3 @@ class Pace:
                     return lock
             self.tick()
             time.sleep(SLOT_POLL_SECONDS)
-
-
-def _return_freed_memory() -> None:
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-        libc.malloc_trim(0)

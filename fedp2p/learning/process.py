@@ -23,14 +23,13 @@ __all__ = ["LearnerProcess", "LearnerSettings", "ModelCard"]
 
 PIECE_BYTES = 2**20  # the event loop gets a turn after each
 CHILD_ENVIRONMENT = {
-    "OMP_WAIT_POLICY": "PASSIVE",  # idle threads that spin would starve other peers on this host
+    # Idle threads spin only until the next product is due. Longer would starve other peers on this host.
+    "GOMP_SPINCOUNT": "10000",
+    "KMP_BLOCKTIME": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",  # batches seldom repeat a shape
     "LRU_CACHE_CAPACITY": "64",
     "TOKENIZERS_PARALLELISM": "false",
-    # glibc would otherwise hand each batch's memory back to the kernel, and fault it in again.
-    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
-    "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
 }
 
 

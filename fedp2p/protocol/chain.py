@@ -8,7 +8,6 @@ import numpy as np
 
 from fedp2p.model import Shape
 from fedp2p.protocol import snapshot
-from fedp2p.protocol.fixed_point import BLOCK
 from fedp2p.protocol.membership.courier import CALL_ERRORS, Courier
 from fedp2p.protocol.membership.table import Entry, Table
 from fedp2p.protocol.messages import CatchUp, Commit, Refused, Snapshot
@@ -164,9 +163,7 @@ class Chain:
         assert isinstance(reply, Snapshot)
         data = await self._receive(source, reply.state)
         state = await self._offload(lambda: snapshot.decode(data))
-        if state.model.shape != self.shape or state.ranges.size != -(
-            -self._rules.update_size(state) // BLOCK
-        ):
+        if state.model.shape != self.shape or not self._rules.ranges_fit(state):
             raise Invalid("its model has another shape")
         if outranks(state.position, self.position):
             self._log.clear()

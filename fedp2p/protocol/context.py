@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 
 from fedp2p.protocol.chain import Chain
+from fedp2p.protocol.link_watch import LinkWatch
 from fedp2p.protocol.membership.courier import CALL_ERRORS, Courier
 from fedp2p.protocol.membership.table import Table
 from fedp2p.protocol.messages import Body, Nudge
@@ -33,6 +34,7 @@ class Context:
         self.changed = changed = Signal()
         self.errands = Errands()
         self.shelf = Shelf()
+        self.link = LinkWatch(rules)
         self.table = Table(me, changed, surroundings.random)
         self.courier = Courier(
             self.table, surroundings.transport, changed, lambda: self.chain.position, answer

@@ -16,12 +16,13 @@ from fedp2p.protocol.records import (
     Position,
     Rows,
     Rumour,
+    Seconds,
     Sentence,
+    Timing,
     Word,
 )
 
 MAX_RUMOURS = 16
-Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 
 
 class _Message(Struct, frozen=True, tag=True):
@@ -81,6 +82,7 @@ class Contribute(_Message, frozen=True):
 
     announcement: Announcement
     commit: Commit | None = None
+    timing: Timing | None = None  # of the last step
 
 
 class Working(_Message, frozen=True):
@@ -89,6 +91,7 @@ class Working(_Message, frozen=True):
 
 class Term(_Message, frozen=True):
     parcel: Parcel
+    compute_s: Seconds = 0.0
 
 
 class Swap(_Message, frozen=True):

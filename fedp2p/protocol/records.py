@@ -15,6 +15,7 @@ Sentence = Annotated[str, Meta(max_length=1000)]
 Number = Annotated[int, Meta(ge=0, le=2**62)]
 Rows = Annotated[int, Meta(ge=1, le=MAX_ROWS)]
 Noise = Annotated[float, Meta(ge=0, le=1e6)]
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Phase = Literal["preparing", "waiting", "training", "done", "failed"]
 Task = Literal["solve", "step", "score"]  # what a sum is for
 Link = Literal["start", "solve", "step", "score", "finish"]
@@ -112,6 +113,13 @@ class Outcome(Struct, frozen=True, kw_only=True):
     contributors: Annotated[int, Meta(ge=0, le=MAX_MEMBERS)]
     tags: Annotated[tuple[Word, ...], Meta(max_length=MAX_MEMBERS)]  # of the members that had their say
     labels: Labels = ()  # of a run that starts
+
+
+class Timing(Struct, frozen=True, array_like=True):
+    """Where a round's time went."""
+
+    compute_s: Seconds
+    link_s: Seconds
 
 
 class Parcel(Struct, frozen=True, array_like=True):

@@ -59,7 +59,7 @@ class Rules:
             metrics = metrics_from(counts, parent.model.labels, parent.progress.round)
             state = self.scored(parent, metrics, short_hash(outcome.tags))
         else:
-            state = finished(replace(parent, served=parent.model))
+            state = cut_short(parent)
         link = short_hash(outcome, state.model_hash)
         before = outcome.parent
         position = Position(state.position.run, before.work + outcome.rows, before.height + 1, link)
@@ -131,6 +131,9 @@ class Rules:
     def update_size(self, state: State) -> int:
         return state.model.values.size * len(self.strategy.first_ranges())
 
+    def ranges_fit(self, state: State) -> bool:
+        return state.ranges.size == self._first_ranges(state.model).size
+
     def _first_ranges(self, model: Model) -> Floats:
         return first_ranges(model.values.size, self.strategy.first_ranges())
 
@@ -156,6 +159,11 @@ def finished(state: State) -> State:
     if served.labels != state.model.labels:
         served = state.model
     return replace(state, model=served, served=served, memory={}).with_progress(stage="done")
+
+
+def cut_short(state: State) -> State:
+    """The model in training is served, as no score can come that would choose another."""
+    return finished(replace(state, served=state.model))
 
 
 def with_score(state: State, metrics: Metrics | None) -> State:

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from fedp2p.metrics import Metrics
+from fedp2p.model import Floats
 
 PeerState = Literal["preparing", "waiting", "training", "done", "failed"]
 
@@ -92,3 +93,7 @@ class Status(Struct, frozen=True, kw_only=True):
 class Prediction(Struct, frozen=True):
     label: str
     score: float
+
+
+def predictions_from(probabilities: Floats, labels: tuple[str, ...]) -> list[Prediction]:
+    return [Prediction(labels[row.argmax()], float(row.max())) for row in probabilities]

@@ -132,9 +132,10 @@ def _await_end(peers: list[LocalPeer]) -> list[Status]:
         for peer in peers:
             peer.check_running()
         with suppress(Failure):  # a peer that is too busy to answer is asked again
-            # While the first is training, so are the rest, and asking them would only slow them.
+            # While the first is at work nothing has ended, and asking the rest would only slow them.
             first = peers[0].status()
-            statuses = [first] if first.state == "training" else [peer.status() for peer in peers]
+            at_work = first.state in ("preparing", "training")
+            statuses = [first] if at_work else [peer.status() for peer in peers]
             if all((status.state, status.model_hash) == ("done", first.model_hash) for status in statuses):
                 return statuses
             if first.metrics and first.metrics.round != scored_round and first.state == "training":

@@ -14,7 +14,7 @@ from fedp2p.protocol.aggregate.summation import Dropout, Hung, Summation
 from fedp2p.protocol.context import Context
 from fedp2p.protocol.membership.courier import Declined
 from fedp2p.protocol.readiness import Finish, Start, Train, lacking
-from fedp2p.protocol.records import Announcement, Link, Member, Outcome, Position, Task
+from fedp2p.protocol.records import Announcement, Link, Member, Outcome, Position, Task, Timing
 from fedp2p.protocol.state import State
 from fedp2p.protocol.surroundings import Invalid
 from fedp2p.protocol.waiting import abandon, now
@@ -33,6 +33,7 @@ class Aggregator:
         self._attempts = context.table.me.boot << 32
         self._unrepeatable: Position | None = None  # its solve or score has been tried and can't be again
         self._summation: Summation | None = None
+        self._timing: Timing | None = None  # of the last step, until the members have been told
         self._pause = ""
         self._told: Position | None = None
 
@@ -115,6 +116,7 @@ class Aggregator:
         else:
             if task == "step":
                 self._bench.finished(seats, summation.seconds, now())
+                self._timing = summation.timing
         return None
 
     def _next_task(self, state: State) -> Task | None:
@@ -128,7 +130,8 @@ class Aggregator:
     async def _sum_while_in_office(self, summation: Summation) -> bool:
         context, parent = self._context, summation.announcement.parent
         self._summation = summation
-        summing = asyncio.create_task(summation.run())
+        summing = asyncio.create_task(summation.run(self._timing))
+        self._timing = None
         summing.add_done_callback(lambda _: context.changed.notify())
         try:
             await context.changed.until(

@@ -53,6 +53,8 @@ class Contributor:
             if refusal := self._refusal(sender, announcement):
                 return refusal
             context.chain.reach(sender, request.commit)
+            if request.timing:
+                context.link.note(request.timing)
             self._drop_job()
             self._job = _Job(announcement, context.errands.start(self._work(announcement)), now())
         task = self._job.task
@@ -96,6 +98,7 @@ class Contributor:
         masked = is_masked(context.plan, len(announcement.roster))
         self._answered = {attempt for attempt in self._answered if attempt[0] == state.position}
         self._answered.add((state.position, announcement.aggregator, announcement.attempt))
+        began_at = now()
         try:
             if not self._first_time(state, announcement):
                 return Refused("repeat", "this peer has put that input into a sum before")
@@ -107,7 +110,8 @@ class Contributor:
             return Refused("unable", str(error)[:1000])
         except Failure as failure:
             return Refused("unable", str(context.source.fail(str(failure)))[:1000])
-        return Term(context.shelf.put(_key(announcement), [as_bytes(term)], announcement.aggregator))
+        parcel = context.shelf.put(_key(announcement), [as_bytes(term)], announcement.aggregator)
+        return Term(parcel, now() - began_at)
 
     def _agrees(self, announcement: Announcement) -> bool:
         """Views lag a little after a failover or an arrival, so this is waited for and not demanded."""

@@ -55,6 +55,7 @@ class Exchanger:
         self.pace_s = 0.0  # told to partners
         self.paces: dict[str, float] = {}  # as partners told them
         self.exchanges = 0
+        self.waited_s = dict.fromkeys(KINDS, 0.0)  # for partners' answers, in all
         self._context = context
         self._pools: dict[str, Pool] = {}
         self._serial = context.table.me.boot << 32
@@ -78,7 +79,9 @@ class Exchanger:
         """How far apart the two were, as a share of this pool's size. None if nothing has moved yet."""
         self._under_way.add((partner, pool.kind))
         task = self._context.errands.start(self._swap_slices(pool, partner))
+        began_at = now()
         await asyncio.wait([task], timeout=PATIENCE_S * -(-pool.values.size // SLICE))
+        self.waited_s[pool.kind] += now() - began_at
         return task.result() if task.done() else None
 
     def answer(self, sender: str, swap: Swap) -> Swapped | Refused:

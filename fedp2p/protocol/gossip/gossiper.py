@@ -7,7 +7,6 @@ rule, or pass it themselves. Between milestones, peers share one hash and each h
 import asyncio
 import logging
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from fedp2p.protocol.records import Member, Position
 from fedp2p.protocol.source import Unable
 from fedp2p.protocol.state import State, short_hash
 from fedp2p.protocol.surroundings import Invalid
-from fedp2p.protocol.transitions import finished
+from fedp2p.protocol.transitions import cut_short
 from fedp2p.protocol.waiting import abandon
 
 log = logging.getLogger(__name__)
@@ -75,9 +74,7 @@ class Gossiper:
                     started = context.rules.started(state, chain.shape, labels, rows, tags)
                     result = _passed(started, rows, labels, tags)
                 case Finish() if state:
-                    result = await self._final(
-                        finished(replace(state, served=state.model)), context.table.live
-                    )
+                    result = await self._final(cut_short(state), context.table.live)
                 case Train(members) if state and context.table.me in members:
                     result = await self._advance(state, members)
             if result is None:

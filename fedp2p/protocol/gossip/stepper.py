@@ -12,7 +12,7 @@ from fedp2p.protocol.gossip.drift import Drift
 from fedp2p.protocol.gossip.exchange import Exchanger, Pool
 from fedp2p.protocol.gossip.feed import Feed
 from fedp2p.protocol.gossip.mixer import Mixer
-from fedp2p.protocol.records import Member, Position
+from fedp2p.protocol.records import Member, Position, Timing
 from fedp2p.protocol.source import Unable
 from fedp2p.protocol.state import State, short_hash
 from fedp2p.protocol.transitions import with_score
@@ -43,7 +43,7 @@ class Stepper:
 
     async def step(self, state: State, members: list[Member]) -> State:
         context, rules = self._context, self._context.rules
-        rows = sum(member.rows for member in members)
+        rows, waited_s = sum(member.rows for member in members), self._waited_s()
         if rules.strategy.trains_locally and state.progress.step:
             self.distance = await self._mixer.agree(self._model, in_step=True)
         state = self._with_pooled_model(state)
@@ -55,6 +55,7 @@ class Stepper:
         update = np.zeros_like(state.model.values) if update is None else update
         if self._mixes_gradients:
             update = await self._mixed(update, members)
+        context.link.note(Timing(self._exchanger.pace_s, self._waited_s() - waited_s))
 
         before = state
         tags = [member.tag for member in members]
@@ -88,6 +89,10 @@ class Stepper:
         self._gradients.values[:] = 0
         self._drift.observe(offered, mixed)
         return mixed
+
+    def _waited_s(self) -> float:
+        """For the exchanges that hold up a step. Under `sync` the model's overlaps with computing."""
+        return self._exchanger.waited_s["gradient" if self._mixes_gradients else "model"]
 
     def _with_pooled_model(self, state: State) -> State:
         return replace(state, model=state.model.with_values(self._model.values.copy()))
