@@ -1,0 +1,1 @@
+"""fedp2p beside Flower and p2pfl."""
