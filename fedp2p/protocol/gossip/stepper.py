@@ -20,6 +20,7 @@ from fedp2p.protocol.waiting import abandon
 
 GRADIENT_EXCHANGES = 2
 LAG = 1  # steps that a partner may be behind before this peer waits for it
+LOOKAHEAD = 2.0  # steps
 
 
 class Stepper:
@@ -40,6 +41,7 @@ class Stepper:
             self._drift = Drift(values.size)
         self._scoring: dict[int, asyncio.Task[Metrics | None]] = {}  # by step
         self._scored_step = -1
+        self._last_move: Floats | None = None
 
     async def step(self, state: State, members: list[Member]) -> State:
         context, rules = self._context, self._context.rules
@@ -48,7 +50,7 @@ class Stepper:
             self.distance = await self._mixer.agree(self._model, in_step=True)
         state = self._with_pooled_model(state)
         self._score_if_due(state, rows)
-        self._feed.begin(state, rows)
+        self._feed.begin(self._looking_ahead(state), rows)
         if not rules.strategy.trains_locally:
             self.distance = await self._mixer.mix(self._model, 1, LAG)  # while the learner works
         update = await self._feed.take()
@@ -60,7 +62,8 @@ class Stepper:
         before = state
         tags = [member.tag for member in members]
         state = await context.surroundings.offload(lambda: rules.stepped(before, update, tags))
-        self._model.values += state.model.values - before.model.values  # keeps what partners moved meanwhile
+        self._last_move = state.model.values - before.model.values
+        self._model.values += self._last_move  # keeps what partners moved meanwhile
         at = state.position
         state = state.with_progress(
             position=Position(at.run, at.work + rows, at.height + 1, at.hash),
@@ -89,6 +92,14 @@ class Stepper:
         self._gradients.values[:] = 0
         self._drift.observe(offered, mixed)
         return mixed
+
+    def _looking_ahead(self, state: State) -> State:
+        """Much of a gradient reaches its takers a step late, and late gradients make momentum swing.
+        So it is computed where the model is heading."""
+        if not self._mixes_gradients or self._last_move is None or self._context.plan.private:
+            return state
+        ahead = state.model.values + np.float32(LOOKAHEAD) * self._last_move
+        return replace(state, model=state.model.with_values(ahead))
 
     def _waited_s(self) -> float:
         """For the exchanges that hold up a step. Under `sync` the model's overlaps with computing."""

@@ -11,7 +11,7 @@ from fedp2p.protocol.messages import Body, Contribute, Letter, Swap, Swapped, Te
 from fedp2p.protocol.state import State
 from fedp2p.protocol.strategies.strategy import Memory
 from fedp2p.protocol.waiting import now
-from fedp2p.study.simulation.toy import WITNESS
+from fedp2p.study.simulation.toy import WITNESS, ToyLearner
 from fedp2p.study.simulation.world import Host, World
 
 WITNESS_TOLERANCE = 0.015  # above rounding, and below one row's share of a round
@@ -35,7 +35,10 @@ class Referee:
 
     def check_turns(self) -> None:
         for host in self._world.hosts:
-            if host.learner and max(Counter(host.learner.turns).values(), default=0) > 1:
+            if (
+                isinstance(host.learner, ToyLearner)
+                and max(Counter(host.learner.turns).values(), default=0) > 1
+            ):
                 raise Violation(f"{host.name} was asked for the same batch twice")
 
     def _watch(self, host: Host) -> None:

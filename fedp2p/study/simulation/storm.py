@@ -10,6 +10,7 @@ from fedp2p.plan import Plan
 from fedp2p.study.simulation.clock import run_in_virtual_time
 from fedp2p.study.simulation.network import Weather
 from fedp2p.study.simulation.referee import Referee, Violation
+from fedp2p.study.simulation.toy import ToyLearner
 from fedp2p.study.simulation.world import Host, World
 
 Mode = Literal["aggregate", "gossip"]
@@ -60,9 +61,9 @@ async def _storm(seed: int, mode: Mode) -> Result:
     referee.check_turns()
     state = world.hosts[0].state
     assert state is not None
-    if unheard := {label for host in world.hosts if host.learner for label in host.learner.labels} - {
-        *state.model.labels
-    }:
+    if unheard := {
+        label for host in world.hosts if host.learner for label in host.learner.holdings.labels
+    } - {*state.model.labels}:
         raise Violation(f"the final model lacks the labels {unheard}")
     return Result(referee.trace.hexdigest(), world.network.faults, state.progress.round)
 
@@ -113,7 +114,7 @@ async def _fault(world: World, kind: str, random: Random) -> None:
         await asyncio.sleep(lasting_s)
         world.network.cuts -= added
     elif kind in ("hang", "not finite"):
-        if one.learner is None:
+        if not isinstance(one.learner, ToyLearner):
             return
         one.learner.hung, one.learner.gain = kind == "hang", 1.0 if kind == "hang" else float("nan")
         await asyncio.sleep(lasting_s * 1.5)

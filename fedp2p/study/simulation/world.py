@@ -3,14 +3,16 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from random import Random
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from fedp2p.model import Shape
 from fedp2p.plan import Plan, settle, shared_fields
+from fedp2p.protocol.learner import Holdings, Learner
 from fedp2p.protocol.messages import Letter
 from fedp2p.protocol.node import Node, Profile
 from fedp2p.protocol.state import State
 from fedp2p.protocol.strategies.choice import built_in_strategy
+from fedp2p.protocol.strategies.strategy import Strategy
 from fedp2p.protocol.surroundings import Surroundings
 from fedp2p.protocol.transitions import Rules
 from fedp2p.protocol.waiting import now
@@ -20,6 +22,10 @@ from fedp2p.study.simulation.toy import WIDTH, ToyLearner
 T = TypeVar("T")
 SAVE_EVERY_S = 2.0
 POLL_S = 0.25
+
+
+class PreparedLearner(Learner, Protocol):
+    holdings: Holdings
 
 
 class MemoryJournal:
@@ -45,7 +51,7 @@ class MemoryJournal:
 class Host:
     """Its key, journal and checkpoint outlive a crash. It is its own node's transport."""
 
-    def __init__(self, world: "World", name: str, learner: ToyLearner | None) -> None:
+    def __init__(self, world: "World", name: str, learner: PreparedLearner | None) -> None:
         self.world, self.name, self.learner = world, name, learner
         self.address = f"{name}:1"
         self.plan = world.plan
@@ -81,7 +87,7 @@ class Host:
             self.name, (self.address,), bool(self.learner), self._secret_key, self.boots, fields, "toy"
         )
         random = Random(world.random.random())
-        rules = Rules(self.plan, built_in_strategy(self.plan))
+        rules = Rules(self.plan, world.strategy_for(self.plan))
         node = Node(
             profile, rules, world.min_peers, Surroundings(self, self.journal, _at_once, random, random)
         )
@@ -117,9 +123,8 @@ class Host:
         context.changed.notify()
         await asyncio.sleep(self.prepare_s / 2)
         if self.learner:
-            context.source.offer(
-                self.learner, self.learner.holdings, f"{self.name} {len(self.learner.labels)}"
-            )
+            holdings = self.learner.holdings
+            context.source.offer(self.learner, holdings, f"{self.name} {holdings.training_rows}")
         while True:
             await asyncio.sleep(SAVE_EVERY_S)
             self.checkpoint = context.chain.state
@@ -130,6 +135,7 @@ class World:
         self.plan = settle(plan)
         self.min_peers = min_peers
         self.shape = Shape(body, WIDTH)
+        self.strategy_for: Callable[[Plan], Strategy] = built_in_strategy
         self.random = Random(seed)
         self.network = Network(Random(self.random.random()))
         self.hosts: list[Host] = []
@@ -154,8 +160,10 @@ class World:
     def add(self, labels: Sequence[str] = "ab", rows: int = 40, call_s: float = 0.3) -> Host:
         """With no labels, a peer that has no data."""
         number = len(self.hosts) + 1
-        learner = ToyLearner(labels, rows, number, call_s, self.shape.body) if labels else None
-        self.hosts.append(Host(self, f"h{number}", learner))
+        return self.add_host(ToyLearner(labels, rows, number, call_s, self.shape.body) if labels else None)
+
+    def add_host(self, learner: PreparedLearner | None) -> Host:
+        self.hosts.append(Host(self, f"h{len(self.hosts) + 1}", learner))
         return self.hosts[-1]
 
     def separate(self, side: Sequence[Host]) -> None:
