@@ -118,6 +118,23 @@ async def test_each_strategy_ends_with_one_model_and_the_federations_metrics(str
     assert progress.metrics.accuracy == pytest.approx(accuracy(world), abs=0.02)
 
 
+@pytest.mark.parametrize("seed", range(3))
+@simulated
+async def test_quick_peers_do_not_agree_without_a_late_one(seed):
+    world = await idle_federation([10, 20, 30, 40, 100], seed)
+    pools = open_pools(world, size=20, bits=32)
+    exact, gossipers = weighted_mean(pools), [host.node.gossiper for host in world.hosts]
+    gossipers[-1].exchanger.close_all()
+
+    async def agreed(gossiper, pool, delay_s):
+        await asyncio.sleep(delay_s)
+        await gossiper.mixer.agree(gossiper.exchanger.open(pool))
+        return pool.values.copy()
+
+    for values in await asyncio.gather(*map(agreed, gossipers, pools, [0, 0, 0, 0, 10])):
+        np.testing.assert_allclose(values, exact, atol=0.02)
+
+
 async def final_loss(world):
     await world.until(lambda: world.settled, 600)
     return world.hosts[0].state.progress.latest.loss

@@ -33,7 +33,7 @@ class Mixer:
         met: list[str] = []
         distance = None
         for _ in range(exchanges):
-            if partner := self._choose(pool, met):
+            if partner := self._choose(pool, self._candidates(), met):
                 distance = await self._exchanger.swap(pool, partner)
                 await self._await_partner(partner, lag)
         return distance
@@ -41,18 +41,26 @@ class Mixer:
     async def agree(self, pool: Pool, in_step: bool = False) -> float | None:
         """Average until partners hold the same, which takes about log(members) exchanges.
 
+        A partner that was not ready is asked again at the end, or the quick would agree without its rows.
         With `in_step`, a partner counts only once it has taken as many steps as this peer.
         """
         met: list[str] = []
+        late: set[str] = set()
         calm, distance, pause_s, idle_s = 0, None, FIRST_PAUSE_S, 0.0
         limit = EXCHANGES_PER_DOUBLING * math.ceil(math.log2(len(self._candidates()) + 2))
-        while calm < min(CALM_EXCHANGES, len(self._candidates())) and self._exchanger.is_open(pool):
-            if len(met) >= limit or idle_s > LONGEST_WAIT_S:
+        while self._exchanger.is_open(pool) and len(met) < limit and idle_s <= LONGEST_WAIT_S:
+            candidates = self._candidates()
+            agreed = calm >= min(CALM_EXCHANGES, len(candidates))
+            if agreed and not (candidates := [member for member in candidates if member.id in late]):
                 break
-            partner = self._choose(pool, met)
+            partner = self._choose(pool, candidates, [] if agreed else met)
             distance = await self._exchanger.swap(pool, partner) if partner else None
             waited = partner and in_step and await self._await_partner(partner, lag=0)
-            calm = calm + 1 if distance is not None and distance < AGREED and not waited else 0
+            if distance is not None:
+                calm = calm + 1 if distance < AGREED and not waited else 0
+                late.discard(partner)
+            elif partner:
+                late.add(partner)
             if distance is None and not waited:
                 await asyncio.sleep(pause_s)
                 idle_s, pause_s = idle_s + pause_s, min(2 * pause_s, LONGEST_PAUSE_S)
@@ -68,8 +76,8 @@ class Mixer:
         ready = [member for member in self._context.table.others if member.ready]
         return [member for member in ready if not state or set(member.labels) <= set(state.model.labels)]
 
-    def _choose(self, pool: Pool, met: list[str]) -> str | None:
-        free = [member for member in self._candidates() if self._exchanger.is_free(member.id, pool)]
+    def _choose(self, pool: Pool, candidates: list[Member], met: list[str]) -> str | None:
+        free = [member for member in candidates if self._exchanger.is_free(member.id, pool)]
         recent = met[-min(CALM_EXCHANGES, len(free) - 1) :] if len(free) > 1 else []
         fresh = [member for member in free if member.id not in recent]
         if not fresh:
