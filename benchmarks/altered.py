@@ -3,7 +3,6 @@
 python -m benchmarks.altered DATA_DIR [CASE...]
 """
 
-import argparse
 import sys
 from contextlib import closing
 from functools import partial
@@ -12,7 +11,7 @@ from typing import Any
 
 from benchmarks.federation import WHOLE_RUN_S, Federation, agree_on_the_end, scratch_folder, shards_of, until
 from benchmarks.quality import fedp2p_json
-from benchmarks.records import OUT, measured
+from benchmarks.records import OUT, case_parser, measured
 from fedp2p.study.local_peer import LocalPeer
 
 PEERS = 10
@@ -54,10 +53,7 @@ def run_case(data: Path, name: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("cases", nargs="*", default=list(CASES))
-    arguments = parser.parse_args()
+    arguments = case_parser(__doc__, CASES).parse_args()
     for name in arguments.cases:
         run = measured("altered", name, partial(run_case, arguments.data, name))
         print(

@@ -6,7 +6,6 @@ DATA_DIR holds depression-train.csv and depression-test.csv. The `closed` case u
 trains the tiny model on the built-in sample. Download the models first, as the LAN has no internet.
 """
 
-import argparse
 import json
 import time
 from collections.abc import Iterator
@@ -29,7 +28,7 @@ from benchmarks.federation import (
 )
 from benchmarks.hosts import HostPeer, address_of, cut_off, require_private_lan
 from benchmarks.quality import fedp2p_json
-from benchmarks.records import OUT, measured
+from benchmarks.records import OUT, case_parser, measured
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.data.sample import SAMPLE_TRAIN
 from fedp2p.network.endpoints import STATUS_PORT
@@ -202,9 +201,7 @@ def run_case(name: str, data: Path, plan: list[str]) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("cases", nargs="*", default=["defaults", "partition", "gossip", "closed"])
+    parser = case_parser(__doc__, ["defaults", "partition", "gossip", "closed"])
     parser.add_argument("--model")
     parser.add_argument("--epochs", help="a small model needs many, to be still training at the fault")
     arguments = parser.parse_args()

@@ -6,7 +6,6 @@ DATA_DIR holds depression-train.csv, depression-test.csv, emotion-train.csv and 
 Cases share one feature cache, so their seconds are no measure of speed.
 """
 
-import argparse
 import json
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from benchmarks.records import OUT, measured
+from benchmarks.records import OUT, case_parser, measured
 
 ONE_CLASS = "--peers 10 --split one-class"
 # Name: task, flags of `fedp2p demo`, seeds.
@@ -77,10 +76,7 @@ def results(data: Path, name: str) -> list[dict[str, Any]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("cases", nargs="*", default=list(CASES))
-    arguments = parser.parse_args()
+    arguments = case_parser(__doc__, CASES).parse_args()
     for name in arguments.cases:
         runs = results(arguments.data, name)
         accuracy, f1 = (100 * mean(run[score] for run in runs) for score in ("accuracy", "macro_f1"))

@@ -1,11 +1,19 @@
-"""Keeps each finished measurement, so that an interrupted benchmark resumes."""
+"""A benchmark's cases. Each finished one is kept, so that an interrupted benchmark resumes."""
 
+import argparse
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 OUT = Path(__file__).parent / "out"
+
+
+def case_parser(description: str, cases: Iterable[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("cases", nargs="*", default=list(cases))
+    return parser
 
 
 def measured(benchmark: str, key: str, measure: Callable[[], Any]) -> Any:

@@ -3,19 +3,18 @@
     python -m benchmarks.speed DATA_DIR [CASE...]
 
 DATA_DIR holds depression-train.csv. A case is `sample` (what `make demo` runs), a number of peers
-(a demo with a cold cache), or `masks` (one epoch's rounds alone, with masks and without).
+(a demo with a cold cache), `rows-N` (five peers and one epoch, on N times the rows), or `masks`
+(one epoch's rounds alone, with masks and without).
 """
 
-import argparse
 import json
-import re
 import subprocess
 import sys
 import time
-from collections import defaultdict
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import psutil
@@ -29,23 +28,30 @@ from benchmarks.federation import (
     shards_of,
     until,
 )
-from benchmarks.records import OUT, measured
+from benchmarks.gauges import PeakMemory, processor_seconds
+from benchmarks.records import OUT, case_parser, measured
+from fedp2p.data.dataset import Dataset
+from fedp2p.data.partition import write_shards
+from fedp2p.data.reading import Reading, read_dataset
+from fedp2p.machine import cores
 from fedp2p.plan import DEFAULT_MODEL
 
-SAMPLE_EVERY_S = 0.5
+SAMPLE_EVERY_S = 1.0
 
 
 def cold_demo(*flags: str) -> dict[str, Any]:
-    peaks: dict[int, dict[int, int]] = defaultdict(dict)  # by daemon, then by process
+    memory, marks = PeakMemory(), []
     with scratch_folder() as folder, (folder / "result.json").open("w+") as result:
         began = time.monotonic()
-        demo = psutil.Popen([sys.executable, "-m", "fedp2p", "demo", "--json", *flags], stdout=result)
+        command = [sys.executable, "-m", "fedp2p", "demo", "--json", f"--out={folder}", *flags]
+        demo = psutil.Popen(command, stdout=result)
         while demo.poll() is None:
             with suppress(psutil.Error, OSError):  # a process has just ended
-                for daemon in demo.children():
-                    for process in (daemon, *daemon.children()):
-                        peak = max(_peak_resident_bytes(process), peaks[daemon.pid].get(process.pid, 0))
-                        peaks[daemon.pid][process.pid] = peak
+                daemons = demo.children()
+                memory.sample(daemon.pid for daemon in daemons)
+                log = (folder / "peer1.log").read_text()
+                if "validation after" in log and " done: " not in log:
+                    marks.append(_usage(daemons))
             time.sleep(SAMPLE_EVERY_S)
         seconds = time.monotonic() - began
         if demo.returncode:
@@ -56,16 +62,43 @@ def cold_demo(*flags: str) -> dict[str, Any]:
     return {
         "seconds": seconds,
         "rounds": peers[0]["round"],
-        "peak_megabytes": max(sum(peak.values()) for peak in peaks.values()) / 1e6,
+        "peak_megabytes": max(memory.megabytes),
         "median_megabytes": moved[(len(moved) - 1) // 2] / 1e6,
         "most_megabytes": moved[-1] / 1e6,
+        "during_rounds": {name: marks[-1][name] - marks[0][name] for name in marks[0]},
     }
 
 
-def _peak_resident_bytes(process: psutil.Process) -> int:
-    """The kernel's own high-water mark, so no peak falls between two samples."""
-    found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())
-    return 1024 * int(found[1]) if found else process.memory_info().rss
+def _usage(daemons: list[psutil.Process]) -> dict[str, float]:
+    learners = [learner for daemon in daemons for learner in daemon.children()]
+    return {
+        "seconds": time.monotonic(),
+        "daemon_seconds": processor_seconds(daemons),
+        "learner_seconds": processor_seconds(learners),
+    }
+
+
+def described(run: dict[str, Any]) -> str:
+    rounds = run["during_rounds"]
+    daemons, learners = (
+        rounds[f"{part}_seconds"] / rounds["seconds"] / cores() for part in ("daemon", "learner")
+    )
+    return (
+        f"{run['seconds']:.0f} s for {run['rounds']} rounds; at most {run['peak_megabytes']:.0f} MB resident "
+        f"in a peer and its learner; {run['median_megabytes']:.0f} MB moved by a peer, "
+        f"{run['most_megabytes']:.0f} MB by the busiest; in the {rounds['seconds']:.0f} s after the solved "
+        f"head, the cores spend {learners:.0%} in learners and {daemons:.0%} in daemons"
+    )
+
+
+def grown(train: Path, times: int, model: str) -> dict[str, Any]:
+    """Further copies of a row have their words shuffled: as many tokens, and nothing cached to reuse."""
+    rows, random = read_dataset([train], Reading()), Random(0)
+    words = [text.split() for text in rows.texts] * (times - 1)
+    texts = rows.texts + [" ".join(random.sample(one, len(one))) for one in words]
+    with scratch_folder() as folder:
+        (file,) = write_shards([Dataset(texts, rows.labels * times)], folder)
+        return cold_demo(f"--model={model}", f"--data={file}", "--peers=5", "--epochs=1")
 
 
 def timed_rounds(train: Path, peers: int, model: str, masking: str) -> dict[str, Any]:
@@ -101,28 +134,21 @@ def compare_masks(train: Path, peers: int, model: str) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("cases", nargs="*", default=["sample", "1", "5", "masks"])
+    parser = case_parser(__doc__, ["sample", "1", "5", "20", "rows-1", "rows-10", "masks"])
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--masked-peers", type=int, default=10)
     arguments = parser.parse_args()
-    train, model, pooled_s = arguments.data / "depression-train.csv", arguments.model, None
+    train, model = arguments.data / "depression-train.csv", arguments.model
     for name in arguments.cases:
         if name == "masks":
             print(f"masks: {compare_masks(train, arguments.masked_peers, model)}", flush=True)
             continue
-        flags = [] if name == "sample" else [f"--data={train}", f"--peers={name}"]
-        run = measured("speed", f"{name} {model}", partial(cold_demo, f"--model={model}", *flags))
-        ratio = f" ({run['seconds'] / pooled_s:.2f} times one peer's)" if pooled_s and flags else ""
-        pooled_s = run["seconds"] if name == "1" else pooled_s
-        print(
-            f"{name}: {run['seconds']:.0f} s{ratio} for {run['rounds']} rounds; at most "
-            f"{run['peak_megabytes']:.0f} MB resident in a peer and its learner; "
-            f"{run['median_megabytes']:.0f} MB moved by a peer, "
-            f"{run['most_megabytes']:.0f} MB by the busiest",
-            flush=True,
-        )
+        if name.startswith("rows-"):
+            measure = partial(grown, train, int(name.removeprefix("rows-")), model)
+        else:
+            flags = [] if name == "sample" else [f"--data={train}", f"--peers={name}"]
+            measure = partial(cold_demo, f"--model={model}", *flags)
+        print(f"{name}: {described(measured('speed', f'{name} {model}', measure))}", flush=True)
 
 
 if __name__ == "__main__":
