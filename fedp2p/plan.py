@@ -47,6 +47,11 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return self.strategy or ("fedavg" if self.tune == "full" else "sync")
 
     @property
+    def base_strategy(self) -> str:
+        """A plug-in's name is that of the strategy it resembles, a plus, and its own."""
+        return self.strategy_name.partition("+")[0]
+
+    @property
     def masks_possible(self) -> bool:
         return self.masking != "off" and self.mode == "aggregate" and self.robust == "off"
 
@@ -64,6 +69,7 @@ def settle(plan: Plan) -> Plan:
             "--robust must see each update, and --masking required hides them: choose one",
         ),
         (gossip and plan.robust != "off", "--robust needs --mode aggregate: no gossip peer sees all updates"),
+        (gossip and plan.base_strategy != plan.strategy_name, "a --strategy file needs --mode aggregate"),
         (gossip and plan.fraction < 1, "--fraction needs --mode aggregate: gossip has no draw"),
         (
             plan.private and (plan.tune == "full" or plan.strategy_name != "sync" or bool(plan.hidden)),

@@ -6,12 +6,15 @@ from pathlib import Path
 from fedp2p.data.reading import Reading
 from fedp2p.learning.settings import LearnerSettings
 from fedp2p.network.endpoints import Endpoint
+from fedp2p.plug_in import PlugIn
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     name: str
     data: tuple[Path, ...]
+    extra: Path | None
+    extra_reading: Reading
     test: Path | None
     reading: Reading
     listen: Endpoint
@@ -24,6 +27,7 @@ class Settings:
     fresh: bool
     key: bytes | None
     predict_for_others: bool
+    plug_in: PlugIn | None
     learner: LearnerSettings
     exit_when_done: bool
     exit_with_stdin: bool  # so that the peers of a demo end with it, however it ends

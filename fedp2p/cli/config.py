@@ -2,23 +2,29 @@
 
 import difflib
 import os
-import tomllib
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from fedp2p.data.toml import read_toml
 from fedp2p.errors import BadInput
 
-MAX_BYTES = 2**20
 SWITCHES = ("no_mdns", "fresh", "predict_for_others", "exit_when_done", "exit_with_stdin")
 REPEATABLE = ("data", "join")
-LISTS = ("labels", "label_map", "hidden")  # one flag, with commas
-PATHS = ("data", "test", "state_dir", "cache_dir", "key_file")  # relative to the file, not to the caller
+LISTS = ("labels", "label_map", "extra_label_map", "hidden")  # one flag, with commas
+PATHS = (
+    "data",
+    "extra",
+    "test",
+    "state_dir",
+    "cache_dir",
+    "key_file",
+)  # relative to the file, not to the caller
 
 
 def fill_from_config(arguments: Namespace, path: Path, parser: ArgumentParser) -> None:
     """`parser` must default every flag to None."""
     known = [name for name in vars(parser.parse_args([])) if name != "config"]
-    content = _read(path)
+    content = read_toml(path, "--config")
     words: dict[str, list[str]] = {}
     try:
         for key, value in content.items():
@@ -36,23 +42,6 @@ def fill_from_config(arguments: Namespace, path: Path, parser: ArgumentParser) -
             setattr(arguments, name, getattr(configured, name))
 
 
-def _read(path: Path) -> dict[str, object]:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise BadInput(f"{path} is over {MAX_BYTES} bytes, so it is no config file: check --config")
-        return tomllib.loads(content.decode("utf-8-sig"))
-    except OSError as error:
-        raise BadInput(f"can't read {path}: {error.strerror}; check the path given to --config") from error
-    except UnicodeDecodeError as error:
-        raise BadInput(f"{path} is not UTF-8 text: save it as UTF-8") from error
-    except (ValueError, RecursionError) as error:
-        raise BadInput(
-            f"{path} is not valid TOML: {error}; put text in quotes, and paths in single quotes"
-        ) from error
-
-
 def _advice(name: str, value: object, known: list[str]) -> str:
     if isinstance(value, dict) and any(key.replace("-", "_") in known for key in value):
         return f"remove the line [{name}], as flags go at the top level"
@@ -66,7 +55,7 @@ def _words(name: str, value: object, folder: Path) -> list[str]:
         if not isinstance(value, bool):
             raise BadInput(f"{key} must be true or false, without quotes")
         return [f"--{key}"] if value else []
-    if name == "label_map" and isinstance(value, dict):
+    if name.endswith("label_map") and isinstance(value, dict):
         value = [f"{old}={_text(key, new)}" for old, new in value.items()]
     if name in LISTS and isinstance(value, list):
         cells = [_text(key, item) for item in value]
@@ -74,7 +63,8 @@ def _words(name: str, value: object, folder: Path) -> list[str]:
     items = [
         _text(key, item) for item in (value if name in REPEATABLE and isinstance(value, list) else [value])
     ]
-    if name in PATHS or (name == "model" and os.path.isdir(folder / items[0])):  # noqa: PTH112 (never raises)
+    is_plug_in = name == "strategy" and items[0].endswith(".py")
+    if name in PATHS or is_plug_in or (name == "model" and os.path.isdir(folder / items[0])):  # noqa: PTH112 (never raises)
         items = [str(folder / os.path.expanduser(item)) for item in items]  # noqa: PTH111 (never raises)
     return [f"--{key}={item}" for item in items]
 
@@ -82,7 +72,7 @@ def _words(name: str, value: object, folder: Path) -> list[str]:
 def _text(key: str, value: object) -> str:
     if isinstance(value, list | dict):
         raise BadInput(f"{key} takes one value here, not a list or a table")
-    if isinstance(value, bool) and key not in ("labels", "label-map"):
+    if isinstance(value, bool) and key not in ("labels", "label-map", "extra-label-map"):
         raise BadInput(f"{key} takes a value, not true or false: give one, or remove the line")
     if value == "" or "\0" in str(value):
         raise BadInput(f"{key} can't be {value!r}: give a value, or remove the line")

@@ -16,6 +16,7 @@ from fedp2p.daemon.narrator import tell_how_to_use
 from fedp2p.data.partition import partition
 from fedp2p.data.reading import read_dataset
 from fedp2p.data.sample import SAMPLE_TEST, SAMPLE_TRAIN
+from fedp2p.plug_in import read_plug_in
 from fedp2p.status.terminal import summary
 from fedp2p.study.demo import Demo, DemoResult, fresh_folder, run_demo
 
@@ -58,6 +59,7 @@ def run(arguments: Namespace) -> None:
         folder=arguments.out or fresh_folder(),
         peer_flags=flags,
         inputs=[path for path in (data, test) if path],
+        plug_in=read_plug_in(arguments.strategy),
         cache_dir=arguments.cache_dir,
         threads=arguments.threads,
     )

@@ -4,12 +4,12 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError
 
 
-def add_machine_flags(parser: ArgumentParser) -> None:
+def add_machine_flags(
+    parser: ArgumentParser, threads_help: str = "default: the cores, shared among peers here"
+) -> None:
     group = parser.add_argument_group("this machine")
     group.add_argument("--device", type=_device, help="cpu, cuda or cuda:N (default: the best available)")
-    group.add_argument(
-        "--threads", type=count, metavar="N", help="default: the cores, shared among peers here"
-    )
+    group.add_argument("--threads", type=count, metavar="N", help=threads_help)
 
 
 def count(text: str) -> int:

@@ -21,6 +21,7 @@ COMMANDS = {
     "predict": "classify texts",
     "evaluate": "score the model on a labelled file",
     "export": "write the model as a Hugging Face folder",
+    "experiment": "run a grid of federations, and write a report",
     "key": "create or import the key of a closed federation",
 }
 INTERRUPTED = 130

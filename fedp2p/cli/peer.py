@@ -10,11 +10,14 @@ from fedp2p.cli.logs import log_to_stderr
 from fedp2p.cli.machine_flags import add_machine_flags, count
 from fedp2p.cli.parser import Parser
 from fedp2p.cli.plan_flags import add_plan_flags, plan_from
+from fedp2p.data.labels import parse_label_map
+from fedp2p.data.reading import Reading
 from fedp2p.errors import BadInput
 from fedp2p.learning.settings import LearnerSettings
 from fedp2p.machine import lasting_objects
 from fedp2p.network.endpoints import PEER_PORT, STATUS_PORT, Endpoint, parse_destination, parse_endpoint
 from fedp2p.plan import Plan
+from fedp2p.plug_in import read_plug_in
 from fedp2p.printable import printable
 from fedp2p.settings import Settings
 from fedp2p.storage.key import read_key
@@ -37,6 +40,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="labelled rows; repeatable; none to only serve",
     )
+    add("--extra", type=Path, metavar="FILE", help="rows of another set, to train on and never to score")
+    add("--extra-label-map", metavar="OLD=NEW,...", help="which labels of --extra to use, and as what")
     add("--test", type=Path, metavar="FILE", help="labelled rows to report on; they steer nothing")
     add("--config", type=Path, metavar="FILE.toml", help="any flag as a key; flags win")
     add("--name", help="default: from the host and the data file")
@@ -86,6 +91,8 @@ def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
     return plan, Settings(
         name=_name(arguments.name, data),
         data=data,
+        extra=arguments.extra,
+        extra_reading=_extra_reading(arguments, plan),
         test=arguments.test,
         reading=reading_from(arguments, plan.labels),
         listen=listen,
@@ -107,6 +114,7 @@ def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
         fresh=bool(arguments.fresh),
         key=read_key(key_file) if key_file else None,
         predict_for_others=bool(arguments.predict_for_others),
+        plug_in=read_plug_in(arguments.strategy),
         learner=LearnerSettings(
             arguments.cache_dir,
             arguments.device,
@@ -117,6 +125,16 @@ def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
         exit_when_done=bool(arguments.exit_when_done),
         exit_with_stdin=bool(arguments.exit_with_stdin),
     )
+
+
+def _extra_reading(arguments: Namespace, plan: Plan) -> Reading:
+    if arguments.extra is None and arguments.extra_label_map is None:
+        return Reading()
+    if not (arguments.data and arguments.extra and arguments.extra_label_map):
+        raise BadInput(
+            "--extra needs --data and --extra-label-map, as in negative=1,positive=0: give all three"
+        )
+    return Reading(label_map=parse_label_map(arguments.extra_label_map), labels=plan.labels)
 
 
 def _saved_key_file() -> Path | None:

@@ -8,7 +8,9 @@ import msgspec
 
 from fedp2p.data.labels import parse_labels
 from fedp2p.errors import BadInput
+from fedp2p.expectation import expectation
 from fedp2p.plan import DEFAULT_MODEL, Plan, settle
+from fedp2p.plug_in import read_plug_in
 
 # Field, then how its value is shown, and its help. `Plan` has the types and bounds.
 FLAGS = {
@@ -17,7 +19,7 @@ FLAGS = {
     "mode": ("aggregate|gossip", "an elected aggregator, or none (default: aggregate)"),
     "strategy": (
         "NAME",
-        "sync (default), fedavg (with --tune full), fedprox, fedadam, scaffold; in gossip, average",
+        "sync (default), fedavg (with --tune full), fedprox, fedadam, scaffold, FILE.py; in gossip, average",
     ),
     "tune": ("head|lora|full", "which weights train (default: lora)"),
     "epochs": ("N", "passes over all rows in a run (default: 3; more for few rows, fewer for many)"),
@@ -38,7 +40,6 @@ FLAGS = {
     "robust": ("off|clip|trimmed|median", "resist bad updates, at the price of masks (default: off)"),
     "epsilon": ("E", "train with differential privacy, within this budget"),
 }
-TYPE_WORDS = {"int": "a whole number", "float": "a number", "str": "text", "array": "a list"}
 
 
 def add_plan_flags(parser: ArgumentParser) -> None:
@@ -70,6 +71,8 @@ def _parsed(field: str, text: str) -> object:
         value = [size.strip() for size in text.split(",") if size.strip()]
     elif field == "model" and text:
         value = _model(text)
+    elif field == "strategy" and (plug_in := read_plug_in(text)):
+        value = plug_in.name
     elif field in ("fraction", "rate", "dropout", "epsilon"):
         value = re.sub(r"^\.", "0.", text)
     try:
@@ -77,15 +80,9 @@ def _parsed(field: str, text: str) -> object:
             raise BadInput(f"{_flag(field)} can't be {text!r}: give a number, or leave the flag out")
     except msgspec.ValidationError as error:
         choices = FLAGS[field][0].split("|")
-        remedy = f"choose from {', '.join(choices)}" if len(choices) > 1 else _expectation(error)
+        remedy = f"choose from {', '.join(choices)}" if len(choices) > 1 else expectation(error)
         raise BadInput(f"{_flag(field)} can't be {text!r}: {remedy}") from error
     return value
-
-
-def _expectation(error: msgspec.ValidationError) -> str:
-    """From "Expected `int | null` >= 1 - at `$.epochs`" to "expected a whole number >= 1"."""
-    expected = re.split(r" - at|, got", str(error))[0].lower()
-    return re.sub(r"`(\w+)[^`]*`", lambda match: TYPE_WORDS.get(match[1], match[1]), expected)
 
 
 def _model(text: str) -> str:

@@ -73,7 +73,7 @@ class Keeper:
         self.loaded = True
         context.changed.notify()
         if dataset:
-            holdings = await self.process.prepare(dataset.texts, dataset.labels)
+            holdings = await self.process.prepare(dataset.texts, dataset.labels, dataset.extra_rows)
             context.source.offer(self.process, holdings, await asyncio.to_thread(self._tag))
             log.info(
                 "ready: %d rows to train on and %d to validate on",

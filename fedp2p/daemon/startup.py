@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedp2p.data.dataset import Dataset
+from fedp2p.data.extra import read_extra, with_extra
 from fedp2p.data.reading import read_dataset
 from fedp2p.errors import BadInput
 from fedp2p.learning import pretrained
 from fedp2p.network.endpoints import bind
 from fedp2p.plan import Plan, shared_fields
-from fedp2p.protocol.strategies.choice import built_in_strategy
+from fedp2p.plug_in import strategy_for
 from fedp2p.protocol.transitions import Rules
 from fedp2p.settings import Settings
 from fedp2p.storage.state_folder import StateFolder
@@ -35,9 +36,12 @@ class Resources:
 
 @contextmanager
 def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
-    rules = Rules(plan, built_in_strategy(plan))
+    rules = Rules(plan, strategy_for(plan, settings.plug_in))
     dataset = read_dataset(settings.data, settings.reading) if settings.data else None
     test = read_dataset([settings.test], settings.reading) if settings.test else None
+    if dataset and settings.extra:
+        own_texts = dataset.texts + (test.texts if test else [])
+        dataset = with_extra(dataset, read_extra(settings.extra, settings.extra_reading, own_texts))
     model_folder = pretrained.locate(plan.model)
     digest = pretrained.digest(model_folder)
     with (
@@ -55,7 +59,8 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
                 log.info("port %d is taken, so %s is %s", moved.port, flag, replace(moved, port=port))
         if dataset:
             dropped = "".join(f"; dropped {count}, {reason}" for reason, count in dataset.dropped.items())
-            log.info("read %d rows%s", len(dataset.texts), dropped)
+            extra = f", {dataset.extra_rows} of them extra" if settings.extra else ""
+            log.info("read %d rows%s%s", len(dataset.texts), extra, dropped)
         yield Resources(rules, dataset, test, model_folder, digest, peer_socket, status_socket, folder)
 
 

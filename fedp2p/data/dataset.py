@@ -10,3 +10,4 @@ class Dataset:
     text_column: str = "text"
     label_column: str = "label"
     dropped: dict[str, int] = field(default_factory=dict)  # reason to rows
+    extra_rows: int = 0  # the last so many are from another set, and are never scored

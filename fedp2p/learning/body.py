@@ -30,7 +30,7 @@ class Body:
         # NumPy promises that this generator's stream never changes, so all peers draw the same values.
         random = np.random.RandomState(plan.seed)
         # Peers that take several steps alone share a frozen A: a mean of products is no product of means.
-        trains_a = plan.strategy_name in ONE_STEP_STRATEGIES
+        trains_a = plan.base_strategy in ONE_STEP_STRATEGIES
         lora_layers = range(self.frozen_layers, depth) if plan.tune == "lora" else range(0)
         adapters = _adapters(architecture, lora_layers, trains_a, random)
         widths = (architecture.width * (2 if plan.pooling == "minmax" else 1), *plan.hidden)

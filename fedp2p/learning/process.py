@@ -19,7 +19,7 @@ from fedp2p.model import Doubles, Floats, Model, Shape
 from fedp2p.plan import Plan
 from fedp2p.protocol.learner import Holdings, LearnerError, LocalResult, LocalTraining, Turn
 
-__all__ = ["LearnerProcess", "LearnerSettings", "ModelCard"]
+__all__ = ["LearnerProcess", "LearnerSettings", "ModelCard", "child_environment"]
 
 PIECE_BYTES = 2**20  # the event loop gets a turn after each
 CHILD_ENVIRONMENT = {
@@ -99,9 +99,10 @@ class LearnerProcess:
             self._child.stdin.close()
         self._channel.close()
 
-    async def prepare(self, texts: Sequence[str], labels: Sequence[str]) -> Holdings:
+    async def prepare(self, texts: Sequence[str], labels: Sequence[str], extra_rows: int = 0) -> Holdings:
         """Take this peer's rows, hold some back for validation, and run the frozen layers over all."""
-        return frames.restore(await self._call("prepare", _encodable(texts), list(labels)), Holdings)
+        answer = await self._call("prepare", _encodable(texts), list(labels), extra_rows)
+        return frames.restore(answer, Holdings)
 
     async def prepare_test(self, texts: Sequence[str]) -> None:
         await self._call("prepare_test", _encodable(texts))
@@ -149,15 +150,13 @@ class LearnerProcess:
             threads, self._pulse = self._pulse.threads, Pulse(counters.fileno())
             self._pulse.threads = threads
             descriptors = (theirs.fileno(), counters.fileno())
-            # The child finds this very package, and with -P nothing in the working directory.
-            search_path = [str(Path(fedp2p.__file__).parents[1]), *filter(None, [os.getenv("PYTHONPATH")])]
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "fedp2p.learning.child", *map(str, descriptors)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=descriptors,
                 process_group=0,  # out of reach of the terminal's Ctrl-C
-                env=CHILD_ENVIRONMENT | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(search_path)},
+                env=child_environment(),
             )
 
     async def _call(self, name: str, *arguments: object) -> Any:
@@ -187,6 +186,12 @@ class LearnerProcess:
         if self._child is None:
             return "the learner's process has not been started"
         return f"the learner's process has ended (status {self._child.poll()}); it may have run out of memory"
+
+
+def child_environment() -> dict[str, str]:
+    """For a child with torch. It finds this very package, and with -P nothing in the working directory."""
+    search_path = [str(Path(fedp2p.__file__).parents[1]), *filter(None, [os.getenv("PYTHONPATH")])]
+    return CHILD_ENVIRONMENT | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(search_path)}
 
 
 async def _exchange(channel: socket.socket, request: list[memoryview]) -> Any:

@@ -1,18 +1,15 @@
 """A peer's rows: which are held back for validation, and which a turn visits."""
 
-import hashlib
-import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from fedp2p.data.fingerprint import text_hash
 from fedp2p.learning.tokens import Positions, Tokens
 from fedp2p.protocol.learner import LearnerError, Turn
 
 ONE_VALIDATION_ROW_IN = 10
-_NOT_WORDS = re.compile(r"\W+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +31,17 @@ class Rows:
         return np.array([places[label] for label in self.labels], np.intp)
 
 
-def split_for_validation(texts: Sequence[str], labels: Sequence[str]) -> tuple[Positions, Positions]:
+def split_for_validation(
+    texts: Sequence[str], labels: Sequence[str], extra_rows: int = 0
+) -> tuple[Positions, Positions]:
     """Training and validation positions. Copies of a text fall on the same side, on every peer.
 
     The exception is a label that would have no training row: one of its texts moves to training.
+    The last `extra_rows` all train.
     """
-    hashes = np.array([_text_hash(text) for text in texts], np.uint64)
+    hashes = np.array([text_hash(text) for text in texts], np.uint64)
     held = hashes % ONE_VALIDATION_ROW_IN == 0
+    held[len(held) - extra_rows :] = False
     trained = {labels[position] for position in np.flatnonzero(~held).tolist()}
     for position in np.flatnonzero(held).tolist():
         if labels[position] not in trained:
@@ -55,9 +56,3 @@ def turn_positions(turn: Turn, rows: int) -> Positions:
     epochs = range(turn.start // rows, (turn.start + turn.rows - 1) // rows + 1)
     shuffles = [np.random.default_rng([turn.seed % 2**64, epoch]).permutation(rows) for epoch in epochs]
     return np.concatenate(shuffles)[turn.start % rows :][: turn.rows]
-
-
-def _text_hash(text: str) -> int:
-    folded = unicodedata.normalize("NFKC", text).casefold()
-    words = _NOT_WORDS.sub(" ", folded).strip() or folded.strip()
-    return int.from_bytes(hashlib.blake2b(words.encode(), digest_size=8).digest())

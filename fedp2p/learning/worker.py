@@ -41,9 +41,9 @@ class Worker:
     def shape(self) -> Shape:
         return self._network.body.shape
 
-    def prepare(self, texts: Sequence[str], labels: Sequence[str]) -> Holdings:
+    def prepare(self, texts: Sequence[str], labels: Sequence[str], extra_rows: int = 0) -> Holdings:
         rows = Rows(self._cached_tokens(texts), labels)
-        self._training, self._validation = map(rows.at, split_for_validation(texts, labels))
+        self._training, self._validation = map(rows.at, split_for_validation(texts, labels, extra_rows))
         held_labels = tuple(sorted(set(self._training.labels)))
         return Holdings(self.shape(), held_labels, len(self._training), len(self._validation))
 

@@ -94,6 +94,9 @@ class Rules:
             values, memory = self.strategy.apply(
                 state.model.values, mean, state.memory, progress.step, progress.steps
             )
+            # As a snapshot would store them, so that a member that fetches the state gets the same bits.
+            values = values.astype(np.float32, copy=False)
+            memory = {name: np.asarray(array, np.float32).reshape(-1) for name, array in memory.items()}
         if not np.isfinite(values).all():
             raise Invalid("the step would leave the model not finite")
         return replace(state, model=state.model.with_values(values), memory=memory).with_progress(

@@ -19,9 +19,9 @@ from fedp2p.learning import pretrained
 from fedp2p.learning.tensor_index import weight_files
 from fedp2p.machine import cores
 from fedp2p.plan import Plan
+from fedp2p.plug_in import PlugIn, strategy_for
 from fedp2p.protocol.masks import FEWEST_TO_MASK
 from fedp2p.protocol.readiness import look_unrelated
-from fedp2p.protocol.strategies.choice import built_in_strategy
 from fedp2p.status.report import Status
 from fedp2p.status.terminal import summary
 from fedp2p.storage import registry
@@ -48,6 +48,8 @@ class Demo:
     folder: Path
     peer_flags: list[str]
     inputs: list[Path]  # never written over
+    plug_in: PlugIn | None = None
+    own_flags: list[list[str]] | None = None  # for each peer
     cache_dir: Path | None = None
     threads: int | None = None
 
@@ -74,7 +76,8 @@ def run_demo(demo: Demo) -> DemoResult:
         peers: list[LocalPeer] = []
         for number, shard in enumerate(write_shards(demo.shards, demo.folder, demo.inputs), start=1):
             join = [f"--join={peers[0].address}"] if peers else []
-            peers.append(LocalPeer(demo.folder / f"peer{number}", [f"--data={shard}", *flags, *join]))
+            own = [f"--data={shard}", *(demo.own_flags[number - 1] if demo.own_flags else [])]
+            peers.append(LocalPeer(demo.folder / f"peer{number}", [*own, *flags, *join]))
             running.callback(peers[-1].stop)
         for peer in peers:
             running.callback(peer.ask_to_stop)  # all at once, before any is waited for
@@ -90,7 +93,7 @@ def trainers_that_fit(peers: int, weight_bytes: int, available_bytes: int) -> in
 
 def _check(demo: Demo) -> None:
     """A real peer would wait for others to put these right. Here there are no others."""
-    built_in_strategy(demo.plan)
+    strategy_for(demo.plan, demo.plug_in)
     held = {label for shard in demo.shards for label in shard.labels}
     if missing := set(demo.plan.labels or ()) - held:
         raise BadInput(f"no row has the label {min(missing)}: take it out of --labels")

@@ -1,0 +1,98 @@
+"""`fedp2p experiment`: run a grid of federations, and write a report."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from msgspec import structs
+
+from fedp2p.cli.logs import log_to_stderr
+from fedp2p.cli.machine_flags import add_machine_flags
+from fedp2p.data.sample import SAMPLE_TEST, SAMPLE_TRAIN
+from fedp2p.errors import BadInput, Failure
+from fedp2p.storage.files import private_folder
+from fedp2p.study.experiment.definition import Definition, read_definition
+from fedp2p.study.experiment.grid import Grid, expand
+from fedp2p.study.experiment.job import Cell
+from fedp2p.study.experiment.material import Files, gather
+from fedp2p.study.experiment.pools import LocalPool, RayPool
+from fedp2p.study.experiment.report.groups import describe
+from fedp2p.study.experiment.report.writing import FILES, PAGE, write_report
+from fedp2p.study.experiment.sweep import Sweep
+
+SAMPLE = "sample"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE.toml")
+    add("--out", type=Path, required=True, metavar="DIR", help="for results and the report; a rerun resumes")
+    add("--data", type=Path, metavar="FILE", help="rows to split among the peers")
+    add("--test", type=Path, metavar="FILE", help="rows to score on (default: a fifth of the data, held out)")
+    add("--extra", type=Path, metavar="FILE", help="the other set's rows, for an augmentation")
+    add("--probe", type=Path, metavar="FILE", help="a few labelled texts, whose answers the report lists")
+    add("--cache-dir", type=Path, metavar="DIR", help="for frozen features (default: in --out)")
+    add("--ray", metavar="ADDRESS", help="run the cells on this Ray cluster, which is sent the rows")
+    add_machine_flags(parser, threads_help="for each cell (default: 1, with as many cells as cores)")
+
+
+def run(arguments: Namespace) -> None:
+    definition, folder, out = read_definition(arguments.file), arguments.file.parent, arguments.out
+    definition = structs.replace(definition, title=definition.title or arguments.file.stem)
+    try:
+        grids = expand(definition, folder)
+    except BadInput as error:
+        raise BadInput(f"in {arguments.file}: {error}") from error
+    names = _names(grids)
+    material = gather(definition, _files(arguments, definition), folder, list(names))
+    if taken := {source.path.resolve() for source in material.sources} & {
+        out.resolve() / name for name in FILES
+    }:
+        raise BadInput(f"{taken.pop()} is an input and would be overwritten: give another folder with --out")
+    log_to_stderr()
+    sweep = Sweep(
+        material=material,
+        runner=definition.runner,
+        folder=private_folder(out) / "cells",
+        cache_dir=arguments.cache_dir or out / "cache",
+        device=arguments.device,
+        threads=arguments.threads,
+    )
+    try:
+        with FileLock(private_folder(sweep.folder) / "lock", blocking=False):
+            results = sweep.run(
+                names, partial(RayPool, arguments.ray, arguments.device) if arguments.ray else LocalPool
+            )
+            write_report(out, definition, material, grids, results)
+    except Timeout:
+        raise BadInput(f"another experiment is using {out}: wait for it, or give another --out") from None
+    print(out / PAGE)
+    if failed := sum(result.test is None for result in results.values()):
+        raise Failure(f"{failed} of {len(results)} cells failed: see the report; a rerun tries them again")
+
+
+def _names(grids: list[Grid]) -> dict[Cell, str]:
+    return {
+        cell: describe(cell.kind, {key: settings[key] for key in (*grid.varied, "seed") if key in settings})
+        + (f" ({grid.name})" if grid.name else "")
+        for grid in grids
+        for settings, cell in grid.cells
+    }
+
+
+def _files(arguments: Namespace, definition: Definition) -> Files:
+    """A flag wins. The file's test rows belong to the file's data, so --data sets both aside."""
+
+    def in_file(path: str | None) -> Path | None:
+        return arguments.file.parent / os.path.expanduser(path) if path else None  # noqa: PTH111 (never raises)
+
+    data, test = in_file(definition.data), in_file(definition.test)
+    if definition.data == SAMPLE:
+        data, test = SAMPLE_TRAIN, test or SAMPLE_TEST
+    if arguments.data:
+        data, test = arguments.data, None if data else test
+    if data is None:
+        raise BadInput(f"{arguments.file} names no data: add --data FILE")
+    return Files(data, arguments.test or test, arguments.probe or in_file(definition.probe), arguments.extra)

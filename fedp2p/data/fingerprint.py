@@ -1,0 +1,13 @@
+"""Tells copies of a text, whatever their case and punctuation."""
+
+import hashlib
+import re
+import unicodedata
+
+_NOT_WORDS = re.compile(r"\W+")
+
+
+def text_hash(text: str) -> int:
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    words = _NOT_WORDS.sub(" ", folded).strip() or folded.strip()
+    return int.from_bytes(hashlib.blake2b(words.encode(), digest_size=8).digest())

@@ -1,0 +1,1 @@
+"""Grids of federations: from a short file to a report."""

@@ -1,0 +1,106 @@
+"""Where cells run: here, or on a Ray cluster. Each has a process of its own, so its death ends no other."""
+
+import asyncio
+import logging
+import os
+import sys
+from asyncio.subprocess import PIPE
+from contextlib import suppress
+from typing import Protocol
+
+import msgspec
+import psutil
+
+from fedp2p.errors import BadInput, Failure
+from fedp2p.learning.process import child_environment
+from fedp2p.machine import cores
+from fedp2p.study.experiment.job import Result
+
+log = logging.getLogger(__name__)
+
+CELL_BYTES = 2 * 2**30  # of memory, unless it trains every weight or runs as processes
+LONGEST_LINE_BYTES = 2**24
+
+
+class Pool(Protocol):
+    cores: int  # of one machine
+
+    def room(self, threads: int) -> int:
+        """How many cells can run at once."""
+
+    async def run(self, job: bytes, threads: int, name: str) -> bytes:
+        """A `Job` in, and a `Result` out, as JSON."""
+
+
+class LocalPool:
+    def __init__(self) -> None:
+        self.cores = cores()
+
+    def room(self, threads: int) -> int:
+        return max(1, min(self.cores // threads, psutil.virtual_memory().available // CELL_BYTES))
+
+    async def run(self, job: bytes, threads: int, name: str) -> bytes:
+        return await _in_child(job, name)
+
+
+class RayPool:
+    def __init__(self, address: str, device: str | None) -> None:
+        try:
+            import ray
+        except ImportError as error:
+            raise BadInput("--ray needs Ray, here and on the cluster: pip install 'fedp2p[ray]'") from error
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        try:
+            ray.init(address, logging_level=logging.ERROR)
+        except Exception as error:  # Ray raises many kinds
+            raise Failure(f"can't use the Ray cluster at {address}: {str(error).strip():.200}") from error
+        self._task = ray.remote(_on_ray_worker)
+        self._gpus = 1 if device and device.startswith("cuda") else 0
+        self._node_cores = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        self.cores = max(1, *self._node_cores)
+
+    def room(self, threads: int) -> int:
+        return max(1, sum(count // threads for count in self._node_cores))
+
+    async def run(self, job: bytes, threads: int, name: str) -> bytes:
+        from ray.exceptions import RayError
+
+        try:
+            task = self._task.options(num_cpus=min(threads, self.cores), num_gpus=self._gpus)
+            answer: bytes = await task.remote(job, name)
+        except RayError as error:
+            return _failed(f"Ray could not run it: {str(error).strip()[-300:]}")
+        return answer
+
+
+def _on_ray_worker(job: bytes, name: str) -> bytes:
+    return asyncio.run(_in_child(job, name))
+
+
+async def _in_child(job: bytes, name: str) -> bytes:
+    command = [sys.executable, "-P", "-m", "fedp2p.study.experiment.child"]
+    child = await asyncio.create_subprocess_exec(
+        *command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=child_environment(), limit=LONGEST_LINE_BYTES
+    )
+    assert child.stdin and child.stdout and child.stderr
+    try:
+        child.stdin.write(job + b"\n")
+        answer, _ = await asyncio.gather(child.stdout.read(), _pass_on(child.stderr, name))
+        status = await child.wait()
+    finally:
+        child.stdin.close()
+        with suppress(ProcessLookupError):
+            child.kill()
+        await child.wait()
+    if status or not answer:
+        return _failed(f"its process ended with status {status}; it may have run out of memory")
+    return answer
+
+
+async def _pass_on(lines: asyncio.StreamReader, name: str) -> None:
+    async for line in lines:
+        log.info("%s: %s", name, line.decode(errors="replace").rstrip())
+
+
+def _failed(reason: str) -> bytes:
+    return msgspec.json.encode(Result(error=reason))

@@ -1,0 +1,1 @@
+"""An experiment's results as one HTML file, and as CSV."""
