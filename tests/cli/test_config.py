@@ -7,6 +7,7 @@ import pytest
 
 from fedp2p.cli import config, peer
 from fedp2p.cli.parser import Parser
+from fedp2p.data.toml import MAX_BYTES
 from fedp2p.errors import BadInput
 from fedp2p.storage.key import write_key
 from tests.cli.peer_flags import configured
@@ -76,7 +77,7 @@ def test_paths_are_relative_to_the_file(saved, tmp_path, monkeypatch):
         ("a = " + "[" * 5000, "not valid TOML"),
         ("seed = " + "9" * 5000, "not valid TOML"),
         ("name = 'a'".encode("utf-16"), "save it as UTF-8"),
-        (b"#" * (config.MAX_BYTES + 1), "no config file"),
+        (b"#" * (MAX_BYTES + 1), "no config file"),
         ("min-peer = 3", "did you mean min-peers"),
         ("config = 'other.toml'", "'config' is unknown"),
         ("[plan]\nepochs = 3", r"remove the line \[plan\]"),

@@ -21,6 +21,8 @@ FIGURES: dict[str, Callable[[Result], float | None]] = {
     "macro_f1": lambda result: result.test.macro_f1 if result.test else None,
     "validation_macro_f1": lambda result: result.validation.macro_f1 if result.validation else None,
     "validation_loss": lambda result: result.validation.loss if result.validation else None,
+    "served_round": lambda result: result.validation.round if result.validation else None,
+    "rounds": lambda result: result.curve[-1].round if result.curve else None,
     "seconds": lambda result: result.seconds if result.test else None,
     "megabytes": lambda result: result.megabytes,
 }
