@@ -21,7 +21,7 @@ CASES = {
     "flipped": ("iid", "", ["-10", "-10"]),
     "flipped-trimmed": ("iid", "--robust=trimmed", ["-10", "-10"]),
     "scaled-trimmed": ("iid", "--robust=trimmed", ["100", "100"]),
-    "no-drift-correction": ("one-class", "--mode=gossip", ["no-drift-correction"] * PEERS),
+    "gradients-only": ("one-class", "--mode=gossip", ["gradients-only"] * PEERS),
 }
 
 

@@ -16,8 +16,8 @@ if __name__ == "__main__":
         return await honest_update(source, state, rows) * float(alteration)
 
     with (
-        patch("fedp2p.protocol.gossip.drift.TRACKING_RATE", 0.0)
-        if alteration == "no-drift-correction"
+        patch("fedp2p.protocol.gossip.momentum.DECAY", 0.0)
+        if alteration == "gradients-only"
         else patch.object(Source, "update", multiplied_update)
     ):
         run_command(words)

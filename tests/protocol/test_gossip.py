@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from fedp2p.protocol.gossip.exchange import SLICE
+from fedp2p.protocol.gossip.exchange import SLICE, Pool
+from fedp2p.protocol.gossip.momentum import Momentum, inherited
 from fedp2p.protocol.gossip.packing import pack
 from fedp2p.protocol.messages import Refused, Swap, Swapped
 from fedp2p.protocol.records import Packed
+from fedp2p.protocol.strategies.adam import adam_direction
 from fedp2p.protocol.waiting import now
 from fedp2p.study.simulation.averaging import idle_federation, open_pools, weighted_mean
 from fedp2p.study.simulation.network import Weather
@@ -133,6 +135,17 @@ async def test_quick_peers_do_not_agree_without_a_late_one(seed):
 
     for values in await asyncio.gather(*map(agreed, gossipers, pools, [0, 0, 0, 0, 10])):
         np.testing.assert_allclose(values, exact, atol=0.02)
+
+
+def test_each_adam_ends_with_the_momentum_of_its_pool_whatever_partners_did_to_it():
+    random, memory = np.random.default_rng(0), {"first": np.ones(3, np.float32)}
+    momentum = Momentum(Pool("gradient", "", inherited(memory["first"], 3), 1, 32))
+    for _ in range(5):
+        momentum.add(random.normal(size=3).astype(np.float32))
+        momentum.pool.values += random.normal(size=3)  # an exchange
+        expected = 0.1 * momentum.pool.values
+        memory = adam_direction(momentum.take(), memory)[1]
+        np.testing.assert_allclose(memory["first"], expected, rtol=1e-4)
 
 
 async def final_loss(world):

@@ -30,7 +30,7 @@ REMEMBERED_BYTES = 64 * 2**20
 
 @dataclass(eq=False)
 class Pool:
-    """One peer's share of an average. Its owner may add to `values` or empty it at any time."""
+    """One peer's share of an average. Its owner may add to `values` or scale it at any time."""
 
     kind: str
     topic: str  # peers average only pools of the same kind and topic

@@ -8,19 +8,17 @@ import numpy as np
 from fedp2p.metrics import Metrics, metrics_from
 from fedp2p.model import Floats
 from fedp2p.protocol.context import Context
-from fedp2p.protocol.gossip.drift import Drift
 from fedp2p.protocol.gossip.exchange import Exchanger, Pool
 from fedp2p.protocol.gossip.feed import Feed
 from fedp2p.protocol.gossip.mixer import Mixer
+from fedp2p.protocol.gossip.momentum import Momentum, inherited
 from fedp2p.protocol.records import Member, Position, Timing
 from fedp2p.protocol.source import Unable
 from fedp2p.protocol.state import State, short_hash
 from fedp2p.protocol.transitions import with_score
 from fedp2p.protocol.waiting import abandon
 
-GRADIENT_EXCHANGES = 2
 LAG = 1  # steps that a partner may be behind before this peer waits for it
-LOOKAHEAD = 2.0  # steps
 
 
 class Stepper:
@@ -33,12 +31,12 @@ class Stepper:
         self._topic = state.position.hash
         rows, values = context.table.me.rows, state.model.values
         self._model = exchanger.open(Pool("model", self._topic, values.copy(), rows, 16))
-        self._mixes_gradients = context.plan.strategy_name == "sync"
-        if self._mixes_gradients:
-            self._gradients = exchanger.open(
-                Pool("gradient", self._topic, np.zeros_like(values), rows, context.plan.bits)
+        self._momentum: Momentum | None = None
+        if context.plan.strategy_name == "sync":
+            start = inherited(state.memory.get("first"), values.size)
+            self._momentum = Momentum(
+                exchanger.open(Pool("gradient", self._topic, start, rows, context.plan.bits))
             )
-            self._drift = Drift(values.size)
         self._scoring: dict[int, asyncio.Task[Metrics | None]] = {}  # by step
         self._scored_step = -1
         self._last_move: Floats | None = None
@@ -55,8 +53,10 @@ class Stepper:
             self.distance = await self._mixer.mix(self._model, 1, LAG)  # while the learner works
         update = await self._feed.take()
         update = np.zeros_like(state.model.values) if update is None else update
-        if self._mixes_gradients:
-            update = await self._mixed(update, members)
+        if self._momentum:
+            self._momentum.add(update)
+            await self._mixer.mix(self._momentum.pool, 1, LAG)
+            update = self._momentum.take()
         context.link.note(Timing(self._exchanger.pace_s, self._waited_s() - waited_s))
 
         before = state
@@ -83,27 +83,16 @@ class Stepper:
         for task in self._scoring.values():
             abandon(task)
 
-    async def _mixed(self, gradient: Floats, members: list[Member]) -> Floats:
-        """The optimizer sees only mixed gradients: on one-class peers, raw ones would pull models apart."""
-        offered = self._drift.corrected(gradient, [member.id for member in members])
-        self._gradients.values += offered
-        await self._mixer.mix(self._gradients, GRADIENT_EXCHANGES, LAG)
-        mixed = self._gradients.values.copy()
-        self._gradients.values[:] = 0
-        self._drift.observe(offered, mixed)
-        return mixed
-
     def _looking_ahead(self, state: State) -> State:
-        """Much of a gradient reaches its takers a step late, and late gradients make momentum swing.
-        So it is computed where the model is heading."""
-        if not self._mixes_gradients or self._last_move is None or self._context.plan.private:
+        """Partners' steps reach this peer's model late, and late gradients make momentum swing. So the
+        gradient is taken a step further on, as in Nesterov's method."""
+        if self._momentum is None or self._last_move is None:
             return state
-        ahead = state.model.values + np.float32(LOOKAHEAD) * self._last_move
-        return replace(state, model=state.model.with_values(ahead))
+        return replace(state, model=state.model.with_values(state.model.values + self._last_move))
 
     def _waited_s(self) -> float:
         """For the exchanges that hold up a step. Under `sync` the model's overlaps with computing."""
-        return self._exchanger.waited_s["gradient" if self._mixes_gradients else "model"]
+        return self._exchanger.waited_s["gradient" if self._momentum else "model"]
 
     def _with_pooled_model(self, state: State) -> State:
         return replace(state, model=state.model.with_values(self._model.values.copy()))

@@ -5,9 +5,11 @@ import numpy as np
 from fedp2p.model import Floats
 from fedp2p.protocol.strategies.strategy import Memory
 
+BETAS = (0.9, 0.999)
+
 
 def adam_direction(
-    gradient: Floats, memory: Memory, betas: tuple[float, float] = (0.9, 0.999), epsilon: float = 1e-8
+    gradient: Floats, memory: Memory, betas: tuple[float, float] = BETAS, epsilon: float = 1e-8
 ) -> tuple[Floats, Memory]:
     beta = np.array(betas, np.float32)
     rest = np.float32(1) - beta
