@@ -12,7 +12,6 @@ from typing import Any
 from benchmarks.federation import WHOLE_RUN_S, Federation, agree_on_the_end, scratch_folder, shards_of, until
 from benchmarks.quality import fedp2p_json
 from benchmarks.records import OUT, case_parser, measured
-from fedp2p.study.local_peer import LocalPeer
 
 PEERS = 10
 # Name: split, flags, and an alteration for each of the first peers. A number multiplies its updates.
@@ -28,15 +27,10 @@ CASES = {
 def run_case(data: Path, name: str) -> dict[str, Any]:
     split, flags, alterations = CASES[name]
     shared = [*flags.split(), f"--min-peers={PEERS}", "--threads=1", f"--cache-dir={OUT / 'cache'}"]
-    with scratch_folder() as folder, closing(Federation(folder)) as federation:
+    with scratch_folder() as folder, closing(Federation(folder, *shared)) as federation:
         for number, shard in enumerate(shards_of(data / "depression-train.csv", PEERS, folder, split)):
-            join = [f"--join={peer.address}" for peer in federation.running[:1]]
             launcher = [sys.executable, "-m", "benchmarks.altered_peer", *alterations[number : number + 1]]
-            federation.peers[shard.stem] = LocalPeer(
-                folder / shard.stem,
-                [f"--data={shard}", *shared, *join],
-                launcher if alterations[number:] else (),
-            )
+            federation.start(shard.stem, f"--data={shard}", launcher=launcher if alterations[number:] else ())
         last = federation.running[-1]
         until([last], lambda seen: seen[0].state == "done", "the end", WHOLE_RUN_S, poll_s=1)
         status = until(federation.running, agree_on_the_end, "one model")[-1]

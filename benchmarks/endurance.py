@@ -4,21 +4,26 @@
 
 crowd: many peers on two cores, none of which may be taken for dead.
 level: memory, open files, threads and the state folder over many rounds.
-large: three peers tune every weight of a large model, with default limits and timeouts.
+large: three peers tune every weight of a large model, in turn, with default limits and timeouts.
 """
 
 import argparse
 import json
 import os
+import re
+import sys
+import time
 from contextlib import closing, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from benchmarks.federation import (
     TINY_MODEL,
     WHOLE_RUN_S,
     Federation,
+    agree_on_the_end,
     few_sample_rows,
     past_round,
     processes_of,
@@ -26,8 +31,10 @@ from benchmarks.federation import (
     shards_of,
     until,
 )
+from benchmarks.gauges import PeakMemory
 from benchmarks.quality import fedp2p_json
 from benchmarks.records import measured
+from benchmarks.traced_peer import MARK
 from fedp2p.data.sample import SAMPLE_TRAIN
 from fedp2p.study.local_peer import LocalPeer
 
@@ -41,27 +48,43 @@ def crowd(peers: int, model: str) -> dict[str, Any]:
     os.sched_setaffinity(0, sorted(allowed)[:2])
     try:
         with scratch_folder() as folder:
-            return _troubles_of_demo(folder, "--data", SAMPLE_TRAIN, "--peers", peers, "--model", model)
+            demo = fedp2p_json(
+                "demo", "--out", folder, "--data", SAMPLE_TRAIN, "--peers", peers, "--model", model
+            )
+            return _troubles(
+                demo["seconds"], demo["peers"], [log.read_text() for log in folder.glob("peer*.log")]
+            )
     finally:
         os.sched_setaffinity(0, allowed)
 
 
 def large(model: str) -> dict[str, Any]:
-    with scratch_folder() as folder:
-        plan = ["--model", model, "--tune", "full", "--epochs", 2]
-        return _troubles_of_demo(folder, "--data", few_sample_rows(folder), "--peers", 3, *plan)
+    launcher, memory = [sys.executable, "-m", "benchmarks.traced_peer"], PeakMemory()
+    plan = [f"--model={model}", "--tune=full", "--epochs=3", "--min-peers=3", "--trainers=1"]
+    with scratch_folder() as folder, closing(Federation(folder, *plan)) as federation:
+        began, places = (
+            time.monotonic(),
+            [f"--trainer-slots={folder / 'slots'}", f"--cache-dir={folder / 'cache'}"],
+        )
+        for shard in shards_of(few_sample_rows(folder), 3, folder):
+            federation.start(shard.stem, f"--data={shard}", *places, launcher=launcher)
+        peers = federation.running
+        statuses = until(peers, agree_on_the_end, "one model", WHOLE_RUN_S, poll_s=1)
+        memory.sample(peer.process.pid for peer in peers)
+        logs = [peer.log_path.read_text() for peer in peers]
+        return _troubles(time.monotonic() - began, msgspec.to_builtins(statuses), logs) | {
+            "transfer_megabytes": [int(re.findall(rf"{MARK}(\d+)", log)[-1]) / 1e6 for log in logs],
+            "peak_megabytes": memory.megabytes,
+        }
 
 
-def _troubles_of_demo(folder: Path, *flags: object) -> dict[str, Any]:
-    demo = fedp2p_json("demo", "--out", folder / "demo", *flags)
-    peers = demo["peers"]
-    # What follows a peer's "done" is the demo stopping them all.
-    logs = [path.read_text().partition(" done: ")[0] for path in (folder / "demo").glob("peer*.log")]
+def _troubles(seconds: float, peers: list[dict[str, Any]], logs: list[str]) -> dict[str, Any]:
     assert len(logs) == len(peers)
-    lines = "\n".join(logs).splitlines()
+    # What follows a peer's "done" is the others being stopped.
+    lines = "\n".join(log.partition(" done: ")[0] for log in logs).splitlines()
     return {
         "peers": len(peers),
-        "seconds": demo["seconds"],
+        "seconds": seconds,
         "rounds": peers[0]["round"],
         "hashes": len({peer["model_hash"] for peer in peers}),
         "fewest_members_at_the_end": min(len(peer["members"]) for peer in peers),

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
@@ -47,9 +47,9 @@ class Federation:
     def running(self) -> list[LocalPeer]:
         return [peer for peer in self.peers.values() if peer.process.poll() is None]
 
-    def start(self, name: str, *flags: str) -> LocalPeer:
+    def start(self, name: str, *flags: str, launcher: Sequence[str] = ()) -> LocalPeer:
         join = [f"--join={peer.address}" for peer in self.running[:1]]
-        self.peers[name] = peer = LocalPeer(self.folder / name, [*self._flags, *flags, *join])
+        self.peers[name] = peer = LocalPeer(self.folder / name, [*self._flags, *flags, *join], launcher)
         self._restart_flags[name] = [*self._flags, *flags, f"--listen={peer.address}"]
         return peer
 

@@ -30,6 +30,11 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return "amx_bf16" in flags or "avx512_bf16" in flags
 
 
+def resident_bytes(device: torch.device) -> int:
+    """How much of the cache to keep on the device. Other peers may share it, and a CPU has the kernel's."""
+    return torch.cuda.mem_get_info(device)[0] // 8 if device.type == "cuda" else 0
+
+
 def tune_process() -> None:
     """Settings of the whole process, so only for a learner's own."""
     keep_freed_memory()

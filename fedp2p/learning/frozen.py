@@ -9,8 +9,9 @@ from torch import Tensor
 
 from fedp2p.learning.architecture import Architecture
 from fedp2p.learning.cache import Cache
-from fedp2p.learning.device import has_fast_bfloat16
+from fedp2p.learning.device import has_fast_bfloat16, resident_bytes
 from fedp2p.learning.encoder import Encoder, Packing
+from fedp2p.learning.resident import Resident
 from fedp2p.learning.tokens import Tokens
 from fedp2p.learning.weights import Weights
 
@@ -31,6 +32,9 @@ class FrozenWork:
         self._layers = layers if layers < architecture.depth else 0
         self._states = Cache(folder and folder / f"states-{self._layers}", STATES_CAP_BYTES)
         self._pooled = Cache(folder and folder / f"pooled-{self._layers}-{pooling}")
+        self._resident = {
+            cache: Resident(resident_bytes(self.device)) for cache in (self._states, self._pooled)
+        }
 
     def precision(self) -> torch.autocast:
         """Mixed precision for the encoder's matrix products, where that is faster."""
@@ -72,6 +76,8 @@ class FrozenWork:
         compute: Callable[[list[Tokens]], Sequence[Tensor]],
     ) -> Tensor:
         """The rows' records end to end, as bytes on the device."""
+        if (joined := self._resident[cache].joined(rows)) is not None:
+            return joined
         records = [cache.get(row) or b"" for row in rows]
         if missing := [place for place, record in enumerate(records) if not record]:
             with torch.no_grad(), self.precision():
@@ -80,4 +86,7 @@ class FrozenWork:
                 records[place] = result.numpy().tobytes()
                 if keep:
                     cache.put(rows[place], records[place])
-        return torch.from_numpy(np.frombuffer(bytearray().join(records), np.uint8)).to(self.device)
+        joined = torch.from_numpy(np.frombuffer(bytearray().join(records), np.uint8)).to(self.device)
+        if keep:
+            self._resident[cache].keep(rows, joined, [len(record) for record in records])
+        return joined

@@ -34,6 +34,20 @@ def test_cached_equals_recomputed(cap_bytes, worker, trained, tmp_path, monkeypa
     np.testing.assert_allclose(capped.score(model), cached.score(model), atol=0.01)
 
 
+@pytest.mark.parametrize(("cap_bytes", "all_fit"), [(10**6, True), (5_000, False)])
+def test_records_kept_on_the_device_spare_the_disk_and_change_nothing(
+    cap_bytes, all_fit, worker, trained, monkeypatch
+):
+    plain, turn = worker(), Turn(0, 0, 40)
+    model = trained(plain)
+    expected = plain.gradient(model, turn)
+    monkeypatch.setattr(frozen, "resident_bytes", lambda _: cap_bytes)
+    trained(resident := worker())
+    reads, get = [], Cache.get
+    monkeypatch.setattr(Cache, "get", lambda cache, row: reads.append(row) or get(cache, row))
+    assert (resident.gradient(model, turn) == expected).all() and (not reads) == all_fit
+
+
 def test_another_split_of_the_same_texts_runs_no_frozen_layer(worker, trained, task, tmp_path, monkeypatch):
     model = trained(worker(cache=tmp_path))
     monkeypatch.delattr(Encoder, "embed")

@@ -1,0 +1,41 @@
+"""Runs a peer, and logs the most memory that its transfers hold. A launcher: PYTHON -P -m fedp2p peer ...
+
+Counted is all that was allocated for terms, sums and received results, and by HTTP and msgpack.
+"""
+
+import inspect
+import sys
+import threading
+import time
+import tracemalloc
+
+import fedp2p.daemon.peer  # noqa: F401 (imported first, so that its own objects are not traced)
+from fedp2p.cli.main import run_command
+from fedp2p.protocol.fixed_point import Narrow
+
+SAMPLE_EVERY_S = 0.1
+MARK = "transfer bytes: "
+FILES = ("summation.py", "chain.py", "parcels.py", "fedp2p/network/", "aiohttp/", "asyncio/", "msgpack/")
+_lines, _first = inspect.getsourcelines(Narrow.encode)
+ENCODING = {(inspect.getfile(Narrow), line) for line in range(_first, _first + len(_lines))}
+
+
+def watch() -> None:
+    most = 0
+    while True:
+        lines = [(line.traceback[0], line.size) for line in tracemalloc.take_snapshot().statistics("lineno")]
+        held = sum(
+            size
+            for place, size in lines
+            if any(part in place.filename for part in FILES) or (place.filename, place.lineno) in ENCODING
+        )
+        if held > most:
+            most = held
+            print(f"{MARK}{most}", file=sys.stderr, flush=True)
+        time.sleep(SAMPLE_EVERY_S)
+
+
+if __name__ == "__main__":
+    tracemalloc.start()
+    threading.Thread(target=watch, daemon=True).start()
+    run_command(sys.argv[sys.argv.index("peer") :])
