@@ -18,6 +18,8 @@ SYNC_RATES = {"head": 5e-4, "lora": 3e-3, "full": 5e-5}
 LOCAL_RATES = {"head": 3e-4, "lora": 1e-3, "full": 3e-5}
 UNSOLVED_HEAD_RATE = 3e-3  # a head that trains alone from zero has much further to go
 PRIVATE_RATE = 2e-2
+# A gossip peer's Adam also sees what mixing left uneven, and so takes shorter steps.
+GOSSIP_RATE_FACTOR = 1.5
 
 
 def rows_per_round(plan: Plan, total_rows: int) -> int:
@@ -35,7 +37,8 @@ def sync_steps(plan: Plan, total_rows: int) -> int:
 
 def sync_rate(plan: Plan, step: int, steps: int) -> float:
     """The shared AdamW's rate for a step counted from 0."""
-    return _peak_rate(plan, SYNC_RATES) * _rise_and_fall(step, steps)
+    gossips = plan.mode == "gossip" and plan.strategy_name == "sync" and plan.rate is None
+    return _peak_rate(plan, SYNC_RATES) * (GOSSIP_RATE_FACTOR if gossips else 1) * _rise_and_fall(step, steps)
 
 
 def local_rounds(plan: Plan) -> int:

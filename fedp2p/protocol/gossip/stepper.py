@@ -18,6 +18,7 @@ from fedp2p.protocol.state import State, short_hash
 from fedp2p.protocol.transitions import with_score
 from fedp2p.protocol.waiting import abandon
 
+MOMENTUM_EXCHANGES = 2
 LAG = 1  # steps that a partner may be behind before this peer waits for it
 
 
@@ -55,7 +56,7 @@ class Stepper:
         update = np.zeros_like(state.model.values) if update is None else update
         if self._momentum:
             self._momentum.add(update)
-            await self._mixer.mix(self._momentum.pool, 1, LAG)
+            await self._mixer.mix(self._momentum.pool, MOMENTUM_EXCHANGES, LAG)
             update = self._momentum.take()
         context.link.note(Timing(self._exchanger.pace_s, self._waited_s() - waited_s))
 
