@@ -1,4 +1,4 @@
-"""Ten real peers on the depression task, some of them altered: to misbehave, or to leave out a part.
+"""Ten real peers on the depression task, some of which misbehave.
 
 python -m benchmarks.altered DATA_DIR [CASE...]
 """
@@ -14,23 +14,22 @@ from benchmarks.quality import fedp2p_json
 from benchmarks.records import OUT, case_parser, measured
 
 PEERS = 10
-# Name: split, flags, and an alteration for each of the first peers. A number multiplies its updates.
+# Name: split, flags, and for each of the first peers a number that multiplies its updates.
 CASES = {
     "honest": ("iid", "", []),
     "flipped": ("iid", "", ["-10", "-10"]),
     "flipped-trimmed": ("iid", "--robust=trimmed", ["-10", "-10"]),
     "scaled-trimmed": ("iid", "--robust=trimmed", ["100", "100"]),
-    "gradients-only": ("one-class", "--mode=gossip", ["gradients-only"] * PEERS),
 }
 
 
 def run_case(data: Path, name: str) -> dict[str, Any]:
-    split, flags, alterations = CASES[name]
+    split, flags, factors = CASES[name]
     shared = [*flags.split(), f"--min-peers={PEERS}", "--threads=1", f"--cache-dir={OUT / 'cache'}"]
     with scratch_folder() as folder, closing(Federation(folder, *shared)) as federation:
         for number, shard in enumerate(shards_of(data / "depression-train.csv", PEERS, folder, split)):
-            launcher = [sys.executable, "-m", "benchmarks.altered_peer", *alterations[number : number + 1]]
-            federation.start(shard.stem, f"--data={shard}", launcher=launcher if alterations[number:] else ())
+            launcher = [sys.executable, "-m", "benchmarks.altered_peer", *factors[number : number + 1]]
+            federation.start(shard.stem, f"--data={shard}", launcher=launcher if factors[number:] else ())
         last = federation.running[-1]
         until([last], lambda seen: seen[0].state == "done", "the end", WHOLE_RUN_S, poll_s=1)
         status = until(federation.running, agree_on_the_end, "one model")[-1]

@@ -1,4 +1,4 @@
-"""Runs a peer with one alteration. A launcher for `LocalPeer`: ALTERATION PYTHON -P -m fedp2p peer ..."""
+"""Runs a peer whose updates are multiplied. A launcher for `LocalPeer`: FACTOR PYTHON -P -m fedp2p peer ..."""
 
 import sys
 from unittest.mock import patch
@@ -9,15 +9,11 @@ from fedp2p.protocol.source import Source
 from fedp2p.protocol.state import State
 
 if __name__ == "__main__":
-    alteration, words = sys.argv[1], sys.argv[sys.argv.index("peer") :]
+    factor, words = sys.argv[1], sys.argv[sys.argv.index("peer") :]
     honest_update = Source.update
 
     async def multiplied_update(source: Source, state: State, rows: int) -> Floats:
-        return await honest_update(source, state, rows) * float(alteration)
+        return await honest_update(source, state, rows) * float(factor)
 
-    with (
-        patch("fedp2p.protocol.gossip.momentum.DECAY", 0.0)
-        if alteration == "gradients-only"
-        else patch.object(Source, "update", multiplied_update)
-    ):
+    with patch.object(Source, "update", multiplied_update):
         run_command(words)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from fedp2p.protocol.gossip.exchange import SLICE, Pool
-from fedp2p.protocol.gossip.momentum import Momentum, inherited
+from fedp2p.protocol.gossip.exchange import SLICE
+from fedp2p.protocol.gossip.moments import Moments
 from fedp2p.protocol.gossip.packing import pack
 from fedp2p.protocol.messages import Refused, Swap, Swapped
 from fedp2p.protocol.records import Packed
@@ -137,15 +137,22 @@ async def test_quick_peers_do_not_agree_without_a_late_one(seed):
         np.testing.assert_allclose(values, exact, atol=0.02)
 
 
-def test_each_adam_ends_with_the_momentum_of_its_pool_whatever_partners_did_to_it():
-    random, memory = np.random.default_rng(0), {"first": np.ones(3, np.float32)}
-    momentum = Momentum(Pool("gradient", "", inherited(memory["first"], 3), 1, 32))
+def test_each_adam_takes_on_the_moments_of_its_pools_whatever_partners_did_to_them():
+    random = np.random.default_rng(0)
+    memory = adam_direction(np.ones(3, np.float32), {})[1]
+    moments = Moments(memory, 3, "", 1, 32)
     for _ in range(5):
-        momentum.add(random.normal(size=3).astype(np.float32))
-        momentum.pool.values += random.normal(size=3)  # an exchange
-        expected = 0.1 * momentum.pool.values
-        memory = adam_direction(momentum.take(), memory)[1]
-        np.testing.assert_allclose(memory["first"], expected, rtol=1e-4)
+        moments.add(random.normal(size=3).astype(np.float32))
+        moments.momentum.values += random.normal(size=3)  # an exchange
+        moments.scale.values += random.random(3)
+        momentum, scale = moments.momentum.values.copy(), moments.scale.values.copy()
+        gradient, memory = moments.take(memory)
+        np.testing.assert_allclose(memory["second"] / (1 - memory["powers"][1]), scale**2, rtol=1e-4)
+        moments.give_back(memory := adam_direction(gradient, memory)[1])
+        np.testing.assert_allclose(memory["first"], 0.1 * momentum, rtol=1e-4)
+        np.testing.assert_allclose(
+            moments.scale.values**2, memory["second"] / (1 - memory["powers"][1]), rtol=1e-4
+        )
 
 
 async def final_loss(world):

@@ -20,7 +20,7 @@ from fedp2p.protocol.messages import Refused, Swap, Swapped
 from fedp2p.protocol.surroundings import Invalid, Unreachable
 from fedp2p.protocol.waiting import now
 
-KINDS = ("statistics", "gradient", "model", "copy", "score")
+KINDS = ("statistics", "gradient", "scale", "model", "copy", "score")
 SLICE = 2**19  # values in one message
 PATIENCE_S = 3.0  # for each slice; the exchange then ends in the background
 RETRY_S = 1.0

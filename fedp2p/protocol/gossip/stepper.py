@@ -11,7 +11,7 @@ from fedp2p.protocol.context import Context
 from fedp2p.protocol.gossip.exchange import Exchanger, Pool
 from fedp2p.protocol.gossip.feed import Feed
 from fedp2p.protocol.gossip.mixer import Mixer
-from fedp2p.protocol.gossip.momentum import Momentum, inherited
+from fedp2p.protocol.gossip.moments import Moments
 from fedp2p.protocol.records import Member, Position, Timing
 from fedp2p.protocol.source import Unable
 from fedp2p.protocol.state import State, short_hash
@@ -32,12 +32,11 @@ class Stepper:
         self._topic = state.position.hash
         rows, values = context.table.me.rows, state.model.values
         self._model = exchanger.open(Pool("model", self._topic, values.copy(), rows, 16))
-        self._momentum: Momentum | None = None
+        self._moments: Moments | None = None
         if context.plan.strategy_name == "sync":
-            start = inherited(state.memory.get("first"), values.size)
-            self._momentum = Momentum(
-                exchanger.open(Pool("gradient", self._topic, start, rows, context.plan.bits))
-            )
+            self._moments = Moments(state.memory, values.size, self._topic, rows, context.plan.bits)
+            exchanger.open(self._moments.momentum)
+            exchanger.open(self._moments.scale)
         self._scoring: dict[int, asyncio.Task[Metrics | None]] = {}  # by step
         self._scored_step = -1
         self._last_move: Floats | None = None
@@ -52,17 +51,22 @@ class Stepper:
         self._feed.begin(self._looking_ahead(state), rows)
         if not rules.strategy.trains_locally:
             self.distance = await self._mixer.mix(self._model, 1, LAG)  # while the learner works
+        if self._moments:
+            await self._mixer.mix(self._moments.scale, 1, LAG)  # likewise
         update = await self._feed.take()
         update = np.zeros_like(state.model.values) if update is None else update
-        if self._momentum:
-            self._momentum.add(update)
-            await self._mixer.mix(self._momentum.pool, MOMENTUM_EXCHANGES, LAG)
-            update = self._momentum.take()
+        if self._moments:
+            self._moments.add(update)
+            await self._mixer.mix(self._moments.momentum, MOMENTUM_EXCHANGES, LAG)
+            update, memory = self._moments.take(state.memory)
+            state = replace(state, memory=memory)
         context.link.note(Timing(self._exchanger.pace_s, self._waited_s() - waited_s))
 
         before = state
         tags = [member.tag for member in members]
         state = await context.surroundings.offload(lambda: rules.stepped(before, update, tags))
+        if self._moments:
+            self._moments.give_back(state.memory)
         self._last_move = state.model.values - before.model.values
         self._model.values += self._last_move  # keeps what partners moved meanwhile
         at = state.position
@@ -87,13 +91,13 @@ class Stepper:
     def _looking_ahead(self, state: State) -> State:
         """Partners' steps reach this peer's model late, and late gradients make momentum swing. So the
         gradient is taken a step further on, as in Nesterov's method."""
-        if self._momentum is None or self._last_move is None:
+        if self._moments is None or self._last_move is None:
             return state
         return replace(state, model=state.model.with_values(state.model.values + self._last_move))
 
     def _waited_s(self) -> float:
         """For the exchanges that hold up a step. Under `sync` the model's overlaps with computing."""
-        return self._exchanger.waited_s["gradient" if self._momentum else "model"]
+        return self._exchanger.waited_s["gradient" if self._moments else "model"]
 
     def _with_pooled_model(self, state: State) -> State:
         return replace(state, model=state.model.with_values(self._model.values.copy()))
