@@ -1,4 +1,4 @@
-"""Runs a peer whose updates are multiplied. A launcher for `LocalPeer`: FACTOR PYTHON -P -m fedp2p peer ..."""
+"""Runs a peer whose updates are multiplied. A launcher: FACTOR PYTHON -P -m fedp2p peer ..."""
 
 import sys
 from unittest.mock import patch
