@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+from fedp2p.protocol.chain import GOSSIP_SLACK
 from fedp2p.protocol.waiting import now
 from tests.simulated import accuracy, detail, federation, simulated
 
@@ -32,7 +33,9 @@ async def test_nobody_waits_for_a_late_joiner_which_takes_part_once_ready(mode):
     late.start(join=[first])
     times = {}
     await world.until(lambda: times.setdefault(first.round, now()) and first.round >= 150, poll_s=0.1)
-    assert max(later - earlier for earlier, later in pairwise(times.values())) < 2
+    # Preparing holds nobody up. Once ready, a gossip peer may be a few steps behind, and makes them up.
+    longest_s = 2 if mode == "aggregate" else (GOSSIP_SLACK + 1) * late.learner.call_s
+    assert max(later - earlier for earlier, later in pairwise(times.values())) < longest_s
     await world.until(lambda: world.settled)
     assert len(late.learner.turns) > 100 and late.state.position.run == 1
 

@@ -56,8 +56,15 @@ def written(folder, content):
     return folder / "study.toml"
 
 
+def heed_ctrl_c():
+    """A shell has its background jobs ignore it, and their children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def test_the_quick_example_is_interrupted_resumes_and_reports(tmp_path):
-    with subprocess.Popen(command(QUICK, tmp_path), stderr=subprocess.PIPE, text=True) as first:
+    with subprocess.Popen(
+        command(QUICK, tmp_path), stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c
+    ) as first:
         next(line for line in first.stderr if "[1 of 8]" in line)
         children = psutil.Process(first.pid).children()
         first.send_signal(signal.SIGINT)
