@@ -79,7 +79,8 @@ def test_the_quick_example_is_interrupted_resumes_and_reports(tmp_path):
     assert [row["kind"] for row in rows] == ["federation"] * 4 + ["pooled", "alone", "alone", "majority"]
     assert all(float(row["macro_f1"]) > 0.6 for row in rows[:5])
     assert [float(row["accuracy"]) for row in rows[5:]] == pytest.approx([1 / 3] * 3)
-    assert [row["served_round"] for row in rows[:4]].count("1.0") == 2  # momentum fails on one-class peers
+    served = [float(row["served_round"]) for row in rows[:4]]
+    assert served[1] == served[3] == 1 < max(served)  # local epochs fail on one-class peers
     page = (tmp_path / "report.html").read_text()
     assert page.count("data:image/svg+xml") == 2 and "Confusion" in page and "label mix" in page
     assert hashlib.sha256(SAMPLE_TRAIN.read_bytes()).hexdigest() in page and "torch " in page
