@@ -1,6 +1,6 @@
 """Runs a peer, and logs the most memory that its transfers hold. A launcher: PYTHON -P -m fedp2p peer ...
 
-Counted is all that was allocated for terms, sums and received results, and by HTTP and msgpack.
+Counted are the blocks of 64 kB or more that were allocated for terms, sums and received results, and by HTTP and msgpack.
 """
 
 import inspect
@@ -14,6 +14,7 @@ from fedp2p.cli.main import run_command
 from fedp2p.protocol.fixed_point import Narrow
 
 SAMPLE_EVERY_S = 0.1
+SMALLEST_BYTES = 2**16
 MARK = "transfer bytes: "
 FILES = ("summation.py", "chain.py", "parcels.py", "fedp2p/network/", "aiohttp/", "asyncio/", "msgpack/")
 _lines, _first = inspect.getsourcelines(Narrow.encode)
@@ -23,7 +24,8 @@ ENCODING = {(inspect.getfile(Narrow), line) for line in range(_first, _first + l
 def watch() -> None:
     most = 0
     while True:
-        lines = [(line.traceback[0], line.size) for line in tracemalloc.take_snapshot().statistics("lineno")]
+        began, traces = time.thread_time(), tracemalloc.take_snapshot().traces
+        lines = [(trace.traceback[0], trace.size) for trace in traces if trace.size >= SMALLEST_BYTES]
         held = sum(
             size
             for place, size in lines
@@ -32,7 +34,7 @@ def watch() -> None:
         if held > most:
             most = held
             print(f"{MARK}{most}", file=sys.stderr, flush=True)
-        time.sleep(SAMPLE_EVERY_S)
+        time.sleep(max(SAMPLE_EVERY_S, 10 * (time.thread_time() - began)))  # or it would starve the learner
 
 
 if __name__ == "__main__":

@@ -1,9 +1,13 @@
 """Gradients, and local optimizer steps."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.optim.adam import adam
 
 from fedp2p.learning.network import Network, Parameters
 from fedp2p.learning.pace import Pace
@@ -24,7 +28,7 @@ def train_locally(network: Network, pace: Pace, rows: Rows, model: Model, task: 
     """Adam from a fresh state, which is dropped afterwards."""
     parameters = network.parameters(model, trainable=True)
     values, dropout = parameters.flat, _dropout(task.turn)
-    optimizer = torch.optim.Adam([values], lr=task.rate, fused=True)
+    take_step = _fresh_adam(values, task.rate)
     start = values.clone() if task.proximal else None
     correction = None if task.correction is None else torch.tensor(task.correction, device=network.device)
     mean = None if correction is None else torch.zeros_like(values)
@@ -37,10 +41,19 @@ def train_locally(network: Network, pace: Pace, rows: Rows, model: Model, task: 
             gradient.add_(correction)
         if start is not None:
             gradient.add_(values - start, alpha=task.proximal)
-        optimizer.step()
-    del optimizer  # its state goes before another copy of the model comes
+        take_step(gradient)
+    del take_step  # its state goes before another copy of the model comes
     change = values.sub_(network.absolute_values(model))
     return LocalResult(_to_numpy(change), None if mean is None else _to_numpy(mean))
+
+
+def _fresh_adam(values: Tensor, rate: float) -> Callable[[Tensor], None]:
+    """`torch.optim.Adam` would first import torch's compiler: seconds in which this learner seems hung."""
+    first, second, steps = torch.zeros_like(values), torch.zeros_like(values), values.new_zeros(())
+    step = partial(
+        adam, fused=True, amsgrad=False, beta1=0.9, beta2=0.999, weight_decay=0, eps=1e-8, maximize=False
+    )
+    return lambda gradient: step([values], [gradient], [first], [second], [], [steps], lr=rate)
 
 
 def _backward(

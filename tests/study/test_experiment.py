@@ -6,6 +6,7 @@ import json
 import os
 import secrets
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,8 @@ from benchmarks.federation import TINY_MODEL
 from benchmarks.hosts import address_of, beside_lan, can_make_hosts
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.data.sample import SAMPLE_TEST, SAMPLE_TRAIN
+from fedp2p.errors import Failure
+from fedp2p.study.experiment.pools import RayPool
 
 QUICK = Path(__file__).parents[2] / "examples" / "quick.toml"
 SMALL = f'data = "sample"\nbaselines = []\n[grid]\nmodel = "{TINY_MODEL}"\nepochs = 1\n'
@@ -148,6 +151,12 @@ def test_a_ray_cluster_gets_the_results_of_a_plain_run(tmp_path, pytestconfig):
         [row | {"seconds": ""} for row in sheet(tmp_path / out / "cells.csv")] for out in ("plain", "ray")
     )
     assert ray == plain and len({row["model_hash"] for row in ray}) == 2
+
+
+def test_a_ray_address_where_nothing_listens_is_refused_at_once():
+    with socket.socket() as unused, pytest.raises(Failure, match=r"can't use the Ray cluster .*refused"):
+        unused.bind(("127.0.0.1", 0))
+        RayPool(f"127.0.0.1:{unused.getsockname()[1]}", None)
 
 
 if __name__ == "__main__":

@@ -3,10 +3,12 @@
 import asyncio
 import logging
 import os
+import socket
 import sys
 from asyncio.subprocess import PIPE
 from contextlib import suppress
 from typing import Protocol
+from urllib.parse import urlsplit
 
 import msgspec
 import psutil
@@ -19,6 +21,7 @@ from fedp2p.study.experiment.job import Result
 log = logging.getLogger(__name__)
 
 CELL_BYTES = 2 * 2**30  # of memory, unless it trains every weight or runs as processes
+CONNECT_S = 10.0
 LONGEST_LINE_BYTES = 2**24
 
 
@@ -51,6 +54,8 @@ class RayPool:
             raise BadInput("--ray needs Ray, here and on the cluster: pip install 'fedp2p[ray]'") from error
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:
+            if (place := urlsplit(f"//{address.removeprefix('ray://')}")).port:  # Ray would try for minutes
+                socket.create_connection((place.hostname, place.port), CONNECT_S).close()
             ray.init(address, logging_level=logging.ERROR)
         except Exception as error:  # Ray raises many kinds
             raise Failure(f"can't use the Ray cluster at {address}: {str(error).strip():.200}") from error
