@@ -1,6 +1,6 @@
 """Runs a peer, and logs the most memory that its transfers hold. A launcher: PYTHON -P -m fedp2p peer ...
 
-Counted are the blocks of 64 kB or more that were allocated for terms, sums and received results, and by HTTP and msgpack.
+It counts blocks of 64 kB or more: terms, sums and received results, and those of HTTP and msgpack.
 """
 
 import inspect
