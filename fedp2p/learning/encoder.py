@@ -90,7 +90,7 @@ class Encoder:
             for part in ("query", "key", "value")
         )
         mask = None if packing.even else packing.real[:, None, None, :]
-        return packing.pack(functional.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2))
+        return packing.pack(_attention(query, key, value, mask).transpose(1, 2))
 
     def _attend_from(self, firsts: Tensor, layer: int, states: Tensor, packing: Packing) -> Tensor:
         """Attention for each row's first token alone, with no key or value computed for any token.
@@ -142,9 +142,10 @@ class Encoder:
         return functional.layer_norm(states, weight.shape, weight, bias, self._architecture.norm_epsilon)
 
 
-def merged_matrix(weights: Weights, name: str) -> Tensor:
-    """A dense part's matrix, with its adapter added in if it has one."""
-    matrix = weights[f"{name}.weight"]
-    if f"{name}.B" not in weights:
-        return matrix
-    return torch.addmm(matrix, weights[f"{name}.B"], weights[f"{name}.A"], alpha=ADAPTER_SCALE)
+def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    """On a CPU, the bfloat16 kernel takes several times as long as the float32 one on texts this short."""
+    if query.is_cuda:
+        return functional.scaled_dot_product_attention(query, key, value, mask)
+    with torch.autocast("cpu", enabled=False):
+        wide = functional.scaled_dot_product_attention(query.float(), key.float(), value.float(), mask)
+    return wide.to(query.dtype)

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from fedp2p.learning.architecture import our_name
 from fedp2p.learning.card import HEAD_FILE, card_text
-from fedp2p.learning.encoder import merged_matrix
+from fedp2p.learning.encoder import ADAPTER_SCALE
 from fedp2p.learning.network import Network, Parameters
 from fedp2p.learning.settings import ModelCard
+from fedp2p.learning.weights import Weights
 from fedp2p.model import Model
 
 Dense = tuple[Tensor, Tensor]  # weight (outputs, inputs), bias (outputs,)
@@ -104,7 +105,9 @@ def _stock_model(
     for theirs, placeholder in stock.state_dict().items():
         if ours := our_name(theirs):
             part, _, role = ours.rpartition(".")
-            tensor = merged_matrix(parameters.weights, part) if role == "weight" else parameters.weights[ours]
+            tensor = (
+                _merged_matrix(parameters.weights, part) if role == "weight" else parameters.weights[ours]
+            )
             state[theirs] = tensor.cpu().clone()
         elif theirs not in state:  # a pooler that nothing reads
             state[theirs] = torch.zeros(placeholder.shape)
@@ -118,3 +121,11 @@ def _named(layers: dict[str, Dense]) -> dict[str, Tensor]:
         for name, layer in layers.items()
         for role, tensor in zip(("weight", "bias"), layer, strict=True)
     }
+
+
+def _merged_matrix(weights: Weights, name: str) -> Tensor:
+    """A dense part's matrix, with its adapter added in if it has one."""
+    matrix = weights[f"{name}.weight"]
+    if f"{name}.B" not in weights:
+        return matrix
+    return torch.addmm(matrix, weights[f"{name}.B"], weights[f"{name}.A"], alpha=ADAPTER_SCALE)

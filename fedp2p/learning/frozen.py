@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fedp2p.learning.architecture import Architecture
 from fedp2p.learning.cache import Cache
-from fedp2p.learning.device import has_fast_bfloat16, resident_bytes
+from fedp2p.learning.device import resident_bytes
 from fedp2p.learning.encoder import Encoder, Packing
 from fedp2p.learning.resident import Resident
 from fedp2p.learning.tokens import Tokens
@@ -25,7 +25,7 @@ class FrozenWork:
         self, architecture: Architecture, pretrained: Weights, layers: int, pooling: str, folder: Path | None
     ) -> None:
         self.device = pretrained["words.weight"].device
-        self._bfloat16 = has_fast_bfloat16(self.device)
+        self._bfloat16 = pretrained["0.query.weight"].dtype == torch.bfloat16
         self._encoder = Encoder(architecture, pretrained)
         self._width, self._pooling = architecture.width, pooling
         # With every layer frozen only the pooled vector is worth keeping, and embeddings are cheap.

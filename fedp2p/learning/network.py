@@ -13,6 +13,7 @@ from fedp2p.errors import BadInput
 from fedp2p.learning.anchor import SENTENCES, Anchor
 from fedp2p.learning.architecture import Architecture
 from fedp2p.learning.body import Body
+from fedp2p.learning.device import has_fast_bfloat16
 from fedp2p.learning.encoder import ACTIVATIONS, Encoder, Packing
 from fedp2p.learning.frozen import FrozenWork
 from fedp2p.learning.tokens import TextReader, Tokens
@@ -38,11 +39,14 @@ class Network:
         self.architecture = Architecture.read(folder)
         self.max_tokens = min(plan.max_length, self.architecture.max_tokens)
         self.reader = TextReader(folder, self.max_tokens)
-        self.pretrained = load_weights(folder, cache_folder)
-        pretrained = {name: weight.to(device) for name, weight in self.pretrained.tensors.items()}
+        self.pretrained = load_weights(folder, cache_folder, bfloat16=has_fast_bfloat16(device))
+        pretrained, self._narrow = (
+            {name: weight.to(device) for name, weight in weights.items()}
+            for weights in (self.pretrained.tensors, self.pretrained.narrow)
+        )
         self.body = Body(plan, self.architecture, pretrained)
         self.frozen = FrozenWork(
-            self.architecture, pretrained, self.body.frozen_layers, plan.pooling, cache_folder
+            self.architecture, pretrained | self._narrow, self.body.frozen_layers, plan.pooling, cache_folder
         )
 
     @cached_property
@@ -98,8 +102,9 @@ class Network:
     def _pooled(self, parameters: Parameters, rows: Sequence[Tokens], keep: bool) -> Tensor:
         if parameters.encoder_is_pretrained:
             return self.frozen.pooled(rows, keep)
-        encoder = Encoder(self.architecture, parameters.weights)
-        states = encoder.embed(rows) if self.plan.tune == "full" else self.frozen.states(rows, keep)
+        full = self.plan.tune == "full"
+        encoder = Encoder(self.architecture, parameters.weights | ({} if full else self._narrow))
+        states = encoder.embed(rows) if full else self.frozen.states(rows, keep)
         packing = Packing([len(row) for row in rows], self.device)
         with self.frozen.precision():
             return encoder.pool(states, packing, self.body.frozen_layers, self.plan.pooling).float()

@@ -3,6 +3,7 @@
 import math
 import mmap
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,7 @@ DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "F
 @dataclass(frozen=True, eq=False)
 class Pretrained:
     tensors: Weights  # float32, by our names, never written to
+    narrow: Weights  # the layers' matrices again, in bfloat16; autocast would convert them at every use
     maps: list[mmap.mmap]
 
     def release_pages(self) -> None:
@@ -26,21 +28,30 @@ class Pretrained:
             mapped.madvise(mmap.MADV_DONTNEED)
 
 
-def load_weights(folder: Path, cache_folder: Path | None) -> Pretrained:
+def load_weights(folder: Path, cache_folder: Path | None, *, bfloat16: bool = False) -> Pretrained:
     tensors = index_tensors(folder)
-    if cache_folder is not None and not all(map(_can_map, tensors.values())):
-        tensors = _mappable_copy(tensors, cache_folder / "weights.f32")
-    maps = {file: _map(file) for file in {tensor.file for tensor in tensors.values() if _can_map(tensor)}}
+    matrices = {name: one for name, one in tensors.items() if name[0].isdigit() and len(one.shape) == 2}
+    wide, wide_maps = _load(tensors, "F32", cache_folder and cache_folder / "weights.f32")
+    narrow, narrow_maps = _load(
+        matrices if bfloat16 else {}, "BF16", cache_folder and cache_folder / "matrices.bf16"
+    )
+    return Pretrained(wide, narrow, wide_maps + narrow_maps)
+
+
+def _load(tensors: dict[str, StoredTensor], dtype: str, copy: Path | None) -> tuple[Weights, list[mmap.mmap]]:
+    if copy is not None and not all(_can_map(tensor, dtype) for tensor in tensors.values()):
+        tensors = _mappable_copy(tensors, dtype, copy)
+    maps = {file: _map(file) for file in {one.file for one in tensors.values() if _can_map(one, dtype)}}
     loaded = {
-        name: (_view(maps[tensor.file], tensor) if _can_map(tensor) else _read(tensor))
+        name: (_view(maps[tensor.file], tensor) if _can_map(tensor, dtype) else _read(tensor, dtype))
         for name, tensor in tensors.items()
     }
-    return Pretrained(loaded, list(maps.values()))
+    return loaded, list(maps.values())
 
 
-def _can_map(tensor: StoredTensor) -> bool:
+def _can_map(tensor: StoredTensor, dtype: str) -> bool:
     """Some published files, roberta-base among them, start their numbers at odd offsets."""
-    return tensor.dtype == "F32" and tensor.start % 4 == 0
+    return tensor.dtype == dtype and tensor.start % DTYPES[dtype].itemsize == 0
 
 
 def _map(file: Path) -> mmap.mmap:
@@ -49,22 +60,23 @@ def _map(file: Path) -> mmap.mmap:
 
 
 def _view(mapped: mmap.mmap, tensor: StoredTensor) -> torch.Tensor:
-    flat = torch.frombuffer(mapped, dtype=torch.float32, count=math.prod(tensor.shape), offset=tensor.start)
-    return flat.view(tensor.shape)
+    dtype, count = DTYPES[tensor.dtype], math.prod(tensor.shape)
+    return torch.frombuffer(mapped, dtype=dtype, count=count, offset=tensor.start).view(tensor.shape)
 
 
-def _floats(piece: bytes, tensor: StoredTensor) -> torch.Tensor:
-    return torch.frombuffer(bytearray(piece), dtype=DTYPES[tensor.dtype]).float()
+def _converted(tensor: StoredTensor, dtype: str) -> Iterator[torch.Tensor]:
+    for piece in tensor.pieces():
+        yield torch.frombuffer(bytearray(piece), dtype=DTYPES[tensor.dtype]).to(DTYPES[dtype])
 
 
-def _read(tensor: StoredTensor) -> torch.Tensor:
-    return torch.cat([_floats(piece, tensor) for piece in tensor.pieces()]).view(tensor.shape)
+def _read(tensor: StoredTensor, dtype: str) -> torch.Tensor:
+    return torch.cat(list(_converted(tensor, dtype))).view(tensor.shape)
 
 
-def _mappable_copy(tensors: dict[str, StoredTensor], file: Path) -> dict[str, StoredTensor]:
+def _mappable_copy(tensors: dict[str, StoredTensor], dtype: str, file: Path) -> dict[str, StoredTensor]:
     copies, end = {}, 0
     for name, tensor in tensors.items():
-        copies[name] = StoredTensor(file, "F32", tensor.shape, end)
+        copies[name] = StoredTensor(file, dtype, tensor.shape, end)
         end += copies[name].size_bytes
     with FileLock(file.with_suffix(".lock"), mode=0o600):
         if not file.exists() or file.stat().st_size != end:
@@ -72,7 +84,7 @@ def _mappable_copy(tensors: dict[str, StoredTensor], file: Path) -> dict[str, St
             partial.touch(mode=0o600)
             with partial.open("wb") as stream:
                 for tensor in tensors.values():
-                    stream.writelines(_floats(piece, tensor).numpy().data for piece in tensor.pieces())
+                    stream.writelines(one.view(torch.uint8).numpy().data for one in _converted(tensor, dtype))
                 stream.flush()
                 os.fsync(stream.fileno())
             partial.replace(file)

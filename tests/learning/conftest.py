@@ -9,7 +9,7 @@ import torch
 import transformers
 from tokenizers import ByteLevelBPETokenizer
 
-from fedp2p.learning import frozen, pretrained
+from fedp2p.learning import network, pretrained
 from fedp2p.learning.pulse import Pulse
 from fedp2p.learning.settings import LearnerSettings
 from fedp2p.learning.worker import Worker
@@ -36,7 +36,7 @@ SENTENCES = [
 @pytest.fixture(autouse=True)
 def float32_everywhere(monkeypatch):
     """Tolerances here are those of float32, whatever this processor offers."""
-    monkeypatch.setattr(frozen, "has_fast_bfloat16", lambda _: False)
+    monkeypatch.setattr(network, "has_fast_bfloat16", lambda _: False)
 
 
 @pytest.fixture(scope="session")

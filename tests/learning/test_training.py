@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from fedp2p import metrics
-from fedp2p.learning import frozen
+from fedp2p.learning import network
 from fedp2p.learning.rows import split_for_validation, turn_positions
 from fedp2p.learning.training import LABEL_SMOOTHING
 from fedp2p.model import Model
@@ -141,7 +141,7 @@ def test_every_label_keeps_a_training_row():
 def test_mixed_precision_agrees_with_float32(device, tune, worker, trained, tiny_bert, task, monkeypatch):
     exact = worker(folder=tiny_bert, tune=tune)
     model = trained(exact)
-    monkeypatch.setattr(frozen, "has_fast_bfloat16", lambda _: True)
+    monkeypatch.setattr(network, "has_fast_bfloat16", lambda _: True)
     mixed, turn = worker(folder=tiny_bert, tune=tune, device=device), Turn(0, 0, 32)
     mixed.prepare(task.texts, task.labels)
     assert np.abs(mixed.predict(model, task.texts) - exact.predict(model, task.texts)).mean() < 0.03
