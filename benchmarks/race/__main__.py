@@ -95,7 +95,7 @@ def race(name: str, split: str, arguments: argparse.Namespace) -> dict[str, Any]
         if name == "fedp2p":
             return run(Fedp2p(course), folder, test)
         system, tune, rounds = RIVALS[name]
-        rate = best_rate(train, arguments.model, tune, arguments.peers)
+        rate = vars(arguments)[f"{tune}_rate"] or best_rate(train, arguments.model, tune, arguments.peers)
         return run(Rival(course, system, tune, rounds, rate), folder, test) | {"rate": rate}
 
 
@@ -121,6 +121,8 @@ def main() -> None:
     parser.add_argument("--splits", nargs="+", default=["iid", "one-class"])
     parser.add_argument("--peers", type=int, default=3, help="five full trainers need over 24 GB")
     parser.add_argument("--model", default=DEFAULT_MODEL)
+    for tune in RATES:
+        parser.add_argument(f"--{tune}-rate", type=float, help="skips the search for the best")
     parser.add_argument("--on-lan", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     hosts = arguments.peers + 1

@@ -18,6 +18,8 @@ MAX_TOKENS = 256
 BATCH_ROWS = 16
 LORA_RANK = 8
 LORA_LAYERS = 2  # from the top; the backward pass ends there
+BFLOAT16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()  # where fedp2p uses it too
+ATTENTION = "eager" if BFLOAT16 else "sdpa"  # the quicker of the two
 
 
 class Trainer:
@@ -26,7 +28,9 @@ class Trainer:
         torch.set_flush_denormal(True)
         self._tune = tune
         self._tokenizer = AutoTokenizer.from_pretrained(model)
-        self.network = AutoModelForSequenceClassification.from_pretrained(model, num_labels=len(LABELS))
+        self.network = AutoModelForSequenceClassification.from_pretrained(
+            model, num_labels=len(LABELS), attn_implementation=ATTENTION
+        )
         if tune == "lora":
             self.network = _with_adapters(self.network)
         self._trained = [weight for weight in self.network.parameters() if weight.requires_grad]
@@ -49,12 +53,15 @@ class Trainer:
         optimizer = torch.optim.AdamW(self._trained, lr=rate, fused=True)
         self.network.train()
         for batch in batches:
-            self.network(**self._tokenizer.pad(batch, return_tensors="pt")).loss.backward()
+            with torch.autocast("cpu", torch.bfloat16, enabled=BFLOAT16):
+                loss = self.network(**self._tokenizer.pad(batch, return_tensors="pt")).loss
+            loss.backward()
             optimizer.step()
             optimizer.zero_grad()
         return len(rows)
 
     @torch.no_grad()
+    @torch.autocast("cpu", torch.bfloat16, enabled=BFLOAT16)
     def probabilities(self, file: str) -> list[list[float]]:
         rows = self._read(file)
         order = np.argsort([len(row["input_ids"]) for row in rows])
@@ -63,7 +70,7 @@ class Trainer:
             self.network(**self._tokenizer.pad(batch, return_tensors="pt")).logits
             for batch in _in_batches([rows[position] for position in order])
         ]
-        return torch.cat(logits).softmax(1)[order.argsort()].tolist()
+        return torch.cat(logits).float().softmax(1)[order.argsort()].tolist()
 
     def _read(self, file: str) -> list[dict]:
         rows = json.loads(Path(file).read_bytes())
