@@ -22,6 +22,7 @@ from fedp2p.protocol.fixed_point import (
 )
 from fedp2p.protocol.parcels import Bytes, as_bytes
 from fedp2p.protocol.records import Outcome, Position
+from fedp2p.protocol.shortening import restored
 from fedp2p.protocol.state import MAX_CREDITS, MAX_HISTORY, Progress, Stage, State, short_hash
 from fedp2p.protocol.strategies.strategy import Strategy
 from fedp2p.protocol.surroundings import Invalid
@@ -152,7 +153,7 @@ class Rules:
             total = decode_wide(_view(payload, WIDE, state.model.values.size))
             return self.stepped(state, (total / outcome.rows).astype(np.float32), outcome.tags)
         coding = self.coding(state, outcome.contributors)
-        mean = coding.decode(_view(payload, coding.dtype, self.update_size(state)))
+        mean = coding.decode(restored(payload, coding.dtype, self.update_size(state)))
         ranges = next_ranges(state.ranges, mean, narrow_bits(self.plan.bits, outcome.contributors))
         return self.stepped(replace(state, ranges=ranges), mean, outcome.tags)
 

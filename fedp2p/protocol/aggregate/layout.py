@@ -7,6 +7,7 @@ from fedp2p.protocol import private_head, ridge, robust
 from fedp2p.protocol.fixed_point import WIDE, Integers, decode_wide, encode_wide
 from fedp2p.protocol.parcels import Bytes, as_bytes
 from fedp2p.protocol.records import Announcement
+from fedp2p.protocol.shortening import shortened
 from fedp2p.protocol.state import State
 from fedp2p.protocol.transitions import Rules, solution_payload
 
@@ -35,7 +36,7 @@ def result_payload(rules: Rules, state: State, announcement: Announcement, total
         statistics = terms[0] if trusting else robust.plausible_statistics(terms, rows)
         return solution_payload(ridge.solve(state.model, statistics))
     if trusting:
-        return as_bytes(totals[0])
+        return shortened(totals[0])
     if announcement.task == "score":
         return as_bytes(encode_wide(robust.plausible_tallies(decode_wide(totals), rows)))
     coding = rules.coding(state, len(roster))
@@ -43,4 +44,4 @@ def result_payload(rules: Rules, state: State, announcement: Announcement, total
     updates = np.stack(
         [coding.decode(term) / np.float32(share) for term, share in zip(totals, shares, strict=True) if share]
     )
-    return as_bytes(coding.encode(robust.robust_mean(plan.robust, updates, shares[shares > 0]), 1.0))
+    return shortened(coding.encode(robust.robust_mean(plan.robust, updates, shares[shares > 0]), 1.0))
