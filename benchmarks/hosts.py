@@ -48,7 +48,7 @@ class HostPeer:
         self.host = host
         self.address = address_of(host)
         self.log_path = folder / f"h{host}.log"
-        command = ["ip", "netns", "exec", f"h{host}", sys.executable, "-m", "fedp2p", "peer", *flags]
+        command = inside(host, sys.executable, "-m", "fedp2p", "peer", *flags)
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
 
@@ -97,8 +97,12 @@ def require_private_lan(hosts: int) -> None:
             )
 
 
+def inside(host: int, *command: str) -> list[str]:
+    return ["ip", "netns", "exec", f"h{host}", *command]
+
+
 def on_host(host: int, *command: str) -> None:
-    subprocess.run(["ip", "netns", "exec", f"h{host}", *command], check=True)
+    subprocess.run(inside(host, *command), check=True)
 
 
 @contextmanager

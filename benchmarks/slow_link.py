@@ -18,7 +18,7 @@ from typing import Any
 
 from benchmarks.federation import WHOLE_RUN_S, agree_on_the_end, scratch_folder, shards_of, until
 from benchmarks.gauges import interface_megabytes
-from benchmarks.hosts import BRIDGE, HostPeer, address_of, on_host, require_private_lan
+from benchmarks.hosts import BRIDGE, HostPeer, address_of, inside, on_host, require_private_lan
 from benchmarks.quality import fedp2p_json
 from benchmarks.records import OUT, case_parser, measured
 
@@ -63,13 +63,9 @@ def slowed(host: int, folder: Path) -> Iterator[None]:
 
 def round_trip_ms() -> float:
     def dialled() -> float:
-        with subprocess.Popen(["ip", "netns", "exec", "h2", sys.executable, "-c", ECHO]):
+        with subprocess.Popen(inside(2, sys.executable, "-c", ECHO)):
             time.sleep(1)
-            return float(
-                subprocess.check_output(
-                    ["ip", "netns", "exec", "h1", sys.executable, "-c", DIAL, address_of(2)]
-                )
-            )
+            return float(subprocess.check_output(inside(1, sys.executable, "-c", DIAL, address_of(2))))
 
     return 1000 * min(dialled() for _ in range(3))
 

@@ -3,6 +3,8 @@
 import ctypes
 import gc
 import os
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -40,6 +42,16 @@ def lasting_objects() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def exit_with_parent() -> None:
+    """The parent holds the other end of standard input and writes no more. It closes however that dies."""
+
+    def watch() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _glibc() -> ctypes.CDLL | None:

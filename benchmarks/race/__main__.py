@@ -18,7 +18,7 @@ from typing import Any
 
 from benchmarks.federation import scratch_folder, shards_of
 from benchmarks.gauges import PeakMemory, interface_megabytes
-from benchmarks.hosts import beside_lan, require_private_lan
+from benchmarks.hosts import beside_lan, inside, require_private_lan
 from benchmarks.race.entrants import Course, Fedp2p, Rival, ask_trainer, install, plain_rows
 from benchmarks.records import measured
 from fedp2p.learning import pretrained
@@ -60,7 +60,7 @@ def run(entrant: Fedp2p | Rival, folder: Path, test: Path) -> dict[str, Any]:
         processes = []
         for host, command in zip(hosts, commands, strict=True):
             log = running.enter_context((folder / f"h{host}.log").open("wb"))
-            on_host = ["ip", "netns", "exec", f"h{host}", *command]
+            on_host = inside(host, *command)
             processes.append(
                 running.enter_context(subprocess.Popen(on_host, stdout=log, stderr=log, cwd=folder))
             )

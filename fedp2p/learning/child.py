@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, get_type_hints
@@ -13,7 +12,7 @@ from typing import Any, get_type_hints
 from fedp2p.errors import BadInput, Failure
 from fedp2p.learning import frames
 from fedp2p.learning.pulse import Pulse
-from fedp2p.machine import lasting_objects
+from fedp2p.machine import exit_with_parent, lasting_objects
 
 NICENESS = 10
 
@@ -21,7 +20,7 @@ NICENESS = 10
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.nice(NICENESS)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    exit_with_parent()
     channel, pulse = socket.socket(fileno=int(sys.argv[1])), Pulse(int(sys.argv[2]))
     with lasting_objects():
         from fedp2p.learning.device import tune_process  # imports torch: slow, so after the lines above
@@ -74,12 +73,6 @@ def _describe(call: str, error: Exception) -> str:
         last = last.tb_next
     place = f" at {last.tb_frame.f_code.co_filename}:{last.tb_lineno}" if last else ""
     return f"the learner failed in {call}, with {type(error).__name__}{place}"
-
-
-def _exit_with_parent() -> None:
-    """The parent holds the other end of standard input and never writes. It closes however that dies."""
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(0)
 
 
 def _receive(channel: socket.socket) -> Any:

@@ -4,13 +4,12 @@ import logging
 import os
 import signal
 import sys
-import threading
 import traceback
 
 import msgspec
 
 from fedp2p.errors import Failure
-from fedp2p.machine import lasting_objects
+from fedp2p.machine import exit_with_parent, lasting_objects
 from fedp2p.study.experiment.job import Job, Result
 
 
@@ -19,7 +18,7 @@ def main() -> None:
     answer = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a plug-in may print
     job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    exit_with_parent()
     logging.basicConfig(level=logging.ERROR, format="%(message)s")
     logging.getLogger("fedp2p.study").setLevel(logging.INFO)
     answer.write(msgspec.json.encode(_result(job)))
@@ -40,11 +39,6 @@ def _result(job: Job) -> Result:
     except Exception as error:  # most likely in a plug-in
         last = traceback.extract_tb(error.__traceback__)[-1]
         return Result(error=f"{type(error).__name__}: {error} (at {last.filename}:{last.lineno})")
-
-
-def _exit_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
 
 
 if __name__ == "__main__":
