@@ -39,6 +39,5 @@ def tune_process() -> None:
     """Settings of the whole process, so only for a learner's own."""
     keep_freed_memory()
     torch.set_flush_denormal(True)  # a well-fitted row's tiny gradient would take the CPU's slow path
-    # oneDNN keeps a kernel for every shape that it meets, and packed batches all differ. Only bfloat16
-    # gains enough from it to pay for that memory.
+    # oneDNN keeps a kernel for every shape that it meets. Only bfloat16 gains enough to pay for that memory.
     torch.backends.mkldnn.enabled = has_fast_bfloat16(torch.device("cpu"))  # type: ignore[assignment]

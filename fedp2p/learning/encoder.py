@@ -17,6 +17,7 @@ from fedp2p.learning.tokens import Tokens
 from fedp2p.learning.weights import Weights
 
 ADAPTER_SCALE = 2.0
+TOKEN_STEP = 32  # on a CPU, bfloat16 products compile a kernel for each new shape
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
     "gelu_new": partial(functional.gelu, approximate="tanh"),
@@ -39,15 +40,18 @@ class Packing:
         self.firsts = torch.from_numpy(starts).to(device)
         # Padding repeats a row's first token, so it never changes a maximum or a minimum.
         self._sources = torch.from_numpy(starts[:, None] + real * np.arange(self.longest)).to(device)
-        self._kept = torch.from_numpy(np.flatnonzero(real)).to(device)
+        self.tokens = int(counts.sum())
+        self.spare = -self.tokens % TOKEN_STEP if torch.is_autocast_enabled("cpu") else 0
+        self._kept = torch.from_numpy(np.pad(np.flatnonzero(real), (0, self.spare))).to(device)
 
     def pad(self, packed: Tensor) -> Tensor:
-        spread = packed if self.even else packed.index_select(0, self._sources.view(-1))
+        """`packed` may end with the spare tokens, which `pack` adds and nothing reads."""
+        spread = packed[: self.tokens] if self.even else packed.index_select(0, self._sources.view(-1))
         return spread.view(self.rows, self.longest, -1)
 
     def pack(self, padded: Tensor) -> Tensor:
         flat = padded.reshape(self.rows * self.longest, -1)
-        return flat if self.even else flat.index_select(0, self._kept)
+        return flat if self.even and not self.spare else flat.index_select(0, self._kept)
 
 
 class Encoder:
@@ -67,9 +71,11 @@ class Encoder:
         return self._norm("embedding_norm", states)  # (tokens, width)
 
     def run(self, states: Tensor, packing: Packing, layers: range) -> Tensor:
+        if packing.spare:
+            states = functional.pad(states, (0, 0, 0, packing.spare))
         for layer in layers:
             states = self._after_attention(layer, states, self._attend(layer, states, packing))
-        return states
+        return states[: packing.tokens]
 
     def pool(self, states: Tensor, packing: Packing, first_layer: int, pooling: str) -> Tensor:
         """Run the layers from `first_layer` up, and give one vector for each row."""

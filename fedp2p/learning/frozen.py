@@ -87,6 +87,6 @@ class FrozenWork:
                 if keep:
                     cache.put(rows[place], records[place])
         joined = torch.from_numpy(np.frombuffer(bytearray().join(records), np.uint8)).to(self.device)
-        if keep:
+        if keep and self._resident[cache].has_room:
             self._resident[cache].keep(rows, joined, [len(record) for record in records])
         return joined

@@ -105,8 +105,8 @@ class Network:
         full = self.plan.tune == "full"
         encoder = Encoder(self.architecture, parameters.weights | ({} if full else self._narrow))
         states = encoder.embed(rows) if full else self.frozen.states(rows, keep)
-        packing = Packing([len(row) for row in rows], self.device)
         with self.frozen.precision():
+            packing = Packing([len(row) for row in rows], self.device)
             return encoder.pool(states, packing, self.body.frozen_layers, self.plan.pooling).float()
 
     def _head_of(self, flat: Tensor) -> Tensor:

@@ -27,8 +27,8 @@ CHILD_ENVIRONMENT = {
     "GOMP_SPINCOUNT": "10000",
     "KMP_BLOCKTIME": "1",
     "OPENBLAS_NUM_THREADS": "1",
-    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",  # batches seldom repeat a shape
-    "LRU_CACHE_CAPACITY": "64",
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "256",  # each kernel that is kept takes memory
+    "LRU_CACHE_CAPACITY": "256",
     "TOKENIZERS_PARALLELISM": "false",
 }
 

@@ -13,6 +13,10 @@ class Resident:
         self._room_bytes = cap_bytes
         self._records: dict[bytes, Tensor] = {}
 
+    @property
+    def has_room(self) -> bool:
+        return self._room_bytes > 0
+
     def joined(self, rows: Sequence[Tokens]) -> Tensor | None:
         """The rows' records end to end, if all are here."""
         found = [record for row in rows if (record := self._records.get(row.tobytes())) is not None]

@@ -37,6 +37,22 @@ def test_packed_rows_equal_transformers_on_each_row_alone(family, folders, tiny_
             )
 
 
+@pytest.mark.parametrize("lengths", [[3, 7, 12], [5, 5], [16, 16], [30, 2]])
+def test_spare_tokens_change_neither_outputs_nor_gradients(lengths, folders):
+    folder, cpu = folders["bert"], torch.device("cpu")
+    encoder = Encoder(Architecture.read(folder), load_weights(folder, None).tensors)
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = Packing(lengths, cpu)
+    assert rounded.tokens + rounded.spare == 32
+
+    def outputs_and_gradient(packing):
+        states = torch.randn(sum(lengths), 16, generator=torch.Generator().manual_seed(0), requires_grad=True)
+        outputs = encoder.run(states, packing, range(4))
+        return outputs, torch.autograd.grad(outputs[:, 0].sum(), states)
+
+    torch.testing.assert_close(outputs_and_gradient(rounded), outputs_and_gradient(Packing(lengths, cpu)))
+
+
 def test_batches_group_similar_lengths_within_the_budget():
     batches = batches_by_length([9, 2, 30, 3, 5], max_tokens=10)
     assert [batch.tolist() for batch in batches] == [[1, 3, 4], [0], [2]]

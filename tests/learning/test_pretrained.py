@@ -41,6 +41,16 @@ def test_weights_at_odd_offsets_load_the_same(shared, folder, folders, tmp_path)
     torch.testing.assert_close(weights, load_weights(folders["roberta"], None).tensors, atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("shared", [True, False])
+def test_narrow_matrices_are_those_that_autocast_would_make(shared, folders, tmp_path):
+    loaded = load_weights(folders["roberta"], tmp_path if shared else None, bfloat16=True)
+    parts = ["query", "key", "value", "mix", "up", "down"]
+    names = [f"{layer}.{part}.weight" for layer in range(4) for part in parts]
+    expected = {name: loaded.tensors[name].bfloat16() for name in names}
+    torch.testing.assert_close(loaded.narrow, expected, atol=0, rtol=0)
+    assert (tmp_path / "matrices.bf16").exists() == shared
+
+
 def test_a_cached_model_needs_no_network(tiny_bert, monkeypatch):
     monkeypatch.delattr(pretrained, "_download")
     assert pretrained.locate("google/bert_uncased_L-2_H-128_A-2") == tiny_bert
