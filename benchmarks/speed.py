@@ -58,6 +58,7 @@ def cold_demo(*flags: str) -> dict[str, Any]:
             raise subprocess.CalledProcessError(demo.returncode, "fedp2p demo")
         result.seek(0)
         peers = json.load(result)["peers"]
+    last = max(marks, key=lambda mark: mark["learner_seconds"])  # a process that has ended counts for nothing
     moved = sorted(peer["traffic"]["sent_bytes"] + peer["traffic"]["received_bytes"] for peer in peers)
     return {
         "seconds": seconds,
@@ -65,7 +66,7 @@ def cold_demo(*flags: str) -> dict[str, Any]:
         "peak_megabytes": max(memory.megabytes),
         "median_megabytes": moved[(len(moved) - 1) // 2] / 1e6,
         "most_megabytes": moved[-1] / 1e6,
-        "during_rounds": {name: marks[-1][name] - marks[0][name] for name in marks[0]},
+        "during_rounds": {name: last[name] - marks[0][name] for name in last},
     }
 
 
