@@ -163,8 +163,10 @@ class Chain:
         assert isinstance(reply, Snapshot)
         data = await self._receive(source, reply.state)
         state = await self._offload(lambda: snapshot.decode(data))
-        if state.model.shape != self.shape or not self._rules.ranges_fit(state):
+        if state.model.shape != self.shape:
             raise Invalid("its model has another shape")
+        if not await self._offload(lambda: self._rules.can_go_on_from(state)):
+            raise Invalid("its state does not fit the strategy")
         if outranks(state.position, self.position):
             self._log.clear()
             self.adoptions += 1

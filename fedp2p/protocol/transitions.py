@@ -24,7 +24,7 @@ from fedp2p.protocol.parcels import Bytes, as_bytes
 from fedp2p.protocol.records import Outcome, Position
 from fedp2p.protocol.shortening import restored
 from fedp2p.protocol.state import MAX_CREDITS, MAX_HISTORY, Progress, Stage, State, short_hash
-from fedp2p.protocol.strategies.strategy import Strategy
+from fedp2p.protocol.strategies.strategy import Memory, Strategy
 from fedp2p.protocol.surroundings import Invalid
 
 SCORES_PER_RUN = 6
@@ -91,13 +91,7 @@ class Rules:
 
     def stepped(self, state: State, mean: Floats, tags: Iterable[str]) -> State:
         progress = state.progress
-        with np.errstate(all="ignore"):
-            values, memory = self.strategy.apply(
-                state.model.values, mean, state.memory, progress.step, progress.steps
-            )
-            # As a snapshot would store them, so that a member that fetches the state gets the same bits.
-            values = values.astype(np.float32, copy=False)
-            memory = {name: np.asarray(array, np.float32).reshape(-1) for name, array in memory.items()}
+        values, memory = self._applied(state, mean)
         if not np.isfinite(values).all():
             raise Invalid("the step would leave the model not finite")
         return replace(state, model=state.model.with_values(values), memory=memory).with_progress(
@@ -135,8 +129,26 @@ class Rules:
     def update_size(self, state: State) -> int:
         return state.model.values.size * len(self.strategy.first_ranges())
 
-    def ranges_fit(self, state: State) -> bool:
-        return state.ranges.size == self._first_ranges(state.model).size
+    def can_go_on_from(self, state: State) -> bool:
+        """For a member's state. Only a strategy knows the form of its memory, so a step is tried."""
+        if state.ranges.size != self._first_ranges(state.model).size:
+            return False
+        if state.memory and state.progress.step < state.progress.steps:
+            try:
+                self._applied(state, np.zeros(self.update_size(state), np.float32))
+            except (KeyError, ValueError):
+                return False
+        return True
+
+    def _applied(self, state: State, mean: Floats) -> tuple[Floats, Memory]:
+        progress = state.progress
+        with np.errstate(all="ignore"):
+            values, memory = self.strategy.apply(
+                state.model.values, mean, state.memory, progress.step, progress.steps
+            )
+            # As a snapshot would store them, so that a member that fetches the state gets the same bits.
+            memory = {name: np.asarray(array, np.float32).reshape(-1) for name, array in memory.items()}
+            return values.astype(np.float32, copy=False), memory
 
     def _first_ranges(self, model: Model) -> Floats:
         return first_ranges(model.values.size, self.strategy.first_ranges())

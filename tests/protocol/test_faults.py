@@ -2,10 +2,12 @@
 
 import asyncio
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from fedp2p.protocol import snapshot
 from fedp2p.protocol.messages import Commit, Contribute, Term
 from fedp2p.protocol.waiting import now
 from tests.simulated import accuracy, aggregator_of, detail, federation, others, record_terms, simulated
@@ -195,6 +197,23 @@ async def test_a_peer_that_computes_other_bits_fetches_the_state(caplog):
     odd.state.memory["first"][0] += 1
     await world.until(lambda: world.settled)
     assert "another hash" in caplog.text and odd.node.context.chain.adoptions
+
+
+@pytest.mark.parametrize("name", ["first", "second", "powers"])
+@simulated
+async def test_a_state_whose_optimizer_memory_has_another_size_is_not_adopted(name, caplog, monkeypatch):
+    world = federation("ab", "ab", "ab", epochs=20)
+    await world.until(lambda: world.hosts[0].round >= 20)
+    encode = snapshot.encode
+    with monkeypatch.context() as patch:
+        odd = {name: np.ones(3, np.float32)}
+        patch.setattr(snapshot, "encode", lambda state: encode(replace(state, memory=state.memory | odd)))
+        late = world.add("")
+        late.start()
+        await world.until(lambda: "does not fit the strategy" in caplog.text)
+        assert late.state is None
+    await world.until(lambda: world.settled)
+    assert late.state.model_hash == world.hosts[0].state.model_hash
 
 
 @simulated
