@@ -19,7 +19,7 @@ STATES_CAP_BYTES = 8 * 2**30
 
 
 class FrozenWork:
-    """Each method takes a batch of rows. With `keep` off, nothing about them is written to disk."""
+    """Each method takes a batch of rows, and writes what it computes for them to the cache."""
 
     def __init__(
         self, architecture: Architecture, pretrained: Weights, layers: int, pooling: str, folder: Path | None
@@ -44,7 +44,7 @@ class FrozenWork:
         self._pooled.refresh()
         self._states.refresh()
 
-    def states(self, rows: Sequence[Tokens], keep: bool) -> Tensor:
+    def states(self, rows: Sequence[Tokens]) -> Tensor:
         """What the frozen layers give: (tokens, width). Rounded alike whether it was cached or not."""
         if self._layers == 0:
             return self._encoder.embed(rows)
@@ -55,25 +55,21 @@ class FrozenWork:
             states = self._encoder.run(states, Packing(lengths, self.device), range(self._layers))
             return torch.split(states.half().cpu(), lengths)
 
-        halves = self._through(self._states, rows, keep, compute).view(torch.float16)
+        halves = self._through(self._states, rows, compute).view(torch.float16)
         return halves.float().view(-1, self._width)
 
-    def pooled(self, rows: Sequence[Tokens], keep: bool) -> Tensor:
+    def pooled(self, rows: Sequence[Tokens]) -> Tensor:
         """What the whole pretrained encoder gives: (rows, pooled width)."""
 
         def compute(missing: list[Tokens]) -> Sequence[Tensor]:
             packing = Packing([len(row) for row in missing], self.device)
-            pooled = self._encoder.pool(self.states(missing, keep), packing, self._layers, self._pooling)
+            pooled = self._encoder.pool(self.states(missing), packing, self._layers, self._pooling)
             return pooled.float().cpu().unbind()
 
-        return self._through(self._pooled, rows, keep, compute).view(torch.float32).view(len(rows), -1)
+        return self._through(self._pooled, rows, compute).view(torch.float32).view(len(rows), -1)
 
     def _through(
-        self,
-        cache: Cache,
-        rows: Sequence[Tokens],
-        keep: bool,
-        compute: Callable[[list[Tokens]], Sequence[Tensor]],
+        self, cache: Cache, rows: Sequence[Tokens], compute: Callable[[list[Tokens]], Sequence[Tensor]]
     ) -> Tensor:
         """The rows' records end to end, as bytes on the device."""
         if (joined := self._resident[cache].joined(rows)) is not None:
@@ -84,9 +80,8 @@ class FrozenWork:
                 results = compute([rows[place] for place in missing])
             for place, result in zip(missing, results, strict=True):
                 records[place] = result.numpy().tobytes()
-                if keep:
-                    cache.put(rows[place], records[place])
+                cache.put(rows[place], records[place])
         joined = torch.from_numpy(np.frombuffer(bytearray().join(records), np.uint8)).to(self.device)
-        if keep and self._resident[cache].has_room:
+        if self._resident[cache].has_room:
             self._resident[cache].keep(rows, joined, [len(record) for record in records])
         return joined

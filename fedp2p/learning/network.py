@@ -52,7 +52,7 @@ class Network:
     @cached_property
     def anchor(self) -> Anchor:
         self.frozen.refresh()
-        return Anchor.of(self.frozen.pooled([self.reader.tokens(text) for text in SENTENCES], keep=True))
+        return Anchor.of(self.frozen.pooled([self.reader.tokens(text) for text in SENTENCES]))
 
     def absolute_values(self, model: Model) -> Tensor:
         """A copy of the model's values, with the body's origin added."""
@@ -82,11 +82,11 @@ class Network:
         parameters: Parameters,
         rows: Sequence[Tokens],
         *,
-        keep: bool = True,
+        afresh: bool = False,
         dropout: torch.Generator | None = None,
     ) -> Tensor:
         """The output layer's input: (rows, width)."""
-        features = self.anchor.apply(self._pooled(parameters, rows, keep))
+        features = self.anchor.apply((self._pooled_afresh if afresh else self._pooled)(parameters, rows))
         if not self.plan.hidden:
             return self._drop(features, dropout)
         for layer in range(len(self.plan.hidden)):
@@ -99,15 +99,21 @@ class Network:
         framed = (features - parameters.frame[0]) * parameters.frame[1]
         return functional.linear(framed, parameters.head[:, :-1], parameters.head[:, -1])
 
-    def _pooled(self, parameters: Parameters, rows: Sequence[Tokens], keep: bool) -> Tensor:
+    def _pooled(self, parameters: Parameters, rows: Sequence[Tokens]) -> Tensor:
         if parameters.encoder_is_pretrained:
-            return self.frozen.pooled(rows, keep)
+            return self.frozen.pooled(rows)
         full = self.plan.tune == "full"
         encoder = Encoder(self.architecture, parameters.weights | ({} if full else self._narrow))
-        states = encoder.embed(rows) if full else self.frozen.states(rows, keep)
+        states = encoder.embed(rows) if full else self.frozen.states(rows)
         with self.frozen.precision():
             packing = Packing([len(row) for row in rows], self.device)
             return encoder.pool(states, packing, self.body.frozen_layers, self.plan.pooling).float()
+
+    def _pooled_afresh(self, parameters: Parameters, rows: Sequence[Tokens]) -> Tensor:
+        """In float32, as an export computes it, and with no trace of the rows in the cache."""
+        encoder = Encoder(self.architecture, parameters.weights)
+        packing = Packing([len(row) for row in rows], self.device)
+        return encoder.pool(encoder.embed(rows), packing, 0, self.plan.pooling)
 
     def _head_of(self, flat: Tensor) -> Tensor:
         return flat[self.body.shape.body :].view(-1, self.body.shape.width + 1)

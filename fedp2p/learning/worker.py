@@ -67,7 +67,7 @@ class Worker:
             return training.train_locally(self._network, self._pace, self._training, model, task)
 
     def score(self, model: Model) -> Doubles:
-        probabilities = self._probabilities(model, self._validation.tokens, keep=True)
+        probabilities = self._probabilities(model, self._validation.tokens)
         return metrics.tally(probabilities, self._validation.truth(model.labels))
 
     def clipped_features(self, model: Model) -> Doubles:
@@ -83,10 +83,10 @@ class Worker:
         return total
 
     def predict(self, model: Model, texts: Sequence[str]) -> Floats:
-        return self._probabilities(model, self._tokens(texts), keep=False)
+        return self._probabilities(model, self._tokens(texts), afresh=True)
 
     def predict_test(self, model: Model) -> Floats:
-        return self._probabilities(model, self._test, keep=True)
+        return self._probabilities(model, self._test)
 
     def fit_alone(self, model: Model) -> Model:
         blank = Model.blank(model.shape, model.labels)
@@ -113,7 +113,7 @@ class Worker:
         _ = self._network.anchor  # computed now, so that no later call needs the frozen layers
         for _positions, batch in self._pace.batches(tokens):
             self._network.frozen.refresh()  # another peer on this host may have the same texts
-            self._network.frozen.pooled(batch, keep=True)
+            self._network.frozen.pooled(batch)
         self._network.pretrained.release_pages()  # the frozen layers have done their work
         return tokens
 
@@ -128,13 +128,13 @@ class Worker:
                 features[positions] = self._network.features(parameters, batch).cpu().numpy()
             yield features, truth[first : first + BLOCK_ROWS]
 
-    def _probabilities(self, model: Model, rows: Sequence[Tokens], keep: bool) -> Floats:
+    def _probabilities(self, model: Model, rows: Sequence[Tokens], afresh: bool = False) -> Floats:
         self._pace.begin(len(rows))
         parameters = self._network.parameters(model)
         probabilities = np.empty((len(rows), len(model.labels)), np.float32)
         for positions, batch in self._pace.batches(rows):
-            logits = self._network.logits(parameters, self._network.features(parameters, batch, keep=keep))
-            probabilities[positions] = logits.softmax(dim=1).cpu().numpy()
+            features = self._network.features(parameters, batch, afresh=afresh)
+            probabilities[positions] = self._network.logits(parameters, features).softmax(dim=1).cpu().numpy()
         return probabilities
 
     def _trainer_slot(self) -> AbstractContextManager[None]:

@@ -5,6 +5,7 @@ import pytest
 import transformers
 
 from fedp2p import metrics
+from fedp2p.learning import network
 from fedp2p.learning.card import card_text
 from fedp2p.learning.settings import ModelCard
 from fedp2p.plan import Plan
@@ -23,9 +24,10 @@ STOCK_PLANS = [
 
 
 @pytest.mark.parametrize(("family", "plan"), STOCK_PLANS, ids=str)
-def test_the_stock_pipeline_gives_our_probabilities(family, plan, worker, trained, tmp_path):
+def test_the_stock_pipeline_gives_our_probabilities(family, plan, worker, trained, tmp_path, monkeypatch):
+    model = trained(worker(family, max_length=32, **plan))
+    monkeypatch.setattr(network, "has_fast_bfloat16", lambda _: True)  # which predictions must not use
     learner = worker(family, max_length=32, **plan)
-    model = trained(learner)
     assert learner.export(model, tmp_path, CARD) is None
     answers = transformers.pipeline("text-classification", str(tmp_path), device="cpu")(
         TEXTS, top_k=None, truncation=True
@@ -33,7 +35,7 @@ def test_the_stock_pipeline_gives_our_probabilities(family, plan, worker, traine
     theirs = [
         [{a["label"]: a["score"] for a in answer}[label] for label in model.labels] for answer in answers
     ]
-    np.testing.assert_allclose(theirs, learner.predict(model, TEXTS), atol=0.005)
+    np.testing.assert_allclose(theirs, learner.predict(model, TEXTS), atol=0.001)
 
 
 @pytest.mark.parametrize(

@@ -144,6 +144,7 @@ def test_mixed_precision_agrees_with_float32(device, tune, worker, trained, tiny
     monkeypatch.setattr(network, "has_fast_bfloat16", lambda _: True)
     mixed, turn = worker(folder=tiny_bert, tune=tune, device=device), Turn(0, 0, 32)
     mixed.prepare(task.texts, task.labels)
-    assert np.abs(mixed.predict(model, task.texts) - exact.predict(model, task.texts)).mean() < 0.03
+    mixed.prepare_test(task.texts)
+    assert 0 < np.abs(mixed.predict_test(model) - exact.predict(model, task.texts)).mean() < 0.03
     assert np.corrcoef(mixed.gradient(model, turn), exact.gradient(model, turn))[0, 1] > 0.95
     assert np.isfinite(mixed.train(model, LocalTraining(turn, 1e-4, 16)).change).all()

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from fedp2p.model import Floats
 from fedp2p.protocol.chain import outranks
 from fedp2p.protocol.messages import Body, Contribute, Letter, Swap, Swapped, Term
 from fedp2p.protocol.state import State
-from fedp2p.protocol.strategies.strategy import Memory
 from fedp2p.protocol.waiting import now
 from fedp2p.study.simulation.toy import WITNESS, ToyLearner
 from fedp2p.study.simulation.world import Host, World
@@ -42,8 +42,8 @@ class Referee:
                 raise Violation(f"{host.name} was asked for the same batch twice")
 
     def _watch(self, host: Host) -> None:
-        chain, strategy = host.node.context.chain, host.node.context.rules.strategy
-        hold, apply = chain.hold, strategy.apply
+        chain, rules = host.node.context.chain, host.node.context.rules
+        hold, stepped = chain.hold, rules.stepped
 
         def checked_hold(state: State) -> None:
             self.trace.update(f"{now()} {host.name} {state.position}".encode())
@@ -54,18 +54,16 @@ class Referee:
                 self._check_built_on_newest(host)
             hold(state)
 
-        def checked_apply(
-            values: Floats, mean: Floats, shared: Memory, step: int, steps: int
-        ) -> tuple[Floats, Memory]:
+        def checked_step(state: State, mean: Floats, tags: Iterable[str]) -> State:
             if not np.isclose(mean[0], WITNESS, rtol=WITNESS_TOLERANCE):
                 self._fail(
                     f"a contribution counted twice or not at all: a mean of {WITNESS} came to {mean[0]}"
                 )
-            return apply(values, mean, shared, step, steps)
+            return stepped(state, mean, tags)
 
         chain.hold = checked_hold  # type: ignore[method-assign]
         if self._world.plan.mode == "aggregate":
-            strategy.apply = checked_apply  # type: ignore[method-assign]
+            object.__setattr__(rules, "stepped", checked_step)  # the rules are frozen
 
     def _check_built_on_newest(self, maker: Host) -> None:
         """Only a partition may fork the chain: a successor must not pass over a round that a member holds."""
