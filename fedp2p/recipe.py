@@ -13,6 +13,7 @@ LARGE_TASK_STEPS = 2_000  # a large task gets fewer epochs, down to one
 WARM_UP_SHARE = 0.1
 FINAL_RATE_SHARE = 0.02
 PRIVATE_STEPS = 60
+HEAD_REACH = 75  # 33 steps of a base-sized encoder
 
 SYNC_RATES = {"head": 5e-4, "lora": 3e-3, "full": 5e-5}
 LOCAL_RATES = {"head": 3e-4, "lora": 1e-3, "full": 3e-5}
@@ -39,6 +40,12 @@ def sync_rate(plan: Plan, step: int, steps: int) -> float:
     """The shared AdamW's rate for a step counted from 0."""
     gossips = plan.mode == "gossip" and plan.strategy_name == "sync" and plan.rate is None
     return _peak_rate(plan, SYNC_RATES) * (GOSSIP_RATE_FACTOR if gossips else 1) * _rise_and_fall(step, steps)
+
+
+def relearns_head(plan: Plan, steps: int, width: int) -> bool:
+    """Adapters learn less under a head that fits the rows already, so a run long enough starts anew."""
+    reach = _peak_rate(plan, SYNC_RATES) * steps * width  # in proportion to how far Adam can move a logit
+    return plan.tune == "lora" and plan.base_strategy == "sync" and reach >= HEAD_REACH
 
 
 def local_rounds(plan: Plan) -> int:

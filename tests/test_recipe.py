@@ -28,6 +28,22 @@ def test_explicit_epochs_are_never_capped():
     assert recipe.private_steps(Plan(epochs=500, epsilon=3)) == 500
 
 
+@pytest.mark.parametrize(
+    ("plan", "steps", "width", "relearns"),
+    [
+        (Plan(), 100, 768, True),
+        (Plan(mode="gossip"), 35, 768, True),
+        (Plan(), 10, 768, False),
+        (Plan(), 100, 32, False),
+        (Plan(rate=1e-4), 100, 768, False),
+        (Plan(tune="head"), 2_000, 768, False),
+        (Plan(strategy="fedavg"), 100, 768, False),
+    ],
+)
+def test_the_head_is_learnt_anew_only_by_sync_adapters_that_have_the_time(plan, steps, width, relearns):
+    assert recipe.relearns_head(plan, steps, width) == relearns
+
+
 def test_local_rounds_cover_the_epochs():
     assert recipe.local_rounds(Plan()) == 3
     assert recipe.local_rounds(Plan(epochs=5, local_epochs=2)) == 3

@@ -89,6 +89,13 @@ class Rules:
         state = replace(state, model=model, served=None if private else model)
         return state.with_progress(stage="step" if private else "score", round=state.progress.round + 1)
 
+    def before_steps(self, state: State) -> State:
+        """The solved head stays served, and its frame stays in use."""
+        model = state.model
+        if recipe.relearns_head(self.plan, state.progress.steps, model.shape.width):
+            state = replace(state, model=model.with_head(np.zeros_like(model.head), model.frame))
+        return state.with_progress(stage="step")
+
     def stepped(self, state: State, mean: Floats, tags: Iterable[str]) -> State:
         progress = state.progress
         values, memory = self._applied(state, mean)
@@ -111,7 +118,7 @@ class Rules:
             state = state.with_progress(served_metrics=metrics, best=best, scorers=scorers)
         if state.progress.step >= state.progress.steps:
             return finished(state)
-        return state.with_progress(stage="step")
+        return state.with_progress(stage="step") if state.progress.step else self.before_steps(state)
 
     def score_is_due(self, step: int, steps: int) -> bool:
         interval = math.ceil(steps / SCORES_PER_RUN)

@@ -127,3 +127,22 @@ async def test_a_model_that_training_makes_clearly_worse_is_not_served(mode):
     progress = world.hosts[0].state.progress
     assert progress.latest.accuracy < 0.6 < 0.7 < progress.metrics.accuracy
     assert accuracy(world) == pytest.approx(progress.metrics.accuracy, abs=0.03)
+
+
+@simulated
+async def test_the_solved_head_is_scored_and_served_while_a_new_one_is_learnt_from_zero(mode):
+    world = federation("a", "b", "ab", mode=mode, rate=0.3, epochs=25)
+    first, heads = world.hosts[0], []
+    gradient = first.learner.gradient
+    first.learner.gradient = lambda model, turn: (heads.append(model.head), gradient(model, turn))[1]
+    await world.until(lambda: first.state and first.state.progress.step >= 8)
+
+    assert not heads[0].any() and heads[-1].any()
+    served = first.state.served
+    counts = sum(host.learner.tally(served) for host in world.hosts)[:-1].reshape(2, 2)
+    assert not served.body.any() and served.head.any()
+    assert first.state.progress.served_metrics.accuracy == pytest.approx(counts.trace() / 120, abs=0.02)
+    assert first.state.progress.served_metrics.accuracy > 0.65
+
+    await world.until(lambda: world.settled)
+    assert first.state.model.body.any() and accuracy(world) > 0.65
