@@ -29,7 +29,9 @@ from fedp2p.protocol.surroundings import Invalid
 
 SCORES_PER_RUN = 6
 GOSSIP_STEPS_PER_SCORE = 6  # at the least, since agreeing on a score takes about that long
-CLEARLY_WORSE = 0.06  # in loss; a few hundred validation rows can't tell smaller differences apart
+# A few hundred validation rows can't tell smaller differences apart.
+CLEAR_LOSS_GAP = 0.06
+CLEAR_MACRO_F1_GAP = 0.05
 # Rows whose credit is under a half ask for another run. Each such run also earns them a quarter,
 # so a member that keeps failing can ask only twice.
 ENOUGH_CREDIT = 0.5
@@ -215,7 +217,9 @@ def _with_solution(model: Model, payload: Bytes) -> Model:
 
 
 def _clearly_worse(candidate: Metrics, best: Metrics) -> bool:
-    return candidate.loss > best.loss + CLEARLY_WORSE and candidate.macro_f1 < best.macro_f1
+    """Both count, since a model can neglect a rare label at little cost in loss."""
+    loss_gap, f1_gap = candidate.loss - best.loss, best.macro_f1 - candidate.macro_f1
+    return loss_gap > 0 and f1_gap > 0 and (loss_gap > CLEAR_LOSS_GAP or f1_gap > CLEAR_MACRO_F1_GAP)
 
 
 def _view(payload: Bytes, dtype: np.dtype, count: int) -> np.ndarray:
