@@ -130,15 +130,16 @@ async def test_a_model_that_training_makes_clearly_worse_is_not_served(mode):
 
 
 @simulated
-async def test_the_solved_head_is_scored_and_served_while_a_new_one_is_learnt_from_zero(mode):
+async def test_the_solved_head_is_scored_and_served_while_only_an_aggregator_learns_a_new_one(mode):
     world = federation("a", "b", "ab", mode=mode, rate=0.3, epochs=25)
     first, heads = world.hosts[0], []
     gradient = first.learner.gradient
     first.learner.gradient = lambda model, turn: (heads.append(model.head), gradient(model, turn))[1]
     await world.until(lambda: first.state and first.state.progress.step >= 8)
 
-    assert not heads[0].any() and heads[-1].any()
     served = first.state.served
+    assert heads[0] == pytest.approx(served.head if mode == "gossip" else 0, abs=0.05)
+    assert heads[-1].any()
     counts = sum(host.learner.tally(served) for host in world.hosts)[:-1].reshape(2, 2)
     assert not served.body.any() and served.head.any()
     assert first.state.progress.served_metrics.accuracy == pytest.approx(counts.trace() / 120, abs=0.02)

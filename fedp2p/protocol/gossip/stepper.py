@@ -112,9 +112,7 @@ class Stepper:
 
     async def _score(self, state: State, step: int, rows: int) -> Metrics | None:
         context, me, model = self._context, self._context.table.me, state.model
-        if step == 0 and state.served and state.served.labels == model.labels:
-            model = state.served
-        elif 0 < step < state.progress.steps and not context.rules.strategy.trains_locally:
+        if 0 < step < state.progress.steps and not context.rules.strategy.trains_locally:
             # A peer's own model leans to its own labels, and would flatter the federation.
             copy = Pool("copy", f"{self._topic} {step}", model.values.copy(), me.rows, 16)
             await self._mixer.agree(self._exchanger.open(copy))
