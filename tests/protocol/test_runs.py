@@ -138,7 +138,10 @@ async def test_the_solved_head_is_scored_and_served_while_only_an_aggregator_lea
     await world.until(lambda: first.state and first.state.progress.step >= 8)
 
     served = first.state.served
-    assert heads[0] == pytest.approx(served.head if mode == "gossip" else 0, abs=0.05)
+    if mode == "gossip":
+        assert heads[0] == pytest.approx(served.head, abs=0.05)
+    else:
+        assert not heads[0].any()
     assert heads[-1].any()
     counts = sum(host.learner.tally(served) for host in world.hosts)[:-1].reshape(2, 2)
     assert not served.body.any() and served.head.any()

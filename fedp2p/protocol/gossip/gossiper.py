@@ -115,7 +115,7 @@ class Gossiper:
             log.warning("the head starts from zero, as it can't be solved: %s", error)
             model = state.model
         # Peers that solve it themselves get nearly the same head and the same hash, and average from there.
-        return _passed(context.rules.solved(state, model), rows).with_progress(stage="step")
+        return _passed(context.rules.before_steps(context.rules.solved(state, model)), rows)
 
     async def _final(self, state: State, members: list[Member]) -> State:
         """Low ranks go first, so that one final model is usually the only one."""
