@@ -1,8 +1,9 @@
-"""`--config FILE.toml`: any flag as a key. Flags win."""
+"""`--config FILE.toml`: any flag as a key. A later file wins over an earlier one, and flags over all."""
 
 import difflib
 import os
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 from fedp2p.data.toml import read_toml
@@ -21,9 +22,19 @@ PATHS = (
 )  # relative to the file, not to the caller
 
 
-def fill_from_config(arguments: Namespace, path: Path, parser: ArgumentParser) -> None:
+def fill_from_config(arguments: Namespace, paths: Sequence[Path], parser: ArgumentParser) -> None:
     """`parser` must default every flag to None."""
     known = [name for name in vars(parser.parse_args([])) if name != "config"]
+    merged: dict[str, object] = {}
+    for path in paths:
+        merged |= _read(path, known, parser)
+    for name, value in merged.items():
+        if getattr(arguments, name) is None:
+            setattr(arguments, name, value)
+
+
+def _read(path: Path, known: list[str], parser: ArgumentParser) -> dict[str, object]:
+    """Every key of the file. `false` and `[]` give None, and so undo an earlier file's value."""
     content = read_toml(path, "--config")
     words: dict[str, list[str]] = {}
     try:
@@ -37,9 +48,7 @@ def fill_from_config(arguments: Namespace, path: Path, parser: ArgumentParser) -
         configured = parser.parse_args([word for flag in words.values() for word in flag])
     except BadInput as error:
         raise BadInput(f"in {path}: {error}") from error
-    for name in known:
-        if getattr(arguments, name) is None:
-            setattr(arguments, name, getattr(configured, name))
+    return {name: getattr(configured, name) for name in words}
 
 
 def _advice(name: str, value: object, known: list[str]) -> str:

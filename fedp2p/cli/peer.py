@@ -43,7 +43,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--extra", type=Path, metavar="FILE", help="rows of another set, to train on and never to score")
     add("--extra-label-map", metavar="OLD=NEW,...", help="which labels of --extra to use, and as what")
     add("--test", type=Path, metavar="FILE", help="labelled rows to report on; they steer nothing")
-    add("--config", type=Path, metavar="FILE.toml", help="any flag as a key; flags win")
+    add(
+        "--config",
+        type=Path,
+        action="append",
+        metavar="FILE.toml",
+        help="any flag as a key; repeatable: a later file wins, and flags win over all",
+    )
     add("--name", help="default: from the host and the data file")
     add("--listen", metavar="HOST:PORT", help=f"default: 0.0.0.0:{PEER_PORT}; a loopback host turns mDNS off")
     add("--status", metavar="HOST:PORT", help=f"default: port {STATUS_PORT}; on loopback if there is a key")

@@ -126,3 +126,36 @@ def test_the_unit_runs_a_peer_with_a_config_and_does_not_retry_bad_input():
     unit.read_string((PEERS / "fedp2p@.service").read_text())
     assert unit["Service"]["ExecStart"].split()[1:] == ["peer", "--config", "/etc/fedp2p/%i.toml"]
     assert unit["Service"]["RestartPreventExitStatus"] == str(BadInput.exit_status)
+
+
+@pytest.fixture
+def layered(tmp_path):
+    def save(**contents):
+        for name, content in contents.items():
+            (tmp_path / name).mkdir()
+            (tmp_path / name / f"{name}.toml").write_text(content)
+        return [f"--config={tmp_path / name / name}.toml" for name in contents]
+
+    return save
+
+
+def test_configs_are_merged_later_over_earlier_each_with_its_own_paths(layered, tmp_path):
+    files = layered(
+        plan="key-file = 'key'\nmasking = 'required'\nepsilon = 3\nseed = 1\nepochs = 1\njoin = ['a', 'b']",
+        mine="data = 'rows.csv'\nseed = 2\nepochs = 2\njoin = ['c']",
+    )
+    write_key(tmp_path / "plan/key", bytes(32))
+    plan, settings = configured("--epochs=3", *files)
+    assert (plan.masking, plan.epsilon, plan.seed, plan.epochs) == ("required", 3, 2, 3)
+    assert (settings.key, settings.data) == (bytes(32), (tmp_path / "mine/rows.csv",))
+    assert [address.host for address in settings.join] == ["c"]
+
+
+def test_a_later_config_can_undo_a_switch_or_a_list(layered):
+    files = layered(plan="fresh = true\njoin = ['a']\nseed = 1", mine="fresh = false\njoin = []")
+    assert configured(*files) == configured("--seed=1")
+
+
+def test_a_fault_in_an_earlier_config_is_named_even_if_a_later_one_covers_it(layered):
+    with pytest.raises(BadInput, match=r"plan\.toml.*from 1 to 1024"):
+        configured(*layered(plan="min-peers = 0", mine="min-peers = 2"))
