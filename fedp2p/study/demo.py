@@ -34,7 +34,9 @@ log = logging.getLogger(__name__)
 POLL_S = 0.5
 PROGRESS_EVERY_S = 5.0
 STUCK_AFTER_S = 120.0  # of every peer waiting
-KEPT_DEMOS = 2
+AT_WORK = ("preparing", "training")
+KEPT_DEMOS = 2  # with their caches and shards
+REMAKEABLE = ("cache", "shard*.csv", "test/shard*.csv")
 # Under --tune full, in multiples of the weights' size: a peer between turns, and one turn beyond that.
 RESTING_PEER_COPIES = 6
 TRAINER_COPIES = 7
@@ -60,12 +62,20 @@ class DemoResult(msgspec.Struct, frozen=True):
 
 
 def fresh_folder() -> Path:
-    """The last few demos are kept, so that `predict` and `export` find their model."""
+    """Older demos lose what can be made again. Their state folders may hold the only copy of a model."""
     demos = private_folder(private_folder(state_home()) / "demos")
-    for old in sorted(demos.iterdir(), key=lambda folder: -folder.stat().st_mtime)[KEPT_DEMOS:]:
-        if not registry.running_in(old / "peer1"):
-            shutil.rmtree(old, ignore_errors=True)
+    # Deleting makes a folder look new, so those that are already bare don't count among the newest.
+    bulky = sorted(filter(_remakeable, demos.iterdir()), key=lambda folder: -folder.stat().st_mtime)
+    for old in bulky[KEPT_DEMOS:]:
+        if not any(map(registry.running_in, old.glob("peer*"))):
+            for path in _remakeable(old):
+                with suppress(OSError):
+                    (shutil.rmtree if path.is_dir() else Path.unlink)(path)
     return Path(tempfile.mkdtemp(prefix="", dir=demos))
+
+
+def _remakeable(folder: Path) -> list[Path]:
+    return [path for pattern in REMAKEABLE for path in folder.glob(pattern)]
 
 
 def run_demo(demo: Demo) -> DemoResult:
@@ -134,21 +144,36 @@ def _await_end(peers: list[LocalPeer]) -> list[Status]:
         time.sleep(POLL_S)
         for peer in peers:
             peer.check_running()
-        with suppress(Failure):  # a peer that is too busy to answer is asked again
-            # While the first is at work nothing has ended, and asking the rest would only slow them.
-            first = peers[0].status()
-            at_work = first.state in ("preparing", "training")
-            statuses = [first] if at_work else [peer.status() for peer in peers]
+        report_due = time.monotonic() - told_at > PROGRESS_EVERY_S
+        statuses = _statuses(peers, ask_all=report_due)
+        for peer, status in zip(peers, statuses, strict=False):
+            if status.state == "failed":
+                raise Failure(f"{status.name} failed: {status.detail}; see {peer.log_path}")
+        if statuses:
+            first = statuses[0]
             if all((status.state, status.model_hash) == ("done", first.model_hash) for status in statuses):
                 return statuses
             if first.metrics and first.metrics.round != scored_round and first.state == "training":
                 scored_round = first.metrics.round
                 log.info("validation after round %d: %s", scored_round, summary(first.metrics))
-            if time.monotonic() - told_at > PROGRESS_EVERY_S:
+            if report_due:
                 told_at = time.monotonic()
                 busy = next((status for status in statuses if status.state not in ("waiting", "done")), first)
                 log.info("%s: %s", busy.name, busy.detail)
-            if any(status.state in ("preparing", "training") for status in statuses):
+            if any(status.state in AT_WORK for status in statuses):
                 moved_at = time.monotonic()
         if time.monotonic() - moved_at > STUCK_AFTER_S:
             raise Failure(f"the peers are stuck; see {peers[0].log_path}")
+
+
+def _statuses(peers: list[LocalPeer], ask_all: bool) -> list[Status]:
+    """While the first is at work nothing has ended, and asking the rest often would only slow them."""
+    statuses: list[Status] = []
+    try:
+        for peer in peers:
+            statuses.append(peer.status())
+            if statuses[0].state in AT_WORK and not ask_all:
+                break
+    except Failure:  # a peer that is too busy to answer is asked again, and until then none has ended
+        return [] if statuses and statuses[0].state == "done" else statuses
+    return statuses

@@ -1,16 +1,19 @@
 import json
 import os
 import stat
+from types import SimpleNamespace
 
 import pytest
 
 from fedp2p.cli.main import run_command
 from fedp2p.data.reading import read_texts
 from fedp2p.data.sample import SAMPLE_TRAIN
-from fedp2p.errors import BadInput
-from fedp2p.storage.places import state_home
+from fedp2p.errors import BadInput, Failure
+from fedp2p.storage import registry
+from fedp2p.study import demo as demo_module
 from fedp2p.study.demo import KEPT_DEMOS, fresh_folder, trainers_that_fit
 from tests.finished_demo import SHORT_PLAN, FinishedDemo
+from tests.status.made_up import bare
 
 LABELS = ["billing", "delivery", "technical"]
 METRICS = {"round", "loss", "accuracy", "macro_f1", "majority_accuracy"}
@@ -105,12 +108,46 @@ def test_a_demo_that_could_never_finish_is_refused(flags, reason, monkeypatch):
         run_command(["demo", *SHORT_PLAN, *flags])
 
 
-def test_only_the_newest_demos_are_kept():
-    folders = []
-    for age in range(KEPT_DEMOS + 3):
-        folders.append(fresh_folder())
-        os.utime(folders[-1], (age, age))
-    assert set((state_home() / "demos").iterdir()) == set(folders[-KEPT_DEMOS - 1 :])
+LASTING = {"peer1/checkpoint", "peer2/checkpoint", "peer2/ledger.json", "peer1.log"}
+BULKY = {"cache/encoder/pooled", "shard1.csv", "shard2.csv", "test/shard1.csv"}
+
+
+def past_demo(time):
+    folder = fresh_folder()
+    for name in LASTING | BULKY:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    os.utime(folder, (time, time))
+    return folder
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+def test_older_demos_lose_their_caches_and_shards_and_keep_their_models():
+    folders = [past_demo(time) for time in range(KEPT_DEMOS + 4)]
+    assert list(map(files_in, folders)) == [LASTING] * 3 + [LASTING | BULKY] * (KEPT_DEMOS + 1)
+
+
+def test_an_older_demo_loses_nothing_while_any_of_its_peers_runs():
+    oldest = past_demo(0)
+    registry.register(oldest / "peer2", "http://127.0.0.1:1")
+    later = [past_demo(time) for time in range(1, KEPT_DEMOS + 3)]
+    assert (files_in(oldest), files_in(later[0])) == (LASTING | BULKY, LASTING)
+
+
+@pytest.mark.parametrize("states", [("failed", "waiting"), ("training", "failed"), ("done", "failed")])
+def test_a_failed_peer_ends_the_demo_with_its_cause(states, monkeypatch):
+    monkeypatch.setattr(demo_module, "POLL_S", 0)
+    monkeypatch.setattr(demo_module, "STUCK_AFTER_S", -1)  # so that a failure that is missed hangs nothing
+
+    def peer(state):
+        status = bare(state=state, detail=f"why it is {state}")
+        return SimpleNamespace(status=lambda: status, check_running=lambda: None, log_path=f"{state}.log")
+
+    with pytest.raises(Failure, match=r"ward-2 failed: why it is failed; see failed\.log"):
+        demo_module._await_end(list(map(peer, states)))
 
 
 @pytest.mark.parametrize(("free_gigabytes", "trainers"), [(1, 1), (18, 1), (22, 2), (26, 3), (1000, 5)])
