@@ -41,7 +41,8 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
     test = read_dataset([settings.test], settings.reading) if settings.test else None
     if dataset and settings.extra:
         own_texts = dataset.texts + (test.texts if test else [])
-        dataset = with_extra(dataset, read_extra(settings.extra, settings.extra_reading, own_texts))
+        extra_set = read_extra(settings.extra, settings.extra_reading, own_texts, private=plan.private)
+        dataset = with_extra(dataset, extra_set)
     model_folder = pretrained.locate(plan.model)
     digest = pretrained.digest(model_folder)
     with (

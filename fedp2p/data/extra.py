@@ -6,14 +6,17 @@ from pathlib import Path
 from random import Random
 
 from fedp2p.data.dataset import Dataset
-from fedp2p.data.fingerprint import text_hash
+from fedp2p.data.fingerprint import in_validation_share, text_hash
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.errors import BadInput
 
 
-def read_extra(path: Path, reading: Reading, own_texts: Iterable[str]) -> Dataset:
+def read_extra(path: Path, reading: Reading, own_texts: Iterable[str], *, private: bool = False) -> Dataset:
     """Only rows whose label is in the map: two sets may mean opposite things by one label. Copies of
-    `own_texts` are left out, as those may be validation or test rows."""
+    `own_texts` are left out, as those may be validation or test rows.
+
+    If `private`, no row may decide whether another is used. So `own_texts` are not looked at, and every
+    text that could be a validation row is left out."""
     rows = read_dataset(
         [path], replace(reading, label_map={old: old for old in reading.label_map}, labels=None)
     )
@@ -22,11 +25,11 @@ def read_extra(path: Path, reading: Reading, own_texts: Iterable[str]) -> Datase
         raise BadInput(f"{path} has no row labelled {min(absent)}: its label map can rename {found}")
     if reading.labels and (foreign := set(reading.label_map.values()) - set(reading.labels)):
         raise BadInput(f"the label map of {path} gives {min(foreign)}: use {', '.join(reading.labels[:8])}")
-    taken = set(map(text_hash, own_texts))
+    left_out = in_validation_share if private else set(map(text_hash, own_texts)).__contains__
     kept = [
         (text, reading.label_map[label])
         for text, label in zip(rows.texts, rows.labels, strict=True)
-        if label in reading.label_map and text_hash(text) not in taken
+        if label in reading.label_map and not left_out(text_hash(text))
     ]
     return Dataset([text for text, _ in kept], [label for _, label in kept])
 

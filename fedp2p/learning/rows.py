@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedp2p.data.fingerprint import text_hash
+from fedp2p.data.fingerprint import in_validation_share, text_hash
 from fedp2p.learning.tokens import Positions, Tokens
 from fedp2p.protocol.learner import LearnerError, Turn
-
-ONE_VALIDATION_ROW_IN = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,19 +30,20 @@ class Rows:
 
 
 def split_for_validation(
-    texts: Sequence[str], labels: Sequence[str], extra_rows: int = 0
+    texts: Sequence[str], labels: Sequence[str], extra_rows: int = 0, *, private: bool = False
 ) -> tuple[Positions, Positions]:
     """Training and validation positions. Copies of a text fall on the same side, on every peer.
 
     The exception is a label that would have no training row: one of its texts moves to training.
-    The last `extra_rows` all train.
+    A `private` split makes none, as one row would then decide where all those copies go, and so move a
+    sum by more than its noise hides. The last `extra_rows` all train.
     """
     hashes = np.array([text_hash(text) for text in texts], np.uint64)
-    held = hashes % ONE_VALIDATION_ROW_IN == 0
+    held = np.array([in_validation_share(one) for one in hashes.tolist()], bool)
     held[len(held) - extra_rows :] = False
     trained = {labels[position] for position in np.flatnonzero(~held).tolist()}
     for position in np.flatnonzero(held).tolist():
-        if labels[position] not in trained:
+        if labels[position] not in trained and not private:
             held[hashes == hashes[position]] = False
             trained.add(labels[position])
     return np.flatnonzero(~held), np.flatnonzero(held)

@@ -43,8 +43,9 @@ class Worker:
 
     def prepare(self, texts: Sequence[str], labels: Sequence[str], extra_rows: int = 0) -> Holdings:
         rows = Rows(self._cached_tokens(texts), labels)
-        self._training, self._validation = map(rows.at, split_for_validation(texts, labels, extra_rows))
-        held_labels = tuple(sorted(set(self._training.labels)))
+        sides = split_for_validation(texts, labels, extra_rows, private=self._network.plan.private)
+        self._training, self._validation = map(rows.at, sides)
+        held_labels = tuple(sorted(set(labels)))  # under --epsilon, some may have no training row
         return Holdings(self.shape(), held_labels, len(self._training), len(self._validation))
 
     def prepare_test(self, texts: Sequence[str]) -> None:

@@ -1,10 +1,16 @@
 import pytest
 
+from benchmarks.federation import TINY_MODEL
+from fedp2p.daemon.startup import acquire
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.extra import deal_extra, read_extra, with_extra
+from fedp2p.data.fingerprint import text_hash
 from fedp2p.data.reading import Reading
 from fedp2p.errors import BadInput
 from fedp2p.learning.rows import split_for_validation
+from fedp2p.study.experiment.definition import read_definition
+from fedp2p.study.experiment.grid import expand
+from fedp2p.study.experiment.material import Files, gather
 from tests.cli.peer_flags import configured
 
 
@@ -58,3 +64,40 @@ def test_dealt_rows_keep_a_split_skewed():
     hands = deal_extra(with_extra(numbered("x", "a"), numbered("y", "b")), shards, seed=0)
     assert [set(hand.labels) for hand in hands] == [{"a"}, {"b"}, {"b"}]
     assert sum(len(hand.texts) for hand in hands) == 400
+
+
+NOTES = [f"note {number}" for number in range(60)]
+NEVER_HELD_BACK = [text for text in NOTES if text_hash(text) % 10]
+
+
+@pytest.fixture
+def notes(tmp_path):
+    """The own and the test rows each copy some of the extra ones."""
+    for name, texts in {"own": NOTES[:20], "test": NOTES[20:40], "extra": NOTES}.items():
+        rows = [f"{text},{'ab'[number % 2]}" for number, text in enumerate(texts)]
+        (tmp_path / f"{name}.csv").write_text("\n".join(["text,label", *rows]))
+    return tmp_path
+
+
+@pytest.mark.parametrize(("flags", "expected"), [([], NOTES[40:]), (["--epsilon=1"], NEVER_HELD_BACK)])
+def test_under_epsilon_a_peer_keeps_an_extra_row_by_its_own_text_alone(flags, expected, notes):
+    files = [f"--data={notes}/own.csv", f"--test={notes}/test.csv", f"--extra={notes}/extra.csv"]
+    rest = [
+        "--extra-label-map=a=a,b=b",
+        f"--model={TINY_MODEL}",
+        "--listen=127.0.0.1:0",
+        "--status=127.0.0.1:0",
+    ]
+    with acquire(*configured(*files, *rest, *flags)) as resources:
+        assert resources.dataset.texts[20:] == expected != NOTES
+
+
+def test_an_experiment_chooses_extra_rows_as_each_cells_peers_would(notes):
+    grid = f"[[grid]]\nmodel = '{TINY_MODEL}'\naugmentation = 'more'\npeers = 2\n"
+    more = "[augmentations.more]\nfile = 'extra.csv'\nlabel-map = {a = 'a', b = 'b'}\n"
+    (notes / "study.toml").write_text(f"{grid}{grid}epsilon = 1\n{more}")
+    definition = read_definition(notes / "study.toml")
+    cells = [cell for one in expand(definition, notes) for _, cell in one.cells]
+    material = gather(definition, Files(notes / "own.csv", notes / "test.csv", None, None), notes, cells)
+    assert [extra.texts for extra in material.extras.values() if extra.texts] == [NOTES[40:], NEVER_HELD_BACK]
+    assert [source.role for source in material.sources] == ["data", "test", "more"]

@@ -44,7 +44,7 @@ class Material:
     test: Dataset
     held_out: bool  # the test rows were cut from the data
     probe: Dataset
-    extras: dict[str, Dataset]  # by augmentation
+    extras: dict[tuple[str, bool], Dataset]  # by augmentation, and whether the plan is private
     sources: list[Source]
     model_digests: dict[str, str]
 
@@ -65,17 +65,18 @@ def gather(definition: Definition, files: Files, folder: Path, cells: Sequence[C
     probe = noted("probe", files.probe, read_dataset([files.probe], Reading())) if files.probe else NO_ROWS
     if len(probe.texts) > MAX_PROBE_ROWS:
         raise BadInput(f"{files.probe} has over {MAX_PROBE_ROWS} rows, and the report lists each: keep fewer")
-    extras = {NO_AUGMENTATION: NO_ROWS}
+    extras = {(NO_AUGMENTATION, private): NO_ROWS for private in (False, True)}
     for name, table in definition.augmentations.items():
         augmentation = record_from(table, Augmentation, f" in [augmentations.{name}]")
-        if any(cell.augmentation == name for cell in cells):
+        for private in sorted({cell.plan.private for cell in cells if cell.augmentation == name}):
             path = files.extra or (folder / augmentation.file if augmentation.file else None)
             if path is None or not augmentation.label_map:
                 raise BadInput(
                     f"the augmentation {name} needs a label-map, and a file: its own, or --extra FILE"
                 )
             reading = replace(augmentation.reading, labels=labels)
-            extras[name] = noted(name, path, read_extra(path, reading, rows.texts + test.texts + probe.texts))
+            extra = read_extra(path, reading, rows.texts + test.texts + probe.texts, private=private)
+            extras[name, private] = extra if (name, False) in extras else noted(name, path, extra)
     for split in {cell.split for cell in cells}:
         partition(rows, split, seed=0)  # refuses one that these rows can't fill
     models = dict.fromkeys(cell.plan.model for cell in cells if cell.kind != "majority")

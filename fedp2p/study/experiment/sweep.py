@@ -72,7 +72,7 @@ class Sweep:
             cell=cell,
             runner=self.runner,
             rows=material.rows,
-            extra=material.extras[cell.augmentation],
+            extra=material.extras[cell.augmentation, cell.plan.private],
             test=material.test,
             probe=material.probe.texts,
             cache_dir=str(self.cache_dir.resolve()),
@@ -83,14 +83,15 @@ class Sweep:
     def _path(self, cell: Cell) -> Path:
         """Named by all that its result depends on."""
         plan = structs.replace(cell.plan, model=self.material.model_digests.get(cell.plan.model, ""))
-        facts = [__version__, self.runner, cell.kind, plan, cell.split, self._digests[cell.augmentation]]
+        rows = self._digests[cell.augmentation, plan.private]
+        facts = [__version__, self.runner, cell.kind, plan, cell.split, rows]
         return self.folder / f"{short_hash(facts)}.json"
 
     @cached_property
-    def _digests(self) -> dict[str, str]:
+    def _digests(self) -> dict[tuple[str, bool], str]:
         material = self.material
         shared = material.rows, material.test, material.probe
-        return {name: rows_digest(*shared, extra) for name, extra in material.extras.items()}
+        return {key: rows_digest(*shared, extra) for key, extra in material.extras.items()}
 
 
 def _stored(path: Path) -> Result | None:
