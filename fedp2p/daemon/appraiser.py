@@ -15,6 +15,7 @@ from fedp2p.metrics import Metrics, metrics_from, metrics_of
 from fedp2p.model import Model
 from fedp2p.protocol.context import Context
 from fedp2p.protocol.state import State
+from fedp2p.protocol.waiting import abandon
 from fedp2p.status.report import Comparison
 
 log = logging.getLogger(__name__)
@@ -42,24 +43,44 @@ class Appraiser:
             if not (state and state.done and self._keeper.prepared) or self.current:
                 await self._context.changed.wait(CHECK_S)
                 continue
-            process = self._keeper.process  # the keeper may replace it meanwhile
-            try:
-                await self._appraise(process, state.model, state.progress.round)
-            except Failure as failure:
-                log.warning("could not score the model: %s", failure)
-                self.test = self.comparison = None
-                if not process.alive:
-                    await asyncio.sleep(2 * CHECK_S)
-                    continue
-            self._appraised = state
+            await self._appraise_while_current(state)
 
-    async def _appraise(self, process: LearnerProcess, model: Model, round_number: int) -> None:
-        me, self.comparison = self._context.table.me, None
-        if self._rows:
-            # Peers that share a cache take turns, so that only the first runs the frozen layers.
-            async with AsyncFileLock(self._cache_dir / "test.lock", mode=0o600):
-                await process.prepare_test(self._rows.texts)
-        self.test = await self._score(process, model, round_number) if self._rows else None
+    async def _appraise_while_current(self, state: State) -> None:
+        """A new run needs the learner, which drops a cancelled call at its next batch."""
+        context = self._context
+        appraisal = asyncio.create_task(self._appraise(state))
+        appraisal.add_done_callback(lambda _: context.changed.notify())
+        try:
+            await context.changed.until(lambda: appraisal.done() or context.chain.state is not state)
+            if appraisal.done():
+                appraisal.result()
+        finally:
+            abandon(appraisal)
+
+    async def _appraise(self, state: State) -> None:
+        process = self._keeper.process  # the keeper may replace it meanwhile
+        model, round_number = state.model, state.progress.round
+        self.test = self.comparison = None
+        try:
+            if self._rows:
+                # Peers that share a cache take turns, so that only the first runs the frozen layers.
+                # No thread takes the lock, as it might get it after this task is cancelled.
+                async with AsyncFileLock(self._cache_dir / "test.lock", mode=0o600, run_in_executor=False):
+                    await process.prepare_test(self._rows.texts)
+                self.test = await self._score(process, model, round_number)
+            await self._compare(process, model, round_number)
+        except Failure as failure:
+            what = (
+                "score the model" if self._rows and not self.test else "compare the model with training alone"
+            )
+            log.warning("could not %s: %s", what, failure)
+            if not process.alive:
+                await asyncio.sleep(2 * CHECK_S)
+                return
+        self._appraised = state
+
+    async def _compare(self, process: LearnerProcess, model: Model, round_number: int) -> None:
+        me = self._context.table.me
         # The status port is no part of the privacy budget, so it shows nothing more of private rows.
         if self._context.plan.private or not me.offer or not set(me.labels) <= set(model.labels):
             return

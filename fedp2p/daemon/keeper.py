@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
 
 import msgspec
@@ -23,6 +24,8 @@ CHECK_S = 1.0
 HUNG_AFTER_CHECKS = 180  # counted, not timed, so that a laptop's sleep is not taken for a hang
 CHECKS_PER_THREAD_REVIEW = 5
 MAX_FAILED_STARTS = 3
+SLICE_TOKENS = 4096  # the most of a request that a round waits for
+MODEL_VALUES_PER_TOKEN = 1000  # the model travels to the learner with each slice, so a large one gets more
 
 
 class Keeper:
@@ -32,6 +35,7 @@ class Keeper:
             settings.learner, cache_dir=settings.learner.cache_dir or resources.folder.cache
         )
         self._context = context
+        self._predicting = asyncio.Lock()
         self.process = self._new_process()
         self.loaded = False
         self.prepared = False
@@ -65,7 +69,14 @@ class Keeper:
             raise Failure("there is no model yet: it comes with the federation's first round")
         if not self.prepared:
             raise Failure("this peer is still preparing: try again shortly")
-        return predictions_from(await self.process.predict(state.served, texts), state.served.labels)
+        model, process = state.served, self.process  # rounds that pass meanwhile don't change the answer
+        budget = max(SLICE_TOKENS, model.values.size // MODEL_VALUES_PER_TOKEN)
+        predictions: list[Prediction] = []
+        for part in _slices(texts, budget, self._context.plan.max_length):
+            # The learner takes calls in order, so with one slice in its queue a round is always next.
+            async with self._predicting:
+                predictions += predictions_from(await process.predict(model, part), model.labels)
+        return predictions
 
     async def _prepare(self) -> None:
         context, dataset = self._context, self._resources.dataset
@@ -74,7 +85,9 @@ class Keeper:
         context.changed.notify()
         if dataset:
             holdings = await self.process.prepare(dataset.texts, dataset.labels, dataset.extra_rows)
-            context.source.offer(self.process, holdings, await asyncio.to_thread(self._tag))
+            # Under --epsilon every row may be held back. Such a peer sums zeros, and no offer is of no rows.
+            offered = replace(holdings, training_rows=max(1, holdings.training_rows))
+            context.source.offer(self.process, offered, await asyncio.to_thread(self._tag))
             log.info(
                 "ready: %d rows to train on and %d to validate on",
                 holdings.training_rows,
@@ -107,3 +120,13 @@ class Keeper:
 
     def _new_process(self) -> LearnerProcess:
         return LearnerProcess(self._resources.rules.plan, self._resources.model_folder, self._settings)
+
+
+def _slices(texts: list[str], budget_tokens: int, max_length: int) -> Iterator[list[str]]:
+    """A character is taken for a token, as in Chinese, since the tokenizer is in the learner's process."""
+    start = tokens = 0
+    for end, text in enumerate(texts, start=1):
+        tokens += min(len(text) + 2, max_length)
+        if tokens >= budget_tokens or end == len(texts):
+            yield texts[start:end]
+            start, tokens = end, 0
