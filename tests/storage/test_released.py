@@ -1,0 +1,114 @@
+"""What the released commit wrote goes on working. `make_released.py` made the files, and describes them."""
+
+import json
+import shutil
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from benchmarks.federation import agree_on_the_end, all_see_each_other, until
+from fedp2p.cli.main import run_command
+from fedp2p.study.local_peer import LocalPeer
+
+RELEASED = Path(__file__).parent / "released"
+RECORDED = json.loads((RELEASED / "recorded.json").read_text())
+FOLDERS, TEXTS = RECORDED["folders"], RECORDED["texts"]
+SCORE_TOLERANCE = 0.02  # some processors work in bfloat16
+
+
+@pytest.fixture
+def released(tmp_path):
+    return shutil.copytree(RELEASED, tmp_path / "released")
+
+
+@pytest.fixture
+def resume(released):
+    """Starts a folder's peer where the others remember it, with no --join.
+
+    The recorded ports may be anyone's by now, so each is swapped for one that is held until its peer starts.
+    """
+    with ExitStack() as closing:
+        held = {name: closing.enter_context(socket.socket()) for name in FOLDERS}
+        for sock in held.values():
+            sock.bind(("127.0.0.1", 0))
+        addresses = {name: f"127.0.0.1:{sock.getsockname()[1]}" for name, sock in held.items()}
+        moved = {FOLDERS[name]["address"]: address for name, address in addresses.items()}
+        for path in released.glob("*/members.json"):
+            members = json.loads(path.read_text())
+            path.write_text(json.dumps(members | {"addresses": [moved[old] for old in members["addresses"]]}))
+
+        def start(name, config, *flags):
+            held[name].close()
+            files = [f"--config={released / config}", f"--data={released / name}.csv"]
+            peer = LocalPeer(released / name, [*files, f"--listen={addresses[name]}", "--threads=1", *flags])
+            closing.callback(peer.stop)
+            return peer
+
+        yield start
+
+
+def is_as_recorded(status, name):
+    recorded = FOLDERS[name]
+    return (status.run, status.round, status.model_hash) == (
+        recorded["run"],
+        recorded["round"],
+        recorded["hash"],
+    )
+
+
+def assert_recorded_answers(answers, name):
+    recorded = FOLDERS[name]["answers"]
+    assert [answer["label"] for answer in answers] == [answer["label"] for answer in recorded]
+    scores = [answer["score"] for answer in recorded]
+    assert [answer["score"] for answer in answers] == pytest.approx(scores, abs=SCORE_TOLERANCE)
+
+
+def predicted(capsys, source):
+    run_command(["predict", "--json", source, *TEXTS])
+    return json.loads(capsys.readouterr().out)
+
+
+def test_folders_of_three_ages_started_one_by_one_end_as_one_closed_federation(resume, capsys):
+    peers = []
+    # Each is further on than those before it, so it can have its state only from its own folder.
+    for name in ("behind", "midway", "finished"):
+        peers.append(resume(name, "closed.toml"))
+        until(peers[-1:], lambda seen, name=name: is_as_recorded(seen[0], name), f"{name} resumed")
+    statuses = until(
+        peers,
+        lambda seen: agree_on_the_end(seen) and all_see_each_other(seen) and not any(s.refused for s in seen),
+        "one federation that refuses nobody",
+    )
+    assert all(is_as_recorded(status, "finished") and status.privacy.closed for status in statuses)
+    assert [status.warnings for status in statuses] == [()] * 3
+    assert_recorded_answers(predicted(capsys, f"--from={peers[0].url}"), "finished")
+
+
+def test_a_folder_from_mid_run_finishes_that_run(resume):
+    peer = resume("midway", "closed.toml", "--min-peers=1")
+    (status,) = until([peer], agree_on_the_end, "the run finished")
+    assert (status.run, status.round) == (FOLDERS["finished"]["run"], FOLDERS["finished"]["round"])
+    assert status.model_hash != FOLDERS["midway"]["hash"]
+
+
+def test_a_private_folder_serves_its_model_and_remembers_what_it_spent(resume, capsys):
+    peer = resume("private", "private.toml")
+    (status,) = until([peer], agree_on_the_end, "the model served")
+    assert is_as_recorded(status, "private")
+    assert status.privacy.epsilon == pytest.approx(RECORDED["epsilon_spent"], rel=0.01)
+    assert_recorded_answers(predicted(capsys, f"--from={peer.url}"), "private")
+
+
+@pytest.mark.parametrize("name", ["midway", "adapted"])
+def test_predict_gives_the_recorded_answers(name, released, capsys):
+    assert_recorded_answers(predicted(capsys, f"--state-dir={released / name}"), name)
+
+
+def test_the_export_gives_the_recorded_answers_in_the_stock_pipeline(released, tmp_path):
+    import transformers
+
+    run_command(["export", str(tmp_path / "exported"), f"--state-dir={released / 'adapted'}"])
+    stock = transformers.pipeline("text-classification", str(tmp_path / "exported"))
+    assert_recorded_answers(stock(TEXTS, truncation=True), "adapted")
