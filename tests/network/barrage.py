@@ -52,7 +52,10 @@ def final_hash(peers: list[LocalPeer]) -> str:
 def training_contributor(peers: list[LocalPeer]) -> LocalPeer:
     """The one that does not aggregate, since forged announcements mean most to it."""
     aggregator = status_when(peers[0], lambda status: status.round >= 2).aggregator
-    return next(peer for peer in peers if peer.state_dir.name != aggregator)
+    contributor = next(peer for peer in peers if peer.state_dir.name != aggregator)
+    # Each peer has its own view, and a contributor's trails the aggregator's by up to a heartbeat.
+    status_when(contributor, lambda status: status.round >= 2 and status.state != "waiting")
+    return contributor
 
 
 def send_bad_messages(peer: LocalPeer, seed: int) -> Iterator[None]:

@@ -40,9 +40,17 @@ def test_a_seed_gives_the_same_messages_of_every_type_with_only_the_held_address
     }
 
 
+def discarded_rounds(peers):
+    """Each moves the members on to other rows, so it explains a hash that differs."""
+    return [
+        line for peer in peers for line in peer.log_path.read_text().splitlines() if "thrown away" in line
+    ]
+
+
 def test_bad_messages_are_counted_and_leave_the_final_model_as_it_would_be(tmp_path):
     with federation(tmp_path / "calm", EPOCHS) as peers:
         undisturbed = final_hash(peers)
+    assert discarded_rounds(peers) == []
     with federation(tmp_path / "barrage", EPOCHS) as peers:
         target = training_contributor(peers)
         with closing(send_bad_messages(target, seed=0)) as sending:
@@ -51,7 +59,7 @@ def test_bad_messages_are_counted_and_leave_the_final_model_as_it_would_be(tmp_p
             assert sum(1 for _ in islice(sending, MESSAGES)) == MESSAGES
         assert before.state == "training"
         assert target.status().traffic.refused_messages - before.traffic.refused_messages >= MESSAGES
-        assert final_hash(peers) == undisturbed
+        assert (final_hash(peers), discarded_rounds(peers)) == (undisturbed, [])
         assert len(target.status().members) == 2
     log = target.log_path.read_text()
     assert "Traceback" not in log
