@@ -1,14 +1,18 @@
 """A classifier as plain arrays: all that peers must agree on, beside the pretrained encoder."""
 
+import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
+import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
+NEVER_LOGIT = -1e4
 
 
 class Shape(Struct, frozen=True):
@@ -52,14 +56,26 @@ class Model:
     def head(self) -> Floats:
         return self.values[self.shape.body :].reshape(len(self.labels), -1)  # (labels, width + 1)
 
+    @cached_property
+    def hash(self) -> str:
+        digest = hashlib.sha256(msgspec.msgpack.encode(self.labels))
+        digest.update(self.values.data)
+        digest.update(self.frame.data)
+        return digest.hexdigest()[:32]
+
     def with_values(self, values: Floats) -> "Model":
         return Model(self.labels, values, self.frame)
 
     def with_head(self, head: Floats, frame: Floats) -> "Model":
         return Model(self.labels, np.concatenate([self.body, head.ravel()]), frame)
 
-    def with_labels(self, labels: tuple[str, ...]) -> "Model":
-        """The same model over more labels. A new label's row starts at zero."""
+    def never_answering(self, labels: tuple[str, ...]) -> "Model":
+        """The same answers as a model over more labels, so that it can be scored on rows that have them."""
+        return self if labels == self.labels else self.with_labels(labels, NEVER_LOGIT)
+
+    def with_labels(self, labels: tuple[str, ...], new_logit: float = 0.0) -> "Model":
+        """The same model over more labels. A new label's weights start at zero."""
         head = np.zeros((len(labels), self.shape.width + 1), np.float32)
+        head[:, -1] = new_logit
         head[[labels.index(label) for label in self.labels]] = self.head
         return Model(labels, np.concatenate([self.body, head.ravel()]), self.frame)

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, structs
 from fedp2p.errors import BadInput
 
 DEFAULT_MODEL = "distilbert/distilbert-base-uncased"
+READING = "the model's tokenizer or config"
 MAX_LABELS = 200
 MAX_LABEL_CHARS = 100
 
@@ -92,10 +93,11 @@ def settle(plan: Plan) -> Plan:
     )
 
 
-def shared_fields(plan: Plan, model_digest: str) -> dict[str, str]:
+def shared_fields(plan: Plan, model_digest: str, reading_digest: str | None = None) -> dict[str, str]:
     """The plan as members compare it, by flag name. A model is its content; ε may differ in value."""
     fields = {name.replace("_", "-"): _as_flag(value) for name, value in structs.asdict(plan).items()}
-    return fields | {"model": model_digest, "epsilon": "set" if plan.private else "unset"}
+    fields |= {"model": model_digest, "epsilon": "set" if plan.private else "unset"}
+    return fields | ({READING: reading_digest} if reading_digest else {})
 
 
 def _as_flag(value: object) -> str:

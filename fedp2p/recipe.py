@@ -1,7 +1,10 @@
 """How long and how fast to train, from the plan and the federation's row count.
 
-Schedules use only + - * /, so every machine gets the same bits. docs/learning.md gives the reasons.
+Schedules use only + - * / and square roots, so every machine gets the same bits.
+docs/learning.md gives the reasons.
 """
+
+import math
 
 from fedp2p.plan import Plan
 
@@ -18,6 +21,8 @@ HEAD_REACH = 75  # 33 steps of a base-sized encoder
 SYNC_RATES = {"head": 5e-4, "lora": 3e-3, "full": 5e-5}
 LOCAL_RATES = {"head": 3e-4, "lora": 1e-3, "full": 3e-5}
 UNSOLVED_HEAD_RATE = 3e-3  # a head that trains alone from zero has much further to go
+UNSOLVED_HEAD_WIDTH = 768  # that rate's; fewer features move a logit less
+UNSOLVED_HEAD_STEPS = 4  # times the usual number
 PRIVATE_RATE = 2e-2
 # A gossip peer's Adam also sees what mixing left uneven, and so takes shorter steps.
 GOSSIP_RATE_FACTOR = 1.5
@@ -48,6 +53,14 @@ def relearns_head(plan: Plan, steps: int, width: int) -> bool:
         return False  # a head from zero can swing between skewed peers' labels until nothing is learnt
     reach = _peak_rate(plan, SYNC_RATES) * steps * width  # in proportion to how far Adam can move a logit
     return plan.tune == "lora" and plan.base_strategy == "sync" and reach >= HEAD_REACH
+
+
+def unsolved_head(plan: Plan, width: int, steps: int) -> tuple[float, int]:
+    """For a head that wasn't solved: a gain on its features, which acts as a higher rate, and its steps."""
+    if plan.tune != "head" or plan.private:
+        return 1.0, steps
+    gain = UNSOLVED_HEAD_RATE / SYNC_RATES["head"] * math.sqrt(UNSOLVED_HEAD_WIDTH / width)
+    return 1.0 if plan.rate else gain, steps if plan.epochs else UNSOLVED_HEAD_STEPS * steps
 
 
 def local_rounds(plan: Plan) -> int:

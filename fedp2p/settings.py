@@ -26,6 +26,7 @@ class Settings:
     state_dir: Path
     fresh: bool
     key: bytes | None
+    open: bool  # the user knows that a closed federation's model will be served without its key
     predict_for_others: bool
     plug_in: PlugIn | None
     learner: LearnerSettings

@@ -14,7 +14,17 @@ from msgspec import structs
 
 from fedp2p.network import wire
 from fedp2p.protocol import messages as m
-from fedp2p.protocol.records import Announcement, Member, Outcome, Packed, Parcel, Position, Rumour, Seat
+from fedp2p.protocol.records import (
+    Announcement,
+    Member,
+    Outcome,
+    Packed,
+    Parcel,
+    Position,
+    Rumour,
+    Seat,
+    Turnout,
+)
 from fedp2p.protocol.surroundings import Invalid
 
 WRONG_VALUES = [
@@ -27,6 +37,7 @@ HUGE_COUNTS = [
     b"\xdb\xff\xff\xff\xff",
     b"\xc6\x7f\xff\xff\xff",
 ]
+VERSIONED = bytes([0x92, wire.PROTOCOL_VERSION])
 NESTINGS = [b"\x91", b"\x81\xa1a", b"\xdc\x04\x00"]
 NOT_FINITE = Packed(32, b"", b"\x00\x00\xc0\x7f" * 4)
 
@@ -79,10 +90,10 @@ class BadMessages:
         return msgpack.packb(tree)
 
     def _huge_count(self):
-        return b"\x92\x01" + self._random.choice(HUGE_COUNTS) + self._random.randbytes(50)
+        return VERSIONED + self._random.choice(HUGE_COUNTS) + self._random.randbytes(50)
 
     def _nested(self):
-        return b"\x92\x01" + self._random.choice(NESTINGS) * self._random.choice([30, 1000, 5000]) + b"\xc0"
+        return VERSIONED + self._random.choice(NESTINGS) * self._random.choice([30, 1000, 5000]) + b"\xc0"
 
     def _other_version(self):
         return msgpack.packb([wire.PROTOCOL_VERSION + self._random.randint(1, 1000), None])
@@ -103,7 +114,7 @@ class BadMessages:
     def _forged_announcement(self):
         """Each has one flaw; without it, the peer would start work."""
         peer, partner = self._target.peer, self._target.partner
-        seat = Seat(peer.id, peer.boot, peer.rows, 1, 0.0)
+        seat = Seat(peer.id, peer.boot, peer.tag, peer.rows, 1, 1)
         flaw = self._random.choice(
             [
                 {"aggregator": self._id()},
@@ -167,10 +178,10 @@ class BadMessages:
         number, stranger = self._number(), self._id()
         parcel = Parcel("key", number, b"first")
         outcome = Outcome(
-            parent=Position(), task="step", aggregator=stranger, rows=1, contributors=1, tags=()
+            parent=Position(), link="sum", aggregator=stranger, turnout=Turnout(1, ()), contributors=1
         )
         commit = m.Commit(outcome, parcel, "hash")
-        announcement = Announcement(stranger, Position(), number, "solve", (Seat(stranger, 0, 1, 1, 0.0),))
+        announcement = Announcement(stranger, Position(), number, "solve", (Seat(stranger, 0, "", 1, 1, 1),))
         return [
             *[m.Nudge(), m.CatchUp(whole=True), m.Fetch("../identity.json", number), m.AwaitHeight(number)],
             *[m.Contribute(announcement, commit), m.Swap("model x", number, 0, 1, 0.0, NOT_FINITE)],

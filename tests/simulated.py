@@ -2,9 +2,14 @@
 
 import functools
 
+import numpy as np
+
+from fedp2p.model import Model
 from fedp2p.plan import Plan
+from fedp2p.protocol import ridge
 from fedp2p.protocol.messages import Contribute, Term
 from fedp2p.study.simulation.clock import run_in_virtual_time
+from fedp2p.study.simulation.referee import pooled_accuracy
 from fedp2p.study.simulation.world import World
 
 
@@ -41,10 +46,22 @@ def live_names(host):
     return sorted(member.name for member in host.node.context.table.live)
 
 
+def warnings(host):
+    return "; ".join(host.node.warnings())
+
+
 def accuracy(world):
-    model = world.running[0].state.model
-    counts = sum(host.learner.tally(model) for host in world.hosts if host.learner)[:-1]
-    return counts.reshape(len(model.labels), -1).trace() / counts.sum()
+    return pooled_accuracy(world.running[0].state.model, world.hosts)
+
+
+def learnt(world):
+    """Whether steps have taken the served model well beyond a head solved on the pooled rows."""
+    model, learners = world.running[0].state.model, [host.learner for host in world.hosts if host.learner]
+    features = np.concatenate([one.features for one in learners])
+    truth = np.array([model.labels.index(label) for one in learners for label in one.labels])
+    blank = Model.blank(model.shape, model.labels)
+    solved = ridge.solve(blank, ridge.statistics(features, truth, len(model.labels)))
+    return accuracy(world) > pooled_accuracy(solved, world.hosts) + 0.1
 
 
 def record_terms(world):

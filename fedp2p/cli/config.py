@@ -9,7 +9,7 @@ from pathlib import Path
 from fedp2p.data.toml import read_toml
 from fedp2p.errors import BadInput
 
-SWITCHES = ("no_mdns", "fresh", "predict_for_others", "exit_when_done", "exit_with_stdin")
+SWITCHES = ("no_mdns", "fresh", "open", "predict_for_others", "exit_when_done", "exit_with_stdin")
 REPEATABLE = ("data", "join")
 LISTS = ("labels", "label_map", "extra_label_map", "hidden")  # one flag, with commas
 PATHS = (

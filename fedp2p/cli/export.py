@@ -9,6 +9,7 @@ from fedp2p.cli.saved_model import SavedModel, add_model_flags, load_model
 from fedp2p.errors import BadInput
 from fedp2p.learning.process import ModelCard
 from fedp2p.printable import printable
+from fedp2p.privacy.statement import model_guarantee, statement
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,8 +31,14 @@ async def _export(saved: SavedModel, folder: Path) -> str | None:
     provenance, progress = saved.checkpoint.provenance, saved.checkpoint.state.progress
     plan = provenance.plan
     base_model = Path(plan.model).name if Path(plan.model).is_absolute() else plan.model  # no local path
-    card = ModelCard(
-        base_model, plan.federation, progress.served_metrics, provenance.epsilon_spent or plan.epsilon
+    privacy = statement(
+        plan,
+        provenance.disclosure,
+        closed=bool(provenance.key) if provenance.format > 1 else None,
+        has_data=provenance.has_data,
+        epsilon_spent=provenance.epsilon_spent,
     )
+    guarantee = model_guarantee(plan, None if progress.origin.inherited else progress.epsilon)
+    card = ModelCard(base_model, plan.federation, progress.served_metrics, guarantee, privacy.notes)
     async with saved.learner() as learner:
         return await learner.export(saved.model, folder, card)

@@ -61,8 +61,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--min-peers", type=count, metavar="N", help="members with data needed to start (default: 2)")
     add("--state-dir", type=Path, metavar="DIR", help="default: by federation and data path")
     add("--cache-dir", type=Path, metavar="DIR", help="for frozen features (default: in the state folder)")
-    switch("--fresh", "forget the saved model and members; the privacy ledger stays")
+    switch("--fresh", "leave the saved federation; finished models and privacy records stay")
     add("--key-file", type=Path, metavar="FILE", help="default: the key saved for this user, if any")
+    switch("--open", "let a state folder that was made under a key run without one")
     switch("--predict-for-others", "with a key, let other machines use POST /predict")
     switch("--exit-when-done", "default: stay up and serve the model")
     # These three are how `demo` runs its peers.
@@ -119,6 +120,7 @@ def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
         state_dir=arguments.state_dir or default_state_dir(plan.federation, data),
         fresh=bool(arguments.fresh),
         key=read_key(key_file) if key_file else None,
+        open=bool(arguments.open),
         predict_for_others=bool(arguments.predict_for_others),
         plug_in=read_plug_in(arguments.strategy),
         learner=LearnerSettings(

@@ -38,7 +38,8 @@ class SavedModel:
         provenance = self.checkpoint.provenance
         name = self.arguments.model or provenance.plan.model
         folder = pretrained.locate(name)
-        if pretrained.digest(folder) != provenance.model_digest:
+        reads_alike = provenance.reading_digest in (None, pretrained.reading_digest(folder))
+        if pretrained.digest(folder) != provenance.model_digest or not reads_alike:
             raise BadInput(
                 f"{name} is not the encoder that this model was trained on: name that one with --model"
             )
@@ -77,7 +78,11 @@ def load_model(arguments: Namespace) -> SavedModel:
     for folder in folders:
         checkpoint = _checkpoint_in(folder)
         if checkpoint and checkpoint.state.served:
-            unfinished = "" if checkpoint.state.done else ", the best so far of an unfinished run"
+            unfinished = (
+                ""
+                if checkpoint.state.done and not checkpoint.state.progress.failure
+                else ", the best so far of an unfinished run"
+            )
             print(printable(f"Using the model in {folder}{unfinished}"), file=sys.stderr)
             return SavedModel(checkpoint.state.served, checkpoint, arguments)
     where = f"in {arguments.state_dir}" if arguments.state_dir else "on this machine"

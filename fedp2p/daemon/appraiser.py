@@ -40,7 +40,7 @@ class Appraiser:
     async def run(self) -> None:
         while True:
             state = self._context.chain.state
-            if not (state and state.done and self._keeper.prepared) or self.current:
+            if not (state and state.done and state.served and self._keeper.prepared) or self.current:
                 await self._context.changed.wait(CHECK_S)
                 continue
             await self._appraise_while_current(state)

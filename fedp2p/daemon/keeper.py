@@ -85,9 +85,7 @@ class Keeper:
         context.changed.notify()
         if dataset:
             holdings = await self.process.prepare(dataset.texts, dataset.labels, dataset.extra_rows)
-            # Under --epsilon every row may be held back. Such a peer sums zeros, and no offer is of no rows.
-            offered = replace(holdings, training_rows=max(1, holdings.training_rows))
-            context.source.offer(self.process, offered, await asyncio.to_thread(self._tag))
+            context.source.offer(self.process, holdings, await asyncio.to_thread(self._tag))
             log.info(
                 "ready: %d rows to train on and %d to validate on",
                 holdings.training_rows,
@@ -99,7 +97,7 @@ class Keeper:
         """Keyed, so that nobody can test a guess at the rows against it."""
         dataset = self._resources.dataset
         assert dataset is not None
-        digest = hmac.new(self._resources.folder.identity.secret_key, b"fedp2p rows", "sha256")
+        digest = hmac.new(self._resources.folder.identity.rows_key, b"fedp2p rows", "sha256")
         for row in zip(dataset.texts, dataset.labels, strict=True):
             digest.update(msgspec.msgpack.encode([part.encode(errors="replace") for part in row]))
         return digest.hexdigest()[:16]

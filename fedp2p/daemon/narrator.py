@@ -18,17 +18,24 @@ PROGRESS_EVERY_S = 5.0
 HOW_TO_USE = 'use the model with: fedp2p predict --state-dir %s "some text"'
 
 
-async def narrate(report: Callable[[], Status], state_dir: Path) -> None:
+async def narrate(report: Callable[[], Status], is_saved: Callable[[], bool], state_dir: Path) -> None:
     told: Status | None = None
     told_at, scores = now(), 0
+    warned: tuple[str, ...] = ()
     while True:
         status = report()
         if status.history and status.history[-1].round != scores and status.state == "training":
             scores = status.history[-1].round
             log.info("validation after round %d: %s", scores, summary(status.history[-1]))
+        for warning in status.warnings:
+            if status.state == "done" and warning not in warned:
+                log.warning("%s", warning)
+        warned = status.warnings if status.state == "done" else ()
         due = now() - told_at > PROGRESS_EVERY_S
         if told is None or _gist(status) != _gist(told) or (due and status.detail != told.detail):
-            _tell(status, told, state_dir)
+            _tell(status, told)
+            if status.state == "done" and is_saved():
+                tell_how_to_use(state_dir)
             told, told_at = status, now()
         await asyncio.sleep(CHECK_S)
 
@@ -56,7 +63,7 @@ def _gist(status: Status) -> object:
     )
 
 
-def _tell(status: Status, told: Status | None, state_dir: Path) -> None:
+def _tell(status: Status, told: Status | None) -> None:
     left = f" (about {duration(status.seconds_left)} left)" if status.seconds_left else ""
     log.info("%s: %s%s", status.state, status.detail, left)
     if status.state == "done":
@@ -64,4 +71,3 @@ def _tell(status: Status, told: Status | None, state_dir: Path) -> None:
         for rows, metrics in [("validation", status.metrics), ("test", status.test)]:
             if metrics and is_news:
                 log.info("%s scores of model %.8s: %s", rows, status.model_hash, summary(metrics))
-        tell_how_to_use(state_dir)

@@ -15,7 +15,6 @@ from fedp2p.daemon.appraiser import Appraiser
 from fedp2p.daemon.keeper import Keeper
 from fedp2p.daemon.narrator import LastLine, narrate, tell_how_to_use
 from fedp2p.daemon.presence import own_addresses, stay_present
-from fedp2p.daemon.privacy_report import OPEN
 from fedp2p.daemon.reporter import Reporter
 from fedp2p.daemon.saver import Saver
 from fedp2p.daemon.startup import Resources, acquire
@@ -27,6 +26,8 @@ from fedp2p.network.server import PeerServer
 from fedp2p.network.tls import tls_from
 from fedp2p.network.traffic import Meter
 from fedp2p.plan import Plan, shared_fields
+from fedp2p.privacy.statement import OPEN
+from fedp2p.protocol.membership.greeter import CopiedIdentity
 from fedp2p.protocol.node import Node, Profile
 from fedp2p.protocol.surroundings import Surroundings
 from fedp2p.protocol.waiting import Errands, now
@@ -48,17 +49,23 @@ def run_peer(plan: Plan, settings: Settings) -> None:
     logging.getLogger().addHandler(last_line)
     with acquire(plan, settings) as resources:
         keep_freed_memory()
-        has_model = asyncio.run(_run(resources, settings))
+        while (has_model := asyncio.run(_run(resources, settings))) is None:
+            resources.folder.become_another_member()
     if has_model and not last_line.tells_how_to_use:
         tell_how_to_use(settings.state_dir)
 
 
-async def _run(resources: Resources, settings: Settings) -> bool:
-    """Whether it leaves a model to use."""
+async def _run(resources: Resources, settings: Settings) -> bool | None:
+    """Whether it leaves a model to use. None if it must run again under another id."""
     peer = Peer(resources, settings)
-    await peer.run()
-    state = peer.node.context.chain.state
-    return bool(state and state.served)
+    try:
+        await peer.run()
+    except CopiedIdentity as address:
+        log.warning(
+            "the peer at %s runs from a copy of this state folder, so this one joins as a new member", address
+        )
+        return None
+    return peer.saver.has_model
 
 
 class Peer:
@@ -71,22 +78,21 @@ class Peer:
         self._transport = HttpTransport(self._tls.client if self._tls else None, self._meter)
         self.node = self._new_node()
         context = self.node.context
+        self.saver = Saver(resources, context)
         if checkpoint := resources.folder.checkpoint:
             log.info("resuming from round %d", checkpoint.state.progress.round)
             context.chain.hold(checkpoint.state)
             resources.folder.checkpoint = None  # the chain lets go of it as rounds pass
         cache_dir = private_folder(settings.learner.cache_dir or resources.folder.cache)
         self._keeper = Keeper(resources, settings, context)
-        self._saver = Saver(resources, context)
         self._appraiser = Appraiser(context, self._keeper, resources.test, cache_dir)
         self._reporter = Reporter(
             self.node,
             resources,
             self._keeper,
-            self._saver,
+            self.saver,
             self._appraiser,
             self._meter,
-            closed=bool(self._tls),
         )
 
     async def run(self) -> None:
@@ -96,23 +102,24 @@ class Peer:
         async with AsyncExitStack() as closing:
             closing.push_async_callback(self._transport.close)
             closing.push_async_callback((await self._serve_status()).cleanup)
-            closing.push_async_callback(self._saver.save)
+            closing.push_async_callback(self.saver.save)
             closing.push_async_callback(self.node.heartbeat.leave)
             for address in (*map(str, settings.join), *self._resources.folder.addresses):
                 self.node.greeter.suggest(address, kept=True)
+            peer_socket = closing.enter_context(self._resources.peer_socket.dup())  # it may be needed again
             server = PeerServer(self.node.handle, self._meter)
-            errands.start(server.serve(self._resources.peer_socket, self._tls.server if self._tls else None))
+            errands.start(server.serve(peer_socket, self._tls.server if self._tls else None))
             errands.start(self.node.run())
             errands.start(stay_present(self.node, settings, self._listening))
             errands.start(self._keeper.run())
-            errands.start(self._saver.run())
+            errands.start(self.saver.run())
             errands.start(self._appraiser.run())
-            errands.start(narrate(self._reporter.status, settings.state_dir))
+            errands.start(narrate(self._reporter.status, lambda: self.saver.has_model, settings.state_dir))
             if settings.exit_when_done:
                 errands.start(self._stop_when_done())
             await errands.supervise()
-        if self._saver.problem:
-            raise Failure(self._saver.problem)
+        if self.saver.problem:
+            raise Failure(self.saver.problem)
 
     def _new_node(self) -> Node:
         resources, settings = self._resources, self._settings
@@ -123,8 +130,11 @@ class Peer:
             has_data=resources.dataset is not None,
             secret_key=identity.secret_key,
             boot=identity.boot,
-            plan_fields=shared_fields(plan, resources.model_digest),
+            plan_fields=shared_fields(
+                plan, resources.provenance.model_digest, resources.provenance.reading_digest
+            ),
             model_name=Path(plan.model).name[:100],
+            instance=random.SystemRandom().getrandbits(60),
         )
         surroundings = Surroundings(
             self._transport,
@@ -132,11 +142,12 @@ class Peer:
             asyncio.to_thread,
             random.Random(),
             random.SystemRandom(),
+            closed=bool(self._tls),
         )
         return Node(profile, resources.rules, settings.min_peers, surroundings)
 
     async def _serve_status(self) -> web.AppRunner:
-        settings, sock = self._settings, self._resources.status_socket
+        settings, sock = self._settings, self._resources.status_socket.dup()
         host, port = sock.getsockname()[:2]
         names = [socket.gethostname(), f"{socket.gethostname()}.local", settings.status.host]
         runner = await serve_status(
@@ -172,7 +183,8 @@ class Peer:
         while True:
             await asyncio.sleep(CHECK_S)
             # A member that is preparing will ask for another run, and needs this peer's rows in it.
-            if self._reporter.status().state != "done" or any(m.preparing for m in context.table.live):
+            status = self._reporter.status()
+            if status.state not in ("done", "failed") or any(m.preparing for m in context.table.live):
                 done_at = now()
                 continue
             behind = [
@@ -182,4 +194,6 @@ class Peer:
             ]
             await context.survey(behind)
             if now() - done_at > (LONGEST_LINGER_S if behind else SHORTEST_LINGER_S):
+                if status.state == "failed":
+                    raise Failure(status.detail)
                 return self._errands.finish()

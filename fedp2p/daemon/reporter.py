@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from fedp2p import __version__
 from fedp2p.daemon.appraiser import Appraiser
 from fedp2p.daemon.keeper import Keeper
-from fedp2p.daemon.privacy_report import privacy_of
 from fedp2p.daemon.saver import Saver
 from fedp2p.daemon.startup import Resources
 from fedp2p.network.traffic import Meter
+from fedp2p.privacy.statement import Privacy, statement
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.situation import Situation
 from fedp2p.protocol.waiting import now
@@ -41,11 +41,10 @@ class Reporter:
     saver: Saver
     appraiser: Appraiser
     meter: Meter
-    closed: bool
     forecast: Forecast = field(default_factory=Forecast)
 
     def status(self) -> Status:
-        context, dataset = self.node.context, self.resources.dataset
+        context = self.node.context
         table, state, names = context.table, context.chain.state, context.table.names()
         progress = state.progress if state else None
         situation, share = self._situation()
@@ -73,22 +72,41 @@ class Reporter:
                 received_bytes=self.meter.received_bytes,
                 refused_messages=self.meter.refused_messages + self.node.refused_messages,
             ),
-            privacy=privacy_of(self.node, self.closed),
+            privacy=self._privacy(),
             gossip=self._gossip(),
             comparison=self.appraiser.comparison,
-            data=DataStatus(rows=len(dataset.texts), dropped=sum(dataset.dropped.values()))
-            if dataset
-            else None,
+            data=self._data(),
             progress=share,
             seconds_left=self.forecast.seconds_left((situation.phase, context.chain.position.run), share),
             warnings=self._warnings(),
             version=__version__,
         )
 
+    def _privacy(self) -> Privacy:
+        context, budget = self.node.context, self.node.context.source.budget
+        return statement(
+            context.plan,
+            context.surroundings.journal.disclosure,
+            closed=context.surroundings.closed,
+            has_data=context.table.me.has_data,
+            epsilon_spent=budget.epsilon_spent if budget else None,
+        )
+
+    def _data(self) -> DataStatus | None:
+        """The status port is no part of a privacy budget, so it shows only the count that members have."""
+        context, dataset = self.node.context, self.resources.dataset
+        if dataset and context.plan.private:
+            offer = context.table.me.offer
+            return DataStatus(rows=offer.rows + offer.validation_rows if offer else 0, dropped=0)
+        return DataStatus(rows=len(dataset.texts), dropped=sum(dataset.dropped.values())) if dataset else None
+
     def _situation(self) -> tuple[Situation, float | None]:
         situation, state = self.node.situation(), self.node.context.chain.state
         done, total = self.keeper.process.progress
         rows = f"{done} of {total} rows" if 0 < total != done else ""
+        if rows and self.node.context.plan.private:
+            done, total = 10 * done // total, 10
+            rows = f"{done / total:.0%} of the rows"
         if situation.phase == "preparing":
             if not (self.keeper.loaded and rows):
                 return Situation("preparing", "loading the model"), None
@@ -151,4 +169,5 @@ class Reporter:
             for member_id, entry in table.entries.items()
             if entry.alive and entry.via
         ]
-        return tuple(filter(None, [*self.resources.folder.warnings, self.saver.problem, slow_link, *relayed]))
+        stored = [*self.resources.folder.warnings, self.saver.problem]
+        return tuple(filter(None, [*stored, *self.node.warnings(), slow_link, *relayed]))

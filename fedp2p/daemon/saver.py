@@ -3,12 +3,14 @@
 import asyncio
 import logging
 
+from msgspec import structs
+
 from fedp2p.daemon.startup import Resources
 from fedp2p.errors import Failure
 from fedp2p.protocol.context import Context
 from fedp2p.protocol.limits import MAX_MEMBERS
 from fedp2p.protocol.state import State
-from fedp2p.storage.checkpoint import Checkpoint, Provenance, write_checkpoint
+from fedp2p.storage.checkpoint import Checkpoint, Provenance, keep_finished, write_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -20,13 +22,21 @@ class Saver:
         self.problem = ""
         self._resources = resources
         self._context = context
-        self._saved: State | None = context.chain.state
+        self._saved = resources.folder.checkpoint
+        self._unkept: list[State] = []  # finished, and not yet among the folder's finished models
         self._lock = asyncio.Lock()
         self._inherited_addresses = resources.folder.addresses
+        context.chain.on_finished = self._unkept.append
 
     @property
     def current(self) -> bool:
-        return self._saved is self._context.chain.state
+        return (self._saved and self._saved.state) is self._context.chain.state
+
+    @property
+    def has_model(self) -> bool:
+        """Whether `fedp2p predict` would find the model that this peer serves."""
+        state, saved = self._context.chain.state, self._saved
+        return bool(state and state.served and saved and saved.state.served is state.served)
 
     @property
     def outdated_addresses(self) -> set[str]:
@@ -40,25 +50,37 @@ class Saver:
 
     async def save(self) -> None:
         async with self._lock:
-            state, budget = self._context.chain.state, self._context.source.budget
-            folder, addresses = self._resources.folder, self._addresses()
             try:
-                if state and state is not self._saved:
-                    provenance = Provenance(
-                        plan=self._context.plan,
-                        model_digest=self._resources.model_digest,
-                        epsilon_spent=budget.epsilon_spent if budget else None,
-                    )
-                    await asyncio.to_thread(write_checkpoint, folder.path, Checkpoint(provenance, state))
-                    self._saved = state
-                if addresses != folder.addresses:
-                    await asyncio.to_thread(folder.remember, addresses)
+                await self._write()
             except Failure as failure:
+                problem = (
+                    f"{failure}. Until then, the newest model is only in memory, and is served from there"
+                )
                 if not self.problem:
-                    log.error("%s. The last checkpoint is whole, and training goes on", failure)
-                self.problem = str(failure)
+                    log.error(problem)
+                self.problem = problem
             else:
                 self.problem = ""
+
+    async def _write(self) -> None:
+        folder, provenance = self._resources.folder, self._provenance()
+        while self._unkept:  # first, as the checkpoint may be the only other copy
+            await asyncio.to_thread(keep_finished, folder.path, Checkpoint(provenance, self._unkept[0]))
+            del self._unkept[0]
+        state = self._context.chain.state
+        if state and not (self.current and self._saved and self._saved.provenance == provenance):
+            checkpoint = Checkpoint(provenance, state)
+            await asyncio.to_thread(write_checkpoint, folder.path, checkpoint)
+            self._saved = checkpoint
+        await asyncio.to_thread(folder.remember, self._addresses())
+
+    def _provenance(self) -> Provenance:
+        budget = self._context.source.budget
+        return structs.replace(
+            self._resources.provenance,
+            epsilon_spent=budget.epsilon_spent if budget else None,
+            disclosure=self._resources.folder.journal.disclosure,
+        )
 
     def _addresses(self) -> tuple[str, ...]:
         """Members move, so the old addresses are kept only until as many members have been met again."""
@@ -68,4 +90,4 @@ class Saver:
 
     def _has_unsaved_ending(self) -> bool:
         state = self._context.chain.state
-        return bool(state and state.done and not self.current and not self.problem)
+        return bool((self._unkept or (state and state.done and not self.current)) and not self.problem)

@@ -13,10 +13,12 @@ from fedp2p.data.reading import read_dataset
 from fedp2p.errors import BadInput
 from fedp2p.learning import pretrained
 from fedp2p.network.endpoints import bind
-from fedp2p.plan import Plan, shared_fields
+from fedp2p.plan import READING, Plan, shared_fields
 from fedp2p.plug_in import strategy_for
 from fedp2p.protocol.transitions import Rules
 from fedp2p.settings import Settings
+from fedp2p.storage.checkpoint import Provenance
+from fedp2p.storage.key import fingerprint
 from fedp2p.storage.state_folder import StateFolder
 
 log = logging.getLogger(__name__)
@@ -28,7 +30,7 @@ class Resources:
     dataset: Dataset | None
     test: Dataset | None
     model_folder: Path
-    model_digest: str
+    provenance: Provenance
     peer_socket: socket.socket
     status_socket: socket.socket
     folder: StateFolder
@@ -44,13 +46,21 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
         extra_set = read_extra(settings.extra, settings.extra_reading, own_texts, private=plan.private)
         dataset = with_extra(dataset, extra_set)
     model_folder = pretrained.locate(plan.model)
-    digest = pretrained.digest(model_folder)
+    provenance = Provenance(
+        plan=plan,
+        model_digest=pretrained.digest(model_folder),
+        reading_digest=pretrained.reading_digest(model_folder),
+        key=fingerprint(settings.key) if settings.key else None,
+        has_data=dataset is not None,
+    )
     with (
         bind(settings.listen, "--listen") as peer_socket,
         bind(settings.status, "--status") as status_socket,
         closing(StateFolder(settings.state_dir, settings.fresh)) as folder,
     ):
-        _check_saved_plan(folder, plan, digest)
+        if folder.checkpoint:
+            _check_key(folder.path, folder.checkpoint.provenance, settings)
+            _check_plan(folder.path, folder.checkpoint.provenance, provenance)
         folder.count_boot()
         for moved, sock, flag in [
             (settings.listen, peer_socket, "--listen"),
@@ -62,22 +72,31 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
             dropped = "".join(f"; dropped {count}, {reason}" for reason, count in dataset.dropped.items())
             extra = f", {dataset.extra_rows} of them extra" if settings.extra else ""
             log.info("read %d rows%s%s", len(dataset.texts), extra, dropped)
-        yield Resources(rules, dataset, test, model_folder, digest, peer_socket, status_socket, folder)
+        yield Resources(rules, dataset, test, model_folder, provenance, peer_socket, status_socket, folder)
 
 
-def _check_saved_plan(folder: StateFolder, plan: Plan, digest: str) -> None:
-    if folder.checkpoint is None:
-        return
-    provenance = folder.checkpoint.provenance
-    saved, now = shared_fields(provenance.plan, provenance.model_digest), shared_fields(plan, digest)
-    if saved["model"] != now["model"]:
-        saved["model"], now["model"] = (
-            f"{provenance.plan.model} ({saved['model'][:8]})",
-            f"{plan.model} ({digest[:8]})",
+def _check_key(path: Path, saved: Provenance, settings: Settings) -> None:
+    if saved.key and not settings.key and not settings.open:
+        raise BadInput(
+            f"{path} holds the model of a closed federation, and its key ({saved.key}) is missing: give "
+            "--key-file or run `fedp2p key import`, or add --open to let anyone on the network take the model"
         )
-    for field in now:
-        if saved[field] != now[field]:
+
+
+def _check_plan(path: Path, saved: Provenance, current: Provenance) -> None:
+    was, now = (shared_fields(one.plan, one.model_digest, one.reading_digest) for one in (saved, current))
+    if was["model"] != now["model"]:
+        was["model"], now["model"] = (
+            f"{one.plan.model} ({one.model_digest[:8]})" for one in (saved, current)
+        )
+    for field in was:
+        if was[field] != now[field]:
+            change = (
+                f"{field} has changed"
+                if field == READING
+                else f"--{field} was {was[field]}, and is now {now[field]}"
+            )
             raise BadInput(
-                f"{folder.path} holds a model trained with another plan (--{field} was {saved[field]}, "
-                f"and is now {now[field]}): add --fresh to discard it, or give another --state-dir"
+                f"{path} holds a model trained with another plan ({change}): go back to that plan, or give "
+                "another --state-dir; or add --fresh, which drops an unfinished run"
             )

@@ -68,8 +68,11 @@ def card_text(card: ModelCard, plan: Plan, labels: tuple[str, ...], *, stock: bo
         "Set `folder` to this folder's path.",
         f"```python\n{STOCK_CODE if stock else code}```",
         *(_scores(card.metrics) if card.metrics else []),
+        "## Privacy",
+        card.guarantee,
+        "The peer that exported it said this of its own rows. Other members' statements may differ.",
+        "\n".join(f"- {note}" for note in card.statement),
         "## Limits",
-        _privacy(card.epsilon),
         "The model repeats the judgements of whoever labelled its rows, and may fail on other kinds of text.",
     ]
     return "\n\n".join(sections) + "\n"
@@ -87,12 +90,6 @@ def _scores(metrics: Metrics) -> list[str]:
         f"On {metrics.rows:,} rows that the peers held back from training.",
         "\n".join(table),
     ]
-
-
-def _privacy(epsilon: float | None) -> str:
-    if epsilon is None:
-        return "It was trained without differential privacy, so its weights may reveal something of its rows."
-    return f"It was trained with differential privacy for each row, at ε = {epsilon:g}."
 
 
 def _as_text(name: str) -> str:

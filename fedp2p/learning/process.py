@@ -108,8 +108,8 @@ class LearnerProcess:
     async def prepare_test(self, texts: Sequence[str]) -> None:
         await self._call("prepare_test", _encodable(texts))
 
-    async def statistics(self, model: Model) -> Doubles:
-        return frames.restore(await self._call("statistics", model), Doubles)
+    async def statistics(self, model: Model, sample: Turn | None = None) -> Doubles:
+        return frames.restore(await self._call("statistics", model, sample), Doubles)
 
     async def gradient(self, model: Model, turn: Turn) -> Floats:
         return frames.restore(await self._call("gradient", model, turn), Floats)
@@ -117,8 +117,8 @@ class LearnerProcess:
     async def train(self, model: Model, training: LocalTraining) -> LocalResult:
         return frames.restore(await self._call("train", model, training), LocalResult)
 
-    async def score(self, model: Model) -> Doubles:
-        return frames.restore(await self._call("score", model), Doubles)
+    async def score(self, model: Model, sample: Turn | None = None) -> Doubles:
+        return frames.restore(await self._call("score", model, sample), Doubles)
 
     async def clipped_features(self, model: Model) -> Doubles:
         return frames.restore(await self._call("clipped_features", model), Doubles)

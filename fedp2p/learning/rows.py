@@ -21,6 +21,9 @@ class Rows:
     def at(self, positions: Positions) -> "Rows":
         return Rows([self.tokens[n] for n in positions], [self.labels[n] for n in positions])
 
+    def sampled(self, sample: Turn | None) -> "Rows":
+        return self.at(turn_positions(sample, len(self))) if sample else self
+
     def truth(self, labels: tuple[str, ...]) -> Positions:
         """Each row's label, as a position in a model's labels."""
         places = {label: place for place, label in enumerate(labels)}

@@ -20,4 +20,5 @@ class ModelCard:
     base_model: str
     federation: str
     metrics: Metrics | None = None
-    epsilon: float | None = None
+    guarantee: str = ""  # of the model's privacy
+    statement: tuple[str, ...] = ()  # of the exporting peer's

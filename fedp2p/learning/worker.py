@@ -51,9 +51,9 @@ class Worker:
     def prepare_test(self, texts: Sequence[str]) -> None:
         self._test = self._cached_tokens(texts)
 
-    def statistics(self, model: Model) -> Doubles:
+    def statistics(self, model: Model, sample: Turn | None = None) -> Doubles:
         total = np.zeros(ridge.statistics_size(model.shape.width, len(model.labels)))
-        for features, truth in self._training_features(model):
+        for features, truth in self._features(model, self._training.sampled(sample)):
             total += ridge.statistics(features, truth, len(model.labels))
         return total
 
@@ -67,19 +67,19 @@ class Worker:
         with self._trainer_slot():
             return training.train_locally(self._network, self._pace, self._training, model, task)
 
-    def score(self, model: Model) -> Doubles:
-        probabilities = self._probabilities(model, self._validation.tokens)
-        return metrics.tally(probabilities, self._validation.truth(model.labels))
+    def score(self, model: Model, sample: Turn | None = None) -> Doubles:
+        rows = self._validation.sampled(sample)
+        return metrics.tally(self._probabilities(model, rows.tokens), rows.truth(model.labels))
 
     def clipped_features(self, model: Model) -> Doubles:
         total = np.zeros(private_head.features_size(model.shape.width))
-        for features, _ in self._training_features(model):
+        for features, _ in self._features(model, self._training):
             total += private_head.clipped_features(features)
         return total
 
     def clipped_gradient(self, model: Model) -> Doubles:
         total = np.zeros(model.head.size)
-        for features, truth in self._training_features(model):
+        for features, truth in self._features(model, self._training):
             total += private_head.clipped_gradient(model, features, truth)
         return total
 
@@ -118,12 +118,12 @@ class Worker:
         self._network.pretrained.release_pages()  # the frozen layers have done their work
         return tokens
 
-    def _training_features(self, model: Model) -> Iterator[tuple[Floats, Positions]]:
-        self._pace.begin(len(self._training))
+    def _features(self, model: Model, rows: Rows) -> Iterator[tuple[Floats, Positions]]:
+        self._pace.begin(len(rows))
         parameters = self._network.parameters(model)
-        truth = self._training.truth(model.labels)
-        for first in range(0, len(self._training), BLOCK_ROWS):
-            block = self._training.tokens[first : first + BLOCK_ROWS]
+        truth = rows.truth(model.labels)
+        for first in range(0, len(rows), BLOCK_ROWS):
+            block = rows.tokens[first : first + BLOCK_ROWS]
             features = np.empty((len(block), model.shape.width), np.float32)
             for positions, batch in self._pace.batches(block):
                 features[positions] = self._network.features(parameters, batch).cpu().numpy()

@@ -9,7 +9,7 @@ from fedp2p.protocol.limits import MAX_MEMBERS, MAX_MESSAGE_BYTES
 from fedp2p.protocol.messages import Letter
 from fedp2p.protocol.surroundings import Invalid
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 PATH = "/fedp2p"
 CONTENT_TYPE = "application/vnd.msgpack"
 MAX_CONTAINERS = 8 * MAX_MEMBERS  # lists and maps in one message, which bounds nesting too

@@ -8,14 +8,16 @@ the two accounts each have the whole budget.
 
 import math
 from functools import lru_cache
+from random import Random
 from typing import Literal
 
 from fedp2p import recipe
 from fedp2p.plan import Plan
+from fedp2p.privacy.statement import DELTA
 from fedp2p.protocol.surroundings import Journal
 
 Account = Literal["training", "validation"]
-DELTA = 1e-5
+FIRST_RELEASES = 2  # the row count, and the sum of features
 SPARE_RELEASES = 4  # for attempts that are thrown away
 ROUNDING = 1e-6
 
@@ -25,12 +27,18 @@ class Budget:
         assert plan.epsilon is not None
         self._journal = journal
         self._limit = _noise_for(plan.epsilon) ** -2 * (1 - ROUNDING)
-        self.releases = 1 + recipe.private_steps(plan) + SPARE_RELEASES
+        self._epsilon = plan.epsilon
+        self.releases = FIRST_RELEASES + recipe.private_steps(plan) + SPARE_RELEASES
         self.noise = math.sqrt(self.releases / self._limit) * (1 + ROUNDING)
 
     @property
     def epsilon_spent(self) -> float:
-        return epsilon_of(max(self._journal.spent("training"), self._journal.spent("validation")))
+        return epsilon_spent(self._journal)
+
+    @property
+    def guarantee(self) -> float:
+        """The most that will have been spent. That passes the limit if the user has lowered it."""
+        return max(self._epsilon, self.epsilon_spent)
 
     @property
     def releases_left(self) -> int:
@@ -40,6 +48,14 @@ class Budget:
         """Validation rows are released once, so the same budget needs less noise."""
         return training_noise / math.sqrt(self.releases)
 
+    def noisy_count(self, tag: str, rows: int, random: Random) -> int:
+        """Drawn once for each set of rows. With no budget left it is 1, which says nothing."""
+        count = self._journal.released_count(tag)
+        if count is None and self.charge("training", self.noise):
+            count = max(1, round(random.normalvariate(rows, self.noise)))
+            self._journal.release_count(tag, count)
+        return count or 1
+
     def charge(self, account: Account, noise: float) -> bool:
         """Record a release before it is made. False, and nothing recorded, if it can't be afforded."""
         if self._journal.spent(account) + noise**-2 > self._limit:
@@ -48,8 +64,12 @@ class Budget:
         return True
 
 
+def epsilon_spent(journal: Journal) -> float:
+    return _epsilon_of(max(journal.spent("training"), journal.spent("validation")))
+
+
 @lru_cache(maxsize=16)
-def epsilon_of(cost: float) -> float:
+def _epsilon_of(cost: float) -> float:
     from dp_accounting import gaussian_mechanism  # takes a second, which only private peers should pay
 
     return float(gaussian_mechanism.get_epsilon_gaussian(cost**-0.5, DELTA)) if cost else 0.0

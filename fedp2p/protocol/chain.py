@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +10,15 @@ import numpy as np
 from fedp2p.model import Shape
 from fedp2p.protocol import snapshot
 from fedp2p.protocol.membership.courier import CALL_ERRORS, Courier
+from fedp2p.protocol.membership.identity import are_strangers
 from fedp2p.protocol.membership.table import Entry, Table
 from fedp2p.protocol.messages import CatchUp, Commit, Refused, Snapshot
 from fedp2p.protocol.parcels import Bytes, Shelf, chunks
-from fedp2p.protocol.records import Outcome, Parcel, Position
-from fedp2p.protocol.state import State
+from fedp2p.protocol.records import Origin, Outcome, Parcel, Position
+from fedp2p.protocol.state import State, short_hash
+from fedp2p.protocol.sums.kinds import KINDS, sum_for
 from fedp2p.protocol.surroundings import Invalid, Offload
-from fedp2p.protocol.transitions import Rules
+from fedp2p.protocol.transitions import Rules, failed
 from fedp2p.protocol.waiting import Signal, now
 
 log = logging.getLogger(__name__)
@@ -39,6 +42,30 @@ def outranks(theirs: Position, ours: Position) -> bool:
     return theirs > ours and (theirs.hash != ours.hash or abs(theirs.height - ours.height) > GOSSIP_SLACK)
 
 
+def next_state(rules: Rules, parent: State | None, outcome: Outcome, payload: Bytes, shape: Shape) -> State:
+    """The same bits on every member. Raises `Invalid` if the outcome doesn't fit its parent."""
+    turnout = outcome.turnout
+    if outcome.link == "start":
+        if (parent and not parent.done) or len(set(outcome.labels)) < 2 or not turnout.rows:
+            raise Invalid("a run can't start here")
+        if parent and not set(parent.model.labels) <= set(outcome.labels):
+            raise Invalid("a new run drops a label")
+        state = rules.started(parent, shape, outcome.labels, turnout)
+    elif parent is None or parent.done or not turnout.rows:
+        raise Invalid("no run is under way")
+    elif outcome.link == "sum":
+        state = sum_for(rules, parent).applied(outcome, payload)
+    elif outcome.link == "skip":
+        state = sum_for(rules, parent).skipped(turnout)
+    elif outcome.link == "finish":
+        state = rules.cut_short(parent, outcome.tried_by)
+    else:
+        state = failed(parent, outcome.cause or "no cause was given", outcome.tried_by)
+    before, link = outcome.parent, short_hash(outcome, state.model_hash)
+    position = Position(state.position.run, before.work + turnout.rows, before.height + 1, link)
+    return state.with_progress(position=position, aggregator=outcome.aggregator)
+
+
 class Chain:
     def __init__(
         self, rules: Rules, table: Table, courier: Courier, shelf: Shelf, changed: Signal, offload: Offload
@@ -47,6 +74,8 @@ class Chain:
         self.shape: Shape | None = None  # known once the learner has loaded, or from a checkpoint
         self.ticks = 0  # grows while catching up
         self.adoptions = 0  # states taken whole from a member
+        self.has_grown = False  # by a link, since this peer started
+        self.on_finished: Callable[[State], None] = lambda _: None  # as a later state may soon replace it
         self._rules = rules
         self._table = table
         self._courier = courier
@@ -66,15 +95,19 @@ class Chain:
     def hold(self, state: State) -> None:
         self.state, self.shape = state, state.model.shape
         self._revision += 1
+        self._table.update_me(origin=state.progress.origin)
+        if state.done and not state.progress.failure:
+            self.on_finished(state)
         self._changed.notify()
 
     def ahead(self) -> Entry | None:
         """The live member with the best state, if that is better than this peer's."""
-        ours = self.position
         better = [
             entry
             for member_id, entry in self._table.entries.items()
-            if outranks(entry.position, ours) and entry.alive and self._distrusted.get(member_id, 0) <= now()
+            if entry.alive
+            and self._is_better(entry.member.origin, entry.position)
+            and self._distrusted.get(member_id, 0) <= now()
         ]
         return max(better, key=lambda entry: entry.position, default=None)
 
@@ -83,7 +116,7 @@ class Chain:
         parent, shape = self.state, self.shape
         if outcome.parent != self.position or shape is None:
             return
-        state = await self._offload(lambda: self._rules.advance(parent, outcome, payload, shape))
+        state = await self._offload(lambda: next_state(self._rules, parent, outcome, payload, shape))
         if expected_hash not in (None, state.position.hash):
             raise Invalid("its result has another hash than the one computed here")
         if self.state is parent:
@@ -93,6 +126,7 @@ class Chain:
                 or sum(link.payload.size for link in self._log.values()) > LOG_BYTES
             ):
                 del self._log[next(iter(self._log))]
+            self.has_grown = True
             self.hold(state)
 
     def commit_after(self, position: Position) -> Commit | None:
@@ -138,6 +172,13 @@ class Chain:
                 self._changed.notify()
             await asyncio.sleep(0)
 
+    def _is_better(self, origin: Origin | None, position: Position) -> bool:
+        """Of two federations that merge, one with a finished model is never the one to give way."""
+        ours = self._table.me.origin
+        if ours and origin and ours.id != origin.id and ours.finished != origin.finished:
+            return origin.finished and position != Position()
+        return outranks(position, self.position)
+
     def _result_is_on_its_way(self) -> bool:
         entry = self.ahead()
         aggregator = self.state.progress.aggregator if self.state else None
@@ -165,9 +206,13 @@ class Chain:
         state = await self._offload(lambda: snapshot.decode(data))
         if state.model.shape != self.shape:
             raise Invalid("its model has another shape")
-        if not await self._offload(lambda: self._rules.can_go_on_from(state)):
+        known_stage = state.done or state.progress.stage in KINDS
+        if not (known_stage and await self._offload(lambda: self._rules.can_go_on_from(state))):
             raise Invalid("its state does not fit the strategy")
-        if outranks(state.position, self.position):
+        if are_strangers(self.state.lineage if self.state else None, state.lineage):
+            self._table.disown(source)
+            raise Invalid("it is another federation's")
+        if self._is_better(state.progress.origin, state.position):
             self._log.clear()
             self.adoptions += 1
             self.hold(state)

@@ -9,14 +9,15 @@ from fedp2p.protocol.membership.courier import CALL_ERRORS, Courier
 from fedp2p.protocol.membership.table import Table
 from fedp2p.protocol.messages import Body, Nudge
 from fedp2p.protocol.parcels import Shelf
-from fedp2p.protocol.readiness import Start, Train, Verdict, Wait, decide
+from fedp2p.protocol.readiness import Fail, Start, Train, Verdict, Wait, decide
 from fedp2p.protocol.records import Member
-from fedp2p.protocol.source import Source
+from fedp2p.protocol.sums.source import Source
 from fedp2p.protocol.surroundings import Surroundings
 from fedp2p.protocol.transitions import Rules
 from fedp2p.protocol.waiting import Errands, Signal, now
 
 SETTLE_S = 1.5  # after an arrival, since peers that were started together arrive one by one
+FAIL_AFTER_S = 90.0  # of waiting for faulty members; a learner is restarted and tried again within that
 
 
 class Context:
@@ -40,20 +41,29 @@ class Context:
             self.table, surroundings.transport, changed, lambda: self.chain.position, answer
         )
         self.chain: Chain = Chain(rules, self.table, self.courier, self.shelf, changed, surroundings.offload)
-        self.source = Source(rules, self.table, self.chain, changed, surroundings)
+        self.source = Source(rules, self.table, changed, surroundings)
         self._min_peers = min_peers
-        self._resuming = True
+        self._has_seen_training = False
+        self._faulty_since: float | None = None
         self._nudging: set[str] = set()
 
     def verdict(self) -> Verdict:
-        live = self.table.live
-        self._resuming = self._resuming and not any(member.phase == "training" for member in live)
-        verdict = decide(self.plan, self.chain.state, live, self._min_peers, self._resuming)
-        beginning = isinstance(verdict, Start) or (isinstance(verdict, Train) and self._resuming)
+        resuming = not (self._has_seen_training or self.chain.has_grown)
+        verdict = decide(self.plan, self.chain.state, self.table.live, self._min_peers, resuming)
+        beginning = isinstance(verdict, Start) or (isinstance(verdict, Train) and resuming)
         if beginning and now() - self.table.last_arrival < SETTLE_S:
             return Wait("about to start", lasting=False)
-        self._resuming = self._resuming and not beginning
-        return verdict
+        hopeless = self._faulty_since is not None and now() - self._faulty_since > FAIL_AFTER_S
+        return Fail(verdict.fault) if isinstance(verdict, Wait) and verdict.fault and hopeless else verdict
+
+    def review(self) -> None:
+        """Keep up what `verdict` needs to know of the past."""
+        self._has_seen_training |= any(member.phase == "training" for member in self.table.live)
+        verdict = self.verdict()
+        if isinstance(verdict, Fail) or (isinstance(verdict, Wait) and verdict.fault):
+            self._faulty_since = self._faulty_since or now()
+        else:
+            self._faulty_since = None
 
     def nudge(self, members: Iterable[Member]) -> None:
         """Tell members, in the background, that there is a newer state to fetch."""

@@ -17,7 +17,6 @@ from fedp2p.protocol.limits import MAX_MEMBERS
 
 Integers = NDArray[np.signedinteger]
 
-WIDE = np.dtype("<i8")
 WIDE_STEP = 2.0**-16
 BLOCK = 8
 SPAN = 2**20  # values worked on at once, to keep temporaries small
@@ -28,13 +27,18 @@ RANGE_DECAY = 0.85
 SMALLEST_RANGE = 1e-12
 
 
-def encode_wide(values: Doubles) -> Integers:
-    share = 2.0**62 / MAX_MEMBERS
-    return np.rint(values / WIDE_STEP).clip(-share, share).astype(WIDE)
+class Wide:
+    """The coding of a plain sum."""
 
+    dtype = np.dtype("<i8")
 
-def decode_wide(total: Integers) -> Doubles:
-    return total.astype(np.float64) * WIDE_STEP
+    def encode(self, values: NDArray[np.floating], share: float = 1.0) -> Integers:
+        """No `share` applies, as the sum is no mean."""
+        bound = 2.0**62 / MAX_MEMBERS
+        return np.rint(values / WIDE_STEP).clip(-bound, bound).astype(self.dtype)
+
+    def decode(self, total: Integers) -> Doubles:
+        return total.astype(np.float64) * WIDE_STEP
 
 
 def first_ranges(size: int, part_ranges: Sequence[float]) -> Floats:
@@ -78,7 +82,7 @@ class Narrow:
         # Each term may round up by a half, and the sum must still fit. Float32 rounds more at 32 bits.
         return min(int(np.iinfo(self.dtype).max) - self.contributors, 2**30)
 
-    def encode(self, values: Floats, share: float) -> Integers:
+    def encode(self, values: NDArray[np.floating], share: float) -> Integers:
         """`values` clipped to their ranges, times this contributor's share of the mean."""
         term = np.empty(values.size, self.dtype)
         for span, reach in self._spans(values.size):
@@ -96,3 +100,6 @@ class Narrow:
             stop = min(start + SPAN, size)
             reach = np.repeat(self.ranges[start // BLOCK : -(-stop // BLOCK)], BLOCK)
             yield slice(start, stop), reach[: stop - start]
+
+
+Coding = Wide | Narrow

@@ -42,7 +42,7 @@ class Holdings:
     """The public facts about a prepared learner."""
 
     shape: Shape
-    labels: tuple[str, ...]  # those with a training row here, sorted
+    labels: tuple[str, ...]  # all that its rows have, sorted
     training_rows: int
     validation_rows: int
 
@@ -57,8 +57,8 @@ class Learner(Protocol):
     def ticks(self) -> int:
         """Grows with every batch, so that a slow learner can be told from a hung one."""
 
-    async def statistics(self, model: Model) -> Doubles:
-        """The sums that `ridge.solve` needs, over the training rows, for a model with a zero body."""
+    async def statistics(self, model: Model, sample: Turn | None = None) -> Doubles:
+        """The sums that `ridge.solve` needs, over the training rows or a sample of them."""
 
     async def gradient(self, model: Model, turn: Turn) -> Floats:
         """The mean gradient of the loss over the turn's rows, shaped like `model.values`."""
@@ -66,8 +66,8 @@ class Learner(Protocol):
     async def train(self, model: Model, training: LocalTraining) -> LocalResult:
         """Train a copy of the model and say how its values changed."""
 
-    async def score(self, model: Model) -> Doubles:
-        """`metrics.tally` of the validation rows."""
+    async def score(self, model: Model, sample: Turn | None = None) -> Doubles:
+        """`metrics.tally` of the validation rows, or of a sample of them."""
 
     async def clipped_features(self, model: Model) -> Doubles:
         """The sum that `private_head.solve` needs. No training row moves it by more than 1 in L2."""

@@ -1,10 +1,11 @@
 """Pairwise masks: one of each pair adds a key stream and the other subtracts it, so only the sum shows.
 
 As in Bonawitz et al. (2017), without their secret sharing: when a contributor drops out, the
-attempt is thrown away and the next one has new rows and new masks.
+attempt is thrown away, and the next one has new masks and other rows.
 """
 
 import hashlib
+import hmac
 
 import msgspec
 import numpy as np
@@ -14,16 +15,14 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedp2p.plan import Plan
+from fedp2p.privacy.cover import FEWEST_MEMBERS
 from fedp2p.protocol.fixed_point import SPAN, Integers
 from fedp2p.protocol.records import Announcement
 from fedp2p.protocol.surroundings import Invalid
 
-# In a sum of two, each can subtract its own term and read the other's.
-FEWEST_TO_MASK = 3
-
 
 def is_masked(plan: Plan, contributors: int) -> bool:
-    return plan.masks_possible and contributors >= FEWEST_TO_MASK
+    return plan.masks_possible and contributors >= FEWEST_MEMBERS
 
 
 class Masker:
@@ -44,6 +43,11 @@ class Masker:
             for start in range(0, term.size, SPAN):
                 span = term[start : start + SPAN]
                 combine(span, np.frombuffer(stream.update(bytes(span.nbytes)), term.dtype), out=span)
+
+    def secret_number(self, purpose: str) -> int:
+        """The same for one purpose every time, and known to no other member."""
+        digest = hmac.digest(self._key.private_bytes_raw(), f"fedp2p secret {purpose}".encode(), "sha256")
+        return int.from_bytes(digest[:8], "little") >> 1
 
     def _pair_secret(self, other: str) -> bytes:
         try:

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from fedp2p.protocol.limits import CHUNK_BYTES, MAX_MEMBERS
 from fedp2p.protocol.records import (
     Announcement,
+    Lineage,
     Member,
     MemberId,
     Number,
@@ -35,6 +36,8 @@ class Hello(_Message, frozen=True):
     member: Member
     plan: Annotated[dict[Word, Annotated[str, Meta(max_length=32_000)]], Meta(max_length=100)]
     model_name: Word
+    lineage: Lineage | None = None
+    instance: Number = 0  # differs between two processes that run from copies of one state folder
     knows_you: bool = False
     trouble: Sentence = ""  # why the last call back to the other side failed
     others: Annotated[tuple[Member, ...], Meta(max_length=MAX_MEMBERS)] = ()
@@ -123,7 +126,7 @@ class Refused(_Message, frozen=True):
     """`kind` is for the program and `reason` for people.
 
     stranger: not a member here, so greet first.  absent: the addressee is not at this address.
-    stale: outdated or replayed.  repeat: would sum the same input twice.  early: ask again soon.
+    stale: outdated or replayed.  repeat: would give one input to two rosters.  early: ask again soon.
     unable: this peer can't do it now.  invalid: breaks the protocol.
     """
 

@@ -3,6 +3,8 @@
 import asyncio
 from dataclasses import dataclass
 
+from fedp2p.privacy.cover import FEWEST_MEMBERS
+from fedp2p.privacy.statement import THIN_COVER
 from fedp2p.protocol.aggregate.aggregator import Aggregator
 from fedp2p.protocol.aggregate.contributor import Contributor
 from fedp2p.protocol.context import Context
@@ -23,8 +25,8 @@ from fedp2p.protocol.messages import (
     Refused,
     Swap,
 )
-from fedp2p.protocol.records import Member
-from fedp2p.protocol.situation import Situation, situation_of
+from fedp2p.protocol.records import Lineage, Member
+from fedp2p.protocol.situation import Situation, shortfalls, situation_of
 from fedp2p.protocol.surroundings import Surroundings
 from fedp2p.protocol.transitions import Rules
 
@@ -43,6 +45,7 @@ class Profile:
     boot: int  # how often it has started before
     plan_fields: dict[str, str]
     model_name: str
+    instance: int  # tells this process from one that runs from a copy of its state folder
 
 
 class Node:
@@ -57,7 +60,8 @@ class Node:
             has_data=profile.has_data,
         )
         self.context = context = Context(me, rules, min_peers, surroundings, self._answer_member)
-        self.greeter = Greeter(context.table, context.courier, profile.plan_fields, profile.model_name)
+        hello = Hello(me, profile.plan_fields, profile.model_name, instance=profile.instance)
+        self.greeter = Greeter(context.table, context.courier, hello, self._lineage)
         self.heartbeat = Heartbeat(context.table, context.courier, self.greeter, surroundings.random)
         gossips = rules.plan.mode == "gossip"
         self.gossiper = Gossiper(context) if gossips else None
@@ -71,14 +75,25 @@ class Node:
         errands.start(self.greeter.run(errands))
         errands.start(self.heartbeat.run(errands, self._watched))
         errands.start(context.chain.follow())
-        errands.start(context.source.recover())
+        errands.start(context.source.recover(lambda: context.chain.state))
         errands.start(self._keep_up())
         if mode := self.aggregator or self.gossiper:
             errands.start(mode.run())
         await errands.supervise()
 
     def situation(self) -> Situation:
-        return situation_of(self.context, self.aggregator.holdup if self.aggregator else "")
+        pause, overdue = (self.aggregator.pause, self.aggregator.overdue) if self.aggregator else (None, [])
+        return situation_of(self.context, pause, overdue)
+
+    def warnings(self) -> list[str]:
+        context, state = self.context, self.context.chain.state
+        table, sent = context.table, context.surroundings.journal.disclosure
+        known = [table.me, *(entry.member for entry in table.entries.values())]
+        found = shortfalls(state.progress, {m.tag: m.name for m in known}) if state else []
+        expects_masks = sent.cover or sum(member.has_data for member in known) >= FEWEST_MEMBERS
+        if context.plan.masks_possible and sent.exposed and expects_masks:
+            found.append(THIN_COVER)
+        return found
 
     async def handle(self, letter: Letter, host: str | None = None) -> Letter:
         """`host` is where the letter came from, if that is known."""
@@ -119,12 +134,17 @@ class Node:
                 return await self.gossiper.mixer.answer(body)
         return Refused("invalid", f"{type(body).__name__} is no request in this mode")
 
+    def _lineage(self) -> Lineage | None:
+        state = self.context.chain.state
+        return state.lineage if state else None
+
     def _watched(self) -> str | None:
         state = self.context.chain.state
         return self.aggregator.elected if self.aggregator and state and not state.done else None
 
     async def _keep_up(self) -> None:
         while True:
+            self.context.review()
             self.context.table.update_me(phase=self.situation().phase)
             self.context.shelf.sweep()
             await asyncio.sleep(UPKEEP_S)

@@ -1,5 +1,6 @@
 """The facts that messages are made of."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -11,14 +12,16 @@ from fedp2p.protocol.limits import CHUNK_BYTES, MAX_ADDRESSES, MAX_MEMBERS, MAX_
 MemberId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 Address = Annotated[str, Meta(pattern=r"\A([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\]):[0-9]{1,5}\Z")]
 Word = Annotated[str, Meta(max_length=100)]
-Sentence = Annotated[str, Meta(max_length=1000)]
+MAX_SENTENCE_CHARS = 1000
+Sentence = Annotated[str, Meta(max_length=MAX_SENTENCE_CHARS)]
+Tags = Annotated[tuple[Word, ...], Meta(max_length=MAX_MEMBERS)]
 Number = Annotated[int, Meta(ge=0, le=2**62)]
 Rows = Annotated[int, Meta(ge=1, le=MAX_ROWS)]
 Noise = Annotated[float, Meta(ge=0, le=1e6)]
+Epsilon = Annotated[float, Meta(ge=0, le=1e6)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Phase = Literal["preparing", "waiting", "training", "done", "failed"]
-Task = Literal["solve", "step", "score"]  # what a sum is for
-Link = Literal["start", "solve", "step", "score", "finish"]
+Link = Literal["start", "sum", "skip", "finish", "fail"]
 
 
 class Position(Struct, frozen=True, order=True, array_like=True):
@@ -34,13 +37,31 @@ class Position(Struct, frozen=True, order=True, array_like=True):
     hash: Word = ""
 
 
+class Origin(Struct, frozen=True, array_like=True):
+    """Which federation a state belongs to."""
+
+    id: Word
+    finished: bool = False  # it has finished a model
+    inherited: bool = False  # it began under format 1, which recorded less
+
+
+class Lineage(Struct, frozen=True):
+    """Enough of a state to tell whether two federations may merge."""
+
+    origin: Origin
+    labels: Labels
+    tags: Tags  # of rows that it has trained on
+
+
 class Offer(Struct, frozen=True):
     """What a prepared member brings."""
 
     tag: Word  # changes when its rows change, and says nothing about them
     rows: Rows
     labels: Labels
+    validation_rows: Number = 0
     noise: Noise = 0.0  # the least that its privacy budget needs on each sum
+    epsilon: Epsilon = 0.0  # the most that it will have spent
 
 
 class Member(Struct, frozen=True, kw_only=True):
@@ -54,7 +75,9 @@ class Member(Struct, frozen=True, kw_only=True):
     has_data: bool
     phase: Phase = "preparing"
     offer: Offer | None = None
+    origin: Origin | None = None  # of the state that it holds
     excuse: Literal["faulty", "spent"] | None = None  # why it sits out
+    trouble: Sentence = ""  # the same, for people
     left: bool = False
 
     @property
@@ -88,9 +111,12 @@ class Seat(Struct, frozen=True, array_like=True):
 
     id: MemberId
     boot: Number
-    rows: Rows
+    tag: Word
+    rows: Rows  # that it holds
     turn: Number  # the rows that it works through in this round
-    noise: Noise
+    weight: Number  # in a mean; its turn may be longer to give cover, or shorter to save time
+    held_back: Number = 0  # rows that it leaves out, so that no two sums differ by one member alone
+    noise: Noise = 0.0
 
 
 class Announcement(Struct, frozen=True):
@@ -99,20 +125,45 @@ class Announcement(Struct, frozen=True):
     aggregator: MemberId
     parent: Position
     attempt: Number
-    task: Task
+    task: Word  # the stage that the sum is for
     roster: Annotated[tuple[Seat, ...], Meta(min_length=1, max_length=MAX_MEMBERS)]
+    rescoring: bool = False  # the served model is scored too
+
+    @property
+    def partial(self) -> bool:
+        return any(seat.held_back for seat in self.roster)
+
+    def share_of(self, seat: Seat) -> float:
+        return seat.weight / max(1, sum(other.weight for other in self.roster))
+
+
+class Turnout(Struct, frozen=True):
+    """The members that had their say in a link."""
+
+    rows: Number  # that they hold
+    tags: Tags
+    epsilon: Epsilon = 0.0  # the weakest guarantee among them
+
+    @classmethod
+    def of(cls, members: Iterable[Member]) -> "Turnout":
+        offers = [member.offer for member in members if member.offer]
+        tags = tuple(sorted(offer.tag for offer in offers))
+        return cls(sum(one.rows for one in offers), tags, max((one.epsilon for one in offers), default=0.0))
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
     """With its payload, all that a member needs to take the parent state one link further."""
 
     parent: Position
-    task: Link
+    link: Link
     aggregator: MemberId | None
-    rows: Number  # held by the roster
-    contributors: Annotated[int, Meta(ge=0, le=MAX_MEMBERS)]
-    tags: Annotated[tuple[Word, ...], Meta(max_length=MAX_MEMBERS)]  # of the members that had their say
+    turnout: Turnout
     labels: Labels = ()  # of a run that starts
+    contributors: Annotated[int, Meta(ge=0, le=MAX_MEMBERS)] = 0  # to a sum
+    rescoring: bool = False
+    partial: bool = False
+    cause: Sentence = ""  # of a run that fails
+    tried_by: Tags = ()
 
 
 class Timing(Struct, frozen=True, array_like=True):

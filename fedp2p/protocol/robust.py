@@ -37,7 +37,8 @@ def plausible_statistics(terms: Doubles, rows: list[int]) -> Doubles:
 
 
 def plausible_tallies(terms: Doubles, rows: list[int]) -> Doubles:
-    """The sum of those that have no negative count and no more validation rows than could be."""
-    kept = (terms.min(axis=1) >= 0) & (terms[:, :-1].sum(axis=1) <= np.array(rows) + 10)
-    total: Doubles = terms[kept].sum(axis=0)
+    """`terms` is (members, models, counts). The sum of those that have no negative count, and no more
+    validation rows than their members offered."""
+    kept = (terms.min(axis=(1, 2)) >= 0) & (terms[:, :, :-1].sum(axis=2).max(axis=1) <= np.array(rows))
+    total: Doubles = terms[kept].sum(axis=0).ravel()
     return total

@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -11,27 +10,37 @@ from msgspec import Meta, Struct, structs
 from fedp2p.metrics import Metrics
 from fedp2p.model import Floats, Model
 from fedp2p.protocol.limits import MAX_MEMBERS
-from fedp2p.protocol.records import MemberId, Number, Position, Word
+from fedp2p.protocol.records import Epsilon, Lineage, MemberId, Number, Origin, Position, Sentence, Tags, Word
 from fedp2p.protocol.strategies.strategy import Memory
 
-Stage = Literal["solve", "step", "score", "done"]
 MAX_HISTORY = 200
 MAX_CREDITS = 4 * MAX_MEMBERS
 
 
 class Progress(Struct, frozen=True, kw_only=True):
     position: Position
+    origin: Origin = Origin("")
     aggregator: MemberId | None  # it stays in office until it fails
-    stage: Stage  # what comes next
+    stage: Word  # the kind of sum that comes next, or "done"
     step: Number
     steps: Annotated[int, Meta(ge=1, le=2**62)]
     round: Number  # finished, over all runs
     # For each offer's tag, how many runs' worth of steps its rows have had their say in.
     credit: Annotated[dict[Word, Annotated[float, Meta(ge=0, le=1e9)]], Meta(max_length=MAX_CREDITS)]
+    turns: Annotated[dict[Word, Number], Meta(max_length=MAX_CREDITS)] = {}  # likewise, steps of this run
+    founders: Tags = ()  # whose rows the head is solved from
+    head_is_owed: bool = False  # a founder was missing when it was solved
+    head_is_unsolved: bool = False  # in this run, its sum could not be taken
+    epsilon: Epsilon = 0.0  # the weakest guarantee of any contributor
+    failure: Sentence = ""  # why the run ended early
+    tried_by: Tags = ()  # who was ready when it did, so that only a change leads to another try
     history: Annotated[tuple[Metrics, ...], Meta(max_length=MAX_HISTORY)] = ()
     latest: Metrics | None = None
     served_metrics: Metrics | None = None
+    served_is: Literal["solved", "tuned", "earlier"] = "tuned"  # "earlier": an earlier run's model
+    scored_on_all: bool = True  # whether `served_metrics` cover every member's validation rows
     best: Metrics | None = None  # the lowest loss on the rows of `scorers`
+    floor: float | None = None  # the solved head's accuracy plus macro-F1 on those rows
     scorers: Word = ""  # scores compare only when they cover the same members' rows
 
     @property
@@ -61,18 +70,19 @@ class State:
     def done(self) -> bool:
         return self.progress.stage == "done"
 
-    @cached_property
+    @property
     def model_hash(self) -> str:
-        digest = hashlib.sha256(msgspec.msgpack.encode(self.model.labels))
-        digest.update(self.model.values.data)
-        digest.update(self.model.frame.data)
-        return digest.hexdigest()[:32]
+        return self.model.hash
+
+    @property
+    def lineage(self) -> Lineage:
+        return Lineage(self.progress.origin, self.model.labels, tuple(self.progress.credit)[-MAX_MEMBERS:])
+
+    def with_model(self, model: Model) -> "State":
+        return replace(self, model=model)
 
     def with_progress(self, **changes: Any) -> "State":
-        state = replace(self, progress=structs.replace(self.progress, **changes))
-        if "model_hash" in self.__dict__:
-            state.__dict__["model_hash"] = self.model_hash  # a big model takes a while to hash
-        return state
+        return replace(self, progress=structs.replace(self.progress, **changes))
 
 
 def short_hash(*parts: object) -> str:

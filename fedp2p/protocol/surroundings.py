@@ -1,10 +1,11 @@
 """What a peer is handed: real ones in the daemon, seeded and faulty ones in the simulator."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Protocol, TypeVar
 
+from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.protocol.messages import Letter
 
 T = TypeVar("T")
@@ -34,10 +35,20 @@ class Transport(Protocol):
 class Journal(Protocol):
     """What must be on disk before a term leaves. A failed write raises `Failure`."""
 
-    def first_time(self, key: str) -> bool:
-        """Record that an input is about to be summed. False if it was before."""
+    @property
+    def disclosure(self) -> Disclosure: ...
 
-    def has(self, key: str) -> bool: ...
+    def record(self, disclosure: Disclosure) -> None: ...
+
+    def claim(self, inputs: Sequence[str], roster: str) -> bool:
+        """Record that these are about to be summed whole. False if another roster has had one."""
+
+    def check_writable(self) -> None: ...
+
+    def released_count(self, tag: str) -> int | None:
+        """The noisy row count that was given for these rows."""
+
+    def release_count(self, tag: str, count: int) -> None: ...
 
     def spent(self, account: str) -> float:
         """The privacy cost recorded so far, as the sum of 1/noise² over all releases."""
@@ -57,3 +68,4 @@ class Surroundings:
     offload: Offload
     random: Random  # for partners and probes
     secure_random: Random  # for privacy noise
+    closed: bool = False  # whether the transport needs a key

@@ -8,34 +8,26 @@ import numpy as np
 from msgspec import structs
 
 from fedp2p import recipe
-from fedp2p.metrics import Metrics, metrics_from, tally_size
 from fedp2p.model import Floats, Model, Shape
 from fedp2p.plan import Plan
-from fedp2p.protocol.fixed_point import (
-    SMALLEST_RANGE,
-    WIDE,
-    Narrow,
-    decode_wide,
-    first_ranges,
-    narrow_bits,
-    next_ranges,
-)
-from fedp2p.protocol.parcels import Bytes, as_bytes
-from fedp2p.protocol.records import Outcome, Position
-from fedp2p.protocol.shortening import restored
-from fedp2p.protocol.state import MAX_CREDITS, MAX_HISTORY, Progress, Stage, State, short_hash
+from fedp2p.protocol.fixed_point import SMALLEST_RANGE, first_ranges
+from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Origin, Position, Turnout
+from fedp2p.protocol.serving import Scores, judged
+from fedp2p.protocol.state import MAX_CREDITS, Progress, State, short_hash
 from fedp2p.protocol.strategies.strategy import Memory, Strategy
 from fedp2p.protocol.surroundings import Invalid
 
 SCORES_PER_RUN = 6
 GOSSIP_STEPS_PER_SCORE = 6  # at the least, since agreeing on a score takes about that long
-# A few hundred validation rows can't tell smaller differences apart.
-CLEAR_LOSS_GAP = 0.06
-CLEAR_MACRO_F1_GAP = 0.05
 # Rows whose credit is under a half ask for another run. Each such run also earns them a quarter,
 # so a member that keeps failing can ask only twice.
 ENOUGH_CREDIT = 0.5
 CREDIT_FOR_ASKING = 0.25
+NO_BUDGET = "the members' privacy budgets were spent before its first step"
+
+
+class StepFailed(Invalid):
+    """The strategy can't apply a sum to this state."""
 
 
 @dataclass(frozen=True)
@@ -43,53 +35,60 @@ class Rules:
     plan: Plan
     strategy: Strategy
 
-    def advance(self, parent: State | None, outcome: Outcome, payload: Bytes, shape: Shape) -> State:
-        """The same bits on every member. Raises `Invalid` if the outcome doesn't fit its parent."""
-        if outcome.task == "start":
-            if (parent and not parent.done) or len(set(outcome.labels)) < 2 or not outcome.rows:
-                raise Invalid("a run can't start here")
-            if parent and not set(parent.model.labels) <= set(outcome.labels):
-                raise Invalid("a new run drops a label")
-            state = self.started(parent, shape, outcome.labels, outcome.rows, outcome.tags)
-        elif parent is None or parent.done or not outcome.rows:
-            raise Invalid("no run is under way")
-        elif outcome.task == "solve":
-            state = self.solved(parent, _with_solution(parent.model, payload))
-        elif outcome.task == "step":
-            state = self._stepped_by_sum(parent, outcome, payload)
-        elif outcome.task == "score":
-            counts = decode_wide(_view(payload, WIDE, tally_size(len(parent.model.labels))))
-            metrics = metrics_from(counts, parent.model.labels, parent.progress.round)
-            state = self.scored(parent, metrics, short_hash(outcome.tags))
-        else:
-            state = cut_short(parent)
-        link = short_hash(outcome, state.model_hash)
-        before = outcome.parent
-        position = Position(state.position.run, before.work + outcome.rows, before.height + 1, link)
-        return state.with_progress(position=position, aggregator=outcome.aggregator)
-
-    def started(
-        self, parent: State | None, shape: Shape, labels: tuple[str, ...], rows: int, tags: Iterable[str]
-    ) -> State:
+    def started(self, parent: State | None, shape: Shape, labels: tuple[str, ...], turnout: Turnout) -> State:
         if parent is None:
-            model, served = Model.blank(shape, labels), None
-            stage: Stage = "solve" if self.plan.start == "solved" else "step"
             progress = Progress(
-                position=Position(), aggregator=None, stage=stage, step=0, steps=1, round=0, credit={}
+                position=Position(),
+                origin=Origin(short_hash(turnout.tags)),  # tags are keyed by their members' secrets
+                aggregator=None,
+                stage="done",
+                step=0,
+                steps=1,
+                round=0,
+                credit=credited({}, turnout.tags, 0.0),
             )
         else:
-            model, served = parent.model.with_labels(labels), parent.served
-            credit = credited(parent.progress.credit, tags, CREDIT_FOR_ASKING)
-            progress = structs.replace(parent.progress, stage="step", step=0, credit=credit, best=None)
-        position = structs.replace(progress.position, run=progress.position.run + 1)
-        progress = structs.replace(progress, position=position, steps=self._steps(rows))
-        blocks = self._first_ranges(model).size
-        return State(progress, model, served, {}, np.full(blocks, SMALLEST_RANGE, np.float32))
+            credit = credited(parent.progress.credit, turnout.tags, CREDIT_FOR_ASKING)
+            progress = structs.replace(parent.progress, credit=credit, served_is="earlier")
+        solves = self.plan.start == "solved"
+        # A few steps would hardly teach a finished model a new label, so such a run begins anew.
+        anew = parent is None or not progress.origin.finished or (solves and labels != parent.model.labels)
+        if anew:
+            progress = structs.replace(progress, founders=turnout.tags)
+        goes_on = parent and not anew and not can_solve_again(parent, turnout.tags)
+        model = parent.model.with_labels(labels) if parent and goes_on else Model.blank(shape, labels)
+        progress = structs.replace(
+            progress,
+            position=structs.replace(progress.position, run=progress.position.run + 1),
+            stage="solve" if solves and not goes_on else "step",
+            step=0,
+            steps=self._steps(turnout.rows),
+            turns=dict.fromkeys(turnout.tags, 0),
+            head_is_unsolved=False,
+            failure="",
+            tried_by=(),
+        )
+        ranges = np.full(self.first_ranges(model).size, SMALLEST_RANGE, np.float32)
+        return _counting(State(progress, model, parent.served if parent else None, {}, ranges), turnout)
 
-    def solved(self, state: State, model: Model) -> State:
-        private = self.plan.private  # then only the frame is set, and there is nothing to serve yet
-        state = replace(state, model=model, served=None if private else model)
-        return state.with_progress(stage="step" if private else "score", round=state.progress.round + 1)
+    def solved(self, state: State, model: Model, turnout: Turnout) -> State:
+        state = _counting(replace(state, model=model), turnout).with_progress(round=state.progress.round + 1)
+        if self.plan.private:  # then only the frame is set, and there is nothing to serve yet
+            return state.with_progress(stage="step")
+        if state.served is None:
+            state = replace(state, served=model).with_progress(served_is="solved")
+        return state.with_progress(stage="score", head_is_owed=_misses_a_founder(state, turnout))
+
+    def unsolved(self, state: State, turnout: Turnout) -> State:
+        """Steps go on from the served model. With none, they train the head from zero, which takes more."""
+        model, progress = state.model, state.progress
+        owed = _misses_a_founder(state, turnout) and not self.plan.private
+        state = state.with_progress(stage="step", head_is_owed=owed, head_is_unsolved=True)
+        if state.served:
+            return state.with_model(state.served.with_labels(model.labels))
+        gain, steps = recipe.unsolved_head(self.plan, model.shape.width, progress.steps)
+        frame = np.stack([model.frame[0], model.frame[1] * np.float32(gain)])
+        return state.with_model(model.with_head(model.head, frame)).with_progress(steps=steps)
 
     def before_steps(self, state: State) -> State:
         """The solved head stays served, and its frame stays in use."""
@@ -98,29 +97,34 @@ class Rules:
             state = replace(state, model=model.with_head(np.zeros_like(model.head), model.frame))
         return state.with_progress(stage="step")
 
-    def stepped(self, state: State, mean: Floats, tags: Iterable[str]) -> State:
+    def stepped(self, state: State, mean: Floats, turnout: Turnout) -> State:
+        """Raises `StepFailed`."""
         progress = state.progress
         values, memory = self._applied(state, mean)
         if not np.isfinite(values).all():
-            raise Invalid("the step would leave the model not finite")
-        return replace(state, model=state.model.with_values(values), memory=memory).with_progress(
+            raise StepFailed("a step would leave the model not finite; lower --rate")
+        state = _counting(replace(state, model=state.model.with_values(values), memory=memory), turnout)
+        full_run = max(progress.steps, self._steps(turnout.rows))  # it may have begun with far fewer rows
+        turns = progress.turns | {tag: progress.turns.get(tag, 0) + 1 for tag in turnout.tags}
+        return state.with_progress(
             stage="score" if self.score_is_due(progress.step + 1, progress.steps) else "step",
             step=progress.step + 1,
             round=progress.round + 1,
-            credit=credited(progress.credit, tags, 1 / progress.steps),
+            credit=credited(progress.credit, turnout.tags, 1 / full_run),
+            turns=dict(list(turns.items())[-MAX_CREDITS:]),
         )
 
-    def scored(self, state: State, metrics: Metrics | None, scorers: str) -> State:
-        state = with_score(state, metrics)
-        best = state.progress.best if state.served and state.progress.scorers == scorers else None
-        # Against the best and not the last, or small losses could add up to a large one.
-        if not (metrics and best and _clearly_worse(metrics, best)):
-            best = min(filter(None, [best, metrics]), key=lambda one: one.loss, default=None)
-            state = replace(state, served=state.model)
-            state = state.with_progress(served_metrics=metrics, best=best, scorers=scorers)
+    def scored(self, state: State, scores: Scores) -> State:
+        state = judged(_counting(state, scores.turnout), scores)
         if state.progress.step >= state.progress.steps:
-            return finished(state)
+            return self._finished(state)
         return state.with_progress(stage="step") if state.progress.step else self.before_steps(state)
+
+    def cut_short(self, state: State, tried_by: tuple[str, ...]) -> State:
+        """Budgets ran out. The model in training is served, as no score can come to choose another."""
+        if not state.progress.step:
+            return failed(state, NO_BUDGET, tried_by)
+        return self._finished(replace(state, served=state.model).with_progress(served_is="tuned"))
 
     def score_is_due(self, step: int, steps: int) -> bool:
         interval = math.ceil(steps / SCORES_PER_RUN)
@@ -128,39 +132,47 @@ class Rules:
             interval = max(interval, GOSSIP_STEPS_PER_SCORE)
         return step >= steps or (not self.plan.private and step % interval == 0)
 
-    def coding(self, state: State, contributors: int) -> Narrow:
-        if state.progress.step < max(1, self.strategy.precise_steps):
-            return Narrow(
-                self._first_ranges(state.model), 32 if self.strategy.precise_steps else 16, contributors
-            )
-        return Narrow(state.ranges, narrow_bits(self.plan.bits, contributors), contributors)
-
     def update_size(self, state: State) -> int:
         return state.model.values.size * len(self.strategy.first_ranges())
 
+    def first_ranges(self, model: Model) -> Floats:
+        return first_ranges(model.values.size, self.strategy.first_ranges())
+
     def can_go_on_from(self, state: State) -> bool:
         """For a member's state. Only a strategy knows the form of its memory, so a step is tried."""
-        if state.ranges.size != self._first_ranges(state.model).size:
+        if state.ranges.size != self.first_ranges(state.model).size:
             return False
         if state.memory and state.progress.step < state.progress.steps:
             try:
                 self._applied(state, np.zeros(self.update_size(state), np.float32))
-            except (KeyError, ValueError):
+            except StepFailed:
                 return False
         return True
 
-    def _applied(self, state: State, mean: Floats) -> tuple[Floats, Memory]:
-        progress = state.progress
-        with np.errstate(all="ignore"):
-            values, memory = self.strategy.apply(
-                state.model.values, mean, state.memory, progress.step, progress.steps
-            )
-            # As a snapshot would store them, so that a member that fetches the state gets the same bits.
-            memory = {name: np.asarray(array, np.float32).reshape(-1) for name, array in memory.items()}
-            return values.astype(np.float32, copy=False), memory
+    def _finished(self, state: State) -> State:
+        progress, served = state.progress, state.served or state.model
+        # A head that steps have learnt anew, from every founder's rows, owes nothing to the solved one.
+        relearnt = recipe.relearns_head(self.plan, progress.steps, served.shape.width)
+        heard = all(progress.credit.get(tag, 0) >= ENOUGH_CREDIT for tag in progress.founders)
+        superseded = progress.served_is == "tuned" and relearnt and heard
+        return replace(state, model=served, served=served, memory={}).with_progress(
+            stage="done",
+            origin=structs.replace(progress.origin, finished=True),
+            head_is_owed=progress.head_is_owed and not superseded,
+        )
 
-    def _first_ranges(self, model: Model) -> Floats:
-        return first_ranges(model.values.size, self.strategy.first_ranges())
+    def _applied(self, state: State, mean: Floats) -> tuple[Floats, Memory]:
+        progress, before = state.progress, state.model.values
+        try:
+            with np.errstate(all="ignore"):
+                values, memory = self.strategy.apply(
+                    before, mean, state.memory, progress.step, progress.steps
+                )
+                # As a snapshot would store them, so that a member that fetches the state gets the same bits.
+                memory = {name: np.asarray(array, np.float32).reshape(-1) for name, array in memory.items()}
+                return values.astype(np.float32, copy=False).reshape(before.shape), memory
+        except Exception as error:  # a strategy may be the user's own code
+            raise StepFailed(f"the strategy's apply raised {type(error).__name__}: {error}") from error
 
     def _steps(self, rows: int) -> int:
         if self.plan.private:
@@ -169,33 +181,18 @@ class Rules:
             return recipe.local_rounds(self.plan)
         return recipe.sync_steps(self.plan, rows)
 
-    def _stepped_by_sum(self, state: State, outcome: Outcome, payload: Bytes) -> State:
-        if self.plan.private:
-            total = decode_wide(_view(payload, WIDE, state.model.values.size))
-            return self.stepped(state, (total / outcome.rows).astype(np.float32), outcome.tags)
-        coding = self.coding(state, outcome.contributors)
-        mean = coding.decode(restored(payload, coding.dtype, self.update_size(state)))
-        ranges = next_ranges(state.ranges, mean, narrow_bits(self.plan.bits, outcome.contributors))
-        return self.stepped(replace(state, ranges=ranges), mean, outcome.tags)
+
+def failed(state: State, cause: str, tried_by: tuple[str, ...]) -> State:
+    """The run is over, and whatever was served still is."""
+    state = replace(state, model=state.served or state.model, memory={})
+    return state.with_progress(
+        stage="done", failure=cause[:MAX_SENTENCE_CHARS], tried_by=tried_by, head_is_owed=False
+    )
 
 
-def finished(state: State) -> State:
-    served = state.served or state.model
-    if served.labels != state.model.labels:
-        served = state.model
-    return replace(state, model=served, served=served, memory={}).with_progress(stage="done")
-
-
-def cut_short(state: State) -> State:
-    """The model in training is served, as no score can come that would choose another."""
-    return finished(replace(state, served=state.model))
-
-
-def with_score(state: State, metrics: Metrics | None) -> State:
-    if metrics is None:
-        return state
-    history = (*state.progress.history, structs.replace(metrics, classes=(), confusion=()))
-    return state.with_progress(latest=metrics, history=history[-MAX_HISTORY:])
+def can_solve_again(state: State, tags: Iterable[str]) -> bool:
+    """The head was solved without a founder, and all are here again."""
+    return state.progress.head_is_owed and set(state.progress.founders) <= set(tags)
 
 
 def credited(credit: dict[str, float], tags: Iterable[str], amount: float) -> dict[str, float]:
@@ -204,25 +201,13 @@ def credited(credit: dict[str, float], tags: Iterable[str], amount: float) -> di
     return dict([*idle, *earned.items()][-MAX_CREDITS:])
 
 
-def solution_payload(model: Model) -> Bytes:
-    """A solve differs in its last bits between machines, so its result is sent and not recomputed."""
-    return as_bytes(np.concatenate([model.frame.ravel(), model.head.ravel()]).astype("<f4"))
+def _misses_a_founder(state: State, turnout: Turnout) -> bool:
+    """Only a first run counts, so that a founder that keeps failing can't cause run after run."""
+    return not state.progress.origin.finished and not set(state.progress.founders) <= set(turnout.tags)
 
 
-def _with_solution(model: Model, payload: Bytes) -> Model:
-    values = _view(payload, np.dtype("<f4"), model.frame.size + model.head.size)
-    if not np.isfinite(values).all():
-        raise Invalid("the solved head is not finite")
-    return model.with_head(values[model.frame.size :], values[: model.frame.size].reshape(2, -1))
-
-
-def _clearly_worse(candidate: Metrics, best: Metrics) -> bool:
-    """Both count, since a model can neglect a rare label at little cost in loss."""
-    loss_gap, f1_gap = candidate.loss - best.loss, best.macro_f1 - candidate.macro_f1
-    return loss_gap > 0 and f1_gap > 0 and (loss_gap > CLEAR_LOSS_GAP or f1_gap > CLEAR_MACRO_F1_GAP)
-
-
-def _view(payload: Bytes, dtype: np.dtype, count: int) -> np.ndarray:
-    if payload.size != count * dtype.itemsize:
-        raise Invalid("the payload has the wrong length")
-    return payload.view(dtype)
+def _counting(state: State, turnout: Turnout) -> State:
+    """The state with these members' privacy guarantee counted in."""
+    if turnout.epsilon <= state.progress.epsilon:
+        return state
+    return state.with_progress(epsilon=turnout.epsilon)

@@ -60,7 +60,7 @@ def _gauges(status: Status) -> Iterator[Metric]:
         ("rows", "Usable rows on this peer", data.rows if data else None),
         ("dropped_rows", "Rows of this peer's files that were left out", data.dropped if data else None),
         ("closed", "1 if members need the federation's key", privacy.closed),
-        ("masked", "1 if all that this peer sent in this run was masked", privacy.masked),
+        ("masked", "1 if all that this peer has sent was masked", privacy.masked),
         ("epsilon_spent", "Privacy budget spent", privacy.epsilon),
         ("epsilon_limit", "Privacy budget allowed", privacy.epsilon_limit),
         ("gossip_distance_ratio", "Distance from the partners' models", gossip.distance if gossip else None),

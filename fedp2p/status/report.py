@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from fedp2p.metrics import Metrics
 from fedp2p.model import Floats
+from fedp2p.privacy.statement import Privacy
 
 PeerState = Literal["preparing", "waiting", "training", "done", "failed"]
 
@@ -29,17 +30,6 @@ class Traffic(Struct, frozen=True, kw_only=True):
     sent_bytes: int = 0
     received_bytes: int = 0
     refused_messages: int = 0
-
-
-class Privacy(Struct, frozen=True, kw_only=True):
-    closed: bool
-    masked: bool
-    epsilon: float | None = None  # spent so far
-    epsilon_limit: float | None = None
-    delta: float | None = None
-    hidden_among: int = 0  # the fewest other members in any sum of this run that held this peer's term
-    hiding_rows: int = 0  # the fewest rows that those others held
-    notes: tuple[str, ...] = ()  # the above, in words
 
 
 class GossipStatus(Struct, frozen=True, kw_only=True):

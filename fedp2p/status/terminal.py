@@ -9,7 +9,7 @@ from rich.text import Text
 
 from fedp2p.metrics import Metrics
 from fedp2p.printable import printable
-from fedp2p.status.report import Comparison, Privacy, Status
+from fedp2p.status.report import Comparison, Status
 
 STATE_COLOURS = {
     "preparing": "cyan",
@@ -42,6 +42,8 @@ def render(status: Status, url: str | None = None, *, ascii_only: bool = False) 
     facts.add_column(style="dim", no_wrap=True)
     facts.add_column(overflow="fold")
     for heading, words in _facts(status, ascii_only):
+        if ascii_only:
+            words = words.replace("ε", "epsilon").replace("δ", "delta")
         facts.add_row(heading, Text(printable(words), "yellow" if heading in ("Warning", "Refused") else ""))
     if url:
         facts.add_row("Dashboard", Text(printable(url)))
@@ -81,8 +83,7 @@ def _facts(status: Status, ascii_only: bool) -> Iterator[tuple[str, str]]:
         "Traffic",
         f"{decimal(traffic.sent_bytes)} sent, {decimal(traffic.received_bytes)} received{refused}",
     )
-    yield "Privacy", _privacy(status.privacy)
-    yield from (("", note) for note in status.privacy.notes)
+    yield from (("" if place else "Privacy", note) for place, note in enumerate(status.privacy.notes))
     yield from (("Refused", f"{refusal.address}: {refusal.reason}") for refusal in status.refused)
 
 
@@ -131,17 +132,6 @@ def _comparison(comparison: Comparison, labels: Sequence[str]) -> str:
         if comparison.scored_on == "validation":
             words += ", so its own rows flatter it"
     return words
-
-
-def _privacy(privacy: Privacy) -> str:
-    parts = [
-        "closed: members need the key" if privacy.closed else "open: anyone on the network can join",
-        "updates masked" if privacy.masked else "updates not masked",
-    ]
-    if privacy.epsilon is not None:
-        limit = "" if privacy.epsilon_limit is None else f" of {privacy.epsilon_limit:g}"
-        parts.append(f"epsilon {privacy.epsilon:.2f}{limit} spent")
-    return "; ".join(parts)
 
 
 def duration(seconds: float) -> str:

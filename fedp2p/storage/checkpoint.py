@@ -10,13 +10,16 @@ import numpy as np
 
 from fedp2p.errors import BadInput
 from fedp2p.plan import Plan
+from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.protocol import snapshot
-from fedp2p.protocol.state import State
+from fedp2p.protocol.records import Origin
+from fedp2p.protocol.state import State, short_hash
 from fedp2p.protocol.surroundings import Invalid
-from fedp2p.storage.files import Damaged, parse_record, write_atomically
+from fedp2p.storage.files import Damaged, parse_record, private_folder, write_atomically
 
-FORMAT = 1
+FORMAT = 2
 NEWEST, PREVIOUS = "checkpoint", "checkpoint.previous"
+FINISHED = "finished"
 MAX_LINE_BYTES = 2**20
 DIGEST_BYTES = 32
 
@@ -27,6 +30,10 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     plan: Plan
     model_digest: str
+    reading_digest: str | None = None  # format 1 has none of these
+    key: str | None = None  # the fingerprint of the federation's
+    has_data: bool = True
+    disclosure: Disclosure = Disclosure(complete=False)
     epsilon_spent: float | None = None
 
 
@@ -37,12 +44,22 @@ class Checkpoint:
 
 
 def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
-    pieces: list[bytes | memoryview] = [msgspec.json.encode(checkpoint.provenance) + b"\n"]
+    provenance = msgspec.structs.replace(checkpoint.provenance, format=FORMAT)
+    pieces: list[bytes | memoryview] = [msgspec.json.encode(provenance) + b"\n"]
     pieces += [piece.data for piece in snapshot.encode(checkpoint.state)]
     digest = hashlib.sha256()
     for piece in pieces:
         digest.update(piece)
     write_atomically(folder / NEWEST, [*pieces, digest.digest()], keep_old_as=folder / PREVIOUS)
+
+
+def keep_finished(folder: Path, checkpoint: Checkpoint) -> None:
+    """In a folder of its own, which `--state-dir` can name. Nothing but the user ever deletes it."""
+    state = checkpoint.state
+    assert state.served is not None
+    place = folder / FINISHED / state.served.hash[:12]
+    if not (place / NEWEST).exists():
+        write_checkpoint(private_folder(place), checkpoint)
 
 
 def refuse_newer_format(path: Path) -> None:
@@ -67,6 +84,16 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
     if digest.digest() != rest[-DIGEST_BYTES:].tobytes():
         raise Damaged("its checksum is wrong")
     try:
-        return Checkpoint(provenance, snapshot.decode(rest[:-DIGEST_BYTES]))
+        state = snapshot.decode(rest[:-DIGEST_BYTES])
     except Invalid as error:
         raise Damaged(str(error)) from error
+    return Checkpoint(provenance, _upgraded(state) if provenance.format == 1 else state)
+
+
+def _upgraded(state: State) -> State:
+    """Members may come to different ids. They merge, since they have trained on the same rows."""
+    progress = state.progress
+    name = short_hash(sorted(progress.credit) or state.position.hash)
+    origin = Origin(name, finished=state.done or state.position.run > 1, inherited=True)
+    is_solved_head = state.served is not None and state.position.run == 1 and not progress.step
+    return state.with_progress(origin=origin, served_is="solved" if is_solved_head else "tuned")

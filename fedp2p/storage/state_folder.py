@@ -10,25 +10,33 @@ from typing import Annotated, TypeVar
 import msgspec
 from filelock import FileLock, Timeout
 
-from fedp2p.errors import BadInput
+from fedp2p.errors import BadInput, Failure
+from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.protocol.records import Address
 from fedp2p.storage import checkpoint, journal
-from fedp2p.storage.checkpoint import Checkpoint, read_checkpoint
+from fedp2p.storage.checkpoint import Checkpoint, keep_finished, read_checkpoint
 from fedp2p.storage.files import Damaged, name_aside, private_folder, read_record, write_record
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+Key = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
 
-FORMAT = 1
+FORMAT = 2
 IDENTITY, MEMBERS = "identity.json", "members.json"
 FORGOTTEN_BY_FRESH = (IDENTITY, MEMBERS, journal.SUMMED, checkpoint.NEWEST, checkpoint.PREVIOUS)
-CAUTIOUS_SUMMED = journal.Summed(keys=("solve",))  # it may have been sent, so it never is again
+CAUTIOUS_SUMMED = journal.Summed(rosters={"solve": journal.UNKNOWN_ROSTER})  # it may have been sent whole
 
 
 class Identity(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
-    secret_key: Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
+    secret_key: Key
     boot: Annotated[int, msgspec.Meta(ge=0, lt=2**28)]
+    first_key: Key | None = None  # if the peer has had to change its id
+
+    @property
+    def rows_key(self) -> bytes:
+        """Keys the tag of its rows, which outlasts a change of id."""
+        return self.first_key or self.secret_key
 
 
 class Members(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,6 +46,9 @@ class Members(msgspec.Struct, frozen=True, kw_only=True):
 
 class StateFolder:
     """Opening it takes its lock and reads it. Nothing changes until every format is known to be readable."""
+
+    identity: Identity
+    checkpoint: Checkpoint | None
 
     def __init__(self, path: Path, fresh: bool) -> None:
         self.path = private_folder(path)
@@ -59,7 +70,23 @@ class StateFolder:
             raise BadInput(f"can't use the folder {path}: {error.strerror}; choose another") from error
 
     def count_boot(self) -> None:
-        write_record(self.path / IDENTITY, self.identity)
+        """On a full disk the peer still starts, so that it can serve its model."""
+        try:
+            self.journal.check_writable()
+            write_record(self.path / IDENTITY, self.identity)
+        except Failure as failure:
+            log.warning("%s", failure)
+            self._change_id()  # an id whose start is not on record could repeat its masks
+
+    def become_another_member(self) -> None:
+        self._change_id()
+        self.count_boot()
+        self.checkpoint = read_checkpoint(self.path / checkpoint.NEWEST)
+
+    def _change_id(self) -> None:
+        self.identity = Identity(
+            secret_key=secrets.token_bytes(32), boot=_unused_boot(), first_key=self.identity.rows_key
+        )
 
     def remember(self, addresses: tuple[str, ...]) -> None:
         if addresses != self.addresses:
@@ -80,21 +107,32 @@ class StateFolder:
         checkpoint.refuse_newer_format(self.path / checkpoint.PREVIOUS)  # the next save would replace it
         saved = self._unless_damaged(checkpoint.NEWEST, read_checkpoint)
         saved = saved or self._unless_damaged(checkpoint.PREVIOUS, read_checkpoint)
-        self.journal = journal.FileJournal(self.path, None if fresh else summed)
+        disclosure = self._disclosure(summed, has_trained=bool(identity and saved))
+        self.journal = journal.FileJournal(self.path, None if fresh else summed, disclosure)
 
         self._set_damaged_aside()
         if fresh:
+            self.journal.check_writable()
+            if saved and saved.state.served and saved.state.progress.origin.finished:
+                keep_finished(self.path, saved)
             identity = members = saved = None
             for name in FORGOTTEN_BY_FRESH:
                 (self.path / name).unlink(missing_ok=True)
-        self.checkpoint: Checkpoint | None = saved
+        self.checkpoint = saved
         self.addresses = members.addresses if members else ()
         if identity:
-            self.identity = Identity(secret_key=identity.secret_key, boot=identity.boot + 1)
+            self.identity = msgspec.structs.replace(identity, format=FORMAT, boot=identity.boot + 1)
         else:
-            # Batches are shuffled by boot, and a peer that has trained before must not repeat its first.
-            boot = 1 + secrets.randbelow(2**20) if saved else 0
-            self.identity = Identity(secret_key=secrets.token_bytes(32), boot=boot)
+            self.identity = Identity(secret_key=secrets.token_bytes(32), boot=_unused_boot() if saved else 0)
+
+    def _disclosure(self, summed: journal.Summed | None, has_trained: bool) -> Disclosure:
+        sent = self._unless_damaged(
+            journal.SENT, lambda path: read_record(path, journal.Sent, journal.FORMAT)
+        )
+        if sent:
+            return sent.disclosure
+        traces = (self.path / name for name in (journal.SENT, journal.SUMMED, journal.LEDGER))
+        return journal.unrecorded(summed) if has_trained or any(map(Path.exists, traces)) else Disclosure()
 
     def _set_damaged_aside(self) -> None:
         for path, error in self._damaged:
@@ -114,3 +152,8 @@ class StateFolder:
         except Damaged as error:
             self._damaged.append((self.path / name, error))
             return None
+
+
+def _unused_boot() -> int:
+    """Batches are shuffled by boot, and a peer that has trained before must not repeat one."""
+    return 1 + secrets.randbelow(2**20)

@@ -20,8 +20,8 @@ from fedp2p.learning.tensor_index import weight_files
 from fedp2p.machine import cores
 from fedp2p.plan import Plan
 from fedp2p.plug_in import PlugIn, strategy_for
-from fedp2p.protocol.masks import FEWEST_TO_MASK
-from fedp2p.protocol.readiness import look_unrelated
+from fedp2p.privacy.cover import FEWEST_MEMBERS
+from fedp2p.protocol.membership.identity import look_unrelated
 from fedp2p.status.report import Status
 from fedp2p.status.terminal import summary
 from fedp2p.storage import registry
@@ -109,8 +109,8 @@ def _check(demo: Demo) -> None:
         raise BadInput(f"no row has the label {min(missing)}: take it out of --labels")
     if len(held) < 2:
         raise BadInput(f"every row has the one label {min(held)}: a classifier needs two")
-    if demo.plan.masking == "required" and len(demo.shards) < FEWEST_TO_MASK:
-        raise BadInput(f"--masking required needs --peers {FEWEST_TO_MASK} or more")
+    if demo.plan.masking == "required" and len(demo.shards) < FEWEST_MEMBERS:
+        raise BadInput(f"--masking required needs --peers {FEWEST_MEMBERS} or more")
 
 
 def _shared_flags(demo: Demo, model_folder: Path) -> list[str]:

@@ -10,7 +10,17 @@ import pytest
 from fedp2p.protocol import snapshot
 from fedp2p.protocol.messages import Commit, Contribute, Term
 from fedp2p.protocol.waiting import now
-from tests.simulated import accuracy, aggregator_of, detail, federation, others, record_terms, simulated
+from tests.simulated import (
+    accuracy,
+    aggregator_of,
+    detail,
+    federation,
+    learnt,
+    others,
+    record_terms,
+    simulated,
+    warnings,
+)
 
 PHASES = {
     "announcing": lambda request, reply: isinstance(request, Contribute) and not isinstance(reply, Term),
@@ -35,7 +45,7 @@ def bring_back(world, host):
 @pytest.mark.parametrize("task", ["solve", "step", "score"])
 @simulated
 async def test_a_round_ends_whoever_stops_in_whichever_phase(task, phase, victim, how):
-    world = federation(*["ab"] * 4, call_s=1.2, epochs=4)
+    world = federation(*["ab"] * 4, call_s=1.2, epochs=5)
     stopped = []
 
     def strike(address, request, reply):
@@ -53,7 +63,7 @@ async def test_a_round_ends_whoever_stops_in_whichever_phase(task, phase, victim
     await world.until(lambda: all(len(host.node.context.table.live) == 3 for host in rest), 10)
     bring_back(world, stopped[0])
     await world.until(lambda: world.settled)
-    assert accuracy(world) > 0.7
+    assert learnt(world)
 
 
 @pytest.mark.parametrize(("how", "limit_s"), [("kill", 3), ("freeze", 10)])
@@ -149,15 +159,54 @@ async def test_a_peer_that_trains_for_longer_than_every_timeout_stays_a_member(c
 
 
 @simulated
-async def test_a_slow_peer_neither_stalls_the_rest_nor_loses_its_say():
-    world = federation(*["ab"] * 4, epochs=50)
-    slow = world.hosts[0].learner
-    slow.call_s = 3.0
-    await world.until(lambda: world.settled)
+async def test_a_slow_peer_keeps_its_weight_and_its_masks_and_is_given_fewer_rows():
+    world = federation(*["ab"] * 3, epochs=25, rows=80, call_s=0.1)
+    slow, terms = world.hosts[0], record_terms(world)
+    slow.learner.row_s = 0.4
+    await world.until(lambda: world.settled, 900)
     steps = world.hosts[0].state.progress.steps
-    assert now() < 0.25 * steps * slow.call_s
-    assert len(slow.turns) >= 5
-    assert world.hosts[0].state.position.run == 1
+    seats = [said.roster[0] for _, said, _ in terms if said.task == "step"]
+    assert len(slow.learner.turns) == steps and {(seat.tag, seat.weight) for seat in seats} == {
+        (slow.tag, 20)
+    }
+    assert [turn.rows for turn in slow.learner.turns[:2]] == [20, 20] and slow.learner.turns[-1].rows == 5
+    assert all(host.journal.disclosure.masked for host in world.hosts) and learnt(world)
+
+
+@pytest.mark.parametrize("mode", ["aggregate", "gossip"])
+@pytest.mark.parametrize("how", ["kill", "freeze"])
+@pytest.mark.parametrize("victim", range(5))
+@simulated
+async def test_a_peer_that_stops_during_the_heads_sum_costs_no_part_of_the_solved_head(victim, how, mode):
+    calm = federation(*"abcab", tune="head", rate=1e-6, epochs=1, mode=mode)
+    await calm.until(lambda: calm.settled)
+    world = federation(*"abcab", tune="head", rate=1e-6, epochs=1, mode=mode)
+    stopped = world.hosts[victim]
+    stopped.learner.call_s = 1.0
+    await world.until(lambda: stopped.state, poll_s=0.01)
+    await asyncio.sleep(0.5 if mode == "aggregate" else 0)
+    assert stopped.state.progress.stage == "solve"
+    world.separate([stopped]) if how == "freeze" else stopped.crash()
+    stopped.learner.hung = True
+    await asyncio.sleep(40)
+    if victim != 2:  # without the only holder of a label, they wait
+        assert all("solved without a member's rows" in warnings(host) for host in others(world, stopped))
+    stopped.learner.hung = False
+    bring_back(world, stopped)
+    await world.until(lambda: world.settled)
+    expected, tolerance = calm.hosts[0].state.model, 1e-3 if mode == "aggregate" else 0.2
+    np.testing.assert_allclose(stopped.state.model.head, expected.head, atol=tolerance)
+
+
+@simulated
+async def test_steps_train_the_head_where_too_few_rows_can_be_held_back_to_repeat_its_sum():
+    world = federation(*["ab"] * 4, rows=12, tune="head")
+    await world.until(lambda: world.hosts[0].state, poll_s=0.01)
+    leaver = others(world, aggregator_of(world))[0]
+    leaver.crash()
+    await world.until(lambda: world.settled)
+    assert all("could not be solved" in warnings(host) for host in world.running)
+    assert not world.running[0].state.model.frame[0].any() and learnt(world)
 
 
 @pytest.mark.parametrize("victim", ["aggregator", "contributor"])
@@ -185,7 +234,7 @@ async def test_a_peer_whose_update_is_not_finite_sits_out_by_name(gain, mode):
     await world.until(lambda: "not finite" in detail(broken))
     await world.until(lambda: world.settled)
     assert "not finite" in detail(broken)
-    assert np.isfinite(broken.state.model.values).all() and accuracy(world) > 0.7
+    assert np.isfinite(broken.state.model.values).all() and learnt(world)
     assert broken.state.position.run == 1
 
 
@@ -218,7 +267,7 @@ async def test_a_state_whose_optimizer_memory_has_another_size_is_not_adopted(na
 
 @simulated
 async def test_a_fraction_gives_each_a_fair_turn_and_a_draw_without_a_label_pauses_nothing():
-    world = federation("a", "b", "b", "b", "b", "b", fraction=1 / 3, epochs=8)
+    world = federation("a", "b", "b", "b", "b", "b", fraction=1 / 3, epochs=8, masking="off")
     await world.until(lambda: world.settled)
     steps = world.hosts[0].state.progress.steps
     turns = Counter(len(host.learner.turns) for host in world.hosts)

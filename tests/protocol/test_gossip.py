@@ -13,7 +13,7 @@ from fedp2p.protocol.strategies.adam import adam_direction
 from fedp2p.protocol.waiting import now
 from fedp2p.study.simulation.averaging import idle_federation, open_pools, weighted_mean
 from fedp2p.study.simulation.network import Weather
-from tests.simulated import accuracy, federation, simulated
+from tests.simulated import accuracy, federation, learnt, simulated
 
 ROWS = [5, 40, 500, 17, 60, 2000, 33, 8]
 
@@ -156,6 +156,8 @@ def test_each_adam_takes_on_the_moments_of_its_pools_whatever_partners_did_to_th
 
 
 async def final_loss(world):
+    for host in world.hosts:
+        host.learner.sharpening = 0  # or the loss would follow the body, which every strategy moves alike
     await world.until(lambda: world.settled, 600)
     return world.hosts[0].state.progress.latest.loss
 
@@ -188,4 +190,4 @@ async def test_killing_any_one_peer_does_not_stop_the_rest(victim):
     await world.until(lambda: world.hosts[0].round >= 10)
     world.hosts[victim].crash()
     await world.until(lambda: world.settled, 30)
-    assert accuracy(world) > 0.7
+    assert learnt(world)

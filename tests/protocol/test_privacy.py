@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import defaultdict
-from itertools import combinations
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -12,15 +12,28 @@ from prv_accountant import GaussianMechanism, PRVAccountant
 
 from fedp2p.errors import Failure
 from fedp2p.plan import Plan
-from fedp2p.protocol.aggregate import contributor
-from fedp2p.protocol.budget import DELTA, Budget
-from fedp2p.protocol.exposure import Cover
-from fedp2p.protocol.fixed_point import WIDE, decode_wide
+from fedp2p.privacy.disclosure import Cover
+from fedp2p.privacy.statement import DELTA
+from fedp2p.protocol.budget import Budget
+from fedp2p.protocol.fixed_point import Wide
+from fedp2p.protocol.learner import Turn
 from fedp2p.protocol.masks import Masker
 from fedp2p.protocol.messages import Contribute, Refused, Term
 from fedp2p.protocol.records import Announcement, Position, Seat
+from fedp2p.protocol.sums import kinds, roster, source
+from fedp2p.study.simulation.referee import Referee
 from fedp2p.study.simulation.world import MemoryJournal
-from tests.simulated import accuracy, aggregator_of, detail, federation, others, record_terms, simulated
+from tests.simulated import (
+    accuracy,
+    aggregator_of,
+    detail,
+    federation,
+    learnt,
+    others,
+    record_terms,
+    simulated,
+    warnings,
+)
 
 
 @pytest.fixture
@@ -40,25 +53,26 @@ def plain_and_masked(monkeypatch):
 def isolated_terms(seen):
     """The announcements whose sum, less another's, comes within rounding of one member's term.
 
-    The aggregator is given every term that was ever made, even one that came too late to count.
+    The aggregator is given every term that was ever made, even one that came too late to count. It
+    undoes the weights of a mean, and takes apart a sum of two tallies.
     """
-    sums = {}
-    for announcement, terms in seen.items():
+    sums = []
+    for said, terms in seen.items():
         masked = [masked for _, masked in terms.values()]
-        sums[announcement] = np.sum(masked, axis=0, dtype=masked[0].dtype)
-    found = []
-    for one, other in combinations(sums, 2):
-        if one.task == other.task and sums[one].shape == sums[other].shape:
-            for difference, terms in [
-                (sums[one] - sums[other], seen[one]),
-                (sums[other] - sums[one], seen[other]),
-            ]:
-                found += [
-                    one
-                    for plain, _ in terms.values()
-                    if plain.any() and np.abs(difference - plain).max() <= 2
-                ]
-    return found
+        scale = sum(seat.weight > 0 for seat in said.roster) if said.task == "step" else 1
+        total = np.sum(masked, axis=0, dtype=masked[0].dtype)
+        parts = [
+            scale * np.reshape(one, (1 + said.rescoring, -1)).astype(float)
+            for one in (total, *(plain for plain, _ in terms.values()))
+        ]
+        sums += [(said, whole, plains) for whole, *plains in zip(*parts, strict=True)]
+    return [
+        one
+        for (one, whole, plains), (other, less, _) in permutations(sums, 2)
+        if one.task == other.task and len(one.roster) > len(other.roster)
+        for plain in plains
+        if plain.any() and np.abs(whole - less - plain).max() <= 40
+    ]
 
 
 async def drop_a_late_member_in(task, world):
@@ -88,28 +102,92 @@ async def test_no_two_sums_isolate_a_term_across_drop_outs_and_retries(task, pla
         assert all((plain != masked).mean() > 0.8 for plain, masked in terms.values())
 
 
-@pytest.mark.parametrize("task", ["solve", "score"])
+@pytest.mark.parametrize("task", ["solve", "step", "score"])
 @simulated
-async def test_the_same_attack_works_once_inputs_may_be_summed_twice(task, plain_and_masked, monkeypatch):
-    monkeypatch.setattr(contributor.Contributor, "_first_time", lambda *_: True)
+async def test_the_same_attack_works_once_the_same_rows_may_be_summed_twice(
+    task, plain_and_masked, monkeypatch
+):
+    monkeypatch.setattr(source.Source, "claim", lambda *_: None)
+    monkeypatch.setattr(kinds.HeadStatistics, "seats", lambda _, members, *__: roster.of_all_rows(members))
+    monkeypatch.setattr(source.Source, "_next_turn", lambda _, rows: Turn(0, 0, 8))
     await drop_a_late_member_in(task, federation(*["ab"] * 5, epochs=3))
     assert isolated_terms(plain_and_masked)
 
 
 @simulated
-async def test_a_failed_head_sum_is_not_repeated_and_steps_train_the_head_from_zero():
+async def test_a_failed_head_sum_is_repeated_with_rows_held_back(plain_and_masked):
     world = federation(*["ab"] * 4)
     await drop_a_late_member_in("solve", world)
-    assert (world.running[0].state.model.frame == [[0], [1]]).all()
-    assert accuracy(world) > 0.7
+    solves = [
+        [(seat.turn, seat.held_back) for seat in said.roster]
+        for said in plain_and_masked
+        if said.task == "solve"
+    ]
+    assert solves == [[(40, 0)] * 4, [(24, 16)] * 3]
+    assert world.running[0].state.model.frame[0].all() and learnt(world)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "plan"),
+    [([5000, 50, 50], {"masking": "required"}), ([5000, 50, 50], {}), ([40] * 8, {"fraction": 0.3})],
+)
+@simulated
+async def test_uneven_sizes_and_a_fraction_leave_every_sum_covered(sizes, plan):
+    world = federation(epochs=1 if sizes[0] > 40 else 4, **plan)
+    Referee(world, sound_network=True)
+    for rows in sizes:
+        world.add(rows=rows).start()
+    await world.until(lambda: world.settled)
+    assert all(host.journal.disclosure.masked for host in world.hosts)
+    assert {host.journal.disclosure.cover.members for host in world.hosts} == {2} and learnt(world)
+
+
+@pytest.mark.parametrize("masking", ["required", "auto"])
+@simulated
+async def test_too_few_rows_to_hide_among_are_waited_on_or_announced(masking):
+    world = federation(masking=masking, epochs=1)
+    for rows in (500, 10, 1):
+        world.add(rows=rows).start()
+    terms = record_terms(world)
+    await asyncio.sleep(60)
+    if masking == "required":
+        assert not terms and all("16 training rows" in detail(host) for host in world.hosts)
+    else:
+        assert world.settled and not any(host.journal.disclosure.masked for host in world.hosts)
+        assert all("too few other members or rows" in warnings(host) for host in world.hosts)
+
+
+@simulated
+async def test_masking_required_skips_a_validation_sum_with_too_little_cover_and_says_so():
+    world = federation(masking="required")
+    for rows in (200, 20, 20):
+        world.add(rows=rows, validation_rows=rows // 10).start()
+    terms = record_terms(world)
+    await world.until(lambda: world.settled)
+    assert {said.task for _, said, _ in terms} == {"solve", "step"} and learnt(world)
+    assert all("skipped for lack of cover" in warnings(host) for host in world.hosts)
+
+
+@simulated
+async def test_only_the_aggregator_gets_a_term():
+    world = federation("ab", "ab", "ab", robust="clip", call_s=0.01)
+    terms = record_terms(world)
+    await world.until(lambda: terms, poll_s=0.001)
+    address, said, _ = terms[-1]
+    giver = next(host for host in world.hosts if host.address == address)
+    asker = next(host for host in others(world, aggregator_of(world)) if host is not giver)
+    letter = asker.node.context.courier.letter(giver.node.context.table.me.id, Contribute(said))
+    assert (await giver.node.handle(letter)).body == Refused(
+        "invalid", "only the aggregator may ask for a term"
+    )
 
 
 @pytest.mark.parametrize("dtype", ["<i1", "<i2", "<i8"])
 def test_masked_and_unmasked_sums_are_equal_bit_for_bit_and_only_when_whole(dtype):
     random = np.random.default_rng(0)
     maskers = [Masker(random.bytes(32)) for _ in range(10)]
-    roster = tuple(Seat(masker.member_id, 0, 1, 1, 0.0) for masker in maskers)
-    announcement = Announcement(maskers[0].member_id, Position(), 1, "step", roster)
+    seats = tuple(Seat(masker.member_id, 0, "", 1, 1, 1) for masker in maskers)
+    announcement = Announcement(maskers[0].member_id, Position(), 1, "step", seats)
     plain = random.integers(-12, 12, size=(10, 5000)).astype(dtype)
     masked, retried = plain.copy(), plain.copy()
     for row, masker in enumerate(maskers):
@@ -138,26 +216,20 @@ async def test_masking_required_pauses_rather_than_send_an_unmasked_term():
         structs.replace(last, parent=context.chain.position, attempt=last.attempt + 99, roster=pair)
     )
     reply = await member.node.handle(context.courier.letter(member.node.context.table.me.id, demand))
-    assert isinstance(reply.body, Refused) and "no unmasked term" in reply.body.reason
+    assert isinstance(reply.body, Refused) and "its sum can't hide" in reply.body.reason
 
 
 @simulated
-async def test_exposure_keeps_the_worst_round_of_the_run():
-    world = federation(*["ab"] * 4, epochs=20)
-    watched = world.hosts[0].node.contributor
-    await world.until(lambda: world.hosts[0].round >= 3)
-    assert watched.exposure.masked(1) and watched.exposure.cover(1) == Cover(3, 120)
-    for host in world.hosts[2:]:
-        host.crash()
-    await world.until(lambda: not watched.exposure.masked(1))
-    for host in world.hosts[2:]:
-        host.start()
-    await world.until(lambda: all(host.round > 10 for host in world.hosts))
+async def test_the_record_keeps_the_worst_of_all_runs_and_restarts():
+    world = federation("ab", "ab")
+    await world.until(lambda: world.settled)
+    world.add().start()
+    await world.until(lambda: world.hosts[0].state.position.run == 2 and world.settled)
     world.hosts[0].crash()
     world.hosts[0].start()
-    await world.until(lambda: world.settled)
-    exposure = world.hosts[0].node.contributor.exposure
-    assert exposure.masked(1) is False and exposure.cover(1) == Cover()
+    first, _, third = (host.journal.disclosure for host in world.hosts)
+    assert (first.masked, third.masked, third.cover) == (False, True, Cover(2, 80))
+    assert "too few other members" in warnings(world.hosts[0])
 
 
 @pytest.mark.parametrize(
@@ -215,17 +287,17 @@ async def test_every_sum_carries_the_noise_that_its_strictest_member_is_charged_
     noise = strict.node.context.source.budget.noise
     if masking == "auto":
         steps = [terms for said, terms in plain_and_masked.items() if said.task == "step"]
-        shares = np.array([[decode_wide(plain)[0] for plain, _ in terms.values()] for terms in steps])
+        shares = np.array([[Wide().decode(plain)[0] for plain, _ in terms.values()] for terms in steps])
         assert shares.shape == (150, 5)
         assert shares.std() * math.sqrt(4) == pytest.approx(noise, rel=0.1)  # without the reader's own share
     else:
         sender = others(world, aggregator_of(world))[-1]
         own = [
-            np.frombuffer(data, WIDE)
+            np.frombuffer(data, Wide.dtype)
             for at, said, data in terms
             if at == sender.address and said.task == "step"
         ]
-        assert decode_wide(np.array(own))[:, 0].std() == pytest.approx(
+        assert Wide().decode(np.array(own))[:, 0].std() == pytest.approx(
             sender.node.context.source.budget.noise, rel=0.2
         )
     assert 0.9 < strict.node.context.source.budget.epsilon_spent <= 1.0
@@ -255,6 +327,7 @@ async def test_a_peer_whose_budget_is_spent_sends_nothing_more_and_the_run_still
     await world.until(lambda: world.settled)
     assert "budget is spent" in detail(spender) and spender.round < 10
     assert not [at for at, _, _ in terms if at == spender.address]
+    assert all("budgets ran out" in warnings(host) for host in world.hosts)
     assert budget.epsilon_spent <= 3
 
 
@@ -264,8 +337,37 @@ async def test_nothing_is_sent_if_the_ledger_cannot_be_written():
         raise Failure("can't write the ledger")
 
     world = federation("ab", "ab", "ab", "ab", epsilon=3.0, epochs=5)
+    await asyncio.sleep(1.1)
     world.hosts[0].journal.spend = refuse
     terms = record_terms(world)
     await world.until(lambda: "ledger" in detail(world.hosts[0]))
     await world.until(lambda: world.settled)
     assert terms and not [at for at, _, _ in terms if at == "h1:1"]
+
+
+@simulated
+async def test_a_private_row_count_is_noisy_charged_and_drawn_once():
+    world = federation(*["ab"] * 8, rows=300, epsilon=1.0, min_peers=9)
+    await asyncio.sleep(3)
+    counts = [host.node.context.table.me.rows for host in world.hosts]
+    host, noise = world.hosts[0], world.hosts[0].node.context.source.budget.noise
+    assert np.std(counts) == pytest.approx(noise, rel=0.6) and np.mean(counts) == pytest.approx(
+        300, abs=noise
+    )
+    host.crash()
+    host.start()
+    await asyncio.sleep(3)
+    assert host.node.context.table.me.rows == counts[0]
+    assert host.journal.spent("training") == pytest.approx(noise**-2)
+
+
+@pytest.mark.parametrize("mode", ["aggregate", "gossip"])
+@simulated
+async def test_a_model_has_the_guarantee_of_its_weakest_contributor(mode):
+    world = federation("ab", "ab", epsilon=100.0, mode=mode)
+    for labels, epsilon in [("ab", 2.0), ("", 0.05)]:
+        host = world.add(labels)
+        host.plan = structs.replace(world.plan, epsilon=epsilon)
+        host.start()
+    await world.until(lambda: world.settled)
+    assert {host.state.progress.epsilon for host in world.hosts} == {100.0}

@@ -5,8 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedp2p.protocol.aggregate.roster import draw, share_out, sync_turns
+from fedp2p.plan import Plan
+from fedp2p.privacy.cover import covers
 from fedp2p.protocol.pace import usual_seconds
+from fedp2p.protocol.records import Member, Offer, Position
+from fedp2p.protocol.strategies.sync import Sync
+from fedp2p.protocol.sums.roster import draw, is_covered, of_a_step, share_out, sync_turns
+from fedp2p.protocol.transitions import Rules
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)
@@ -22,6 +27,39 @@ def test_every_row_weighs_the_same_over_time():
     turns = np.array([share_out(64, rows, step) for step in range(200)])
     np.testing.assert_allclose(turns.mean(axis=0), 64 * np.array(rows) / sum(rows), atol=0.02)
     assert turns[:, 0].min() == 0
+
+
+def step_rosters(rows, steps, **plan):
+    members = [
+        Member(
+            id=f"{number:064}",
+            name="",
+            addresses=("a:1",),
+            boot=0,
+            incarnation=0,
+            has_data=True,
+            offer=Offer(str(number), count, ("abc"[number % 3],)),
+        )
+        for number, count in enumerate(rows)
+    ]
+    rules = Rules(Plan(**plan), Sync(Plan(**plan)))
+    return [
+        of_a_step(rules, SimpleNamespace(position=Position(), step=step), members, {})
+        for step in range(steps)
+    ]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(st.sampled_from([1, 3, 8, 20, 50, 5000]), min_size=3, max_size=12), st.sampled_from([1, 0.3]))
+def test_every_step_has_cover_if_the_members_hold_enough_rows(rows, fraction):
+    for roster in step_rosters(rows, 12, fraction=fraction):
+        assert is_covered(roster) == covers(rows)
+        assert all(bool(seat.turn) == bool(seat.weight) for seat in roster)
+
+
+def test_small_members_give_more_rows_at_their_own_weight():
+    for roster in step_rosters([5000, 50, 50], 20):
+        assert [(seat.turn, seat.weight) for seat in roster] == [(8, 50), (8, 50), (62, 5000)]
 
 
 def test_the_mix_of_labels_varies_as_in_pooled_batches_while_like_members_share_evenly():

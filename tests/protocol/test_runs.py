@@ -7,7 +7,7 @@ import pytest
 
 from fedp2p.protocol.chain import GOSSIP_SLACK
 from fedp2p.protocol.waiting import now
-from tests.simulated import accuracy, detail, federation, simulated
+from tests.simulated import accuracy, detail, federation, learnt, simulated
 
 pytestmark = pytest.mark.parametrize("mode", ["aggregate", "gossip"])
 
@@ -53,7 +53,7 @@ async def test_rows_that_come_after_the_end_lead_to_another_run_while_the_model_
     assert "done" not in phases and first.state.served.labels == served.labels
     await world.until(lambda: world.settled)
     assert first.state.position.run == 2 and set(first.state.model.labels) == {"a", "b", *labels}
-    assert accuracy(world) > 0.6
+    assert learnt(world)
 
 
 @simulated

@@ -1,33 +1,166 @@
-"""Which of a run's scored models is served."""
+"""Which scored model is served, and what a run that falls short says."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
 from msgspec import structs
 
 from fedp2p.plan import Plan
-from fedp2p.plug_in import strategy_for
-from fedp2p.protocol.transitions import Rules
+from fedp2p.protocol.messages import Contribute
+from fedp2p.protocol.records import Turnout
+from fedp2p.protocol.serving import Scores, judged
+from fedp2p.protocol.strategies.sync import Sync
+from fedp2p.study.simulation.world import World
+from tests.simulated import accuracy, aggregator_of, detail, federation, others, simulated, warnings
 from tests.storage.made_up import checkpoint
+
+MODES = ["aggregate", "gossip"]
+
+
+def served_after(scores, first_step=1, rows=250):
+    """Which of the models is served once each has had its (loss, accuracy, macro-F1)."""
+    state = replace(checkpoint(1).state, served=None).with_progress(served_metrics=None)
+    models = []
+    for step, (loss, right, macro_f1) in enumerate(scores, first_step):
+        models.append(state.model.with_values(state.model.values + 1))
+        metrics = structs.replace(
+            state.progress.latest, loss=loss, accuracy=right, macro_f1=macro_f1, rows=rows
+        )
+        state = state.with_model(models[-1]).with_progress(step=step)
+        state = judged(state, Scores(metrics, None, Turnout(1, ("tag",))))
+    return models.index(state.served)
 
 
 @pytest.mark.parametrize(
     ("later_scores", "served"),
     [
-        pytest.param([(0.39, 0.79)], 1, id="within the noise"),
-        pytest.param([(0.50, 0.81)], 0, id="clearly worse in loss"),
-        pytest.param([(0.40, 0.65)], 0, id="clearly worse in macro-F1"),
-        pytest.param([(0.50, 0.83)], 1, id="worse in loss alone"),
-        pytest.param([(0.36, 0.70)], 1, id="worse in macro-F1 alone"),
-        pytest.param([(0.38, 0.79), (0.39, 0.76)], 1, id="small falls that add up"),
-        pytest.param([(0.60, 0.45), (0.35, 0.83)], 2, id="a recovery"),
+        pytest.param([(0.39, 0.85, 0.79)], 1, id="within the noise"),
+        pytest.param([(0.50, 0.85, 0.81)], 0, id="clearly worse in loss"),
+        pytest.param([(0.40, 0.85, 0.65)], 0, id="clearly worse in macro-F1"),
+        pytest.param([(0.50, 0.85, 0.83)], 1, id="worse in loss alone"),
+        pytest.param([(0.36, 0.85, 0.70)], 1, id="worse in macro-F1 alone"),
+        pytest.param([(0.30, 0.75, 0.70)], 0, id="less sure, and clearly more often wrong"),
+        pytest.param([(0.38, 0.85, 0.79), (0.39, 0.85, 0.76)], 1, id="small falls that add up"),
+        pytest.param([(0.60, 0.60, 0.45), (0.35, 0.85, 0.83)], 2, id="a recovery"),
     ],
 )
 def test_the_newest_model_is_served_unless_it_is_clearly_worse(later_scores, served):
-    rules = Rules(Plan(), strategy_for(Plan(), None))
-    state, models = replace(checkpoint(1).state, served=None), []
-    for loss, macro_f1 in [(0.37, 0.82), *later_scores]:
-        models.append(state.model.with_values(state.model.values + 1))
-        metrics = structs.replace(state.progress.latest, loss=loss, macro_f1=macro_f1)
-        state = rules.scored(replace(state, model=models[-1]), metrics, "scorers")
-    assert state.served is models[served]
+    assert served_after([(0.37, 0.85, 0.82), *later_scores]) == served
+
+
+def test_fewer_rows_need_a_wider_gap():
+    scores = [(0.37, 0.85, 0.82), (0.45, 0.85, 0.81)]
+    assert (served_after(scores), served_after(scores, rows=60)) == (0, 1)
+
+
+def test_tuning_is_kept_only_while_it_is_no_worse_than_the_solved_head():
+    solved, lower, higher = (1.58, 0.75, 0.67), (1.15, 0.74, 0.66), (1.15, 0.76, 0.68)
+    assert served_after([solved, lower], first_step=0) == 0
+    assert served_after([solved, higher, lower], first_step=0) == 1
+
+
+def spoil_updates(world):
+    for host in world.hosts:
+        host.learner.head_gain = -20
+
+
+@pytest.mark.parametrize("mode", MODES)
+@simulated
+async def test_a_far_worse_model_is_not_served_after_a_scorer_leaves(mode):
+    world = federation(*["ab"] * 4, mode=mode, rate=1.0)
+    spoil_updates(world)
+    await world.until(lambda: world.hosts[0].round >= 3)
+    world.hosts.pop().crash()
+    await world.until(lambda: world.settled)
+    assert world.hosts[0].state.progress.latest.accuracy < 0.6 < 0.7 < accuracy(world)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("labels", ["ab", "abc"])
+@simulated
+async def test_a_far_worse_second_run_does_not_replace_the_finished_model(mode, labels):
+    world = federation("ab", "ab", "ab", mode=mode, rate=1.0, start="zero")
+    await world.until(lambda: world.settled)
+    first, finished = world.hosts[0], world.hosts[0].state.model_hash
+    late = world.add(labels)
+    spoil_updates(world)
+    late.start()
+    await world.until(lambda: world.settled)
+    assert (first.state.position.run, first.state.model_hash) == (2, finished)
+    assert first.state.progress.latest.accuracy < 0.6
+    assert all("the earlier model is still served" in warnings(host) for host in world.hosts)
+
+
+@simulated
+async def test_scores_of_part_of_the_validation_rows_come_with_a_warning():
+    world = federation(*["ab"] * 4)
+    killed = []
+
+    def strike(address, request, reply):
+        last = isinstance(request.body, Contribute) and world.running[0].round == 33
+        if last and request.body.announcement.task == "score" and not killed:
+            killed.append(aggregator_of(world))
+            killed[0].crash()
+
+    world.network.taps.append(strike)
+    await world.until(lambda: killed and world.settled)
+    assert world.running[0].state.progress.metrics.rows < 160
+    assert all("only part of the members' validation rows" in warnings(host) for host in world.running)
+
+
+@simulated
+async def test_a_run_that_lost_a_member_names_it_and_an_undisturbed_one_warns_of_nothing():
+    world = federation(*["ab"] * 4)
+    await world.until(lambda: world.settled)
+    assert [warnings(host) for host in world.hosts] == [""] * 4
+    world = federation(*["ab"] * 4)
+    await world.until(lambda: world.hosts[0].round >= 5)
+    leaver = others(world, aggregator_of(world))[0]
+    leaver.crash()
+    await world.until(lambda: world.settled)
+    assert all(f"only part of the rows of {leaver.name} (" in warnings(host) for host in world.running)
+
+
+class BadApply(Sync):
+    broken = True
+
+    def apply(self, *arguments):
+        if self.broken:
+            raise ValueError("no such layer")
+        return super().apply(*arguments)
+
+
+class BadUpdate(Sync):
+    broken = True
+
+    async def update(self, learner, assignment):
+        if self.broken:
+            raise KeyError("no such layer")
+        return await super().update(learner, assignment)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("strategy", [BadApply, BadUpdate])
+@simulated
+async def test_a_run_that_cannot_succeed_fails_on_every_member_until_one_restarts(
+    mode, strategy, monkeypatch
+):
+    world = World(Plan(mode=mode, rate=0.05, epochs=80))
+    world.strategy_for = strategy
+    for labels in ("ab", "ab", "ab", ""):
+        world.add(labels).start()
+
+    def phases():
+        return {host.node.situation().phase for host in world.hosts}
+
+    await world.until(lambda: phases() == {"failed"})
+    await asyncio.sleep(100)
+    assert phases() == {"failed"}
+    assert all("no such layer" in detail(host) and host.state.served for host in world.hosts)
+
+    monkeypatch.setattr(strategy, "broken", False)
+    world.hosts[0].crash()
+    world.hosts[0].start()
+    await world.until(lambda: phases() == {"done"}, 600)
+    assert accuracy(world) > 0.9

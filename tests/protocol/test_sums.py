@@ -10,20 +10,19 @@ import torch
 from fedp2p import recipe
 from fedp2p.plan import Plan
 from fedp2p.protocol import ridge
-from fedp2p.protocol.aggregate.roster import sync_turns
 from fedp2p.protocol.fixed_point import (
     BLOCK,
     Narrow,
-    decode_wide,
-    encode_wide,
+    Wide,
     first_ranges,
     narrow_bits,
     next_ranges,
 )
 from fedp2p.protocol.strategies.adam import adam_direction
+from fedp2p.protocol.sums.roster import sync_turns
 from fedp2p.study.simulation.network import Weather
 from fedp2p.study.simulation.world import World
-from tests.simulated import accuracy, federation, record_terms, simulated
+from tests.simulated import accuracy, federation, learnt, record_terms, simulated
 
 
 def states_of(host):
@@ -43,7 +42,7 @@ def skewed_peers(**plan):
 
 @simulated
 async def test_a_sync_round_over_skewed_peers_equals_one_pooled_step():
-    world = skewed_peers(start="zero")
+    world = skewed_peers(start="zero", masking="off")
     states = states_of(world.hosts[0])
     await world.until(lambda: world.hosts[0].round >= 5)
 
@@ -100,7 +99,7 @@ async def test_the_solved_head_equals_the_ridge_solution_of_the_pooled_rows():
 async def test_masks_and_arrival_order_change_no_bit_of_the_model(strategy):
     hashes, terms = set(), {}
     for seed, masking in enumerate(["auto", "auto", "off"]):
-        world = federation("a", "b", "c", "ab", seed=seed, masking=masking, strategy=strategy, epochs=3)
+        world = federation("a", "b", "c", "ab", seed=seed, masking=masking, strategy=strategy, epochs=2, rows=80)
         world.network.weather = Weather(delay_s=0.2)
         seen = record_terms(world)
         await world.until(lambda world=world: world.settled)
@@ -139,7 +138,7 @@ async def test_eight_bit_terms_are_half_the_size_and_learn_as_well():
 async def test_one_peer_alone_really_learns():
     world = federation("abc", rows=120, min_peers=1, start="zero")
     await world.until(lambda: world.settled)
-    assert accuracy(world) > 0.6
+    assert learnt(world)
 
 
 @pytest.mark.parametrize("bits", [8, 16, 32])
@@ -162,8 +161,8 @@ def test_ranges_follow_each_block_of_the_mean():
 
 
 def test_wide_terms_add_to_the_same_bits_in_any_order():
-    terms = [encode_wide(row) for row in np.random.default_rng(1).normal(scale=1e4, size=(20, 7))]
-    totals = {decode_wide(sum(random.Random(seed).sample(terms, 20))).tobytes() for seed in range(5)}
+    terms = [Wide().encode(row) for row in np.random.default_rng(1).normal(scale=1e4, size=(20, 7))]
+    totals = {Wide().decode(sum(random.Random(seed).sample(terms, 20))).tobytes() for seed in range(5)}
     assert len(totals) == 1
 
 

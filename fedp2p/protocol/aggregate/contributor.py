@@ -6,19 +6,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedp2p.errors import Failure
-from fedp2p.model import Floats
+from fedp2p.model import Doubles, Floats
+from fedp2p.privacy.cover import FEWEST_ROWS, beside_the_largest
+from fedp2p.privacy.disclosure import Cover
 from fedp2p.protocol.aggregate.election import elect
 from fedp2p.protocol.context import Context
-from fedp2p.protocol.exposure import Exposure
-from fedp2p.protocol.fixed_point import Integers, encode_wide
+from fedp2p.protocol.fixed_point import Coding, Integers
+from fedp2p.protocol.learner import Turn
 from fedp2p.protocol.masks import Masker, is_masked
 from fedp2p.protocol.membership.courier import CALL_TIMEOUT_S
 from fedp2p.protocol.messages import Contribute, Refused, Term, Working
 from fedp2p.protocol.parcels import as_bytes
-from fedp2p.protocol.records import Announcement, Position, Seat
-from fedp2p.protocol.source import Unable
-from fedp2p.protocol.state import State
+from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Announcement, Position, Seat
+from fedp2p.protocol.state import short_hash
+from fedp2p.protocol.sums.kinds import sum_for
+from fedp2p.protocol.sums.roster import is_covered
+from fedp2p.protocol.sums.source import AlreadySummed, Portion, Unable
 from fedp2p.protocol.surroundings import Invalid
 from fedp2p.protocol.waiting import now
 
@@ -40,15 +43,18 @@ class _Job:
 
 class Contributor:
     def __init__(self, context: Context, masker: Masker) -> None:
-        self.exposure = Exposure(context.surroundings.journal)
         self._context = context
         self._masker = masker
         self._job: _Job | None = None
         self._answered: set[tuple[Position, str, int]] = set()  # attempts whose masks have been used
         self._lost: Floats | None = None  # by the last 8-bit term; the next one makes up for it
+        self._ticks = 0
+        self._moves = 0  # told in place of the ticks, which would count this peer's rows
 
     async def answer(self, sender: str, request: Contribute) -> Term | Working | Refused:
         context, announcement = self._context, request.announcement
+        if announcement.aggregator != sender:
+            return Refused("invalid", "only the aggregator may ask for a term")
         if self._job is None or self._job.announcement != announcement:
             if refusal := self._refusal(sender, announcement):
                 return refusal
@@ -60,13 +66,15 @@ class Contributor:
         task = self._job.task
         await asyncio.wait([task], timeout=POLL_S)
         if not task.done():
-            return Working(context.source.ticks + context.chain.ticks)
+            ticks = context.source.ticks + context.chain.ticks
+            self._ticks, self._moves = ticks, self._moves + (ticks != self._ticks)
+            return Working(self._moves)
         return Refused("stale", "another attempt took its place") if task.cancelled() else task.result()
 
     def _refusal(self, sender: str, announcement: Announcement) -> Refused | None:
         context, roster = self._context, announcement.roster
         me, seat = context.table.me, self._seat(announcement)
-        if announcement.aggregator != sender or seat is None or len({s.id for s in roster}) != len(roster):
+        if seat is None or len({s.id for s in roster}) != len(roster):
             return Refused("invalid", "the roster is not well formed")
         if not any(other.turn for other in roster):
             return Refused("invalid", "the round has no rows at all")
@@ -75,12 +83,15 @@ class Contributor:
             return Refused("stale", "that attempt is over")
         if announcement.parent < context.chain.position:
             return Refused("stale", "this peer holds a newer state")
-        if me.offer is None or seat.rows != me.rows or seat.noise < me.offer.noise:
+        if me.offer is None or (seat.tag, seat.rows) != (me.tag, me.rows) or seat.noise < me.offer.noise:
             return Refused("unable", "the roster does not match what this peer offers")
-        if seat.turn > me.rows * context.plan.local_epochs and seat.turn > (context.plan.batch_size or 1024):
+        longest = max(
+            me.rows * context.plan.local_epochs, me.offer.validation_rows, context.plan.batch_size or 1024
+        )
+        if seat.turn > longest:
             return Refused("invalid", "the turn is longer than the plan allows")
-        if context.plan.masking == "required" and not is_masked(context.plan, len(roster)):
-            return Refused("unable", "this peer sends no unmasked term")
+        if context.plan.masking == "required" and not is_covered(roster):
+            return Refused("unable", "this peer sends no term that its sum can't hide")
         return None
 
     async def _work(self, announcement: Announcement) -> Term | Refused:
@@ -93,23 +104,27 @@ class Contributor:
             return Refused("stale", "this peer holds a newer state")
         if seat is None or not set(context.table.me.labels) <= set(state.model.labels):
             return Refused("unable", "this peer has a label that the run lacks")
-        if announcement.task not in ("step", state.progress.stage):
+        if announcement.task != state.progress.stage:
             return Refused("invalid", f"no {announcement.task} is due")
-        masked = is_masked(context.plan, len(announcement.roster))
         self._answered = {attempt for attempt in self._answered if attempt[0] == state.position}
         self._answered.add((state.position, announcement.aggregator, announcement.attempt))
-        began_at = now()
+
+        kind, roster, began_at = sum_for(context.rules, state), announcement.roster, now()
+        masked, coding = is_masked(context.plan, len(roster)), kind.coding(len(roster))
         try:
-            if not self._first_time(state, announcement):
-                return Refused("repeat", "this peer has put that input into a sum before")
-            term = await self._term(state, announcement, seat, masked)
+            if context.plan.masks_possible and not announcement.partial:
+                context.source.claim(kind.inputs(announcement), _roster_name(announcement))
+            values = await kind.term(context.source, self._portion(announcement, seat, masked))
+            share = announcement.share_of(seat)
+            term = await context.surroundings.offload(lambda: self._encoded(values, coding, share))
             if masked:
                 await context.surroundings.offload(lambda: self._masker.mask(term, announcement))
-            self.exposure.note(announcement, context.table.me.id, masked)
+            if seat.turn:
+                context.source.disclose(_cover(announcement, seat) if masked else None)
         except (Unable, Invalid) as error:
-            return Refused("unable", str(error)[:1000])
-        except Failure as failure:
-            return Refused("unable", str(context.source.fail(str(failure)))[:1000])
+            return Refused(
+                "repeat" if isinstance(error, AlreadySummed) else "unable", str(error)[:MAX_SENTENCE_CHARS]
+            )
         parcel = context.shelf.put(_key(announcement), [as_bytes(term)], announcement.aggregator)
         return Term(parcel, now() - began_at)
 
@@ -122,36 +137,27 @@ class Contributor:
             and all(seat.id == table.me.id or seat.id in table.entries for seat in announcement.roster)
         )
 
-    def _first_time(self, state: State, announcement: Announcement) -> bool:
-        """Two sums of one input whose rosters differ by a member would give that member's term away."""
-        if announcement.task == "step" or not self._context.plan.masks_possible:
-            return True
-        key = "solve" if announcement.task == "solve" else f"score {state.model_hash}"
-        return self._context.surroundings.journal.first_time(key)
+    def _portion(self, announcement: Announcement, seat: Seat, masked: bool) -> Portion:
+        roster = announcement.roster
+        # The same roster gets the same rows again, or many tries would show what was held back.
+        sample_seed = self._masker.secret_number(f"{announcement.task} {_roster_name(announcement)}")
+        return Portion(
+            rows=seat.turn,
+            distinct=masked and beside_the_largest([other.turn for other in roster]) < 2 * FEWEST_ROWS,
+            sample=Turn(sample_seed, 0, seat.turn) if seat.held_back else None,
+            rescoring=announcement.rescoring,
+            # Masked contributors share the noise. It suffices without the share of whoever reads the sum.
+            noise=max(other.noise for other in roster) if masked else seat.noise,
+            noise_share=1 / math.sqrt(len(roster) - 1) if masked else 1.0,
+        )
 
-    async def _term(self, state: State, announcement: Announcement, seat: Seat, masked: bool) -> Integers:
-        context, roster = self._context, announcement.roster
-        # Masked contributors share the noise. It suffices without the share of whoever reads the sum.
-        noise = max(other.noise for other in roster) if masked else seat.noise
-        share = 1 / math.sqrt(len(roster) - 1) if masked else 1.0
-        if announcement.task == "solve":
-            return encode_wide(await context.source.statistics(state.model, noise, share))
-        if announcement.task == "score":
-            return encode_wide(await context.source.score(state.model, noise, share))
-        if context.plan.private:
-            return encode_wide(await context.source.private_gradient(state.model, noise, share))
-        update = await context.source.update(state, seat.turn)
-        weight = seat.turn / sum(other.turn for other in roster)
-        return await context.surroundings.offload(lambda: self._narrowed(state, update, weight, len(roster)))
-
-    def _narrowed(self, state: State, update: Floats, weight: float, contributors: int) -> Integers:
-        coding = self._context.rules.coding(state, contributors)
-        if coding.dtype.itemsize > 1 or not weight:
-            return coding.encode(update, weight)
-        if self._lost is not None and self._lost.size == update.size:
-            update = update + self._lost / np.float32(weight)
-        term = coding.encode(update, weight)
-        self._lost = update * np.float32(weight) - coding.decode(term)
+    def _encoded(self, values: Doubles | Floats, coding: Coding, share: float) -> Integers:
+        if coding.dtype.itemsize > 1 or not share:
+            return coding.encode(values, share)
+        if self._lost is not None and self._lost.size == values.size:
+            values = values + self._lost / np.float32(share)
+        term = coding.encode(values, share)
+        self._lost = (values * np.float32(share) - coding.decode(term)).astype(np.float32)
         return term
 
     def _seat(self, announcement: Announcement) -> Seat | None:
@@ -161,6 +167,17 @@ class Contributor:
         if self._job:
             self._job.task.cancel()
             self._context.shelf.remove(_key(self._job.announcement))
+
+
+def _cover(announcement: Announcement, seat: Seat) -> Cover | None:
+    others = [other for other in announcement.roster if other.turn and other is not seat]
+    return (
+        Cover(len(others), sum(other.rows for other in others)) if is_covered(announcement.roster) else None
+    )
+
+
+def _roster_name(announcement: Announcement) -> str:
+    return short_hash(sorted(seat.tag for seat in announcement.roster))
 
 
 def _key(announcement: Announcement) -> str:

@@ -5,18 +5,28 @@ import asyncio
 import numpy as np
 
 from fedp2p import recipe
-from fedp2p.model import Floats
+from fedp2p.model import Doubles, Floats
 from fedp2p.protocol.context import Context
 from fedp2p.protocol.gossip.exchange import Exchanger
 from fedp2p.protocol.pace import usual_seconds
-from fedp2p.protocol.source import Unable
 from fedp2p.protocol.state import State
+from fedp2p.protocol.sums.kinds import Sum, sum_for
+from fedp2p.protocol.sums.source import Portion, Unable
 from fedp2p.protocol.waiting import abandon, now
 
 SLOW_FACTOR = 3.0  # times the usual pace
 SLOW_MARGIN_S = 0.3
 CHECK_S = 0.25
 MAX_REUSES = 20
+
+
+async def own_term(context: Context, kind: Sum, rows: int = 0, rescoring: bool = False) -> Doubles | Floats:
+    """Partners read it, so it carries all of its noise itself. Raises `Unable`."""
+    offer = context.table.me.offer
+    portion = Portion(rows=rows, rescoring=rescoring, noise=offer.noise if offer else 0.0)
+    term = await kind.term(context.source, portion)
+    context.source.disclose(None)
+    return term
 
 
 class Feed:
@@ -54,15 +64,13 @@ class Feed:
 
     async def _compute(self, state: State, total_rows: int) -> Floats | None:
         context, me = self._context, self._context.table.me
+        # Pools weigh each peer by its rows, so rounding its turn biases nothing.
+        rows = max(1, round(recipe.rows_per_round(context.plan, total_rows) * me.rows / total_rows))
+        if context.rules.strategy.trains_locally:
+            rows = me.rows * context.plan.local_epochs
         try:
-            if context.source.budget:
-                total = await context.source.private_gradient(state.model, context.source.budget.noise, 1.0)
-                return (total / me.rows).astype(np.float32)
-            if context.rules.strategy.trains_locally:
-                return await context.source.update(state, me.rows * context.plan.local_epochs)
-            # Pools weigh each peer by its rows, so rounding its turn biases nothing.
-            share = recipe.rows_per_round(context.plan, total_rows) * me.rows / total_rows
-            return await context.source.update(state, max(1, round(share)))
+            term = await own_term(context, sum_for(context.rules, state, "step"), rows)
+            return (term / me.rows if context.plan.private else term).astype(np.float32, copy=False)
         except Unable:
             return None
         finally:

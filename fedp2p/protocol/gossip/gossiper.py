@@ -10,18 +10,18 @@ import math
 
 import numpy as np
 
-from fedp2p.protocol import private_head, ridge
 from fedp2p.protocol.chain import GOSSIP_SLACK
 from fedp2p.protocol.context import Context
 from fedp2p.protocol.gossip.exchange import Exchanger, Pool
+from fedp2p.protocol.gossip.feed import own_term
 from fedp2p.protocol.gossip.mixer import Mixer
 from fedp2p.protocol.gossip.stepper import Stepper
-from fedp2p.protocol.readiness import Finish, Start, Train
-from fedp2p.protocol.records import Member, Position
-from fedp2p.protocol.source import Unable
+from fedp2p.protocol.readiness import Fail, Finish, Start, Train, lacking, tickets
+from fedp2p.protocol.records import Member, Position, Turnout
 from fedp2p.protocol.state import State, short_hash
-from fedp2p.protocol.surroundings import Invalid
-from fedp2p.protocol.transitions import cut_short
+from fedp2p.protocol.sums.kinds import HeadStatistics, sum_for
+from fedp2p.protocol.sums.source import Unable
+from fedp2p.protocol.transitions import StepFailed, failed
 from fedp2p.protocol.waiting import abandon
 
 log = logging.getLogger(__name__)
@@ -70,11 +70,14 @@ class Gossiper:
             state, result = chain.state, None
             match None if chain.ahead() else context.verdict():
                 case Start(labels, members) if chain.shape:
-                    rows, tags = sum(m.rows for m in members), sorted(m.tag for m in members)
-                    started = context.rules.started(state, chain.shape, labels, rows, tags)
-                    result = _passed(started, rows, labels, tags)
+                    turnout = Turnout.of(members)
+                    started = context.rules.started(state, chain.shape, labels, turnout)
+                    result = _passed(started, turnout.rows, labels, turnout.tags)
                 case Finish() if state:
-                    result = await self._final(cut_short(state), context.table.live)
+                    live = context.table.live
+                    result = await self._final(context.rules.cut_short(state, tickets(live)), live)
+                case Fail(cause) if state:
+                    result = await self._failed(state, cause)
                 case Train(members) if state and context.table.me in members:
                     result = await self._advance(state, members)
             if result is None:
@@ -84,38 +87,47 @@ class Gossiper:
 
     async def _advance(self, state: State, members: list[Member]) -> State | None:
         if state.progress.stage == "solve":
-            return await self._solve(state, sum(member.rows for member in members))
+            return await self._solve(state)
         self._stepper = self._stepper or Stepper(self._context, self.exchanger, self.mixer, state)
         if state.progress.step >= state.progress.steps:
-            return await self._final(await self._stepper.conclude(state, members), members)
+            return await self._final(await self._stepper.conclude(state), members)
         try:
             return await self._stepper.step(state, members)
-        except Invalid as error:
-            self._context.source.fail(str(error))
-            return None
+        except StepFailed as error:
+            return await self._failed(state, str(error))
 
-    async def _solve(self, state: State, rows: int) -> State | None:
-        context, me = self._context, self._context.table.me
+    async def _solve(self, state: State) -> State | None:
+        context, me, kind = self._context, self._context.table.me, sum_for(self._context.rules, state)
+        assert isinstance(kind, HeadStatistics)
         try:
-            sums = await context.source.statistics(state.model, me.offer.noise if me.offer else 0.0, 1.0)
+            sums = await own_term(context, kind)
         except Unable:
             return None
         pool = Pool("statistics", state.position.hash, (sums / me.rows).astype(np.float32), me.rows, 32)
-        await self.mixer.agree(self.exchanger.open(pool))
-        total = pool.values.astype(np.float64) * rows
+        turnout = Turnout.of(await self._agree_with_every_label(self.exchanger.open(pool), state))
+        total = pool.values.astype(np.float64) * turnout.rows
         try:
-            model = await context.surroundings.offload(
-                lambda: (
-                    private_head.solve(state.model, total, rows)
-                    if context.plan.private
-                    else ridge.solve(state.model, total)
-                )
-            )
+            model = await context.surroundings.offload(lambda: kind.solution(total, turnout.rows))
         except ValueError as error:
             log.warning("the head starts from zero, as it can't be solved: %s", error)
-            model = state.model
+            return _passed(kind.skipped(turnout), turnout.rows)
         # Peers that solve it themselves get nearly the same head and the same hash, and average from there.
-        return _passed(context.rules.before_steps(context.rules.solved(state, model)), rows)
+        return _passed(context.rules.before_steps(context.rules.solved(state, model, turnout)), turnout.rows)
+
+    async def _agree_with_every_label(self, pool: Pool, state: State) -> list[Member]:
+        """The members that agreed. A head solved without a label's rows would never answer it."""
+        context = self._context
+        while True:
+            members = [context.table.me, *self.mixer.candidates()]
+            reached = (await self.mixer.agree(pool)).reached
+            members = [one for one in members if context.table.is_live(one.id)]
+            if reached and not lacking(context.plan, state.model.labels, members):
+                return members
+            await asyncio.sleep(IDLE_S)
+
+    async def _failed(self, state: State, cause: str) -> State:
+        live = self._context.table.live
+        return await self._final(failed(state, cause, tickets(live)), live)
 
     async def _final(self, state: State, members: list[Member]) -> State:
         """Low ranks go first, so that one final model is usually the only one."""

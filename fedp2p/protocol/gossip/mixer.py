@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections import deque
+from typing import NamedTuple
 
 from fedp2p.protocol.chain import GOSSIP_SLACK
 from fedp2p.protocol.context import Context
@@ -22,6 +23,11 @@ CALM_EXCHANGES = 3  # in a row, each with another partner
 SHOWN_PARTNERS = 4
 
 
+class Agreement(NamedTuple):
+    reached: bool  # or else given up, with some partner's part missing
+    distance: float | None
+
+
 class Mixer:
     def __init__(self, context: Context, exchanger: Exchanger) -> None:
         self.partners: deque[str] = deque(maxlen=SHOWN_PARTNERS)
@@ -33,12 +39,12 @@ class Mixer:
         met: list[str] = []
         distance = None
         for _ in range(exchanges):
-            if partner := self._choose(pool, self._candidates(), met):
+            if partner := self._choose(pool, self.candidates(), met):
                 distance = await self._exchanger.swap(pool, partner)
                 await self._await_partner(partner, lag)
         return distance
 
-    async def agree(self, pool: Pool, in_step: bool = False) -> float | None:
+    async def agree(self, pool: Pool, in_step: bool = False) -> Agreement:
         """Average until partners hold the same, which takes about log(members) exchanges.
 
         A partner that was not ready is asked again at the end, or the quick would agree without its rows.
@@ -47,12 +53,12 @@ class Mixer:
         met: list[str] = []
         late: set[str] = set()
         calm, distance, pause_s, idle_s = 0, None, FIRST_PAUSE_S, 0.0
-        limit = EXCHANGES_PER_DOUBLING * math.ceil(math.log2(len(self._candidates()) + 2))
+        limit = EXCHANGES_PER_DOUBLING * math.ceil(math.log2(len(self.candidates()) + 2))
         while self._exchanger.is_open(pool) and len(met) < limit and idle_s <= LONGEST_WAIT_S:
-            candidates = self._candidates()
+            candidates = self.candidates()
             agreed = calm >= min(CALM_EXCHANGES, len(candidates))
             if agreed and not (candidates := [member for member in candidates if member.id in late]):
-                break
+                return Agreement(True, distance)
             partner = self._choose(pool, candidates, [] if agreed else met)
             distance = await self._exchanger.swap(pool, partner) if partner else None
             waited = partner and in_step and await self._await_partner(partner, lag=0)
@@ -64,14 +70,14 @@ class Mixer:
             if distance is None and not waited:
                 await asyncio.sleep(pause_s)
                 idle_s, pause_s = idle_s + pause_s, min(2 * pause_s, LONGEST_PAUSE_S)
-        return distance
+        return Agreement(False, distance)
 
     async def answer(self, request: AwaitHeight) -> Nudge:
         context = self._context
         await context.changed.until(lambda: context.chain.position.height >= request.height, POLL_S)
         return Nudge()
 
-    def _candidates(self) -> list[Member]:
+    def candidates(self) -> list[Member]:
         state = self._context.chain.state
         ready = [member for member in self._context.table.others if member.ready]
         return [member for member in ready if not state or set(member.labels) <= set(state.model.labels)]

@@ -5,17 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedp2p.metrics import Metrics, metrics_from
 from fedp2p.model import Floats
 from fedp2p.protocol.context import Context
 from fedp2p.protocol.gossip.exchange import Exchanger, Pool
-from fedp2p.protocol.gossip.feed import Feed
+from fedp2p.protocol.gossip.feed import Feed, own_term
 from fedp2p.protocol.gossip.mixer import Mixer
 from fedp2p.protocol.gossip.moments import Moments
-from fedp2p.protocol.records import Member, Position, Timing
-from fedp2p.protocol.source import Unable
-from fedp2p.protocol.state import State, short_hash
-from fedp2p.protocol.transitions import with_score
+from fedp2p.protocol.readiness import lacking
+from fedp2p.protocol.records import Member, Position, Timing, Turnout
+from fedp2p.protocol.serving import Scores, with_score
+from fedp2p.protocol.state import State
+from fedp2p.protocol.sums.kinds import Validation, sum_for
+from fedp2p.protocol.sums.source import Unable
 from fedp2p.protocol.waiting import abandon
 
 MOMENTUM_EXCHANGES = 2
@@ -37,7 +38,7 @@ class Stepper:
             self._moments = Moments(state.memory, values.size, self._topic, rows, context.plan.bits)
             exchanger.open(self._moments.momentum)
             exchanger.open(self._moments.scale)
-        self._scoring: dict[int, asyncio.Task[Metrics | None]] = {}  # by step
+        self._scoring: dict[int, asyncio.Task[Scores]] = {}  # by step
         self._scored_step = -1
         self._last_move: Floats | None = None
 
@@ -45,9 +46,9 @@ class Stepper:
         context, rules = self._context, self._context.rules
         rows, waited_s = sum(member.rows for member in members), self._waited_s()
         if rules.strategy.trains_locally and state.progress.step:
-            self.distance = await self._mixer.agree(self._model, in_step=True)
+            self.distance = (await self._mixer.agree(self._model, in_step=True)).distance
         state = self._with_pooled_model(state)
-        self._score_if_due(state, rows)
+        self._score_if_due(state)
         self._feed.begin(self._looking_ahead(state), rows)
         if not rules.strategy.trains_locally:
             self.distance = await self._mixer.mix(self._model, 1, LAG)  # while the learner works
@@ -63,8 +64,8 @@ class Stepper:
         context.link.note(Timing(self._exchanger.pace_s, self._waited_s() - waited_s))
 
         before = state
-        tags = [member.tag for member in members]
-        state = await context.surroundings.offload(lambda: rules.stepped(before, update, tags))
+        turnout = Turnout.of(members)
+        state = await context.surroundings.offload(lambda: rules.stepped(before, update, turnout))
         if self._moments:
             self._moments.give_back(state.memory)
         self._last_move = state.model.values - before.model.values
@@ -74,14 +75,14 @@ class Stepper:
             position=Position(at.run, at.work + rows, at.height + 1, at.hash),
             stage="score" if state.progress.step >= state.progress.steps else "step",
         )
-        return self._with_scores(state, members)
+        return self._with_scores(state)
 
-    async def conclude(self, state: State, members: list[Member]) -> State:
+    async def conclude(self, state: State) -> State:
         """Settle on the partners' mean model, score it, and keep it unless it is clearly worse."""
-        self.distance = await self._mixer.agree(self._model, in_step=True)
+        self.distance = (await self._mixer.agree(self._model, in_step=True)).distance
         state = self._with_pooled_model(state)
-        metrics = await self._score(state, state.progress.steps, sum(member.rows for member in members))
-        return self._context.rules.scored(self._with_scores(state, members), metrics, _scorers(members))
+        scores = await self._score(state, state.progress.steps)
+        return self._context.rules.scored(self._with_scores(state), scores)
 
     def stop(self) -> None:
         self._feed.stop()
@@ -102,39 +103,44 @@ class Stepper:
     def _with_pooled_model(self, state: State) -> State:
         return replace(state, model=state.model.with_values(self._model.values.copy()))
 
-    def _score_if_due(self, state: State, rows: int) -> None:
+    def _score_if_due(self, state: State) -> None:
         rules, progress = self._context.rules, state.progress
         # A peer that adopted its state just after a scoring step still adds its rows to that score.
         recent = range(max(progress.step - 2, self._scored_step + 1), progress.step + 1)
         for step in [step for step in recent if rules.score_is_due(step, progress.steps)][-1:]:
             self._scored_step = step
-            self._scoring[step] = self._context.errands.start(self._score(state, step, rows))
+            self._scoring[step] = self._context.errands.start(self._score(state, step))
 
-    async def _score(self, state: State, step: int, rows: int) -> Metrics | None:
+    async def _score(self, state: State, step: int) -> Scores:
+        """Nobody knows whose rows an earlier average held, so the last one scores the served model too."""
         context, me, model = self._context, self._context.table.me, state.model
         if 0 < step < state.progress.steps and not context.rules.strategy.trains_locally:
             # A peer's own model leans to its own labels, and would flatter the federation.
             copy = Pool("copy", f"{self._topic} {step}", model.values.copy(), me.rows, 16)
             await self._mixer.agree(self._exchanger.open(copy))
             model = model.with_values(copy.values.copy())
-        try:
-            counts = await context.source.score(model, me.offer.noise if me.offer else 0.0, 1.0)
-        except Unable:
-            return None
-        pool = Pool("score", f"{self._topic} {step}", (counts / me.rows).astype(np.float32), me.rows, 32)
-        await self._mixer.agree(self._exchanger.open(pool))
         round_number = state.progress.round - state.progress.step + step
-        return metrics_from(pool.values.astype(np.float64) * rows, state.model.labels, round_number)
+        kind = sum_for(context.rules, state.with_model(model).with_progress(round=round_number), "score")
+        assert isinstance(kind, Validation)
+        try:
+            counts = await own_term(
+                context, kind, rescoring=step >= state.progress.steps and bool(state.served)
+            )
+        except Unable:
+            return Scores(None, None, Turnout.of([me]))
+        pool = Pool("score", f"{self._topic} {step}", (counts / me.rows).astype(np.float32), me.rows, 32)
+        agreement = await self._mixer.agree(self._exchanger.open(pool))
+        members = [me, *self._mixer.candidates()]
+        if lacking(context.plan, model.labels, members):  # a model that neglects a label would look good
+            return Scores(None, None, Turnout.of(members))
+        turnout = Turnout.of(members)
+        return kind.scores(pool.values.astype(np.float64) * turnout.rows, turnout, not agreement.reached)
 
-    def _with_scores(self, state: State, members: list[Member]) -> State:
+    def _with_scores(self, state: State) -> State:
         for step in [step for step, task in self._scoring.items() if task.done()]:
-            metrics, latest = self._scoring.pop(step).result(), state.progress.latest
-            if step == 0 and state.served:
-                state = state.with_progress(served_metrics=metrics, best=metrics, scorers=_scorers(members))
+            metrics, latest = self._scoring.pop(step).result().candidate, state.progress.latest
+            if step == 0 and state.progress.served_is == "solved":
+                state = state.with_progress(served_metrics=metrics)
             if metrics and (latest is None or latest.round < metrics.round):
                 state = with_score(state, metrics)
         return state
-
-
-def _scorers(members: list[Member]) -> str:
-    return short_hash(sorted(member.tag for member in members))

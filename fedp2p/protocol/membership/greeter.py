@@ -1,19 +1,22 @@
 """Turns suggested addresses into members, or into a reason why not.
 
-Two peers become members to each other once their plans match and each has dialled the other.
+Two peers become members to each other once their plans match, their federations are no strangers, and each
+ has dialled the other.
 """
 
 import logging
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec import structs
 
 from fedp2p.protocol.limits import MAX_MEMBERS
 from fedp2p.protocol.membership.courier import Courier
+from fedp2p.protocol.membership.identity import are_strangers, why_apart
 from fedp2p.protocol.membership.table import Table
 from fedp2p.protocol.messages import Hello
-from fedp2p.protocol.records import Rumour
+from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Lineage, Member, Rumour
 from fedp2p.protocol.surroundings import Incompatible, Unreachable
 from fedp2p.protocol.waiting import Errands, Signal, now
 
@@ -29,6 +32,10 @@ FORGET_AFTER_S = 600.0
 MAX_LOG_LINES = 64  # in each such period
 
 
+class CopiedIdentity(Exception):
+    """Two processes run from copies of one state folder, and this one must change its id."""
+
+
 @dataclass
 class Lead:
     """An address where a member may be."""
@@ -40,16 +47,22 @@ class Lead:
     pause_s: float = FIRST_PAUSE_S
     busy: bool = False
     problem: str = ""
+    unreachable: bool = False
 
 
 class Greeter:
-    def __init__(self, table: Table, courier: Courier, plan: dict[str, str], model_name: str) -> None:
+    def __init__(
+        self, table: Table, courier: Courier, hello: Hello, lineage: Callable[[], Lineage | None]
+    ) -> None:
+        """`hello` has the parts of this peer's greeting that never change."""
+        table.on_double = self._look_for_double
         self._table = table
         self._courier = courier
-        self._plan = plan
-        self._model_name = model_name
+        self._introduction = hello
+        self._lineage = lineage
         self._leads: dict[str, Lead] = {}
         self._callers: dict[tuple[str, int], float] = {}  # when a peer last dialled this one, by id and boot
+        self._doubles: set[str] = set()  # addresses to try once, where this peer's id has been heard of
         self._wake = Signal()
         self._logged_at: deque[float] = deque(maxlen=MAX_LOG_LINES)
 
@@ -68,11 +81,16 @@ class Greeter:
         """There is a sign of life at this address, so try it now."""
         self.suggest(address, kept=True).due_at = 0.0
 
-    def report(self, address: str, problem: str) -> None:
+    def report(self, address: str, problem: str, unreachable: bool = False) -> None:
         lead = self._leads.get(address) or self.suggest(address)
-        if problem and problem != lead.problem and not self._has_left(lead):
+        if (
+            problem
+            and problem != lead.problem
+            and not self._has_left(lead)
+            and lead.member_id != self._table.me.id
+        ):
             self._log(address, problem)
-        lead.problem = problem
+        lead.problem, lead.unreachable = problem, unreachable
 
     def problems(self) -> dict[str, str]:
         return {
@@ -89,7 +107,10 @@ class Greeter:
             self.report(_addresses(hello, host)[0], difference)
             return self._hello()
         if caller.id == self._table.me.id:
+            if hello.instance != self._introduction.instance:
+                self._look_for_double(caller)
             return self._hello()
+        self._note_kin(hello)
         first_call = now() - self._callers.pop((caller.id, caller.boot), -RECENT_S) >= RECENT_S
         self._callers[caller.id, caller.boot] = now()
         if len(self._callers) > MAX_LEADS:
@@ -101,8 +122,8 @@ class Greeter:
             for address in _addresses(hello, host):
                 lead = self.suggest(address, caller.id)
                 if first_call or not lead.problem:
-                    lead.due_at, lead.problem = 0.0, ""
-                if lead.problem.startswith("can't be reached"):
+                    lead.due_at, lead.problem, lead.unreachable = 0.0, "", False
+                if lead.unreachable:
                     trouble = address
         others = self._table.others
         if not known and (entry := self._table.entries.get(caller.id)):
@@ -123,7 +144,7 @@ class Greeter:
             idle = [
                 (lead.due_at, address)
                 for address, lead in self._leads.items()
-                if not lead.busy and not self._table.is_live(lead.member_id)
+                if not lead.busy and (address in self._doubles or not self._table.is_live(lead.member_id))
             ]
             for due_at, address in sorted(idle)[:room]:
                 if due_at <= now():
@@ -140,7 +161,7 @@ class Greeter:
             return self.report(address, str(error))
         except Unreachable as error:
             advice = "check that a peer runs there and that no firewall blocks the port"
-            return self.report(address, f"can't be reached ({error}): {advice}")
+            return self.report(address, f"can't be reached ({error}): {advice}", unreachable=True)
         if not isinstance(hello, Hello):
             return self.report(address, "it did not answer the greeting")
         if difference := self._difference(hello):
@@ -148,8 +169,23 @@ class Greeter:
             return self.report(address, difference)
         lead.member_id = hello.member.id
         if hello.member.id != self._table.me.id:
+            self._note_kin(hello)
             self._welcome(address, hello)
+        elif (self._table.me.boot, self._introduction.instance) > (hello.member.boot, hello.instance):
+            raise CopiedIdentity(address)
+        elif hello.instance != self._introduction.instance:
+            lead.member_id = None  # it will come back as another member
         return None
+
+    def _look_for_double(self, member: Member) -> None:
+        """The record may only be an old one of this peer's, so nothing is reported if nobody answers."""
+        self._doubles = set(member.addresses)
+        for address in member.addresses:
+            self.suggest(address, self._table.me.id)
+
+    def _note_kin(self, hello: Hello) -> None:
+        if hello.lineage and self._table.me.origin:
+            self._table.kin.add(hello.lineage.origin)
 
     def _welcome(self, address: str, hello: Hello) -> None:
         called_at = self._callers.get((hello.member.id, hello.member.boot), -RECENT_S)
@@ -169,6 +205,7 @@ class Greeter:
         self.report(address, hello.trouble and f"it can't dial this peer back at {hello.trouble}: {advice}")
 
     async def _follow(self, address: str, lead: Lead) -> None:
+        self._doubles.discard(address)
         lead.due_at = now() + lead.pause_s
         lead.pause_s = min(2 * lead.pause_s, LONGEST_PAUSE_S)
         try:
@@ -184,22 +221,26 @@ class Greeter:
             log.warning("%s: %s", address, problem)
 
     def _hello(self) -> Hello:
-        return Hello(self._table.me, self._plan, self._model_name)
+        return structs.replace(self._introduction, member=self._table.me, lineage=self._lineage())
 
     def _has_left(self, lead: Lead) -> bool:
         entry = self._table.entries.get(lead.member_id or "")
         return entry is not None and entry.member.left
 
     def _difference(self, hello: Hello) -> str:
-        ours, theirs = dict(self._plan), dict(hello.plan)
+        ours, theirs = dict(self._introduction.plan), dict(hello.plan)
         if ours.get("model") != theirs.get("model"):
-            ours["model"] = f"{self._model_name} ({ours.get('model')})"
+            ours["model"] = f"{self._introduction.model_name} ({ours.get('model')})"
             theirs["model"] = f"{hello.model_name} ({theirs.get('model')})"
-        return "; ".join(
+        in_plan = "; ".join(
             f"{field} differs: {ours.get(field, 'unset'):.200} here, {theirs.get(field, 'unset'):.200} there"
             for field in ours | theirs
             if ours.get(field, "unset") != theirs.get(field, "unset")
-        )[:1000]
+        )
+        lineage = self._lineage()
+        if not in_plan and lineage and hello.lineage and are_strangers(lineage, hello.lineage):
+            return why_apart(lineage, hello.lineage)
+        return in_plan[:MAX_SENTENCE_CHARS]
 
 
 def _addresses(hello: Hello, host: str | None) -> list[str]:

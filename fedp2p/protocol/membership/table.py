@@ -2,13 +2,15 @@
 
 A record with a higher incarnation replaces a lower one, and revives its member. Death is each peer's
 own verdict: a rumour of one only makes this peer probe. A member that learns that it was given up
-refutes that by raising its incarnation.
+refutes that by raising its incarnation. A peer of another federation is a member only once a greeting
+has shown that the two may merge.
 """
 
 import heapq
 import logging
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -17,7 +19,7 @@ from msgspec import structs
 
 from fedp2p.protocol.limits import MAX_MEMBERS
 from fedp2p.protocol.messages import MAX_RUMOURS
-from fedp2p.protocol.records import Member, Position, Rumour
+from fedp2p.protocol.records import Member, Origin, Position, Rumour
 from fedp2p.protocol.waiting import Signal, now
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,8 @@ class Table:
         self.doubted: dict[str, None] = {}  # members to probe next
         self.doubts = Signal()
         self.last_arrival = now()
+        self.kin: set[Origin] = set()  # other federations that this one may merge with
+        self.on_double: Callable[[Member], None] = lambda _: None  # another process may have this peer's id
         self._changed = changed
         self._random = random
         self.tellings: dict[str, int] = {}  # how often each piece of news is still to be passed on
@@ -78,8 +82,17 @@ class Table:
 
     def update_me(self, **changes: Any) -> None:
         if any(getattr(self.me, field) != value for field, value in changes.items()):
-            self.me = structs.replace(self.me, **changes)
+            origin, self.me = self.me.origin, structs.replace(self.me, **changes)
             self.refute(self.me.incarnation)
+            if origin != self.me.origin:
+                # Those that it has just left are kin still, and will follow.
+                self.kin = {origin} if origin and self.me.origin and origin.id != self.me.origin.id else set()
+                self._bury_strangers()
+
+    def disown(self, member_id: str) -> None:
+        if (entry := self.entries.get(member_id)) and entry.member.origin:
+            self.kin.discard(entry.member.origin)
+        self.bury(member_id)
 
     def refute(self, incarnation: int) -> None:
         self.me = structs.replace(self.me, incarnation=max(incarnation, self.me.incarnation) + 1)
@@ -90,19 +103,21 @@ class Table:
         self.hear(Rumour(member))
         if entry := self.entries.get(member.id):
             entry.address, entry.via = address, None
-            if not entry.alive and not entry.member.left:
+            if not entry.alive and not entry.member.left and self._belongs(entry.member):
                 self._revive(entry)
 
     def hear(self, rumour: Rumour) -> None:
         member = rumour.member
         if member.id == self.me.id:
+            if member.boot >= self.me.boot and member.addresses != self.me.addresses:
+                self.on_double(member)
             wrong = rumour.dead or member != self.me
             if wrong and 0 <= member.incarnation - self.me.incarnation < LONGEST_LEAP:
                 self.refute(member.incarnation)
             return
         entry = self.entries.get(member.id)
         if entry is None:
-            if not rumour.dead and not member.left and self._make_room():
+            if not rumour.dead and not member.left and self._belongs(member) and self._make_room():
                 self.entries[member.id] = entry = Entry(member, member.addresses[0], alive=False)
                 self._revive(entry)
             return
@@ -111,7 +126,7 @@ class Table:
                 entry.position = Position()  # it may have lost its last rounds
             entry.member = member
             self._spread(member.id)
-            if member.left:
+            if member.left or not self._belongs(member):
                 self.bury(member.id)
             elif not entry.alive and not rumour.dead:
                 self._revive(entry)
@@ -127,7 +142,8 @@ class Table:
         entry = self.entries.get(member_id)
         if entry and entry.alive:
             entry.alive, entry.via, entry.position = False, None, Position()
-            log.info("%s %s", entry.member.name, "left" if entry.member.left else "stopped answering")
+            fate = "stopped answering" if self._belongs(entry.member) else "is in another federation"
+            log.info("%s %s", entry.member.name, "left" if entry.member.left else fate)
             self._spread(member_id)
 
     def rumours(self, disagreeing: bool) -> tuple[Rumour, ...]:
@@ -141,6 +157,15 @@ class Table:
             chosen = self._random.sample(list(self.entries), min(MAX_RUMOURS, len(self.entries)))
         entries = [self.entries[member_id] for member_id in chosen if member_id in self.entries]
         return tuple(Rumour(entry.member, not entry.alive) for entry in entries)
+
+    def _belongs(self, member: Member) -> bool:
+        ours, theirs = self.me.origin, member.origin
+        return ours is None or theirs is None or ours.id == theirs.id or theirs in self.kin
+
+    def _bury_strangers(self) -> None:
+        for member in self.others:
+            if not self._belongs(member):
+                self.bury(member.id)
 
     def _revive(self, entry: Entry) -> None:
         entry.alive = True

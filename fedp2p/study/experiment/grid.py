@@ -14,8 +14,8 @@ from fedp2p.data.partition import DEFAULT_ALPHA, DEFAULT_PEERS, Split
 from fedp2p.errors import BadInput
 from fedp2p.plan import Plan, settle
 from fedp2p.plug_in import read_plug_in, strategy_for
+from fedp2p.privacy.cover import FEWEST_MEMBERS
 from fedp2p.protocol.limits import MAX_MEMBERS
-from fedp2p.protocol.masks import FEWEST_TO_MASK
 from fedp2p.study.experiment.definition import (
     LINEAR_HEAD,
     NO_AUGMENTATION,
@@ -125,8 +125,8 @@ def _cell(kind: Any, settings: Table, heads: dict[str, Table], folder: Path) -> 
     plan = settle(plan)
     strategy_for(plan, plug_in)
     peers = settings.get("peers", DEFAULT_PEERS if kind in ("federation", "alone") else 1)
-    if plan.masking == "required" and peers < FEWEST_TO_MASK:
-        raise BadInput(f'masking = "required" needs {FEWEST_TO_MASK} peers or more')
+    if plan.masking == "required" and peers < FEWEST_MEMBERS:
+        raise BadInput(f'masking = "required" needs {FEWEST_MEMBERS} peers or more')
     split = Split(
         peers, settings.get("split", "iid"), settings.get("alpha", DEFAULT_ALPHA), settings.get("shard_size")
     )

@@ -76,6 +76,8 @@ async def _run_to_the_end(world: World) -> State:
             told_at = time.monotonic()
             log.info(first.node.situation().detail)
     assert first.state is not None
+    if first.state.progress.failure:
+        raise Failure(f"the run failed: {first.state.progress.failure}")
     return first.state
 
 
@@ -85,7 +87,7 @@ async def _next_round(world: World) -> None:
 
 
 def _check_moving(world: World, idle_s: float) -> None:
-    troubles = [host.node.context.source.trouble for host in world.hosts]
+    troubles = [host.node.context.table.me.trouble for host in world.hosts]
     situation = world.hosts[0].node.situation()
     if any(troubles) or situation.phase != "training" or idle_s > LONGEST_ROUND_S:
         raise Failure(f"the peers are stuck: {max(troubles) or situation.detail}")

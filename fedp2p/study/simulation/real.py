@@ -30,8 +30,8 @@ class RealLearner:
         """It never hangs, as far as the other peers can tell: their time stands still while it works."""
         return int(1000 * now())
 
-    async def statistics(self, model: Model) -> Doubles:
-        return await self._after(0, lambda: self._worker.statistics(model))
+    async def statistics(self, model: Model, sample: Turn | None = None) -> Doubles:
+        return await self._after(0, lambda: self._worker.statistics(model, sample))
 
     async def gradient(self, model: Model, turn: Turn) -> Floats:
         return await self._after(TRAINED_ROW_S * turn.rows, lambda: self._worker.gradient(model, turn))
@@ -40,9 +40,9 @@ class RealLearner:
         seconds = TRAINED_ROW_S * training.turn.rows
         return await self._after(seconds, lambda: self._worker.train(model, training))
 
-    async def score(self, model: Model) -> Doubles:
+    async def score(self, model: Model, sample: Turn | None = None) -> Doubles:
         seconds = SCORED_ROW_S * self.holdings.validation_rows
-        return await self._after(seconds, lambda: self._worker.score(model))
+        return await self._after(seconds, lambda: self._worker.score(model, sample))
 
     async def clipped_features(self, model: Model) -> Doubles:
         return await self._after(0, lambda: self._worker.clipped_features(model))

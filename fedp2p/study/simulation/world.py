@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 from fedp2p.model import Shape
 from fedp2p.plan import Plan, settle, shared_fields
+from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.protocol.learner import Holdings, Learner
 from fedp2p.protocol.messages import Letter
 from fedp2p.protocol.node import Node, Profile
@@ -30,16 +31,27 @@ class PreparedLearner(Learner, Protocol):
 
 class MemoryJournal:
     def __init__(self) -> None:
-        self._keys: set[str] = set()
+        self.disclosure = Disclosure()
+        self._rosters: dict[str, str] = {}
+        self._counts: dict[str, int] = {}
         self._costs: dict[str, float] = {}
 
-    def first_time(self, key: str) -> bool:
-        first = key not in self._keys
-        self._keys.add(key)
-        return first
+    def record(self, disclosure: Disclosure) -> None:
+        self.disclosure = disclosure
 
-    def has(self, key: str) -> bool:
-        return key in self._keys
+    def claim(self, inputs: Sequence[str], roster: str) -> bool:
+        if free := all(self._rosters.get(name, roster) == roster for name in inputs):
+            self._rosters |= dict.fromkeys(inputs, roster)
+        return free
+
+    def check_writable(self) -> None:
+        """Memory always is."""
+
+    def released_count(self, tag: str) -> int | None:
+        return self._counts.get(tag)
+
+    def release_count(self, tag: str, count: int) -> None:
+        self._counts[tag] = count
 
     def spent(self, account: str) -> float:
         return self._costs.get(account, 0.0)
@@ -60,7 +72,7 @@ class Host:
         self.checkpoint: State | None = None
         self.boots = 0
         self.started_at = 0.0
-        self._secret_key = world.random.randbytes(32)
+        self.secret_key = world.random.randbytes(32)
         self._life: asyncio.Task[None] | None = None
 
     @property
@@ -76,6 +88,14 @@ class Host:
         return self.node.context.chain.state
 
     @property
+    def origin(self) -> str | None:
+        return self.state.progress.origin.id if self.state else None
+
+    @property
+    def tag(self) -> str:
+        return f"{self.name} {self.learner.holdings.training_rows}" if self.learner else ""
+
+    @property
     def round(self) -> int:
         return self.state.progress.round if self.state else 0
 
@@ -84,12 +104,19 @@ class Host:
         world = self.world
         fields = shared_fields(self.plan, "toy")
         profile = Profile(
-            self.name, (self.address,), bool(self.learner), self._secret_key, self.boots, fields, "toy"
+            self.name,
+            (self.address,),
+            bool(self.learner),
+            self.secret_key,
+            self.boots,
+            fields,
+            "toy",
+            world.hosts.index(self),
         )
         random = Random(world.random.random())
         rules = Rules(self.plan, world.strategy_for(self.plan))
         node = Node(
-            profile, rules, world.min_peers, Surroundings(self, self.journal, _at_once, random, random)
+            profile, rules, world.min_peers, Surroundings(self, self.journal, world.offload, random, random)
         )
         if self.checkpoint:
             node.context.chain.hold(self.checkpoint)
@@ -123,8 +150,7 @@ class Host:
         context.changed.notify()
         await asyncio.sleep(self.prepare_s / 2)
         if self.learner:
-            holdings = self.learner.holdings
-            context.source.offer(self.learner, holdings, f"{self.name} {holdings.training_rows}")
+            context.source.offer(self.learner, self.learner.holdings, self.tag)
         while True:
             await asyncio.sleep(SAVE_EVERY_S)
             self.checkpoint = context.chain.state
@@ -138,6 +164,8 @@ class World:
         self.strategy_for: Callable[[Plan], Strategy] = built_in_strategy
         self.random = Random(seed)
         self.network = Network(Random(self.random.random()))
+        self.longest_offload_s = 0.0
+        self.foreign_origins: set[str] = set()
         self.hosts: list[Host] = []
         self.on_start: list[Callable[[Host], None]] = []
         self.errors: list[BaseException] = []
@@ -149,18 +177,22 @@ class World:
     @property
     def settled(self) -> bool:
         """Every running peer knows all the others, is done, and holds the same model."""
-        running = self.running
-        hashes = {host.state.model_hash if host.state and host.state.done else None for host in running}
-        return (
-            len(hashes) == 1
-            and all(host.node.situation().phase == "done" for host in running)
-            and all(len(host.node.context.table.live) == len(running) for host in running)
-        )
+        return _agree(self.running)
 
-    def add(self, labels: Sequence[str] = "ab", rows: int = 40, call_s: float = 0.3) -> Host:
+    @property
+    def settled_apart(self) -> bool:
+        """Likewise within each federation. Peers that finish a model before they meet stay apart."""
+        origins = {host.origin for host in self.running}
+        return all(_agree([host for host in self.running if host.origin == origin]) for origin in origins)
+
+    def add(
+        self, labels: Sequence[str] = "ab", rows: int = 40, call_s: float = 0.3, validation_rows: int = 0
+    ) -> Host:
         """With no labels, a peer that has no data."""
         number = len(self.hosts) + 1
-        return self.add_host(ToyLearner(labels, rows, number, call_s, self.shape.body) if labels else None)
+        return self.add_host(
+            ToyLearner(labels, rows, number, call_s, self.shape.body, validation_rows) if labels else None
+        )
 
     def add_host(self, learner: PreparedLearner | None) -> Host:
         self.hosts.append(Host(self, f"h{len(self.hosts) + 1}", learner))
@@ -187,10 +219,20 @@ class World:
                 raise TimeoutError(f"not after {timeout_s} s; {details}")
             await asyncio.sleep(poll_s)
 
+    async def offload(self, work: Callable[[], T], /) -> T:
+        """Other things happen meanwhile, as they do beside a thread."""
+        await asyncio.sleep(self.longest_offload_s and self.random.uniform(0, self.longest_offload_s))
+        return work()
+
     def note_ending(self, life: asyncio.Task[None]) -> None:
         if not life.cancelled() and (error := life.exception()):
             self.errors.append(error)
 
 
-async def _at_once(work: Callable[[], T], /) -> T:
-    return work()
+def _agree(hosts: list[Host]) -> bool:
+    hashes = {host.state.model_hash if host.state and host.state.done else None for host in hosts}
+    return (
+        len(hashes) == 1
+        and all(host.node.situation().phase in ("done", "failed") for host in hosts)
+        and all(len(host.node.context.table.live) == len(hosts) for host in hosts)
+    )

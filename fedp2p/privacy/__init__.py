@@ -1,0 +1,1 @@
+"""What hides a peer's rows, and how much of that may be claimed."""

@@ -1,0 +1,35 @@
+"""When a sum hides its terms. Masks hide a term only among rows, so empty terms are no cover.
+
+Any member may read a sum and subtract its own term. What is left must hold rows of two other members,
+and enough of them. The difference of two sums of one input is a sum too, so a member that gives the
+same input to another roster holds some rows back, and tells nobody which.
+"""
+
+from collections.abc import Sequence
+
+FEWEST_MEMBERS = 3
+FEWEST_ROWS = 16  # beside those of whoever reads the sum
+HELD_BACK_SHARE = 0.05
+
+
+def covers(rows: Sequence[int]) -> bool:
+    """`rows` is each member's count of distinct rows in a sum."""
+    return sum(count > 0 for count in rows) >= FEWEST_MEMBERS and beside_the_largest(rows) >= FEWEST_ROWS
+
+
+def beside_the_largest(rows: Sequence[int]) -> int:
+    return sum(rows) - max(rows, default=0)
+
+
+def topped_up(turns: Sequence[int], held: Sequence[int]) -> list[int]:
+    """The smallest turns raised together until they cover. The members must hold enough rows for that."""
+    raised = list(turns)
+    for level in range(1, FEWEST_ROWS + 1):
+        if covers([min(turn, rows) for turn, rows in zip(raised, held, strict=True)]):
+            break
+        raised = [max(turn, min(level, rows)) if turn else 0 for turn, rows in zip(turns, held, strict=True)]
+    return raised
+
+
+def rows_to_hold_back(rows: int) -> int:
+    return min(rows // 2, max(FEWEST_ROWS, int(HELD_BACK_SHARE * rows)))

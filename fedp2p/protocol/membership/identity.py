@@ -1,0 +1,40 @@
+"""Which federations are one.
+
+A federation gets its id when its first run starts. Peers that start apart get different ids, and may
+still merge while that loses no finished model and no run is given up for a stranger's.
+"""
+
+from collections.abc import Sequence
+
+from fedp2p.protocol.records import Lineage
+
+
+def are_strangers(ours: Lineage | None, theirs: Lineage | None) -> bool:
+    if ours is None or theirs is None or ours.origin.id == theirs.origin.id:
+        return False
+    trained_together = bool(set(ours.tags) & set(theirs.tags))
+    unfinished = [one for one in (ours, theirs) if not one.origin.finished]
+    if not unfinished:
+        # Format 1 stored no id, so each of its folders made up its own.
+        return not (trained_together and ours.origin.inherited and theirs.origin.inherited)
+    if trained_together:
+        return False
+    return look_unrelated(ours.labels, theirs.labels) or (len(unfinished) == 1 and bool(unfinished[0].tags))
+
+
+def why_apart(ours: Lineage, theirs: Lineage) -> str:
+    return (
+        f"it belongs to another federation ({ours.origin.id:.8} here, {theirs.origin.id:.8} there), so each "
+        "keeps its own model. For one to join the other, start its peers with another --state-dir, or with "
+        "--fresh, which drops an unfinished run"
+    )
+
+
+def look_unrelated(one: Sequence[str], other: Sequence[str]) -> bool:
+    if set(one) & set(other):
+        return False
+    return (len(one) > 1 and len(other) > 1) or _numeric(one) != _numeric(other)
+
+
+def _numeric(labels: Sequence[str]) -> bool:
+    return all(label.lstrip("-").replace(".", "", 1).isdecimal() for label in labels)

@@ -1,0 +1,278 @@
+"""Each kind of sum: who gives how many rows, its size, a member's term, and what its total does.
+
+To add a kind, write its class here, list it in `KINDS`, and have the kind before it name its stage.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedp2p.metrics import MAX_ROW_LOSS, metrics_from, tally_size
+from fedp2p.model import Doubles, Floats, Model
+from fedp2p.privacy.cover import FEWEST_ROWS, beside_the_largest
+from fedp2p.protocol import private_head, ridge, robust
+from fedp2p.protocol.fixed_point import Coding, Integers, Narrow, Wide, narrow_bits, next_ranges
+from fedp2p.protocol.parcels import Bytes, as_bytes
+from fedp2p.protocol.records import Announcement, Member, Outcome, Turnout
+from fedp2p.protocol.serving import Scores, needs_rescoring
+from fedp2p.protocol.shortening import restored, shortened
+from fedp2p.protocol.state import State
+from fedp2p.protocol.sums import roster
+from fedp2p.protocol.sums.source import Portion, Source
+from fedp2p.protocol.surroundings import Invalid
+from fedp2p.protocol.transitions import Rules
+
+
+@dataclass(frozen=True)
+class Sum(ABC):
+    """The sum that `state` needs next."""
+
+    rules: Rules
+    state: State
+
+    @abstractmethod
+    def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
+        """Empty if it can't be taken safely. `repeated`: a member has given this input to another roster."""
+
+    def rescores(self, seats: roster.Roster) -> bool:
+        """Whether the served model goes into it too."""
+        return False
+
+    def inputs(self, announcement: Announcement) -> list[str]:
+        """Names for whatever would give the same term again, and so may go whole to one roster only."""
+        return []
+
+    @abstractmethod
+    def size(self, rescoring: bool) -> int: ...
+
+    def coding(self, contributors: int) -> Coding:
+        return Wide()
+
+    @abstractmethod
+    async def term(self, source: Source, portion: Portion) -> Doubles | Floats: ...
+
+    def result(self, announcement: Announcement, totals: Integers) -> Bytes:
+        """What the aggregator publishes. `totals` has one row; under a robust rule, one for each seat."""
+        return as_bytes(totals[0])
+
+    @abstractmethod
+    def applied(self, outcome: Outcome, payload: Bytes) -> State:
+        """The same bits on every member. Raises `Invalid`."""
+
+    def skipped(self, turnout: Turnout) -> State:
+        raise Invalid(f"a {self.state.progress.stage} can't be skipped")
+
+
+class HeadStatistics(Sum):
+    """Sums of features and their Gram matrix, from which the head is solved."""
+
+    def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
+        """Only all the founders give every row. So a sum without one can be taken again when it is back."""
+        founders = [member for member in members if member.tag in self.state.progress.founders]
+        complete = len(founders) == len(self.state.progress.founders)
+        if not self.rules.plan.masks_possible or len(members) == 1:
+            return roster.of_all_rows(members)
+        if complete and not repeated:
+            return roster.of_all_rows(founders or members)  # format 1 recorded no founders
+        seats = roster.of_all_rows(members, holding_back=True)
+        return seats if beside_the_largest([seat.held_back for seat in seats]) >= FEWEST_ROWS else ()
+
+    def inputs(self, announcement: Announcement) -> list[str]:
+        return ["solve"] if len(announcement.roster) > 1 else []  # only the aggregator reads this sum
+
+    def size(self, rescoring: bool) -> int:
+        return ridge.statistics_size(self.state.model.shape.width, len(self.state.model.labels))
+
+    async def term(self, source: Source, portion: Portion) -> Doubles:
+        answer = source.learner.statistics(self.state.model, portion.sample)
+        return await source.checked("head statistics", answer)
+
+    def solution(self, total: Doubles, rows: int) -> Model:
+        """Raises `ValueError`."""
+        return ridge.solve(self.state.model, total)
+
+    def result(self, announcement: Announcement, totals: Integers) -> Bytes:
+        """A solve differs in its last bits between machines, so its solution is sent and not its sum."""
+        terms, rows = Wide().decode(totals), [seat.turn for seat in announcement.roster]
+        total = terms[0] if self.rules.plan.robust == "off" else robust.plausible_statistics(terms, rows)
+        model = self.solution(total, sum(rows))
+        return as_bytes(np.concatenate([model.frame.ravel(), model.head.ravel()]).astype("<f4"))
+
+    def applied(self, outcome: Outcome, payload: Bytes) -> State:
+        model = self.state.model
+        values = _view(payload, np.dtype("<f4"), model.frame.size + model.head.size)
+        if not np.isfinite(values).all():
+            raise Invalid("the solved head is not finite")
+        frame, head = values[: model.frame.size].reshape(2, -1), values[model.frame.size :]
+        return self.rules.solved(self.state, model.with_head(head, frame), outcome.turnout)
+
+    def skipped(self, turnout: Turnout) -> State:
+        return self.rules.unsolved(self.state, turnout)
+
+
+class NoisyFeatures(HeadStatistics):
+    """Under `--epsilon`, one sum centres the features. Noise makes it safe to repeat."""
+
+    def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
+        return roster.of_all_rows(members)
+
+    def inputs(self, announcement: Announcement) -> list[str]:
+        return []
+
+    def size(self, rescoring: bool) -> int:
+        return private_head.features_size(self.state.model.shape.width)
+
+    async def term(self, source: Source, portion: Portion) -> Doubles:
+        features = await source.checked("feature sum", source.learner.clipped_features(self.state.model))
+        return source.with_noise(features, "training", portion)
+
+    def solution(self, total: Doubles, rows: int) -> Model:
+        return private_head.solve(self.state.model, total, rows)
+
+
+class Update(Sum):
+    """The weighted mean of the strategy's updates, each on rows that no earlier sum had."""
+
+    def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
+        return roster.of_a_step(self.rules, self.state.progress, members, efforts)
+
+    def size(self, rescoring: bool) -> int:
+        return self.rules.update_size(self.state)
+
+    def coding(self, contributors: int) -> Narrow:
+        state, precise_steps = self.state, self.rules.strategy.precise_steps
+        if state.progress.step < max(1, precise_steps):
+            return Narrow(self.rules.first_ranges(state.model), 32 if precise_steps else 16, contributors)
+        return Narrow(state.ranges, narrow_bits(self.rules.plan.bits, contributors), contributors)
+
+    async def term(self, source: Source, portion: Portion) -> Floats:
+        return await source.update(self.state, portion)
+
+    def result(self, announcement: Announcement, totals: Integers) -> Bytes:
+        rule, coding = self.rules.plan.robust, self.coding(len(announcement.roster))
+        if rule == "off":
+            return shortened(totals[0])
+        shares = np.array([announcement.share_of(seat) for seat in announcement.roster])
+        updates = [
+            coding.decode(term) / np.float32(share)
+            for term, share in zip(totals, shares, strict=True)
+            if share
+        ]
+        return shortened(coding.encode(robust.robust_mean(rule, np.stack(updates), shares[shares > 0]), 1.0))
+
+    def applied(self, outcome: Outcome, payload: Bytes) -> State:
+        coding = self.coding(outcome.contributors)
+        mean = coding.decode(restored(payload, coding.dtype, self.size(False)))
+        ranges = next_ranges(self.state.ranges, mean, narrow_bits(self.rules.plan.bits, outcome.contributors))
+        return self.rules.stepped(replace(self.state, ranges=ranges), mean, outcome.turnout)
+
+
+class NoisyGradient(Sum):
+    """Under `--epsilon`, the head's clipped gradient over all rows."""
+
+    def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
+        return roster.of_all_rows(members)
+
+    def size(self, rescoring: bool) -> int:
+        return self.state.model.values.size
+
+    async def term(self, source: Source, portion: Portion) -> Doubles:
+        gradient = await source.checked("update", source.learner.clipped_gradient(self.state.model))
+        return source.with_noise(gradient, "training", portion)
+
+    def applied(self, outcome: Outcome, payload: Bytes) -> State:
+        total = _wide(payload, self.size(False))
+        return self.rules.stepped(
+            self.state, (total / outcome.turnout.rows).astype(np.float32), outcome.turnout
+        )
+
+
+class Validation(Sum):
+    """Tallies of the model in training and, where its last scores were on other rows, of the served one."""
+
+    def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
+        seats = roster.of_validation_rows(members, holding_back=repeated)
+        return seats if any(seat.held_back if repeated else seat.turn for seat in seats) else ()
+
+    def rescores(self, seats: roster.Roster) -> bool:
+        turnout = Turnout(0, tuple(sorted(seat.tag for seat in seats)))
+        return needs_rescoring(self.state, turnout, any(seat.held_back for seat in seats))
+
+    def inputs(self, announcement: Announcement) -> list[str]:
+        served = [self.state.served] if announcement.rescoring and self.state.served else []
+        return [f"score {model.hash}" for model in (self.state.model, *served)]
+
+    def size(self, rescoring: bool) -> int:
+        return tally_size(len(self.state.model.labels)) * (1 + rescoring)
+
+    async def term(self, source: Source, portion: Portion) -> Doubles:
+        model, served = self.state.model, self.state.served or self.state.model
+        models = [model, served.never_answering(model.labels)] if portion.rescoring else [model]
+        tallies = [await source.checked("score", source.learner.score(one, portion.sample)) for one in models]
+        return np.concatenate(tallies)
+
+    def result(self, announcement: Announcement, totals: Integers) -> Bytes:
+        if self.rules.plan.robust == "off":
+            return as_bytes(totals[0])
+        rows = [seat.turn for seat in announcement.roster]
+        tallies = Wide().decode(totals).reshape(len(rows), 1 + announcement.rescoring, -1)
+        return as_bytes(Wide().encode(robust.plausible_tallies(tallies, rows), 1.0))
+
+    def scores(self, total: Doubles, turnout: Turnout, partial: bool = False) -> Scores:
+        progress, labels = self.state.progress, self.state.model.labels
+        tallies = total.reshape(-1, tally_size(len(labels)))
+        served_round = progress.served_metrics.round if progress.served_metrics else 0
+        served = metrics_from(tallies[1], labels, served_round) if len(tallies) > 1 else None
+        return Scores(metrics_from(tallies[0], labels, progress.round), served, turnout, partial)
+
+    def applied(self, outcome: Outcome, payload: Bytes) -> State:
+        total = _wide(payload, self.size(outcome.rescoring))
+        return self.rules.scored(self.state, self.scores(total, outcome.turnout, outcome.partial))
+
+    def skipped(self, turnout: Turnout) -> State:
+        return self.rules.scored(self.state, Scores(None, None, turnout))
+
+
+class NoisyValidation(Validation):
+    """Under `--epsilon`, validation rows have the budget for one tally, of the last model."""
+
+    def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
+        return () if repeated else roster.of_validation_rows(members, holding_back=False)
+
+    def rescores(self, seats: roster.Roster) -> bool:
+        return False
+
+    def inputs(self, announcement: Announcement) -> list[str]:
+        return []
+
+    async def term(self, source: Source, portion: Portion) -> Doubles:
+        counts = await super().term(source, replace(portion, rescoring=False))
+        # A row adds 1 to a count and at most MAX_ROW_LOSS to the loss.
+        bound = np.append(np.ones(counts.size - 1), MAX_ROW_LOSS) * math.sqrt(2)
+        return np.asarray(source.with_noise(counts / bound, "validation", portion) * bound)
+
+
+# Each stage's kind of sum, then the one that takes its place under `--epsilon`.
+KINDS: dict[str, tuple[type[Sum], type[Sum]]] = {
+    "solve": (HeadStatistics, NoisyFeatures),
+    "step": (Update, NoisyGradient),
+    "score": (Validation, NoisyValidation),
+}
+
+
+def sum_for(rules: Rules, state: State, stage: str | None = None) -> Sum:
+    """By default, the one that is due."""
+    return KINDS[stage or state.progress.stage][rules.plan.private](rules, state)
+
+
+def _wide(payload: Bytes, count: int) -> Doubles:
+    return Wide().decode(_view(payload, Wide().dtype, count))
+
+
+def _view(payload: Bytes, dtype: np.dtype, count: int) -> np.ndarray:
+    if payload.size != count * dtype.itemsize:
+        raise Invalid("the payload has the wrong length")
+    return payload.view(dtype)

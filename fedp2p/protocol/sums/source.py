@@ -1,0 +1,215 @@
+"""The one door through which anything derived from this peer's rows reaches the protocol.
+
+It picks the rows, checks that the answer is finite, records how well each term is hidden, and under
+`--epsilon` charges the budget and adds the noise. A peer whose learner, strategy or disk fails sits
+out until a trial on its own succeeds.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+import numpy as np
+
+from fedp2p.errors import Failure
+from fedp2p.model import Doubles, Floats
+from fedp2p.privacy.disclosure import Cover
+from fedp2p.protocol.budget import Account, Budget
+from fedp2p.protocol.learner import Holdings, Learner, Turn
+from fedp2p.protocol.membership.table import Table
+from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Offer
+from fedp2p.protocol.state import State, short_hash
+from fedp2p.protocol.strategies.strategy import Assignment, Memory
+from fedp2p.protocol.surroundings import Surroundings
+from fedp2p.protocol.transitions import Rules
+from fedp2p.protocol.waiting import Signal
+
+log = logging.getLogger(__name__)
+Array = TypeVar("Array", Floats, Doubles)
+
+FIRST_TRIAL_S = 2.0
+LONGEST_TRIAL_PAUSE_S = 60.0
+TRIAL_ROWS = 16
+TRAINING_ROWS_PER_VALIDATION_ROW = 9
+SPENT = "its privacy budget is spent, so it sends nothing more from its rows"
+
+
+class Unable(Exception):
+    """This peer has no term to give."""
+
+
+class AlreadySummed(Unable):
+    """It has given this input before, and can't give it again in this form."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Portion:
+    """This peer's part in one sum."""
+
+    rows: int = 0  # of a step
+    distinct: bool = False  # whether a step's cover depends on no row coming twice
+    sample: Turn | None = None  # the rows to use, if some are held back
+    rescoring: bool = False
+    noise: float = 0.0  # of the whole sum
+    noise_share: float = 1.0  # the part of that deviation which this peer adds
+
+
+class Source:
+    def __init__(self, rules: Rules, table: Table, changed: Signal, surroundings: Surroundings) -> None:
+        self.budget = Budget(rules.plan, surroundings.journal) if rules.plan.private else None
+        self._rules = rules
+        self._table = table
+        self._changed = changed
+        self._surroundings = surroundings
+        self._learner: Learner | None = None
+        self._offer_again: Callable[[], None] | None = None  # if the offer could not be recorded
+        self._run = 0
+        self._cursor = 0
+        self._own_memory: Memory = {}
+
+    @property
+    def learner(self) -> Learner:
+        if self._learner is None:
+            raise Unable("it is still preparing")
+        return self._learner
+
+    @property
+    def ticks(self) -> int:
+        return self._learner.ticks if self._learner else 0
+
+    def offer(self, learner: Learner, holdings: Holdings, tag: str) -> None:
+        self._learner, self._offer_again = learner, None
+        # Under --epsilon every row may be held back, and no offer is of no rows.
+        offer = Offer(tag, max(1, holdings.training_rows), holdings.labels, holdings.validation_rows)
+        try:
+            offer = self._private_offer(holdings, tag) if self.budget else offer
+        except Failure as failure:
+            self._offer_again = lambda: self.offer(learner, holdings, tag)
+            self.fail(str(failure))
+            return
+        self._table.update_me(offer=offer, excuse=None, trouble="")
+        # The last scraps of a budget may finish a run, but would only spoil a new one.
+        if self.budget and self.budget.releases_left < (
+            1 if self._table.me.origin else self.budget.releases / 2
+        ):
+            self._sit_out("spent", SPENT)
+
+    def fail(self, reason: str) -> Unable:
+        return self._sit_out("faulty", reason)
+
+    async def checked(self, what: str, answer: Awaitable[Array]) -> Array:
+        try:
+            values = await answer
+        except Failure as failure:
+            raise self.fail(str(failure)) from failure
+        if not np.isfinite(values).all():
+            raise self.fail(f"its {what} is not finite; check its rows, or lower --rate")
+        return values
+
+    def claim(self, inputs: list[str], roster: str) -> None:
+        """Two whole sums of one input, over rosters that differ by a member, would give that member away."""
+        try:
+            if not self._surroundings.journal.claim(inputs, roster):
+                raise AlreadySummed("this peer has given that input to another roster")
+        except Failure as failure:
+            raise self.fail(str(failure)) from failure
+
+    def disclose(self, cover: Cover | None) -> None:
+        """Before a term leaves. With no `cover`, another member can read it."""
+        journal, closed = self._surroundings.journal, self._surroundings.closed
+        try:
+            journal.record(journal.disclosure.with_term(cover, closed=closed, noisy=bool(self.budget)))
+        except Failure as failure:
+            raise self.fail(str(failure)) from failure
+
+    def with_noise(self, values: Doubles, account: Account, portion: Portion) -> Doubles:
+        assert self.budget is not None
+        noise = portion.noise if account == "training" else self.budget.validation_noise(portion.noise)
+        try:
+            afforded = self.budget.charge(account, noise)
+        except Failure as failure:
+            raise self.fail(str(failure)) from failure
+        if not self.budget.releases_left:
+            self._sit_out("spent", SPENT)
+        if not afforded:
+            raise Unable(SPENT) if account == "training" else AlreadySummed(SPENT)
+        gauss = self._surroundings.secure_random.normalvariate
+        return np.array([value + gauss(0, noise * portion.noise_share) for value in values.tolist()])
+
+    async def update(self, state: State, portion: Portion) -> Floats:
+        """Each call moves on to new rows, and each restart to a new order, so no batch is summed twice."""
+        if state.position.run != self._run:
+            self._run, self._cursor, self._own_memory = state.position.run, 0, {}
+        if portion.rows == 0:
+            return np.zeros(self._rules.update_size(state), np.float32)
+        left_in_shuffle = -self._cursor % self._table.me.rows
+        if portion.distinct and left_in_shuffle < portion.rows:
+            self._cursor += left_in_shuffle
+        return await self._update(state, self._next_turn(portion.rows), self._own_memory)
+
+    async def recover(self, current_state: Callable[[], State | None]) -> None:
+        """Try again now and then while this peer sits out. The trial's result goes nowhere."""
+        pause_s = FIRST_TRIAL_S
+        while True:
+            await self._changed.until(lambda: self._table.me.excuse == "faulty")
+            await asyncio.sleep(pause_s)
+            pause_s = min(2 * pause_s, LONGEST_TRIAL_PAUSE_S)
+            if self._offer_again:
+                self._offer_again()
+            elif (
+                (state := current_state())
+                and self._table.me.excuse == "faulty"
+                and await self._passes_trial(state)
+            ):
+                log.info("taking part again")
+                self._table.update_me(excuse=None, trouble="")
+
+    async def _passes_trial(self, state: State) -> bool:
+        me, model = self._table.me, state.model
+        state = state.with_model(model.with_labels(tuple(sorted({*model.labels, *me.labels}))))
+        try:
+            self._surroundings.journal.check_writable()
+            await self._update(state, self._next_turn(min(TRIAL_ROWS, me.rows)), {})
+        except (Unable, Failure):
+            return False
+        return True
+
+    async def _update(self, state: State, turn: Turn, own: Memory) -> Floats:
+        async def from_strategy() -> Floats:
+            learner = self.learner
+            try:
+                update = await self._rules.strategy.update(
+                    learner, Assignment(state.model, turn, state.memory, own)
+                )
+                return np.asarray(update, np.float32)
+            except Failure:
+                raise
+            except Exception as error:  # a strategy may be the user's own code
+                raise Failure(f"the strategy's update raised {type(error).__name__}: {error}") from error
+
+        update = await self.checked("update", from_strategy())
+        if update.shape != (self._rules.update_size(state),):
+            raise self.fail("its strategy made an update of the wrong size")
+        return update
+
+    def _private_offer(self, holdings: Holdings, tag: str) -> Offer:
+        """An exact count would tell whether one row is there."""
+        budget = self.budget
+        assert budget is not None
+        rows = budget.noisy_count(tag, holdings.training_rows, self._surroundings.secure_random)
+        validation_rows = max(1, round(rows / TRAINING_ROWS_PER_VALIDATION_ROW))
+        return Offer(tag, rows, holdings.labels, validation_rows, budget.noise, budget.guarantee)
+
+    def _next_turn(self, rows: int) -> Turn:
+        seed = int(short_hash(self._rules.plan.seed, self._run, self._table.me.boot)[:8], 16)
+        self._cursor += rows
+        return Turn(seed, self._cursor - rows, rows)
+
+    def _sit_out(self, excuse: Literal["faulty", "spent"], reason: str) -> Unable:
+        reason = reason[:MAX_SENTENCE_CHARS]
+        if reason != self._table.me.trouble:
+            log.warning("this peer sits out: %s", reason)
+        self._table.update_me(excuse=excuse, trouble=reason)
+        return Unable(reason)
