@@ -1,9 +1,10 @@
 VENV := .venv
 BIN := $(VENV)/bin
+LOWEST_VENV ?= .venv-lowest
 PYTHON ?= python3
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test check
+.PHONY: demo test test-lowest check
 
 demo: $(VENV)/installed
 	PATH="$(abspath $(BIN)):$$PATH" examples/demo.sh
@@ -12,6 +13,12 @@ test: check
 	tests/install_tools.sh
 	$(BIN)/python -m tests.fetch_model
 	$(BIN)/pytest --numprocesses 2
+
+# The oldest versions that pyproject.toml allows. Use Python 3.11: some have no wheels for later ones.
+test-lowest: $(LOWEST_VENV)/installed
+	tests/install_tools.sh
+	$(LOWEST_VENV)/bin/python -m tests.fetch_model
+	$(LOWEST_VENV)/bin/pytest --numprocesses 2
 
 check: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -29,3 +36,10 @@ $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/pip
 $(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[dev]'
 	touch $@ $(VENV)/installed
+
+$(LOWEST_VENV)/installed: pyproject.toml tests/lower_bounds.py
+	$(PYTHON) -m venv $(LOWEST_VENV)
+	$(LOWEST_VENV)/bin/python tests/lower_bounds.py > $(LOWEST_VENV)/constraints.txt
+	$(LOWEST_VENV)/bin/pip install --quiet --disable-pip-version-check \
+		--constraint $(LOWEST_VENV)/constraints.txt --editable '.[test]'
+	touch $@
