@@ -1,23 +1,58 @@
 """What this machine has to train with, and how a process makes the most of it."""
 
 import ctypes
+import errno
+import fcntl
 import gc
+import math
 import os
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
 
 import psutil
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from malloc.h
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def cores() -> int:
     """Physical cores that this process may use. Matrix products gain little from their second threads."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     physical = psutil.cpu_count(logical=False) or allowed
-    return min(allowed, max(2, physical))
+    quotas = [
+        *_cgroup_limits("", "cpu.max"),
+        *_cgroup_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),
+    ]
+    return min(allowed, max(2, physical), *(math.ceil(quota / period) for quota, period in quotas))
+
+
+def available_memory_bytes() -> int:
+    limits = [*_cgroup_limits("", "memory.max"), *_cgroup_limits("memory", "memory.limit_in_bytes")]
+    return min([psutil.virtual_memory().available, *(limit for (limit,) in limits)])
+
+
+def memory_file() -> BinaryIO:
+    """A nameless file to share with a child. On Linux it needs no room on any disk."""
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("fedp2p"), "r+b")
+    return tempfile.TemporaryFile()
+
+
+def sync_to_disk(descriptor: int) -> None:
+    """On macOS, `fsync` leaves the data in the drive's own cache."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # as on a network share
+                raise
+    os.fsync(descriptor)
 
 
 def keep_freed_memory() -> None:
@@ -52,6 +87,22 @@ def exit_with_parent() -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _cgroup_limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for each group around this process that sets a limit.
+
+    Version 2 of cgroups has one tree for all controllers, whose name is empty.
+    """
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            for folder in (CGROUPS / controller / one for one in (group, *group.parents)):
+                with suppress(OSError, ValueError):  # no limit reads as "max" or -1, or has no file
+                    numbers = [int(word) for file in files for word in (folder / file).read_text().split()]
+                    if min(numbers) > 0:
+                        yield numbers
 
 
 def _glibc() -> ctypes.CDLL | None:
