@@ -22,7 +22,7 @@ def run(arguments: Namespace) -> None:
         raise BadInput(f"{folder} exists and is not an empty folder: name a new one, or delete it first")
     note = asyncio.run(_export(load_model(arguments), folder.absolute()))
     print(printable(f"Wrote {folder}"))
-    usage = f'Load it with transformers.pipeline("text-classification", {str(folder)!r})'
+    usage = f'Load it with transformers.pipeline("text-classification", {str(folder)!r}, truncation=True)'
     print(printable(note or usage), file=sys.stderr)
 
 

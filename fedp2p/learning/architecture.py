@@ -3,8 +3,9 @@
 BERT, DistilBERT and RoBERTa compute the same thing, and differ in what they call its parts.
 """
 
+import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -97,6 +98,10 @@ class Architecture:
             first_position=first_position,
             max_tokens=config.max_position_embeddings - first_position,
         )
+
+    def digest(self) -> str:
+        """A hash of what the config says of the computation. A family's name alone changes nothing."""
+        return hashlib.sha256(msgspec.json.encode(astuple(self)[1:])).hexdigest()[:16]
 
     def matrix_shape(self, part: str) -> tuple[int, int]:
         """(outputs, inputs) of a layer's dense part."""

@@ -1,8 +1,8 @@
 """Results of frozen work on disk, looked up by a text's tokens. They are as sensitive as the texts.
 
 Each process appends to a file of its own and reads everyone's, so no lock is needed. A record that is
-torn, damaged or deleted is a miss. Records are read, not mapped: the kernel caches them either way, and
-this way they don't count as resident memory.
+torn, damaged, deleted or never written for lack of room is a miss. Records are read, not mapped: the kernel
+caches them either way, and this way they don't count as resident memory.
 """
 
 import hashlib
@@ -20,9 +20,23 @@ HEADER = struct.Struct("<16sII")  # key, payload bytes, CRC-32 of key and payloa
 SPARE_DISK_BYTES = 2**30
 
 
+def features_folder(weights_folder: Path | None, config_digest: str) -> Path | None:
+    """The same weights give other features under another config. None if no folder can be made."""
+    if weights_folder is None:
+        return None
+    try:
+        # Version 0.1.0 kept these with no note of their config, so nothing may read them.
+        for stale in weights_folder.glob("*/*.records"):
+            stale.unlink(missing_ok=True)
+        (folder := weights_folder / config_digest).mkdir(mode=0o700, exist_ok=True)
+    except OSError:
+        return None
+    return folder
+
+
 class Cache:
     def __init__(self, folder: Path | None, cap_bytes: int | None = None) -> None:
-        """With no folder, records last as long as this object. With a cap, some may be declined."""
+        """With no folder, records last as long as this object. A cap or a full disk declines some."""
         self._folder = folder
         self._cap_bytes = cap_bytes
         self._places: dict[bytes, tuple[Path | None, int]] = {}  # key: file (None for our own), offset
@@ -31,7 +45,8 @@ class Cache:
         self._own_path: Path | None = None
         self._own_bytes = 0
         if folder is not None:
-            folder.mkdir(mode=0o700, exist_ok=True)
+            with suppress(OSError):
+                folder.mkdir(mode=0o700, exist_ok=True)
 
     def refresh(self) -> None:
         """Learn of the records that other processes have written."""
@@ -51,7 +66,10 @@ class Cache:
         return None
 
     def put(self, tokens: Tokens, payload: bytes) -> None:
-        key = _key(tokens)
+        with suppress(OSError):
+            self._append(_key(tokens), payload)
+
+    def _append(self, key: bytes, payload: bytes) -> None:
         if key in self._places or not self._has_room(len(payload)):
             return
         if self._own is None:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import signal
 import socket
 import sys
@@ -15,6 +16,7 @@ from fedp2p.learning.pulse import Pulse
 from fedp2p.machine import exit_with_parent, lasting_objects
 
 NICENESS = 10
+GPU_ERROR = re.compile(r"(CUDA|cuDNN|HIP)( \w+)? error: .*")  # the driver's words, which hold no text
 
 
 def main() -> None:
@@ -65,7 +67,10 @@ def _restore_arguments(function: Callable[..., object], arguments: list[object])
 
 
 def _describe(call: str, error: Exception) -> str:
-    """The kind of error and its place. Its own message is left out, since it might quote a text."""
+    """The kind of error and its place. Only a GPU's message is kept, since another might quote a text."""
+    gpu = GPU_ERROR.match(str(error))
+    if gpu and "out of memory" not in gpu[0]:
+        return f"the GPU failed in {call} ({gpu[0]}): check its driver and torch's build, or use --device cpu"
     if isinstance(error, MemoryError) or "memory" in str(error).lower():
         return "the learner ran out of memory: lower --max-length, or use --tune lora or head"
     last = error.__traceback__

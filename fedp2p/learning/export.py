@@ -1,5 +1,7 @@
 """A trained model as a standard Hugging Face folder, which loads without fedp2p."""
 
+import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from fedp2p.learning.card import HEAD_FILE, card_text
 from fedp2p.learning.encoder import ADAPTER_SCALE
 from fedp2p.learning.network import Network, Parameters
 from fedp2p.learning.settings import ModelCard
+from fedp2p.learning.tokenizer import FolderTokenizer
 from fedp2p.learning.weights import Weights
 from fedp2p.model import Model
 
@@ -37,19 +40,35 @@ def export(network: Network, model: Model, folder: Path, card: ModelCard) -> str
     stock_head = _as_stock_head(network, layers)
     folder.mkdir(parents=True, exist_ok=True)
     _stock_model(network, model, parameters, stock_head).save_pretrained(folder)
-    transformers.AutoTokenizer.from_pretrained(
-        network.folder, model_max_length=network.max_tokens, trust_remote_code=False
-    ).save_pretrained(folder)
+    _save_tokenizer(network, folder)
     text = card_text(card, network.plan, model.labels, stock=stock_head is not None)
     (folder / "README.md").write_text(text, encoding="utf-8")
     if stock_head is not None:
         (folder / HEAD_FILE).unlink(missing_ok=True)
+    else:
+        save_file(_named({str(place): layer for place, layer in enumerate(layers)}), folder / HEAD_FILE)
+    for weights in folder.glob("*.safetensors"):  # that library ignores the umask
+        shutil.copymode(folder / "README.md", weights)
+    if stock_head is not None:
         return None
-    save_file(_named({str(place): layer for place, layer in enumerate(layers)}), folder / HEAD_FILE)
     return (
         "no stock transformers class holds this pooling and head, so pipeline() can't use the folder: "
         f"load the encoder with AutoModel and the head from {HEAD_FILE}, as its README.md shows"
     )
+
+
+def _save_tokenizer(network: Network, folder: Path) -> None:
+    tokenizer = FolderTokenizer.read(network.folder)
+    tokenizer.backend.save(str(folder / "tokenizer.json"))
+    config = tokenizer.roles | {
+        # This class takes tokenizer.json as it is. A family's own would rebuild it from defaults.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_input_names": ["input_ids", "attention_mask"],
+        "model_max_length": network.max_tokens,
+        "truncation_side": tokenizer.truncation_side,
+        "split_special_tokens": tokenizer.backend.encode_special_tokens,
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
 def _head_layers(network: Network, parameters: Parameters) -> list[Dense]:
@@ -98,6 +117,7 @@ def _stock_model(
     config.label2id = {label: place for place, label in enumerate(model.labels)}
     config.problem_type = "single_label_classification"
     config.name_or_path = ""
+    config.tokenizer_class = None  # tokenizer_config.json names it
     kind: Any = transformers.AutoModelForSequenceClassification if stock_head else transformers.AutoModel
     with torch.device("meta"):
         stock = kind.from_config(config, dtype=torch.float32, trust_remote_code=False)

@@ -13,6 +13,7 @@ from fedp2p.errors import BadInput
 from fedp2p.learning.anchor import SENTENCES, Anchor
 from fedp2p.learning.architecture import Architecture
 from fedp2p.learning.body import Body
+from fedp2p.learning.cache import features_folder
 from fedp2p.learning.device import has_fast_bfloat16
 from fedp2p.learning.encoder import ACTIVATIONS, Encoder, Packing
 from fedp2p.learning.frozen import FrozenWork
@@ -45,8 +46,9 @@ class Network:
             for weights in (self.pretrained.tensors, self.pretrained.narrow)
         )
         self.body = Body(plan, self.architecture, pretrained)
+        features = features_folder(cache_folder, self.architecture.digest())
         self.frozen = FrozenWork(
-            self.architecture, pretrained | self._narrow, self.body.frozen_layers, plan.pooling, cache_folder
+            self.architecture, pretrained | self._narrow, self.body.frozen_layers, plan.pooling, features
         )
 
     @cached_property

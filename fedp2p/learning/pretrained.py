@@ -1,6 +1,8 @@
 """Find a pretrained encoder and name it by its content. Imports no torch, and never runs a model's code."""
 
+import errno
 import hashlib
+import json
 from functools import lru_cache
 from pathlib import Path
 
@@ -20,10 +22,19 @@ DOWNLOADED_FILES = [
     "model.safetensors.index.json",
     "model-*-of-*.safetensors",
 ]
+FOLDER_ERRORS = (errno.EROFS, errno.EACCES, errno.ENOSPC, errno.EDQUOT)
 
 
 def locate(name_or_dir: str | Path) -> Path:
     """A checked model folder: the given one, or else from the Hugging Face cache, or else downloaded."""
+    from fedp2p.learning.tokenizer import FolderTokenizer  # not needed for --help
+
+    folder = _find(name_or_dir)
+    FolderTokenizer.read(folder)
+    return folder
+
+
+def _find(name_or_dir: str | Path) -> Path:
     name, local = str(name_or_dir), Path(name_or_dir).expanduser()
     if local.is_dir():
         return _checked(local.resolve(), name)
@@ -36,6 +47,17 @@ def digest(folder: Path) -> str:
     """A hash of the encoder's tensors, whatever their files, order and prefixes."""
     versions = tuple(file.stat().st_mtime_ns for file in weight_files(folder))
     return _digest(tuple(index_tensors(folder).items()), versions)
+
+
+def reading_digest(folder: Path) -> str:
+    """A hash of what `digest` leaves out: how texts become ids, and what the config makes of the tensors.
+
+    Peers compare it and checkpoints store it, so its value for a folder must never change.
+    """
+    from fedp2p.learning.tokenizer import FolderTokenizer
+
+    content = [Architecture.read(folder).digest(), FolderTokenizer.read(folder).behaviour()]
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
 
 
 @lru_cache(maxsize=8)
@@ -72,7 +94,7 @@ def _cached(name: str) -> Path | None:
 
 
 def _download(name: str) -> Path:
-    from huggingface_hub import errors, hf_hub_download, snapshot_download
+    from huggingface_hub import hf_hub_download, snapshot_download
 
     try:
         # The config comes first, so that an unsupported model is refused before its weights are fetched.
@@ -81,14 +103,33 @@ def _download(name: str) -> Path:
     except BadInput:
         raise
     except Exception as error:  # the hub's client raises its HTTP library's errors beside its own
-        answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-        refused = getattr(answer, "status_code", None) in (401, 403, 404)
-        if refused or isinstance(error, errors.HFValidationError):
-            raise BadInput(
-                f"no model {name!r} is available, as a folder or on Hugging Face: check --model's spelling"
-            ) from None
-        cause = getattr(error, "strerror", None) or "Hugging Face can't be reached"
-        raise BadInput(
-            f"can't download the model {name!r} ({cause}): "
-            "check the network, or copy the model here and give its folder to --model"
-        ) from None
+        raise BadInput(_why_no_download(name, error)) from None
+
+
+def _why_no_download(name: str, error: Exception) -> str:
+    from huggingface_hub import constants, errors
+
+    causes = (error, error.__cause__)
+    if any(isinstance(cause, errors.GatedRepoError) for cause in causes):
+        return (
+            f"the model {name!r} is gated: accept its terms on its Hugging Face page, "
+            "then run `hf auth login` or set HF_TOKEN"
+        )
+    statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in causes}
+    if statuses & {401, 403, 404} or isinstance(error, errors.HFValidationError):
+        return (
+            f"no model {name!r} is available, as a folder or on Hugging Face: "
+            "check --model's spelling, or set HF_TOKEN if the model is private"
+        )
+    cause, remedy = getattr(error, "strerror", None) or "Hugging Face can't be reached", "check the network"
+    if constants.HF_HUB_OFFLINE:
+        cause, remedy = (
+            "offline mode is on, and it is not in the cache",
+            "unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE",
+        )
+    elif getattr(error, "errno", None) in FOLDER_ERRORS:
+        remedy = "set HF_HOME to a writable folder with room"
+    return (
+        f"can't download the model {name!r} ({cause}): "
+        f"{remedy}, or copy the model here and give its folder to --model"
+    )

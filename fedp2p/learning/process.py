@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from fedp2p.errors import BadInput
 from fedp2p.learning import frames, pretrained
 from fedp2p.learning.pulse import PULSE_BYTES, Pulse
 from fedp2p.learning.settings import LearnerSettings, ModelCard
+from fedp2p.machine import memory_file
 from fedp2p.model import Doubles, Floats, Model, Shape
 from fedp2p.plan import Plan
 from fedp2p.protocol.learner import Holdings, LearnerError, LocalResult, LocalTraining, Turn
@@ -146,7 +146,7 @@ class LearnerProcess:
     def _spawn(self) -> None:
         self._channel, theirs = socket.socketpair()
         self._channel.setblocking(False)
-        with theirs, tempfile.TemporaryFile() as counters:
+        with theirs, memory_file() as counters:
             counters.truncate(PULSE_BYTES)
             threads, self._pulse = self._pulse.threads, Pulse(counters.fileno())
             self._pulse.threads = threads

@@ -1,14 +1,12 @@
 """Texts as token ids, and their grouping into batches."""
 
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import BertWordPieceTokenizer, Tokenizer
 
-from fedp2p.errors import BadInput
+from fedp2p.learning.tokenizer import FolderTokenizer
 
 Tokens = NDArray[np.int32]
 Positions = NDArray[np.intp]
@@ -17,16 +15,14 @@ MAX_CHARS_PER_TOKEN = 100  # a huge cell is cut before the tokenizer reads all o
 
 class TextReader:
     def __init__(self, folder: Path, max_tokens: int) -> None:
-        try:
-            self._tokenizer = _load_tokenizer(folder)
-        except Exception as error:  # the tokenizers library raises plain `Exception`
-            raise BadInput(f"can't load the tokenizer in {folder} ({error}): copy the model again") from None
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(max_tokens)
-        self._max_chars = max_tokens * MAX_CHARS_PER_TOKEN
+        tokenizer = FolderTokenizer.read(folder)
+        self._backend = tokenizer.backend
+        self._backend.enable_truncation(max_tokens, direction=tokenizer.truncation_side)
+        max_chars = max_tokens * MAX_CHARS_PER_TOKEN
+        self._kept = slice(max_chars) if tokenizer.truncation_side == "right" else slice(-max_chars, None)
 
     def tokens(self, text: str) -> Tokens:
-        return np.array(self._tokenizer.encode(text[: self._max_chars]).ids, np.int32)
+        return np.array(self._backend.encode(text[self._kept]).ids, np.int32)
 
 
 def batches_by_length(lengths: Sequence[int], max_tokens: int) -> Iterator[Positions]:
@@ -40,21 +36,3 @@ def batches_by_length(lengths: Sequence[int], max_tokens: int) -> Iterator[Posit
         tokens += lengths[position]
     if start < len(order):
         yield order[start:]
-
-
-def _load_tokenizer(folder: Path) -> Tokenizer:
-    if (folder / "tokenizer.json").exists():
-        return Tokenizer.from_file(str(folder / "tokenizer.json"))
-    if (folder / "vocab.txt").exists():
-        config = folder / "tokenizer_config.json"
-        options = json.loads(config.read_bytes()) if config.exists() else {}
-        word_piece = BertWordPieceTokenizer(
-            str(folder / "vocab.txt"),
-            lowercase=options.get("do_lower_case", True),
-            strip_accents=options.get("strip_accents"),
-        )
-        return Tokenizer.from_str(word_piece.to_str())
-    from transformers import AutoTokenizer  # takes seconds, so only for older layouts
-
-    converted = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    return Tokenizer.from_str(converted.backend_tokenizer.to_str())

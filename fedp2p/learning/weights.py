@@ -2,8 +2,8 @@
 
 import math
 import mmap
-import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import torch
 from filelock import FileLock
 
 from fedp2p.learning.tensor_index import StoredTensor, index_tensors
+from fedp2p.machine import sync_to_disk
 
 Weights = dict[str, torch.Tensor]
 DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "F64": torch.float64}
@@ -40,7 +41,8 @@ def load_weights(folder: Path, cache_folder: Path | None, *, bfloat16: bool = Fa
 
 def _load(tensors: dict[str, StoredTensor], dtype: str, copy: Path | None) -> tuple[Weights, list[mmap.mmap]]:
     if copy is not None and not all(_can_map(tensor, dtype) for tensor in tensors.values()):
-        tensors = _mappable_copy(tensors, dtype, copy)
+        with suppress(OSError):  # such as a full disk: this process then holds a copy of its own
+            tensors = _mappable_copy(tensors, dtype, copy)
     maps = {file: _map(file) for file in {one.file for one in tensors.values() if _can_map(one, dtype)}}
     loaded = {
         name: (_view(maps[tensor.file], tensor) if _can_map(tensor, dtype) else _read(tensor, dtype))
@@ -80,12 +82,19 @@ def _mappable_copy(tensors: dict[str, StoredTensor], dtype: str, file: Path) -> 
         end += copies[name].size_bytes
     with FileLock(file.with_suffix(".lock"), mode=0o600):
         if not file.exists() or file.stat().st_size != end:
-            partial = file.with_suffix(".partial")
-            partial.touch(mode=0o600)
-            with partial.open("wb") as stream:
-                for tensor in tensors.values():
-                    stream.writelines(one.view(torch.uint8).numpy().data for one in _converted(tensor, dtype))
-                stream.flush()
-                os.fsync(stream.fileno())
-            partial.replace(file)
+            _write_converted(tensors, dtype, file)
     return copies
+
+
+def _write_converted(tensors: dict[str, StoredTensor], dtype: str, file: Path) -> None:
+    partial = file.with_suffix(".partial")
+    try:
+        partial.touch(mode=0o600)
+        with partial.open("wb") as stream:
+            for tensor in tensors.values():
+                stream.writelines(one.view(torch.uint8).numpy().data for one in _converted(tensor, dtype))
+            stream.flush()
+            sync_to_disk(stream.fileno())
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)  # or it would hold the last of the disk

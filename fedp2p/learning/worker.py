@@ -145,7 +145,10 @@ class Worker:
 def _cache_folder(cache_dir: Path | None, digest: str) -> Path | None:
     if cache_dir is None:
         return None
-    cache_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder = cache_dir / f"{digest}-{CACHE_FORMAT}"
-    folder.mkdir(mode=0o700, exist_ok=True)
+    try:
+        cache_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+    except OSError:  # such as a full disk: slower, but the same results
+        return None
     return folder

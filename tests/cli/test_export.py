@@ -7,7 +7,7 @@ from fedp2p.errors import BadInput
 from fedp2p.status.client import request_predictions
 
 
-def test_the_stock_pipeline_agrees_with_a_peer(finished_demo, serving_url, tmp_path):
+def test_the_stock_pipeline_agrees_with_a_peer(finished_demo, serving_url, tmp_path, capsys):
     import transformers
 
     folder, texts = tmp_path / "exported", read_texts(SAMPLE_TEST, None)
@@ -15,7 +15,10 @@ def test_the_stock_pipeline_agrees_with_a_peer(finished_demo, serving_url, tmp_p
     assert {"config.json", "model.safetensors", "tokenizer.json", "README.md"} <= {
         path.name for path in folder.iterdir()
     }
-    stock = transformers.pipeline("text-classification", str(folder))(texts, top_k=None)
+    usage = capsys.readouterr().err.partition("Load it with ")[2]
+    classify = eval(usage, {"transformers": transformers})
+    assert len(classify("a text that is too long " * 200)) == 1
+    stock = classify(texts, top_k=None)
     for ours, theirs in zip(request_predictions(serving_url, texts), stock, strict=True):
         scores = {one["label"]: one["score"] for one in theirs}
         assert (scores[ours.label], max(scores.values())) == pytest.approx((ours.score, ours.score), abs=0.01)

@@ -1,3 +1,8 @@
+import errno
+import json
+import shutil
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
@@ -94,3 +99,32 @@ def test_a_damaged_cache_is_recomputed(damage, worker, trained, task, tmp_path):
     for learner in (second, worker(cache=tmp_path)):
         learner.prepare_test(task.texts)
         np.testing.assert_allclose(learner.predict_test(model), expected, atol=0.005)
+
+
+def test_the_same_weights_under_another_config_share_no_features(worker, trained, folders, task, tmp_path):
+    model = trained(worker("bert", cache=tmp_path / "cache"))
+    folder = shutil.copytree(folders["bert"], tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"hidden_act": "relu", "num_attention_heads": 4}))
+    beside, alone = worker("bert", folder=folder, cache=tmp_path / "cache"), worker("bert", folder=folder)
+    np.testing.assert_allclose(beside.predict(model, task.texts), alone.predict(model, task.texts), atol=1e-4)
+
+
+def test_features_of_an_unknown_config_are_deleted(worker, tmp_path):
+    (old := tmp_path / "bert-1" / "pooled-2-first").mkdir(parents=True)
+    (old / "old.records").write_bytes(b"features")
+    worker("bert", cache=tmp_path)
+    assert not records(tmp_path)
+
+
+@pytest.mark.parametrize("call", ["os.pwrite", "tempfile.mkstemp", "os.mkdir"])
+def test_a_full_disk_changes_no_result(call, worker, trained, task, tmp_path, monkeypatch):
+    roomy, turn = worker(), Turn(0, 0, 40)
+    model = trained(roomy)
+    monkeypatch.setattr(call, Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    cramped = worker(cache=tmp_path / "cache")
+    np.testing.assert_allclose(
+        cramped.predict(model, task.texts), roomy.predict(model, task.texts), atol=1e-4
+    )
+    cramped.prepare(task.texts, task.labels)
+    np.testing.assert_allclose(cramped.gradient(model, turn), roomy.gradient(model, turn), atol=2e-3)

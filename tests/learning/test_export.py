@@ -1,4 +1,6 @@
+import os
 import re
+import stat
 
 import numpy as np
 import pytest
@@ -49,6 +51,17 @@ def test_other_heads_load_with_the_code_in_their_card(plan, worker, trained, tmp
     exec(re.search(r"```python\n(.*?)```", (tmp_path / "README.md").read_text(), re.DOTALL)[1], script)
     theirs = [[script["classify"](text)[label] for label in model.labels] for text in TEXTS]
     np.testing.assert_allclose(theirs, learner.predict(model, TEXTS), atol=0.005)
+
+
+@pytest.mark.parametrize("umask", [0o022, 0o077])
+def test_every_file_follows_the_umask(umask, worker, trained, tmp_path):
+    learner = worker("bert", pooling="mean")
+    model, before = trained(learner), os.umask(umask)
+    try:
+        learner.export(model, tmp_path, CARD)
+    finally:
+        os.umask(before)
+    assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o666 & ~umask}
 
 
 def test_the_card_states_scores_and_keeps_names_as_text():

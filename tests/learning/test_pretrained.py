@@ -1,7 +1,9 @@
+import errno
 import json
 import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import huggingface_hub
 import pytest
@@ -51,6 +53,15 @@ def test_narrow_matrices_are_those_that_autocast_would_make(shared, folders, tmp
     assert (tmp_path / "matrices.bf16").exists() == shared
 
 
+def test_weights_load_when_their_copy_finds_no_room(folders, tmp_path, monkeypatch):
+    expected = load_weights(folders["roberta"], None, bfloat16=True).narrow
+    monkeypatch.setattr("os.fsync", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    monkeypatch.delattr("fcntl.F_FULLFSYNC", raising=False)
+    loaded = load_weights(folders["roberta"], tmp_path, bfloat16=True)
+    torch.testing.assert_close(loaded.narrow, expected, atol=0, rtol=0)
+    assert not any(path.stat().st_size for path in tmp_path.iterdir())
+
+
 def test_a_cached_model_needs_no_network(tiny_bert, monkeypatch):
     monkeypatch.delattr(pretrained, "_download")
     assert pretrained.locate("google/bert_uncased_L-2_H-128_A-2") == tiny_bert
@@ -86,7 +97,28 @@ def test_no_network_is_named_as_the_cause(monkeypatch):
         raise huggingface_hub.errors.LocalEntryNotFoundError("offline")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
     with pytest.raises(BadInput, match="check the network"):
+        pretrained.locate("some/encoder")
+
+
+@pytest.mark.parametrize(
+    ("error", "offline", "advice"),
+    [
+        (
+            huggingface_hub.errors.GatedRepoError("", response=Mock(status_code=401, headers={})),
+            False,
+            "gated.*HF_TOKEN",
+        ),
+        (huggingface_hub.errors.LocalEntryNotFoundError(""), True, "not in the cache.*unset HF_HUB_OFFLINE"),
+        (OSError(errno.EROFS, "Read-only file system"), False, "Read-only.*set HF_HOME"),
+    ],
+    ids=["gated", "offline", "read-only"],
+)
+def test_a_download_that_is_barred_names_the_bar(error, offline, advice, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", offline)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", Mock(side_effect=error))
+    with pytest.raises(BadInput, match=advice):
         pretrained.locate("some/encoder")
 
 

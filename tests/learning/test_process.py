@@ -2,6 +2,7 @@ import asyncio
 import os
 import signal
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
@@ -12,6 +13,7 @@ from fedp2p.errors import BadInput
 from fedp2p.learning.child import Server
 from fedp2p.learning.process import LearnerProcess, LearnerSettings
 from fedp2p.learning.pulse import Pulse
+from fedp2p.learning.worker import Worker
 from fedp2p.model import Model
 from fedp2p.plan import Plan
 from fedp2p.protocol import ridge
@@ -126,6 +128,18 @@ def test_an_unusable_device_is_bad_input(device, worker):
         worker(device=device)
 
 
+async def test_the_process_starts_with_no_room_for_a_temporary_file(folders, monkeypatch):
+    if hasattr(os, "memfd_create"):  # macOS does need a file
+        monkeypatch.setattr(
+            "tempfile.TemporaryFile", Mock(side_effect=OSError(28, "No space left on device"))
+        )
+    process = LearnerProcess(Plan(), folders["bert"], LearnerSettings(device="cpu"))
+    await process.start()
+    ticks = process.ticks
+    await process.close()
+    assert ticks > 0
+
+
 def test_errors_name_a_full_disk_and_never_quote_a_text(folders, monkeypatch):
     server = Server(Pulse())
     assert server.answer("start", [{}, str(folders["bert"]), "", {"device": "cpu"}])[0] == "answer"
@@ -134,7 +148,7 @@ def test_errors_name_a_full_disk_and_never_quote_a_text(folders, monkeypatch):
         def write(*_):
             raise error
 
-        monkeypatch.setattr(os, "pwrite", write)
+        monkeypatch.setattr(Worker, "prepare", write)
         return server.answer("prepare", [["a secret"], ["a"]])
 
     full = failing_with(OSError(28, "No space left on device"))
