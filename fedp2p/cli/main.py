@@ -43,6 +43,8 @@ def run_command(words: Sequence[str]) -> None:
 
 def main() -> None:
     try:
+        if sys.platform == "win32":
+            raise Failure("Windows is not supported: run fedp2p inside WSL 2, or on Linux or macOS")
         run_command(sys.argv[1:])
     except Failure as failure:
         print(f"fedp2p: {printable(str(failure))}", file=sys.stderr)

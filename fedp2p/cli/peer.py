@@ -15,7 +15,14 @@ from fedp2p.data.reading import Reading
 from fedp2p.errors import BadInput
 from fedp2p.learning.settings import LearnerSettings
 from fedp2p.machine import lasting_objects
-from fedp2p.network.endpoints import PEER_PORT, STATUS_PORT, Endpoint, parse_destination, parse_endpoint
+from fedp2p.network.endpoints import (
+    PEER_PORT,
+    STATUS_PORT,
+    Endpoint,
+    every_interface,
+    parse_destination,
+    parse_endpoint,
+)
 from fedp2p.plan import Plan
 from fedp2p.plug_in import read_plug_in
 from fedp2p.printable import printable
@@ -25,7 +32,6 @@ from fedp2p.storage.places import default_state_dir, saved_key_path
 
 DEFAULT_MIN_PEERS = 2
 MAX_NAME_CHARS = 80
-EVERY_HOST = "0.0.0.0"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -84,8 +90,9 @@ def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
     plan = plan_from(arguments)
     data = tuple(arguments.data or ())
     key_file = arguments.key_file or _saved_key_file()
+    every_host = every_interface()
     listen = parse_endpoint(
-        EVERY_HOST if arguments.listen is None else arguments.listen, "--listen", PEER_PORT, EVERY_HOST
+        every_host if arguments.listen is None else arguments.listen, "--listen", PEER_PORT, every_host
     )
     status_host = "127.0.0.1" if key_file and not listen.is_loopback else listen.host
     return plan, Settings(

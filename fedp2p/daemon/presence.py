@@ -1,10 +1,9 @@
 """Keeps this peer's addresses current, in its membership record and on mDNS."""
 
 import asyncio
-import ipaddress
 import logging
 
-from fedp2p.network.endpoints import Endpoint, own_hosts
+from fedp2p.network.endpoints import Endpoint, can_be_dialled, own_hosts
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.waiting import abandon
 from fedp2p.settings import Settings
@@ -27,7 +26,7 @@ async def stay_present(node: Node, settings: Settings, listening: Endpoint) -> N
     try:
         while True:
             node.context.table.update_me(addresses=own_addresses(settings, listening))
-            hosts = [host for host in own_hosts(listening) if settings.mdns and _takes_multicast(host)]
+            hosts = [host for host in own_hosts(listening) if settings.mdns and can_be_dialled(host)]
             if hosts != announced:
                 if discovery:
                     abandon(discovery)
@@ -38,11 +37,6 @@ async def stay_present(node: Node, settings: Settings, listening: Endpoint) -> N
         if discovery:
             abandon(discovery)
             await asyncio.wait([discovery], timeout=CHECK_S)  # it says goodbye
-
-
-def _takes_multicast(host: str) -> bool:
-    address = ipaddress.ip_address(host)
-    return address.version == 4 and not address.is_loopback
 
 
 async def _discover(node: Node, hosts: list[str], port: int) -> None:

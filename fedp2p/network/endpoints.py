@@ -58,7 +58,7 @@ def parse_destination(text: str, flag: str) -> Endpoint:
 
 def bind(endpoint: Endpoint, flag: str) -> socket.socket:
     family = socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET
-    both = endpoint.host == "::" and socket.has_dualstack_ipv6()  # `own_hosts` gives IPv4 addresses
+    both = endpoint.host == "::" and socket.has_dualstack_ipv6()  # `own_hosts` gives both kinds
     try:
         return socket.create_server(
             (endpoint.host, endpoint.port), family=family, backlog=512, dualstack_ipv6=both
@@ -80,9 +80,27 @@ def own_hosts(listening: Endpoint) -> list[str]:
     """Where others may reach a socket. It can change while a peer runs."""
     if listening.host not in EVERY_INTERFACE:
         return [listening.host]
-    found = [ip.ip for adapter in ifaddr.get_adapters() for ip in adapter.ips if isinstance(ip.ip, str)]
-    outward = [host for host in dict.fromkeys(found) if not Endpoint(host, 0).is_loopback]
-    return outward[:MAX_ADDRESSES] or ["127.0.0.1"]
+    ipv4, ipv6 = _outward_hosts()
+    return (ipv4 + ipv6 if listening.host == "::" else ipv4)[:MAX_ADDRESSES] or ["127.0.0.1"]
+
+
+def every_interface() -> str:
+    """The default host. IPv6 only where there is no IPv4, since it can bypass the NAT that shields a LAN."""
+    ipv4, ipv6 = _outward_hosts()
+    return "::" if ipv6 and all(ipaddress.ip_address(host).is_link_local for host in ipv4) else "0.0.0.0"
+
+
+def can_be_dialled(host: str) -> bool:
+    """From another machine. A link-local IPv6 address would need the caller's name for its interface."""
+    address = ipaddress.ip_address(host)
+    scoped = address.version == 6 and address.is_link_local
+    return not (scoped or address.is_loopback or address.is_unspecified or address.is_multicast)
+
+
+def _outward_hosts() -> tuple[list[str], list[str]]:
+    ips = [ip.ip for adapter in ifaddr.get_adapters() for ip in adapter.ips]
+    hosts = list(filter(can_be_dialled, dict.fromkeys(ip if isinstance(ip, str) else ip[0] for ip in ips)))
+    return [host for host in hosts if ":" not in host], [host for host in hosts if ":" in host]
 
 
 def _ipv6(text: str) -> str | None:

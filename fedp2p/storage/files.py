@@ -1,5 +1,6 @@
 """Files that only their owner can read, and that a crash leaves either old or new."""
 
+import errno
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,6 +10,8 @@ from typing import TypeVar
 import msgspec
 
 from fedp2p.errors import BadInput, Failure
+from fedp2p.machine import sync_to_disk
+from fedp2p.storage.places import how_to_move
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 
@@ -26,13 +29,15 @@ def private_folder(path: Path) -> Path:
         for folder in (*reversed(path.parents), path):  # `parents=True` would leave them open to all
             if not folder.is_dir():
                 folder.mkdir(mode=0o700, exist_ok=True)
+        if not os.access(path, os.W_OK):
+            raise OSError(errno.EACCES, "it is read-only")
         if not any(path.iterdir()):  # one that holds other things is the user's to guard
             with suppress(PermissionError):  # such as a mounted volume; its files are private all the same
                 path.chmod(0o700)
     except FileExistsError as error:
-        raise BadInput(f"{error.filename} is not a folder: choose another") from error
+        raise BadInput(f"{error.filename} is not a folder: {how_to_move(path)}") from error
     except OSError as error:
-        raise BadInput(f"can't use the folder {path}: {error.strerror}; choose another") from error
+        raise BadInput(f"can't use the folder {path}: {error.strerror}; {how_to_move(path)}") from error
     return path
 
 
@@ -43,7 +48,7 @@ def write_new(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
         with os.fdopen(descriptor, "wb") as file:
             file.writelines(pieces)
             file.flush()
-            os.fsync(descriptor)
+            sync_to_disk(descriptor)
     except OSError:
         path.unlink()
         raise
@@ -102,10 +107,9 @@ def name_aside(path: Path) -> Path:
 
 
 def _sync_folder(folder: Path) -> None:
-    """A rename survives a power cut only once its folder is on disk. Windows has no such call."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    """A rename survives a power cut only once its folder is on disk."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        sync_to_disk(descriptor)
+    finally:
+        os.close(descriptor)

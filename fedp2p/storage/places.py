@@ -18,6 +18,15 @@ def saved_key_path() -> Path:
     return Path(folder) / "federation.key"
 
 
+def how_to_move(folder: Path) -> str:
+    """What to tell a user who can't use this folder, and may never have chosen it."""
+    if folder.is_relative_to(state_home() / "peers"):
+        return "give --state-dir a writable folder, or set FEDP2P_HOME to one"
+    if folder.is_relative_to(state_home()) or folder == saved_key_path().parent:
+        return "set FEDP2P_HOME to a writable folder"
+    return "choose another"
+
+
 def default_state_dir(federation: str, data: Sequence[Path]) -> Path:
     """One for each federation and set of files, so that several peers can share a machine."""
     paths = sorted(os.fsencode(os.path.realpath(path)) for path in data)

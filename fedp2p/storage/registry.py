@@ -21,6 +21,7 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True):
     status_url: str
     process_id: int
     process_started: float  # tells the process from a later one with the same id
+    started_after_boot_s: float | None = None  # does so after a clock step too; 0.1.0 wrote none
 
 
 def register(state_dir: Path, status_url: str) -> None:
@@ -30,6 +31,7 @@ def register(state_dir: Path, status_url: str) -> None:
         status_url=status_url,
         process_id=os.getpid(),
         process_started=psutil.Process().create_time(),
+        started_after_boot_s=_started_after_boot_s(os.getpid()),
     )
     with contextlib.suppress(Failure, OSError, UnicodeError):
         for path, old in _listings().items():
@@ -74,9 +76,16 @@ def _read(path: Path) -> Listing | None:
 def _is_running(listing: Listing) -> bool:
     try:
         process = psutil.Process(listing.process_id)
-        return (
-            abs(process.create_time() - listing.process_started) < 2
-            and process.status() != psutil.STATUS_ZOMBIE
+        after_boot_s = listing.started_after_boot_s
+        same = abs(process.create_time() - listing.process_started) < 2 or (
+            after_boot_s is not None and abs(_started_after_boot_s(process.pid) - after_boot_s) < 0.005
         )
+        return same and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
+
+
+def _started_after_boot_s(process_id: int) -> float:
+    """Linux counts a start from the boot, and psutil adds the boot's time, which moves with the clock."""
+    booted = psutil.boot_time()  # first, since psutil 6 goes on using what this call last read
+    return psutil.Process(process_id).create_time() - booted

@@ -121,8 +121,11 @@ def test_each_shipped_config_parses_and_does_what_it_says(tmp_path, name, mdns, 
     assert uncommented or bool(settings.key) == settings.status.is_loopback == closed
 
 
-def test_the_unit_runs_a_peer_with_a_config_and_does_not_retry_bad_input():
+def test_the_unit_runs_a_peer_with_a_config_and_never_gives_up():
     unit = ConfigParser(interpolation=None, strict=False)
     unit.read_string((PEERS / "fedp2p@.service").read_text())
     assert unit["Service"]["ExecStart"].split()[1:] == ["peer", "--config", "/etc/fedp2p/%i.toml"]
-    assert unit["Service"]["RestartPreventExitStatus"] == str(BadInput.exit_status)
+    # An address that a VPN has yet to bring up ends a peer with the status of any other bad input.
+    assert "RestartPreventExitStatus" not in unit["Service"]
+    assert (unit["Service"]["Restart"], unit["Unit"]["StartLimitIntervalSec"]) == ("on-failure", "0")
+    assert unit["Service"]["OOMPolicy"] == "continue"

@@ -2,14 +2,16 @@ import logging
 import re
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
+import ifaddr
 import pytest
 
 from fedp2p.cli import logs
 from fedp2p.cli.main import COMMANDS, run_command
 from fedp2p.cli.plan_flags import FLAGS
 from fedp2p.errors import BadInput
-from fedp2p.network.endpoints import Endpoint
+from fedp2p.network.endpoints import Endpoint, own_hosts
 from fedp2p.plan import Plan, settle
 from fedp2p.storage.key import write_key
 from fedp2p.storage.places import saved_key_path
@@ -20,6 +22,7 @@ KEY = bytes(range(32))
 
 def test_the_defaults_are_an_open_peer_on_every_interface(monkeypatch):
     monkeypatch.setattr(socket, "gethostname", lambda: "laptop.example")
+    monkeypatch.setattr(ifaddr, "get_adapters", list)
     plan, settings = configured("--data", "rows/shard3.csv")
     assert plan == settle(Plan())
     assert (settings.name, settings.mdns, settings.min_peers, settings.key) == (
@@ -32,6 +35,21 @@ def test_the_defaults_are_an_open_peer_on_every_interface(monkeypatch):
         Endpoint("0.0.0.0", 7470, False),
         Endpoint("0.0.0.0", 8470, False),
     )
+
+
+@pytest.mark.parametrize(
+    ("ipv4", "flags", "advertised"),
+    [
+        ([], [], ["2001:db8::7"]),
+        (["192.0.2.7"], [], ["192.0.2.7"]),
+        (["192.0.2.7"], ["--listen=::"], ["192.0.2.7", "2001:db8::7"]),
+    ],
+)
+def test_ipv6_is_used_on_request_or_where_there_is_no_ipv4(ipv4, flags, advertised, monkeypatch):
+    ips = ["127.0.0.1", ("::1", 0, 0), ("fe80::7", 0, 2), ("2001:db8::7", 0, 0), *ipv4]
+    adapter = SimpleNamespace(ips=[SimpleNamespace(ip=ip) for ip in ips])
+    monkeypatch.setattr(ifaddr, "get_adapters", lambda: [adapter])
+    assert own_hosts(configured(*flags)[1].listen) == advertised
 
 
 @pytest.mark.parametrize("flag", ["--listen=127.0.0.1:0", "--listen=localhost", "--listen=::1", "--no-mdns"])

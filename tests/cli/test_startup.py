@@ -1,10 +1,13 @@
 """Bad calls of `fedp2p peer`, from its command line to its exit status."""
 
+import errno
+import os
 import re
 import socket
 import subprocess
 import sys
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
@@ -15,6 +18,7 @@ from fedp2p.data.sample import SAMPLE_TRAIN
 from fedp2p.learning import pretrained
 from fedp2p.plan import Plan, settle
 from fedp2p.storage.checkpoint import write_checkpoint
+from fedp2p.storage.places import default_state_dir
 from fedp2p.storage.state_folder import StateFolder
 from tests.storage import made_up
 
@@ -82,6 +86,25 @@ def test_a_taken_port_is_an_error_that_comes_before_fresh_discards_anything(star
         complaint = start(f"{flag}=127.0.0.1:{port}", "--fresh")
     assert f"port {port} is taken: stop what uses it, or give {flag} another" in complaint
     assert made_up.files_in(tmp_path / "state") == before
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_read_only_home_names_both_ways_out(start, exists, monkeypatch):
+    folder = default_state_dir("default", [])
+    if exists:
+        folder.mkdir(parents=True)
+        monkeypatch.setattr(os, "access", lambda path, *_, **__: path != folder)
+    else:
+        monkeypatch.setattr(os, "mkdir", Mock(side_effect=OSError(errno.EROFS, "Read-only file system")))
+    assert re.search(r"(?i)read-only.*--state-dir.*FEDP2P_HOME", start(f"--state-dir={folder}") or "")
+
+
+def test_windows_gets_a_sentence(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["fedp2p", "status"])
+    monkeypatch.setattr(sys, "platform", "win32")
+    with pytest.raises(SystemExit):
+        main.main()
+    assert re.fullmatch(r"fedp2p: Windows is not supported: .*WSL.*\n", capsys.readouterr().err)
 
 
 def test_a_folder_in_use_is_refused(start, tmp_path):

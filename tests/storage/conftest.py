@@ -34,6 +34,7 @@ def full_disk():
     @contextmanager
     def fill():
         with pytest.MonkeyPatch.context() as patch:
+            patch.delattr("fcntl.F_FULLFSYNC", raising=False)
             patch.setattr(os, "fsync", refuse)
             yield
 

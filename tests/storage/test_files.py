@@ -1,7 +1,9 @@
 import errno
+import fcntl
 import os
 import stat
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -28,6 +30,7 @@ def test_a_power_cut_at_any_step_of_a_save_leaves_the_old_or_the_new(path, reope
         return step
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(PowerCut):
+        patch.delattr(fcntl, "F_FULLFSYNC", raising=False)
         patch.setattr(os, "fsync", failing(os.fsync))
         patch.setattr(Path, "replace", failing(Path.replace))
         write_checkpoint(path, made_up.checkpoint(3))
@@ -51,6 +54,16 @@ def test_a_disk_that_turns_read_only_is_named(path, monkeypatch):
     monkeypatch.setattr(Path, "unlink", refuse)
     with pytest.raises(Failure, match="Read-only file system"):
         write_checkpoint(path, made_up.checkpoint(3))
+
+
+@pytest.mark.parametrize("refusal", [None, OSError(errno.ENOTSUP, "a network share")])
+def test_macos_flushes_the_drive_for_the_file_and_its_folder(refusal, tmp_path, monkeypatch):
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", full := Mock(side_effect=refusal))
+    monkeypatch.setattr(os, "fsync", plain := Mock())
+    write_atomically(tmp_path / "file", [b"new"])
+    assert [call.args[1] for call in full.call_args_list] == [51, 51]
+    assert plain.call_count == (2 if refusal else 0)
 
 
 def test_a_leftover_link_is_not_written_through(tmp_path):

@@ -1,6 +1,10 @@
+import json
 import os
 import shutil
 from pathlib import Path
+
+import psutil
+import pytest
 
 from fedp2p.storage import registry
 from fedp2p.storage.places import default_state_dir, state_home
@@ -13,8 +17,27 @@ def test_a_listing_counts_as_running_only_for_its_own_process(path):
     assert (registry.running_peers(), registry.running_in(path, os.getpid())) == ([URL], URL)
     assert registry.running_in(path, os.getpid() + 1) is None
     (listing,) = (state_home() / "listings").iterdir()
-    listing.write_text(listing.read_text().replace('"process_started":', '"process_started":-'))
+    earlier = {"process_started": 1.0, "started_after_boot_s": -1.0}
+    listing.write_text(json.dumps(json.loads(listing.read_text()) | earlier))
     assert (registry.running_peers(), registry.state_dirs()) == ([], [path])
+
+
+@pytest.mark.parametrize("step_s", [-3600, 3])
+def test_a_step_of_the_clock_hides_no_peer(path, step_s, monkeypatch):
+    registry.register(path, URL)
+    booted, started = psutil.boot_time(), psutil.Process().create_time()
+    monkeypatch.setattr(psutil, "boot_time", lambda: booted + step_s)
+    monkeypatch.setattr(psutil.Process, "create_time", lambda _: started + step_s)
+    assert registry.running_peers() == [URL]
+
+
+def test_a_listing_of_the_first_release_is_read(path):
+    fields = {"format": 1, "state_dir": str(path), "status_url": URL, "process_id": os.getpid()}
+    (listings := state_home() / "listings").mkdir()
+    (listings / "old.json").write_text(
+        json.dumps(fields | {"process_started": psutil.Process().create_time()})
+    )
+    assert registry.running_peers() == [URL]
 
 
 def test_damaged_listings_and_those_of_deleted_folders_are_passed_over(path, tmp_path):

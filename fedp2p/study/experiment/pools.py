@@ -11,11 +11,10 @@ from typing import Protocol
 from urllib.parse import urlsplit
 
 import msgspec
-import psutil
 
 from fedp2p.errors import BadInput, Failure
 from fedp2p.learning.process import child_environment
-from fedp2p.machine import cores
+from fedp2p.machine import available_memory_bytes, cores
 from fedp2p.study.experiment.job import Result
 
 log = logging.getLogger(__name__)
@@ -40,7 +39,7 @@ class LocalPool:
         self.cores = cores()
 
     def room(self, threads: int) -> int:
-        return max(1, min(self.cores // threads, psutil.virtual_memory().available // CELL_BYTES))
+        return max(1, min(self.cores // threads, available_memory_bytes() // CELL_BYTES))
 
     async def run(self, job: bytes, threads: int, name: str) -> bytes:
         return await _in_child(job, name)
@@ -48,6 +47,8 @@ class LocalPool:
 
 class RayPool:
     def __init__(self, address: str, device: str | None) -> None:
+        if device and device.startswith("cuda:") and device != "cuda:0":
+            raise BadInput(f"--device {device} can't go with --ray, which gives each cell a GPU: use cuda")
         try:
             import ray
         except ImportError as error:
@@ -60,32 +61,40 @@ class RayPool:
         except Exception as error:  # Ray raises many kinds
             raise Failure(f"can't use the Ray cluster at {address}: {str(error).strip():.200}") from error
         self._task = ray.remote(_on_ray_worker)
-        self._gpus = 1 if device and device.startswith("cuda") else 0
-        self._node_cores = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-        self.cores = max(1, *self._node_cores)
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        with_gpus = [node for node in nodes if node.get("GPU", 0) >= 1]
+        # A cell takes a GPU if it sees one, so Ray must hand them out, or all would take the first.
+        self._gpus = int(bool(with_gpus) if device in (None, "auto") else device != "cpu")
+        self._nodes = with_gpus if self._gpus and with_gpus else nodes
+        self.cores = max(1, *(int(node.get("CPU", 0)) for node in self._nodes))
 
     def room(self, threads: int) -> int:
-        return max(1, sum(count // threads for count in self._node_cores))
+        def cells_on(node: dict[str, float]) -> int:
+            by_cores = int(node.get("CPU", 0)) // threads
+            return min(by_cores, int(node.get("GPU", by_cores))) if self._gpus else by_cores
+
+        return max(1, sum(map(cells_on, self._nodes)))
 
     async def run(self, job: bytes, threads: int, name: str) -> bytes:
         from ray.exceptions import RayError
 
         try:
             task = self._task.options(num_cpus=min(threads, self.cores), num_gpus=self._gpus)
-            answer: bytes = await task.remote(job, name)
+            answer: bytes = await task.remote(job, name, self._gpus)
         except RayError as error:
             return _failed(f"Ray could not run it: {str(error).strip()[-300:]}")
         return answer
 
 
-def _on_ray_worker(job: bytes, name: str) -> bytes:
-    return asyncio.run(_in_child(job, name))
+def _on_ray_worker(job: bytes, name: str, gpus: int) -> bytes:
+    return asyncio.run(_in_child(job, name, hide_gpus=not gpus))
 
 
-async def _in_child(job: bytes, name: str) -> bytes:
+async def _in_child(job: bytes, name: str, *, hide_gpus: bool = False) -> bytes:
+    environment = child_environment() | ({"CUDA_VISIBLE_DEVICES": ""} if hide_gpus else {})
     command = [sys.executable, "-P", "-m", "fedp2p.study.experiment.child"]
     child = await asyncio.create_subprocess_exec(
-        *command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=child_environment(), limit=LONGEST_LINE_BYTES
+        *command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=environment, limit=LONGEST_LINE_BYTES
     )
     assert child.stdin and child.stdout and child.stderr
     try:
