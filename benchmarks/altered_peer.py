@@ -5,15 +5,15 @@ from unittest.mock import patch
 
 from fedp2p.cli.main import run_command
 from fedp2p.model import Floats
-from fedp2p.protocol.source import Source
 from fedp2p.protocol.state import State
+from fedp2p.protocol.sums.source import Portion, Source
 
 if __name__ == "__main__":
     factor, words = sys.argv[1], sys.argv[sys.argv.index("peer") :]
     honest_update = Source.update
 
-    async def multiplied_update(source: Source, state: State, rows: int) -> Floats:
-        return await honest_update(source, state, rows) * float(factor)
+    async def multiplied_update(source: Source, state: State, portion: Portion) -> Floats:
+        return await honest_update(source, state, portion) * float(factor)
 
     with patch.object(Source, "update", multiplied_update):
         run_command(words)

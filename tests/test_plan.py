@@ -43,6 +43,10 @@ def test_members_differ_by_flag_name():
     assert {flag for flag in ours if ours[flag] != theirs[flag]} == {"model", "max-length", "epsilon"}
 
 
+def test_members_that_tokenize_differently_differ():
+    assert shared_fields(Plan(), "digest", "cased") != shared_fields(Plan(), "digest", "uncased")
+
+
 def test_masks_need_an_aggregator_that_only_sums():
     plans = [Plan(), Plan(masking="off"), Plan(mode="gossip"), Plan(robust="clip")]
     assert [plan.masks_possible for plan in plans] == [True, False, False, False]

@@ -30,7 +30,7 @@ class Progress(Struct, frozen=True, kw_only=True):
     turns: Annotated[dict[Word, Number], Meta(max_length=MAX_CREDITS)] = {}  # likewise, steps of this run
     founders: Tags = ()  # whose rows the head is solved from
     head_is_owed: bool = False  # a founder was missing when it was solved
-    head_is_unsolved: bool = False  # in this run, its sum could not be taken
+    head_is_unsolved: bool = False  # its sum could not be taken
     epsilon: Epsilon = 0.0  # the weakest guarantee of any contributor
     failure: Sentence = ""  # why the run ended early
     tried_by: Tags = ()  # who was ready when it did, so that only a change leads to another try

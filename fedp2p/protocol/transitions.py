@@ -14,7 +14,7 @@ from fedp2p.protocol.fixed_point import SMALLEST_RANGE, first_ranges
 from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Origin, Position, Turnout
 from fedp2p.protocol.serving import Scores, judged
 from fedp2p.protocol.state import MAX_CREDITS, Progress, State, short_hash
-from fedp2p.protocol.strategies.strategy import Memory, Strategy
+from fedp2p.protocol.strategies.strategy import Memory, Strategy, blame
 from fedp2p.protocol.surroundings import Invalid
 
 SCORES_PER_RUN = 6
@@ -52,7 +52,8 @@ class Rules:
             progress = structs.replace(parent.progress, credit=credit, served_is="earlier")
         solves = self.plan.start == "solved"
         # A few steps would hardly teach a finished model a new label, so such a run begins anew.
-        anew = parent is None or not progress.origin.finished or (solves and labels != parent.model.labels)
+        needs_head = progress.head_is_unsolved or (parent and labels != parent.model.labels)
+        anew = parent is None or not progress.origin.finished or (solves and needs_head)
         if anew:
             progress = structs.replace(progress, founders=turnout.tags)
         goes_on = parent and not anew and not can_solve_again(parent, turnout.tags)
@@ -64,7 +65,6 @@ class Rules:
             step=0,
             steps=self._steps(turnout.rows),
             turns=dict.fromkeys(turnout.tags, 0),
-            head_is_unsolved=False,
             failure="",
             tried_by=(),
         )
@@ -72,7 +72,9 @@ class Rules:
         return _counting(State(progress, model, parent.served if parent else None, {}, ranges), turnout)
 
     def solved(self, state: State, model: Model, turnout: Turnout) -> State:
-        state = _counting(replace(state, model=model), turnout).with_progress(round=state.progress.round + 1)
+        state = _counting(replace(state, model=model), turnout).with_progress(
+            round=state.progress.round + 1, head_is_unsolved=False
+        )
         if self.plan.private:  # then only the frame is set, and there is nothing to serve yet
             return state.with_progress(stage="step")
         if state.served is None:
@@ -172,7 +174,7 @@ class Rules:
                 memory = {name: np.asarray(array, np.float32).reshape(-1) for name, array in memory.items()}
                 return values.astype(np.float32, copy=False).reshape(before.shape), memory
         except Exception as error:  # a strategy may be the user's own code
-            raise StepFailed(f"the strategy's apply raised {type(error).__name__}: {error}") from error
+            raise StepFailed(blame("apply", error)) from error
 
     def _steps(self, rows: int) -> int:
         if self.plan.private:

@@ -1,12 +1,17 @@
 """Bad calls of `fedp2p peer`, from its command line to its exit status."""
 
+import errno
+import os
 import re
 import socket
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
+from msgspec import structs
 
 from fedp2p.cli import main, peer
 from fedp2p.daemon import peer as daemon
@@ -15,6 +20,8 @@ from fedp2p.data.sample import SAMPLE_TRAIN
 from fedp2p.learning import pretrained
 from fedp2p.plan import Plan, settle
 from fedp2p.storage.checkpoint import write_checkpoint
+from fedp2p.storage.key import write_key
+from fedp2p.storage.places import default_state_dir
 from fedp2p.storage.state_folder import StateFolder
 from tests.storage import made_up
 
@@ -84,6 +91,25 @@ def test_a_taken_port_is_an_error_that_comes_before_fresh_discards_anything(star
     assert made_up.files_in(tmp_path / "state") == before
 
 
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_read_only_home_names_both_ways_out(start, exists, monkeypatch):
+    folder = default_state_dir("default", [])
+    if exists:
+        folder.mkdir(parents=True)
+        monkeypatch.setattr(os, "access", lambda path, *_, **__: path != folder)
+    else:
+        monkeypatch.setattr(os, "mkdir", Mock(side_effect=OSError(errno.EROFS, "Read-only file system")))
+    assert re.search(r"(?i)read-only.*--state-dir.*FEDP2P_HOME", start(f"--state-dir={folder}") or "")
+
+
+def test_windows_gets_a_sentence(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["fedp2p", "status"])
+    monkeypatch.setattr(sys, "platform", "win32")
+    with pytest.raises(SystemExit):
+        main.main()
+    assert re.fullmatch(r"fedp2p: Windows is not supported: .*WSL.*\n", capsys.readouterr().err)
+
+
 def test_a_folder_in_use_is_refused(start, tmp_path):
     with closing(StateFolder(tmp_path / "state", fresh=False)):
         assert "another peer is using" in start()
@@ -99,6 +125,25 @@ def test_a_saved_plan_that_differs_is_named_with_both_values_until_fresh(start, 
     assert made_up.files_in(path) == before
     assert start("--seed=1") is None
     assert start("--seed=2", "--fresh") is None
+
+
+def saved_with(path, **provenance):
+    saved = made_up.checkpoint(3, settle(Plan()), pretrained.digest(pretrained.locate(TINY_MODEL)))
+    write_checkpoint(
+        made_up.fill(path), replace(saved, provenance=structs.replace(saved.provenance, **provenance))
+    )
+
+
+def test_a_folder_made_under_a_key_needs_one_unless_it_is_opened_on_purpose(start, tmp_path):
+    saved_with(tmp_path / "state", key="0123abcd")
+    assert re.search(r"its key \(0123abcd\) is missing: give --key-file.*--open", start())
+    write_key(tmp_path / "key", bytes(32))
+    assert start("--key-file=key") is None and start("--open") is None
+
+
+def test_a_model_whose_tokenizer_has_changed_is_refused(start, tmp_path):
+    saved_with(tmp_path / "state", reading_digest="of another tokenizer")
+    assert "tokenizer or config has changed" in start()
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,9 @@ def test_one_peer_learns_alone_exits_when_done_and_keeps_to_its_plan(federation)
 
     peer = federation.restart("alone", "--epochs=4")
     assert peer.process.wait(PATIENCE_S) == BadInput.exit_status
-    with pytest.raises(BadInput, match=r"--epochs was 3, and is now 4\): add --fresh"):
+    with pytest.raises(
+        BadInput, match=r"--epochs was 3, and is now 4\): go back to that plan.*--state-dir.*--fresh"
+    ):
         peer.check_running()
 
 

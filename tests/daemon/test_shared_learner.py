@@ -6,7 +6,6 @@ import signal
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
-import msgspec
 import numpy as np
 import pytest
 
@@ -20,7 +19,6 @@ from fedp2p.learning.settings import LearnerSettings
 from fedp2p.model import Model
 from fedp2p.plan import Plan
 from fedp2p.protocol.learner import Turn
-from fedp2p.protocol.records import Offer
 from fedp2p.protocol.waiting import Signal
 
 LABELS = ("a", "b")
@@ -60,7 +58,7 @@ async def peer_of_one_row(cache, **fields):
         rules=SimpleNamespace(plan=plan),
         model_folder=pretrained.locate(TINY_MODEL),
         dataset=Dataset([HELD_BACK], ["a"]),
-        folder=SimpleNamespace(identity=SimpleNamespace(secret_key=bytes(32))),
+        folder=SimpleNamespace(identity=SimpleNamespace(rows_key=bytes(32))),
     )
     keeper = Keeper(resources, SimpleNamespace(learner=LearnerSettings(cache, "cpu", 1)), context)
     async with running(keeper.run()):
@@ -128,8 +126,7 @@ async def test_a_peer_of_one_row_has_a_test_score_and_no_comparison(peer, caplog
     assert (appraiser.test.accuracy, appraiser.comparison) == (0.5, None)
 
 
-async def test_a_private_peer_whose_rows_are_all_held_back_makes_an_offer_that_members_accept(tmp_path):
+async def test_a_private_peer_whose_rows_are_all_held_back_sums_zeros(tmp_path):
     async with peer_of_one_row(tmp_path, epsilon=1) as peer:
         assert not (await peer.keeper.process.clipped_features(hold(peer, "a", done=False))).any()
-    offer = Offer("tag", peer.holdings.training_rows, peer.holdings.labels)
-    assert msgspec.json.decode(msgspec.json.encode(offer), type=Offer).labels == ("a",)
+    assert (peer.holdings.training_rows, peer.holdings.labels) == (0, ("a",))

@@ -1,4 +1,6 @@
+import os
 import re
+import stat
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from fedp2p.learning.card import card_text
 from fedp2p.learning.settings import ModelCard
 from fedp2p.plan import Plan
 
-CARD = ModelCard("some/encoder", "clinics", None, None)
+CARD = ModelCard("some/encoder", "clinics")
 TEXTS = ["rain again", "We talked about golf for hours.", "Cake!", "", "soup and snow " * 40]
 STOCK_PLANS = [
     *(
@@ -51,10 +53,23 @@ def test_other_heads_load_with_the_code_in_their_card(plan, worker, trained, tmp
     np.testing.assert_allclose(theirs, learner.predict(model, TEXTS), atol=0.005)
 
 
+@pytest.mark.parametrize("umask", [0o022, 0o077])
+def test_every_file_follows_the_umask(umask, worker, trained, tmp_path):
+    learner = worker("bert", pooling="mean")
+    model, before = trained(learner), os.umask(umask)
+    try:
+        learner.export(model, tmp_path, CARD)
+    finally:
+        os.umask(before)
+    assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o666 & ~umask}
+
+
 def test_the_card_states_scores_and_keeps_names_as_text():
     labels = ("<script>x</script>", "[link](http://example.invalid)\n# heading")
     scores = metrics.metrics_from(np.array([6.0, 1, 1, 2, 3]), labels, 9)
-    text = card_text(ModelCard("some/encoder", "`a`|b", scores, 3.0), Plan(), labels, stock=True)
+    text = card_text(
+        ModelCard("some/encoder", "`a`|b", scores, "At ε = 3.", ("A note.",)), Plan(), labels, stock=True
+    )
     assert "80.0%" in text
-    assert "ε = 3" in text
+    assert "At ε = 3." in text and "- A note." in text
     assert not any(markup in text for markup in ("<script", "](", "\n# heading", "`a`"))

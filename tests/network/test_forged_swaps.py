@@ -30,7 +30,7 @@ SOUND = Swap("model topic", 5, 0, 1, 0.0, floats(2, 2))
 @pytest.fixture
 async def node():
     plan = settle(Plan(mode="gossip"))
-    profile = Profile("peer", ("127.0.0.1:1",), True, bytes(32), 0, {}, "model")
+    profile = Profile("peer", ("127.0.0.1:1",), True, bytes(32), 0, {}, "model", 0)
     surroundings = Surroundings(None, None, asyncio.to_thread, Random(0), Random(0))
     node = Node(profile, Rules(plan, built_in_strategy(plan)), 2, surroundings)
     node.context.table.admit(structs.replace(node.context.table.me, id=PARTNER), "127.0.0.1:1")

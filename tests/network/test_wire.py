@@ -10,7 +10,18 @@ from fedp2p.plan import MAX_LABELS
 from fedp2p.protocol.gossip.exchange import SLICE
 from fedp2p.protocol.limits import CHUNK_BYTES, MAX_MEMBERS, MAX_MESSAGE_BYTES
 from fedp2p.protocol.messages import Chunk, Commit, Contribute, Hello, Swap
-from fedp2p.protocol.records import Announcement, Member, Offer, Outcome, Packed, Parcel, Position, Seat
+from fedp2p.protocol.records import (
+    Announcement,
+    Member,
+    Offer,
+    Origin,
+    Outcome,
+    Packed,
+    Parcel,
+    Position,
+    Seat,
+    Turnout,
+)
 from fedp2p.protocol.surroundings import Invalid
 
 ID = "c" * 64
@@ -40,10 +51,13 @@ def largest_bodies():
         incarnation=1,
         has_data=True,
         offer=offer,
+        origin=Origin("o" * 32),
     )
     tags = ("t" * 16,) * MAX_MEMBERS
-    outcome = Outcome(parent=Position(), task="step", aggregator=ID, rows=1, contributors=1, tags=tags)
-    announcement = Announcement(ID, Position(), 1, "step", (Seat(ID, 1, 10**6, 64, 0.5),) * MAX_MEMBERS)
+    outcome = Outcome(parent=Position(), link="sum", aggregator=ID, turnout=Turnout(1, tags), tried_by=tags)
+    announcement = Announcement(
+        ID, Position(), 1, "step", (Seat(ID, 1, "t" * 16, 10**6, 64, 64, 0, 0.5),) * MAX_MEMBERS
+    )
     return [
         Hello(member, {"mode": "gossip"}, "model", others=(member,) * MAX_MEMBERS),
         Contribute(announcement, Commit(outcome, Parcel("key", 500 * 2**20, bytes(CHUNK_BYTES)), "hash")),
@@ -81,8 +95,8 @@ MALFORMED = {
     "extension": packed(SWAP | {"pace": msgpack.ExtType(1, b"x")}),
     "integer key": packed(SWAP | {1: 1}),
     "not UTF-8": packed(SWAP).replace(b"\xa1p", b"\xa1\xff"),
-    "deep lists": b"\x92\x01" + b"\x91" * 10**6,
-    "deep maps": b"\x92\x01" + b"\x81\xa1a" * 10**6,
+    "deep lists": b"\x92\x02" + b"\x91" * 10**6,
+    "deep maps": b"\x92\x02" + b"\x81\xa1a" * 10**6,
     "deep wide lists": b"\xdc\x04\x00" * 1000,
     "four billion items": b"\xdd\xff\xff\xff\xff",
     "four gigabytes": b"\xc6\xff\xff\xff\xff",

@@ -11,7 +11,6 @@ from fedp2p.protocol import snapshot
 from fedp2p.protocol.messages import Commit, Contribute, Term
 from fedp2p.protocol.waiting import now
 from tests.simulated import (
-    accuracy,
     aggregator_of,
     detail,
     federation,

@@ -99,7 +99,9 @@ async def test_the_solved_head_equals_the_ridge_solution_of_the_pooled_rows():
 async def test_masks_and_arrival_order_change_no_bit_of_the_model(strategy):
     hashes, terms = set(), {}
     for seed, masking in enumerate(["auto", "auto", "off"]):
-        world = federation("a", "b", "c", "ab", seed=seed, masking=masking, strategy=strategy, epochs=2, rows=80)
+        world = federation(
+            "a", "b", "c", "ab", seed=seed, masking=masking, strategy=strategy, epochs=2, rows=80
+        )
         world.network.weather = Weather(delay_s=0.2)
         seen = record_terms(world)
         await world.until(lambda world=world: world.settled)

@@ -7,13 +7,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from fedp2p.metrics import Metrics, metrics_from
+from fedp2p.plan import Plan
+from fedp2p.privacy.disclosure import Cover, Disclosure
+from fedp2p.privacy.statement import Privacy, statement
 from fedp2p.status.report import (
     Comparison,
     DataStatus,
     GossipStatus,
     MemberStatus,
     Prediction,
-    Privacy,
     Refusal,
     Status,
     Traffic,
@@ -64,7 +66,9 @@ def training(rounds_done: int = 40, **changes: Any) -> Status:
         metrics=history[-1],
         history=tuple(replace(metrics, classes=(), confusion=()) for metrics in history),
         traffic=Traffic(sent_bytes=16_400_000, received_bytes=15_900_000),
-        privacy=Privacy(closed=False, masked=True, hidden_among=2, hiding_rows=8000),
+        privacy=statement(
+            Plan(), Disclosure(cover=Cover(2, 8000)), closed=False, has_data=True, epsilon_spent=None
+        ),
         comparison=Comparison(
             scored_on="validation",
             alone=scored(0.76, rows=400),

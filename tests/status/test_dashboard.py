@@ -5,7 +5,8 @@ from playwright.async_api import expect
 
 from fedp2p.errors import Failure
 from fedp2p.plan import MAX_LABELS
-from fedp2p.status.report import Comparison, GossipStatus, Privacy
+from fedp2p.privacy.statement import Privacy
+from fedp2p.status.report import Comparison, GossipStatus
 from tests.status.made_up import HOSTILE, LABELS, bare, hostile, scored, training
 
 PHONE = {"width": 360, "height": 740}
@@ -33,6 +34,10 @@ async def test_the_page_follows_a_run_and_notices_silence(page, peer):
     await show(page, peer, training(5))
     await expect(curve).to_have_attribute("data-points", "6")
     await expect(page.locator("#access")).to_have_text("Open federation")
+    for safeguard in peer.status.privacy.safeguards:
+        await expect(page.locator(f"[data-safeguard={safeguard.name}]")).to_contain_text(
+            safeguard.text.replace("`", "")
+        )
     await expect(page.locator("[data-member=ward-1] [data-role=aggregator]")).to_be_visible()
     await classify(page, "delivery")
     await expect(page.locator("#predicted-label")).to_have_text("delivery")

@@ -22,7 +22,7 @@ def test_the_summary_sets_scores_beside_the_baseline():
 def test_a_training_peer_shows_progress_roles_and_openness():
     screen = shown(training())
     assert "round 40 of 60" in screen and "about 2 min left" in screen
-    assert "open: anyone on the network can join" in screen
+    assert all(note in screen for note in training().privacy.notes) and "is open" in screen
     assert [line for line in screen.splitlines() if "aggregator" in line and "ward-1" in line]
 
 

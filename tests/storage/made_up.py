@@ -1,9 +1,5 @@
-"""A small state folder with every kind of file.
+"""A small state folder with every kind of file. `format1/` holds the same, as format 1 wrote it."""
 
-`python -m tests.storage.made_up` writes it to `format1/`. Once a release has that format, the files stay.
-"""
-
-import shutil
 from contextlib import closing
 from pathlib import Path
 
@@ -13,10 +9,10 @@ from msgspec import structs
 from fedp2p.metrics import metrics_from
 from fedp2p.model import Model, Shape
 from fedp2p.plan import Plan, settle
-from fedp2p.protocol.records import Position
-from fedp2p.protocol.state import Progress, State
+from fedp2p.privacy.disclosure import Disclosure
+from fedp2p.protocol.records import Origin, Position
+from fedp2p.protocol.state import Progress, State, short_hash
 from fedp2p.storage.checkpoint import Checkpoint, Provenance, write_checkpoint
-from fedp2p.storage.key import write_key
 from fedp2p.storage.state_folder import Identity, StateFolder
 
 FORMAT_1 = Path(__file__).parent / "format1"
@@ -33,6 +29,7 @@ def checkpoint(round_number, plan=None, model_digest="d" * 32):
     metrics = metrics_from(np.array([3.0, 1, 0, 4, 2]), LABELS, round_number)
     progress = Progress(
         position=Position(1, 100, round_number, "h" * 32),
+        origin=Origin(short_hash(["tag"]), inherited=True),
         aggregator="a" * 64,
         stage="step",
         step=round_number,
@@ -57,7 +54,13 @@ def contents(saved):
     arrays = [state.model.values, state.model.frame, state.served.values, state.served.frame, state.ranges]
     memory = {name: array.tolist() for name, array in state.memory.items()}
     labels = state.model.labels, state.served.labels
-    return saved.provenance, state.progress, labels, memory, [array.tolist() for array in arrays]
+    return (
+        structs.replace(saved.provenance, format=0),
+        state.progress,
+        labels,
+        memory,
+        [array.tolist() for array in arrays],
+    )
 
 
 def fill(path):
@@ -65,7 +68,8 @@ def fill(path):
         folder.identity = Identity(secret_key=SECRET_KEY, boot=4)
         folder.count_boot()
         folder.remember(ADDRESSES)
-        folder.journal.first_time("solve")
+        folder.journal.claim(["solve"], "roster")
+        folder.journal.record(Disclosure(exposed=True))
         folder.journal.spend("training", 0.25)
         for round_number in (1, 2):
             write_checkpoint(path, checkpoint(round_number))
@@ -74,9 +78,3 @@ def fill(path):
 
 def files_in(path):
     return {file.name: file.read_bytes() for file in path.iterdir() if file.name != "lock"}
-
-
-if __name__ == "__main__":
-    shutil.rmtree(FORMAT_1, ignore_errors=True)
-    (fill(FORMAT_1 / "state") / "lock").unlink(missing_ok=True)
-    write_key(FORMAT_1 / "key.txt", KEY)

@@ -82,6 +82,7 @@ def test_folders_of_three_ages_started_one_by_one_end_as_one_closed_federation(r
         "one federation that refuses nobody",
     )
     assert all(is_as_recorded(status, "finished") and status.privacy.closed for status in statuses)
+    assert {(status.privacy.masked, status.privacy.history) for status in statuses} == {(False, "unknown")}
     assert [status.warnings for status in statuses] == [()] * 3
     assert_recorded_answers(predicted(capsys, f"--from={peers[0].url}"), "finished")
 

@@ -2,18 +2,29 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from fedp2p.errors import BadInput, Failure
-from fedp2p.storage.checkpoint import read_checkpoint
+from fedp2p.privacy.disclosure import Disclosure
+from fedp2p.protocol.records import Origin
+from fedp2p.storage.checkpoint import FINISHED, NEWEST, read_checkpoint, write_checkpoint
 from fedp2p.storage.files import Damaged
-from fedp2p.storage.journal import KEPT_KEYS
+from fedp2p.storage.journal import KEPT_INPUTS
 from fedp2p.storage.key import read_key
 from fedp2p.storage.state_folder import StateFolder
 from tests.storage import made_up
 
-FILES = ["identity.json", "members.json", "summed.json", "ledger.json", "checkpoint", "checkpoint.previous"]
+FILES = [
+    "identity.json",
+    "members.json",
+    "summed.json",
+    "sent.json",
+    "ledger.json",
+    "checkpoint",
+    "checkpoint.previous",
+]
 DAMAGE = {
     "empty": lambda data: b"",
     "torn": lambda data: data[: len(data) // 2],
@@ -33,7 +44,7 @@ def assert_whole(folder):
     assert (folder.addresses, folder.warnings) == (made_up.ADDRESSES, [])
     assert made_up.contents(folder.checkpoint) == made_up.contents(made_up.checkpoint(2))
     assert read_checkpoint(folder.path / "checkpoint.previous").state.progress.round == 1
-    assert (folder.journal.spent("training"), folder.journal.first_time("solve")) == (0.25, False)
+    assert (folder.journal.spent("training"), folder.journal.claim(["solve"], "another")) == (0.25, False)
 
 
 def test_a_restart_finds_everything_and_counts_a_boot(reopen):
@@ -44,13 +55,19 @@ def test_the_files_of_format_1_still_open_whole(tmp_path):
     path = shutil.copytree(made_up.FORMAT_1 / "state", tmp_path / "state")
     with closing(StateFolder(path, fresh=False)) as folder:
         assert_whole(folder)
+        folder.count_boot()
+    with closing(StateFolder(path, fresh=True)) as folder:
+        assert folder.journal.disclosure == Disclosure(complete=False)
     assert read_key(made_up.FORMAT_1 / "key.txt") == made_up.KEY
 
 
-def test_fresh_forgets_all_but_the_ledger_and_the_users_files(path, reopen):
+def test_fresh_forgets_all_but_the_privacy_records_and_the_users_files(path, reopen):
     (path / "notes").touch()
     folder = reopen(fresh=True)
-    assert set(made_up.files_in(path)) == {"ledger.json", "notes"}
+    assert (
+        set(made_up.files_in(path)) == {"ledger.json", "sent.json", "notes"}
+        and folder.journal.disclosure.exposed
+    )
     assert (folder.checkpoint, folder.addresses) == (None, ())
     assert folder.identity.secret_key != made_up.SECRET_KEY
     folder.journal.spend("training", 0.5)
@@ -86,7 +103,7 @@ def test_with_both_checkpoints_damaged_it_starts_empty_and_overwrites_no_evidenc
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
-@pytest.mark.parametrize("name", ["identity.json", "members.json", "summed.json"])
+@pytest.mark.parametrize("name", ["identity.json", "members.json", "summed.json", "sent.json"])
 def test_a_damaged_record_costs_no_model(path, reopen, name, kind):
     broken = damage(path / name, kind)
     folder = reopen()
@@ -99,16 +116,39 @@ def test_statistics_are_never_summed_again_after_their_record_was_damaged(path, 
     damage(path / "summed.json")
     with full_disk(), pytest.raises(Failure, match="No space"):
         reopen()
-    assert not reopen().journal.first_time("solve")
-    assert not reopen().journal.first_time("solve")
+    assert not reopen().journal.claim(["solve"], "roster")
+    assert not reopen().journal.claim(["solve"], "roster")
 
 
-def test_the_record_of_sums_stays_small_and_never_forgets_the_statistics(reopen):
+def test_the_record_of_sums_stays_small_and_forgets_neither_the_statistics_nor_a_served_model(reopen):
+    journal, last = reopen().journal, KEPT_INPUTS + 5
+    for k in range(last + 1):
+        assert journal.claim([f"score {k}"], "one")
+        assert journal.claim(["score 0"], "one") and not journal.claim(["score 0", "new"], "another")
     journal = reopen().journal
-    assert all(journal.first_time(f"score {k}") for k in range(KEPT_KEYS + 2))
-    journal = reopen().journal
-    asked = ["solve", f"score {KEPT_KEYS + 1}", "score 0"]
-    assert [journal.first_time(key) for key in asked] == [False, False, True]
+    asked = ["solve", f"score {last}", "score 0", "score 1", "new"]
+    assert [journal.claim([name], "third") for name in asked] == [False, False, False, True, True]
+
+
+def test_a_damaged_record_of_what_was_sent_leaves_the_history_unknown(path, reopen):
+    damage(path / "sent.json")
+    assert not reopen().journal.disclosure.complete
+
+
+def test_fresh_keeps_a_finished_model(path, reopen):
+    saved = made_up.checkpoint(2)
+    finished = saved.state.with_progress(origin=Origin("id", finished=True))
+    write_checkpoint(path, replace(saved, state=finished))
+    assert reopen(fresh=True).checkpoint is None
+    (kept,) = (path / FINISHED).iterdir()
+    assert read_checkpoint(kept / NEWEST).state.served.hash == finished.served.hash
+
+
+def test_a_start_that_cannot_be_recorded_takes_a_new_id_and_keeps_the_tag_of_its_rows(reopen, full_disk):
+    folder = reopen()
+    with full_disk():
+        folder.count_boot()
+    assert folder.identity.secret_key != folder.identity.rows_key == made_up.SECRET_KEY
 
 
 def test_what_could_not_be_written_is_not_taken_as_recorded(reopen, full_disk):
@@ -117,8 +157,8 @@ def test_what_could_not_be_written_is_not_taken_as_recorded(reopen, full_disk):
         with pytest.raises(Failure, match="ledger"):
             journal.spend("training", 1.0)
         with pytest.raises(Failure, match="summed"):
-            journal.first_time("score")
-    assert (journal.spent("training"), journal.first_time("score")) == (0.25, True)
+            journal.claim(["score"], "one")
+    assert (journal.spent("training"), journal.claim(["score"], "another")) == (0.25, True)
 
 
 @pytest.mark.parametrize("fresh", [False, True])
@@ -135,9 +175,9 @@ def test_a_damaged_ledger_stops_the_peer(path, reopen, ledger, fresh):
 @pytest.mark.parametrize("name", FILES)
 def test_a_newer_format_is_refused_with_every_file_untouched(path, reopen, name, fresh):
     damage(path / ("members.json" if name == "identity.json" else "identity.json"))
-    (path / name).write_bytes(b'{"format":2,"new":"layout"}\n')
+    (path / name).write_bytes(b'{"format":3,"new":"layout"}\n')
     before = made_up.files_in(path)
-    with pytest.raises(BadInput, match=rf"{name} has format 2, and this fedp2p reads up to 1: upgrade"):
+    with pytest.raises(BadInput, match=rf"{name} has format 3, and this fedp2p reads up to 2: upgrade"):
         reopen(fresh)
     assert made_up.files_in(path) == before
 

@@ -103,7 +103,7 @@ def test_cells_that_fail_or_die_are_marked_and_the_rest_go_on(tmp_path):
     assert (failing["failed"], failing["accuracy"], sound["seeds"]) == ("2", "", "2")
     assert float(sound["validation_loss_sd"]) > 0
     page = (tmp_path / "report.html").read_text()
-    assert "Seed 0 failed: RuntimeError: =&lt;script&gt;" in page and "<script" not in page
+    assert "raised RuntimeError: =&lt;script&gt;" in page and "<script" not in page
 
 
 def test_both_runners_train_on_extra_rows_and_validate_on_none(tmp_path):

@@ -1,5 +1,6 @@
 """The one kind of round, with federated averaging as its plain form."""
 
+import traceback
 from dataclasses import dataclass
 
 from fedp2p import recipe
@@ -48,3 +49,10 @@ class Strategy:
         element by element.
         """
         return values + mean, shared
+
+
+def blame(method: str, error: Exception) -> str:
+    """Other members are told this, so it has a file's name and not its path."""
+    frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+    place = f"{frame.f_code.co_filename.rpartition('/')[2]}:{line}"
+    return f"the strategy's {method} raised {type(error).__name__}: {error} (at {place})"

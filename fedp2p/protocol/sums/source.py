@@ -21,7 +21,7 @@ from fedp2p.protocol.learner import Holdings, Learner, Turn
 from fedp2p.protocol.membership.table import Table
 from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Offer
 from fedp2p.protocol.state import State, short_hash
-from fedp2p.protocol.strategies.strategy import Assignment, Memory
+from fedp2p.protocol.strategies.strategy import Assignment, Memory, blame
 from fedp2p.protocol.surroundings import Surroundings
 from fedp2p.protocol.transitions import Rules
 from fedp2p.protocol.waiting import Signal
@@ -187,7 +187,7 @@ class Source:
             except Failure:
                 raise
             except Exception as error:  # a strategy may be the user's own code
-                raise Failure(f"the strategy's update raised {type(error).__name__}: {error}") from error
+                raise Failure(blame("update", error)) from error
 
         update = await self.checked("update", from_strategy())
         if update.shape != (self._rules.update_size(state),):

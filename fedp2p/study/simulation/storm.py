@@ -25,6 +25,7 @@ RECOVERY_S = 600.0
 NETWORK_FAULTS = ("partition", "one-way link", "sleep")
 PEER_FAULTS = ("crash", "crash aggregator", "power cut", "hang", "not finite", "changed data", "bad updates")
 FOREIGN = "foreign federation"
+SHARPENING = 0.2  # mild, or a run's exact length would decide its score
 ABOUT_AS_GOOD = 0.2  # in accuracy; a few dozen rows and steps vary by nearly that much
 
 
@@ -99,6 +100,9 @@ def _federation(random: Random, seed: int, mode: Mode) -> World:
         rows = random.choice(sizes)
         call_s = 2.5 if random.random() < 0.05 else random.uniform(0.1, 0.35)
         world.add("abc"[number % 3] if skewed else "ab", rows, call_s, random.choice([rows, rows, rows // 2]))
+    for host in world.hosts:
+        assert isinstance(host.learner, ToyLearner)
+        host.learner.sharpening = SHARPENING
     if random.random() < 0.2:
         world.add(labels="")
     return world
@@ -201,6 +205,7 @@ async def _fault(world: World, kind: str, random: Random) -> None:
         one.crash()
         rows = learner.holdings.training_rows + random.choice([1, 10])
         one.learner = ToyLearner(learner.holdings.labels, rows, learner.seed, learner.call_s, SIGNED_BODY)
+        one.learner.sharpening = SHARPENING
         await _arrive(one, lasting_s)
     elif kind == "bad updates":  # for good: only the serving rule stands between them and the users
         for host in world.hosts:
