@@ -64,9 +64,10 @@ def folders(tmp_path_factory, task, tiny_bert):
     pairs.train_from_iterator(task.texts, vocab_size=400, special_tokens=specials, show_progress=False)
     vocabulary = tmp_path_factory.mktemp("vocabulary")
     pairs.save_model(str(vocabulary))
+    # transformers 5.0 would not lower-case where the folder is silent
     tokenizers = {
-        "bert": transformers.BertTokenizer.from_pretrained(tiny_bert),
-        "distilbert": transformers.DistilBertTokenizer.from_pretrained(tiny_bert),
+        "bert": transformers.BertTokenizer.from_pretrained(tiny_bert, do_lower_case=True),
+        "distilbert": transformers.DistilBertTokenizer.from_pretrained(tiny_bert, do_lower_case=True),
         "roberta": transformers.RobertaTokenizer.from_pretrained(vocabulary),
     }
     size = {"hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2, "intermediate_size": 24}

@@ -20,7 +20,7 @@ POOLINGS = {
 @torch.no_grad()
 def test_packed_rows_equal_transformers_on_each_row_alone(family, folders, tiny_bert):
     folder = folders.get(family, tiny_bert)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, do_lower_case=True)
     stock = transformers.AutoModel.from_pretrained(folder)
     inputs = [tokenizer(text, truncation=True, max_length=64, return_tensors="pt") for text in TEXTS]
     states = [stock(**row).last_hidden_state[0] for row in inputs]

@@ -171,7 +171,8 @@ def test_the_reading_digest_covers_the_config_that_computes(change, matters, fol
 @pytest.mark.parametrize("family", ["bert", "roberta"])
 def test_saving_a_model_again_keeps_its_reading_digest(family, tiny_bert, laid_out, tmp_path):
     folder = tiny_bert if family == "bert" else laid_out("vocab.json", {}, family)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    # transformers 5.0 would not lower-case where the folder is silent
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, do_lower_case=True)
     tokenizer(["used", "before saving"], padding=True, truncation=True, max_length=5)
     tokenizer.save_pretrained(tmp_path)
     transformers.AutoModel.from_pretrained(folder).save_pretrained(tmp_path)
