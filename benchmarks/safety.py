@@ -91,7 +91,7 @@ def head_sum(data: Path, tune: str, how: str | None = None, victim: int = 0) -> 
 
 
 def _stop_during_the_sum(federation: Federation, how: str, victim: int) -> None:
-    """Its learner is paused first, so that the sum is sure to be under way. It returns after the others end."""
+    """Its learner is paused first, so that the sum is under way for sure. It is back after the others end."""
     name, peer = list(federation.peers.items())[victim]
     rest = [other for other in federation.running if other is not peer]
     until([peer], lambda seen: seen[0].state != "preparing", "it ready", poll_s=0.02)

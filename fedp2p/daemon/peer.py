@@ -83,9 +83,12 @@ class Peer:
             log.info("resuming from round %d", checkpoint.state.progress.round)
             context.chain.hold(checkpoint.state)
             resources.folder.checkpoint = None  # the chain lets go of it as rounds pass
-        cache_dir = private_folder(settings.learner.cache_dir or resources.folder.cache)
+        # The learner does without its own cache on a full disk, so only one that the user named must exist.
+        named_cache = settings.learner.cache_dir and private_folder(settings.learner.cache_dir)
         self._keeper = Keeper(resources, settings, context)
-        self._appraiser = Appraiser(context, self._keeper, resources.test, cache_dir)
+        self._appraiser = Appraiser(
+            context, self._keeper, resources.test, named_cache or resources.folder.path
+        )
         self._reporter = Reporter(
             self.node,
             resources,

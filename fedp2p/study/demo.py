@@ -10,14 +10,13 @@ from itertools import combinations
 from pathlib import Path
 
 import msgspec
-import psutil
 
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.partition import write_shards
 from fedp2p.errors import BadInput, Failure
 from fedp2p.learning import pretrained
 from fedp2p.learning.tensor_index import weight_files
-from fedp2p.machine import cores
+from fedp2p.machine import available_memory_bytes, cores
 from fedp2p.plan import Plan
 from fedp2p.plug_in import PlugIn, strategy_for
 from fedp2p.privacy.cover import FEWEST_MEMBERS
@@ -132,7 +131,7 @@ def _shared_flags(demo: Demo, model_folder: Path) -> list[str]:
         )
     if demo.plan.tune == "full":
         weight_bytes = sum(path.stat().st_size for path in weight_files(model_folder))
-        trainers = min(cores(), trainers_that_fit(peers, weight_bytes, psutil.virtual_memory().available))
+        trainers = min(cores(), trainers_that_fit(peers, weight_bytes, available_memory_bytes()))
         flags += [f"--trainer-slots={private_folder(demo.folder / 'trainers')}", f"--trainers={trainers}"]
         log.info("peers that train at once: %d", trainers)
     return [*flags, f"--threads={demo.threads or max(1, cores() // trainers)}"]

@@ -15,6 +15,8 @@ def test_the_stock_pipeline_agrees_with_a_peer(finished_demo, serving_url, tmp_p
     assert {"config.json", "model.safetensors", "tokenizer.json", "README.md"} <= {
         path.name for path in folder.iterdir()
     }
+    card = (folder / "README.md").read_text()
+    assert all(note in card for note in finished_demo.peers[0]["privacy"]["notes"])
     usage = capsys.readouterr().err.partition("Load it with ")[2]
     classify = eval(usage, {"transformers": transformers})
     assert len(classify("a text that is too long " * 200)) == 1

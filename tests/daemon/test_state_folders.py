@@ -45,7 +45,8 @@ def test_a_copy_of_a_state_folder_joins_as_itself_and_the_first_model_is_kept(fe
 
 def test_a_strategy_that_raises_fails_the_run_and_its_health_check(federation, tmp_path):
     (tmp_path / "bad.py").write_text(
-        "from fedp2p.strategy import Sync\nclass Bad(Sync):\n    def apply(*_):\n        raise ValueError('no good')"
+        "from fedp2p.strategy import Sync\nclass Bad(Sync):\n"
+        "    def apply(*_):\n        raise ValueError('no good')"
     )
     flags = [f"--data={few_sample_rows(tmp_path)}", f"--strategy={tmp_path / 'bad.py'}", "--min-peers=1"]
     peer = federation.start("peer", *flags, *HEAD_ONLY, "--exit-when-done")

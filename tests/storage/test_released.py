@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks.federation import agree_on_the_end, all_see_each_other, until
 from fedp2p.cli.main import run_command
+from fedp2p.privacy.statement import THIN_COVER
 from fedp2p.study.local_peer import LocalPeer
 
 RELEASED = Path(__file__).parent / "released"
@@ -83,7 +84,9 @@ def test_folders_of_three_ages_started_one_by_one_end_as_one_closed_federation(r
     )
     assert all(is_as_recorded(status, "finished") and status.privacy.closed for status in statuses)
     assert {(status.privacy.masked, status.privacy.history) for status in statuses} == {(False, "unknown")}
-    assert [status.warnings for status in statuses] == [()] * 3
+    assert {warning for status in statuses for warning in status.warnings} == {
+        THIN_COVER
+    }  # it began with two
     assert_recorded_answers(predicted(capsys, f"--from={peers[0].url}"), "finished")
 
 

@@ -25,6 +25,7 @@ def test_quick_seeds_pass_and_fire_every_kind_of_fault(mode):
         *storm.NETWORK_FAULTS,
         *storm.PEER_FAULTS,
         storm.FOREIGN,
+        storm.BAD_UPDATES,
         "loss",
         "duplicate",
         "cut",

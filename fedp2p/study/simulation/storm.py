@@ -23,8 +23,8 @@ STORM_S = 4.5  # about as long as an undisturbed run
 FAULT_LENGTHS_S = (1.0, 3.0, 10.0)  # the longest outlasts every timeout of membership
 RECOVERY_S = 600.0
 NETWORK_FAULTS = ("partition", "one-way link", "sleep")
-PEER_FAULTS = ("crash", "crash aggregator", "power cut", "hang", "not finite", "changed data", "bad updates")
-FOREIGN = "foreign federation"
+PEER_FAULTS = ("crash", "crash aggregator", "power cut", "hang", "not finite", "changed data")
+FOREIGN, BAD_UPDATES = "foreign federation", "bad updates"
 SHARPENING = 0.2  # mild, or a run's exact length would decide its score
 ABOUT_AS_GOOD = 0.2  # in accuracy; a few dozen rows and steps vary by nearly that much
 
@@ -91,9 +91,9 @@ def _federation(random: Random, seed: int, mode: Mode) -> World:
         flavour = {
             name: value for name, value in flavour.items() if name not in ("fraction", "masking", "robust")
         }
-    world = World(
-        Plan(mode=mode, **{"epochs": 1, "rate": 0.05, "batch_size": 12, **flavour}), seed, body=SIGNED_BODY
-    )
+    bad_updates = random.random() < 0.15  # then only the serving rule stands between training and the users
+    flavour["rate"] = 1.0 if bad_updates else 0.05
+    world = World(Plan(mode=mode, **{"epochs": 1, "batch_size": 12, **flavour}), seed, body=SIGNED_BODY)
     world.longest_offload_s = 0.02
     skewed = random.random() < 0.4
     for number in range(count):
@@ -102,7 +102,8 @@ def _federation(random: Random, seed: int, mode: Mode) -> World:
         world.add("abc"[number % 3] if skewed else "ab", rows, call_s, random.choice([rows, rows, rows // 2]))
     for host in world.hosts:
         assert isinstance(host.learner, ToyLearner)
-        host.learner.sharpening = SHARPENING
+        host.learner.sharpening, host.learner.head_gain = SHARPENING, -3.0 if bad_updates else 1.0
+    world.network.faults[BAD_UPDATES] += bad_updates
     if random.random() < 0.2:
         world.add(labels="")
     return world
@@ -127,7 +128,7 @@ async def _check_models(world: World, members: list[Host], seed: int, mode: Mode
         len(states) > 1
         or world.plan.private
         or world.plan.robust != "off"
-        or world.network.faults["bad updates"]
+        or world.network.faults[BAD_UPDATES]
     ):
         return
     (model,) = [state.model for state in states.values()]
@@ -205,12 +206,8 @@ async def _fault(world: World, kind: str, random: Random) -> None:
         one.crash()
         rows = learner.holdings.training_rows + random.choice([1, 10])
         one.learner = ToyLearner(learner.holdings.labels, rows, learner.seed, learner.call_s, SIGNED_BODY)
-        one.learner.sharpening = SHARPENING
+        one.learner.sharpening, one.learner.head_gain = learner.sharpening, learner.head_gain
         await _arrive(one, lasting_s)
-    elif kind == "bad updates":  # for good: only the serving rule stands between them and the users
-        for host in world.hosts:
-            if isinstance(host.learner, ToyLearner):
-                host.learner.head_gain = -20.0
     else:
         learner.hung, learner.gain = kind == "hang", 1.0 if kind == "hang" else float("nan")
         await asyncio.sleep(lasting_s * 1.5)
