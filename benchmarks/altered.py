@@ -9,9 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.federation import WHOLE_RUN_S, Federation, agree_on_the_end, scratch_folder, shards_of, until
 from benchmarks.quality import fedp2p_json
 from benchmarks.records import OUT, case_parser, measured
+from fedp2p.testbed.federation import (
+    WHOLE_RUN_S,
+    Federation,
+    agree_on_the_end,
+    scratch_folder,
+    shards_of,
+    until,
+)
 
 PEERS = 10
 # Name: split, flags, and for each of the first peers a number that multiplies its updates.

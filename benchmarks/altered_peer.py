@@ -3,17 +3,17 @@
 import sys
 from unittest.mock import patch
 
+from fedp2p.algorithms.model import Floats
 from fedp2p.cli.main import run_command
-from fedp2p.model import Floats
-from fedp2p.protocol.state import State
-from fedp2p.protocol.sums.source import Portion, Source
+from fedp2p.protocol.state.state import State
+from fedp2p.protocol.sums.source import Portion, TermSource
 
 if __name__ == "__main__":
     factor, words = sys.argv[1], sys.argv[sys.argv.index("peer") :]
-    honest_update = Source.update
+    honest_update = TermSource.update
 
-    async def multiplied_update(source: Source, state: State, portion: Portion) -> Floats:
+    async def multiplied_update(source: TermSource, state: State, portion: Portion) -> Floats:
         return await honest_update(source, state, portion) * float(factor)
 
-    with patch.object(Source, "update", multiplied_update):
+    with patch.object(TermSource, "update", multiplied_update):
         run_command(words)

@@ -19,7 +19,12 @@ from typing import Any
 
 import msgspec
 
-from benchmarks.federation import (
+from benchmarks.gauges import PeakMemory
+from benchmarks.quality import fedp2p_json
+from benchmarks.records import measured
+from benchmarks.traced_peer import MARK
+from fedp2p.data.dataset import SAMPLE_TRAIN
+from fedp2p.testbed.federation import (
     TINY_MODEL,
     WHOLE_RUN_S,
     Federation,
@@ -31,12 +36,7 @@ from benchmarks.federation import (
     shards_of,
     until,
 )
-from benchmarks.gauges import PeakMemory
-from benchmarks.quality import fedp2p_json
-from benchmarks.records import measured
-from benchmarks.traced_peer import MARK
-from fedp2p.data.sample import SAMPLE_TRAIN
-from fedp2p.study.local_peer import LocalPeer
+from fedp2p.testbed.local_peer import LocalPeer
 
 LARGE_MODEL = "FacebookAI/roberta-base"
 SAMPLES = 10

@@ -15,13 +15,13 @@ from typing import Any
 
 import transformers
 
-from benchmarks.federation import few_sample_rows, scratch_folder
 from benchmarks.quality import fedp2p_json
 from benchmarks.records import measured
+from fedp2p.config.plan import DEFAULT_MODEL
+from fedp2p.data.dataset import SAMPLE_TEST
 from fedp2p.data.reading import read_texts
-from fedp2p.data.sample import SAMPLE_TEST
-from fedp2p.plan import DEFAULT_MODEL
 from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
+from fedp2p.testbed.federation import few_sample_rows, scratch_folder
 
 MODELS = [DEFAULT_MODEL, "google-bert/bert-base-uncased", "FacebookAI/roberta-base"]
 TUNES = ["head", "lora", "full"]

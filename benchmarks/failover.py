@@ -17,7 +17,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from benchmarks.federation import (
+from benchmarks.records import OUT, measured
+from fedp2p.config.plan import DEFAULT_MODEL
+from fedp2p.status.report import Status
+from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, read_checkpoint
+from fedp2p.testbed.federation import (
     WHOLE_RUN_S,
     Federation,
     agree_on_the_end,
@@ -29,11 +33,7 @@ from benchmarks.federation import (
     signal_with_learner,
     until,
 )
-from benchmarks.records import OUT, measured
-from fedp2p.plan import DEFAULT_MODEL
-from fedp2p.status.report import Status
-from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, read_checkpoint
-from fedp2p.study.local_peer import LocalPeer
+from fedp2p.testbed.local_peer import LocalPeer
 
 QUICK_POLL_S = 0.05
 WATCHED_BEFORE_CUT_S = 6.0  # longer than the most that may be lost

@@ -11,12 +11,12 @@ import sys
 import time
 
 from benchmarks.records import case_parser
+from fedp2p.config.plan import Plan, settle
 from fedp2p.data.reading import Reading, read_dataset
-from fedp2p.learning import pretrained
-from fedp2p.learning.architecture import Architecture
-from fedp2p.learning.process import child_environment
-from fedp2p.machine import cores
-from fedp2p.plan import Plan, settle
+from fedp2p.learner.encoder import pretrained
+from fedp2p.learner.encoder.architecture import Architecture
+from fedp2p.learner.process.client import child_environment
+from fedp2p.machine.resources import cores
 
 SIDE = 2048
 PRODUCTS = 5
@@ -35,17 +35,17 @@ def rates(texts: list[str], threads: int) -> tuple[float, float]:
     """Operations a second: of the frozen pass, with tokenizing and caching, and of square products."""
     import torch
 
-    from fedp2p.learning.device import has_fast_bfloat16, tune_process
-    from fedp2p.learning.pulse import Pulse
-    from fedp2p.learning.settings import LearnerSettings
-    from fedp2p.learning.tokens import TextReader
-    from fedp2p.learning.worker import Worker
+    from fedp2p.learner.device import has_fast_bfloat16, tune_process
+    from fedp2p.learner.encoder.tokens import TextReader
+    from fedp2p.learner.process.channel import SharedCounters
+    from fedp2p.learner.settings import LearnerSettings
+    from fedp2p.learner.worker import Worker
 
     tune_process()
     torch.set_num_threads(threads)
     plan = settle(Plan())
     folder = pretrained.locate(plan.model)
-    worker = Worker(plan, folder, "", LearnerSettings(device="cpu"), Pulse())
+    worker = Worker(plan, folder, "", LearnerSettings(device="cpu"), SharedCounters())
     texts = list(dict.fromkeys(texts))[: STRETCHES * STRETCH_ROWS]
     tokens = sum(map(len, map(TextReader(folder, plan.max_length).tokens, texts)))
     square = torch.randn(SIDE, SIDE, dtype=torch.bfloat16 if has_fast_bfloat16(torch.device("cpu")) else None)

@@ -13,14 +13,14 @@ import numpy as np
 
 from benchmarks.records import measured
 from fedp2p.protocol.gossip.exchange import Pool
-from fedp2p.study.simulation.averaging import idle_federation, open_pools, weighted_mean
-from fedp2p.study.simulation.clock import run_in_virtual_time
+from fedp2p.simulation.averaging import idle_federation, open_pools, weighted_mean
+from fedp2p.simulation.clock import run_in_virtual_time
 
 SIZES = [8, 16, 32, 64, 128, 256, 512]
 VALUES = 1000
 AGREEMENT = 1e-3  # the farthest peer's distance from the exact mean, as a share of what it was at first
 QUIET_S = 5.0
-PLOT = Path(__file__).parents[1] / "docs" / "gossip-scale.png"
+PLOT = Path(__file__).parents[1] / "docs" / "images" / "gossip-scale.png"
 
 
 def spread(pools: list[Pool]) -> float:
@@ -35,7 +35,7 @@ async def measure(peers: int) -> dict[str, float]:
     membership = 2 * meter["Ping"] / peers / QUIET_S  # each message is sent by one peer and received by one
 
     pools = open_pools(world, VALUES, bits=16)
-    mixers = [host.node.gossiper.mixer for host in world.hosts if host.node.gossiper]
+    mixers = [host.gossiper.mixer for host in world.hosts if host.gossiper]
     goal, exchanges = AGREEMENT * spread(pools), 0
     while spread(pools) > goal:
         await asyncio.gather(*(mixer.mix(pool, 1, lag=1) for mixer, pool in zip(mixers, pools, strict=True)))

@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import Any
 from urllib.request import ProxyHandler, build_opener
 
-from benchmarks.federation import TINY_MODEL, scratch_folder
 from benchmarks.records import measured
+from fedp2p.testbed.federation import TINY_MODEL, scratch_folder
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 DASHBOARD = CHECKOUT / "fedp2p" / "status" / "dashboard"

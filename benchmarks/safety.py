@@ -13,7 +13,13 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from benchmarks.federation import (
+from benchmarks.quality import fedp2p_json
+from benchmarks.records import OUT, case_parser, measured
+from fedp2p.data.dataset import Dataset
+from fedp2p.data.partition import write_shards
+from fedp2p.data.reading import Reading, read_dataset
+from fedp2p.status.report import Status
+from fedp2p.testbed.federation import (
     TINY_MODEL,
     WHOLE_RUN_S,
     Federation,
@@ -25,12 +31,6 @@ from benchmarks.federation import (
     signal_with_learner,
     until,
 )
-from benchmarks.quality import fedp2p_json
-from benchmarks.records import OUT, case_parser, measured
-from fedp2p.data.dataset import Dataset
-from fedp2p.data.partition import write_shards
-from fedp2p.data.reading import Reading, read_dataset
-from fedp2p.status.report import Status
 
 UNEVEN = (2000, 20, 20)
 LABELS, ROWS, PEERS = 40, 1200, 5

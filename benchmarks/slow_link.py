@@ -1,6 +1,6 @@
 """Five peers, each behind a link of 20 Mbit/s each way, with a round trip of 50 ms between any two.
 
-    python -m benchmarks.hosts 5 python -m benchmarks.slow_link DATA_DIR [CASE...]
+    python -m fedp2p.testbed.lan 5 python -m benchmarks.slow_link DATA_DIR [CASE...]
 
 Needs root and Debian's vde-switch and vde-wirefilter, which delay packets where the kernel lacks netem.
 The feature cache is shared and filled beforehand, so the time is that of start-up and rounds.
@@ -16,11 +16,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.federation import WHOLE_RUN_S, agree_on_the_end, scratch_folder, shards_of, until
 from benchmarks.gauges import interface_megabytes
-from benchmarks.hosts import BRIDGE, HostPeer, address_of, inside, on_host, require_private_lan
 from benchmarks.quality import fedp2p_json
 from benchmarks.records import OUT, case_parser, measured
+from fedp2p.testbed.federation import WHOLE_RUN_S, agree_on_the_end, scratch_folder, shards_of, until
+from fedp2p.testbed.lan import BRIDGE, HostPeer, address_of, inside, on_host, require_private_lan
 
 HOSTS = range(1, 6)
 DELAY_MS = 12.5  # a round trip crosses two links twice

@@ -19,7 +19,14 @@ from typing import Any
 
 import psutil
 
-from benchmarks.federation import (
+from benchmarks.gauges import PeakMemory, processor_seconds
+from benchmarks.records import OUT, case_parser, measured
+from fedp2p.config.plan import DEFAULT_MODEL
+from fedp2p.data.dataset import Dataset
+from fedp2p.data.partition import write_shards
+from fedp2p.data.reading import Reading, read_dataset
+from fedp2p.machine.resources import cores
+from fedp2p.testbed.federation import (
     WHOLE_RUN_S,
     Federation,
     agree_on_the_end,
@@ -28,13 +35,6 @@ from benchmarks.federation import (
     shards_of,
     until,
 )
-from benchmarks.gauges import PeakMemory, processor_seconds
-from benchmarks.records import OUT, case_parser, measured
-from fedp2p.data.dataset import Dataset
-from fedp2p.data.partition import write_shards
-from fedp2p.data.reading import Reading, read_dataset
-from fedp2p.machine import cores
-from fedp2p.plan import DEFAULT_MODEL
 
 SAMPLE_EVERY_S = 1.0
 

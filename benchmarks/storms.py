@@ -13,8 +13,8 @@ from functools import partial
 from typing import Any
 
 from benchmarks.records import measured
-from fedp2p.protocol.waiting import now
-from fedp2p.study.simulation.storm import Mode, simulate
+from fedp2p.protocol.tasks import now
+from fedp2p.simulation.storm import Mode, simulate
 
 BATCH = 500
 

@@ -10,13 +10,13 @@ import time
 import tracemalloc
 
 import fedp2p.daemon.peer  # noqa: F401 (imported first, so that its own objects are not traced)
+from fedp2p.algorithms.fixed_point import Narrow
 from fedp2p.cli.main import run_command
-from fedp2p.protocol.fixed_point import Narrow
 
 SAMPLE_EVERY_S = 0.1
 SMALLEST_BYTES = 2**16
 MARK = "transfer bytes: "
-FILES = ("summation.py", "chain.py", "parcels.py", "fedp2p/network/", "aiohttp/", "asyncio/", "msgpack/")
+FILES = ("summation.py", "replica.py", "chunks.py", "fedp2p/transport/", "aiohttp/", "asyncio/", "msgpack/")
 _lines, _first = inspect.getsourcelines(Narrow.encode)
 ENCODING = {(inspect.getfile(Narrow), line) for line in range(_first, _first + len(_lines))}
 

@@ -11,3 +11,8 @@ class BadInput(Failure):
     """A wrong call, or a file that can't be used."""
 
     exit_status = 2
+
+
+def printable(text: str) -> str:
+    """The text on one line, with control characters spelt out, so that it can't act on a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

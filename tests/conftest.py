@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 from filelock import FileLock
 
-from benchmarks.federation import TINY_MODEL, Federation, agree_on_the_end, until
+from fedp2p.testbed.federation import TINY_MODEL, Federation, agree_on_the_end, until
 from tests.finished_demo import SHORT_PLAN, FinishedDemo
 
 

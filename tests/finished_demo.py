@@ -8,8 +8,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.federation import TINY_MODEL, WHOLE_RUN_S
 from fedp2p.storage.checkpoint import NEWEST
+from fedp2p.testbed.federation import TINY_MODEL, WHOLE_RUN_S
 
 SHORT_PLAN = (f"--model={TINY_MODEL}", "--epochs=3")
 

@@ -4,13 +4,13 @@ import functools
 
 import numpy as np
 
-from fedp2p.model import Model
-from fedp2p.plan import Plan
-from fedp2p.protocol import ridge
+from fedp2p.algorithms import ridge
+from fedp2p.algorithms.model import Model
+from fedp2p.config.plan import Plan
 from fedp2p.protocol.messages import Contribute, Term
-from fedp2p.study.simulation.clock import run_in_virtual_time
-from fedp2p.study.simulation.referee import pooled_accuracy
-from fedp2p.study.simulation.world import World
+from fedp2p.simulation.clock import run_in_virtual_time
+from fedp2p.simulation.referee import pooled_accuracy
+from fedp2p.simulation.world import World
 
 
 def simulated(test):
@@ -30,8 +30,8 @@ def federation(*holdings, seed=0, rows=40, call_s=0.3, min_peers=2, **plan):
 
 
 def aggregator_of(world):
-    elected = world.running[0].node.aggregator.elected
-    return next(host for host in world.hosts if host.up and host.node.context.table.me.id == elected)
+    elected = world.running[0].aggregator.elected
+    return next(host for host in world.hosts if host.up and host.membership.me.id == elected)
 
 
 def others(world, host):
@@ -39,15 +39,15 @@ def others(world, host):
 
 
 def detail(host):
-    return host.node.situation().detail
+    return host.situation.detail
 
 
 def live_names(host):
-    return sorted(member.name for member in host.node.context.table.live)
+    return sorted(member.name for member in host.membership.live)
 
 
 def warnings(host):
-    return "; ".join(host.node.warnings())
+    return "; ".join(host.node.view().warnings)
 
 
 def accuracy(world):
@@ -69,8 +69,8 @@ def record_terms(world):
     terms = []
 
     def tap(address, request, reply):
-        if isinstance(request.body, Contribute) and isinstance(reply.body, Term):
-            terms.append((address, request.body.announcement, reply.body.parcel.first))
+        if isinstance(request.message, Contribute) and isinstance(reply.message, Term):
+            terms.append((address, request.message.announcement, reply.message.blob.first))
 
     world.network.taps.append(tap)
     return terms

@@ -16,13 +16,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.federation import scratch_folder, shards_of
 from benchmarks.gauges import PeakMemory, interface_megabytes
-from benchmarks.hosts import beside_lan, inside, require_private_lan
 from benchmarks.race.entrants import Course, Fedp2p, Rival, ask_trainer, install, plain_rows
 from benchmarks.records import measured
-from fedp2p.learning import pretrained
-from fedp2p.plan import DEFAULT_MODEL
+from fedp2p.config.plan import DEFAULT_MODEL
+from fedp2p.learner.encoder import pretrained
+from fedp2p.testbed.federation import scratch_folder, shards_of
+from fedp2p.testbed.lan import beside_lan, inside, require_private_lan
 
 TARGET_MACRO_F1 = 0.76
 # Name: system, tuning, rounds of one local epoch.

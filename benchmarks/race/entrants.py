@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.hosts import address_of
 from benchmarks.quality import fedp2p_json
+from fedp2p.algorithms.metrics import metrics_of
 from fedp2p.data.reading import Reading, read_dataset
-from fedp2p.machine import cores
-from fedp2p.metrics import metrics_of
+from fedp2p.machine.resources import cores
 from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
+from fedp2p.testbed.lan import address_of
 
 HERE = Path(__file__).parent
 ENVIRONMENTS = HERE.parent / ".venvs"

@@ -14,7 +14,7 @@ def configure() -> None:
     """Before the rest of p2pfl is imported, which would start Ray."""
     Settings.general.DISABLE_RAY = True
     Settings.ssl.USE_SSL = False
-    Settings.general.GRPC_TIMEOUT = Settings.heartbeat.TIMEOUT = PATIENCE_S
+    Settings.general.GRPC_TIMEOUT = Settings.failure_detector.TIMEOUT = PATIENCE_S
     Settings.training.VOTE_TIMEOUT = Settings.training.AGGREGATION_TIMEOUT = PATIENCE_S
     Settings.gossip.EXIT_ON_X_EQUAL_ROUNDS = PATIENCE_S
 

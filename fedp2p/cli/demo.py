@@ -8,17 +8,17 @@ from pathlib import Path
 
 import msgspec
 
-from fedp2p.cli.data_flags import add_reading_flags, add_split_flags, reading_from, split_from
+from fedp2p.cli.flags.data import add_reading_flags, add_split_flags, reading_from, split_from
+from fedp2p.cli.flags.machine import add_machine_flags
+from fedp2p.cli.flags.plan import add_plan_flags, plan_from, plan_words
 from fedp2p.cli.logs import log_to_stderr
-from fedp2p.cli.machine_flags import add_machine_flags
-from fedp2p.cli.plan_flags import add_plan_flags, plan_from, plan_words
-from fedp2p.daemon.narrator import tell_how_to_use
+from fedp2p.daemon.plug_in import read_plug_in
+from fedp2p.daemon.progress_log import tell_how_to_use
+from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
 from fedp2p.data.partition import partition
 from fedp2p.data.reading import read_dataset
-from fedp2p.data.sample import SAMPLE_TEST, SAMPLE_TRAIN
-from fedp2p.plug_in import read_plug_in
 from fedp2p.status.terminal import summary
-from fedp2p.study.demo import Demo, DemoResult, fresh_folder, run_demo
+from fedp2p.testbed.demo import Demo, DemoResult, fresh_folder, run_demo
 
 log = logging.getLogger(__name__)
 

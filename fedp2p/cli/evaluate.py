@@ -7,14 +7,13 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from fedp2p.cli.data_flags import add_reading_flags, reading_from
-from fedp2p.cli.saved_model import add_model_flags, load_model, with_progress
+from fedp2p.algorithms.metrics import metrics_of
+from fedp2p.algorithms.model import Floats
+from fedp2p.cli.flags.data import add_reading_flags, reading_from
+from fedp2p.cli.flags.saved_model import add_model_flags, load_model, with_progress
 from fedp2p.data.labels import parse_labels
 from fedp2p.data.reading import read_dataset
-from fedp2p.errors import BadInput
-from fedp2p.metrics import metrics_of
-from fedp2p.model import Floats
-from fedp2p.printable import printable
+from fedp2p.errors import BadInput, printable
 from fedp2p.status.client import fetch_status, request_predictions
 from fedp2p.status.terminal import summary
 

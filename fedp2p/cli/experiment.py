@@ -8,19 +8,19 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from msgspec import structs
 
+from fedp2p.cli.flags.machine import add_machine_flags
 from fedp2p.cli.logs import log_to_stderr
-from fedp2p.cli.machine_flags import add_machine_flags
-from fedp2p.data.sample import SAMPLE_TEST, SAMPLE_TRAIN
+from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
 from fedp2p.errors import BadInput, Failure
+from fedp2p.experiment.definition import Definition, read_definition
+from fedp2p.experiment.grid import Grid, expand
+from fedp2p.experiment.inputs import Files, gather
+from fedp2p.experiment.job import Cell
+from fedp2p.experiment.pools import LocalPool, RayPool
+from fedp2p.experiment.report.groups import describe
+from fedp2p.experiment.report.writing import FILES, PAGE, write_report
+from fedp2p.experiment.sweep import Sweep
 from fedp2p.storage.files import private_folder
-from fedp2p.study.experiment.definition import Definition, read_definition
-from fedp2p.study.experiment.grid import Grid, expand
-from fedp2p.study.experiment.job import Cell
-from fedp2p.study.experiment.material import Files, gather
-from fedp2p.study.experiment.pools import LocalPool, RayPool
-from fedp2p.study.experiment.report.groups import describe
-from fedp2p.study.experiment.report.writing import FILES, PAGE, write_report
-from fedp2p.study.experiment.sweep import Sweep
 
 SAMPLE = "sample"
 
@@ -46,14 +46,14 @@ def run(arguments: Namespace) -> None:
     except BadInput as error:
         raise BadInput(f"in {arguments.file}: {error}") from error
     names = _names(grids)
-    material = gather(definition, _files(arguments, definition), folder, list(names))
-    if taken := {source.path.resolve() for source in material.sources} & {
+    inputs = gather(definition, _files(arguments, definition), folder, list(names))
+    if taken := {source.path.resolve() for source in inputs.sources} & {
         out.resolve() / name for name in FILES
     }:
         raise BadInput(f"{taken.pop()} is an input and would be overwritten: give another folder with --out")
     log_to_stderr()
     sweep = Sweep(
-        material=material,
+        inputs=inputs,
         runner=definition.runner,
         folder=private_folder(out) / "cells",
         cache_dir=arguments.cache_dir or out / "cache",
@@ -65,7 +65,7 @@ def run(arguments: Namespace) -> None:
             results = sweep.run(
                 names, partial(RayPool, arguments.ray, arguments.device) if arguments.ray else LocalPool
             )
-            write_report(out, definition, material, grids, results)
+            write_report(out, definition, inputs, grids, results)
     except Timeout:
         raise BadInput(f"another experiment is using {out}: wait for it, or give another --out") from None
     print(out / PAGE)

@@ -5,10 +5,9 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from fedp2p.cli.saved_model import SavedModel, add_model_flags, load_model
-from fedp2p.errors import BadInput
-from fedp2p.learning.process import ModelCard
-from fedp2p.printable import printable
+from fedp2p.cli.flags.saved_model import SavedModel, add_model_flags, load_model
+from fedp2p.errors import BadInput, printable
+from fedp2p.learner.process.client import ModelCard
 from fedp2p.privacy.statement import model_guarantee, statement
 
 

@@ -5,11 +5,11 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 from pathlib import Path
 
-from fedp2p.cli.data_flags import add_reading_flags, reading_from
+from fedp2p.cli.flags.data import add_reading_flags, reading_from
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.labels import parse_labels
 from fedp2p.data.reading import read_dataset
-from fedp2p.printable import printable
+from fedp2p.errors import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:

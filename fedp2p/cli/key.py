@@ -4,8 +4,7 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from fedp2p.errors import BadInput
-from fedp2p.printable import printable
+from fedp2p.errors import BadInput, printable
 from fedp2p.storage.files import private_folder
 from fedp2p.storage.key import fingerprint, new_key, read_key, write_key
 from fedp2p.storage.places import saved_key_path

@@ -2,7 +2,7 @@
 
 import logging
 
-from fedp2p.printable import printable
+from fedp2p.errors import printable
 
 
 class _OneLine(logging.Formatter):

@@ -6,9 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from fedp2p import __version__
-from fedp2p.cli.parser import Parser
-from fedp2p.errors import Failure
-from fedp2p.printable import printable
+from fedp2p.cli.flags.parser import Parser
+from fedp2p.errors import Failure, printable
 
 # Each is a module of this package with `add_arguments(parser)` and `run(arguments)`.
 # Only the chosen one is imported, which keeps start-up quick.

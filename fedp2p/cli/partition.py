@@ -5,12 +5,12 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 from pathlib import Path
 
-from fedp2p.cli.data_flags import add_reading_flags, add_split_flags, reading_from, split_from
+from fedp2p.cli.flags.data import add_reading_flags, add_split_flags, reading_from, split_from
+from fedp2p.data.dataset import SAMPLE_TRAIN
 from fedp2p.data.labels import parse_labels
 from fedp2p.data.partition import partition, stale_shards, write_shards
 from fedp2p.data.reading import read_dataset
-from fedp2p.data.sample import SAMPLE_TRAIN
-from fedp2p.printable import printable
+from fedp2p.errors import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:

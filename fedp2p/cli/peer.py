@@ -4,18 +4,23 @@ import socket
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
 
-from fedp2p.cli.config import fill_from_config
-from fedp2p.cli.data_flags import add_reading_flags, reading_from
+from fedp2p.cli.flags.config import fill_from_config
+from fedp2p.cli.flags.data import add_reading_flags, reading_from
+from fedp2p.cli.flags.machine import add_machine_flags, count
+from fedp2p.cli.flags.parser import Parser
+from fedp2p.cli.flags.plan import add_plan_flags, plan_from
 from fedp2p.cli.logs import log_to_stderr
-from fedp2p.cli.machine_flags import add_machine_flags, count
-from fedp2p.cli.parser import Parser
-from fedp2p.cli.plan_flags import add_plan_flags, plan_from
+from fedp2p.config.plan import Plan
+from fedp2p.daemon.plug_in import read_plug_in
+from fedp2p.daemon.settings import Settings
 from fedp2p.data.labels import parse_label_map
 from fedp2p.data.reading import Reading
-from fedp2p.errors import BadInput
-from fedp2p.learning.settings import LearnerSettings
-from fedp2p.machine import lasting_objects
-from fedp2p.network.endpoints import (
+from fedp2p.errors import BadInput, printable
+from fedp2p.learner.settings import LearnerSettings
+from fedp2p.machine.resources import lasting_objects
+from fedp2p.storage.key import read_key
+from fedp2p.storage.places import default_state_dir, saved_key_path
+from fedp2p.transport.endpoints import (
     PEER_PORT,
     STATUS_PORT,
     Endpoint,
@@ -23,12 +28,6 @@ from fedp2p.network.endpoints import (
     parse_destination,
     parse_endpoint,
 )
-from fedp2p.plan import Plan
-from fedp2p.plug_in import read_plug_in
-from fedp2p.printable import printable
-from fedp2p.settings import Settings
-from fedp2p.storage.key import read_key
-from fedp2p.storage.places import default_state_dir, saved_key_path
 
 DEFAULT_MIN_PEERS = 2
 MAX_NAME_CHARS = 80

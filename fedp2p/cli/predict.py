@@ -6,11 +6,10 @@ from pathlib import Path
 
 import msgspec
 
-from fedp2p.cli.saved_model import add_model_flags, load_model, with_progress
+from fedp2p.cli.flags.saved_model import add_model_flags, load_model, with_progress
+from fedp2p.data.formats.csv_writer import write_csv
 from fedp2p.data.reading import read_texts
-from fedp2p.data.spreadsheet import write_csv
-from fedp2p.errors import BadInput
-from fedp2p.printable import printable
+from fedp2p.errors import BadInput, printable
 from fedp2p.status.client import request_predictions
 from fedp2p.status.report import Prediction, predictions_from
 

@@ -10,8 +10,7 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from fedp2p.errors import Failure
-from fedp2p.printable import printable
+from fedp2p.errors import Failure, printable
 from fedp2p.status import terminal
 from fedp2p.status.client import base_url, fetch_status
 from fedp2p.status.report import Status

@@ -6,36 +6,37 @@ import random
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 from aiohttp import web
 
-from fedp2p.daemon.appraiser import Appraiser
-from fedp2p.daemon.keeper import Keeper
-from fedp2p.daemon.narrator import LastLine, narrate, tell_how_to_use
-from fedp2p.daemon.presence import own_addresses, stay_present
+from fedp2p.config.plan import Plan, shared_fields
+from fedp2p.daemon.checkpointer import Checkpointer
+from fedp2p.daemon.discovery import advertise, own_addresses
+from fedp2p.daemon.evaluator import Evaluator
+from fedp2p.daemon.progress_log import LastLine, log_progress, tell_how_to_use
 from fedp2p.daemon.reporter import Reporter
-from fedp2p.daemon.saver import Saver
+from fedp2p.daemon.settings import Settings
 from fedp2p.daemon.startup import Resources, acquire
+from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.errors import Failure
-from fedp2p.machine import keep_freed_memory
-from fedp2p.network.client import HttpTransport
-from fedp2p.network.endpoints import EVERY_INTERFACE, Endpoint
-from fedp2p.network.server import PeerServer
-from fedp2p.network.tls import tls_from
-from fedp2p.network.traffic import Meter
-from fedp2p.plan import Plan, shared_fields
+from fedp2p.machine.resources import keep_freed_memory
 from fedp2p.privacy.statement import OPEN
-from fedp2p.protocol.membership.greeter import CopiedIdentity
-from fedp2p.protocol.node import Node, Profile
-from fedp2p.protocol.surroundings import Surroundings
-from fedp2p.protocol.waiting import Errands, now
-from fedp2p.settings import Settings
+from fedp2p.protocol.environment import CopiedIdentity, Environment
+from fedp2p.protocol.node import Node, PeerInfo
+from fedp2p.protocol.state.state import State
+from fedp2p.protocol.tasks import TaskSet, now
 from fedp2p.status.server import serve_status
 from fedp2p.storage import registry
 from fedp2p.storage.files import private_folder
 from fedp2p.storage.key import fingerprint
+from fedp2p.transport.client import HttpTransport
+from fedp2p.transport.endpoints import EVERY_INTERFACE, Endpoint
+from fedp2p.transport.server import PeerServer
+from fedp2p.transport.tls import tls_from
+from fedp2p.transport.wire import Meter
 
 log = logging.getLogger(__name__)
 
@@ -65,69 +66,73 @@ async def _run(resources: Resources, settings: Settings) -> bool | None:
             "the peer at %s runs from a copy of this state folder, so this one joins as a new member", address
         )
         return None
-    return peer.saver.has_model
+    return peer.checkpointer.has_model
 
 
 class Peer:
     def __init__(self, resources: Resources, settings: Settings) -> None:
         self._resources, self._settings = resources, settings
-        self._errands = Errands()
+        self._tasks = TaskSet()
         self._listening = Endpoint(*resources.peer_socket.getsockname()[:2])
         self._tls = tls_from(settings.key) if settings.key else None
         self._meter = Meter()
         self._transport = HttpTransport(self._tls.client if self._tls else None, self._meter)
-        self.node = self._new_node()
-        context = self.node.context
-        self.saver = Saver(resources, context)
-        if checkpoint := resources.folder.checkpoint:
-            log.info("resuming from round %d", checkpoint.state.progress.round)
-            context.chain.hold(checkpoint.state)
-            resources.folder.checkpoint = None  # the chain lets go of it as rounds pass
+        finished: list[State] = []
+        self.node = self._new_node(finished.append)
+        self.checkpointer = Checkpointer(resources, self.node, finished)
+        resources.folder.checkpoint = None  # so that its memory is freed as rounds pass
         # The learner does without its own cache on a full disk, so only one that the user named must exist.
         named_cache = settings.learner.cache_dir and private_folder(settings.learner.cache_dir)
-        self._keeper = Keeper(resources, settings, context)
-        self._appraiser = Appraiser(
-            context, self._keeper, resources.test, named_cache or resources.folder.path
+        self._supervisor = LearnerSupervisor(resources, settings, self.node)
+        self._evaluator = Evaluator(
+            self.node,
+            self._supervisor,
+            resources.test,
+            named_cache or resources.folder.path,
+            resources.rules.plan.private,
         )
         self._reporter = Reporter(
             self.node,
             resources,
-            self._keeper,
-            self.saver,
-            self._appraiser,
+            self._supervisor,
+            self.checkpointer,
+            self._evaluator,
             self._meter,
         )
 
     async def run(self) -> None:
         """Until a signal, the end of the job under --exit-when-done, or a failure."""
-        settings, errands = self._settings, self._errands
+        settings, tasks = self._settings, self._tasks
         self._listen_for_stop()
         async with AsyncExitStack() as closing:
             closing.push_async_callback(self._transport.close)
             closing.push_async_callback((await self._serve_status()).cleanup)
-            closing.push_async_callback(self.saver.save)
-            closing.push_async_callback(self.node.heartbeat.leave)
+            closing.push_async_callback(self.checkpointer.save)
+            closing.push_async_callback(self.node.leave)
             for address in (*map(str, settings.join), *self._resources.folder.addresses):
-                self.node.greeter.suggest(address, kept=True)
+                self.node.heard_of(address)
             peer_socket = closing.enter_context(self._resources.peer_socket.dup())  # it may be needed again
             server = PeerServer(self.node.handle, self._meter)
-            errands.start(server.serve(peer_socket, self._tls.server if self._tls else None))
-            errands.start(self.node.run())
-            errands.start(stay_present(self.node, settings, self._listening))
-            errands.start(self._keeper.run())
-            errands.start(self.saver.run())
-            errands.start(self._appraiser.run())
-            errands.start(narrate(self._reporter.status, lambda: self.saver.has_model, settings.state_dir))
+            tasks.start(server.serve(peer_socket, self._tls.server if self._tls else None))
+            tasks.start(self.node.run())
+            tasks.start(advertise(self.node, settings, self._listening))
+            tasks.start(self._supervisor.run())
+            tasks.start(self.checkpointer.run())
+            tasks.start(self._evaluator.run())
+            tasks.start(self._reporter.keep_forecast())
+            tasks.start(
+                log_progress(self._reporter.status, lambda: self.checkpointer.has_model, settings.state_dir)
+            )
             if settings.exit_when_done:
-                errands.start(self._stop_when_done())
-            await errands.supervise()
-        if self.saver.problem:
-            raise Failure(self.saver.problem)
+                tasks.start(self._stop_when_done())
+            await tasks.supervise()
+        if self.checkpointer.problem:
+            raise Failure(self.checkpointer.problem)
 
-    def _new_node(self) -> Node:
+    def _new_node(self, on_finished: Callable[[State], None]) -> Node:
         resources, settings = self._resources, self._settings
         plan, identity = resources.rules.plan, resources.folder.identity
-        profile = Profile(
+        info = PeerInfo(
             name=settings.name,
             addresses=own_addresses(settings, self._listening),
             has_data=resources.dataset is not None,
@@ -139,7 +144,7 @@ class Peer:
             model_name=Path(plan.model).name[:100],
             instance=random.SystemRandom().getrandbits(60),
         )
-        surroundings = Surroundings(
+        environment = Environment(
             self._transport,
             resources.folder.journal,
             asyncio.to_thread,
@@ -147,7 +152,10 @@ class Peer:
             random.SystemRandom(),
             closed=bool(self._tls),
         )
-        return Node(profile, resources.rules, settings.min_peers, surroundings)
+        saved = resources.folder.checkpoint.state if resources.folder.checkpoint else None
+        if saved:
+            log.info("resuming from round %d", saved.progress.round)
+        return Node(info, resources.rules, settings.min_peers, environment, saved, on_finished)
 
     async def _serve_status(self) -> web.AppRunner:
         settings, sock = self._settings, self._resources.status_socket.dup()
@@ -156,7 +164,7 @@ class Peer:
         runner = await serve_status(
             sock,
             self._reporter.status,
-            self._keeper.predict,
+            self._supervisor.predict,
             remote_predict=settings.predict_for_others or not settings.key,
             host_names=[*names, *([settings.advertise.host] if settings.advertise else [])],
         )
@@ -172,31 +180,27 @@ class Peer:
     def _listen_for_stop(self) -> None:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, self._errands.finish)
+            loop.add_signal_handler(number, self._tasks.finish)
         if self._settings.exit_with_stdin:
             loop.add_reader(sys.stdin, self._stdin_ended)
 
     def _stdin_ended(self) -> None:
         asyncio.get_running_loop().remove_reader(sys.stdin)  # or it would fire without pause while leaving
-        self._errands.finish()
+        self._tasks.finish()
 
     async def _stop_when_done(self) -> None:
-        context = self.node.context
         done_at = now()
         while True:
             await asyncio.sleep(CHECK_S)
             # A member that is preparing will ask for another run, and needs this peer's rows in it.
             status = self._reporter.status()
-            if status.state not in ("done", "failed") or any(m.preparing for m in context.table.live):
+            if status.state not in ("done", "failed") or any(
+                one.member.preparing for one in self.node.view().members
+            ):
                 done_at = now()
                 continue
-            behind = [
-                m
-                for m in context.table.others
-                if context.table.entries[m.id].position != context.chain.position
-            ]
-            await context.survey(behind)
+            behind = await self.node.update_stragglers()
             if now() - done_at > (LONGEST_LINGER_S if behind else SHORTEST_LINGER_S):
                 if status.state == "failed":
                     raise Failure(status.detail)
-                return self._errands.finish()
+                return self._tasks.finish()

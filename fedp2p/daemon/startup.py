@@ -7,19 +7,19 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fedp2p.config.plan import READING, Plan, shared_fields
+from fedp2p.daemon.plug_in import strategy_for
+from fedp2p.daemon.settings import Settings
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.extra import read_extra, with_extra
 from fedp2p.data.reading import read_dataset
 from fedp2p.errors import BadInput
-from fedp2p.learning import pretrained
-from fedp2p.network.endpoints import bind
-from fedp2p.plan import READING, Plan, shared_fields
-from fedp2p.plug_in import strategy_for
-from fedp2p.protocol.transitions import Rules
-from fedp2p.settings import Settings
+from fedp2p.learner.encoder import pretrained
+from fedp2p.protocol.state.transitions import Rules
 from fedp2p.storage.checkpoint import Provenance
 from fedp2p.storage.key import fingerprint
 from fedp2p.storage.state_folder import StateFolder
+from fedp2p.transport.endpoints import bind
 
 log = logging.getLogger(__name__)
 

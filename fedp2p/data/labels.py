@@ -4,8 +4,8 @@ import csv
 import re
 import unicodedata
 
+from fedp2p.config.plan import MAX_LABEL_CHARS, MAX_LABELS
 from fedp2p.errors import BadInput
-from fedp2p.plan import MAX_LABEL_CHARS, MAX_LABELS
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\u00ad"))
 _WHOLE_NUMBER = re.compile(r"([+-]?)([0-9]+)(?:(?:\.0*)?(?:e\+?0+)?|,00?)")

@@ -10,7 +10,7 @@ from pathlib import Path
 from random import Random
 
 from fedp2p.data.dataset import Dataset
-from fedp2p.data.spreadsheet import write_csv
+from fedp2p.data.formats.csv_writer import write_csv
 from fedp2p.errors import BadInput
 
 KINDS = ("iid", "shards", "dirichlet", "one-class")

@@ -6,18 +6,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fedp2p.data import row_checks
-from fedp2p.data.columns import Columns, column_number
-from fedp2p.data.data_rows import label_data_rows
+from fedp2p.config.plan import MAX_LABEL_CHARS, MAX_LABELS
+from fedp2p.data.columns import row_checks
+from fedp2p.data.columns.choice import Columns, column_number
+from fedp2p.data.columns.data_rows import label_data_rows
+from fedp2p.data.columns.header import Header, find_header
+from fedp2p.data.columns.label_checks import check_label_column
+from fedp2p.data.columns.names import column_name
 from fedp2p.data.dataset import Dataset
-from fedp2p.data.files import read_table
-from fedp2p.data.header import Header, find_header
-from fedp2p.data.label_checks import check_label_column
+from fedp2p.data.formats.files import read_table
+from fedp2p.data.formats.table import Table, cell_at
 from fedp2p.data.labels import canonical_label, missing_markers
-from fedp2p.data.names import column_name
-from fedp2p.data.table import Table, cell_at
 from fedp2p.errors import BadInput
-from fedp2p.plan import MAX_LABEL_CHARS, MAX_LABELS
 
 NO_TEXT = "no text"
 NO_LABEL = "no label"

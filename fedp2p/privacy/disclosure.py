@@ -1,6 +1,7 @@
-"""The worst that has held for all that a peer has ever sent about its rows."""
+"""The worst that has held for all that a peer has ever sent about its rows, and where that is kept."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, Protocol
 
 from msgspec import Meta, Struct, structs
 
@@ -41,3 +42,27 @@ class Disclosure(Struct, frozen=True, kw_only=True):
             without_key=self.without_key or not closed,
             without_noise=self.without_noise or not noisy,
         )
+
+
+class Journal(Protocol):
+    """What must be on disk before a term leaves. A failed write raises `Failure`."""
+
+    @property
+    def disclosure(self) -> Disclosure: ...
+
+    def record(self, disclosure: Disclosure) -> None: ...
+
+    def claim(self, inputs: Sequence[str], roster: str) -> bool:
+        """Record that these are about to be summed whole. False if another roster has had one."""
+
+    def check_writable(self) -> None: ...
+
+    def released_count(self, tag: str) -> int | None:
+        """The noisy row count that was given for these rows."""
+
+    def release_count(self, tag: str, count: int) -> None: ...
+
+    def spent(self, account: str) -> float:
+        """The privacy cost recorded so far, as the sum of 1/noise² over all releases."""
+
+    def spend(self, account: str, cost: float) -> None: ...

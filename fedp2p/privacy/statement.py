@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from fedp2p.plan import Plan
+from fedp2p.config.plan import Plan
 from fedp2p.privacy.cover import FEWEST_ROWS
 from fedp2p.privacy.disclosure import Disclosure
 

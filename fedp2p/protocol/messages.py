@@ -4,16 +4,16 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from fedp2p.protocol.limits import CHUNK_BYTES, MAX_MEMBERS
+from fedp2p.config.limits import CHUNK_BYTES, MAX_MEMBERS
 from fedp2p.protocol.records import (
     Announcement,
+    Blob,
     Lineage,
     Member,
     MemberId,
     Number,
     Outcome,
     Packed,
-    Parcel,
     Position,
     Rows,
     Rumour,
@@ -52,23 +52,23 @@ class Ping(_Message, frozen=True):
 
 
 class Nudge(_Message, frozen=True):
-    """Says nothing: the position on its letter is the news. Answered in kind."""
+    """Says nothing: the position on its envelope is the news. Answered in kind."""
 
 
 class CatchUp(_Message, frozen=True):
-    """Asks for the `Commit` that follows the letter's position, or else a `Snapshot`."""
+    """Asks for the `Commit` that follows the envelope's position, or else a `Snapshot`."""
 
     whole: bool = False
 
 
 class Commit(_Message, frozen=True):
     outcome: Outcome
-    payload: Parcel
+    payload: Blob
     hash: Word  # that the resulting state must have
 
 
 class Snapshot(_Message, frozen=True):
-    state: Parcel
+    state: Blob
 
 
 class Fetch(_Message, frozen=True):
@@ -93,7 +93,7 @@ class Working(_Message, frozen=True):
 
 
 class Term(_Message, frozen=True):
-    parcel: Parcel
+    blob: Blob
     compute_s: Seconds = 0.0
 
 
@@ -134,7 +134,7 @@ class Refused(_Message, frozen=True):
     reason: Sentence = ""
 
 
-Body = (
+Message = (
     Hello
     | Ping
     | Nudge
@@ -153,11 +153,11 @@ Body = (
 )
 
 
-class Letter(Struct, frozen=True, array_like=True):
-    """Every letter carries its sender's position, so any contact shows who is behind."""
+class Envelope(Struct, frozen=True, array_like=True):
+    """Every envelope carries its sender's position, so any contact shows who is behind."""
 
     sender: MemberId
     to: MemberId | None  # None only when greeting an address
     position: Position
-    body: Body
+    message: Message
     relay: bool = False  # the receiver is asked to pass it on

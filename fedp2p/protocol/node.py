@@ -1,41 +1,55 @@
-"""One peer's protocol: it answers letters, and runs the loops of its mode."""
+"""One peer's protocol. Its host hands in envelopes and events, and reads `state` and `view`.
+
+The methods under "Queries" change nothing. Every other part of this package is private to the node.
+"""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from fedp2p.privacy.cover import FEWEST_MEMBERS
-from fedp2p.privacy.statement import THIN_COVER
+from fedp2p.algorithms.learner import Holdings, Learner
+from fedp2p.algorithms.model import Shape
+from fedp2p.privacy.masks import Masker
 from fedp2p.protocol.aggregate.aggregator import Aggregator
 from fedp2p.protocol.aggregate.contributor import Contributor
-from fedp2p.protocol.context import Context
+from fedp2p.protocol.environment import Environment
+from fedp2p.protocol.gossip.exchange import Exchanger
 from fedp2p.protocol.gossip.gossiper import Gossiper
-from fedp2p.protocol.masks import Masker
-from fedp2p.protocol.membership.greeter import Greeter
-from fedp2p.protocol.membership.heartbeat import Heartbeat
+from fedp2p.protocol.gossip.mixer import Mixer
+from fedp2p.protocol.membership.chunks import ChunkStore
+from fedp2p.protocol.membership.failure_detector import FailureDetector
+from fedp2p.protocol.membership.handshake import Handshake
+from fedp2p.protocol.membership.rpc import Rpc
+from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.messages import (
     AwaitHeight,
-    Body,
     CatchUp,
     Contribute,
+    Envelope,
     Fetch,
     Hello,
-    Letter,
+    Message,
     Nudge,
     Ping,
     Refused,
     Swap,
 )
+from fedp2p.protocol.readiness import Readiness
 from fedp2p.protocol.records import Lineage, Member
-from fedp2p.protocol.situation import Situation, shortfalls, situation_of
-from fedp2p.protocol.surroundings import Surroundings
-from fedp2p.protocol.transitions import Rules
+from fedp2p.protocol.replica import Replica
+from fedp2p.protocol.state.state import State
+from fedp2p.protocol.state.transitions import Rules
+from fedp2p.protocol.sums.source import TermSource
+from fedp2p.protocol.tasks import Signal, TaskSet
+from fedp2p.protocol.timing import LinkMonitor
+from fedp2p.protocol.view import GossipView, Situation, View, member_views, situation_of, warnings_of
 
 UPKEEP_S = 0.5
 COUNTED_REFUSALS = ("invalid", "stale", "stranger", "absent")
 
 
 @dataclass(frozen=True)
-class Profile:
+class PeerInfo:
     """How a peer introduces itself."""
 
     name: str
@@ -49,102 +63,185 @@ class Profile:
 
 
 class Node:
-    def __init__(self, profile: Profile, rules: Rules, min_peers: int, surroundings: Surroundings) -> None:
-        masker = Masker(profile.secret_key)
+    def __init__(
+        self,
+        info: PeerInfo,
+        rules: Rules,
+        min_peers: int,
+        environment: Environment,
+        saved: State | None = None,
+        on_finished: Callable[[State], None] = lambda _: None,
+    ) -> None:
+        """`on_finished` gets every finished state, as a later one may replace it before anyone looks."""
+        masker, random, offload = Masker(info.secret_key), environment.random, environment.offload
         me = Member(
             id=masker.member_id,
-            name=profile.name,
-            addresses=profile.addresses,
-            boot=profile.boot,
-            incarnation=profile.boot << 32,
-            has_data=profile.has_data,
+            name=info.name,
+            addresses=info.addresses,
+            boot=info.boot,
+            incarnation=info.boot << 32,
+            has_data=info.has_data,
         )
-        self.context = context = Context(me, rules, min_peers, surroundings, self._answer_member)
-        hello = Hello(me, profile.plan_fields, profile.model_name, instance=profile.instance)
-        self.greeter = Greeter(context.table, context.courier, hello, self._lineage)
-        self.heartbeat = Heartbeat(context.table, context.courier, self.greeter, surroundings.random)
-        gossips = rules.plan.mode == "gossip"
-        self.gossiper = Gossiper(context) if gossips else None
-        self.aggregator = None if gossips else Aggregator(context)
-        self.contributor = None if gossips else Contributor(context, masker)
-        self.refused_messages = 0
+        hello = Hello(me, info.plan_fields, info.model_name, instance=info.instance)
+        self._journal, self._refused_messages = environment.journal, 0
+        self._changed, self._tasks, self._chunk_store = Signal(), TaskSet(), ChunkStore()
+        self._link = LinkMonitor(rules)
+        self._membership = membership = Membership(me, self._changed, random)
+        self._rpc: Rpc = Rpc(membership, environment.transport, lambda: self._replica.position, self._answer)
+        self._replica: Replica = Replica(
+            rules, membership, self._rpc, self._chunk_store, self._tasks, offload, on_finished
+        )
+        rpc, replica, tasks = self._rpc, self._replica, self._tasks
+        self._handshake = Handshake(membership, rpc, hello, self._lineage)
+        self._failure_detector = FailureDetector(membership, rpc, self._handshake, random)
+        self._source = source = TermSource(rules, membership, environment)
+        self._readiness = readiness = Readiness(rules.plan, membership, replica, min_peers)
+
+        self._aggregator: Aggregator | None = None
+        self._contributor: Contributor | None = None
+        self._gossiper: Gossiper | None = None
+        if rules.plan.mode == "gossip":
+            mixer = Mixer(membership, replica, rpc, random, Exchanger(membership, replica, rpc, tasks))
+            self._gossiper = Gossiper(
+                membership, replica, readiness, source, mixer, self._link, tasks, environment
+            )
+        else:
+            self._aggregator = Aggregator(membership, replica, readiness, rpc, offload)
+            self._contributor = Contributor(
+                membership, replica, source, masker, self._chunk_store, self._link, tasks, offload
+            )
+        if saved:
+            replica.hold(saved)
+
+    # Queries
+
+    @property
+    def state(self) -> State | None:
+        return self._replica.state
+
+    @property
+    def me(self) -> Member:
+        return self._membership.me
+
+    @property
+    def epsilon_spent(self) -> float | None:
+        return self._source.budget.epsilon_spent if self._source.budget else None
+
+    def view(self) -> View:
+        membership, gossiper, names = self._membership, self._gossiper, self._membership.names()
+        return View(
+            name=names[self.me.id],
+            situation=self._situation(),
+            members=member_views(membership, self._replica.position),
+            aggregator=names[self._aggregator.elected] if self._aggregator else None,
+            gossip=GossipView.of(gossiper, names) if gossiper else None,
+            problems=self._handshake.problems(),
+            addresses=tuple(entry.address for entry in membership.entries.values()),
+            warnings=warnings_of(membership, self._replica, self._journal.disclosure, self._link),
+            refused_messages=self._refused_messages,
+        )
+
+    async def until(self, condition: Callable[[], object], timeout_s: float) -> bool:
+        """Whether the condition came true in time. It is checked whenever the state or the members change."""
+        return await self._changed.until(condition, timeout_s)
+
+    # Events
+
+    def learner_loaded(self, shape: Shape) -> None:
+        self._replica.shape = shape
+        self._changed.notify()
+
+    def learner_prepared(self, learner: Learner, holdings: Holdings, tag: str) -> None:
+        self._source.offer(learner, holdings, tag)
+
+    def learner_failed(self, reason: str) -> None:
+        self._source.fail(reason)
+
+    def heard_of(self, address: str) -> None:
+        """A member may be there, so it is tried now, and again for as long as the node runs."""
+        self._handshake.hurry(address)
+
+    def moved_to(self, addresses: tuple[str, ...]) -> None:
+        self._membership.update_me(addresses=addresses)
+
+    # Work
 
     async def run(self) -> None:
-        """Until cancelled."""
-        context, errands = self.context, self.context.errands
-        errands.start(self.greeter.run(errands))
-        errands.start(self.heartbeat.run(errands, self._watched))
-        errands.start(context.chain.follow())
-        errands.start(context.source.recover(lambda: context.chain.state))
-        errands.start(self._keep_up())
-        if mode := self.aggregator or self.gossiper:
-            errands.start(mode.run())
-        await errands.supervise()
+        """Until cancelled. Raises `CopiedIdentity`."""
+        tasks = self._tasks
+        tasks.start(self._handshake.run(tasks))
+        tasks.start(self._failure_detector.run(tasks, self._watched))
+        tasks.start(self._replica.follow())
+        tasks.start(self._source.recover(lambda: self.state))
+        tasks.start(self._keep_up())
+        if mode := self._aggregator or self._gossiper:
+            tasks.start(mode.run())
+        await tasks.supervise()
 
-    def situation(self) -> Situation:
-        pause, overdue = (self.aggregator.pause, self.aggregator.overdue) if self.aggregator else (None, [])
-        return situation_of(self.context, pause, overdue)
-
-    def warnings(self) -> list[str]:
-        context, state = self.context, self.context.chain.state
-        table, sent = context.table, context.surroundings.journal.disclosure
-        known = [table.me, *(entry.member for entry in table.entries.values())]
-        found = shortfalls(state.progress, {m.tag: m.name for m in known}) if state else []
-        expects_masks = sent.cover or sum(member.has_data for member in known) >= FEWEST_MEMBERS
-        if context.plan.masks_possible and sent.exposed and expects_masks:
-            found.append(THIN_COVER)
-        return found
-
-    async def handle(self, letter: Letter, host: str | None = None) -> Letter:
-        """`host` is where the letter came from, if that is known."""
-        table, courier = self.context.table, self.context.courier
-        reply: Body
-        if isinstance(letter.body, Hello) and letter.body.member.id == letter.sender:
-            reply = self.greeter.answer(letter.body, host)
-            self.refused_messages += not reply.others and letter.body.plan != reply.plan
-        elif letter.to != table.me.id and not letter.relay:
+    async def handle(self, envelope: Envelope, host: str | None = None) -> Envelope:
+        """`host` is where the envelope came from, if that is known."""
+        message, sender = envelope.message, envelope.sender
+        reply: Message
+        if isinstance(message, Hello) and message.member.id == sender:
+            reply = self._handshake.answer(message, host)
+            self._refused_messages += not reply.others and message.plan != reply.plan
+        elif envelope.to != self.me.id and not envelope.relay:
             reply = Refused("absent")
-        elif letter.sender == table.me.id or not table.is_live(letter.sender):
+        elif sender == self.me.id or not self._membership.is_live(sender):
             reply = Refused("stranger")
-        elif letter.to != table.me.id:
-            return await courier.pass_on(letter)
+        elif envelope.to != self.me.id:
+            return await self._rpc.pass_on(envelope)
         else:
-            courier.note(letter)
-            reply = await self._answer_member(letter.sender, letter.body)
-        self.refused_messages += isinstance(reply, Refused) and reply.kind in COUNTED_REFUSALS
-        return courier.letter(letter.sender, reply)
+            self._rpc.note(envelope)
+            reply = await self._answer(sender, message)
+        self._refused_messages += isinstance(reply, Refused) and reply.kind in COUNTED_REFUSALS
+        return self._rpc.envelope(sender, reply)
 
-    async def _answer_member(self, sender: str, body: Body) -> Body:
-        context = self.context
-        match body:
-            case Ping() if body.member.id == sender:
-                return self.heartbeat.answer(body)
+    async def update_stragglers(self) -> bool:
+        """Tell members that hold another state of this one. Whether there were any."""
+        behind = [
+            one.member for one in member_views(self._membership, self._replica.position) if not one.level
+        ]
+        await self._replica.survey(behind)
+        return bool(behind)
+
+    async def leave(self) -> None:
+        await self._failure_detector.leave()
+
+    async def _answer(self, sender: str, message: Message) -> Message:
+        match message:
+            case Ping() if message.member.id == sender:
+                return self._failure_detector.answer(message)
             case Nudge():
-                context.chain.reach(sender)
+                self._replica.reach(sender)
                 return Nudge()
             case CatchUp():
-                return context.chain.answer(context.table.entries[sender].position, body)
+                return self._replica.answer(self._membership.entries[sender].position, message)
             case Fetch():
-                return context.shelf.answer(sender, body)
-            case Contribute() if self.contributor:
-                return await self.contributor.answer(sender, body)
-            case Swap() if self.gossiper:
-                return self.gossiper.exchanger.answer(sender, body)
-            case AwaitHeight() if self.gossiper:
-                return await self.gossiper.mixer.answer(body)
-        return Refused("invalid", f"{type(body).__name__} is no request in this mode")
+                return self._chunk_store.answer(sender, message)
+            case Contribute() if self._contributor:
+                return await self._contributor.answer(sender, message)
+            case Swap() if self._gossiper:
+                return self._gossiper.mixer.exchanger.answer(sender, message)
+            case AwaitHeight() if self._gossiper:
+                return await self._gossiper.mixer.answer(message)
+        return Refused("invalid", f"{type(message).__name__} is no request in this mode")
+
+    def _situation(self) -> Situation:
+        pause, overdue = (
+            (self._aggregator.pause, self._aggregator.overdue) if self._aggregator else (None, [])
+        )
+        return situation_of(self._membership, self._replica, self._readiness.verdict(), pause, overdue)
 
     def _lineage(self) -> Lineage | None:
-        state = self.context.chain.state
-        return state.lineage if state else None
+        return self.state.lineage if self.state else None
 
     def _watched(self) -> str | None:
-        state = self.context.chain.state
-        return self.aggregator.elected if self.aggregator and state and not state.done else None
+        return self._aggregator.elected if self._aggregator and self.state and not self.state.done else None
 
     async def _keep_up(self) -> None:
         while True:
-            self.context.review()
-            self.context.table.update_me(phase=self.situation().phase)
-            self.context.shelf.sweep()
+            self._readiness.review()
+            self._membership.update_me(phase=self._situation().phase)
+            self._chunk_store.sweep()
             await asyncio.sleep(UPKEEP_S)

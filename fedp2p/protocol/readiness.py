@@ -1,17 +1,22 @@
-"""Whether training can go on, as a pure function of what a peer knows. Both modes use it."""
+"""Whether training can go on, and under whom. `decide` is a pure function of what a peer knows."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from fedp2p.plan import MAX_LABELS, Plan
+from fedp2p.config.plan import MAX_LABELS, Plan
 from fedp2p.privacy.cover import FEWEST_MEMBERS, FEWEST_ROWS, beside_the_largest, covers
 from fedp2p.protocol.membership.identity import look_unrelated
+from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.records import Member
-from fedp2p.protocol.state import State, short_hash
-from fedp2p.protocol.transitions import ENOUGH_CREDIT, can_solve_again
+from fedp2p.protocol.replica import Replica
+from fedp2p.protocol.state.state import State, short_hash
+from fedp2p.protocol.state.transitions import ENOUGH_CREDIT, can_solve_again
+from fedp2p.protocol.tasks import now
 
 LISTED = 8
+SETTLE_S = 1.5  # after an arrival, since peers that were started together arrive one by one
+FAIL_AFTER_S = 90.0  # of waiting for faulty members; a learner is restarted and tried again within that
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,35 @@ class Rest:
 
 
 Verdict = Wait | Start | Train | Finish | Fail | Rest
+
+
+class Readiness:
+    """`decide`, with the little that it needs to know of the past."""
+
+    def __init__(self, plan: Plan, membership: Membership, replica: Replica, min_peers: int) -> None:
+        self._plan = plan
+        self._membership = membership
+        self._replica = replica
+        self._min_peers = min_peers
+        self._has_seen_training = False
+        self._faulty_since: float | None = None
+
+    def verdict(self) -> Verdict:
+        resuming = not (self._has_seen_training or self._replica.has_grown)
+        verdict = decide(self._plan, self._replica.state, self._membership.live, self._min_peers, resuming)
+        beginning = isinstance(verdict, Start) or (isinstance(verdict, Train) and resuming)
+        if beginning and now() - self._membership.last_arrival < SETTLE_S:
+            return Wait("about to start", lasting=False)
+        hopeless = self._faulty_since is not None and now() - self._faulty_since > FAIL_AFTER_S
+        return Fail(verdict.fault) if isinstance(verdict, Wait) and verdict.fault and hopeless else verdict
+
+    def review(self) -> None:
+        self._has_seen_training |= any(member.phase == "training" for member in self._membership.live)
+        verdict = self.verdict()
+        if isinstance(verdict, Fail) or (isinstance(verdict, Wait) and verdict.fault):
+            self._faulty_since = self._faulty_since or now()
+        else:
+            self._faulty_since = None
 
 
 def decide(
@@ -151,3 +185,12 @@ def listed(words: Iterable[str]) -> str:
     ordered = sorted(words)
     more = f" and {len(ordered) - LISTED} more" if len(ordered) > LISTED else ""
     return ", ".join(ordered[:LISTED]) + more
+
+
+def elect(state: State | None, live: Sequence[Member]) -> str:
+    """The last round's aggregator while it lives; else the lowest id, among the ready if there are any.
+
+    No vote is needed: if views differ for a while, the fork rule settles it.
+    """
+    incumbent = state.progress.aggregator if state else None
+    return min(live, key=lambda member: (member.id != incumbent, not member.ready, member.id)).id

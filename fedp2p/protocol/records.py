@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from fedp2p.plan import Labels
-from fedp2p.protocol.limits import CHUNK_BYTES, MAX_ADDRESSES, MAX_MEMBERS, MAX_ROWS
+from fedp2p.config.limits import CHUNK_BYTES, MAX_ADDRESSES, MAX_MEMBERS, MAX_ROWS
+from fedp2p.config.plan import Labels
 
 # A member's id is its X25519 public key, so nobody can swap the key that belongs to an id.
 MemberId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
@@ -173,7 +173,7 @@ class Timing(Struct, frozen=True, array_like=True):
     link_s: Seconds
 
 
-class Parcel(Struct, frozen=True, array_like=True):
+class Blob(Struct, frozen=True, array_like=True):
     """The first chunk of some bytes, and the key under which their holder keeps the rest."""
 
     key: Word

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from fedp2p.metrics import Metrics
-from fedp2p.model import Floats
+from fedp2p.algorithms.metrics import Metrics
+from fedp2p.algorithms.model import Floats
 from fedp2p.privacy.statement import Privacy
 
 PeerState = Literal["preparing", "waiting", "training", "done", "failed"]

@@ -7,8 +7,8 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from fedp2p.metrics import Metrics
-from fedp2p.printable import printable
+from fedp2p.algorithms.metrics import Metrics
+from fedp2p.errors import printable
 from fedp2p.status.report import Comparison, Status
 
 STATE_COLOURS = {

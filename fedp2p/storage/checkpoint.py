@@ -8,13 +8,13 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from fedp2p.config.plan import Plan
 from fedp2p.errors import BadInput
-from fedp2p.plan import Plan
 from fedp2p.privacy.disclosure import Disclosure
-from fedp2p.protocol import snapshot
+from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.records import Origin
-from fedp2p.protocol.state import State, short_hash
-from fedp2p.protocol.surroundings import Invalid
+from fedp2p.protocol.state import snapshot
+from fedp2p.protocol.state.state import State, short_hash
 from fedp2p.storage.files import Damaged, parse_record, private_folder, write_atomically
 
 FORMAT = 2

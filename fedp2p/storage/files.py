@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from fedp2p.errors import BadInput, Failure
-from fedp2p.machine import sync_to_disk
+from fedp2p.machine.resources import sync_to_disk
 from fedp2p.storage.places import how_to_move
 
 Record = TypeVar("Record", bound=msgspec.Struct)

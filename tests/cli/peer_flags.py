@@ -1,7 +1,7 @@
 """What `fedp2p peer` makes of its flags, without starting anything."""
 
 from fedp2p.cli import peer
-from fedp2p.cli.parser import Parser
+from fedp2p.cli.flags.parser import Parser
 
 
 def configured(*words):

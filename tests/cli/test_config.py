@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from fedp2p.cli import config, peer
-from fedp2p.cli.parser import Parser
-from fedp2p.data.toml import MAX_BYTES
+from fedp2p.cli import peer
+from fedp2p.cli.flags import config
+from fedp2p.cli.flags.parser import Parser
+from fedp2p.config.toml import MAX_BYTES
 from fedp2p.errors import BadInput
 from fedp2p.storage.key import write_key
 from tests.cli.peer_flags import configured

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fedp2p.cli.main import run_command
-from fedp2p.data.sample import SAMPLE_TEST
+from fedp2p.data.dataset import SAMPLE_TEST
 from fedp2p.errors import BadInput
 
 ONE_ROW = 1.5 / 90  # cached features are rounded, which can tip a close call

@@ -1,8 +1,8 @@
 import pytest
 
 from fedp2p.cli.main import run_command
+from fedp2p.data.dataset import SAMPLE_TEST
 from fedp2p.data.reading import read_texts
-from fedp2p.data.sample import SAMPLE_TEST
 from fedp2p.errors import BadInput
 from fedp2p.status.client import request_predictions
 

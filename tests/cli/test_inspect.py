@@ -40,7 +40,7 @@ def test_bad_input_is_one_line_and_exit_status_2(tmp_path):
 
 def test_reading_csv_imports_no_heavy_library():
     script = (
-        "import sys; from fedp2p.cli.main import run_command; from fedp2p.data.sample import SAMPLE_TEST;"
+        "import sys; from fedp2p.cli.main import run_command; from fedp2p.data.dataset import SAMPLE_TEST;"
         "run_command(['inspect', str(SAMPLE_TEST)]);"
         "assert not {'pyarrow', 'python_calamine', 'numpy', 'torch'} & set(sys.modules)"
     )

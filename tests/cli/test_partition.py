@@ -1,8 +1,8 @@
 import pytest
 
 from fedp2p.cli.main import run_command
+from fedp2p.data.dataset import SAMPLE_TRAIN
 from fedp2p.data.reading import Reading, read_dataset
-from fedp2p.data.sample import SAMPLE_TRAIN
 from fedp2p.errors import BadInput
 
 

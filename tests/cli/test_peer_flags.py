@@ -8,13 +8,13 @@ import ifaddr
 import pytest
 
 from fedp2p.cli import logs
+from fedp2p.cli.flags.plan import FLAGS
 from fedp2p.cli.main import COMMANDS, run_command
-from fedp2p.cli.plan_flags import FLAGS
+from fedp2p.config.plan import Plan, settle
 from fedp2p.errors import BadInput
-from fedp2p.network.endpoints import Endpoint, own_hosts
-from fedp2p.plan import Plan, settle
 from fedp2p.storage.key import write_key
 from fedp2p.storage.places import saved_key_path
+from fedp2p.transport.endpoints import Endpoint, own_hosts
 from tests.cli.peer_flags import configured
 
 KEY = bytes(range(32))
@@ -145,7 +145,16 @@ def test_a_peers_words_cannot_forge_a_line_of_the_log():
 def test_the_manual_has_every_command_and_flag(command, capsys):
     with pytest.raises(SystemExit):
         run_command([command, "--help"])
-    manual = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "reference" / "commands.md").read_text()
     flags = set(re.findall(r"--[a-z-]+[a-z]", capsys.readouterr().out.partition("\n\n")[0]))
     assert f"fedp2p {command}" in manual
     assert flags <= set(re.findall(r"--[a-z-]+", manual))
+
+
+def test_the_manual_has_no_flag_that_the_parser_lacks(capsys):
+    for command in COMMANDS:
+        with pytest.raises(SystemExit):
+            run_command([command, "--help"])
+    manual = (Path(__file__).parents[2] / "docs" / "reference" / "commands.md").read_text()
+    known = {"--version", *re.findall(r"--[a-z][a-z-]+", capsys.readouterr().out)}
+    assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", manual)) <= known

@@ -66,6 +66,6 @@ def test_a_wrong_call_says_what_to_do(words, reason):
 
 
 def test_another_encoder_is_refused(finished_demo, monkeypatch):
-    monkeypatch.setattr("fedp2p.learning.pretrained.digest", lambda _: "that of other weights")
+    monkeypatch.setattr("fedp2p.learner.encoder.pretrained.digest", lambda _: "that of other weights")
     with pytest.raises(BadInput, match="not the encoder that this model was trained on"):
         run_command(["predict", "a text", "--state-dir", str(finished_demo.state_dir)])

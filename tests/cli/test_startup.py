@@ -14,11 +14,11 @@ import pytest
 from msgspec import structs
 
 from fedp2p.cli import main, peer
+from fedp2p.config.plan import Plan, settle
 from fedp2p.daemon import peer as daemon
 from fedp2p.daemon.startup import acquire
-from fedp2p.data.sample import SAMPLE_TRAIN
-from fedp2p.learning import pretrained
-from fedp2p.plan import Plan, settle
+from fedp2p.data.dataset import SAMPLE_TRAIN
+from fedp2p.learner.encoder import pretrained
 from fedp2p.storage.checkpoint import write_checkpoint
 from fedp2p.storage.key import write_key
 from fedp2p.storage.places import default_state_dir

@@ -5,11 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from benchmarks.federation import PATIENCE_S, Federation, agree_on_the_end, processes_of, until
-from fedp2p.data.sample import SAMPLE_TEST, SAMPLE_TRAIN
+from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
 from fedp2p.errors import BadInput
 from fedp2p.status.client import request_predictions
 from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
+from fedp2p.testbed.federation import PATIENCE_S, Federation, agree_on_the_end, processes_of, until
 from tests.finished_demo import SHORT_PLAN
 
 

@@ -9,17 +9,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks.federation import TINY_MODEL
-from fedp2p.daemon.appraiser import Appraiser
-from fedp2p.daemon.keeper import Keeper
+from fedp2p.algorithms.learner import Turn
+from fedp2p.algorithms.model import Model
+from fedp2p.config.plan import Plan
+from fedp2p.daemon.evaluator import Evaluator
+from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.fingerprint import text_hash
-from fedp2p.learning import pretrained
-from fedp2p.learning.settings import LearnerSettings
-from fedp2p.model import Model
-from fedp2p.plan import Plan
-from fedp2p.protocol.learner import Turn
-from fedp2p.protocol.waiting import Signal
+from fedp2p.learner.encoder import pretrained
+from fedp2p.learner.settings import LearnerSettings
+from fedp2p.protocol.tasks import Signal
+from fedp2p.testbed.federation import TINY_MODEL
 
 LABELS = ("a", "b")
 HELD_BACK = next(text for number in range(100) if text_hash(text := f"note {number}") % 10 == 0)
@@ -47,12 +47,13 @@ async def peer_of_one_row(cache, **fields):
     """A real learner, under a protocol that only holds a state."""
     plan = Plan(model=TINY_MODEL, tune="head", max_length=64, **fields)
     offers = []
-    context = SimpleNamespace(
-        plan=plan,
-        changed=Signal(),
-        chain=SimpleNamespace(state=None),
-        source=SimpleNamespace(offer=lambda _, holdings, tag: offers.append(holdings)),
-        table=SimpleNamespace(me=SimpleNamespace(offer=True, labels=("a",))),
+    changed = Signal()
+    node = SimpleNamespace(
+        state=None,
+        me=SimpleNamespace(offer=True, labels=("a",)),
+        until=changed.until,
+        learner_loaded=lambda _: None,
+        learner_prepared=lambda _, holdings, tag: offers.append(holdings),
     )
     resources = SimpleNamespace(
         rules=SimpleNamespace(plan=plan),
@@ -60,10 +61,12 @@ async def peer_of_one_row(cache, **fields):
         dataset=Dataset([HELD_BACK], ["a"]),
         folder=SimpleNamespace(identity=SimpleNamespace(rows_key=bytes(32))),
     )
-    keeper = Keeper(resources, SimpleNamespace(learner=LearnerSettings(cache, "cpu", 1)), context)
-    async with running(keeper.run()):
-        await until(lambda: keeper.prepared)
-        yield SimpleNamespace(keeper=keeper, context=context, holdings=offers[0], cache=cache)
+    supervisor = LearnerSupervisor(resources, SimpleNamespace(learner=LearnerSettings(cache, "cpu", 1)), node)
+    async with running(supervisor.run()):
+        await until(lambda: supervisor.prepared)
+        yield SimpleNamespace(
+            supervisor=supervisor, node=node, changed=changed, holdings=offers[0], cache=cache
+        )
 
 
 @pytest.fixture
@@ -79,30 +82,33 @@ def hold(peer, answer, done):
     head[LABELS.index(answer), -1] = 1
     model = blank.with_head(head, blank.frame)
     state = SimpleNamespace(model=model, served=model, done=done, progress=SimpleNamespace(round=1))
-    peer.context.chain.state = state
-    peer.context.changed.notify()
+    peer.node.state = state
+    peer.changed.notify()
     return model
 
 
 async def test_rounds_go_on_during_long_requests_and_each_request_has_one_model(peer):
     model, texts = hold(peer, "a", done=False), ["a long text " * 30] * 256
-    requests = [asyncio.create_task(peer.keeper.predict(texts)) for _ in range(4)]
+    requests = [asyncio.create_task(peer.supervisor.predict(texts)) for _ in range(4)]
     await asyncio.sleep(0)  # all four are now ahead of the first round
     hold(peer, "b", done=False)
     rounds = 0
     while not any(request.done() for request in requests):
-        await peer.keeper.process.gradient(model, Turn(0, rounds, 1))
+        await peer.supervisor.process.gradient(model, Turn(0, rounds, 1))
         rounds += 1
     assert rounds > 2 * len(requests)
     for answers in await asyncio.gather(*requests):
         assert [answer.label for answer in answers] == ["a"] * len(texts)
-    assert [answer.label for answer in await peer.keeper.predict(["later"])] == ["b"]
+    assert [answer.label for answer in await peer.supervisor.predict(["later"])] == ["b"]
 
 
 async def test_a_new_run_takes_the_learner_from_the_test_rows_which_are_scored_after_it(peer):
     test = Dataset([f"text {number} " * 30 for number in range(1500)], ["b"] * 1500)
-    appraiser, process = Appraiser(peer.context, peer.keeper, test, peer.cache), peer.keeper.process
-    async with running(appraiser.run()):
+    evaluator, process = (
+        Evaluator(peer.node, peer.supervisor, test, peer.cache, False),
+        peer.supervisor.process,
+    )
+    async with running(evaluator.run()):
         os.kill(process.pid, signal.SIGSTOP)  # so that it can't finish before the new run begins
         hold(peer, "a", done=True)
         await until(lambda: process.busy)
@@ -113,20 +119,20 @@ async def test_a_new_run_takes_the_learner_from_the_test_rows_which_are_scored_a
 
         del test.texts[3:], test.labels[3:]
         hold(peer, "b", done=True)
-        await until(lambda: appraiser.current)
-    assert appraiser.test.accuracy == 1
+        await until(lambda: evaluator.current)
+    assert evaluator.test.accuracy == 1
 
 
 async def test_a_peer_of_one_row_has_a_test_score_and_no_comparison(peer, caplog):
-    appraiser = Appraiser(peer.context, peer.keeper, Dataset(["one", "two"], ["a", "b"]), peer.cache)
+    evaluator = Evaluator(peer.node, peer.supervisor, Dataset(["one", "two"], ["a", "b"]), peer.cache, False)
     hold(peer, "a", done=True)
-    async with running(appraiser.run()):
-        await until(lambda: appraiser.current)
+    async with running(evaluator.run()):
+        await until(lambda: evaluator.current)
     assert "too few rows to fit a model alone" in caplog.text
-    assert (appraiser.test.accuracy, appraiser.comparison) == (0.5, None)
+    assert (evaluator.test.accuracy, evaluator.comparison) == (0.5, None)
 
 
 async def test_a_private_peer_whose_rows_are_all_held_back_sums_zeros(tmp_path):
     async with peer_of_one_row(tmp_path, epsilon=1) as peer:
-        assert not (await peer.keeper.process.clipped_features(hold(peer, "a", done=False))).any()
+        assert not (await peer.supervisor.process.clipped_features(hold(peer, "a", done=False))).any()
     assert (peer.holdings.training_rows, peer.holdings.labels) == (0, ("a",))

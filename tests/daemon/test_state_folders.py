@@ -8,7 +8,10 @@ from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
-from benchmarks.federation import (
+from fedp2p.data.dataset import SAMPLE_TRAIN
+from fedp2p.status.client import request_predictions
+from fedp2p.storage.checkpoint import FINISHED, NEWEST, read_checkpoint
+from fedp2p.testbed.federation import (
     PATIENCE_S,
     Federation,
     agree_on_the_end,
@@ -17,9 +20,6 @@ from benchmarks.federation import (
     shards_of,
     until,
 )
-from fedp2p.data.sample import SAMPLE_TRAIN
-from fedp2p.status.client import request_predictions
-from fedp2p.storage.checkpoint import FINISHED, NEWEST, read_checkpoint
 from tests.finished_demo import SHORT_PLAN
 
 HEAD_ONLY = ("--tune=head", "--epochs=1", "--max-length=16")

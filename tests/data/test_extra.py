@@ -1,16 +1,16 @@
 import pytest
 
-from benchmarks.federation import TINY_MODEL
 from fedp2p.daemon.startup import acquire
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.extra import deal_extra, read_extra, with_extra
 from fedp2p.data.fingerprint import text_hash
 from fedp2p.data.reading import Reading
 from fedp2p.errors import BadInput
-from fedp2p.learning.rows import split_for_validation
-from fedp2p.study.experiment.definition import read_definition
-from fedp2p.study.experiment.grid import expand
-from fedp2p.study.experiment.material import Files, gather
+from fedp2p.experiment.definition import read_definition
+from fedp2p.experiment.grid import expand
+from fedp2p.experiment.inputs import Files, gather
+from fedp2p.learner.rows import split_for_validation
+from fedp2p.testbed.federation import TINY_MODEL
 from tests.cli.peer_flags import configured
 
 

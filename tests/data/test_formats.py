@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fedp2p.data import limits
+from fedp2p.data.formats import limits
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.errors import BadInput
 

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedp2p.data.dataset import Dataset
+from fedp2p.data.formats.csv_writer import write_csv
 from fedp2p.data.partition import KINDS, Split, partition, write_shards
 from fedp2p.data.reading import Reading, read_dataset
-from fedp2p.data.spreadsheet import write_csv
 from fedp2p.errors import BadInput
 
 seeded = settings(derandomize=True, database=None, deadline=None)

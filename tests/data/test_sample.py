@@ -1,7 +1,7 @@
 from collections import Counter
 
+from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
 from fedp2p.data.reading import Reading, read_dataset
-from fedp2p.data.sample import SAMPLE_TEST, SAMPLE_TRAIN
 
 
 def test_the_sample_is_balanced_and_repeats_no_text():

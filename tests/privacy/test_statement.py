@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from fedp2p.plan import Plan
+from fedp2p.config.plan import Plan
 from fedp2p.privacy import statement as words
 from fedp2p.privacy.disclosure import Cover, Disclosure
 from fedp2p.privacy.statement import model_guarantee, statement

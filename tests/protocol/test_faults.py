@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedp2p.protocol import snapshot
 from fedp2p.protocol.messages import Commit, Contribute, Term
-from fedp2p.protocol.waiting import now
+from fedp2p.protocol.state import snapshot
+from fedp2p.protocol.tasks import now
 from tests.simulated import (
     aggregator_of,
     detail,
@@ -48,8 +48,8 @@ async def test_a_round_ends_whoever_stops_in_whichever_phase(task, phase, victim
     stopped = []
 
     def strike(address, request, reply):
-        announced = isinstance(request.body, Contribute) and request.body.announcement.task == task
-        if announced and not stopped and PHASES[phase](request.body, reply.body):
+        announced = isinstance(request.message, Contribute) and request.message.announcement.task == task
+        if announced and not stopped and PHASES[phase](request.message, reply.message):
             aggregator = aggregator_of(world)
             stopped.append(aggregator if victim == "aggregator" else others(world, aggregator)[-1])
             stop(world, stopped[0], how)
@@ -59,7 +59,7 @@ async def test_a_round_ends_whoever_stops_in_whichever_phase(task, phase, victim
     rest = others(world, stopped[0])
     reached = max(host.round for host in rest)
     await world.until(lambda: min(host.round for host in rest) > reached, 13)
-    await world.until(lambda: all(len(host.node.context.table.live) == 3 for host in rest), 10)
+    await world.until(lambda: all(len(host.membership.live) == 3 for host in rest), 10)
     bring_back(world, stopped[0])
     await world.until(lambda: world.settled)
     assert learnt(world)
@@ -82,16 +82,16 @@ async def test_the_successor_adopts_a_round_that_only_a_follower_holds():
     world = federation("ab", "ab", "ab", "")
     await world.until(lambda: world.hosts[0].round >= 3)
     aggregator, follower = aggregator_of(world), world.hosts[-1]
-    chain = aggregator.node.context.chain
-    extend, held = chain.extend, []
+    replica = aggregator.replica
+    extend, held = replica.extend, []
 
     async def extend_and_die(outcome, payload):
         await extend(outcome, payload)
-        follower.node.context.chain.hold(chain.state)
-        held.append(chain.position)
+        follower.replica.hold(replica.state)
+        held.append(replica.position)
         aggregator.crash()
 
-    chain.extend = extend_and_die
+    replica.extend = extend_and_die
     await world.until(lambda: held, poll_s=0.01)
     terms = record_terms(world)
     await world.until(lambda: terms)
@@ -121,11 +121,11 @@ async def test_both_sides_of_a_partition_train_and_the_larger_is_adopted(mode):
     world.separate(small)
     await world.until(lambda: min(host.round for host in world.hosts) >= 40)
     assert small[0].state.model_hash != large[0].state.model_hash
-    adoptions = [host.node.context.chain.adoptions for host in large]
+    adoptions = [host.replica.adoptions for host in large]
     world.network.cuts.clear()
-    await world.until(lambda: all(len(host.node.context.table.live) == 5 for host in world.hosts), 15)
+    await world.until(lambda: all(len(host.membership.live) == 5 for host in world.hosts), 15)
     await asyncio.sleep(5)
-    assert [host.node.context.chain.adoptions for host in large] == adoptions
+    assert [host.replica.adoptions for host in large] == adoptions
     await world.until(lambda: world.settled)
 
 
@@ -244,7 +244,7 @@ async def test_a_peer_that_computes_other_bits_fetches_the_state(caplog):
     odd = others(world, aggregator_of(world))[0]
     odd.state.memory["first"][0] += 1
     await world.until(lambda: world.settled)
-    assert "another hash" in caplog.text and odd.node.context.chain.adoptions
+    assert "another hash" in caplog.text and odd.replica.adoptions
 
 
 @pytest.mark.parametrize("name", ["first", "second", "powers"])
@@ -278,8 +278,10 @@ async def test_tasks_and_tables_stay_level_over_a_thousand_rounds():
     world = federation("ab", "ab", "ab", epochs=300, call_s=0.01)
 
     def held():
-        contexts = [host.node.context for host in world.hosts]
-        return len(asyncio.all_tasks()) + sum(len(c.chain._log) + len(c.shelf._items) for c in contexts)
+        nodes = [host.node for host in world.hosts]
+        return len(asyncio.all_tasks()) + sum(
+            len(one._replica._log) + len(one._chunk_store._items) for one in nodes
+        )
 
     await world.until(lambda: world.hosts[0].round >= 100)
     early = held()

@@ -4,22 +4,22 @@ import numpy as np
 import pytest
 from msgspec import structs
 
+from fedp2p.algorithms.strategies.adam import adam_direction
 from fedp2p.protocol.gossip.exchange import SLICE
 from fedp2p.protocol.gossip.moments import Moments
 from fedp2p.protocol.gossip.packing import pack
 from fedp2p.protocol.messages import Refused, Swap, Swapped
 from fedp2p.protocol.records import Packed
-from fedp2p.protocol.strategies.adam import adam_direction
-from fedp2p.protocol.waiting import now
-from fedp2p.study.simulation.averaging import idle_federation, open_pools, weighted_mean
-from fedp2p.study.simulation.network import Weather
+from fedp2p.protocol.tasks import now
+from fedp2p.simulation.averaging import idle_federation, open_pools, weighted_mean
+from fedp2p.simulation.network import Conditions
 from tests.simulated import accuracy, federation, learnt, simulated
 
 ROWS = [5, 40, 500, 17, 60, 2000, 33, 8]
 
 
 async def mix_all(world, pools, exchanges):
-    mixers = [host.node.gossiper.mixer for host in world.hosts]
+    mixers = [host.gossiper.mixer for host in world.hosts]
     await asyncio.gather(
         *(mixer.mix(pool, exchanges, lag=1) for mixer, pool in zip(mixers, pools, strict=True))
     )
@@ -31,7 +31,7 @@ async def test_the_average_reaches_the_exact_mean_by_rows_through_loss_and_repea
     world = await idle_federation(ROWS, seed)
     pools = open_pools(world, size=20, bits=bits)
     exact = weighted_mean(pools)
-    world.network.weather = Weather(loss=0.2, duplication=0.2, delay_s=0.1)
+    world.network.conditions = Conditions(loss=0.2, duplication=0.2, delay_s=0.1)
     for _ in range(8):
         await mix_all(world, pools, 10)
         await asyncio.sleep(35)  # an exchange whose reply vanished is repeated only after a long timeout
@@ -48,9 +48,9 @@ async def test_an_exchange_that_is_cut_half_way_is_completed_after_the_partition
     pools = open_pools(world, size=4, bits=32)
     exact, before = weighted_mean(pools), pools[0].values.copy()
     world.network.taps.append(
-        lambda _, request, reply: isinstance(reply.body, Swapped) and world.separate(world.hosts[:1])
+        lambda _, request, reply: isinstance(reply.message, Swapped) and world.separate(world.hosts[:1])
     )
-    await world.hosts[0].node.gossiper.mixer.mix(pools[0], 1, lag=1)
+    await world.hosts[0].gossiper.mixer.mix(pools[0], 1, lag=1)
     await asyncio.sleep(60)
     assert (pools[0].values == before).all() and not np.allclose(weighted_mean(pools), exact)
     world.network.taps.clear()
@@ -76,7 +76,7 @@ async def test_a_pool_larger_than_a_message_is_averaged_in_slices():
     world = await idle_federation([10, 30], seed=0)
     pools = open_pools(world, size=SLICE + 7, bits=16)
     exact = weighted_mean(pools)
-    await world.hosts[0].node.gossiper.mixer.mix(pools[0], 1, lag=1)
+    await world.hosts[0].gossiper.mixer.mix(pools[0], 1, lag=1)
     np.testing.assert_allclose(pools[0].values, exact, atol=1e-3)
 
 
@@ -100,13 +100,13 @@ async def test_a_bad_exchange_is_refused_and_counted_and_changes_nothing(change)
     pool = open_pools(world, size=4, bits=32)[1]
     asker, partner = (host.node for host in world.hosts)
     good = Swap(pool.name, 5, 0, 10, 0.0, pack(np.ones(4, np.float32), 32))
-    letter = asker.context.courier.letter(partner.context.table.me.id, good)
-    assert isinstance((await partner.handle(letter)).body, Swapped)
-    before, refused = pool.values.copy(), partner.refused_messages
+    envelope = asker._rpc.envelope(partner.me.id, good)
+    assert isinstance((await partner.handle(envelope)).message, Swapped)
+    before, refused = pool.values.copy(), partner.view().refused_messages
 
     bad = structs.replace(good, **{"serial": 6, **change})
-    assert isinstance((await partner.handle(structs.replace(letter, body=bad))).body, Refused)
-    assert (pool.values == before).all() and partner.refused_messages == refused + 1
+    assert isinstance((await partner.handle(structs.replace(envelope, message=bad))).message, Refused)
+    assert (pool.values == before).all() and partner.view().refused_messages == refused + 1
 
 
 @pytest.mark.parametrize("strategy", ["sync", "average", "fedavg"])
@@ -125,12 +125,12 @@ async def test_each_strategy_ends_with_one_model_and_the_federations_metrics(str
 async def test_quick_peers_do_not_agree_without_a_late_one(seed):
     world = await idle_federation([10, 20, 30, 40, 100], seed)
     pools = open_pools(world, size=20, bits=32)
-    exact, gossipers = weighted_mean(pools), [host.node.gossiper for host in world.hosts]
-    gossipers[-1].exchanger.close_all()
+    exact, gossipers = weighted_mean(pools), [host.gossiper for host in world.hosts]
+    gossipers[-1].mixer.exchanger.close_all()
 
     async def agreed(gossiper, pool, delay_s):
         await asyncio.sleep(delay_s)
-        await gossiper.mixer.agree(gossiper.exchanger.open(pool))
+        await gossiper.mixer.agree(gossiper.mixer.exchanger.open(pool))
         return pool.values.copy()
 
     for values in await asyncio.gather(*map(agreed, gossipers, pools, [0, 0, 0, 0, 10])):

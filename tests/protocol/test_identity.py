@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from fedp2p.protocol.membership.greeter import CopiedIdentity
+from fedp2p.protocol.environment import CopiedIdentity
 from fedp2p.protocol.membership.identity import are_strangers
 from fedp2p.protocol.records import Lineage, Origin
 from tests.simulated import federation, learnt, live_names, simulated
@@ -13,7 +13,7 @@ MODES = pytest.mark.parametrize("mode", ["aggregate", "gossip"])
 
 
 def refusals(host):
-    return " ".join(host.node.greeter.problems().values())
+    return " ".join(host.handshake.problems().values())
 
 
 def two_sides(ours, theirs, **plan):

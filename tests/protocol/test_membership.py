@@ -3,14 +3,14 @@ import asyncio
 import pytest
 from msgspec import structs
 
-from fedp2p.plan import Plan, settle
+from fedp2p.config.plan import Plan, settle
 from fedp2p.protocol.records import Rumour
-from fedp2p.study.simulation.network import Weather
+from fedp2p.simulation.network import Conditions
 from tests.simulated import detail, federation, live_names, simulated
 
 
 def problems(host):
-    return host.node.greeter.problems()
+    return host.handshake.problems()
 
 
 @simulated
@@ -25,9 +25,9 @@ async def test_one_reachable_member_is_enough_to_learn_the_rest():
 async def test_a_lone_peer_says_what_it_waits_for_and_may_join_itself():
     world = federation("ab")
     host = world.hosts[0]
-    host.node.greeter.suggest(host.address)
+    host.handshake.suggest(host.address)
     await asyncio.sleep(10)
-    assert host.node.situation().phase == "waiting"
+    assert host.situation.phase == "waiting"
     assert "1 of 2 peers" in detail(host) and "--join" in detail(host)
     assert live_names(host) == ["h1"] and not problems(host)
 
@@ -83,7 +83,7 @@ async def test_a_peer_that_leaves_is_gone_at_once_and_is_no_problem():
     world = federation("ab", "ab", min_peers=9)
     first, second = world.hosts
     await world.until(lambda: len(live_names(first)) == len(live_names(second)) == 2)
-    await second.node.heartbeat.leave()
+    await second.node.leave()
     second.crash()
     assert live_names(first) == ["h1"]
     await asyncio.sleep(20)
@@ -126,9 +126,9 @@ async def test_a_member_is_found_at_whichever_of_its_addresses_works():
     node = world.network.nodes.pop(mover.address)
     mover.address = "elsewhere:1"
     world.network.nodes[mover.address] = node
-    node.context.table.update_me(addresses=("docker:1", "elsewhere:1"))
+    node.moved_to(("docker:1", "elsewhere:1"))
     await world.until(lambda: world.settled)
-    assert world.hosts[0].node.context.table.entries[node.context.table.me.id].address == "elsewhere:1"
+    assert world.hosts[0].membership.entries[node.me.id].address == "elsewhere:1"
 
 
 @simulated
@@ -139,7 +139,7 @@ async def test_two_members_never_show_the_same_name():
         host.name = "laptop-data"
         host.start()
     await world.until(lambda: all(len(live_names(host)) == 3 for host in world.hosts))
-    views = [host.node.context.table.names() for host in world.hosts]
+    views = [host.membership.names() for host in world.hosts]
     assert views[0] == views[1] == views[2] and len(set(views[0].values())) == 3
 
 
@@ -147,7 +147,7 @@ async def test_two_members_never_show_the_same_name():
 async def test_a_lossy_network_causes_no_false_death(caplog):
     world = federation(*["ab"] * 6, min_peers=9)
     await world.until(lambda: all(len(live_names(host)) == 6 for host in world.hosts))
-    world.network.weather = Weather(loss=0.2, duplication=0.1, delay_s=0.2)
+    world.network.conditions = Conditions(loss=0.2, duplication=0.1, delay_s=0.2)
     with caplog.at_level("INFO"):
         await asyncio.sleep(60)
         assert world.network.faults["loss"] > 50 and "stopped answering" not in caplog.text
@@ -158,7 +158,7 @@ async def test_a_lossy_network_causes_no_false_death(caplog):
 @simulated
 async def test_a_record_that_could_never_be_refuted_is_ignored():
     world = federation("ab", "ab", min_peers=9)
-    first, second = (host.node.context.table for host in world.hosts)
+    first, second = (host.membership for host in world.hosts)
     await world.until(lambda: first.is_live(second.me.id))
     first.hear(Rumour(structs.replace(second.me, incarnation=2**62, left=True)))
     assert first.is_live(second.me.id)
@@ -170,10 +170,10 @@ async def test_a_record_that_could_never_be_refuted_is_ignored():
 @simulated
 async def test_an_address_that_only_a_stranger_named_is_forgotten():
     world = federation("ab")
-    greeter = world.hosts[0].node.greeter
-    greeter.suggest("stranger:1")
-    greeter.suggest("joined:1", kept=True)
+    handshake = world.hosts[0].handshake
+    handshake.suggest("stranger:1")
+    handshake.suggest("joined:1", kept=True)
     await asyncio.sleep(10)
-    assert set(greeter.problems()) == {"stranger:1", "joined:1"}
+    assert set(handshake.problems()) == {"stranger:1", "joined:1"}
     await asyncio.sleep(700)
-    assert set(greeter.problems()) == {"joined:1"}
+    assert set(handshake.problems()) == {"joined:1"}

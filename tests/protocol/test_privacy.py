@@ -10,19 +10,19 @@ import pytest
 from msgspec import structs
 from prv_accountant import GaussianMechanism, PRVAccountant
 
+from fedp2p.algorithms.fixed_point import Wide
+from fedp2p.algorithms.learner import Turn
+from fedp2p.config.plan import Plan
 from fedp2p.errors import Failure
-from fedp2p.plan import Plan
+from fedp2p.privacy.budget import Budget
 from fedp2p.privacy.disclosure import Cover
+from fedp2p.privacy.masks import Masker
 from fedp2p.privacy.statement import DELTA
-from fedp2p.protocol.budget import Budget
-from fedp2p.protocol.fixed_point import Wide
-from fedp2p.protocol.learner import Turn
-from fedp2p.protocol.masks import Masker
 from fedp2p.protocol.messages import Contribute, Refused, Term
 from fedp2p.protocol.records import Announcement, Position, Seat
 from fedp2p.protocol.sums import kinds, roster, source
-from fedp2p.study.simulation.referee import Referee
-from fedp2p.study.simulation.world import MemoryJournal
+from fedp2p.simulation.referee import Referee
+from fedp2p.simulation.world import MemoryJournal
 from tests.simulated import (
     accuracy,
     aggregator_of,
@@ -41,9 +41,9 @@ def plain_and_masked(monkeypatch):
     """Fills with each announcement's terms, by member, before and after masking."""
     seen, mask = defaultdict(dict), Masker.mask
 
-    def recording(self, term, announcement):
+    def recording(self, term, announcement, member_ids):
         plain = term.copy()
-        mask(self, term, announcement)
+        mask(self, term, announcement, member_ids)
         seen[announcement][self.member_id] = plain, term.copy()
 
     monkeypatch.setattr(Masker, "mask", recording)
@@ -80,8 +80,8 @@ async def drop_a_late_member_in(task, world):
     dropped = []
 
     def strike(address, request, reply):
-        said = request.body.announcement if isinstance(request.body, Contribute) else None
-        if said and said.task == task and isinstance(reply.body, Term) and not dropped:
+        said = request.message.announcement if isinstance(request.message, Contribute) else None
+        if said and said.task == task and isinstance(reply.message, Term) and not dropped:
             dropped.append(next(host for host in world.hosts if host.address == address))
             dropped[0].crash()
             world.network.cuts.add((aggregator_of(world).address, address))
@@ -107,9 +107,9 @@ async def test_no_two_sums_isolate_a_term_across_drop_outs_and_retries(task, pla
 async def test_the_same_attack_works_once_the_same_rows_may_be_summed_twice(
     task, plain_and_masked, monkeypatch
 ):
-    monkeypatch.setattr(source.Source, "claim", lambda *_: None)
+    monkeypatch.setattr(source.TermSource, "claim", lambda *_: None)
     monkeypatch.setattr(kinds.HeadStatistics, "seats", lambda _, members, *__: roster.of_all_rows(members))
-    monkeypatch.setattr(source.Source, "_next_turn", lambda _, rows: Turn(0, 0, 8))
+    monkeypatch.setattr(source.TermSource, "_next_turn", lambda _, rows: Turn(0, 0, 8))
     await drop_a_late_member_in(task, federation(*["ab"] * 5, epochs=3))
     assert isolated_terms(plain_and_masked)
 
@@ -176,8 +176,8 @@ async def test_only_the_aggregator_gets_a_term():
     address, said, _ = terms[-1]
     giver = next(host for host in world.hosts if host.address == address)
     asker = next(host for host in others(world, aggregator_of(world)) if host is not giver)
-    letter = asker.node.context.courier.letter(giver.node.context.table.me.id, Contribute(said))
-    assert (await giver.node.handle(letter)).body == Refused(
+    envelope = asker.rpc.envelope(giver.membership.me.id, Contribute(said))
+    assert (await giver.node.handle(envelope)).message == Refused(
         "invalid", "only the aggregator may ask for a term"
     )
 
@@ -188,11 +188,12 @@ def test_masked_and_unmasked_sums_are_equal_bit_for_bit_and_only_when_whole(dtyp
     maskers = [Masker(random.bytes(32)) for _ in range(10)]
     seats = tuple(Seat(masker.member_id, 0, "", 1, 1, 1) for masker in maskers)
     announcement = Announcement(maskers[0].member_id, Position(), 1, "step", seats)
+    ids = [seat.id for seat in seats]
     plain = random.integers(-12, 12, size=(10, 5000)).astype(dtype)
     masked, retried = plain.copy(), plain.copy()
     for row, masker in enumerate(maskers):
-        masker.mask(masked[row], announcement)
-        masker.mask(retried[row], structs.replace(announcement, attempt=2))
+        masker.mask(masked[row], announcement, ids)
+        masker.mask(retried[row], structs.replace(announcement, attempt=2), ids)
     assert (masked.sum(axis=0, dtype=dtype) == plain.sum(axis=0, dtype=dtype)).all()
     assert (masked[1:].sum(axis=0, dtype=dtype) == plain[1:].sum(axis=0, dtype=dtype)).mean() < 0.02
     assert (masked == retried).mean() < 0.02
@@ -210,13 +211,13 @@ async def test_masking_required_pauses_rather_than_send_an_unmasked_term():
     assert "needs 3 ready members" in detail(member)
     assert {len(said.roster) for _, said, _ in terms} == {3}
 
-    last, context = terms[-1][1], aggregator.node.context
-    pair = tuple(seat for seat in last.roster if context.table.is_live(seat.id))
+    last = terms[-1][1]
+    pair = tuple(seat for seat in last.roster if aggregator.membership.is_live(seat.id))
     demand = Contribute(
-        structs.replace(last, parent=context.chain.position, attempt=last.attempt + 99, roster=pair)
+        structs.replace(last, parent=aggregator.replica.position, attempt=last.attempt + 99, roster=pair)
     )
-    reply = await member.node.handle(context.courier.letter(member.node.context.table.me.id, demand))
-    assert isinstance(reply.body, Refused) and "its sum can't hide" in reply.body.reason
+    reply = await member.node.handle(aggregator.rpc.envelope(member.membership.me.id, demand))
+    assert isinstance(reply.message, Refused) and "its sum can't hide" in reply.message.reason
 
 
 @simulated
@@ -252,9 +253,9 @@ async def test_a_replayed_or_malformed_announcement_is_refused_and_counted(chang
     await world.until(lambda: world.hosts[0].round >= 5)
     aggregator = aggregator_of(world)
     member, old = others(world, aggregator)[0].node, terms[2][1]
-    refused, request = member.refused_messages, Contribute(structs.replace(old, **change(old)))
-    reply = await member.handle(aggregator.node.context.courier.letter(member.context.table.me.id, request))
-    assert words in reply.body.reason and member.refused_messages == refused + 1
+    refused, request = member.view().refused_messages, Contribute(structs.replace(old, **change(old)))
+    reply = await member.handle(aggregator.rpc.envelope(member.me.id, request))
+    assert words in reply.message.reason and member.view().refused_messages == refused + 1
 
 
 @pytest.mark.parametrize("epsilon", [1.0, 3.0, 8.0])
@@ -284,7 +285,7 @@ async def test_every_sum_carries_the_noise_that_its_strictest_member_is_charged_
     await world.until(lambda: world.settled)
 
     # The toy body's gradient is zero, so its place in a term holds nothing but noise.
-    noise = strict.node.context.source.budget.noise
+    noise = strict.source.budget.noise
     if masking == "auto":
         steps = [terms for said, terms in plain_and_masked.items() if said.task == "step"]
         shares = np.array([[Wide().decode(plain)[0] for plain, _ in terms.values()] for terms in steps])
@@ -297,10 +298,8 @@ async def test_every_sum_carries_the_noise_that_its_strictest_member_is_charged_
             for at, said, data in terms
             if at == sender.address and said.task == "step"
         ]
-        assert Wide().decode(np.array(own))[:, 0].std() == pytest.approx(
-            sender.node.context.source.budget.noise, rel=0.2
-        )
-    assert 0.9 < strict.node.context.source.budget.epsilon_spent <= 1.0
+        assert Wide().decode(np.array(own))[:, 0].std() == pytest.approx(sender.source.budget.noise, rel=0.2)
+    assert 0.9 < strict.source.budget.epsilon_spent <= 1.0
 
 
 @pytest.mark.parametrize("mode", ["aggregate", "gossip"])
@@ -311,7 +310,7 @@ async def test_a_private_run_learns_and_stays_within_its_budget(mode):
     assert accuracy(world) > 0.65 and world.hosts[0].state.progress.metrics.rows == pytest.approx(
         1200, abs=40
     )
-    assert all(2.5 < host.node.context.source.budget.epsilon_spent <= 3 for host in world.hosts)
+    assert all(2.5 < host.source.budget.epsilon_spent <= 3 for host in world.hosts)
 
 
 @simulated
@@ -319,7 +318,7 @@ async def test_a_peer_whose_budget_is_spent_sends_nothing_more_and_the_run_still
     world = federation("a", "b", "b", epsilon=3.0, epochs=30)
     spender = world.hosts[0]
     await world.until(lambda: spender.round >= 5)
-    budget = spender.node.context.source.budget
+    budget = spender.source.budget
     while budget.charge("training", budget.noise):
         pass
     await asyncio.sleep(1)
@@ -349,15 +348,15 @@ async def test_nothing_is_sent_if_the_ledger_cannot_be_written():
 async def test_a_private_row_count_is_noisy_charged_and_drawn_once():
     world = federation(*["ab"] * 8, rows=300, epsilon=1.0, min_peers=9)
     await asyncio.sleep(3)
-    counts = [host.node.context.table.me.rows for host in world.hosts]
-    host, noise = world.hosts[0], world.hosts[0].node.context.source.budget.noise
+    counts = [host.membership.me.rows for host in world.hosts]
+    host, noise = world.hosts[0], world.hosts[0].source.budget.noise
     assert np.std(counts) == pytest.approx(noise, rel=0.6) and np.mean(counts) == pytest.approx(
         300, abs=noise
     )
     host.crash()
     host.start()
     await asyncio.sleep(3)
-    assert host.node.context.table.me.rows == counts[0]
+    assert host.membership.me.rows == counts[0]
     assert host.journal.spent("training") == pytest.approx(noise**-2)
 
 

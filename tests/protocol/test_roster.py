@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedp2p.plan import Plan
+from fedp2p.algorithms.strategies.sync import Sync
+from fedp2p.config.plan import Plan
 from fedp2p.privacy.cover import covers
-from fedp2p.protocol.pace import usual_seconds
 from fedp2p.protocol.records import Member, Offer, Position
-from fedp2p.protocol.strategies.sync import Sync
+from fedp2p.protocol.state.transitions import Rules
 from fedp2p.protocol.sums.roster import draw, is_covered, of_a_step, share_out, sync_turns
-from fedp2p.protocol.transitions import Rules
+from fedp2p.protocol.timing import usual_seconds
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)

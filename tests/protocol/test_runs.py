@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import pytest
 
-from fedp2p.protocol.chain import GOSSIP_SLACK
-from fedp2p.protocol.waiting import now
+from fedp2p.protocol.replica import GOSSIP_SLACK
+from fedp2p.protocol.tasks import now
 from tests.simulated import accuracy, detail, federation, learnt, simulated
 
 pytestmark = pytest.mark.parametrize("mode", ["aggregate", "gossip"])
@@ -49,7 +49,7 @@ async def test_rows_that_come_after_the_end_lead_to_another_run_while_the_model_
     late = world.add(labels)
     late.start()
     phases = []
-    await world.until(lambda: phases.append(late.node.situation().phase) or first.state.position.run == 2)
+    await world.until(lambda: phases.append(late.situation.phase) or first.state.position.run == 2)
     assert "done" not in phases and first.state.served.labels == served.labels
     await world.until(lambda: world.settled)
     assert first.state.position.run == 2 and set(first.state.model.labels) == {"a", "b", *labels}

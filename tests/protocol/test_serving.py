@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
-from fedp2p.plan import Plan
+from fedp2p.algorithms.strategies.sync import Sync
+from fedp2p.config.plan import Plan
 from fedp2p.protocol.messages import Contribute
 from fedp2p.protocol.records import Turnout
-from fedp2p.protocol.serving import Scores, judged
-from fedp2p.protocol.strategies.sync import Sync
-from fedp2p.study.simulation.world import World
+from fedp2p.protocol.state.serving import Scores, judged
+from fedp2p.simulation.world import World
 from tests.simulated import accuracy, aggregator_of, detail, federation, others, simulated, warnings
 from tests.storage.made_up import checkpoint
 
@@ -98,8 +98,8 @@ async def test_scores_of_part_of_the_validation_rows_come_with_a_warning():
     killed = []
 
     def strike(address, request, reply):
-        last = isinstance(request.body, Contribute) and world.running[0].round == 33
-        if last and request.body.announcement.task == "score" and not killed:
+        last = isinstance(request.message, Contribute) and world.running[0].round == 33
+        if last and request.message.announcement.task == "score" and not killed:
             killed.append(aggregator_of(world))
             killed[0].crash()
 
@@ -152,7 +152,7 @@ async def test_a_run_that_cannot_succeed_fails_on_every_member_until_one_restart
         world.add(labels).start()
 
     def phases():
-        return {host.node.situation().phase for host in world.hosts}
+        return {host.situation.phase for host in world.hosts}
 
     await world.until(lambda: phases() == {"failed"})
     await asyncio.sleep(100)

@@ -3,9 +3,9 @@ import random
 import numpy as np
 import pytest
 
-from fedp2p.protocol import snapshot
-from fedp2p.protocol.surroundings import Invalid
-from fedp2p.study.simulation.clock import run_in_virtual_time
+from fedp2p.protocol.environment import Invalid
+from fedp2p.protocol.state import snapshot
+from fedp2p.simulation.clock import run_in_virtual_time
 from tests.simulated import federation
 
 

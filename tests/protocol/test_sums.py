@@ -7,29 +7,21 @@ import numpy as np
 import pytest
 import torch
 
-from fedp2p import recipe
-from fedp2p.plan import Plan
-from fedp2p.protocol import ridge
-from fedp2p.protocol.fixed_point import (
-    BLOCK,
-    Narrow,
-    Wide,
-    first_ranges,
-    narrow_bits,
-    next_ranges,
-)
-from fedp2p.protocol.strategies.adam import adam_direction
+from fedp2p.algorithms import recipe, ridge
+from fedp2p.algorithms.fixed_point import BLOCK, Narrow, Wide, first_ranges, narrow_bits, next_ranges
+from fedp2p.algorithms.strategies.adam import adam_direction
+from fedp2p.config.plan import Plan
 from fedp2p.protocol.sums.roster import sync_turns
-from fedp2p.study.simulation.network import Weather
-from fedp2p.study.simulation.world import World
+from fedp2p.simulation.network import Conditions
+from fedp2p.simulation.world import World
 from tests.simulated import accuracy, federation, learnt, record_terms, simulated
 
 
 def states_of(host):
     """Fills with every state that the host comes to hold."""
-    states, chain = [], host.node.context.chain
-    hold = chain.hold
-    chain.hold = lambda state: (states.append(state), hold(state))
+    states, replica = [], host.replica
+    hold = replica.hold
+    replica.hold = lambda state: (states.append(state), hold(state))
     return states
 
 
@@ -74,7 +66,7 @@ async def test_a_sync_round_over_skewed_peers_equals_one_pooled_step():
 
 
 def share_of(world, host, step):
-    members = sorted(world.hosts[0].node.context.table.live, key=lambda member: member.rows)
+    members = sorted(world.hosts[0].membership.live, key=lambda member: member.rows)
     turns = sync_turns(64, members, (world.plan.seed, 1), step)
     return turns[[member.name for member in members].index(host.name)]
 
@@ -102,7 +94,7 @@ async def test_masks_and_arrival_order_change_no_bit_of_the_model(strategy):
         world = federation(
             "a", "b", "c", "ab", seed=seed, masking=masking, strategy=strategy, epochs=2, rows=80
         )
-        world.network.weather = Weather(delay_s=0.2)
+        world.network.conditions = Conditions(delay_s=0.2)
         seen = record_terms(world)
         await world.until(lambda world=world: world.settled)
         hashes.add(world.hosts[0].state.model_hash)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from fedp2p.metrics import Metrics, metrics_from
-from fedp2p.plan import Plan
+from fedp2p.algorithms.metrics import Metrics, metrics_from
+from fedp2p.config.plan import Plan
 from fedp2p.privacy.disclosure import Cover, Disclosure
 from fedp2p.privacy.statement import Privacy, statement
 from fedp2p.status.report import (

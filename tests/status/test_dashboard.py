@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 from playwright.async_api import expect
 
+from fedp2p.config.plan import MAX_LABELS
 from fedp2p.errors import Failure
-from fedp2p.plan import MAX_LABELS
 from fedp2p.privacy.statement import Privacy
 from fedp2p.status.report import Comparison, GossipStatus
 from tests.status.made_up import HOSTILE, LABELS, bare, hostile, scored, training

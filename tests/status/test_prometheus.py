@@ -1,6 +1,6 @@
 from prometheus_client.parser import text_string_to_metric_families
 
-from fedp2p.printable import printable
+from fedp2p.errors import printable
 from fedp2p.status.prometheus import render
 from tests.status.made_up import HOSTILE, bare, hostile, training
 

@@ -2,7 +2,7 @@ import io
 
 from rich.console import Console
 
-from fedp2p.printable import printable
+from fedp2p.errors import printable
 from fedp2p.status.terminal import render, summary
 from tests.status.made_up import HOSTILE, bare, hostile, scored, training
 

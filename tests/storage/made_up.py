@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 
-from fedp2p.metrics import metrics_from
-from fedp2p.model import Model, Shape
-from fedp2p.plan import Plan, settle
+from fedp2p.algorithms.metrics import metrics_from
+from fedp2p.algorithms.model import Model, Shape
+from fedp2p.config.plan import Plan, settle
 from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.protocol.records import Origin, Position
-from fedp2p.protocol.state import Progress, State, short_hash
+from fedp2p.protocol.state.state import Progress, State, short_hash
 from fedp2p.storage.checkpoint import Checkpoint, Provenance, write_checkpoint
 from fedp2p.storage.state_folder import Identity, StateFolder
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.federation import agree_on_the_end, all_see_each_other, until
 from fedp2p.cli.main import run_command
 from fedp2p.privacy.statement import THIN_COVER
-from fedp2p.study.local_peer import LocalPeer
+from fedp2p.testbed.federation import agree_on_the_end, all_see_each_other, until
+from fedp2p.testbed.local_peer import LocalPeer
 
 RELEASED = Path(__file__).parent / "released"
 RECORDED = json.loads((RELEASED / "recorded.json").read_text())

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from fedp2p.privacy.cover import covers
-from fedp2p.protocol.aggregate.bench import Bench
-from fedp2p.protocol.aggregate.election import elect
+from fedp2p.protocol.aggregate.backoff import Backoff
 from fedp2p.protocol.aggregate.summation import Dropout, Hung, Summation
-from fedp2p.protocol.context import Context
-from fedp2p.protocol.membership.courier import Declined
-from fedp2p.protocol.readiness import Fail, Finish, Start, Train, Wait, lacking, tickets
+from fedp2p.protocol.environment import Invalid, Offload
+from fedp2p.protocol.membership.rpc import Declined, Rpc
+from fedp2p.protocol.membership.table import Membership
+from fedp2p.protocol.readiness import Fail, Finish, Readiness, Start, Train, Wait, elect, lacking, tickets
 from fedp2p.protocol.records import (
     MAX_SENTENCE_CHARS,
     Announcement,
@@ -25,11 +25,11 @@ from fedp2p.protocol.records import (
     Timing,
     Turnout,
 )
-from fedp2p.protocol.state import State
-from fedp2p.protocol.sums.kinds import sum_for
+from fedp2p.protocol.replica import Replica
+from fedp2p.protocol.state.state import State
+from fedp2p.protocol.sums.kinds import Sum, sum_for
 from fedp2p.protocol.sums.roster import is_covered
-from fedp2p.protocol.surroundings import Invalid
-from fedp2p.protocol.waiting import abandon, now
+from fedp2p.protocol.tasks import abandon, now
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +40,18 @@ TRIES_OF_AN_UNUSABLE_SUM = 3
 
 
 class Aggregator:
-    def __init__(self, context: Context) -> None:
+    def __init__(
+        self, membership: Membership, replica: Replica, readiness: Readiness, rpc: Rpc, offload: Offload
+    ) -> None:
         self.pause: Wait | None = None  # for members that are serving a back-off
-        self._context = context
-        self._bench = Bench()
-        self._attempts = context.table.me.boot << 32
+        self._membership = membership
+        self._replica = replica
+        self._plan = replica.rules.plan
+        self._readiness = readiness
+        self._rpc = rpc
+        self._offload = offload
+        self._backoff = Backoff()
+        self._attempts = self._membership.me.boot << 32
         self._repeated: Position | None = None  # a member has given its input to another roster
         self._unusable: Counter[Position] = Counter()
         self._summation: Summation | None = None
@@ -53,7 +60,7 @@ class Aggregator:
 
     @property
     def elected(self) -> str:
-        return elect(self._context.chain.state, self._context.table.live)
+        return elect(self._replica.state, self._membership.live)
 
     @property
     def overdue(self) -> list[str]:
@@ -64,25 +71,24 @@ class Aggregator:
         return [seat.id for seat in summation.announcement.roster if seat.id not in summation.seconds]
 
     async def run(self) -> None:
-        context = self._context
         while True:
-            await context.changed.until(self._in_office)
+            await self._membership.changed.until(self._in_office)
             # A member may hold a round that the last aggregator never got to this peer.
-            await context.survey(context.table.others)
+            await self._replica.survey(self._membership.others)
             while self._in_office():
-                if context.chain.ahead() or context.chain.shape is None or not await self._act():
-                    self._tell(context.table.others)
-                    await context.changed.wait(IDLE_S)
+                if self._replica.ahead() or self._replica.shape is None or not await self._act():
+                    self._tell(self._membership.others)
+                    await self._membership.changed.wait(IDLE_S)
             self.pause = None
 
     def _in_office(self) -> bool:
-        return self.elected == self._context.table.me.id
+        return self.elected == self._membership.me.id
 
     async def _act(self) -> bool:
         """False if there is nothing to do for now."""
-        context, self.pause = self._context, None
-        state, live = context.chain.state, context.table.live
-        match context.verdict():
+        self.pause = None
+        state, live = self._replica.state, self._membership.live
+        match self._readiness.verdict():
             case Start(labels, members):
                 await self._decree("start", members, labels=labels)
             case Finish():
@@ -90,8 +96,8 @@ class Aggregator:
             case Fail(cause):
                 await self._decree("fail", live, cause=cause, tried_by=tickets(live))
             case Train(members) if state:
-                sound = self._bench.sound(members, now())
-                self.pause = lacking(context.plan, state.model.labels, sound) or self._thin(members, sound)
+                sound = self._backoff.sound(members, now())
+                self.pause = lacking(self._plan, state.model.labels, sound) or self._thin(members, sound)
                 if self.pause:
                     return False
                 await self._round(state, sound)
@@ -101,51 +107,53 @@ class Aggregator:
 
     def _thin(self, members: list[Member], sound: list[Member]) -> Wait | None:
         """A short back-off is no reason to show the other members' terms."""
-        had_cover = self._context.plan.masks_possible and covers([member.rows for member in members])
+        had_cover = self._plan.masks_possible and covers([member.rows for member in members])
         if had_cover and not covers([member.rows for member in sound]):
             names = ", ".join(member.name for member in members if member not in sound)
             return Wait(f"paused: masks need {names}, whose last term did not come")
         return None
 
     async def _round(self, state: State, members: list[Member]) -> None:
-        context, stage, kind = self._context, state.progress.stage, sum_for(self._context.rules, state)
-        seats = kind.seats(members, self._repeated == state.position, self._bench.efforts)
-        if not seats or (context.plan.masking == "required" and not is_covered(seats)):
+        """Seat the members, announce the sum, collect their terms, and add its result to the chain."""
+        me, stage, kind = self._membership.me, state.progress.stage, sum_for(self._replica.rules, state)
+        seats = kind.seats(members, self._repeated == state.position, self._backoff.efforts)
+        if not seats or (self._plan.masking == "required" and not is_covered(seats)):
             log.warning("a %s is skipped, as no sum could hide each member's part in it", stage)
             return await self._decree("skip", members)
-        self._attempts += 1
-        announcement = Announcement(
-            context.table.me.id, state.position, self._attempts, stage, seats, kind.rescores(seats)
-        )
-        seated = {seat.id for seat in seats}
-        self._tell([member for member in context.table.others if member.id not in seated])
 
+        self._attempts += 1
+        announcement = Announcement(me.id, state.position, self._attempts, stage, seats, kind.rescores(seats))
+        seated = {seat.id for seat in seats}
+        self._tell([member for member in self._membership.others if member.id not in seated])
         layout = kind.coding(len(seats)).dtype, kind.size(announcement.rescoring)
-        summation = Summation(context, self._bench, announcement, *layout)
+        summation = Summation(
+            self._membership, self._replica, self._rpc, self._backoff, announcement, *layout
+        )
+        # Members that a step's draw passed over count too, as the draw is fair.
+        turnout = Turnout.of(member for member in members if kind.is_step or member.id in seated)
         try:
-            if await self._sum_while_in_office(summation):
-                payload = await context.surroundings.offload(
-                    lambda: kind.result(announcement, summation.totals)
-                )
-                await context.chain.extend(self._outcome_of(announcement, members), payload)
-                if stage == "step":
-                    self._bench.finished(seats, summation.seconds)
-                    self._timing = summation.timing
+            if not await self._sum_while_in_office(summation):
+                return None
+            payload = await self._offload(lambda: kind.result(announcement, summation.totals))
+            await self._replica.extend(_outcome_of(announcement, turnout), payload)
         except Dropout as dropout:
-            await self._discard(announcement, dropout)
+            return await self._discard(announcement, dropout)
         except (Invalid, ValueError) as error:
-            await self._give_up_on(state, members, str(error))
+            return await self._give_up_on(kind, members, str(error))
+        if kind.is_step:
+            self._backoff.finished(seats, summation.seconds)
+            self._timing = summation.timing
         return None
 
     async def _sum_while_in_office(self, summation: Summation) -> bool:
-        context, parent = self._context, summation.announcement.parent
+        parent = summation.announcement.parent
         self._summation = summation
         summing = asyncio.create_task(summation.run(self._timing))
         self._timing = None
-        summing.add_done_callback(lambda _: context.changed.notify())
+        summing.add_done_callback(lambda _: self._membership.changed.notify())
         try:
-            await context.changed.until(
-                lambda: summing.done() or context.chain.position != parent or not self._in_office()
+            await self._membership.changed.until(
+                lambda: summing.done() or self._replica.position != parent or not self._in_office()
             )
             if not summing.done():
                 return False
@@ -156,58 +164,56 @@ class Aggregator:
             self._summation = None
 
     async def _discard(self, announcement: Announcement, dropout: Dropout) -> None:
-        context, cause = self._context, dropout.cause
+        cause = dropout.cause
         if isinstance(cause, Declined) and cause.kind == "repeat" and self._repeated != announcement.parent:
             self._repeated = announcement.parent
         else:
-            name = context.table.names().get(dropout.member_id, "a lost member")
+            name = self._membership.names().get(dropout.member_id, "a lost member")
             log.warning("a %s is thrown away because of %s: %s", announcement.task, name, cause)
-            if not context.chain.ahead():
-                self._bench.failed(dropout.member_id, isinstance(cause, Hung), now())
+            if not self._replica.ahead():
+                self._backoff.failed(dropout.member_id, isinstance(cause, Hung), now())
         await asyncio.sleep(0)
 
-    async def _give_up_on(self, state: State, members: list[Member], reason: str) -> None:
+    async def _give_up_on(self, kind: Sum, members: list[Member], reason: str) -> None:
         """Every term came, and their sum is of no use. Only a step has new rows to try with."""
+        state = kind.state
         log.warning("round %d is thrown away: %s", state.progress.round + 1, reason)
         self._unusable = Counter({state.position: self._unusable[state.position] + 1})
-        if self._context.chain.state is not state:
+        if self._replica.state is not state:
             return
-        if state.progress.stage != "step":
+        if not kind.is_step:
             await self._decree("skip", members)
         elif self._unusable[state.position] >= TRIES_OF_AN_UNUSABLE_SUM:
-            await self._decree("fail", members, cause=reason, tried_by=tickets(self._context.table.live))
+            await self._decree("fail", members, cause=reason, tried_by=tickets(self._membership.live))
         await asyncio.sleep(IDLE_S)
 
     def _tell(self, members: Sequence[Member]) -> None:
         """Those on the roster get the last result with the announcement; these have to ask for it."""
-        context = self._context
-        if self._told != context.chain.position:
-            self._told = context.chain.position
-            context.nudge(members)
+        if self._told != self._replica.position:
+            self._told = self._replica.position
+            self._replica.nudge(members)
 
     async def _decree(self, link: Link, members: Sequence[Member], cause: str = "", **details: Any) -> None:
         """Add a link that needs no sum."""
-        chain, me = self._context.chain, self._context.table.me
+        replica, me = self._replica, self._membership.me
         outcome = Outcome(
-            parent=chain.position,
+            parent=replica.position,
             link=link,
             aggregator=me.id,
             turnout=Turnout.of(members),
             cause=cause[:MAX_SENTENCE_CHARS],
             **details,
         )
-        await chain.extend(outcome, NO_PAYLOAD)
+        await replica.extend(outcome, NO_PAYLOAD)
 
-    def _outcome_of(self, announcement: Announcement, members: Sequence[Member]) -> Outcome:
-        """Members that a step's draw passed over count too, as the draw is fair."""
-        seated = {seat.id for seat in announcement.roster}
-        counted = [member for member in members if announcement.task == "step" or member.id in seated]
-        return Outcome(
-            parent=announcement.parent,
-            link="sum",
-            aggregator=announcement.aggregator,
-            turnout=Turnout.of(counted),
-            contributors=len(seated),
-            rescoring=announcement.rescoring,
-            partial=announcement.partial,
-        )
+
+def _outcome_of(announcement: Announcement, turnout: Turnout) -> Outcome:
+    return Outcome(
+        parent=announcement.parent,
+        link="sum",
+        aggregator=announcement.aggregator,
+        turnout=turnout,
+        contributors=len(announcement.roster),
+        rescoring=announcement.rescoring,
+        partial=announcement.partial,
+    )

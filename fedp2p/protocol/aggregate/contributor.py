@@ -6,24 +6,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedp2p.model import Doubles, Floats
+from fedp2p.algorithms.fixed_point import Coding, Integers, as_bytes
+from fedp2p.algorithms.learner import Turn
+from fedp2p.algorithms.model import Doubles, Floats
 from fedp2p.privacy.cover import FEWEST_ROWS, beside_the_largest
 from fedp2p.privacy.disclosure import Cover
-from fedp2p.protocol.aggregate.election import elect
-from fedp2p.protocol.context import Context
-from fedp2p.protocol.fixed_point import Coding, Integers
-from fedp2p.protocol.learner import Turn
-from fedp2p.protocol.masks import Masker, is_masked
-from fedp2p.protocol.membership.courier import CALL_TIMEOUT_S
+from fedp2p.privacy.masks import Masker, UnusableKey, is_masked
+from fedp2p.protocol.environment import Offload
+from fedp2p.protocol.membership.chunks import ChunkStore
+from fedp2p.protocol.membership.rpc import CALL_TIMEOUT_S
+from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.messages import Contribute, Refused, Term, Working
-from fedp2p.protocol.parcels import as_bytes
+from fedp2p.protocol.readiness import elect
 from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Announcement, Position, Seat
-from fedp2p.protocol.state import short_hash
+from fedp2p.protocol.replica import Replica
+from fedp2p.protocol.state.state import short_hash
 from fedp2p.protocol.sums.kinds import sum_for
 from fedp2p.protocol.sums.roster import is_covered
-from fedp2p.protocol.sums.source import AlreadySummed, Portion, Unable
-from fedp2p.protocol.surroundings import Invalid
-from fedp2p.protocol.waiting import now
+from fedp2p.protocol.sums.source import AlreadySummed, Portion, TermSource, Unable
+from fedp2p.protocol.tasks import TaskSet, now
+from fedp2p.protocol.timing import LinkMonitor
 
 POLL_S = 1.0
 
@@ -35,16 +37,33 @@ class _Job:
     began_at: float
 
     def outdates(self, other: Announcement) -> bool:
-        """Only for as long as a letter can be under way, so that one wrong number blocks nothing for good."""
+        """Only while an envelope can be under way, so that one wrong number blocks nothing for good."""
         ours = self.announcement
         rival = (other.aggregator, other.parent) == (ours.aggregator, ours.parent)
         return rival and other.attempt <= ours.attempt and now() - self.began_at < CALL_TIMEOUT_S
 
 
 class Contributor:
-    def __init__(self, context: Context, masker: Masker) -> None:
-        self._context = context
+    def __init__(
+        self,
+        membership: Membership,
+        replica: Replica,
+        source: TermSource,
+        masker: Masker,
+        chunk_store: ChunkStore,
+        link: LinkMonitor,
+        tasks: TaskSet,
+        offload: Offload,
+    ) -> None:
+        self._membership = membership
+        self._replica = replica
+        self._plan = replica.rules.plan
+        self._source = source
         self._masker = masker
+        self._chunk_store = chunk_store
+        self._link = link
+        self._tasks = tasks
+        self._offload = offload
         self._job: _Job | None = None
         self._answered: set[tuple[Position, str, int]] = set()  # attempts whose masks have been used
         self._lost: Floats | None = None  # by the last 8-bit term; the next one makes up for it
@@ -52,28 +71,28 @@ class Contributor:
         self._moves = 0  # told in place of the ticks, which would count this peer's rows
 
     async def answer(self, sender: str, request: Contribute) -> Term | Working | Refused:
-        context, announcement = self._context, request.announcement
+        announcement = request.announcement
         if announcement.aggregator != sender:
             return Refused("invalid", "only the aggregator may ask for a term")
         if self._job is None or self._job.announcement != announcement:
             if refusal := self._refusal(sender, announcement):
                 return refusal
-            context.chain.reach(sender, request.commit)
+            self._replica.reach(sender, request.commit)
             if request.timing:
-                context.link.note(request.timing)
+                self._link.note(request.timing)
             self._drop_job()
-            self._job = _Job(announcement, context.errands.start(self._work(announcement)), now())
+            self._job = _Job(announcement, self._tasks.start(self._work(announcement)), now())
         task = self._job.task
         await asyncio.wait([task], timeout=POLL_S)
         if not task.done():
-            ticks = context.source.ticks + context.chain.ticks
+            ticks = self._source.ticks + self._replica.ticks
             self._ticks, self._moves = ticks, self._moves + (ticks != self._ticks)
             return Working(self._moves)
         return Refused("stale", "another attempt took its place") if task.cancelled() else task.result()
 
     def _refusal(self, sender: str, announcement: Announcement) -> Refused | None:
-        context, roster = self._context, announcement.roster
-        me, seat = context.table.me, self._seat(announcement)
+        roster = announcement.roster
+        me, seat = self._membership.me, self._seat(announcement)
         if seat is None or len({s.id for s in roster}) != len(roster):
             return Refused("invalid", "the roster is not well formed")
         if not any(other.turn for other in roster):
@@ -81,60 +100,62 @@ class Contributor:
         replayed = (announcement.parent, sender, announcement.attempt) in self._answered
         if replayed or seat.boot != me.boot or (self._job and self._job.outdates(announcement)):
             return Refused("stale", "that attempt is over")
-        if announcement.parent < context.chain.position:
+        if announcement.parent < self._replica.position:
             return Refused("stale", "this peer holds a newer state")
         if me.offer is None or (seat.tag, seat.rows) != (me.tag, me.rows) or seat.noise < me.offer.noise:
             return Refused("unable", "the roster does not match what this peer offers")
         longest = max(
-            me.rows * context.plan.local_epochs, me.offer.validation_rows, context.plan.batch_size or 1024
+            me.rows * self._plan.local_epochs, me.offer.validation_rows, self._plan.batch_size or 1024
         )
         if seat.turn > longest:
             return Refused("invalid", "the turn is longer than the plan allows")
-        if context.plan.masking == "required" and not is_covered(roster):
+        if self._plan.masking == "required" and not is_covered(roster):
             return Refused("unable", "this peer sends no term that its sum can't hide")
         return None
 
     async def _work(self, announcement: Announcement) -> Term | Refused:
-        context = self._context
-        await context.changed.until(
-            lambda: self._agrees(announcement) or context.chain.position > announcement.parent
+        """Reach the announced state, compute the term, encode it, mask it, and record what leaves."""
+        await self._membership.changed.until(
+            lambda: self._agrees(announcement) or self._replica.position > announcement.parent
         )
-        state, seat = context.chain.state, self._seat(announcement)
+        state, seat = self._replica.state, self._seat(announcement)
         if state is None or state.position != announcement.parent or state.done:
             return Refused("stale", "this peer holds a newer state")
-        if seat is None or not set(context.table.me.labels) <= set(state.model.labels):
+        if seat is None or not set(self._membership.me.labels) <= set(state.model.labels):
             return Refused("unable", "this peer has a label that the run lacks")
         if announcement.task != state.progress.stage:
             return Refused("invalid", f"no {announcement.task} is due")
         self._answered = {attempt for attempt in self._answered if attempt[0] == state.position}
         self._answered.add((state.position, announcement.aggregator, announcement.attempt))
 
-        kind, roster, began_at = sum_for(context.rules, state), announcement.roster, now()
-        masked, coding = is_masked(context.plan, len(roster)), kind.coding(len(roster))
+        kind, roster, began_at = sum_for(self._replica.rules, state), announcement.roster, now()
+        masked, coding = is_masked(self._plan, len(roster)), kind.coding(len(roster))
         try:
-            if context.plan.masks_possible and not announcement.partial:
-                context.source.claim(kind.inputs(announcement), _roster_name(announcement))
-            values = await kind.term(context.source, self._portion(announcement, seat, masked))
+            if self._plan.masks_possible and not announcement.partial:
+                self._source.claim(kind.inputs(announcement), _roster_name(announcement))
+            values = await kind.term(self._source, self._portion(announcement, seat, masked))
             share = announcement.share_of(seat)
-            term = await context.surroundings.offload(lambda: self._encoded(values, coding, share))
+            term = await self._offload(lambda: self._encoded(values, coding, share))
             if masked:
-                await context.surroundings.offload(lambda: self._masker.mask(term, announcement))
+                await self._offload(lambda: self._masker.mask(term, announcement, [one.id for one in roster]))
             if seat.turn:
-                context.source.disclose(_cover(announcement, seat) if masked else None)
-        except (Unable, Invalid) as error:
+                self._source.disclose(_cover(announcement, seat) if masked else None)
+        except (Unable, UnusableKey) as error:
             return Refused(
                 "repeat" if isinstance(error, AlreadySummed) else "unable", str(error)[:MAX_SENTENCE_CHARS]
             )
-        parcel = context.shelf.put(_key(announcement), [as_bytes(term)], announcement.aggregator)
-        return Term(parcel, now() - began_at)
+        blob = self._chunk_store.put(_key(announcement), [as_bytes(term)], announcement.aggregator)
+        return Term(blob, now() - began_at)
 
     def _agrees(self, announcement: Announcement) -> bool:
         """Views lag a little after a failover or an arrival, so this is waited for and not demanded."""
-        table, chain = self._context.table, self._context.chain
+        membership, replica = self._membership, self._replica
         return (
-            chain.position == announcement.parent
-            and elect(chain.state, table.live) == announcement.aggregator
-            and all(seat.id == table.me.id or seat.id in table.entries for seat in announcement.roster)
+            replica.position == announcement.parent
+            and elect(replica.state, membership.live) == announcement.aggregator
+            and all(
+                seat.id == membership.me.id or seat.id in membership.entries for seat in announcement.roster
+            )
         )
 
     def _portion(self, announcement: Announcement, seat: Seat, masked: bool) -> Portion:
@@ -161,12 +182,12 @@ class Contributor:
         return term
 
     def _seat(self, announcement: Announcement) -> Seat | None:
-        return next((seat for seat in announcement.roster if seat.id == self._context.table.me.id), None)
+        return next((seat for seat in announcement.roster if seat.id == self._membership.me.id), None)
 
     def _drop_job(self) -> None:
         if self._job:
             self._job.task.cancel()
-            self._context.shelf.remove(_key(self._job.announcement))
+            self._chunk_store.remove(_key(self._job.announcement))
 
 
 def _cover(announcement: Announcement, seat: Seat) -> Cover | None:

@@ -4,15 +4,16 @@ import asyncio
 
 import numpy as np
 
-from fedp2p.protocol.aggregate.bench import Bench
-from fedp2p.protocol.context import Context
-from fedp2p.protocol.fixed_point import Integers
-from fedp2p.protocol.membership.courier import CALL_ERRORS
+from fedp2p.algorithms.fixed_point import Integers
+from fedp2p.protocol.aggregate.backoff import Backoff
+from fedp2p.protocol.environment import Invalid
+from fedp2p.protocol.membership.chunks import chunks
+from fedp2p.protocol.membership.rpc import CALL_ERRORS, Rpc
+from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.messages import Contribute, Term, Working
-from fedp2p.protocol.parcels import chunks
 from fedp2p.protocol.records import Announcement, Timing
-from fedp2p.protocol.surroundings import Invalid
-from fedp2p.protocol.waiting import abandon, now
+from fedp2p.protocol.replica import Replica
+from fedp2p.protocol.tasks import abandon, now
 
 
 class Hung(Exception):
@@ -28,13 +29,23 @@ class Dropout(Exception):
 
 class Summation:
     def __init__(
-        self, context: Context, bench: Bench, announcement: Announcement, dtype: np.dtype, size: int
+        self,
+        membership: Membership,
+        replica: Replica,
+        rpc: Rpc,
+        backoff: Backoff,
+        announcement: Announcement,
+        dtype: np.dtype,
+        size: int,
     ) -> None:
-        self._context = context
-        self._bench = bench
+        self._membership = membership
+        self._replica = replica
+        self._plan = replica.rules.plan
+        self._rpc = rpc
+        self._backoff = backoff
         self.announcement = announcement
         # Chunks are added as they arrive. Only robust rules need a row for each member.
-        self._separate = context.plan.robust != "off"
+        self._separate = self._plan.robust != "off"
         self.totals: Integers = np.zeros((len(announcement.roster) if self._separate else 1, size), dtype)
         self.seconds: dict[str, float] = {}  # of the members that have finished
         self.started_at = now()
@@ -62,10 +73,10 @@ class Summation:
     async def _collect(self, member_id: str, total: Integers, last_timing: Timing | None) -> None:
         try:
             term = await self._await_term(member_id, last_timing)
-            parcel, self._compute_s = term.parcel, max(self._compute_s, term.compute_s)
-            if parcel.size != total.nbytes:
+            blob, self._compute_s = term.blob, max(self._compute_s, term.compute_s)
+            if blob.size != total.nbytes:
                 raise Invalid("its term has the wrong length")
-            async for offset, chunk in chunks(self._context.courier, member_id, parcel):
+            async for offset, chunk in chunks(self._rpc, member_id, blob):
                 start = offset // total.itemsize
                 total[start : start + chunk.size // total.itemsize] += chunk.view(total.dtype)
         except (*CALL_ERRORS, Hung) as error:
@@ -73,15 +84,14 @@ class Summation:
         self.seconds[member_id] = now() - self.started_at
 
     async def _await_term(self, member_id: str, last_timing: Timing | None) -> Term:
-        context = self._context
-        entry = context.table.entries.get(member_id)
+        entry = self._membership.entries.get(member_id)
         behind = entry and entry.position != self.announcement.parent
-        request = Contribute(self.announcement, context.chain.last_commit() if behind else None, last_timing)
+        request = Contribute(self.announcement, self._replica.last_commit() if behind else None, last_timing)
         ticks, moved_at = None, now()
-        while isinstance(reply := await context.courier.ask(member_id, request, Term, Working), Working):
+        while isinstance(reply := await self._rpc.ask(member_id, request, Term, Working), Working):
             if reply.ticks != ticks:
                 ticks, moved_at = reply.ticks, now()
-            elif now() - moved_at > self._bench.patience_s(member_id):
+            elif now() - moved_at > self._backoff.patience_s(member_id):
                 raise Hung("its work has stopped moving")
             request = Contribute(self.announcement)
         assert isinstance(reply, Term)

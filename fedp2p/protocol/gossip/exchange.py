@@ -11,14 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedp2p.model import Floats
-from fedp2p.protocol.chain import GOSSIP_SLACK
-from fedp2p.protocol.context import Context
+from fedp2p.algorithms.model import Floats
+from fedp2p.protocol.environment import Invalid, Unreachable
 from fedp2p.protocol.gossip.packing import Bits, pack, unpack
-from fedp2p.protocol.membership.courier import CALL_TIMEOUT_S, Declined
+from fedp2p.protocol.membership.rpc import CALL_TIMEOUT_S, Declined, Rpc
+from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.messages import Refused, Swap, Swapped
-from fedp2p.protocol.surroundings import Invalid, Unreachable
-from fedp2p.protocol.waiting import now
+from fedp2p.protocol.replica import GOSSIP_SLACK, Replica
+from fedp2p.protocol.tasks import TaskSet, now
 
 KINDS = ("statistics", "gradient", "scale", "model", "copy", "score")
 SLICE = 2**19  # values in one message
@@ -51,14 +51,17 @@ class _Answer:
 
 
 class Exchanger:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, membership: Membership, replica: Replica, rpc: Rpc, tasks: TaskSet) -> None:
         self.pace_s = 0.0  # told to partners
         self.paces: dict[str, float] = {}  # as partners told them
         self.exchanges = 0
         self.waited_s = dict.fromkeys(KINDS, 0.0)  # for partners' answers, in all
-        self._context = context
+        self._membership = membership
+        self._replica = replica
+        self._rpc = rpc
+        self._tasks = tasks
         self._pools: dict[str, Pool] = {}
-        self._serial = context.table.me.boot << 32
+        self._serial = self._membership.me.boot << 32
         self._under_way: set[tuple[str, str]] = set()  # (partner, kind)
         self._answers: dict[tuple[str, str], _Answer] = {}  # the last, by asker and kind
 
@@ -70,7 +73,7 @@ class Exchanger:
 
     def close_all(self) -> None:
         self._pools.clear()
-        self._context.changed.notify()
+        self._membership.changed.notify()
 
     def is_free(self, partner: str, pool: Pool) -> bool:
         return (partner, pool.kind) not in self._under_way
@@ -78,7 +81,7 @@ class Exchanger:
     async def swap(self, pool: Pool, partner: str) -> float | None:
         """How far apart the two were, as a share of this pool's size. None if nothing has moved yet."""
         self._under_way.add((partner, pool.kind))
-        task = self._context.errands.start(self._swap_slices(pool, partner))
+        task = self._tasks.start(self._swap_slices(pool, partner))
         began_at = now()
         await asyncio.wait([task], timeout=PATIENCE_S * -(-pool.values.size // SLICE))
         self.waited_s[pool.kind] += now() - began_at
@@ -105,9 +108,9 @@ class Exchanger:
         return reply
 
     def _meet(self, sender: str, swap: Swap) -> Swapped | Refused:
-        context, pool = self._context, self._pools.get(swap.pool)
-        gap = context.table.entries[sender].position.height - context.chain.position.height
-        if pool is None and swap.pool.split(" ")[1:2] != [context.chain.position.hash]:
+        pool = self._pools.get(swap.pool)
+        gap = self._membership.entries[sender].position.height - self._replica.position.height
+        if pool is None and swap.pool.split(" ")[1:2] != [self._replica.position.hash]:
             return Refused("stale", "this peer is at another stage or run")
         if pool is None or abs(gap) > GOSSIP_SLACK:
             return Refused("early", "this peer is at another step")
@@ -145,13 +148,14 @@ class Exchanger:
 
     async def _settle(self, pool: Pool, partner: str, swap: Swap) -> Swapped:
         """A partner that seems dead may be only cut off, so the request is kept for its return."""
-        context = self._context
         while True:
             try:
-                return await context.courier.ask(partner, swap, Swapped)
+                return await self._rpc.ask(partner, swap, Swapped)
             except Unreachable:
                 await asyncio.sleep(RETRY_S)
-                await context.changed.until(lambda: context.table.is_live(partner) or not self.is_open(pool))
+                await self._membership.changed.until(
+                    lambda: self._membership.is_live(partner) or not self.is_open(pool)
+                )
                 if not self.is_open(pool):
                     raise
 

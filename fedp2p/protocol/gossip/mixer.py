@@ -3,15 +3,16 @@
 import asyncio
 import math
 from collections import deque
+from random import Random
 from typing import NamedTuple
 
-from fedp2p.protocol.chain import GOSSIP_SLACK
-from fedp2p.protocol.context import Context
 from fedp2p.protocol.gossip.exchange import Exchanger, Pool
-from fedp2p.protocol.membership.courier import CALL_ERRORS
+from fedp2p.protocol.membership.rpc import CALL_ERRORS, Rpc
+from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.messages import AwaitHeight, Nudge
 from fedp2p.protocol.records import Member
-from fedp2p.protocol.waiting import now
+from fedp2p.protocol.replica import GOSSIP_SLACK, Replica
+from fedp2p.protocol.tasks import now
 
 POLL_S = 1.0
 FIRST_PAUSE_S = 0.1  # after a partner was not ready
@@ -29,10 +30,15 @@ class Agreement(NamedTuple):
 
 
 class Mixer:
-    def __init__(self, context: Context, exchanger: Exchanger) -> None:
+    def __init__(
+        self, membership: Membership, replica: Replica, rpc: Rpc, random: Random, exchanger: Exchanger
+    ) -> None:
         self.partners: deque[str] = deque(maxlen=SHOWN_PARTNERS)
-        self._context = context
-        self._exchanger = exchanger
+        self._membership = membership
+        self._replica = replica
+        self._rpc = rpc
+        self._random = random
+        self.exchanger = exchanger
 
     async def mix(self, pool: Pool, exchanges: int, lag: int) -> float | None:
         """Average with some partners in turn, and wait for any that is over `lag` steps behind."""
@@ -40,7 +46,7 @@ class Mixer:
         distance = None
         for _ in range(exchanges):
             if partner := self._choose(pool, self.candidates(), met):
-                distance = await self._exchanger.swap(pool, partner)
+                distance = await self.exchanger.swap(pool, partner)
                 await self._await_partner(partner, lag)
         return distance
 
@@ -54,13 +60,13 @@ class Mixer:
         late: set[str] = set()
         calm, distance, pause_s, idle_s = 0, None, FIRST_PAUSE_S, 0.0
         limit = EXCHANGES_PER_DOUBLING * math.ceil(math.log2(len(self.candidates()) + 2))
-        while self._exchanger.is_open(pool) and len(met) < limit and idle_s <= LONGEST_WAIT_S:
+        while self.exchanger.is_open(pool) and len(met) < limit and idle_s <= LONGEST_WAIT_S:
             candidates = self.candidates()
             agreed = calm >= min(CALM_EXCHANGES, len(candidates))
             if agreed and not (candidates := [member for member in candidates if member.id in late]):
                 return Agreement(True, distance)
             partner = self._choose(pool, candidates, [] if agreed else met)
-            distance = await self._exchanger.swap(pool, partner) if partner else None
+            distance = await self.exchanger.swap(pool, partner) if partner else None
             waited = partner and in_step and await self._await_partner(partner, lag=0)
             if distance is not None:
                 calm = calm + 1 if distance < AGREED and not waited else 0
@@ -73,24 +79,23 @@ class Mixer:
         return Agreement(False, distance)
 
     async def answer(self, request: AwaitHeight) -> Nudge:
-        context = self._context
-        await context.changed.until(lambda: context.chain.position.height >= request.height, POLL_S)
+        await self._membership.changed.until(lambda: self._replica.position.height >= request.height, POLL_S)
         return Nudge()
 
     def candidates(self) -> list[Member]:
-        state = self._context.chain.state
-        ready = [member for member in self._context.table.others if member.ready]
+        state = self._replica.state
+        ready = [member for member in self._membership.others if member.ready]
         return [member for member in ready if not state or set(member.labels) <= set(state.model.labels)]
 
     def _choose(self, pool: Pool, candidates: list[Member], met: list[str]) -> str | None:
-        free = [member for member in candidates if self._exchanger.is_free(member.id, pool)]
+        free = [member for member in candidates if self.exchanger.is_free(member.id, pool)]
         recent = met[-min(CALM_EXCHANGES, len(free) - 1) :] if len(free) > 1 else []
         fresh = [member for member in free if member.id not in recent]
         if not fresh:
             return None
         # Half by rows: small peers carry little, so big ones must meet each other directly.
         mean_rows = sum(member.rows for member in fresh) / len(fresh)
-        partner = self._context.surroundings.random.choices(fresh, [m.rows + mean_rows for m in fresh])[0].id
+        partner = self._random.choices(fresh, [m.rows + mean_rows for m in fresh])[0].id
         met.append(partner)
         if partner not in self.partners:
             self.partners.append(partner)
@@ -98,15 +103,15 @@ class Mixer:
 
     async def _await_partner(self, partner: str, lag: int) -> bool:
         """Whether the partner was behind. One that is far behind adopts a state instead."""
-        context, entry = self._context, self._context.table.entries.get(partner)
-        height = context.chain.position.height - lag
-        deadline, waited = now() + LONGEST_WAIT_S + 2 * self._exchanger.pace_s, False
+        entry = self._membership.entries.get(partner)
+        height = self._replica.position.height - lag
+        deadline, waited = now() + LONGEST_WAIT_S + 2 * self.exchanger.pace_s, False
         while entry and entry.alive and entry.member.ready and now() < deadline:
             if not 0 < height - entry.position.height < GOSSIP_SLACK:
                 break
             waited = True
             try:
-                await context.courier.ask(partner, AwaitHeight(height), Nudge)
+                await self._rpc.ask(partner, AwaitHeight(height), Nudge)
             except CALL_ERRORS:
                 break
         return waited

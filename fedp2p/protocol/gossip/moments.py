@@ -9,11 +9,11 @@ by the same scale. Otherwise those with small gradients, the holders of common l
 
 import numpy as np
 
-from fedp2p.model import Floats
+from fedp2p.algorithms.model import Floats
+from fedp2p.algorithms.strategies.adam import BETAS
+from fedp2p.algorithms.strategies.strategy import Memory
 from fedp2p.protocol.gossip.exchange import Pool
 from fedp2p.protocol.gossip.packing import Bits
-from fedp2p.protocol.strategies.adam import BETAS
-from fedp2p.protocol.strategies.strategy import Memory
 
 DECAY = np.float32(BETAS[0])
 

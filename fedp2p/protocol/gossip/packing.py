@@ -4,9 +4,9 @@ from typing import Literal
 
 import numpy as np
 
-from fedp2p.model import Floats
+from fedp2p.algorithms.model import Floats
+from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.records import Packed
-from fedp2p.protocol.surroundings import Invalid
 
 Bits = Literal[8, 16, 32]
 BLOCK = 64

@@ -5,37 +5,56 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedp2p.model import Floats
-from fedp2p.protocol.context import Context
-from fedp2p.protocol.gossip.exchange import Exchanger, Pool
-from fedp2p.protocol.gossip.feed import Feed, own_term
+from fedp2p.algorithms.model import Floats
+from fedp2p.protocol.environment import Offload
+from fedp2p.protocol.gossip.exchange import Pool
 from fedp2p.protocol.gossip.mixer import Mixer
 from fedp2p.protocol.gossip.moments import Moments
+from fedp2p.protocol.gossip.updates import LocalUpdates, own_term
+from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.readiness import lacking
 from fedp2p.protocol.records import Member, Position, Timing, Turnout
-from fedp2p.protocol.serving import Scores, with_score
-from fedp2p.protocol.state import State
+from fedp2p.protocol.replica import Replica
+from fedp2p.protocol.state.serving import Scores, with_score
+from fedp2p.protocol.state.state import State
 from fedp2p.protocol.sums.kinds import Validation, sum_for
-from fedp2p.protocol.sums.source import Unable
-from fedp2p.protocol.waiting import abandon
+from fedp2p.protocol.sums.source import TermSource, Unable
+from fedp2p.protocol.tasks import TaskSet, abandon
+from fedp2p.protocol.timing import LinkMonitor
 
 MOMENTUM_EXCHANGES = 2
 LAG = 1  # steps that a partner may be behind before this peer waits for it
 
 
 class Stepper:
-    def __init__(self, context: Context, exchanger: Exchanger, mixer: Mixer, state: State) -> None:
+    def __init__(
+        self,
+        membership: Membership,
+        replica: Replica,
+        source: TermSource,
+        mixer: Mixer,
+        link: LinkMonitor,
+        tasks: TaskSet,
+        offload: Offload,
+        state: State,
+    ) -> None:
         self.distance: float | None = None
-        self._context = context
-        self._exchanger = exchanger
+        self._membership = membership
+        self._replica = replica
+        self._plan = replica.rules.plan
+        self._source = source
         self._mixer = mixer
-        self._feed = Feed(context, exchanger)
+        self._link = link
+        self._tasks = tasks
+        self._offload = offload
+        self._exchanger = exchanger = mixer.exchanger
+        self._updates = LocalUpdates(membership, replica, source, exchanger, tasks)
         self._topic = state.position.hash
-        rows, values = context.table.me.rows, state.model.values
+        rows, values = self._membership.me.rows, state.model.values
         self._model = exchanger.open(Pool("model", self._topic, values.copy(), rows, 16))
         self._moments: Moments | None = None
-        if context.plan.strategy_name == "sync":
-            self._moments = Moments(state.memory, values.size, self._topic, rows, context.plan.bits)
+        if self._plan.strategy_name == "sync":
+            self._moments = Moments(state.memory, values.size, self._topic, rows, self._plan.bits)
             exchanger.open(self._moments.momentum)
             exchanger.open(self._moments.scale)
         self._scoring: dict[int, asyncio.Task[Scores]] = {}  # by step
@@ -43,29 +62,29 @@ class Stepper:
         self._last_move: Floats | None = None
 
     async def step(self, state: State, members: list[Member]) -> State:
-        context, rules = self._context, self._context.rules
+        rules = self._replica.rules
         rows, waited_s = sum(member.rows for member in members), self._waited_s()
         if rules.strategy.trains_locally and state.progress.step:
             self.distance = (await self._mixer.agree(self._model, in_step=True)).distance
         state = self._with_pooled_model(state)
         self._score_if_due(state)
-        self._feed.begin(self._looking_ahead(state), rows)
+        self._updates.begin(self._looking_ahead(state), rows)
         if not rules.strategy.trains_locally:
             self.distance = await self._mixer.mix(self._model, 1, LAG)  # while the learner works
         if self._moments:
             await self._mixer.mix(self._moments.scale, 1, LAG)  # likewise
-        update = await self._feed.take()
+        update = await self._updates.take()
         update = np.zeros_like(state.model.values) if update is None else update
         if self._moments:
             self._moments.add(update)
             await self._mixer.mix(self._moments.momentum, MOMENTUM_EXCHANGES, LAG)
             update, memory = self._moments.take(state.memory)
             state = replace(state, memory=memory)
-        context.link.note(Timing(self._exchanger.pace_s, self._waited_s() - waited_s))
+        self._link.note(Timing(self._exchanger.pace_s, self._waited_s() - waited_s))
 
         before = state
         turnout = Turnout.of(members)
-        state = await context.surroundings.offload(lambda: rules.stepped(before, update, turnout))
+        state = await self._offload(lambda: rules.stepped(before, update, turnout))
         if self._moments:
             self._moments.give_back(state.memory)
         self._last_move = state.model.values - before.model.values
@@ -82,10 +101,10 @@ class Stepper:
         self.distance = (await self._mixer.agree(self._model, in_step=True)).distance
         state = self._with_pooled_model(state)
         scores = await self._score(state, state.progress.steps)
-        return self._context.rules.scored(self._with_scores(state), scores)
+        return self._replica.rules.scored(self._with_scores(state), scores)
 
     def stop(self) -> None:
-        self._feed.stop()
+        self._updates.stop()
         for task in self._scoring.values():
             abandon(task)
 
@@ -104,34 +123,36 @@ class Stepper:
         return replace(state, model=state.model.with_values(self._model.values.copy()))
 
     def _score_if_due(self, state: State) -> None:
-        rules, progress = self._context.rules, state.progress
+        rules, progress = self._replica.rules, state.progress
         # A peer that adopted its state just after a scoring step still adds its rows to that score.
         recent = range(max(progress.step - 2, self._scored_step + 1), progress.step + 1)
         for step in [step for step in recent if rules.score_is_due(step, progress.steps)][-1:]:
             self._scored_step = step
-            self._scoring[step] = self._context.errands.start(self._score(state, step))
+            self._scoring[step] = self._tasks.start(self._score(state, step))
 
     async def _score(self, state: State, step: int) -> Scores:
         """Nobody knows whose rows an earlier average held, so the last one scores the served model too."""
-        context, me, model = self._context, self._context.table.me, state.model
-        if 0 < step < state.progress.steps and not context.rules.strategy.trains_locally:
+        me, model = self._membership.me, state.model
+        if 0 < step < state.progress.steps and not self._replica.rules.strategy.trains_locally:
             # A peer's own model leans to its own labels, and would flatter the federation.
             copy = Pool("copy", f"{self._topic} {step}", model.values.copy(), me.rows, 16)
             await self._mixer.agree(self._exchanger.open(copy))
             model = model.with_values(copy.values.copy())
         round_number = state.progress.round - state.progress.step + step
-        kind = sum_for(context.rules, state.with_model(model).with_progress(round=round_number), "score")
+        kind = sum_for(
+            self._replica.rules, state.with_model(model).with_progress(round=round_number), "score"
+        )
         assert isinstance(kind, Validation)
         try:
             counts = await own_term(
-                context, kind, rescoring=step >= state.progress.steps and bool(state.served)
+                self._source, kind, rescoring=step >= state.progress.steps and bool(state.served)
             )
         except Unable:
             return Scores(None, None, Turnout.of([me]))
         pool = Pool("score", f"{self._topic} {step}", (counts / me.rows).astype(np.float32), me.rows, 32)
         agreement = await self._mixer.agree(self._exchanger.open(pool))
         members = [me, *self._mixer.candidates()]
-        if lacking(context.plan, model.labels, members):  # a model that neglects a label would look good
+        if lacking(self._plan, model.labels, members):  # a model that neglects a label would look good
             return Scores(None, None, Turnout.of(members))
         turnout = Turnout.of(members)
         return kind.scores(pool.values.astype(np.float64) * turnout.rows, turnout, not agreement.reached)

@@ -17,10 +17,10 @@ from typing import Any
 
 from msgspec import structs
 
-from fedp2p.protocol.limits import MAX_MEMBERS
+from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.protocol.messages import MAX_RUMOURS
 from fedp2p.protocol.records import Member, Origin, Position, Rumour
-from fedp2p.protocol.waiting import Signal, now
+from fedp2p.protocol.tasks import Signal, now
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +34,11 @@ class Entry:
     alive: bool = True
     via: str | None = None  # a member that relays, when this one can't be dialled
     position: Position = Position()  # noqa: RUF009 (frozen)
-    heard_at: float = -math.inf  # its last letter, asked for or not
+    heard_at: float = -math.inf  # its last envelope, asked for or not
     reached_at: float = -math.inf  # its last answer
 
 
-class Table:
+class Membership:
     def __init__(self, me: Member, changed: Signal, random: Random) -> None:
         self.me = me
         self.entries: dict[str, Entry] = {}
@@ -47,7 +47,7 @@ class Table:
         self.last_arrival = now()
         self.kin: set[Origin] = set()  # other federations that this one may merge with
         self.on_double: Callable[[Member], None] = lambda _: None  # another process may have this peer's id
-        self._changed = changed
+        self.changed = changed  # of the members, or of anything else that a node waits on
         self._random = random
         self.tellings: dict[str, int] = {}  # how often each piece of news is still to be passed on
         self._live: list[Member] | None = None
@@ -185,4 +185,4 @@ class Table:
     def _spread(self, member_id: str) -> None:
         self.tellings[member_id] = 2 * math.ceil(math.log2(len(self.entries) + 2))
         self._live = None
-        self._changed.notify()
+        self.changed.notify()

@@ -7,29 +7,42 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
-from fedp2p.metrics import MAX_ROW_LOSS, metrics_from, tally_size
-from fedp2p.model import Doubles, Floats, Model
+from fedp2p.algorithms import ridge, robust
+from fedp2p.algorithms.fixed_point import (
+    Bytes,
+    Coding,
+    Integers,
+    Narrow,
+    Wide,
+    as_bytes,
+    compressed,
+    decompressed,
+    narrow_bits,
+    next_ranges,
+)
+from fedp2p.algorithms.metrics import MAX_ROW_LOSS, metrics_from, tally_size
+from fedp2p.algorithms.model import Doubles, Floats, Model
+from fedp2p.privacy import private_head
 from fedp2p.privacy.cover import FEWEST_ROWS, beside_the_largest
-from fedp2p.protocol import private_head, ridge, robust
-from fedp2p.protocol.fixed_point import Coding, Integers, Narrow, Wide, narrow_bits, next_ranges
-from fedp2p.protocol.parcels import Bytes, as_bytes
+from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.records import Announcement, Member, Outcome, Turnout
-from fedp2p.protocol.serving import Scores, needs_rescoring
-from fedp2p.protocol.shortening import restored, shortened
-from fedp2p.protocol.state import State
+from fedp2p.protocol.state.serving import Scores, needs_rescoring
+from fedp2p.protocol.state.state import State
+from fedp2p.protocol.state.transitions import Rules
 from fedp2p.protocol.sums import roster
-from fedp2p.protocol.sums.source import Portion, Source
-from fedp2p.protocol.surroundings import Invalid
-from fedp2p.protocol.transitions import Rules
+from fedp2p.protocol.sums.source import Portion, TermSource
 
 
 @dataclass(frozen=True)
 class Sum(ABC):
     """The sum that `state` needs next."""
 
+    is_step: ClassVar[bool] = False  # a step has new rows for each attempt, and earns its members credit
+    activity: ClassVar[str] = ""  # for the status, if it takes a while
     rules: Rules
     state: State
 
@@ -52,7 +65,7 @@ class Sum(ABC):
         return Wide()
 
     @abstractmethod
-    async def term(self, source: Source, portion: Portion) -> Doubles | Floats: ...
+    async def term(self, source: TermSource, portion: Portion) -> Doubles | Floats: ...
 
     def result(self, announcement: Announcement, totals: Integers) -> Bytes:
         """What the aggregator publishes. `totals` has one row; under a robust rule, one for each seat."""
@@ -68,6 +81,8 @@ class Sum(ABC):
 
 class HeadStatistics(Sum):
     """Sums of features and their Gram matrix, from which the head is solved."""
+
+    activity = "solving the head"
 
     def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
         """Only all the founders give every row. So a sum without one can be taken again when it is back."""
@@ -86,7 +101,7 @@ class HeadStatistics(Sum):
     def size(self, rescoring: bool) -> int:
         return ridge.statistics_size(self.state.model.shape.width, len(self.state.model.labels))
 
-    async def term(self, source: Source, portion: Portion) -> Doubles:
+    async def term(self, source: TermSource, portion: Portion) -> Doubles:
         answer = source.learner.statistics(self.state.model, portion.sample)
         return await source.checked("head statistics", answer)
 
@@ -125,7 +140,7 @@ class NoisyFeatures(HeadStatistics):
     def size(self, rescoring: bool) -> int:
         return private_head.features_size(self.state.model.shape.width)
 
-    async def term(self, source: Source, portion: Portion) -> Doubles:
+    async def term(self, source: TermSource, portion: Portion) -> Doubles:
         features = await source.checked("feature sum", source.learner.clipped_features(self.state.model))
         return source.with_noise(features, "training", portion)
 
@@ -135,6 +150,8 @@ class NoisyFeatures(HeadStatistics):
 
 class Update(Sum):
     """The weighted mean of the strategy's updates, each on rows that no earlier sum had."""
+
+    is_step = True
 
     def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
         return roster.of_a_step(self.rules, self.state.progress, members, efforts)
@@ -148,24 +165,27 @@ class Update(Sum):
             return Narrow(self.rules.first_ranges(state.model), 32 if precise_steps else 16, contributors)
         return Narrow(state.ranges, narrow_bits(self.rules.plan.bits, contributors), contributors)
 
-    async def term(self, source: Source, portion: Portion) -> Floats:
+    async def term(self, source: TermSource, portion: Portion) -> Floats:
         return await source.update(self.state, portion)
 
     def result(self, announcement: Announcement, totals: Integers) -> Bytes:
         rule, coding = self.rules.plan.robust, self.coding(len(announcement.roster))
         if rule == "off":
-            return shortened(totals[0])
+            return compressed(totals[0])
         shares = np.array([announcement.share_of(seat) for seat in announcement.roster])
         updates = [
             coding.decode(term) / np.float32(share)
             for term, share in zip(totals, shares, strict=True)
             if share
         ]
-        return shortened(coding.encode(robust.robust_mean(rule, np.stack(updates), shares[shares > 0]), 1.0))
+        return compressed(coding.encode(robust.robust_mean(rule, np.stack(updates), shares[shares > 0]), 1.0))
 
     def applied(self, outcome: Outcome, payload: Bytes) -> State:
         coding = self.coding(outcome.contributors)
-        mean = coding.decode(restored(payload, coding.dtype, self.size(False)))
+        try:
+            mean = coding.decode(decompressed(payload, coding.dtype, self.size(False)))
+        except ValueError as error:
+            raise Invalid(str(error)) from error
         ranges = next_ranges(self.state.ranges, mean, narrow_bits(self.rules.plan.bits, outcome.contributors))
         return self.rules.stepped(replace(self.state, ranges=ranges), mean, outcome.turnout)
 
@@ -173,13 +193,15 @@ class Update(Sum):
 class NoisyGradient(Sum):
     """Under `--epsilon`, the head's clipped gradient over all rows."""
 
+    is_step = True
+
     def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
         return roster.of_all_rows(members)
 
     def size(self, rescoring: bool) -> int:
         return self.state.model.values.size
 
-    async def term(self, source: Source, portion: Portion) -> Doubles:
+    async def term(self, source: TermSource, portion: Portion) -> Doubles:
         gradient = await source.checked("update", source.learner.clipped_gradient(self.state.model))
         return source.with_noise(gradient, "training", portion)
 
@@ -208,7 +230,7 @@ class Validation(Sum):
     def size(self, rescoring: bool) -> int:
         return tally_size(len(self.state.model.labels)) * (1 + rescoring)
 
-    async def term(self, source: Source, portion: Portion) -> Doubles:
+    async def term(self, source: TermSource, portion: Portion) -> Doubles:
         model, served = self.state.model, self.state.served or self.state.model
         models = [model, served.never_answering(model.labels)] if portion.rescoring else [model]
         tallies = [await source.checked("score", source.learner.score(one, portion.sample)) for one in models]
@@ -248,7 +270,7 @@ class NoisyValidation(Validation):
     def inputs(self, announcement: Announcement) -> list[str]:
         return []
 
-    async def term(self, source: Source, portion: Portion) -> Doubles:
+    async def term(self, source: TermSource, portion: Portion) -> Doubles:
         counts = await super().term(source, replace(portion, rescoring=False))
         # A row adds 1 to a count and at most MAX_ROW_LOSS to the loss.
         bound = np.append(np.ones(counts.size - 1), MAX_ROW_LOSS) * math.sqrt(2)

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from random import Random
 
-from fedp2p import recipe
+from fedp2p.algorithms import recipe
 from fedp2p.privacy.cover import FEWEST_MEMBERS, covers, rows_to_hold_back, topped_up
 from fedp2p.protocol.records import Member, Seat
-from fedp2p.protocol.state import Progress, short_hash
-from fedp2p.protocol.transitions import Rules
+from fedp2p.protocol.state.state import Progress, short_hash
+from fedp2p.protocol.state.transitions import Rules
 
 Roster = tuple[Seat, ...]
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2

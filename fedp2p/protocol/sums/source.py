@@ -13,18 +13,17 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
+from fedp2p.algorithms.learner import Holdings, Learner, Turn
+from fedp2p.algorithms.model import Doubles, Floats
+from fedp2p.algorithms.strategies.strategy import Assignment, Memory, blame
 from fedp2p.errors import Failure
-from fedp2p.model import Doubles, Floats
+from fedp2p.privacy.budget import Account, Budget
 from fedp2p.privacy.disclosure import Cover
-from fedp2p.protocol.budget import Account, Budget
-from fedp2p.protocol.learner import Holdings, Learner, Turn
-from fedp2p.protocol.membership.table import Table
+from fedp2p.protocol.environment import Environment
+from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Offer
-from fedp2p.protocol.state import State, short_hash
-from fedp2p.protocol.strategies.strategy import Assignment, Memory, blame
-from fedp2p.protocol.surroundings import Surroundings
-from fedp2p.protocol.transitions import Rules
-from fedp2p.protocol.waiting import Signal
+from fedp2p.protocol.state.state import State, short_hash
+from fedp2p.protocol.state.transitions import Rules
 
 log = logging.getLogger(__name__)
 Array = TypeVar("Array", Floats, Doubles)
@@ -56,13 +55,13 @@ class Portion:
     noise_share: float = 1.0  # the part of that deviation which this peer adds
 
 
-class Source:
-    def __init__(self, rules: Rules, table: Table, changed: Signal, surroundings: Surroundings) -> None:
-        self.budget = Budget(rules.plan, surroundings.journal) if rules.plan.private else None
+class TermSource:
+    def __init__(self, rules: Rules, membership: Membership, environment: Environment) -> None:
+        self.budget = Budget(rules.plan, environment.journal) if rules.plan.private else None
         self._rules = rules
-        self._table = table
-        self._changed = changed
-        self._surroundings = surroundings
+        self._membership = membership
+        self._changed = membership.changed
+        self._environment = environment
         self._learner: Learner | None = None
         self._offer_again: Callable[[], None] | None = None  # if the offer could not be recorded
         self._run = 0
@@ -89,10 +88,10 @@ class Source:
             self._offer_again = lambda: self.offer(learner, holdings, tag)
             self.fail(str(failure))
             return
-        self._table.update_me(offer=offer, excuse=None, trouble="")
+        self._membership.update_me(offer=offer, excuse=None, trouble="")
         # The last scraps of a budget may finish a run, but would only spoil a new one.
         if self.budget and self.budget.releases_left < (
-            1 if self._table.me.origin else self.budget.releases / 2
+            1 if self._membership.me.origin else self.budget.releases / 2
         ):
             self._sit_out("spent", SPENT)
 
@@ -111,14 +110,14 @@ class Source:
     def claim(self, inputs: list[str], roster: str) -> None:
         """Two whole sums of one input, over rosters that differ by a member, would give that member away."""
         try:
-            if not self._surroundings.journal.claim(inputs, roster):
+            if not self._environment.journal.claim(inputs, roster):
                 raise AlreadySummed("this peer has given that input to another roster")
         except Failure as failure:
             raise self.fail(str(failure)) from failure
 
     def disclose(self, cover: Cover | None) -> None:
         """Before a term leaves. With no `cover`, another member can read it."""
-        journal, closed = self._surroundings.journal, self._surroundings.closed
+        journal, closed = self._environment.journal, self._environment.closed
         try:
             journal.record(journal.disclosure.with_term(cover, closed=closed, noisy=bool(self.budget)))
         except Failure as failure:
@@ -135,7 +134,7 @@ class Source:
             self._sit_out("spent", SPENT)
         if not afforded:
             raise Unable(SPENT) if account == "training" else AlreadySummed(SPENT)
-        gauss = self._surroundings.secure_random.normalvariate
+        gauss = self._environment.secure_random.normalvariate
         return np.array([value + gauss(0, noise * portion.noise_share) for value in values.tolist()])
 
     async def update(self, state: State, portion: Portion) -> Floats:
@@ -144,7 +143,7 @@ class Source:
             self._run, self._cursor, self._own_memory = state.position.run, 0, {}
         if portion.rows == 0:
             return np.zeros(self._rules.update_size(state), np.float32)
-        left_in_shuffle = -self._cursor % self._table.me.rows
+        left_in_shuffle = -self._cursor % self._membership.me.rows
         if portion.distinct and left_in_shuffle < portion.rows:
             self._cursor += left_in_shuffle
         return await self._update(state, self._next_turn(portion.rows), self._own_memory)
@@ -153,24 +152,24 @@ class Source:
         """Try again now and then while this peer sits out. The trial's result goes nowhere."""
         pause_s = FIRST_TRIAL_S
         while True:
-            await self._changed.until(lambda: self._table.me.excuse == "faulty")
+            await self._changed.until(lambda: self._membership.me.excuse == "faulty")
             await asyncio.sleep(pause_s)
             pause_s = min(2 * pause_s, LONGEST_TRIAL_PAUSE_S)
             if self._offer_again:
                 self._offer_again()
             elif (
                 (state := current_state())
-                and self._table.me.excuse == "faulty"
+                and self._membership.me.excuse == "faulty"
                 and await self._passes_trial(state)
             ):
                 log.info("taking part again")
-                self._table.update_me(excuse=None, trouble="")
+                self._membership.update_me(excuse=None, trouble="")
 
     async def _passes_trial(self, state: State) -> bool:
-        me, model = self._table.me, state.model
+        me, model = self._membership.me, state.model
         state = state.with_model(model.with_labels(tuple(sorted({*model.labels, *me.labels}))))
         try:
-            self._surroundings.journal.check_writable()
+            self._environment.journal.check_writable()
             await self._update(state, self._next_turn(min(TRIAL_ROWS, me.rows)), {})
         except (Unable, Failure):
             return False
@@ -198,18 +197,18 @@ class Source:
         """An exact count would tell whether one row is there."""
         budget = self.budget
         assert budget is not None
-        rows = budget.noisy_count(tag, holdings.training_rows, self._surroundings.secure_random)
+        rows = budget.noisy_count(tag, holdings.training_rows, self._environment.secure_random)
         validation_rows = max(1, round(rows / TRAINING_ROWS_PER_VALIDATION_ROW))
         return Offer(tag, rows, holdings.labels, validation_rows, budget.noise, budget.guarantee)
 
     def _next_turn(self, rows: int) -> Turn:
-        seed = int(short_hash(self._rules.plan.seed, self._run, self._table.me.boot)[:8], 16)
+        seed = int(short_hash(self._rules.plan.seed, self._run, self._membership.me.boot)[:8], 16)
         self._cursor += rows
         return Turn(seed, self._cursor - rows, rows)
 
     def _sit_out(self, excuse: Literal["faulty", "spent"], reason: str) -> Unable:
         reason = reason[:MAX_SENTENCE_CHARS]
-        if reason != self._table.me.trouble:
+        if reason != self._membership.me.trouble:
             log.warning("this peer sits out: %s", reason)
-        self._table.update_me(excuse=excuse, trouble=reason)
+        self._membership.update_me(excuse=excuse, trouble=reason)
         return Unable(reason)

@@ -1,0 +1,97 @@
+"""How long and how fast to train, from the plan and the federation's row count.
+
+Schedules use only + - * / and square roots, so every machine gets the same bits.
+docs/concepts/learning.md gives the reasons.
+"""
+
+import math
+
+from fedp2p.config.plan import Plan
+
+ROWS_PER_ROUND = 64
+EPOCHS = 3
+SMALL_TASK_STEPS = 100  # a small task gets more epochs, to reach this many steps...
+SMALL_TASK_EPOCHS = 10  # ...but no more than these
+LARGE_TASK_STEPS = 2_000  # a large task gets fewer epochs, down to one
+WARM_UP_SHARE = 0.1
+FINAL_RATE_SHARE = 0.02
+PRIVATE_STEPS = 60
+HEAD_REACH = 75  # 33 steps of a base-sized encoder
+
+SYNC_RATES = {"head": 5e-4, "lora": 3e-3, "full": 5e-5}
+LOCAL_RATES = {"head": 3e-4, "lora": 1e-3, "full": 3e-5}
+UNSOLVED_HEAD_RATE = 3e-3  # a head that trains alone from zero has much further to go
+UNSOLVED_HEAD_WIDTH = 768  # that rate's; fewer features move a logit less
+UNSOLVED_HEAD_STEPS = 4  # times the usual number
+PRIVATE_RATE = 2e-2
+# A gossip peer's Adam also sees what mixing left uneven, and so takes shorter steps.
+GOSSIP_RATE_FACTOR = 1.5
+
+
+def rows_per_round(plan: Plan, total_rows: int) -> int:
+    return max(1, min(plan.batch_size or ROWS_PER_ROUND, total_rows // 4))
+
+
+def sync_steps(plan: Plan, total_rows: int) -> int:
+    """The rows of a run don't depend on --batch-size, so a larger one always gives fewer rounds."""
+    usual_round = rows_per_round(Plan(), total_rows)
+    fewest = min(SMALL_TASK_STEPS * usual_round, SMALL_TASK_EPOCHS * total_rows)
+    most = max(LARGE_TASK_STEPS * usual_round, total_rows)
+    rows = plan.epochs * total_rows if plan.epochs else max(fewest, min(EPOCHS * total_rows, most))
+    return max(1, -(-rows // rows_per_round(plan, total_rows)))
+
+
+def sync_rate(plan: Plan, step: int, steps: int) -> float:
+    """The shared AdamW's rate for a step counted from 0."""
+    gossips = plan.mode == "gossip" and plan.strategy_name == "sync" and plan.rate is None
+    return _peak_rate(plan, SYNC_RATES) * (GOSSIP_RATE_FACTOR if gossips else 1) * _rise_and_fall(step, steps)
+
+
+def relearns_head(plan: Plan, steps: int, width: int) -> bool:
+    """Adapters learn less under a head that fits the rows already, so a run long enough starts anew."""
+    if plan.mode == "gossip":
+        return False  # a head from zero can swing between skewed peers' labels until nothing is learnt
+    reach = _peak_rate(plan, SYNC_RATES) * steps * width  # in proportion to how far Adam can move a logit
+    return plan.tune == "lora" and plan.base_strategy == "sync" and reach >= HEAD_REACH
+
+
+def unsolved_head(plan: Plan, width: int, steps: int) -> tuple[float, int]:
+    """For a head that wasn't solved: a gain on its features, which acts as a higher rate, and its steps."""
+    if plan.tune != "head" or plan.private:
+        return 1.0, steps
+    gain = UNSOLVED_HEAD_RATE / SYNC_RATES["head"] * math.sqrt(UNSOLVED_HEAD_WIDTH / width)
+    return 1.0 if plan.rate else gain, steps if plan.epochs else UNSOLVED_HEAD_STEPS * steps
+
+
+def local_rounds(plan: Plan) -> int:
+    return -(-(plan.epochs or EPOCHS) // plan.local_epochs)
+
+
+def local_rate(plan: Plan) -> float:
+    return _peak_rate(plan, LOCAL_RATES)
+
+
+def local_batch_size(plan: Plan) -> int:
+    return plan.batch_size or 16
+
+
+def private_steps(plan: Plan) -> int:
+    """Each step reads every row, so a step is an epoch."""
+    return plan.epochs or PRIVATE_STEPS
+
+
+def private_rate(plan: Plan, step: int, steps: int) -> float:
+    return (plan.rate or PRIVATE_RATE) * _rise_and_fall(step, steps)
+
+
+def _peak_rate(plan: Plan, defaults: dict[str, float]) -> float:
+    unsolved_head = plan.tune == "head" and plan.start == "zero"
+    return plan.rate or (UNSOLVED_HEAD_RATE if unsolved_head else defaults[plan.tune])
+
+
+def _rise_and_fall(step: int, steps: int) -> float:
+    """A share of the peak rate: up in a line, down in a line, then level just above zero."""
+    warm_up = max(1.0, WARM_UP_SHARE * steps)
+    rising = (step + 1) / warm_up
+    falling = (steps - step) / max(1.0, steps - warm_up)
+    return min(1.0, rising, max(falling, FINAL_RATE_SHARE))

@@ -1,0 +1,90 @@
+"""Writes the newest state and members to the state folder, beside the rounds and never in their way."""
+
+import asyncio
+import logging
+
+from msgspec import structs
+
+from fedp2p.config.limits import MAX_MEMBERS
+from fedp2p.daemon.startup import Resources
+from fedp2p.errors import Failure
+from fedp2p.protocol.node import Node
+from fedp2p.protocol.state.state import State
+from fedp2p.storage.checkpoint import Checkpoint, Provenance, keep_finished, write_checkpoint
+
+log = logging.getLogger(__name__)
+
+PAUSE_S = 3.0  # the most training that a power cut loses, beside the round under way
+
+
+class Checkpointer:
+    def __init__(self, resources: Resources, node: Node, finished: list[State]) -> None:
+        """`finished` fills with the node's finished states, and is emptied as they are kept."""
+        self.problem = ""
+        self._resources = resources
+        self._node = node
+        self._saved = resources.folder.checkpoint
+        self._unkept = finished
+        self._lock = asyncio.Lock()
+        self._inherited_addresses = resources.folder.addresses
+
+    @property
+    def current(self) -> bool:
+        return (self._saved and self._saved.state) is self._node.state
+
+    @property
+    def has_model(self) -> bool:
+        """Whether `fedp2p predict` would find the model that this peer serves."""
+        state, saved = self._node.state, self._saved
+        return bool(state and state.served and saved and saved.state.served is state.served)
+
+    def outdated_addresses(self, met: tuple[str, ...]) -> set[str]:
+        """Those from before a restart that are no longer any member's."""
+        return set(self._inherited_addresses) - set(self._addresses(met))
+
+    async def run(self) -> None:
+        while True:
+            await self._node.until(self._has_unsaved_ending, PAUSE_S)
+            await asyncio.shield(self.save())  # a thread can't be cancelled, and must keep the lock
+
+    async def save(self) -> None:
+        async with self._lock:
+            try:
+                await self._write()
+            except Failure as failure:
+                problem = (
+                    f"{failure}. Until then, the newest model is only in memory, and is served from there"
+                )
+                if not self.problem:
+                    log.error(problem)
+                self.problem = problem
+            else:
+                self.problem = ""
+
+    async def _write(self) -> None:
+        folder, provenance = self._resources.folder, self._provenance()
+        while self._unkept:  # first, as the checkpoint may be the only other copy
+            await asyncio.to_thread(keep_finished, folder.path, Checkpoint(provenance, self._unkept[0]))
+            del self._unkept[0]
+        state = self._node.state
+        if state and not (self.current and self._saved and self._saved.provenance == provenance):
+            checkpoint = Checkpoint(provenance, state)
+            await asyncio.to_thread(write_checkpoint, folder.path, checkpoint)
+            self._saved = checkpoint
+        await asyncio.to_thread(folder.remember, self._addresses(self._node.view().addresses))
+
+    def _provenance(self) -> Provenance:
+        return structs.replace(
+            self._resources.provenance,
+            epsilon_spent=self._node.epsilon_spent,
+            disclosure=self._resources.folder.journal.disclosure,
+        )
+
+    def _addresses(self, met: tuple[str, ...]) -> tuple[str, ...]:
+        """Members move, so the old addresses are kept only until as many members have been met again."""
+        missed = self._inherited_addresses if len(met) < len(self._inherited_addresses) else ()
+        return tuple(dict.fromkeys([*missed, *met]))[-MAX_MEMBERS:]
+
+    def _has_unsaved_ending(self) -> bool:
+        state = self._node.state
+        return bool((self._unkept or (state and state.done and not self.current)) and not self.problem)

@@ -1,0 +1,72 @@
+"""Tells the log what a peer is doing, without a line for every round."""
+
+import asyncio
+import logging
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from fedp2p.protocol.tasks import now
+from fedp2p.status.report import Status
+from fedp2p.status.terminal import duration, summary
+
+log = logging.getLogger(__name__)
+
+CHECK_S = 0.5
+PROGRESS_EVERY_S = 5.0
+HOW_TO_USE = 'use the model with: fedp2p predict --state-dir %s "some text"'
+
+
+async def log_progress(report: Callable[[], Status], is_saved: Callable[[], bool], state_dir: Path) -> None:
+    told: Status | None = None
+    told_at, scores = now(), 0
+    warned: tuple[str, ...] = ()
+    while True:
+        status = report()
+        if status.history and status.history[-1].round != scores and status.state == "training":
+            scores = status.history[-1].round
+            log.info("validation after round %d: %s", scores, summary(status.history[-1]))
+        for warning in status.warnings:
+            if status.state == "done" and warning not in warned:
+                log.warning("%s", warning)
+        warned = status.warnings if status.state == "done" else ()
+        due = now() - told_at > PROGRESS_EVERY_S
+        if told is None or _gist(status) != _gist(told) or (due and status.detail != told.detail):
+            _tell(status, told)
+            if status.state == "done" and is_saved():
+                tell_how_to_use(state_dir)
+            told, told_at = status, now()
+        await asyncio.sleep(CHECK_S)
+
+
+def tell_how_to_use(state_dir: Path) -> None:
+    log.info(HOW_TO_USE, shlex.quote(str(state_dir)))
+
+
+class LastLine(logging.Handler):
+    """Notes whether the log ends with how to use the model, so that a peer that stops needn't repeat it."""
+
+    tells_how_to_use = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.tells_how_to_use = record.msg == HOW_TO_USE
+
+
+def _gist(status: Status) -> object:
+    """What changes when something new happens, and not when a count goes up."""
+    counting = status.state in ("preparing", "training")
+    return (
+        status.state,
+        status.model_hash if status.state == "done" else None,
+        None if counting else status.detail,
+    )
+
+
+def _tell(status: Status, told: Status | None) -> None:
+    left = f" (about {duration(status.seconds_left)} left)" if status.seconds_left else ""
+    log.info("%s: %s%s", status.state, status.detail, left)
+    if status.state == "done":
+        is_news = told is None or (told.state, told.model_hash) != ("done", status.model_hash)
+        for rows, metrics in [("validation", status.metrics), ("test", status.test)]:
+            if metrics and is_news:
+                log.info("%s scores of model %.8s: %s", rows, status.model_hash, summary(metrics))

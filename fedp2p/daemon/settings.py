@@ -1,0 +1,34 @@
+"""What is this machine's own, and may differ between members."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedp2p.daemon.plug_in import PlugIn
+from fedp2p.data.reading import Reading
+from fedp2p.learner.settings import LearnerSettings
+from fedp2p.transport.endpoints import Endpoint
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    name: str
+    data: tuple[Path, ...]
+    extra: Path | None
+    extra_reading: Reading
+    test: Path | None
+    reading: Reading
+    listen: Endpoint
+    status: Endpoint
+    join: tuple[Endpoint, ...]
+    advertise: Endpoint | None
+    mdns: bool
+    min_peers: int
+    state_dir: Path
+    fresh: bool
+    key: bytes | None
+    open: bool  # the user knows that a closed federation's model will be served without its key
+    predict_for_others: bool
+    plug_in: PlugIn | None
+    learner: LearnerSettings
+    exit_when_done: bool
+    exit_with_stdin: bool  # so that the peers of a demo end with it, however it ends

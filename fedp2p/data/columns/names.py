@@ -1,0 +1,57 @@
+"""What people call their text and label columns."""
+
+import re
+import unicodedata
+
+from fedp2p.data.formats.table import Row
+
+TITLE_ROWS = 30  # how far down a header is looked for
+
+_MAX_NAME_WORDS = 3
+_MAX_NAME_CHARS = 40
+
+
+def _words(listing: str) -> frozenset[str]:
+    return frozenset(listing.split())
+
+
+# Surest first: a column from an earlier set wins over one from a later set.
+TEXT_NAMES = (
+    _words("text texts texte texto testo tekst"),
+    _words("""tweet tweets sentence sentences message messages review reviews body content utterance post
+              document"""),
+    _words("comment comments description feedback question ticket input headline"),
+)
+LABEL_NAMES = (
+    _words("label labels"),
+    _words("""target class category sentiment emotion intent polarity y klasse kategorie classe catégorie
+              clase categoría etiqueta étiquette"""),
+    _words("topic tag rating stars"),
+)
+ID_NAMES = (_words("id ids uuid guid key url urls uri link links permalink"),)
+_ALL_TEXT_NAMES = frozenset().union(*TEXT_NAMES)
+_ALL_LABEL_NAMES = frozenset().union(*LABEL_NAMES)
+
+
+def column_name(cell: str) -> str:
+    """One spelling for a header cell, whatever its case, spacing and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", cell).replace("\ufeff", "").casefold().split())
+
+
+def count_names(row: Row, wanted: frozenset[str]) -> int:
+    """How many of the text and label columns the row names outright: 0, 1 or 2."""
+    names = {column_name(cell) for cell in row}
+    others = names - wanted
+    known = bool(others & _ALL_TEXT_NAMES) + bool(others & _ALL_LABEL_NAMES)
+    return min(2, len(names & wanted) + known)
+
+
+def name_rank(name: str, known: tuple[frozenset[str], ...]) -> int | None:
+    """Lower is surer: a known name, then a short one that ends in a known word, as `review_text` does."""
+    words = re.findall(r"[^\W_]+", name)
+    if not words or len(words) > _MAX_NAME_WORDS or len(name) > _MAX_NAME_CHARS:
+        return None
+    for rank, names in enumerate(known):
+        if words[-1] in names:
+            return 2 * rank + (len(words) > 1)
+    return None

@@ -1,0 +1,87 @@
+"""Excel workbooks, measured before they are unpacked."""
+
+import io
+import re
+import zipfile
+import zlib
+
+from fedp2p.data.columns.names import TITLE_ROWS, count_names
+from fedp2p.data.formats import limits
+from fedp2p.data.formats.table import Row, Table, cell_text
+from fedp2p.errors import BadInput
+
+_FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]{1,7})(\d{1,12})["'][^<>/]*>""")
+_SHARED_CELL = re.compile(rb'\bt="s"[^<>]*>\s*<(?:\w+:)?v>(\d{1,12})')
+_SHARED_END = re.compile(rb"</(?:\w+:)?si>|<(?:\w+:)?si/>")
+_DAMAGED = "the workbook is damaged or cut short; save it again as xlsx or as CSV UTF-8"
+
+
+def read_workbook(content: bytes, wanted: frozenset[str]) -> Table:
+    try:
+        _check_unpacked_size(zipfile.ZipFile(io.BytesIO(content)))
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError):
+        raise BadInput(_DAMAGED) from None
+    rows = _choose_sheet(_filled_sheets(content), wanted)
+    return Table(rows, range(1, len(rows) + 1))
+
+
+def _check_unpacked_size(archive: zipfile.ZipFile) -> None:
+    """calamine allocates a sheet's whole rectangle, and copies a shared text into each cell that uses it."""
+    parts = archive.infolist()
+    if "xl/workbook.xml" not in archive.namelist():
+        raise BadInput("this archive is not an xlsx workbook; unpack it, or save it as xlsx or as CSV UTF-8")
+    limits.check_bytes(sum(part.file_size for part in parts))
+    xml = {part.filename: _unpack(archive, part) for part in parts if part.filename.endswith(".xml")}
+    shared = dict(enumerate(map(len, _SHARED_END.split(xml.pop("xl/sharedStrings.xml", b"")))))
+    cells = copied = 0
+    for sheet in xml.values():
+        height, envelopes = 0, set()
+        for cell in _FILLED_CELL.finditer(sheet):
+            height = max(height, int(cell[2]))
+            envelopes.add(cell[1])
+        cells += height * max(map(_column_number, envelopes), default=0)
+        copied += sum(shared.get(int(cell[1]), 0) for cell in _SHARED_CELL.finditer(sheet))
+    limits.check_cells(cells)
+    limits.check_bytes(copied)
+
+
+def _unpack(archive: zipfile.ZipFile, part: zipfile.ZipInfo) -> bytes:
+    with archive.open(part) as stream:
+        return stream.read(part.file_size + 1)  # a part that understates its size fails its checksum here
+
+
+def _column_number(envelopes: bytes) -> int:
+    number = 0
+    for envelope in envelopes:
+        number = number * 26 + envelope - ord("A") + 1
+    return number
+
+
+def _filled_sheets(content: bytes) -> dict[str, list[Row]]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    sheets = {}
+    try:
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        for sheet in workbook.sheets_metadata:
+            if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible:
+                values = workbook.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+                sheets[sheet.name] = [tuple(map(cell_text, row)) for row in values]
+    except CalamineError:
+        raise BadInput(_DAMAGED) from None
+    return {name: rows for name, rows in sheets.items() if any(map(any, rows))}
+
+
+def _choose_sheet(sheets: dict[str, list[Row]], wanted: frozenset[str]) -> list[Row]:
+    """The only sheet, or the only one whose header names a text and a label, beside notes and summaries."""
+    if len(sheets) <= 1:
+        return next(iter(sheets.values()), [])
+    headed = [
+        rows for rows in sheets.values() if any(count_names(row, wanted) > 1 for row in rows[:TITLE_ROWS])
+    ]
+    if len(headed) == 1:
+        return headed[0]
+    raise BadInput(
+        f"the rows could be on any of the sheets {', '.join(list(sheets)[:10])}; hide the other sheets, "
+        "or save each as its own file (--data can be repeated)"
+    )

@@ -1,0 +1,105 @@
+"""One cell, from its rows to its scores."""
+
+import logging
+import platform
+import time
+from collections import Counter
+from importlib.metadata import version
+from pathlib import Path
+from statistics import mean
+
+import numpy as np
+import torch
+from filelock import FileLock
+from msgspec import structs
+
+from fedp2p import __version__
+from fedp2p.algorithms.metrics import metrics_of
+from fedp2p.algorithms.model import Floats, Model
+from fedp2p.data.dataset import Dataset
+from fedp2p.data.extra import deal_extra
+from fedp2p.data.partition import partition
+from fedp2p.experiment.job import Job, Result, Score
+from fedp2p.experiment.runners import as_processes, in_simulator, new_worker
+from fedp2p.learner.worker import Worker
+from fedp2p.machine.resources import cores
+from fedp2p.storage.files import private_folder
+
+log = logging.getLogger(__name__)
+
+Answers = tuple[tuple[str, ...], Floats]  # a model's labels, and its probabilities for the test rows
+LONG_S = 5.0
+
+
+def run_cell(job: Job) -> Result:
+    shards = partition(job.rows, job.cell.split, job.cell.plan.seed)
+    extras = deal_extra(job.extra, shards, job.cell.plan.seed)
+    mixes = [dict(Counter(shard.labels + extra.labels)) for shard, extra in zip(shards, extras, strict=True)]
+    result = Result(label_mixes=mixes, threads=job.threads, versions=_versions())
+    if job.cell.kind == "majority":
+        commonest = Counter(job.rows.labels).most_common(1)[0][0]
+        return structs.replace(result, test=_score(job, [_always(commonest, job.test)]))
+    scorer, frozen_s = _with_features_cached(job)
+    result = structs.replace(result, frozen_seconds=frozen_s)
+    train = in_simulator if job.runner == "simulator" else as_processes
+    began = time.monotonic()
+    if job.cell.kind == "alone":
+        answers = [
+            _answers(scorer, train(job, [shard], [extra]).state.model)
+            if len(set(shard.labels)) > 1
+            else _always(shard.labels[0], job.test)
+            for shard, extra in zip(shards, extras, strict=True)
+        ]
+        return structs.replace(result, test=_score(job, answers), seconds=time.monotonic() - began)
+    trained = train(job, shards, extras)
+    seconds, state = time.monotonic() - began, trained.state
+    return structs.replace(
+        result,
+        test=_score(job, [_answers(scorer, state.model)]),
+        validation=state.progress.metrics,
+        curve=state.progress.history,
+        model_hash=state.model_hash,
+        seconds=seconds,
+        megabytes=trained.megabytes,
+        probe_answers=[state.model.labels[row.argmax()] for row in scorer.predict(state.model, job.probe)],
+    )
+
+
+def _with_features_cached(job: Job) -> tuple[Worker, float]:
+    """One cell at a time, and always in the same batches, so that features don't depend on a split."""
+    with FileLock(private_folder(Path(job.cache_dir)) / "experiment.lock", mode=0o600):
+        began = time.monotonic()
+        torch.set_num_threads(cores())  # the other cells are waiting, or soon will be
+        worker = new_worker(job)
+        for rows in (job.rows, job.extra, job.test):  # the test rows last, as the worker keeps them
+            worker.prepare_test(rows.texts)
+        torch.set_num_threads(job.threads)
+    if (seconds := time.monotonic() - began) > LONG_S:
+        log.info("the frozen layers took %.0f s; later cells reuse their output", seconds)
+    return worker, seconds
+
+
+def _answers(scorer: Worker, model: Model) -> Answers:
+    return model.labels, scorer.predict_test(model)
+
+
+def _always(label: str, test: Dataset) -> Answers:
+    return (label,), np.ones((len(test.texts), 1), np.float32)
+
+
+def _score(job: Job, answers: list[Answers]) -> Score:
+    labels = tuple(sorted({*job.rows.labels, *job.test.labels}))
+    scores = []
+    for known, probabilities in answers:
+        widened = np.zeros((len(probabilities), len(labels)), np.float32)
+        widened[:, [labels.index(label) for label in known]] = probabilities
+        scores.append(metrics_of(widened, labels, job.test.labels, 0))
+    confusion = np.sum([score.confusion for score in scores], axis=0).tolist()
+    return Score(
+        mean(one.accuracy for one in scores), mean(one.macro_f1 for one in scores), labels, confusion
+    )
+
+
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("torch", "numpy", "tokenizers")}
+    return {"fedp2p": __version__, "Python": platform.python_version(), **libraries}

@@ -1,0 +1,115 @@
+"""The rows and encoders of an experiment, all read and checked before any cell runs."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from fedp2p.data.dataset import Dataset
+from fedp2p.data.extra import read_extra
+from fedp2p.data.fingerprint import text_hash
+from fedp2p.data.partition import partition
+from fedp2p.data.reading import Reading, read_dataset
+from fedp2p.errors import BadInput
+from fedp2p.experiment.definition import NO_AUGMENTATION, Augmentation, Definition, record_from
+from fedp2p.experiment.job import Cell
+from fedp2p.learner.encoder import pretrained
+
+HELD_OUT_ONE_IN = 5
+MAX_PROBE_ROWS = 200
+NO_ROWS = Dataset([], [])
+
+
+@dataclass(frozen=True)
+class Files:
+    data: Path
+    test: Path | None
+    probe: Path | None
+    extra: Path | None  # for augmentations, in place of their own files
+
+
+@dataclass(frozen=True)
+class Source:
+    role: str
+    path: Path
+    rows: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Inputs:
+    rows: Dataset
+    test: Dataset
+    held_out: bool  # the test rows were cut from the data
+    probe: Dataset
+    extras: dict[tuple[str, bool], Dataset]  # by augmentation, and whether the plan is private
+    sources: list[Source]
+    model_digests: dict[str, str]
+
+
+def gather(definition: Definition, files: Files, folder: Path, cells: Sequence[Cell]) -> Inputs:
+    sources = []
+
+    def noted(role: str, path: Path, rows: Dataset) -> Dataset:
+        sources.append(Source(role, path, len(rows.texts), hashlib.sha256(path.read_bytes()).hexdigest()))
+        return rows
+
+    rows = noted("data", files.data, read_dataset([files.data], definition.reading))
+    if files.test:
+        test = noted("test", files.test, read_dataset([files.test], definition.reading))
+    else:
+        rows, test = _hold_out(rows)
+    labels = _checked_labels(rows, test)
+    probe = noted("probe", files.probe, read_dataset([files.probe], Reading())) if files.probe else NO_ROWS
+    if len(probe.texts) > MAX_PROBE_ROWS:
+        raise BadInput(f"{files.probe} has over {MAX_PROBE_ROWS} rows, and the report lists each: keep fewer")
+    extras = {(NO_AUGMENTATION, private): NO_ROWS for private in (False, True)}
+    for name, table in definition.augmentations.items():
+        augmentation = record_from(table, Augmentation, f" in [augmentations.{name}]")
+        for private in sorted({cell.plan.private for cell in cells if cell.augmentation == name}):
+            path = files.extra or (folder / augmentation.file if augmentation.file else None)
+            if path is None or not augmentation.label_map:
+                raise BadInput(
+                    f"the augmentation {name} needs a label-map, and a file: its own, or --extra FILE"
+                )
+            reading = replace(augmentation.reading, labels=labels)
+            extra = read_extra(path, reading, rows.texts + test.texts + probe.texts, private=private)
+            extras[name, private] = extra if (name, False) in extras else noted(name, path, extra)
+    for split in {cell.split for cell in cells}:
+        partition(rows, split, seed=0)  # refuses one that these rows can't fill
+    models = dict.fromkeys(cell.plan.model for cell in cells if cell.kind != "majority")
+    digests = {model: pretrained.digest(pretrained.locate(model)) for model in models}
+    return Inputs(rows, test, files.test is None, probe, extras, sources, digests)
+
+
+def rows_digest(*datasets: Dataset) -> str:
+    """Of the rows as read, so that saving a file another way changes nothing."""
+    return hashlib.sha256(
+        msgspec.msgpack.encode([(rows.texts, rows.labels) for rows in datasets])
+    ).hexdigest()
+
+
+def _hold_out(rows: Dataset) -> tuple[Dataset, Dataset]:
+    kept, held = Dataset([], []), Dataset([], [])
+    for text, label in zip(rows.texts, rows.labels, strict=True):
+        side = (
+            held if (text_hash(text) >> 32) % HELD_OUT_ONE_IN == 0 else kept
+        )  # validation uses the low bits
+        side.texts.append(text)
+        side.labels.append(label)
+    if not held.texts:
+        raise BadInput("the data has too few rows to hold some out: give more, or --test FILE")
+    return kept, held
+
+
+def _checked_labels(rows: Dataset, test: Dataset) -> tuple[str, ...]:
+    labels = tuple(sorted(set(rows.labels)))
+    if len(labels) < 2:
+        raise BadInput("the rows to train on have fewer than two labels: a classifier needs two")
+    if not set(test.labels) & set(labels):
+        raise BadInput(
+            f"the test rows have none of the labels {', '.join(labels[:8])}: match them with label-map"
+        )
+    return labels

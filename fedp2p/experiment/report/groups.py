@@ -1,0 +1,78 @@
+"""Cells that differ only in their seed, taken together."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import mean, stdev
+
+import numpy as np
+
+from fedp2p.experiment.definition import Table, as_key
+from fedp2p.experiment.grid import Grid
+from fedp2p.experiment.job import Cell, Result
+
+KIND_WORDS = {
+    "federation": "federated",
+    "pooled": "pooled",
+    "alone": "each peer alone",
+    "majority": "majority",
+}
+FIGURES: dict[str, Callable[[Result], float | None]] = {
+    "accuracy": lambda result: result.test.accuracy if result.test else None,
+    "macro_f1": lambda result: result.test.macro_f1 if result.test else None,
+    "validation_macro_f1": lambda result: result.validation.macro_f1 if result.validation else None,
+    "validation_loss": lambda result: result.validation.loss if result.validation else None,
+    "served_round": lambda result: result.validation.round if result.validation else None,
+    "rounds": lambda result: result.curve[-1].round if result.curve else None,
+    "seconds": lambda result: result.seconds if result.test else None,
+    "megabytes": lambda result: result.megabytes,
+}
+
+
+@dataclass(frozen=True)
+class Spread:
+    mean: float
+    deviation: float | None  # the sample's standard deviation; None for one seed
+
+
+@dataclass(frozen=True)
+class Group:
+    kind: str
+    varied: Table
+    runs: list[tuple[Cell, Result]]
+
+    @property
+    def name(self) -> str:
+        return describe(self.kind, self.varied)
+
+    @property
+    def finished(self) -> list[Result]:
+        return [result for _, result in self.runs if result.test]
+
+    @property
+    def errors(self) -> list[tuple[int, str]]:
+        """By seed."""
+        return [(cell.plan.seed, result.error or "") for cell, result in self.runs if result.test is None]
+
+    @property
+    def confusion(self) -> list[list[int]]:
+        total: list[list[int]] = np.sum(
+            [one.test.confusion for one in self.finished if one.test], axis=0
+        ).tolist()
+        return total
+
+    def spread(self, figure: str) -> Spread | None:
+        values = [value for result in self.finished if (value := FIGURES[figure](result)) is not None]
+        return Spread(mean(values), stdev(values) if len(values) > 1 else None) if values else None
+
+
+def groups_of(grid: Grid, results: dict[Cell, Result]) -> list[Group]:
+    groups: dict[object, Group] = {}
+    for settings, cell in grid.cells:
+        varied = {key: settings[key] for key in grid.varied if key in settings}
+        group = groups.setdefault((cell.kind, *varied.items()), Group(cell.kind, varied, []))
+        group.runs.append((cell, results[cell]))
+    return list(groups.values())
+
+
+def describe(kind: str, settings: Table) -> str:
+    return ", ".join([KIND_WORDS[kind], *(f"{as_key(key)} {value}" for key, value in settings.items())])

@@ -1,0 +1,130 @@
+"""Two ways to take a cell's shards through the real protocol: in the simulator, or as peer processes."""
+
+import logging
+import tempfile
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+from msgspec import structs
+
+from fedp2p.config.plan import Plan
+from fedp2p.daemon.plug_in import strategy_for
+from fedp2p.data.dataset import Dataset
+from fedp2p.data.extra import with_extra
+from fedp2p.data.partition import write_shards
+from fedp2p.errors import Failure
+from fedp2p.experiment.definition import as_key
+from fedp2p.experiment.job import Job
+from fedp2p.learner.encoder import pretrained
+from fedp2p.learner.process.channel import SharedCounters
+from fedp2p.learner.settings import LearnerSettings
+from fedp2p.learner.worker import Worker
+from fedp2p.protocol.state.state import State
+from fedp2p.protocol.tasks import now
+from fedp2p.simulation.clock import run_in_virtual_time
+from fedp2p.simulation.real import RealLearner
+from fedp2p.simulation.world import World
+from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
+from fedp2p.testbed.demo import Demo, run_demo
+
+log = logging.getLogger(__name__)
+
+PROGRESS_EVERY_S = 15.0
+STUCK_AFTER_S = 120.0  # of virtual time, with a peer that sits out
+LONGEST_ROUND_S = 1e5
+
+
+@dataclass(frozen=True)
+class Trained:
+    state: State
+    megabytes: float  # sent and received by the mean peer
+
+
+def new_worker(job: Job) -> Worker:
+    folder = pretrained.locate(job.cell.plan.model)
+    settings = LearnerSettings(Path(job.cache_dir), job.device)
+    return Worker(job.cell.plan, folder, pretrained.digest(folder), settings, SharedCounters())
+
+
+def in_simulator(job: Job, shards: list[Dataset], extras: list[Dataset]) -> Trained:
+    """The peers take turns in this process, so only one trainer is ever in memory."""
+    labels = tuple(sorted({label for shard in shards for label in shard.labels}))
+    world = World(structs.replace(job.cell.plan, labels=labels), job.cell.plan.seed, len(shards))
+    world.strategy_for = lambda plan: strategy_for(plan, job.cell.plug_in)
+    world.network.meter = meter = Counter[str]()
+    for rows in map(with_extra, shards, extras):
+        worker = new_worker(job)
+        holdings, world.shape = worker.prepare(rows.texts, rows.labels, rows.extra_rows), worker.shape()
+        world.add_host(RealLearner(worker, holdings, Random(world.random.random())))
+    return Trained(run_in_virtual_time(_run_to_the_end(world)), 2 * meter.total() / len(shards) / 1e6)
+
+
+async def _run_to_the_end(world: World) -> State:
+    for host in world.hosts:
+        host.start()
+    first, told_at, moved_at = world.hosts[0], time.monotonic(), now()
+    while not world.settled:
+        try:
+            await _next_round(world)
+            moved_at = now()
+        except TimeoutError:
+            _check_moving(world, now() - moved_at)
+        if time.monotonic() - told_at > PROGRESS_EVERY_S:
+            told_at = time.monotonic()
+            log.info(first.situation.detail)
+    assert first.state is not None
+    if first.state.progress.failure:
+        raise Failure(f"the run failed: {first.state.progress.failure}")
+    return first.state
+
+
+async def _next_round(world: World) -> None:
+    before = world.hosts[0].round
+    await world.until(lambda: world.settled or world.hosts[0].round != before, STUCK_AFTER_S)
+
+
+def _check_moving(world: World, idle_s: float) -> None:
+    troubles = [host.membership.me.trouble for host in world.hosts]
+    situation = world.hosts[0].situation
+    if any(troubles) or situation.phase != "training" or idle_s > LONGEST_ROUND_S:
+        raise Failure(f"the peers are stuck: {max(troubles) or situation.detail}")
+
+
+def as_processes(job: Job, shards: list[Dataset], extras: list[Dataset]) -> Trained:
+    with tempfile.TemporaryDirectory(dir=job.cache_dir) as name:
+        folder, cell = Path(name), job.cell
+        flags = _plan_flags(cell.plan) + ([f"--device={job.device}"] if job.device else [])
+        if cell.plug_in:
+            (folder / "strategy.py").write_text(cell.plug_in.source, encoding="utf-8")
+            flags.append(f"--strategy={folder / 'strategy.py'}")
+        demo = Demo(
+            plan=cell.plan,
+            shards=shards,
+            test=None,
+            folder=folder,
+            peer_flags=flags,
+            inputs=[],
+            plug_in=cell.plug_in,
+            own_flags=list(map(_extra_flags, extras, write_shards(extras, folder / "extra"))),
+            cache_dir=Path(job.cache_dir),
+        )
+        traffic = [peer.traffic for peer in run_demo(demo).peers]
+        checkpoint = read_checkpoint(folder / "peer1" / NEWEST)
+    assert checkpoint is not None
+    moved = sum(one.sent_bytes + one.received_bytes for one in traffic)
+    return Trained(checkpoint.state, moved / len(shards) / 1e6)
+
+
+def _plan_flags(plan: Plan) -> list[str]:
+    fields = structs.asdict(plan) | {"hidden": ",".join(map(str, plan.hidden))}
+    if plan.base_strategy != plan.strategy_name:
+        del fields["strategy"]
+    return [f"--{as_key(name)}={value}" for name, value in fields.items() if value not in (None, "")]
+
+
+def _extra_flags(extra: Dataset, file: Path) -> list[str]:
+    pairs = ('"{0}={0}"'.format(label.replace('"', '""')) for label in sorted(set(extra.labels)))
+    return [f"--extra={file}", f"--extra-label-map={','.join(pairs)}"] if extra.texts else []

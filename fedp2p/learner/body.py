@@ -1,0 +1,75 @@
+"""Which tensors a plan trains below the output layer, their order in a model's body, and their start."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+import torch
+
+from fedp2p.algorithms.model import Shape
+from fedp2p.config.plan import Plan
+from fedp2p.learner.encoder.architecture import Architecture
+from fedp2p.learner.encoder.weights import Weights
+
+ADAPTED_PARTS = ("query", "key", "value", "mix", "up", "down")
+RANK = 6
+# A frozen A can't turn towards the task or grow, so it is drawn wider and larger.
+FROZEN_RANK = 24
+FROZEN_GAIN = 4.0
+ONE_STEP_STRATEGIES = ("sync", "average")
+
+
+def adapted_layers(depth: int) -> int:
+    return min(depth, max(2, depth // 3))
+
+
+class Body:
+    def __init__(self, plan: Plan, architecture: Architecture, pretrained: Weights) -> None:
+        depth, device = architecture.depth, pretrained["words.weight"].device
+        self.frozen_layers = {"head": depth, "lora": depth - adapted_layers(depth), "full": 0}[plan.tune]
+        # NumPy promises that this generator's stream never changes, so all peers draw the same values.
+        random = np.random.RandomState(plan.seed)
+        # Peers that take several steps alone share a frozen A: a mean of products is no product of means.
+        trains_a = plan.base_strategy in ONE_STEP_STRATEGIES
+        lora_layers = range(self.frozen_layers, depth) if plan.tune == "lora" else range(0)
+        adapters = _adapters(architecture, lora_layers, trains_a, random)
+        widths = (architecture.width * (2 if plan.pooling == "minmax" else 1), *plan.hidden)
+        hidden = _hidden_layers(widths, random)
+        self.origin = pretrained | {name: new.to(device) for name, new in (adapters | hidden).items()}
+
+        adapted = [name for name in adapters if trains_a or name.endswith(".B")]
+        in_encoder = list(pretrained) if plan.tune == "full" else adapted
+        self._sizes = {name: self.origin[name].numel() for name in [*in_encoder, *hidden]}
+        self.encoder_size = sum(self._sizes[name] for name in in_encoder)
+        self.shape = Shape(sum(self._sizes.values()), widths[-1])
+
+    def views(self, flat: torch.Tensor) -> Weights:
+        """The body's part of a flat tensor, by name. The pieces share its memory."""
+        pieces = torch.split(flat[: self.shape.body], list(self._sizes.values()))
+        return {name: part.view_as(self.origin[name]) for name, part in zip(self._sizes, pieces, strict=True)}
+
+
+def _adapters(
+    architecture: Architecture, layers: range, trains_a: bool, random: np.random.RandomState
+) -> Weights:
+    rank, gain = (RANK, 1.0) if trains_a else (FROZEN_RANK, FROZEN_GAIN)
+    adapters = {}
+    for layer in layers:
+        for part in ADAPTED_PARTS:
+            outputs, inputs = architecture.matrix_shape(part)
+            adapters[f"{layer}.{part}.A"] = gain * _draw(rank, inputs, random)
+            adapters[f"{layer}.{part}.B"] = torch.zeros(outputs, rank)
+    return adapters
+
+
+def _hidden_layers(widths: tuple[int, ...], random: np.random.RandomState) -> Weights:
+    layers = {}
+    for layer, (inputs, outputs) in enumerate(pairwise(widths)):
+        layers[f"hidden.{layer}.weight"] = _draw(outputs, inputs, random)
+        layers[f"hidden.{layer}.bias"] = torch.zeros(outputs)
+    return layers
+
+
+def _draw(outputs: int, inputs: int, random: np.random.RandomState) -> torch.Tensor:
+    values = (2 * random.random_sample((outputs, inputs)) - 1) / math.sqrt(inputs)
+    return torch.from_numpy(values.astype(np.float32))

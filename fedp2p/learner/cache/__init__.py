@@ -1,0 +1,1 @@
+"""The frozen layers' outputs, computed once for each text."""

@@ -1,0 +1,129 @@
+"""Results of frozen work on disk, looked up by a text's tokens. They are as sensitive as the texts.
+
+Each process appends to a file of its own and reads everyone's, so no lock is needed. A record that is
+torn, damaged, deleted or never written for lack of room is a miss. Records are read, not mapped: the kernel
+caches them either way, and this way they don't count as resident memory.
+"""
+
+import hashlib
+import os
+import shutil
+import struct
+import tempfile
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+from fedp2p.learner.encoder.tokens import Tokens
+
+HEADER = struct.Struct("<16sII")  # key, payload bytes, CRC-32 of key and payload
+SPARE_DISK_BYTES = 2**30
+
+
+def features_folder(weights_folder: Path | None, config_digest: str) -> Path | None:
+    """The same weights give other features under another config. None if no folder can be made."""
+    if weights_folder is None:
+        return None
+    try:
+        # Version 0.1.0 kept these with no note of their config, so nothing may read them.
+        for stale in weights_folder.glob("*/*.records"):
+            stale.unlink(missing_ok=True)
+        (folder := weights_folder / config_digest).mkdir(mode=0o700, exist_ok=True)
+    except OSError:
+        return None
+    return folder
+
+
+class Cache:
+    def __init__(self, folder: Path | None, cap_bytes: int | None = None) -> None:
+        """With no folder, records last as long as this object. A cap or a full disk declines some."""
+        self._folder = folder
+        self._cap_bytes = cap_bytes
+        self._places: dict[bytes, tuple[Path | None, int]] = {}  # key: file (None for our own), offset
+        self._scanned: dict[Path, int] = {}
+        self._own: int | None = None
+        self._own_path: Path | None = None
+        self._own_bytes = 0
+        if folder is not None:
+            with suppress(OSError):
+                folder.mkdir(mode=0o700, exist_ok=True)
+
+    def refresh(self) -> None:
+        """Learn of the records that other processes have written."""
+        for path in sorted(self._folder.glob("*.records")) if self._folder else ():
+            if path != self._own_path:
+                with suppress(OSError):
+                    self._scan(path)
+
+    def get(self, tokens: Tokens) -> bytes | None:
+        key = _key(tokens)
+        if key not in self._places:
+            return None
+        with suppress(OSError, struct.error):
+            if (payload := self._read(key, *self._places[key])) is not None:
+                return payload
+        del self._places[key]
+        return None
+
+    def put(self, tokens: Tokens, payload: bytes) -> None:
+        with suppress(OSError):
+            self._append(_key(tokens), payload)
+
+    def _append(self, key: bytes, payload: bytes) -> None:
+        if key in self._places or not self._has_room(len(payload)):
+            return
+        if self._own is None:
+            self._own = self._create()
+        record = HEADER.pack(key, len(payload), zlib.crc32(payload, zlib.crc32(key))) + payload
+        if os.pwrite(self._own, record, self._own_bytes) == len(record):
+            self._places[key] = (None, self._own_bytes)
+            self._own_bytes += len(record)
+
+    def __del__(self) -> None:
+        if self._own is not None:
+            os.close(self._own)
+
+    def _create(self) -> int:
+        descriptor, name = tempfile.mkstemp(".records", dir=self._folder)  # readable by its owner alone
+        self._own_path = Path(name)
+        if self._folder is None:
+            self._own_path.unlink()
+        return descriptor
+
+    def _has_room(self, size: int) -> bool:
+        if self._cap_bytes is None:
+            return True
+        if sum(self._scanned.values()) + self._own_bytes + size > self._cap_bytes:
+            return False
+        return shutil.disk_usage(self._folder or tempfile.gettempdir()).free > SPARE_DISK_BYTES
+
+    def _scan(self, path: Path) -> None:
+        offset, end = self._scanned.get(path, 0), path.stat().st_size
+        if offset + HEADER.size > end:
+            return
+        with path.open("rb", buffering=0) as stream:
+            while len(header := os.pread(stream.fileno(), HEADER.size, offset)) == HEADER.size:
+                key, size, _ = HEADER.unpack(header)
+                if size == 0 or offset + HEADER.size + size > end:
+                    break
+                self._places.setdefault(key, (path, offset))
+                offset += HEADER.size + size
+        self._scanned[path] = offset
+
+    def _read(self, key: bytes, path: Path | None, offset: int) -> bytes | None:
+        if path is None:
+            return None if self._own is None else _read_record(self._own, key, offset)
+        with path.open("rb", buffering=0) as stream:
+            return _read_record(stream.fileno(), key, offset)
+
+
+def _key(tokens: Tokens) -> bytes:
+    return hashlib.blake2b(tokens.tobytes(), digest_size=16).digest()
+
+
+def _read_record(descriptor: int, key: bytes, offset: int) -> bytes | None:
+    found, size, checksum = HEADER.unpack(os.pread(descriptor, HEADER.size, offset))
+    if found != key:
+        return None
+    payload = os.pread(descriptor, size, offset + HEADER.size)
+    return payload if zlib.crc32(payload, zlib.crc32(key)) == checksum else None

@@ -1,0 +1,110 @@
+"""The work that no training changes, done once for each text and then read from the cache."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedp2p.learner.cache.disk import Cache
+from fedp2p.learner.device import gpu_cache_bytes
+from fedp2p.learner.encoder.architecture import Architecture
+from fedp2p.learner.encoder.forward import Encoder, Packing
+from fedp2p.learner.encoder.tokens import Tokens
+from fedp2p.learner.encoder.weights import Weights
+
+STATES_CAP_BYTES = 8 * 2**30
+
+
+class FrozenWork:
+    """Each method takes a batch of rows, and writes what it computes for them to the cache."""
+
+    def __init__(
+        self, architecture: Architecture, pretrained: Weights, layers: int, pooling: str, folder: Path | None
+    ) -> None:
+        self.device = pretrained["words.weight"].device
+        self._bfloat16 = pretrained["0.query.weight"].dtype == torch.bfloat16
+        self._encoder = Encoder(architecture, pretrained)
+        self._width, self._pooling = architecture.width, pooling
+        # With every layer frozen only the pooled vector is worth keeping, and embeddings are cheap.
+        self._layers = layers if layers < architecture.depth else 0
+        self._states = Cache(folder and folder / f"states-{self._layers}", STATES_CAP_BYTES)
+        self._pooled = Cache(folder and folder / f"pooled-{self._layers}-{pooling}")
+        self._on_gpu = {
+            cache: GpuCache(gpu_cache_bytes(self.device)) for cache in (self._states, self._pooled)
+        }
+
+    def precision(self) -> torch.autocast:
+        """Mixed precision for the encoder's matrix products, where that is faster."""
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self._bfloat16)
+
+    def refresh(self) -> None:
+        self._pooled.refresh()
+        self._states.refresh()
+
+    def states(self, rows: Sequence[Tokens]) -> Tensor:
+        """What the frozen layers give: (tokens, width). Rounded alike whether it was cached or not."""
+        if self._layers == 0:
+            return self._encoder.embed(rows)
+
+        def compute(missing: list[Tokens]) -> Sequence[Tensor]:
+            lengths = [len(row) for row in missing]
+            states = self._encoder.embed(missing)
+            states = self._encoder.run(states, Packing(lengths, self.device), range(self._layers))
+            return torch.split(states.half().cpu(), lengths)
+
+        halves = self._through(self._states, rows, compute).view(torch.float16)
+        return halves.float().view(-1, self._width)
+
+    def pooled(self, rows: Sequence[Tokens]) -> Tensor:
+        """What the whole pretrained encoder gives: (rows, pooled width)."""
+
+        def compute(missing: list[Tokens]) -> Sequence[Tensor]:
+            packing = Packing([len(row) for row in missing], self.device)
+            pooled = self._encoder.pool(self.states(missing), packing, self._layers, self._pooling)
+            return pooled.float().cpu().unbind()
+
+        return self._through(self._pooled, rows, compute).view(torch.float32).view(len(rows), -1)
+
+    def _through(
+        self, cache: Cache, rows: Sequence[Tokens], compute: Callable[[list[Tokens]], Sequence[Tensor]]
+    ) -> Tensor:
+        """The rows' records end to end, as bytes on the device."""
+        if (joined := self._on_gpu[cache].joined(rows)) is not None:
+            return joined
+        records = [cache.get(row) or b"" for row in rows]
+        if missing := [place for place, record in enumerate(records) if not record]:
+            with torch.no_grad(), self.precision():
+                results = compute([rows[place] for place in missing])
+            for place, result in zip(missing, results, strict=True):
+                records[place] = result.numpy().tobytes()
+                cache.put(rows[place], records[place])
+        joined = torch.from_numpy(np.frombuffer(bytearray().join(records), np.uint8)).to(self.device)
+        if self._on_gpu[cache].has_room:
+            self._on_gpu[cache].keep(rows, joined, [len(record) for record in records])
+        return joined
+
+
+class GpuCache:
+    """Records that stay in a GPU's memory, so that an epoch need not carry them across again."""
+
+    def __init__(self, cap_bytes: int) -> None:
+        self._room_bytes = cap_bytes
+        self._records: dict[bytes, Tensor] = {}
+
+    @property
+    def has_room(self) -> bool:
+        return self._room_bytes > 0
+
+    def joined(self, rows: Sequence[Tokens]) -> Tensor | None:
+        """The rows' records end to end, if all are here."""
+        found = [record for row in rows if (record := self._records.get(row.tobytes())) is not None]
+        return torch.cat(found) if len(found) == len(rows) else None
+
+    def keep(self, rows: Sequence[Tokens], joined: Tensor, sizes: list[int]) -> None:
+        """Until it is full. Every epoch reads every row, so evicting one would gain nothing."""
+        for row, record in zip(rows, torch.split(joined, sizes), strict=True):
+            if len(record) <= self._room_bytes and row.tobytes() not in self._records:
+                self._records[row.tobytes()] = record.clone()
+                self._room_bytes -= len(record)

@@ -1,0 +1,1 @@
+"""A pretrained encoder: finding it, its tokenizer, its weights and its forward pass."""

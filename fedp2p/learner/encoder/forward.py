@@ -1,0 +1,157 @@
+"""The transformer's forward pass, on the tokens of several rows laid end to end.
+
+Only attention sees padding, and rows come sorted by length, so it sees little. Weights are passed in
+by name: "3.query.A" and "3.query.B", where present, are a LoRA adapter on "3.query.weight".
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedp2p.learner.encoder.architecture import Architecture
+from fedp2p.learner.encoder.tokens import Tokens
+from fedp2p.learner.encoder.weights import Weights
+
+ADAPTER_SCALE = 2.0
+TOKEN_STEP = 32  # on a CPU, bfloat16 products compile a kernel for each new shape
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": functional.gelu,
+    "gelu_new": partial(functional.gelu, approximate="tanh"),
+    "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
+    "relu": functional.relu,
+    "tanh": torch.tanh,
+}
+
+
+class Packing:
+    """Moves between packed (tokens, width) and padded (rows, longest, width)."""
+
+    def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
+        counts = np.asarray(lengths)
+        starts = counts.cumsum() - counts
+        real = np.arange(counts.max()) < counts[:, None]
+        self.rows, self.longest = real.shape
+        self.even = bool(real.all())
+        self.real = torch.from_numpy(real).to(device)  # (rows, longest)
+        self.firsts = torch.from_numpy(starts).to(device)
+        # Padding repeats a row's first token, so it never changes a maximum or a minimum.
+        self._sources = torch.from_numpy(starts[:, None] + real * np.arange(self.longest)).to(device)
+        self.tokens = int(counts.sum())
+        self.spare = -self.tokens % TOKEN_STEP if torch.is_autocast_enabled("cpu") else 0
+        self._kept = torch.from_numpy(np.pad(np.flatnonzero(real), (0, self.spare))).to(device)
+
+    def pad(self, packed: Tensor) -> Tensor:
+        """`packed` may end with the spare tokens, which `pack` adds and nothing reads."""
+        spread = packed[: self.tokens] if self.even else packed.index_select(0, self._sources.view(-1))
+        return spread.view(self.rows, self.longest, -1)
+
+    def pack(self, padded: Tensor) -> Tensor:
+        flat = padded.reshape(self.rows * self.longest, -1)
+        return flat if self.even and not self.spare else flat.index_select(0, self._kept)
+
+
+class Encoder:
+    def __init__(self, architecture: Architecture, weights: Weights) -> None:
+        self._architecture = architecture
+        self._weights = weights
+
+    def embed(self, rows: Sequence[Tokens]) -> Tensor:
+        words = self._weights["words.weight"]
+        ids = torch.from_numpy(np.concatenate(rows)).long().to(words.device)
+        places = torch.from_numpy(np.concatenate([np.arange(len(row)) for row in rows])).to(words.device)
+        states = functional.embedding(ids, words, sparse=True) + functional.embedding(
+            places + self._architecture.first_position, self._weights["positions.weight"]
+        )
+        if "segments.weight" in self._weights:
+            states = states + self._weights["segments.weight"][0]
+        return self._norm("embedding_norm", states)  # (tokens, width)
+
+    def run(self, states: Tensor, packing: Packing, layers: range) -> Tensor:
+        if packing.spare:
+            states = functional.pad(states, (0, 0, 0, packing.spare))
+        for layer in layers:
+            states = self._after_attention(layer, states, self._attend(layer, states, packing))
+        return states[: packing.tokens]
+
+    def pool(self, states: Tensor, packing: Packing, first_layer: int, pooling: str) -> Tensor:
+        """Run the layers from `first_layer` up, and give one vector for each row."""
+        last = self._architecture.depth - 1
+        if pooling == "first":
+            states = self.run(states, packing, range(first_layer, last))
+            firsts = states.index_select(0, packing.firsts)
+            return self._after_attention(last, firsts, self._attend_from(firsts, last, states, packing))
+        padded = packing.pad(self.run(states, packing, range(first_layer, last + 1)))
+        if pooling == "mean":
+            return (padded * packing.real[..., None]).sum(1) / packing.real.sum(1, keepdim=True)
+        return padded.amax(1) if pooling == "max" else torch.cat([padded.amin(1), padded.amax(1)], 1)
+
+    def _attend(self, layer: int, states: Tensor, packing: Packing) -> Tensor:
+        by_head = (packing.rows, packing.longest, self._architecture.heads, -1)
+        query, key, value = (
+            packing.pad(self._dense(f"{layer}.{part}", states)).view(by_head).transpose(1, 2)
+            for part in ("query", "key", "value")
+        )
+        mask = None if packing.even else packing.real[:, None, None, :]
+        return packing.pack(_attention(query, key, value, mask).transpose(1, 2))
+
+    def _attend_from(self, firsts: Tensor, layer: int, states: Tensor, packing: Packing) -> Tensor:
+        """Attention for each row's first token alone, with no key or value computed for any token.
+
+        q·(Kx) is (Kᵀq)·x, and a weighted mean of Vx is V times the weighted mean of x. So both matrices
+        are applied once per row. The key's bias shifts all of a row's scores alike, and drops out.
+        """
+        heads, width = self._architecture.heads, self._architecture.width
+        query = self._dense(f"{layer}.query", firsts).view(packing.rows, heads, -1).transpose(0, 1)
+        probes = self._back_by_head(f"{layer}.key", query * (width // heads) ** -0.5).transpose(0, 1)
+        padded = packing.pad(states)
+        scores = (probes @ padded.transpose(1, 2)).masked_fill(~packing.real[:, None, :], -torch.inf)
+        mixed = self._forth_by_head(f"{layer}.value", (scores.softmax(-1) @ padded).transpose(0, 1))
+        return mixed.transpose(0, 1).reshape(packing.rows, width) + self._weights[f"{layer}.value.bias"]
+
+    def _back_by_head(self, name: str, inputs: Tensor) -> Tensor:
+        """Each head's slice of a matrix, transposed: (heads, rows, head width) to (heads, rows, width)."""
+        outputs = inputs @ self._by_head(f"{name}.weight")
+        if f"{name}.B" not in self._weights:
+            return outputs
+        return outputs + (ADAPTER_SCALE * inputs @ self._by_head(f"{name}.B")) @ self._weights[f"{name}.A"]
+
+    def _forth_by_head(self, name: str, inputs: Tensor) -> Tensor:
+        """Each head's slice of a matrix: (heads, rows, width) to (heads, rows, head width)."""
+        outputs = inputs @ self._by_head(f"{name}.weight").mT
+        if f"{name}.B" not in self._weights:
+            return outputs
+        narrow = functional.linear(inputs, self._weights[f"{name}.A"])
+        return outputs + ADAPTER_SCALE * narrow @ self._by_head(f"{name}.B").mT
+
+    def _by_head(self, name: str) -> Tensor:
+        matrix = self._weights[name]
+        return matrix.view(self._architecture.heads, -1, matrix.shape[1])
+
+    def _after_attention(self, layer: int, states: Tensor, attended: Tensor) -> Tensor:
+        states = self._norm(f"{layer}.mix_norm", states + self._dense(f"{layer}.mix", attended))
+        inner = ACTIVATIONS[self._architecture.activation](self._dense(f"{layer}.up", states))
+        return self._norm(f"{layer}.down_norm", states + self._dense(f"{layer}.down", inner))
+
+    def _dense(self, name: str, inputs: Tensor) -> Tensor:
+        outputs = functional.linear(inputs, self._weights[f"{name}.weight"], self._weights[f"{name}.bias"])
+        if f"{name}.B" not in self._weights:
+            return outputs
+        narrow = functional.linear(inputs, self._weights[f"{name}.A"])
+        return outputs.addmm_(narrow, self._weights[f"{name}.B"].T.to(narrow.dtype), alpha=ADAPTER_SCALE)
+
+    def _norm(self, name: str, states: Tensor) -> Tensor:
+        weight, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
+        return functional.layer_norm(states, weight.shape, weight, bias, self._architecture.norm_epsilon)
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    """On a CPU, the bfloat16 kernel takes several times as long as the float32 one on texts this short."""
+    if query.is_cuda:
+        return functional.scaled_dot_product_attention(query, key, value, mask)
+    with torch.autocast("cpu", enabled=False):
+        wide = functional.scaled_dot_product_attention(query.float(), key.float(), value.float(), mask)
+    return wide.to(query.dtype)

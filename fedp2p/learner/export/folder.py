@@ -1,0 +1,151 @@
+"""A trained model as a standard Hugging Face folder, which loads without fedp2p."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors.torch import save_file
+from torch import Tensor
+
+from fedp2p.algorithms.model import Model
+from fedp2p.learner.classifier import Classifier, Parameters
+from fedp2p.learner.encoder.architecture import our_name
+from fedp2p.learner.encoder.forward import ADAPTER_SCALE
+from fedp2p.learner.encoder.tokenizer import FolderTokenizer
+from fedp2p.learner.encoder.weights import Weights
+from fedp2p.learner.export.card import HEAD_FILE, card_text
+from fedp2p.learner.settings import ModelCard
+
+Dense = tuple[Tensor, Tensor]  # weight (outputs, inputs), bias (outputs,)
+
+# Each stock head is a square dense layer on the first token, an activation, and the classifier.
+STOCK_HEADS = {
+    "distilbert": ("pre_classifier", "relu", "classifier"),
+    "bert": ("bert.pooler.dense", "tanh", "classifier"),
+}
+ROBERTA_HEAD = ("classifier.dense", "tanh", "classifier.out_proj")
+TANH_SHRINK = 512  # tanh(x / 512) * 512 is within 0.002 of x for logits up to 10
+RELU_SHIFT = 64  # a logit this far below the mean of its row has no probability left to lose
+
+
+def export(classifier: Classifier, model: Model, folder: Path, card: ModelCard) -> str | None:
+    """Returns a note if no stock class can hold the head."""
+    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    parameters = classifier.parameters(model)
+    layers = _head_layers(classifier, parameters)
+    stock_head = _as_stock_head(classifier, layers)
+    folder.mkdir(parents=True, exist_ok=True)
+    _stock_model(classifier, model, parameters, stock_head).save_pretrained(folder)
+    _save_tokenizer(classifier, folder)
+    text = card_text(card, classifier.plan, model.labels, stock=stock_head is not None)
+    (folder / "README.md").write_text(text, encoding="utf-8")
+    if stock_head is not None:
+        (folder / HEAD_FILE).unlink(missing_ok=True)
+    else:
+        save_file(_named({str(place): layer for place, layer in enumerate(layers)}), folder / HEAD_FILE)
+    for weights in folder.glob("*.safetensors"):  # that library ignores the umask
+        shutil.copymode(folder / "README.md", weights)
+    if stock_head is not None:
+        return None
+    return (
+        "no stock transformers class holds this pooling and head, so pipeline() can't use the folder: "
+        f"load the encoder with AutoModel and the head from {HEAD_FILE}, as its README.md shows"
+    )
+
+
+def _save_tokenizer(classifier: Classifier, folder: Path) -> None:
+    tokenizer = FolderTokenizer.read(classifier.folder)
+    tokenizer.backend.save(str(folder / "tokenizer.json"))
+    config = tokenizer.roles | {
+        # This class takes tokenizer.json as it is. A family's own would rebuild it from defaults.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_input_names": ["input_ids", "attention_mask"],
+        "model_max_length": classifier.max_tokens,
+        "truncation_side": tokenizer.truncation_side,
+        "split_special_tokens": tokenizer.backend.encode_special_tokens,
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+
+
+def _head_layers(classifier: Classifier, parameters: Parameters) -> list[Dense]:
+    """The dense layers from the raw pooled vector to the logits, with the standardizer and frame folded in."""
+    weights, head = parameters.weights, parameters.head
+    hidden = range(len(classifier.plan.hidden))
+    layers = [(weights[f"hidden.{layer}.weight"], weights[f"hidden.{layer}.bias"]) for layer in hidden]
+    layers.append(_fold((head[:, :-1], head[:, -1]), parameters.frame[0], parameters.frame[1]))
+    layers[0] = _fold(layers[0], classifier.standardizer.centre, classifier.standardizer.scale)
+    return layers
+
+
+def _fold(layer: Dense, centre: Tensor, scale: Tensor) -> Dense:
+    """The layer that does to x what this one does to (x - centre) * scale."""
+    weight = layer[0].double() * scale
+    return weight, layer[1] - weight @ centre.double()
+
+
+def _as_stock_head(classifier: Classifier, layers: list[Dense]) -> dict[str, Tensor] | None:
+    plan, width = classifier.plan, classifier.architecture.width
+    first_name, activation, last_name = STOCK_HEADS.get(classifier.architecture.family, ROBERTA_HEAD)
+    fits = not plan.hidden or (len(plan.hidden) == 1 and plan.activation == activation)
+    spare_units = width - len(layers[0][1])
+    if plan.pooling != "first" or not fits or spare_units < 0:
+        return None
+    first, last = layers if plan.hidden else _through_activation(layers[0], activation)
+    pad = torch.nn.functional.pad
+    first = pad(first[0], (0, 0, 0, spare_units)), pad(first[1], (0, spare_units))
+    return _named({first_name: first, last_name: (pad(last[0], (0, spare_units)), last[1])})
+
+
+def _through_activation(layer: Dense, activation: str) -> list[Dense]:
+    """One linear layer as two, which keep its outputs where the activation between them is linear."""
+    weight, bias = (part - part.mean(dim=0) for part in layer)  # softmax ignores what all logits share
+    identity = torch.eye(len(bias))
+    if activation == "relu":
+        return [(weight, bias + RELU_SHIFT), (identity, torch.full_like(bias, -RELU_SHIFT))]
+    return [(weight / TANH_SHRINK, bias / TANH_SHRINK), (identity * TANH_SHRINK, torch.zeros_like(bias))]
+
+
+def _stock_model(
+    classifier: Classifier, model: Model, parameters: Parameters, stock_head: dict[str, Tensor] | None
+) -> Any:
+    config = transformers.AutoConfig.from_pretrained(classifier.folder, trust_remote_code=False)
+    config.id2label = dict(enumerate(model.labels))
+    config.label2id = {label: place for place, label in enumerate(model.labels)}
+    config.problem_type = "single_label_classification"
+    config.name_or_path = ""
+    config.tokenizer_class = None  # tokenizer_config.json names it
+    kind: Any = transformers.AutoModelForSequenceClassification if stock_head else transformers.AutoModel
+    with torch.device("meta"):
+        stock = kind.from_config(config, dtype=torch.float32, trust_remote_code=False)
+    state = dict(stock_head or {})
+    for theirs, placeholder in stock.state_dict().items():
+        if ours := our_name(theirs):
+            part, _, role = ours.rpartition(".")
+            tensor = (
+                _merged_matrix(parameters.weights, part) if role == "weight" else parameters.weights[ours]
+            )
+            state[theirs] = tensor.cpu().clone()
+        elif theirs not in state:  # a pooler that nothing reads
+            state[theirs] = torch.zeros(placeholder.shape)
+    stock.load_state_dict(state, assign=True)
+    return stock
+
+
+def _named(layers: dict[str, Dense]) -> dict[str, Tensor]:
+    return {
+        f"{name}.{role}": tensor.float().cpu().clone(memory_format=torch.contiguous_format)
+        for name, layer in layers.items()
+        for role, tensor in zip(("weight", "bias"), layer, strict=True)
+    }
+
+
+def _merged_matrix(weights: Weights, name: str) -> Tensor:
+    """A dense part's matrix, with its adapter added in if it has one."""
+    matrix = weights[f"{name}.weight"]
+    if f"{name}.B" not in weights:
+        return matrix
+    return torch.addmm(matrix, weights[f"{name}.B"], weights[f"{name}.A"], alpha=ADAPTER_SCALE)

@@ -1,0 +1,1 @@
+"""Runs the learner in a child process. Only the child imports torch."""

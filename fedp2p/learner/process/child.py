@@ -1,0 +1,107 @@
+"""The learner's process: read a call, run it, send the answer. `LearnerProcess` starts it."""
+
+import errno
+import os
+import re
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, get_type_hints
+
+from fedp2p.errors import BadInput, Failure
+from fedp2p.learner.process import channel
+from fedp2p.learner.process.channel import SharedCounters
+from fedp2p.machine.resources import exit_with_parent, lasting_objects
+
+NICENESS = 10
+GPU_ERROR = re.compile(r"(CUDA|cuDNN|HIP)( \w+)? error: .*")  # the driver's words, which hold no text
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.nice(NICENESS)
+    exit_with_parent()
+    sock, shared = socket.socket(fileno=int(sys.argv[1])), SharedCounters(int(sys.argv[2]))
+    with lasting_objects():
+        from fedp2p.learner.device import tune_process  # imports torch: slow, so after the lines above
+    tune_process()
+    server = Server(shared)
+    with suppress(ConnectionError):
+        while True:
+            _send(sock, server.answer(*_receive(sock)))
+    os._exit(0)
+
+
+class Server:
+    def __init__(self, shared: SharedCounters) -> None:
+        self._shared = shared
+        self._worker: object = None
+
+    def answer(self, name: str, arguments: list[object]) -> tuple[channel.Outcome, object]:
+        try:
+            return "answer", self._run(name, arguments)
+        except Failure as error:
+            return "bad input" if isinstance(error, BadInput) else "failure", str(error)
+        except OSError as error:
+            remedy = "free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "check that folder"
+            return "bad input", f"can't use {error.filename or 'the cache'} ({error.strerror}): {remedy}"
+        except Exception as error:
+            return "failure", _describe(name, error)
+
+    def _run(self, name: str, arguments: list[object]) -> object:
+        if name != "start":
+            method = getattr(self._worker, name)
+            return method(*_restore_arguments(method, arguments))
+        from fedp2p.learner.worker import Worker  # imports torch
+
+        plan, folder, digest, settings = _restore_arguments(Worker.__init__, arguments)
+        self._worker = worker = Worker(plan, folder, digest, settings, self._shared)
+        return worker.shape()
+
+
+def _restore_arguments(function: Callable[..., object], arguments: list[object]) -> list[Any]:
+    kinds = get_type_hints(function).values()
+    return [channel.restore(argument, kind) for argument, kind in zip(arguments, kinds, strict=False)]
+
+
+def _describe(call: str, error: Exception) -> str:
+    """The kind of error and its place. Only a GPU's message is kept, since another might quote a text."""
+    gpu = GPU_ERROR.match(str(error))
+    if gpu and "out of memory" not in gpu[0]:
+        return f"the GPU failed in {call} ({gpu[0]}): check its driver and torch's build, or use --device cpu"
+    if isinstance(error, MemoryError) or "memory" in str(error).lower():
+        return "the learner ran out of memory: lower --max-length, or use --tune lora or head"
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    place = f" at {last.tb_frame.f_code.co_filename}:{last.tb_lineno}" if last else ""
+    return f"the learner failed in {call}, with {type(error).__name__}{place}"
+
+
+def _receive(sock: socket.socket) -> Any:
+    length = bytearray(channel.LENGTH.size)
+    _fill(sock, memoryview(length))
+    header = bytearray(*channel.LENGTH.unpack(length))
+    _fill(sock, memoryview(header))
+    message, buffers = channel.decode(header)
+    for buffer in buffers:
+        _fill(sock, buffer)
+    return message
+
+
+def _fill(sock: socket.socket, buffer: memoryview) -> None:
+    while buffer.nbytes:
+        if not (count := sock.recv_into(buffer)):
+            raise ConnectionResetError
+        buffer = buffer[count:]
+
+
+def _send(sock: socket.socket, message: object) -> None:
+    for buffer in channel.encode(message):
+        sock.sendall(buffer)
+
+
+if __name__ == "__main__":
+    main()

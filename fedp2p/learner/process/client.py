@@ -1,0 +1,228 @@
+"""A learner in a child process, so that a peer keeps answering while it trains. Imports no torch."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import fedp2p
+from fedp2p.algorithms.learner import Holdings, LearnerError, LocalResult, LocalTraining, Turn
+from fedp2p.algorithms.model import Doubles, Floats, Model, Shape
+from fedp2p.config.plan import Plan
+from fedp2p.errors import BadInput
+from fedp2p.learner.encoder import pretrained
+from fedp2p.learner.process import channel
+from fedp2p.learner.process.channel import COUNTER_BYTES, SharedCounters
+from fedp2p.learner.settings import LearnerSettings, ModelCard
+from fedp2p.machine.resources import memory_file
+
+__all__ = ["LearnerProcess", "LearnerSettings", "ModelCard", "child_environment"]
+
+PIECE_BYTES = 2**20  # the event loop gets a turn after each
+CHILD_ENVIRONMENT = {
+    # Idle threads spin only until the next product is due. Longer would starve other peers on this host.
+    "GOMP_SPINCOUNT": "10000",
+    "KMP_BLOCKTIME": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Kernels that are kept take memory: 128 of them add 170 MB, and save no time.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
+    "LRU_CACHE_CAPACITY": "64",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+
+
+class LearnerProcess:
+    """A `protocol.learner.Learner`. Call `start` first. Once the child is dead, make a new one."""
+
+    def __init__(self, plan: Plan, model_folder: Path, settings: LearnerSettings) -> None:
+        self._plan, self._folder, self._settings = plan, model_folder, settings
+        self._shared = SharedCounters()
+        self._shared.threads = settings.threads or 0
+        self._child: subprocess.Popen[bytes] | None = None
+        self._socket: socket.socket | None = None
+        self._closed = False
+        self._turn = asyncio.Lock()
+        self._exchange: asyncio.Task[Any] | None = None
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed and self._child is not None and self._child.poll() is None
+
+    @property
+    def busy(self) -> bool:
+        return self._exchange is not None and not self._exchange.done()
+
+    @property
+    def pid(self) -> int | None:
+        return None if self._child is None else self._child.pid
+
+    @property
+    def ticks(self) -> int:
+        return self._shared.ticks
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        """Rows done, and rows in all, of the current or last call."""
+        total = self._shared.rows_total
+        return min(self._shared.rows_done, total), total
+
+    def set_threads(self, threads: int) -> None:
+        """Applies from the next batch."""
+        self._shared.threads = max(1, threads)
+
+    async def start(self) -> Shape:
+        if self._closed or self._child is not None:
+            raise LearnerError("a learner's process starts only once")
+        self._spawn()
+        try:
+            digest = (
+                await asyncio.to_thread(pretrained.digest, self._folder) if self._settings.cache_dir else ""
+            )
+            answer = await self._call("start", self._plan, self._folder, digest, self._settings)
+        except BaseException:
+            await self.close()
+            raise
+        return channel.restore(answer, Shape)
+
+    async def close(self) -> None:
+        """Kill the child, whatever it is doing: it holds nothing that must be saved."""
+        self._closed = True
+        if self._child is None or self._socket is None:
+            return
+        self._child.kill()
+        if self._exchange is not None:
+            await asyncio.wait([self._exchange])
+        await asyncio.to_thread(self._child.wait)
+        if self._child.stdin is not None:
+            self._child.stdin.close()
+        self._socket.close()
+
+    async def prepare(self, texts: Sequence[str], labels: Sequence[str], extra_rows: int = 0) -> Holdings:
+        """Take this peer's rows, hold some back for validation, and run the frozen layers over all."""
+        answer = await self._call("prepare", _encodable(texts), list(labels), extra_rows)
+        return channel.restore(answer, Holdings)
+
+    async def prepare_test(self, texts: Sequence[str]) -> None:
+        await self._call("prepare_test", _encodable(texts))
+
+    async def statistics(self, model: Model, sample: Turn | None = None) -> Doubles:
+        return channel.restore(await self._call("statistics", model, sample), Doubles)
+
+    async def gradient(self, model: Model, turn: Turn) -> Floats:
+        return channel.restore(await self._call("gradient", model, turn), Floats)
+
+    async def train(self, model: Model, training: LocalTraining) -> LocalResult:
+        return channel.restore(await self._call("train", model, training), LocalResult)
+
+    async def score(self, model: Model, sample: Turn | None = None) -> Doubles:
+        return channel.restore(await self._call("score", model, sample), Doubles)
+
+    async def clipped_features(self, model: Model) -> Doubles:
+        return channel.restore(await self._call("clipped_features", model), Doubles)
+
+    async def clipped_gradient(self, model: Model) -> Doubles:
+        return channel.restore(await self._call("clipped_gradient", model), Doubles)
+
+    async def predict(self, model: Model, texts: Sequence[str]) -> Floats:
+        """Probabilities, (rows, labels). Needs no `prepare`, and writes nothing of the texts to disk."""
+        return channel.restore(await self._call("predict", model, _encodable(texts)), Floats)
+
+    async def predict_test(self, model: Model) -> Floats:
+        """Probabilities for the texts given to `prepare_test`."""
+        return channel.restore(await self._call("predict_test", model), Floats)
+
+    async def fit_alone(self, model: Model) -> Model:
+        """A model of the same labels, with a zero body and a head solved from this peer's rows alone."""
+        return channel.restore(await self._call("fit_alone", model), Model)
+
+    async def export(self, model: Model, folder: Path, card: ModelCard) -> str | None:
+        """Write a Hugging Face folder. Returns a note if the stock pipeline can't load it."""
+        note: str | None = await self._call("export", model, folder, card)
+        return note
+
+    def _spawn(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        self._socket.setblocking(False)
+        with theirs, memory_file() as counters:
+            counters.truncate(COUNTER_BYTES)
+            threads, self._shared = self._shared.threads, SharedCounters(counters.fileno())
+            self._shared.threads = threads
+            descriptors = (theirs.fileno(), counters.fileno())
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "fedp2p.learner.process.child", *map(str, descriptors)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                pass_fds=descriptors,
+                process_group=0,  # out of reach of the terminal's Ctrl-C
+                env=child_environment(),
+            )
+
+    async def _call(self, name: str, *arguments: object) -> Any:
+        async with self._turn:
+            # A cancelled caller leaves its exchange running, so that the channel stays in step.
+            if self._exchange is not None and not self._exchange.done():
+                await asyncio.wait([self._exchange])
+            if self._socket is None or not self.alive:
+                raise LearnerError(self._obituary())
+            self._shared.abandoned = 0
+            self._exchange = asyncio.create_task(_exchange(self._socket, channel.encode((name, arguments))))
+            try:
+                reply = await asyncio.shield(self._exchange)
+            except asyncio.CancelledError:
+                self._shared.abandoned = 1
+                raise
+            self._exchange = None
+        if reply is None:
+            await self.close()
+            raise LearnerError(self._obituary())
+        outcome, value = reply
+        if outcome != "answer":
+            raise BadInput(value) if outcome == "bad input" else LearnerError(value)
+        return value
+
+    def _obituary(self) -> str:
+        if self._child is None:
+            return "the learner's process has not been started"
+        return f"the learner's process has ended (status {self._child.poll()}); it may have run out of memory"
+
+
+def child_environment() -> dict[str, str]:
+    """For a child with torch. It finds this very package, and with -P nothing in the working directory."""
+    search_path = [str(Path(fedp2p.__file__).parents[1]), *filter(None, [os.getenv("PYTHONPATH")])]
+    return CHILD_ENVIRONMENT | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(search_path)}
+
+
+async def _exchange(sock: socket.socket, request: list[memoryview]) -> Any:
+    """Send a call and return its reply, or None if the child is gone."""
+    try:
+        for buffer in request:
+            for start in range(0, buffer.nbytes, PIECE_BYTES):
+                await asyncio.get_running_loop().sock_sendall(sock, buffer[start : start + PIECE_BYTES])
+                await asyncio.sleep(0)
+        length = bytearray(channel.LENGTH.size)
+        await _fill(sock, memoryview(length))
+        header = bytearray(*channel.LENGTH.unpack(length))
+        await _fill(sock, memoryview(header))
+        reply, buffers = channel.decode(header)
+        for buffer in buffers:
+            await _fill(sock, buffer)
+    except (OSError, MemoryError):
+        return None
+    return reply
+
+
+async def _fill(sock: socket.socket, buffer: memoryview) -> None:
+    while buffer.nbytes:
+        if not (count := await asyncio.get_running_loop().sock_recv_into(sock, buffer[:PIECE_BYTES])):
+            raise ConnectionResetError
+        if buffer := buffer[count:]:
+            await asyncio.sleep(0)
+
+
+def _encodable(texts: Sequence[str]) -> list[str]:
+    """A lone surrogate, as from a JSON escape or a shell argument, has no UTF-8 form."""
+    return [text if text.isascii() else text.encode(errors="replace").decode() for text in texts]

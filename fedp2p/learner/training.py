@@ -1,0 +1,88 @@
+"""Gradients, and local optimizer steps."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.optim.adam import adam
+
+from fedp2p.algorithms.learner import LocalResult, LocalTraining, Turn
+from fedp2p.algorithms.model import Floats, Model
+from fedp2p.learner.batching import Batcher
+from fedp2p.learner.classifier import Classifier, Parameters
+from fedp2p.learner.rows import Rows, turn_positions
+
+LABEL_SMOOTHING = 0.1  # without it, validation loss rises while accuracy still improves
+
+
+def mean_gradient(classifier: Classifier, batcher: Batcher, rows: Rows, model: Model, turn: Turn) -> Floats:
+    parameters = classifier.parameters(model, trainable=True)
+    batch = rows.at(turn_positions(turn, len(rows)))
+    return _to_numpy(_backward(classifier, batcher, parameters, batch, model.labels, _dropout(turn)))
+
+
+def train_locally(
+    classifier: Classifier, batcher: Batcher, rows: Rows, model: Model, task: LocalTraining
+) -> LocalResult:
+    """Adam from a fresh state, which is dropped afterwards."""
+    parameters = classifier.parameters(model, trainable=True)
+    values, dropout = parameters.flat, _dropout(task.turn)
+    take_step = _fresh_adam(values, task.rate)
+    start = values.clone() if task.proximal else None
+    correction = None if task.correction is None else torch.tensor(task.correction, device=classifier.device)
+    mean = None if correction is None else torch.zeros_like(values)
+    positions = turn_positions(task.turn, len(rows))
+    for first in range(0, len(positions), task.batch_size):
+        batch = rows.at(positions[first : first + task.batch_size])
+        gradient = _backward(classifier, batcher, parameters, batch, model.labels, dropout)
+        if mean is not None and correction is not None:
+            mean.add_(gradient, alpha=len(batch) / len(positions))
+            gradient.add_(correction)
+        if start is not None:
+            gradient.add_(values - start, alpha=task.proximal)
+        take_step(gradient)
+    del take_step  # its state goes before another copy of the model comes
+    change = values.sub_(classifier.absolute_values(model))
+    return LocalResult(_to_numpy(change), None if mean is None else _to_numpy(mean))
+
+
+def _fresh_adam(values: Tensor, rate: float) -> Callable[[Tensor], None]:
+    """`torch.optim.Adam` would first import torch's compiler: seconds in which this learner seems hung."""
+    first, second, steps = torch.zeros_like(values), torch.zeros_like(values), values.new_zeros(())
+    step = partial(
+        adam, fused=True, amsgrad=False, beta1=0.9, beta2=0.999, weight_decay=0, eps=1e-8, maximize=False
+    )
+    return lambda gradient: step([values], [gradient], [first], [second], [], [steps], lr=rate)
+
+
+def _backward(
+    classifier: Classifier,
+    batcher: Batcher,
+    parameters: Parameters,
+    rows: Rows,
+    labels: tuple[str, ...],
+    dropout: torch.Generator,
+) -> Tensor:
+    """The mean gradient over the rows, built up a few rows at a time to bound memory."""
+    gradient = parameters.flat.grad
+    assert gradient is not None
+    gradient.zero_()
+    truth = torch.from_numpy(rows.truth(labels))
+    for positions, tokens in batcher.batches(rows.tokens):
+        logits = classifier.logits(parameters, classifier.features(parameters, tokens, dropout=dropout))
+        expected = truth[positions].to(classifier.device)
+        loss = functional.cross_entropy(logits, expected, reduction="sum", label_smoothing=LABEL_SMOOTHING)
+        torch.autograd.backward(loss / len(rows))
+    return gradient
+
+
+def _dropout(turn: Turn) -> torch.Generator:
+    seed = np.random.SeedSequence([turn.seed % 2**64, turn.start]).generate_state(1)[0]
+    return torch.Generator().manual_seed(int(seed))
+
+
+def _to_numpy(tensor: Tensor) -> Floats:
+    return tensor.cpu().numpy()

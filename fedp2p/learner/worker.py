@@ -1,0 +1,157 @@
+"""The learner itself, as plain blocking calls. `LearnerProcess` runs one in a child process."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import numpy as np
+
+from fedp2p.algorithms import metrics, ridge
+from fedp2p.algorithms.learner import Holdings, LearnerError, LocalResult, LocalTraining, Turn
+from fedp2p.algorithms.model import Doubles, Floats, Model, Shape
+from fedp2p.config.plan import Plan
+from fedp2p.learner import training
+from fedp2p.learner.batching import Batcher
+from fedp2p.learner.classifier import Classifier
+from fedp2p.learner.device import choose_device
+from fedp2p.learner.encoder.tokens import Positions, Tokens
+from fedp2p.learner.process.channel import SharedCounters
+from fedp2p.learner.rows import Rows, split_for_validation
+from fedp2p.learner.settings import LearnerSettings, ModelCard
+from fedp2p.privacy import private_head
+
+BLOCK_ROWS = 1024  # rows whose features are in memory at once
+CACHE_FORMAT = 1
+
+
+class Worker:
+    """`protocol.learner.Learner` and `LearnerProcess` say what each call answers."""
+
+    def __init__(
+        self, plan: Plan, folder: Path, digest: str, settings: LearnerSettings, shared: SharedCounters
+    ) -> None:
+        device = choose_device(settings.device)
+        self._settings = settings
+        self._batcher = Batcher(shared, device)
+        self._batcher.tick()
+        self._classifier = Classifier(plan, folder, _cache_folder(settings.cache_dir, digest), device)
+        self._training = self._validation = Rows([], [])
+        self._test: Sequence[Tokens] = []
+
+    def shape(self) -> Shape:
+        return self._classifier.body.shape
+
+    def prepare(self, texts: Sequence[str], labels: Sequence[str], extra_rows: int = 0) -> Holdings:
+        rows = Rows(self._cached_tokens(texts), labels)
+        sides = split_for_validation(texts, labels, extra_rows, private=self._classifier.plan.private)
+        self._training, self._validation = map(rows.at, sides)
+        held_labels = tuple(sorted(set(labels)))  # under --epsilon, some may have no training row
+        return Holdings(self.shape(), held_labels, len(self._training), len(self._validation))
+
+    def prepare_test(self, texts: Sequence[str]) -> None:
+        self._test = self._cached_tokens(texts)
+
+    def statistics(self, model: Model, sample: Turn | None = None) -> Doubles:
+        total = np.zeros(ridge.statistics_size(model.shape.width, len(model.labels)))
+        for features, truth in self._features(model, self._training.sampled(sample)):
+            total += ridge.statistics(features, truth, len(model.labels))
+        return total
+
+    def gradient(self, model: Model, turn: Turn) -> Floats:
+        self._batcher.begin(turn.rows)
+        with self._trainer_slot():
+            return training.mean_gradient(self._classifier, self._batcher, self._training, model, turn)
+
+    def train(self, model: Model, task: LocalTraining) -> LocalResult:
+        self._batcher.begin(task.turn.rows)
+        with self._trainer_slot():
+            return training.train_locally(self._classifier, self._batcher, self._training, model, task)
+
+    def score(self, model: Model, sample: Turn | None = None) -> Doubles:
+        rows = self._validation.sampled(sample)
+        return metrics.tally(self._probabilities(model, rows.tokens), rows.truth(model.labels))
+
+    def clipped_features(self, model: Model) -> Doubles:
+        total = np.zeros(private_head.features_size(model.shape.width))
+        for features, _ in self._features(model, self._training):
+            total += private_head.clipped_features(features)
+        return total
+
+    def clipped_gradient(self, model: Model) -> Doubles:
+        total = np.zeros(model.head.size)
+        for features, truth in self._features(model, self._training):
+            total += private_head.clipped_gradient(model, features, truth)
+        return total
+
+    def predict(self, model: Model, texts: Sequence[str]) -> Floats:
+        return self._probabilities(model, self._tokens(texts), afresh=True)
+
+    def predict_test(self, model: Model) -> Floats:
+        return self._probabilities(model, self._test)
+
+    def fit_alone(self, model: Model) -> Model:
+        blank = Model.blank(model.shape, model.labels)
+        try:
+            return ridge.solve(blank, self.statistics(blank))
+        except ValueError:
+            raise LearnerError("this peer has too few rows to fit a model alone") from None
+
+    def export(self, model: Model, folder: Path, card: ModelCard) -> str | None:
+        from fedp2p.learner.export.folder import export  # imports transformers, which takes seconds
+
+        return export(self._classifier, model, folder, card)
+
+    def _tokens(self, texts: Sequence[str]) -> list[Tokens]:
+        self._batcher.begin(len(texts))
+        tokens = []
+        for text in texts:
+            tokens.append(self._classifier.reader.tokens(text))
+            self._batcher.tick()
+        return tokens
+
+    def _cached_tokens(self, texts: Sequence[str]) -> list[Tokens]:
+        tokens = self._tokens(texts)
+        _ = self._classifier.standardizer  # computed now, so that no later call needs the frozen layers
+        for _positions, batch in self._batcher.batches(tokens):
+            self._classifier.frozen.refresh()  # another peer on this host may have the same texts
+            self._classifier.frozen.pooled(batch)
+        self._classifier.pretrained.release_pages()  # the frozen layers have done their work
+        return tokens
+
+    def _features(self, model: Model, rows: Rows) -> Iterator[tuple[Floats, Positions]]:
+        self._batcher.begin(len(rows))
+        parameters = self._classifier.parameters(model)
+        truth = rows.truth(model.labels)
+        for first in range(0, len(rows), BLOCK_ROWS):
+            block = rows.tokens[first : first + BLOCK_ROWS]
+            features = np.empty((len(block), model.shape.width), np.float32)
+            for positions, batch in self._batcher.batches(block):
+                features[positions] = self._classifier.features(parameters, batch).cpu().numpy()
+            yield features, truth[first : first + BLOCK_ROWS]
+
+    def _probabilities(self, model: Model, rows: Sequence[Tokens], afresh: bool = False) -> Floats:
+        self._batcher.begin(len(rows))
+        parameters = self._classifier.parameters(model)
+        probabilities = np.empty((len(rows), len(model.labels)), np.float32)
+        for positions, batch in self._batcher.batches(rows):
+            features = self._classifier.features(parameters, batch, afresh=afresh)
+            probabilities[positions] = (
+                self._classifier.logits(parameters, features).softmax(dim=1).cpu().numpy()
+            )
+        return probabilities
+
+    def _trainer_slot(self) -> AbstractContextManager[None]:
+        folder = self._settings.trainer_slots if self._classifier.plan.tune == "full" else None
+        return self._batcher.trainer_slot(folder, self._settings.trainers)
+
+
+def _cache_folder(cache_dir: Path | None, digest: str) -> Path | None:
+    if cache_dir is None:
+        return None
+    folder = cache_dir / f"{digest}-{CACHE_FORMAT}"
+    try:
+        cache_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+    except OSError:  # such as a full disk: slower, but the same results
+        return None
+    return folder

@@ -1,0 +1,82 @@
+"""Differential privacy for each row: how much noise a budget needs, and what has been spent.
+
+Every release is a sum that one row moves by at most 1, plus Gaussian noise. Such releases compose
+exactly into one whose 1/noise² is the sum of theirs (Dong, Roth and Su, 2019), so a cost is that
+number, and the library turns it into ε. A row is either a training row or a validation row, so
+the two accounts each have the whole budget.
+"""
+
+import math
+from functools import lru_cache
+from random import Random
+from typing import Literal
+
+from fedp2p.algorithms import recipe
+from fedp2p.config.plan import Plan
+from fedp2p.privacy.disclosure import Journal
+from fedp2p.privacy.statement import DELTA
+
+Account = Literal["training", "validation"]
+FIRST_RELEASES = 2  # the row count, and the sum of features
+SPARE_RELEASES = 4  # for attempts that are thrown away
+ROUNDING = 1e-6
+
+
+class Budget:
+    def __init__(self, plan: Plan, journal: Journal) -> None:
+        assert plan.epsilon is not None
+        self._journal = journal
+        self._limit = _noise_for(plan.epsilon) ** -2 * (1 - ROUNDING)
+        self._epsilon = plan.epsilon
+        self.releases = FIRST_RELEASES + recipe.private_steps(plan) + SPARE_RELEASES
+        self.noise = math.sqrt(self.releases / self._limit) * (1 + ROUNDING)
+
+    @property
+    def epsilon_spent(self) -> float:
+        return epsilon_spent(self._journal)
+
+    @property
+    def guarantee(self) -> float:
+        """The most that will have been spent. That passes the limit if the user has lowered it."""
+        return max(self._epsilon, self.epsilon_spent)
+
+    @property
+    def releases_left(self) -> int:
+        return max(0, math.floor((self._limit - self._journal.spent("training")) * self.noise**2))
+
+    def validation_noise(self, training_noise: float) -> float:
+        """Validation rows are released once, so the same budget needs less noise."""
+        return training_noise / math.sqrt(self.releases)
+
+    def noisy_count(self, tag: str, rows: int, random: Random) -> int:
+        """Drawn once for each set of rows. With no budget left it is 1, which says nothing."""
+        count = self._journal.released_count(tag)
+        if count is None and self.charge("training", self.noise):
+            count = max(1, round(random.normalvariate(rows, self.noise)))
+            self._journal.release_count(tag, count)
+        return count or 1
+
+    def charge(self, account: Account, noise: float) -> bool:
+        """Record a release before it is made. False, and nothing recorded, if it can't be afforded."""
+        if self._journal.spent(account) + noise**-2 > self._limit:
+            return False
+        self._journal.spend(account, noise**-2)
+        return True
+
+
+def epsilon_spent(journal: Journal) -> float:
+    return _epsilon_of(max(journal.spent("training"), journal.spent("validation")))
+
+
+@lru_cache(maxsize=16)
+def _epsilon_of(cost: float) -> float:
+    from dp_accounting import gaussian_mechanism  # takes a second, which only private peers should pay
+
+    return float(gaussian_mechanism.get_epsilon_gaussian(cost**-0.5, DELTA)) if cost else 0.0
+
+
+@lru_cache(maxsize=16)
+def _noise_for(epsilon: float) -> float:
+    from dp_accounting import gaussian_mechanism
+
+    return float(gaussian_mechanism.get_sigma_gaussian(epsilon, DELTA))

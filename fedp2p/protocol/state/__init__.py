@@ -1,0 +1,1 @@
+"""What a federation has learnt, how that moves on, and its form in bytes."""

@@ -1,0 +1,86 @@
+"""Which model is served. A candidate is only ever judged against scores on the same validation rows."""
+
+import math
+from dataclasses import dataclass, replace
+
+from msgspec import structs
+
+from fedp2p.algorithms.metrics import Metrics
+from fedp2p.protocol.records import Turnout
+from fedp2p.protocol.state.state import MAX_HISTORY, State, short_hash
+
+# This many validation rows can't tell smaller differences apart, and fewer need wider gaps.
+GAP_ROWS = 250
+CLEAR_LOSS_GAP = 0.06
+CLEAR_SCORE_GAP = 0.05
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What one validation sum showed."""
+
+    candidate: Metrics | None  # None if the sum was skipped, or had no rows
+    served: Metrics | None  # if that model was scored again
+    turnout: Turnout
+    partial: bool = False  # members held rows back
+
+
+def scorers(turnout: Turnout, partial: bool) -> str:
+    """Names a set of validation rows."""
+    return short_hash(turnout.tags, partial)
+
+
+def needs_rescoring(state: State, turnout: Turnout, partial: bool) -> bool:
+    comparable = state.progress.best is not None and state.progress.scorers == scorers(turnout, partial)
+    return state.served is not None and state.served is not state.model and not comparable
+
+
+def judged(state: State, scores: Scores) -> State:
+    """The state with its model served, unless the one that is served should stay."""
+    state = with_score(state, scores.candidate)
+    progress, candidate, rows = state.progress, scores.candidate, scorers(scores.turnout, scores.partial)
+    is_solved_head = progress.step == 0
+    best, floor = (progress.best, progress.floor) if progress.scorers == rows else (None, None)
+    if scores.served:
+        best = scores.served
+        floor = _quality(best) if progress.served_is == "solved" else None
+        state = state.with_progress(best=best, floor=floor, scorers=rows)
+
+    if candidate and best:
+        # Against the best and not the last, or small losses could add up to a large one.
+        stays = _clearly_worse(candidate, best) or (floor is not None and _quality(candidate) < floor)
+    else:
+        same_labels = state.served is not None and state.served.labels == state.model.labels
+        stays = same_labels and progress.served_metrics is not None  # nothing speaks for replacing it
+    if stays:
+        return state
+    return replace(state, served=state.model).with_progress(
+        served_is="solved" if is_solved_head else "tuned",
+        served_metrics=candidate,
+        scored_on_all=not scores.partial and set(scores.turnout.tags) >= set(progress.turns),
+        best=min(filter(None, [best, candidate]), key=lambda one: one.loss, default=None),
+        floor=_quality(candidate) if candidate and is_solved_head else floor,
+        scorers=rows,
+    )
+
+
+def with_score(state: State, metrics: Metrics | None) -> State:
+    if metrics is None:
+        return state
+    history = (*state.progress.history, structs.replace(metrics, classes=(), confusion=()))
+    return state.with_progress(latest=metrics, history=history[-MAX_HISTORY:])
+
+
+def _quality(metrics: Metrics) -> float:
+    """Tuning must not lower this. Loss is no guide, as a solved head is often right but too sure."""
+    return metrics.accuracy + metrics.macro_f1
+
+
+def _clearly_worse(candidate: Metrics, best: Metrics) -> bool:
+    """Macro-F1 counts beside loss, since a model can neglect a rare label at little cost in loss."""
+    margin = math.sqrt(max(1.0, GAP_ROWS / candidate.rows))
+    loss_gap, f1_gap = (candidate.loss - best.loss) / margin, (best.macro_f1 - candidate.macro_f1) / margin
+    accuracy_gap = (best.accuracy - candidate.accuracy) / margin
+    if loss_gap > 0 and f1_gap > 0 and (loss_gap > CLEAR_LOSS_GAP or f1_gap > CLEAR_SCORE_GAP):
+        return True
+    return min(f1_gap, accuracy_gap) > CLEAR_SCORE_GAP

@@ -1,0 +1,91 @@
+"""A state as bytes, for the wire and for checkpoints: a length, a msgpack header, then float32 arrays."""
+
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from fedp2p.algorithms.fixed_point import BLOCK, Bytes, as_bytes
+from fedp2p.algorithms.model import Floats, Model, Shape
+from fedp2p.config.plan import MAX_LABELS, Labels
+from fedp2p.protocol.environment import Invalid
+from fedp2p.protocol.records import Number, Word
+from fedp2p.protocol.state.state import Progress, State
+
+LENGTH_BYTES = 4
+MAX_HEADER_BYTES = 4 * 2**20
+MAX_MEMORY_ARRAYS = 8
+FLOAT = np.dtype("<f4")
+
+
+class _Header(Struct, frozen=True):
+    progress: Progress
+    shape: Shape
+    labels: Labels
+    served_labels: Labels | None
+    served_is_model: bool
+    memory: Annotated[dict[Word, Number], Meta(max_length=MAX_MEMORY_ARRAYS)]  # sizes, in order
+    ranges: Number
+
+
+def largest_snapshot(shape: Shape) -> int:
+    return MAX_HEADER_BYTES + (3 + MAX_MEMORY_ARRAYS) * shape.size(MAX_LABELS) * FLOAT.itemsize
+
+
+def encode(state: State) -> list[Bytes]:
+    """The pieces share the state's memory."""
+    model, served = state.model, state.served
+    header = _Header(
+        state.progress,
+        model.shape,
+        model.labels,
+        served.labels if served else None,
+        served is model,
+        {name: array.size for name, array in state.memory.items()},
+        state.ranges.size,
+    )
+    packed = msgspec.msgpack.encode(header)
+    padding = bytes(-len(packed) % FLOAT.itemsize)
+    arrays = [model.values, model.frame]
+    if served and served is not model:
+        arrays += [served.values, served.frame]
+    arrays += [*state.memory.values(), state.ranges]
+    front = np.frombuffer(len(packed).to_bytes(LENGTH_BYTES, "little") + packed + padding, np.uint8)
+    return [front, *(as_bytes(array.astype(FLOAT, copy=False)) for array in arrays)]
+
+
+def decode(data: Bytes) -> State:
+    """Raises `Invalid`. The arrays share `data`'s memory."""
+    length = int.from_bytes(data[:LENGTH_BYTES].tobytes(), "little")
+    if length > MAX_HEADER_BYTES:
+        raise Invalid("its header is too long")
+    try:
+        header = msgspec.msgpack.decode(data[LENGTH_BYTES : LENGTH_BYTES + length].tobytes(), type=_Header)
+        rest = data[LENGTH_BYTES + length + -length % FLOAT.itemsize :].view(FLOAT)
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"its header is damaged: {error}") from error
+
+    def take(size: int) -> Floats:
+        nonlocal rest
+        array, rest = rest[:size], rest[size:]
+        if array.size != size or not np.isfinite(array).all():
+            raise Invalid("an array is cut short or not finite")
+        return array
+
+    def take_model(labels: tuple[str, ...]) -> Model:
+        if len(set(labels)) != len(labels) or len(labels) < 2:
+            raise Invalid("its labels are not distinct")
+        return Model(
+            labels, take(header.shape.size(len(labels))), take(2 * header.shape.width).reshape(2, -1)
+        )
+
+    model = take_model(header.labels)
+    served = model if header.served_is_model else None
+    if header.served_labels and not header.served_is_model:
+        served = take_model(header.served_labels)
+    memory = {name: take(size) for name, size in header.memory.items()}
+    ranges = take(header.ranges)
+    if rest.size or ranges.size * BLOCK < model.values.size or ranges.min() <= 0:
+        raise Invalid("its arrays don't match its header")
+    return State(header.progress, model, served, memory, ranges)

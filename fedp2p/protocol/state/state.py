@@ -1,0 +1,89 @@
+"""All that a federation has learnt. Every member holds the whole of it, so none is special."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, structs
+
+from fedp2p.algorithms.metrics import Metrics
+from fedp2p.algorithms.model import Floats, Model
+from fedp2p.algorithms.strategies.strategy import Memory
+from fedp2p.config.limits import MAX_MEMBERS
+from fedp2p.protocol.records import Epsilon, Lineage, MemberId, Number, Origin, Position, Sentence, Tags, Word
+
+MAX_HISTORY = 200
+MAX_CREDITS = 4 * MAX_MEMBERS
+
+
+class Progress(Struct, frozen=True, kw_only=True):
+    position: Position
+    origin: Origin = Origin("")
+    aggregator: MemberId | None  # it stays in office until it fails
+    stage: Word  # the kind of sum that comes next, or "done"
+    step: Number
+    steps: Annotated[int, Meta(ge=1, le=2**62)]
+    round: Number  # finished, over all runs
+    # For each offer's tag, how many runs' worth of steps its rows have had their say in.
+    credit: Annotated[dict[Word, Annotated[float, Meta(ge=0, le=1e9)]], Meta(max_length=MAX_CREDITS)]
+    turns: Annotated[dict[Word, Number], Meta(max_length=MAX_CREDITS)] = {}  # likewise, steps of this run
+    founders: Tags = ()  # whose rows the head is solved from
+    head_is_owed: bool = False  # a founder was missing when it was solved
+    head_is_unsolved: bool = False  # its sum could not be taken
+    epsilon: Epsilon = 0.0  # the weakest guarantee of any contributor
+    failure: Sentence = ""  # why the run ended early
+    tried_by: Tags = ()  # who was ready when it did, so that only a change leads to another try
+    history: Annotated[tuple[Metrics, ...], Meta(max_length=MAX_HISTORY)] = ()
+    latest: Metrics | None = None
+    served_metrics: Metrics | None = None
+    served_is: Literal["solved", "tuned", "earlier"] = "tuned"  # "earlier": an earlier run's model
+    scored_on_all: bool = True  # whether `served_metrics` cover every member's validation rows
+    best: Metrics | None = None  # the lowest loss on the rows of `scorers`
+    floor: float | None = None  # the solved head's accuracy plus macro-F1 on those rows
+    scorers: Word = ""  # scores compare only when they cover the same members' rows
+
+    @property
+    def metrics(self) -> Metrics | None:
+        return self.served_metrics if self.stage == "done" else self.latest
+
+    @property
+    def rounds(self) -> int:
+        """What `round` will be at the end of this run."""
+        left = 0 if self.stage == "done" else max(self.steps - self.step, 0) + (self.stage == "solve")
+        return self.round + left
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    progress: Progress
+    model: Model  # in training
+    served: Model | None  # the best so far
+    memory: Memory  # of the shared optimizer
+    ranges: Floats  # of the next update's fixed-point coding
+
+    @property
+    def position(self) -> Position:
+        return self.progress.position
+
+    @property
+    def done(self) -> bool:
+        return self.progress.stage == "done"
+
+    @property
+    def model_hash(self) -> str:
+        return self.model.hash
+
+    @property
+    def lineage(self) -> Lineage:
+        return Lineage(self.progress.origin, self.model.labels, tuple(self.progress.credit)[-MAX_MEMBERS:])
+
+    def with_model(self, model: Model) -> "State":
+        return replace(self, model=model)
+
+    def with_progress(self, **changes: Any) -> "State":
+        return replace(self, progress=structs.replace(self.progress, **changes))
+
+
+def short_hash(*parts: object) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(parts)).hexdigest()[:32]

@@ -1,0 +1,215 @@
+"""How a state moves on. A run goes start, solve, score, then steps with a score now and then, to done."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from msgspec import structs
+
+from fedp2p.algorithms import recipe
+from fedp2p.algorithms.fixed_point import SMALLEST_RANGE, first_ranges
+from fedp2p.algorithms.model import Floats, Model, Shape
+from fedp2p.algorithms.strategies.strategy import Memory, Strategy, blame
+from fedp2p.config.plan import Plan
+from fedp2p.protocol.environment import Invalid
+from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Origin, Position, Turnout
+from fedp2p.protocol.state.serving import Scores, judged
+from fedp2p.protocol.state.state import MAX_CREDITS, Progress, State, short_hash
+
+SCORES_PER_RUN = 6
+GOSSIP_STEPS_PER_SCORE = 6  # at the least, since agreeing on a score takes about that long
+# Rows whose credit is under a half ask for another run. Each such run also earns them a quarter,
+# so a member that keeps failing can ask only twice.
+ENOUGH_CREDIT = 0.5
+CREDIT_FOR_ASKING = 0.25
+NO_BUDGET = "the members' privacy budgets were spent before its first step"
+
+
+class StepFailed(Invalid):
+    """The strategy can't apply a sum to this state."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    plan: Plan
+    strategy: Strategy
+
+    def started(self, parent: State | None, shape: Shape, labels: tuple[str, ...], turnout: Turnout) -> State:
+        if parent is None:
+            progress = Progress(
+                position=Position(),
+                origin=Origin(short_hash(turnout.tags)),  # tags are keyed by their members' secrets
+                aggregator=None,
+                stage="done",
+                step=0,
+                steps=1,
+                round=0,
+                credit=credited({}, turnout.tags, 0.0),
+            )
+        else:
+            credit = credited(parent.progress.credit, turnout.tags, CREDIT_FOR_ASKING)
+            progress = structs.replace(parent.progress, credit=credit, served_is="earlier")
+        solves = self.plan.start == "solved"
+        # A few steps would hardly teach a finished model a new label, so such a run begins anew.
+        needs_head = progress.head_is_unsolved or (parent and labels != parent.model.labels)
+        anew = parent is None or not progress.origin.finished or (solves and needs_head)
+        if anew:
+            progress = structs.replace(progress, founders=turnout.tags)
+        goes_on = parent and not anew and not can_solve_again(parent, turnout.tags)
+        model = parent.model.with_labels(labels) if parent and goes_on else Model.blank(shape, labels)
+        progress = structs.replace(
+            progress,
+            position=structs.replace(progress.position, run=progress.position.run + 1),
+            stage="solve" if solves and not goes_on else "step",
+            step=0,
+            steps=self._steps(turnout.rows),
+            turns=dict.fromkeys(turnout.tags, 0),
+            failure="",
+            tried_by=(),
+        )
+        ranges = np.full(self.first_ranges(model).size, SMALLEST_RANGE, np.float32)
+        return _counting(State(progress, model, parent.served if parent else None, {}, ranges), turnout)
+
+    def solved(self, state: State, model: Model, turnout: Turnout) -> State:
+        state = _counting(replace(state, model=model), turnout).with_progress(
+            round=state.progress.round + 1, head_is_unsolved=False
+        )
+        if self.plan.private:  # then only the frame is set, and there is nothing to serve yet
+            return state.with_progress(stage="step")
+        if state.served is None:
+            state = replace(state, served=model).with_progress(served_is="solved")
+        return state.with_progress(stage="score", head_is_owed=_misses_a_founder(state, turnout))
+
+    def unsolved(self, state: State, turnout: Turnout) -> State:
+        """Steps go on from the served model. With none, they train the head from zero, which takes more."""
+        model, progress = state.model, state.progress
+        owed = _misses_a_founder(state, turnout) and not self.plan.private
+        state = state.with_progress(stage="step", head_is_owed=owed, head_is_unsolved=True)
+        if state.served:
+            return state.with_model(state.served.with_labels(model.labels))
+        gain, steps = recipe.unsolved_head(self.plan, model.shape.width, progress.steps)
+        frame = np.stack([model.frame[0], model.frame[1] * np.float32(gain)])
+        return state.with_model(model.with_head(model.head, frame)).with_progress(steps=steps)
+
+    def before_steps(self, state: State) -> State:
+        """The solved head stays served, and its frame stays in use."""
+        model = state.model
+        if recipe.relearns_head(self.plan, state.progress.steps, model.shape.width):
+            state = replace(state, model=model.with_head(np.zeros_like(model.head), model.frame))
+        return state.with_progress(stage="step")
+
+    def stepped(self, state: State, mean: Floats, turnout: Turnout) -> State:
+        """Raises `StepFailed`."""
+        progress = state.progress
+        values, memory = self._applied(state, mean)
+        if not np.isfinite(values).all():
+            raise StepFailed("a step would leave the model not finite; lower --rate")
+        state = _counting(replace(state, model=state.model.with_values(values), memory=memory), turnout)
+        full_run = max(progress.steps, self._steps(turnout.rows))  # it may have begun with far fewer rows
+        turns = progress.turns | {tag: progress.turns.get(tag, 0) + 1 for tag in turnout.tags}
+        return state.with_progress(
+            stage="score" if self.score_is_due(progress.step + 1, progress.steps) else "step",
+            step=progress.step + 1,
+            round=progress.round + 1,
+            credit=credited(progress.credit, turnout.tags, 1 / full_run),
+            turns=dict(list(turns.items())[-MAX_CREDITS:]),
+        )
+
+    def scored(self, state: State, scores: Scores) -> State:
+        state = judged(_counting(state, scores.turnout), scores)
+        if state.progress.step >= state.progress.steps:
+            return self._finished(state)
+        return state.with_progress(stage="step") if state.progress.step else self.before_steps(state)
+
+    def cut_short(self, state: State, tried_by: tuple[str, ...]) -> State:
+        """Budgets ran out. The model in training is served, as no score can come to choose another."""
+        if not state.progress.step:
+            return failed(state, NO_BUDGET, tried_by)
+        return self._finished(replace(state, served=state.model).with_progress(served_is="tuned"))
+
+    def score_is_due(self, step: int, steps: int) -> bool:
+        interval = math.ceil(steps / SCORES_PER_RUN)
+        if self.plan.mode == "gossip" and not self.strategy.trains_locally:
+            interval = max(interval, GOSSIP_STEPS_PER_SCORE)
+        return step >= steps or (not self.plan.private and step % interval == 0)
+
+    def update_size(self, state: State) -> int:
+        return state.model.values.size * len(self.strategy.first_ranges())
+
+    def first_ranges(self, model: Model) -> Floats:
+        return first_ranges(model.values.size, self.strategy.first_ranges())
+
+    def can_go_on_from(self, state: State) -> bool:
+        """For a member's state. Only a strategy knows the form of its memory, so a step is tried."""
+        if state.ranges.size != self.first_ranges(state.model).size:
+            return False
+        if state.memory and state.progress.step < state.progress.steps:
+            try:
+                self._applied(state, np.zeros(self.update_size(state), np.float32))
+            except StepFailed:
+                return False
+        return True
+
+    def _finished(self, state: State) -> State:
+        progress, served = state.progress, state.served or state.model
+        # A head that steps have learnt anew, from every founder's rows, owes nothing to the solved one.
+        relearnt = recipe.relearns_head(self.plan, progress.steps, served.shape.width)
+        heard = all(progress.credit.get(tag, 0) >= ENOUGH_CREDIT for tag in progress.founders)
+        superseded = progress.served_is == "tuned" and relearnt and heard
+        return replace(state, model=served, served=served, memory={}).with_progress(
+            stage="done",
+            origin=structs.replace(progress.origin, finished=True),
+            head_is_owed=progress.head_is_owed and not superseded,
+        )
+
+    def _applied(self, state: State, mean: Floats) -> tuple[Floats, Memory]:
+        progress, before = state.progress, state.model.values
+        try:
+            with np.errstate(all="ignore"):
+                values, memory = self.strategy.apply(
+                    before, mean, state.memory, progress.step, progress.steps
+                )
+                # As a snapshot would store them, so that a member that fetches the state gets the same bits.
+                memory = {name: np.asarray(array, np.float32).reshape(-1) for name, array in memory.items()}
+                return values.astype(np.float32, copy=False).reshape(before.shape), memory
+        except Exception as error:  # a strategy may be the user's own code
+            raise StepFailed(blame("apply", error)) from error
+
+    def _steps(self, rows: int) -> int:
+        if self.plan.private:
+            return recipe.private_steps(self.plan)
+        if self.strategy.trains_locally:
+            return recipe.local_rounds(self.plan)
+        return recipe.sync_steps(self.plan, rows)
+
+
+def failed(state: State, cause: str, tried_by: tuple[str, ...]) -> State:
+    """The run is over, and whatever was served still is."""
+    state = replace(state, model=state.served or state.model, memory={})
+    return state.with_progress(
+        stage="done", failure=cause[:MAX_SENTENCE_CHARS], tried_by=tried_by, head_is_owed=False
+    )
+
+
+def can_solve_again(state: State, tags: Iterable[str]) -> bool:
+    """The head was solved without a founder, and all are here again."""
+    return state.progress.head_is_owed and set(state.progress.founders) <= set(tags)
+
+
+def credited(credit: dict[str, float], tags: Iterable[str], amount: float) -> dict[str, float]:
+    earned = {tag: credit.get(tag, 0.0) + amount for tag in tags}
+    idle = [(tag, value) for tag, value in credit.items() if tag not in earned]
+    return dict([*idle, *earned.items()][-MAX_CREDITS:])
+
+
+def _misses_a_founder(state: State, turnout: Turnout) -> bool:
+    """Only a first run counts, so that a founder that keeps failing can't cause run after run."""
+    return not state.progress.origin.finished and not set(state.progress.founders) <= set(turnout.tags)
+
+
+def _counting(state: State, turnout: Turnout) -> State:
+    """The state with these members' privacy guarantee counted in."""
+    if turnout.epsilon <= state.progress.epsilon:
+        return state
+    return state.with_progress(epsilon=turnout.epsilon)

@@ -1,0 +1,174 @@
+"""A node as its user sees it: what it is doing or waiting for, its members, and what a run fell short of."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fedp2p.config.plan import Plan
+from fedp2p.privacy.cover import FEWEST_MEMBERS
+from fedp2p.privacy.disclosure import Disclosure
+from fedp2p.privacy.statement import THIN_COVER
+from fedp2p.protocol.gossip.gossiper import Gossiper
+from fedp2p.protocol.membership.table import Membership
+from fedp2p.protocol.readiness import Rest, Train, Verdict, Wait, asks_for_a_run, listed
+from fedp2p.protocol.records import Member, Phase, Position
+from fedp2p.protocol.replica import Replica
+from fedp2p.protocol.state.state import Progress, State
+from fedp2p.protocol.sums.kinds import sum_for
+from fedp2p.protocol.timing import LinkMonitor
+
+FULL_SAY = 0.9  # of a run's steps
+
+
+@dataclass(frozen=True)
+class Situation:
+    phase: Phase
+    detail: str
+
+
+@dataclass(frozen=True)
+class MemberView:
+    member: Member
+    name: str  # distinct among the members
+    address: str
+    level: bool  # it is known to hold this peer's state
+
+
+@dataclass(frozen=True)
+class GossipView:
+    partners: tuple[str, ...]
+    distance: float | None
+    exchanges: int
+
+    @classmethod
+    def of(cls, gossiper: Gossiper, names: Mapping[str, str]) -> "GossipView":
+        partners = tuple(names[partner] for partner in gossiper.mixer.partners if partner in names)
+        return cls(partners, gossiper.distance, gossiper.mixer.exchanger.exchanges)
+
+
+@dataclass(frozen=True, kw_only=True)
+class View:
+    name: str
+    situation: Situation
+    members: tuple[MemberView, ...]  # the live ones, this peer included
+    aggregator: str | None
+    gossip: GossipView | None
+    problems: Mapping[str, str]  # by address, why a peer that was seen is no member
+    addresses: tuple[str, ...]  # of all who have been members since this peer started
+    warnings: tuple[str, ...]
+    refused_messages: int
+
+
+def member_views(membership: Membership, position: Position) -> tuple[MemberView, ...]:
+    me, names = membership.me, membership.names()
+    entries = [membership.entries[member.id] for member in membership.others]
+    others = [
+        MemberView(one.member, names[one.member.id], one.address, one.position == position) for one in entries
+    ]
+    return (MemberView(me, names[me.id], me.addresses[0], level=True), *others)
+
+
+def warnings_of(
+    membership: Membership, replica: Replica, sent: Disclosure, link: LinkMonitor
+) -> tuple[str, ...]:
+    state, names = replica.state, membership.names()
+    known = [membership.me, *(entry.member for entry in membership.entries.values())]
+    found = shortfalls(state.progress, {member.tag: member.name for member in known}) if state else []
+    expects_masks = sent.cover or sum(member.has_data for member in known) >= FEWEST_MEMBERS
+    if replica.rules.plan.masks_possible and sent.exposed and expects_masks:
+        found.append(THIN_COVER)
+    if state and not state.done and link.notice:
+        found.append(link.notice)
+    found += [
+        f"{names[member_id]} can't be dialled at {entry.address}, so another member relays; "
+        "check its firewall, or give it --advertise"
+        for member_id, entry in membership.entries.items()
+        if entry.alive and entry.via
+    ]
+    return tuple(found)
+
+
+def situation_of(
+    membership: Membership, replica: Replica, verdict: Verdict, pause: Wait | None, overdue: Sequence[str]
+) -> Situation:
+    """`pause` and `overdue` are what the aggregator waits for, if this peer is it."""
+    me, state, plan = membership.me, replica.state, replica.rules.plan
+    if me.preparing or replica.shape is None:
+        return Situation("preparing", "preparing")
+    if state and state.done and not replica.ahead():
+        held_up = isinstance(verdict, Wait) and verdict.lasting
+        if state.progress.failure and (held_up or isinstance(verdict, Rest)):
+            return Situation("failed", _failed_detail(state))
+        if isinstance(verdict, Rest):
+            return Situation("done", _done_detail(plan, membership, state))
+        if isinstance(verdict, Wait) and held_up and not asks_for_a_run(plan, state, me):
+            return Situation("done", f"serving the model; another run is held up: {verdict.reason}")
+    if me.trouble:
+        return Situation("waiting", f"this peer sits out: {me.trouble}")
+    if isinstance(verdict, Wait):
+        return Situation("waiting", verdict.reason)
+    if not isinstance(verdict, Train) or state is None:
+        return Situation("waiting", "fetching the newest model" if replica.ahead() else "about to start")
+    if pause:
+        return Situation("waiting", pause.reason)
+    progress, names = state.progress, membership.names()
+    detail = f"round {progress.round} of {progress.rounds}"
+    if me.offer and me not in verdict.members:
+        detail += "; this peer has a new label, so its rows join the next run"
+    elif overdue:
+        detail += f"; waiting for {listed(names.get(member_id, 'a lost member') for member_id in overdue)}"
+    elif activity := sum_for(replica.rules, state).activity:
+        detail += f"; {activity}"
+    elif progress.step >= progress.steps:
+        detail += "; settling on the final model"
+    return Situation("training", detail)
+
+
+def shortfalls(progress: Progress, names_by_tag: Mapping[str, str]) -> list[str]:
+    """All that a finished run lacks. Every member finds the same."""
+    if progress.stage != "done" or progress.failure:
+        return []
+    most_turns = max(progress.turns.values(), default=0)
+    absent = [
+        f"{names_by_tag.get(tag, 'a former member')} ({turns} of {progress.step} steps)"
+        for tag, turns in progress.turns.items()
+        if turns < FULL_SAY * most_turns
+    ]
+    replaced = progress.served_is != "earlier"
+    was_scored = progress.latest is not None and progress.latest.round == progress.round
+    applying = {
+        f"the last run had only part of the rows of {listed(absent)}": absent,
+        "the head was solved without a member's rows, and will be solved again when that member is back": (
+            progress.head_is_owed
+        ),
+        "the head could not be solved, so it was trained by steps alone, and may be weaker": (
+            progress.head_is_unsolved
+        ),
+        f"privacy budgets ran out after {progress.step} of {progress.steps} steps": progress.step
+        < progress.steps,
+        "the last model was not scored: its validation sum had no rows, or was skipped for lack of cover": (
+            not was_scored
+        ),
+        "the scores cover only part of the members' validation rows": (
+            progress.served_metrics and not progress.scored_on_all
+        ),
+        "the earlier model is still served, as the last run's was clearly worse or could not be scored": (
+            not replaced
+        ),
+    }
+    return [warning for warning, applies in applying.items() if applies]
+
+
+def _failed_detail(state: State) -> str:
+    serving = "The best model so far is still served. " if state.served else ""
+    return f"the run failed: {state.progress.failure}. {serving}Restart a member to try again"
+
+
+def _done_detail(plan: Plan, membership: Membership, state: State) -> str:
+    me, detail = membership.me, f"finished after {state.progress.round} rounds; serving the model"
+    if me.trouble:
+        return f"{detail}. This peer sits out: {me.trouble}"
+    if plan.private and me.offer and not state.progress.credit.get(me.tag):
+        return f"{detail}, which has not seen this peer's rows: a private federation trains once"
+    if any(member.preparing for member in membership.live):
+        return f"{detail} while another member prepares"
+    return detail

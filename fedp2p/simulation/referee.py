@@ -1,0 +1,153 @@
+"""Watches a simulated federation, and reports the first broken promise as an error of its world."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from fedp2p.algorithms import recipe
+from fedp2p.algorithms.model import Floats, Model
+from fedp2p.protocol.messages import Envelope, Message, Swap, Swapped
+from fedp2p.protocol.records import Turnout
+from fedp2p.protocol.replica import outranks
+from fedp2p.protocol.state.state import State
+from fedp2p.protocol.tasks import now
+from fedp2p.simulation.eavesdropper import Eavesdropper
+from fedp2p.simulation.toy import SIGNED_BODY, WITNESS, ToyLearner
+from fedp2p.simulation.world import Host, World
+
+WITNESS_TOLERANCE = {16: 0.015, 8: 0.25}  # at 16 bits, above rounding and below one row's share of a round
+ESTABLISHED_S = 8.0  # by when a restarted peer has met the others on a sound network
+FAR_WORSE = 0.35  # in accuracy; a storm's few validation rows can't tell less apart
+ROWS_TO_JUDGE_WEIGHT = 16  # a member may by chance get none of fewer
+LEAST_WEIGHT = 0.2  # of its due
+
+
+class Violation(AssertionError):
+    pass
+
+
+def pooled_accuracy(model: Model, hosts: Sequence[Host]) -> float:
+    learners = [host.learner for host in hosts if isinstance(host.learner, ToyLearner)]
+    return float(
+        np.average([one.accuracy(model) for one in learners], weights=[len(one.labels) for one in learners])
+    )
+
+
+class Referee:
+    def __init__(self, world: World, sound_network: bool) -> None:
+        self.trace = hashlib.sha256()  # of every state that any peer held, and when
+        self._world = world
+        self._sound_network = sound_network
+        self._made: set[str] = set()
+        self._replacements: set[tuple[str, str]] = set()
+        self._moves: dict[tuple[object, ...], Message] = {}
+        self._weights: dict[Host, Counter[str]] = {}
+        Eavesdropper(world, self._fail)
+        world.on_start.append(self._watch)
+        world.network.taps.append(self._check_envelope)
+
+    def check_rows(self) -> None:
+        """At the end: no row went into two sums of one shuffle, and each member's rows got their weight."""
+        for host in self._world.hosts:
+            turns = host.learner.turns if isinstance(host.learner, ToyLearner) else []
+            for one, other in pairwise(sorted(turns, key=lambda turn: (turn.seed, turn.start))):
+                if one.seed == other.seed and one.start + one.rows > other.start:
+                    raise Violation(f"{host.name} was asked for the same rows twice")
+        for host, weight in self._weights.items():
+            if weight["rows"] >= ROWS_TO_JUDGE_WEIGHT and weight["got"] < LEAST_WEIGHT * weight["due"]:
+                raise Violation(f"{host.name} was credited with steps in which its rows had no weight")
+
+    def _watch(self, host: Host) -> None:
+        replica, rules = host.replica, host.replica.rules
+        hold, stepped = replica.hold, rules.stepped
+        adoptions = 0
+
+        def checked_hold(state: State) -> None:
+            nonlocal adoptions
+            self.trace.update(f"{now()} {host.name} {state.position}".encode())
+            if replica.state:
+                self._check_succession(host, replica.state, state, adopted=replica.adoptions != adoptions)
+            if state.position.hash not in self._made:
+                self._made.add(state.position.hash)
+                self._check_built_on_newest(host)
+            adoptions = replica.adoptions
+            hold(state)
+
+        def checked_step(state: State, mean: Floats, turnout: Turnout) -> State:
+            if not np.isclose(mean[0], WITNESS, rtol=WITNESS_TOLERANCE[plan.bits]):
+                self._fail(
+                    f"a contribution counted twice or not at all: a mean of {WITNESS} came to {mean[0]}"
+                )
+            in_office = host.aggregator and host.aggregator.elected == host.membership.me.id
+            if state.model.shape.body == SIGNED_BODY and in_office:
+                self._note_weights(mean, turnout)
+            return stepped(state, mean, turnout)
+
+        plan = self._world.plan
+        replica.hold = checked_hold  # type: ignore[method-assign]
+        if plan.mode == "aggregate" and plan.robust == "off" and not plan.private:
+            object.__setattr__(rules, "stepped", checked_step)  # the rules are frozen
+
+    def _check_succession(self, host: Host, old: State, new: State, adopted: bool) -> None:
+        ours, theirs = old.progress.origin, new.progress.origin
+        if ours.id != theirs.id:
+            if ours.finished or theirs.id in self._world.foreign_origins:
+                self._fail(f"{host.name} adopted another federation's model")
+        elif new.position <= old.position:
+            self._fail(f"{host.name} lost a round: it went from {old.position} to {new.position}")
+        elif old.served and not new.served and not adopted:
+            self._fail(f"{host.name} stopped serving a model")
+        elif old.served and new.served and new.served is not old.served and not adopted:
+            self._check_replacement(host, old, new.served)
+
+    def _check_replacement(self, host: Host, old: State, served: Model) -> None:
+        """On the rows of the members that are here now, whoever scored the old model."""
+        assert old.served is not None
+        here = [one for one in self._world.running if one.tag in old.progress.turns]
+        if old.progress.served_metrics and here and (old.served.hash, served.hash) not in self._replacements:
+            self._replacements.add((old.served.hash, served.hash))
+            was, now_is = pooled_accuracy(old.served, here), pooled_accuracy(served, here)
+            if now_is < was - FAR_WORSE:
+                self._fail(
+                    f"{host.name} replaced a served model of accuracy {was:.2f} with one of {now_is:.2f}"
+                )
+
+    def _note_weights(self, mean: Floats, turnout: Turnout) -> None:
+        batch = recipe.rows_per_round(self._world.plan, turnout.rows)
+        for host in self._world.hosts:
+            if isinstance(host.learner, ToyLearner) and host.tag in turnout.tags:
+                due = host.learner.holdings.training_rows / turnout.rows
+                earned = {
+                    "due": due,
+                    "rows": due * batch,
+                    "got": float(mean[host.learner.signature]) / WITNESS,
+                }
+                self._weights.setdefault(host, Counter()).update(earned)
+
+    def _check_built_on_newest(self, maker: Host) -> None:
+        """Only a partition may fork the chain: a successor must not pass over a round that a member holds."""
+        if not self._sound_network or self._world.plan.mode != "aggregate":
+            return
+        established = [host for host in self._world.running if now() - host.started_at > ESTABLISHED_S]
+        parent = maker.replica.position
+        for holder in established if maker in established else []:
+            if holder.origin == maker.origin and outranks(holder.replica.position, parent):
+                self._fail(
+                    f"{maker.name} lost a round: it built on {parent}, though {holder.name} is further"
+                )
+
+    def _check_envelope(self, address: str, request: Envelope, reply: Envelope) -> None:
+        relayed = request.relay  # seen again on its second leg
+        if isinstance(request.message, Swap) and isinstance(reply.message, Swapped) and not relayed:
+            boot = self._world.network.nodes[address].me.boot
+            if (
+                self._moves.setdefault((address, boot, request.sender, request.message.serial), reply.message)
+                != reply.message
+            ):
+                self._fail(f"a contribution counted twice: {address} applied one exchange again")
+
+    def _fail(self, reason: str) -> None:
+        self._world.errors.append(Violation(reason))

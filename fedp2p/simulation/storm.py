@@ -1,0 +1,219 @@
+"""One seed's federation and faults. The faults stop, and then all must finish, agree and have learnt."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass
+from random import Random
+from typing import Any, Literal
+
+from fedp2p.config.plan import Plan
+from fedp2p.protocol.records import Origin, Position, Turnout
+from fedp2p.protocol.state.state import State
+from fedp2p.protocol.state.transitions import Rules
+from fedp2p.protocol.view import shortfalls
+from fedp2p.simulation.clock import run_in_virtual_time
+from fedp2p.simulation.network import Conditions
+from fedp2p.simulation.referee import Referee, Violation, pooled_accuracy
+from fedp2p.simulation.toy import SIGNED_BODY, ToyLearner
+from fedp2p.simulation.world import Host, World
+
+Mode = Literal["aggregate", "gossip"]
+FIRST_FAULT_S = 2.0  # just before the run starts
+STORM_S = 4.5  # about as long as an undisturbed run
+FAULT_LENGTHS_S = (1.0, 3.0, 10.0)  # the longest outlasts every timeout of membership
+RECOVERY_S = 600.0
+NETWORK_FAULTS = ("partition", "one-way link", "sleep")
+PEER_FAULTS = ("crash", "crash aggregator", "power cut", "hang", "not finite", "changed data")
+FOREIGN, BAD_UPDATES = "foreign federation", "bad updates"
+SHARPENING = 0.2  # mild, or a run's exact length would decide its score
+ABOUT_AS_GOOD = 0.2  # in accuracy; a few dozen rows and steps vary by nearly that much
+
+
+@dataclass(frozen=True)
+class Result:
+    trace: str
+    faults: Counter[str]
+    rounds: int
+
+
+def simulate(seed: int, mode: Mode) -> Result:
+    """Raises `Violation`. The faults of a seed are the same in both modes."""
+    return run_in_virtual_time(_storm(seed, mode))
+
+
+async def _storm(seed: int, mode: Mode) -> Result:
+    random = Random(seed)
+    world = _federation(random, seed, mode)
+    sound_network = random.random() < 0.3
+    if not sound_network:
+        world.network.conditions = Conditions(
+            loss=random.choice([0, 0.02, 0.2]),
+            duplication=random.choice([0, 0.1]),
+            delay_s=random.choice([0.01, 0.03, 0.2]),
+        )
+    referee = Referee(world, sound_network)
+    kinds = PEER_FAULTS if sound_network else PEER_FAULTS + NETWORK_FAULTS
+    await asyncio.gather(
+        *(
+            _arrive(host, random.uniform(0, STORM_S if random.random() < 0.15 else 0.5))
+            for host in world.hosts
+        ),
+        *(_fault(world, random.choice(kinds), Random(random.random())) for _ in range(random.randint(1, 4))),
+    )
+    world.network.conditions = Conditions()
+    members = list(world.hosts)
+    try:
+        if random.random() < 0.2:
+            await _meet_a_stranger(world, random.choice(["ab", "xy"]))
+        await world.until(lambda: world.settled_apart, RECOVERY_S)
+    except TimeoutError as error:
+        raise Violation(f"training did not end in agreement: {error}") from error
+    referee.check_rows()
+    await _check_models(world, members, seed, mode)
+    return Result(referee.trace.hexdigest(), world.network.faults, members[0].round)
+
+
+def _federation(random: Random, seed: int, mode: Mode) -> World:
+    flavours: list[dict[str, Any]] = [
+        {"strategy": "fedavg", "epochs": 4},
+        {"fraction": 0.5},
+        {"masking": "off"},
+        {"masking": "required"},
+        {"robust": random.choice(["clip", "trimmed", "median"])},
+        {"epsilon": 8.0, "epochs": 10},
+        {"bits": 8},
+        {"epochs": 3},
+    ]
+    flavour = random.choice([*flavours, *[{}] * 4])
+    sizes = random.choice([[12, 20, 30], [12, 20, 30], [9, 20, 120]])
+    count = max(random.choice([2, 3, 3, 4, 5]), 3 if flavour.get("masking") == "required" else 2)
+    if mode == "gossip":
+        flavour = {
+            name: value for name, value in flavour.items() if name not in ("fraction", "masking", "robust")
+        }
+    bad_updates = random.random() < 0.15  # then only the serving rule stands between training and the users
+    flavour["rate"] = 1.0 if bad_updates else 0.05
+    world = World(Plan(mode=mode, **{"epochs": 1, "batch_size": 12, **flavour}), seed, body=SIGNED_BODY)
+    world.longest_offload_s = 0.02
+    skewed = random.random() < 0.4
+    for number in range(count):
+        rows = random.choice(sizes)
+        call_s = 2.5 if random.random() < 0.05 else random.uniform(0.1, 0.35)
+        world.add("abc"[number % 3] if skewed else "ab", rows, call_s, random.choice([rows, rows, rows // 2]))
+    for host in world.hosts:
+        assert isinstance(host.learner, ToyLearner)
+        host.learner.sharpening, host.learner.head_gain = SHARPENING, -3.0 if bad_updates else 1.0
+    world.network.faults[BAD_UPDATES] += bad_updates
+    if random.random() < 0.2:
+        world.add(labels="")
+    return world
+
+
+async def _check_models(world: World, members: list[Host], seed: int, mode: Mode) -> None:
+    states = {host.origin: host.state for host in members if host.state}
+    for origin, state in states.items():
+        if state.progress.failure and not world.plan.private:
+            raise Violation(f"the run failed though every fault was mended: {state.progress.failure}")
+        held = {label for host in members if host.origin == origin for label in host.membership.me.labels}
+        if (
+            held - set(state.model.labels)
+            and not world.plan.private
+            and state.progress.served_is != "earlier"
+        ):
+            raise Violation(f"the final model lacks the labels {held - set(state.model.labels)}")
+    # Noise, bad updates and a robust rule on skewed peers each cost more than a fault may.
+    if (
+        len(states) > 1
+        or world.plan.private
+        or world.plan.robust != "off"
+        or world.network.faults[BAD_UPDATES]
+    ):
+        return
+    (model,) = [state.model for state in states.values()]
+    got = pooled_accuracy(model, members)
+    if got < 1 - ABOUT_AS_GOOD and not shortfalls(next(iter(states.values())).progress, {}):
+        expected = pooled_accuracy((await _undisturbed(seed, mode)).model, members)
+        if got < expected - ABOUT_AS_GOOD:
+            raise Violation(
+                f"the model has accuracy {got:.2f}, against {expected:.2f} undisturbed, unannounced"
+            )
+
+
+async def _undisturbed(seed: int, mode: Mode) -> State:
+    world = _federation(Random(seed), seed, mode)
+    for host in world.hosts:
+        host.start()
+    try:
+        await world.until(lambda: world.settled, RECOVERY_S)
+        assert world.hosts[0].state is not None
+        return world.hosts[0].state
+    finally:
+        for host in world.hosts:
+            host.crash()
+
+
+async def _meet_a_stranger(world: World, labels: str) -> None:
+    """Its finished model outranks any here. Peers with no state would join it, as they should."""
+    await world.until(lambda: all(host.state for host in world.hosts), RECOVERY_S)
+    stranger = world.add(labels)
+    turnout = Turnout(40, (stranger.tag,))
+    state = Rules(world.plan, world.strategy_for(world.plan)).started(
+        None, world.shape, tuple(labels), turnout
+    )
+    stranger.checkpoint = State(state.progress, state.model, state.model, {}, state.ranges).with_progress(
+        position=Position(9, 10**6, 99, "foreign"),
+        origin=Origin("foreign", finished=True),
+        stage="done",
+        credit={stranger.tag: 1.0},
+    )
+    world.foreign_origins.add("foreign")
+    stranger.start()
+    await world.until(lambda: "another federation" in "".join(stranger.handshake.problems().values()), 60)
+    world.network.faults[FOREIGN] += 1
+
+
+async def _arrive(host: Host, after_s: float) -> None:
+    await asyncio.sleep(after_s)
+    host.start()
+
+
+async def _fault(world: World, kind: str, random: Random) -> None:
+    await asyncio.sleep(FIRST_FAULT_S + random.uniform(0, STORM_S))
+    lasting_s, running = random.uniform(0.3, 1) * random.choice(FAULT_LENGTHS_S), world.running
+    if len(running) < 2:
+        return
+    one, other = random.sample(running, 2)
+    learner = one.learner
+    if kind in NETWORK_FAULTS:
+        before = set(world.network.cuts)
+        if kind == "one-way link":
+            world.network.cuts.add((one.address, other.address))
+        else:
+            world.separate([one] if kind == "sleep" else random.sample(world.hosts, len(world.hosts) // 2))
+        added = world.network.cuts - before
+        await asyncio.sleep(lasting_s)
+        world.network.cuts -= added
+    elif kind in ("crash", "crash aggregator", "power cut"):
+        victims = _victims(kind, one, running)
+        for host in victims:
+            host.crash()
+        await asyncio.gather(*(_arrive(host, lasting_s * random.uniform(0.3, 1)) for host in victims))
+    elif not isinstance(learner, ToyLearner):
+        return
+    elif kind == "changed data":
+        one.crash()
+        rows = learner.holdings.training_rows + random.choice([1, 10])
+        one.learner = ToyLearner(learner.holdings.labels, rows, learner.seed, learner.call_s, SIGNED_BODY)
+        one.learner.sharpening, one.learner.head_gain = learner.sharpening, learner.head_gain
+        await _arrive(one, lasting_s)
+    else:
+        learner.hung, learner.gain = kind == "hang", 1.0 if kind == "hang" else float("nan")
+        await asyncio.sleep(lasting_s * 1.5)
+        learner.hung, learner.gain = False, 1.0
+    world.network.faults[kind] += 1
+
+
+def _victims(kind: str, one: Host, running: list[Host]) -> list[Host]:
+    elected = one.aggregator.elected if one.aggregator else None
+    in_office = [host for host in running if host.membership.me.id == elected]
+    return {"crash": [one], "crash aggregator": in_office or [one], "power cut": running}[kind]

@@ -1,0 +1,139 @@
+"""A learner for simulations: a linear classifier on a few made-up features, that takes virtual time.
+
+The features get sharper as the body moves, so that steps can beat the solved head, as adapters do.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedp2p.algorithms import ridge
+from fedp2p.algorithms.learner import Holdings, LocalResult, LocalTraining, Turn
+from fedp2p.algorithms.metrics import tally
+from fedp2p.algorithms.model import Doubles, Floats, Model, Shape
+from fedp2p.privacy import private_head
+
+WIDTH = 3
+# The body's first value always gets this update, so every mean over updates must come to it too.
+WITNESS = 1.0
+SIGNED_BODY = 8  # in a body of this size, each learner gives the witness to one more value of its own
+SHARPENS_FROM, SHARP_AT = 0.25, 0.35  # of the body's first value
+TICK_S = 0.5
+
+Rows = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Use:
+    """Which rows went into an answer. Two answers with one `subject` are the same for the same rows."""
+
+    subject: str | None
+    rows: frozenset[tuple[int, int]]  # the learner's seed, and the row's place
+
+
+class ToyLearner:
+    def __init__(
+        self,
+        labels: Sequence[str],
+        rows: int,
+        seed: int,
+        call_s: float,
+        body: int = 1,
+        validation_rows: int = 0,
+    ) -> None:
+        """It validates on its first `validation_rows` rows, or else on all."""
+        self.shape, self.seed = Shape(body, WIDTH), seed
+        self.call_s, self.row_s = call_s, 0.0
+        self.ticks = 0
+        self.hung = False
+        self.gain = 1.0  # on every update: NaN for a broken learner, negative or large for a hostile one
+        self.head_gain = 1.0  # likewise, but the witness stays true
+        self.sharpening = 0.7  # the share of the noise that a trained body removes
+        self.turns: list[Turn] = []
+        self.uses: list[Use] = []
+        self.labels = [labels[row % len(labels)] for row in range(rows)]
+        codes = np.array([sum(label.encode()) for label in self.labels])
+        self._noise = np.random.default_rng(seed).normal(size=(rows, WIDTH))
+        self.features = (1.5 * np.cos(np.outer(codes, np.arange(1, WIDTH + 1))) + self._noise).astype(
+            np.float32
+        )
+        self.holdings = Holdings(self.shape, tuple(sorted(set(self.labels))), rows, validation_rows or rows)
+
+    @property
+    def signature(self) -> int:
+        return 1 + self.seed % (SIGNED_BODY - 1)
+
+    async def statistics(self, model: Model, sample: Turn | None = None) -> Doubles:
+        rows = await self._work("statistics", _sampled(len(self.labels), sample))
+        return ridge.statistics(self.features[rows], self._truth(model, rows), len(model.labels))
+
+    async def gradient(self, model: Model, turn: Turn) -> Floats:
+        self.turns.append(turn)
+        rows = await self._work(None, np.arange(turn.start, turn.start + turn.rows) % len(self.labels))
+        body = np.full(self.shape.body, WITNESS)
+        if self.shape.body == SIGNED_BODY:
+            body[1:] = WITNESS * (np.arange(1, SIGNED_BODY) == self.signature)
+        head = self.head_gain * self._row_gradients(model, rows).mean(axis=0)
+        return np.concatenate([body, head]).astype(np.float32) * np.float32(self.gain)
+
+    async def train(self, model: Model, training: LocalTraining) -> LocalResult:
+        gradient = await self.gradient(model, training.turn)
+        change = gradient.copy() if training.correction is None else gradient + training.correction
+        change[self.shape.body :] *= -training.rate
+        return LocalResult(change, gradient)
+
+    async def score(self, model: Model, sample: Turn | None = None) -> Doubles:
+        rows = _sampled(self.holdings.validation_rows, sample)
+        return self.tally(model, await self._work(f"score {model.hash}", rows))
+
+    async def clipped_features(self, model: Model) -> Doubles:
+        await self._work(None, np.arange(len(self.labels)))
+        return np.zeros(private_head.features_size(WIDTH))
+
+    async def clipped_gradient(self, model: Model) -> Doubles:
+        gradients = self._row_gradients(model, await self._work(None, np.arange(len(self.labels))))
+        clipped = gradients / np.maximum(1, np.linalg.norm(gradients, axis=1, keepdims=True))
+        return np.concatenate([np.zeros(self.shape.body), clipped.sum(axis=0)])
+
+    def tally(self, model: Model, rows: Rows | None = None) -> Doubles:
+        rows = np.arange(len(self.labels)) if rows is None else rows
+        return tally(self._forward(model, rows)[1], self._truth(model, rows))
+
+    def accuracy(self, model: Model) -> float:
+        widened = model.never_answering(tuple(sorted({*model.labels, *self.holdings.labels})))
+        counts = self.tally(widened)[:-1].reshape(len(widened.labels), -1)
+        return float(counts.trace() / counts.sum())
+
+    async def _work(self, subject: str | None, rows: Rows) -> Rows:
+        left_s = self.call_s + self.row_s * len(rows)
+        while left_s > 0 or self.hung:
+            await asyncio.sleep(TICK_S if self.hung else min(left_s, TICK_S))
+            if not self.hung:
+                self.ticks, left_s = self.ticks + 1, left_s - TICK_S
+        self.uses.append(Use(subject, frozenset((self.seed, row) for row in rows.tolist())))
+        return rows
+
+    def _truth(self, model: Model, rows: Rows) -> Rows:
+        return np.array([model.labels.index(self.labels[row]) for row in rows], np.intp)
+
+    def _forward(self, model: Model, rows: Rows) -> tuple[Doubles, Doubles]:
+        sharpness = np.interp(abs(model.values[0]), [SHARPENS_FROM, SHARP_AT], [0, self.sharpening])
+        inputs = np.ones((len(rows), WIDTH + 1))
+        inputs[:, :-1] = (self.features[rows] - sharpness * self._noise[rows] - model.frame[0]) * model.frame[
+            1
+        ]
+        logits = inputs @ model.head.T  # (rows, labels)
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return inputs, odds / odds.sum(axis=1, keepdims=True)
+
+    def _row_gradients(self, model: Model, rows: Rows) -> Doubles:
+        inputs, errors = self._forward(model, rows)
+        errors[np.arange(len(rows)), self._truth(model, rows)] -= 1
+        return (errors[:, :, None] * inputs[:, None, :]).reshape(len(rows), -1)
+
+
+def _sampled(rows: int, sample: Turn | None) -> Rows:
+    return np.random.default_rng(sample.seed).permutation(rows)[: sample.rows] if sample else np.arange(rows)

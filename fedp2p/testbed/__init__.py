@@ -1,0 +1,1 @@
+"""Real peers on this machine, for the demo, experiments, tests and benchmarks."""

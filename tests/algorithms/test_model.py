@@ -1,0 +1,27 @@
+import numpy as np
+
+from fedp2p.algorithms.model import Model, Shape
+
+SHAPE = Shape(body=3, width=2)
+MODEL = Model.blank(SHAPE, ("b", "d")).with_values(np.arange(9, dtype=np.float32))
+
+
+def test_a_blank_model_changes_nothing():
+    blank = Model.blank(SHAPE, ("b", "d"))
+    assert (blank.shape, blank.values.tolist(), blank.frame.tolist()) == (SHAPE, [0] * 9, [[0, 0], [1, 1]])
+
+
+def test_values_are_the_body_then_a_row_for_each_label():
+    assert (MODEL.body.tolist(), MODEL.head.tolist()) == ([0, 1, 2], [[3, 4, 5], [6, 7, 8]])
+
+
+def test_a_new_label_starts_at_zero_and_the_old_keep_their_rows():
+    wider = MODEL.with_labels(("a", "b", "c", "d"))
+    assert wider.head.tolist() == [[0, 0, 0], [3, 4, 5], [0, 0, 0], [6, 7, 8]]
+    assert (wider.shape, wider.body.tolist(), wider.values.dtype) == (SHAPE, [0, 1, 2], np.float32)
+
+
+def test_a_new_head_leaves_the_body_and_the_old_model_alone():
+    changed = MODEL.with_head(-MODEL.head, MODEL.frame + 1)
+    assert (changed.values.tolist(), changed.frame[0, 0]) == ([0, 1, 2, -3, -4, -5, -6, -7, -8], 1)
+    assert MODEL.values.tolist() == list(range(9))

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+from fedp2p.algorithms.robust import plausible_statistics, plausible_tallies, robust_mean
+from tests.simulated import federation, simulated
+
+
+@pytest.mark.parametrize(("rule", "expected"), [("clip", 1.2), ("trimmed", 2.0), ("median", 2.0)])
+def test_rules_on_a_small_example(rule, expected):
+    # The median length is 3, so these become 1, 2, 3, 3 and -3.
+    updates = np.array([[1], [2], [3], [400], [-50]], np.float32)
+    assert robust_mean(rule, updates, np.full(5, 0.2)) == pytest.approx([expected])
+
+
+def test_statistics_and_tallies_that_cannot_be_true_are_left_out():
+    honest = np.array([10.0, 3, 4])
+    terms = np.array([honest, honest, honest, -honest, 5 * honest, [10, 900, 0]])
+    assert plausible_statistics(terms, [10] * 6).tolist() == [30, 9, 12]
+    assert plausible_tallies(terms[:, None], [13] * 6).tolist() == [30, 9, 12]
+    assert plausible_tallies(np.array([[[900.0, 0, 1]], [[1, 1, 1]]]), [10, 10]).tolist() == [1, 1, 1]
+
+
+async def final_accuracy(robust, gain):
+    world = federation(*["abc"] * 10, robust=robust, start="zero", epochs=6, call_s=0.01)
+    for host in world.hosts[:2]:
+        host.learner.gain = gain
+    await world.until(lambda: world.settled)
+    return world.hosts[0].state.progress.latest.accuracy
+
+
+@pytest.mark.parametrize("rule", ["clip", "trimmed", "median"])
+@simulated
+async def test_two_bad_peers_in_ten_ruin_the_plain_mean_and_not_a_robust_one(rule):
+    clean = await final_accuracy("off", 1)
+    assert await final_accuracy("off", -10) < clean - 0.2
+    assert await final_accuracy(rule, -10) > clean - 0.03

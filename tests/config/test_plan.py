@@ -1,0 +1,52 @@
+import pytest
+
+from fedp2p.config.plan import Plan, settle, shared_fields
+from fedp2p.errors import BadInput
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"mode": "gossip", "masking": "required"}, "--masking required needs --mode aggregate"),
+        ({"robust": "median", "masking": "required"}, "--robust must see each update"),
+        ({"mode": "gossip", "robust": "clip"}, "--robust needs --mode aggregate"),
+        ({"mode": "gossip", "fraction": 0.5}, "--fraction needs --mode aggregate"),
+        ({"epsilon": 3, "tune": "full"}, "--epsilon trains a linear head"),
+        ({"epsilon": 3, "strategy": "fedavg"}, "--epsilon trains a linear head"),
+        ({"epsilon": 3, "hidden": (8,)}, "--epsilon trains a linear head"),
+        ({"epsilon": 3, "robust": "clip"}, "--epsilon uses every row"),
+        ({"epsilon": 3, "fraction": 0.5}, "--epsilon uses every row"),
+        ({"labels": ("a", "a")}, "at least two labels"),
+    ],
+)
+def test_flags_that_cannot_work_together_are_refused_with_the_reason(fields, reason):
+    with pytest.raises(BadInput, match=reason):
+        settle(Plan(**fields))
+
+
+def test_what_follows_from_the_rest_is_filled_in():
+    assert [settle(Plan(tune=tune)).strategy for tune in ("lora", "full")] == ["sync", "fedavg"]
+    assert settle(Plan(epsilon=3)).tune == "head"
+
+
+def compared(digest="digest", **fields):
+    return shared_fields(settle(Plan(**fields)), digest)
+
+
+def test_members_agree_however_they_spell_one_plan():
+    assert compared(model="/a/folder", labels=("b", "a")) == compared(strategy="sync", labels=("a", "b"))
+    assert compared(epsilon=1.0) == compared(epsilon=8.0)
+
+
+def test_members_differ_by_flag_name():
+    ours, theirs = compared(tune="head"), compared("another", max_length=64, epsilon=3.0)
+    assert {flag for flag in ours if ours[flag] != theirs[flag]} == {"model", "max-length", "epsilon"}
+
+
+def test_members_that_tokenize_differently_differ():
+    assert shared_fields(Plan(), "digest", "cased") != shared_fields(Plan(), "digest", "uncased")
+
+
+def test_masks_need_an_aggregator_that_only_sums():
+    plans = [Plan(), Plan(masking="off"), Plan(mode="gossip"), Plan(robust="clip")]
+    assert [plan.masks_possible for plan in plans] == [True, False, False, False]

@@ -1,0 +1,130 @@
+import errno
+import json
+import shutil
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+
+from fedp2p.algorithms.learner import Turn
+from fedp2p.learner.cache import frozen
+from fedp2p.learner.cache.disk import Cache
+from fedp2p.learner.encoder.forward import Encoder
+
+ROWS = [np.arange(n, dtype=np.int32) for n in (2, 3, 4)]
+
+
+def reopened(folder):
+    cache = Cache(folder)
+    cache.refresh()
+    return cache
+
+
+def records(folder):
+    return {path: path.stat().st_size for path in folder.rglob("*.records")}
+
+
+@pytest.mark.parametrize("cap_bytes", [0, 5_000])
+def test_cached_equals_recomputed(cap_bytes, worker, trained, tmp_path, monkeypatch):
+    cached = worker(cache=tmp_path / "roomy")
+    model = trained(cached)
+    monkeypatch.setattr(frozen, "STATES_CAP_BYTES", cap_bytes)
+    capped = worker(cache=tmp_path / "capped")
+    trained(capped)
+    assert sum(
+        size for path, size in records(tmp_path / "capped").items() if "states" in path.parent.name
+    ) < (cap_bytes + 100)
+    turn = Turn(0, 0, 40)
+    np.testing.assert_allclose(capped.gradient(model, turn), cached.gradient(model, turn), atol=2e-3)
+    np.testing.assert_allclose(capped.score(model), cached.score(model), atol=0.01)
+
+
+@pytest.mark.parametrize(("cap_bytes", "all_fit"), [(10**6, True), (5_000, False)])
+def test_records_kept_on_the_device_spare_the_disk_and_change_nothing(
+    cap_bytes, all_fit, worker, trained, monkeypatch
+):
+    plain, turn = worker(), Turn(0, 0, 40)
+    model = trained(plain)
+    expected = plain.gradient(model, turn)
+    monkeypatch.setattr(frozen, "gpu_cache_bytes", lambda _: cap_bytes)
+    trained(resident := worker())
+    reads, get = [], Cache.get
+    monkeypatch.setattr(Cache, "get", lambda cache, row: reads.append(row) or get(cache, row))
+    assert (resident.gradient(model, turn) == expected).all() and (not reads) == all_fit
+
+
+def test_another_split_of_the_same_texts_runs_no_frozen_layer(worker, trained, task, tmp_path, monkeypatch):
+    model = trained(worker(cache=tmp_path))
+    monkeypatch.delattr(Encoder, "embed")
+    other = worker(cache=tmp_path, seed=5)
+    other.prepare(task.texts[::-2], task.labels[::-2])
+    assert other.gradient(model, Turn(0, 0, 20)).any()
+
+
+def test_files_are_private_and_predicted_texts_stay_out_of_them(worker, trained, tmp_path):
+    learner = worker(cache=tmp_path / "cache")
+    model = trained(learner)
+    before = records(tmp_path)
+    learner.predict(model, ["a sentence that someone only tried out"])
+    assert records(tmp_path) == before
+    assert not any(path.stat().st_mode & 0o077 for path in tmp_path.rglob("*"))
+
+
+@pytest.mark.parametrize("lost_bytes", [1, 8, 20])
+def test_a_write_cut_short_loses_only_its_own_record(lost_bytes, tmp_path):
+    writer = Cache(tmp_path)
+    for row in ROWS:
+        writer.put(row, b"8 bytes!")
+    [file] = records(tmp_path)
+    file.write_bytes(file.read_bytes()[:-lost_bytes])
+    successor = reopened(tmp_path)
+    assert [successor.get(row) for row in ROWS] == [b"8 bytes!", b"8 bytes!", None]
+    successor.put(ROWS[2], b"again")
+    assert reopened(tmp_path).get(ROWS[2]) == b"again"
+
+
+@pytest.mark.parametrize("damage", ["flip", "zero", "delete"])
+def test_a_damaged_cache_is_recomputed(damage, worker, trained, task, tmp_path):
+    first = worker(cache=tmp_path)
+    model = trained(first)
+    expected = first.predict(model, task.texts)
+    second = worker(cache=tmp_path)
+    trained(second)
+    for file, size in records(tmp_path).items():
+        content = np.fromfile(file, np.uint8)
+        content[size // 2 :: 97] ^= 0xFF
+        file.write_bytes(content.tobytes() if damage == "flip" else bytes(size))
+        if damage == "delete":
+            file.unlink()
+    for learner in (second, worker(cache=tmp_path)):
+        learner.prepare_test(task.texts)
+        np.testing.assert_allclose(learner.predict_test(model), expected, atol=0.005)
+
+
+def test_the_same_weights_under_another_config_share_no_features(worker, trained, folders, task, tmp_path):
+    model = trained(worker("bert", cache=tmp_path / "cache"))
+    folder = shutil.copytree(folders["bert"], tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"hidden_act": "relu", "num_attention_heads": 4}))
+    beside, alone = worker("bert", folder=folder, cache=tmp_path / "cache"), worker("bert", folder=folder)
+    np.testing.assert_allclose(beside.predict(model, task.texts), alone.predict(model, task.texts), atol=1e-4)
+
+
+def test_features_of_an_unknown_config_are_deleted(worker, tmp_path):
+    (old := tmp_path / "bert-1" / "pooled-2-first").mkdir(parents=True)
+    (old / "old.records").write_bytes(b"features")
+    worker("bert", cache=tmp_path)
+    assert not records(tmp_path)
+
+
+@pytest.mark.parametrize("call", ["os.pwrite", "tempfile.mkstemp", "os.mkdir"])
+def test_a_full_disk_changes_no_result(call, worker, trained, task, tmp_path, monkeypatch):
+    roomy, turn = worker(), Turn(0, 0, 40)
+    model = trained(roomy)
+    monkeypatch.setattr(call, Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    cramped = worker(cache=tmp_path / "cache")
+    np.testing.assert_allclose(
+        cramped.predict(model, task.texts), roomy.predict(model, task.texts), atol=1e-4
+    )
+    cramped.prepare(task.texts, task.labels)
+    np.testing.assert_allclose(cramped.gradient(model, turn), roomy.gradient(model, turn), atol=2e-3)

@@ -1,0 +1,75 @@
+import os
+import re
+import stat
+
+import numpy as np
+import pytest
+import transformers
+
+from fedp2p.algorithms import metrics
+from fedp2p.config.plan import Plan
+from fedp2p.learner import classifier
+from fedp2p.learner.export.card import card_text
+from fedp2p.learner.settings import ModelCard
+
+CARD = ModelCard("some/encoder", "clinics")
+TEXTS = ["rain again", "We talked about golf for hours.", "Cake!", "", "soup and snow " * 40]
+STOCK_PLANS = [
+    *(
+        (family, {"tune": tune})
+        for family in ("distilbert", "bert", "roberta")
+        for tune in ("head", "lora", "full")
+    ),
+    ("distilbert", {"hidden": (8,), "activation": "relu"}),
+    ("bert", {"hidden": (8,), "activation": "tanh", "strategy": "fedavg"}),
+]
+
+
+@pytest.mark.parametrize(("family", "plan"), STOCK_PLANS, ids=str)
+def test_the_stock_pipeline_gives_our_probabilities(family, plan, worker, trained, tmp_path, monkeypatch):
+    model = trained(worker(family, max_length=32, **plan))
+    monkeypatch.setattr(classifier, "has_fast_bfloat16", lambda _: True)  # which predictions must not use
+    learner = worker(family, max_length=32, **plan)
+    assert learner.export(model, tmp_path, CARD) is None
+    answers = transformers.pipeline("text-classification", str(tmp_path), device="cpu")(
+        TEXTS, top_k=None, truncation=True
+    )
+    theirs = [
+        [{a["label"]: a["score"] for a in answer}[label] for label in model.labels] for answer in answers
+    ]
+    np.testing.assert_allclose(theirs, learner.predict(model, TEXTS), atol=0.001)
+
+
+@pytest.mark.parametrize(
+    "plan", [{"pooling": "mean"}, {"pooling": "minmax", "hidden": (8, 6), "activation": "gelu"}], ids=str
+)
+def test_other_heads_load_with_the_code_in_their_card(plan, worker, trained, tmp_path):
+    learner = worker("bert", max_length=32, **plan)
+    model = trained(learner)
+    assert "head.safetensors" in learner.export(model, tmp_path, CARD)
+    script = {"folder": str(tmp_path)}
+    exec(re.search(r"```python\n(.*?)```", (tmp_path / "README.md").read_text(), re.DOTALL)[1], script)
+    theirs = [[script["classify"](text)[label] for label in model.labels] for text in TEXTS]
+    np.testing.assert_allclose(theirs, learner.predict(model, TEXTS), atol=0.005)
+
+
+@pytest.mark.parametrize("umask", [0o022, 0o077])
+def test_every_file_follows_the_umask(umask, worker, trained, tmp_path):
+    learner = worker("bert", pooling="mean")
+    model, before = trained(learner), os.umask(umask)
+    try:
+        learner.export(model, tmp_path, CARD)
+    finally:
+        os.umask(before)
+    assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o666 & ~umask}
+
+
+def test_the_card_states_scores_and_keeps_names_as_text():
+    labels = ("<script>x</script>", "[link](http://example.invalid)\n# heading")
+    scores = metrics.metrics_from(np.array([6.0, 1, 1, 2, 3]), labels, 9)
+    text = card_text(
+        ModelCard("some/encoder", "`a`|b", scores, "At ε = 3.", ("A note.",)), Plan(), labels, stock=True
+    )
+    assert "80.0%" in text
+    assert "At ε = 3." in text and "- A note." in text
+    assert not any(markup in text for markup in ("<script", "](", "\n# heading", "`a`"))

@@ -1,0 +1,128 @@
+import errno
+import json
+import shutil
+import subprocess
+import sys
+from unittest.mock import Mock
+
+import huggingface_hub
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from fedp2p.errors import BadInput
+from fedp2p.learner.encoder import pretrained
+from fedp2p.learner.encoder.weights import load_weights
+
+
+@pytest.fixture
+def folder(folders, tmp_path):
+    return shutil.copytree(folders["roberta"], tmp_path / "model")
+
+
+def test_a_saved_copy_with_another_head_has_the_same_digest(tiny_bert, tmp_path):
+    transformers.AutoModel.from_pretrained(tiny_bert).save_pretrained(tmp_path, max_shard_size="5MB")
+    assert pretrained.digest(tmp_path) == pretrained.digest(tiny_bert)
+
+
+def test_one_changed_weight_changes_the_digest(folder, folders):
+    tensors = load_file(folders["roberta"] / "model.safetensors")
+    tensors["roberta.encoder.layer.1.output.dense.weight"][3, 3] += 1e-3
+    save_file(tensors, folder / "model.safetensors")
+    assert pretrained.digest(folder) != pretrained.digest(folders["roberta"])
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_weights_at_odd_offsets_load_the_same(shared, folder, folders, tmp_path):
+    content = (folder / "model.safetensors").read_bytes()
+    size = int.from_bytes(content[:8], "little")
+    shifted = (size + 2).to_bytes(8, "little") + content[8 : 8 + size] + b"  " + content[8 + size :]
+    (folder / "model.safetensors").write_bytes(shifted)
+    weights = load_weights(folder, tmp_path if shared else None).tensors
+    torch.testing.assert_close(weights, load_weights(folders["roberta"], None).tensors, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_narrow_matrices_are_those_that_autocast_would_make(shared, folders, tmp_path):
+    loaded = load_weights(folders["roberta"], tmp_path if shared else None, bfloat16=True)
+    parts = ["query", "key", "value", "mix", "up", "down"]
+    names = [f"{layer}.{part}.weight" for layer in range(4) for part in parts]
+    expected = {name: loaded.tensors[name].bfloat16() for name in names}
+    torch.testing.assert_close(loaded.narrow, expected, atol=0, rtol=0)
+    assert (tmp_path / "matrices.bf16").exists() == shared
+
+
+def test_weights_load_when_their_copy_finds_no_room(folders, tmp_path, monkeypatch):
+    expected = load_weights(folders["roberta"], None, bfloat16=True).narrow
+    monkeypatch.setattr("os.fsync", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    monkeypatch.delattr("fcntl.F_FULLFSYNC", raising=False)
+    loaded = load_weights(folders["roberta"], tmp_path, bfloat16=True)
+    torch.testing.assert_close(loaded.narrow, expected, atol=0, rtol=0)
+    assert not any(path.stat().st_size for path in tmp_path.iterdir())
+
+
+def test_a_cached_model_needs_no_network(tiny_bert, monkeypatch):
+    monkeypatch.delattr(pretrained, "_download")
+    assert pretrained.locate("google/bert_uncased_L-2_H-128_A-2") == tiny_bert
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("model.safetensors", None, "no model.safetensors"),
+        ("model.safetensors", "version https", "not a safetensors file"),
+        ("tokenizer.json", None, "no tokenizer"),
+        ("config.json", None, "can't read config.json"),
+        ("config.json", json.dumps({"model_type": "gpt2"}), "unsupported type 'gpt2'"),
+    ],
+)
+def test_an_unusable_folder_is_named_with_its_cause(file, content, cause, folder):
+    (folder / file).unlink()
+    if content:
+        (folder / file).write_text(content)
+    with pytest.raises(BadInput, match=cause):
+        pretrained.locate(folder)
+
+
+def test_a_missing_folder_and_an_impossible_name_are_told_apart(tmp_path):
+    with pytest.raises(BadInput, match="is not a folder"):
+        pretrained.locate(tmp_path / "absent")
+    with pytest.raises(BadInput, match="spelling"):
+        pretrained.locate("no such model!")
+
+
+def test_no_network_is_named_as_the_cause(monkeypatch):
+    def unreachable(*_):
+        raise huggingface_hub.errors.LocalEntryNotFoundError("offline")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    with pytest.raises(BadInput, match="check the network"):
+        pretrained.locate("some/encoder")
+
+
+@pytest.mark.parametrize(
+    ("error", "offline", "advice"),
+    [
+        (
+            huggingface_hub.errors.GatedRepoError("", response=Mock(status_code=401, headers={})),
+            False,
+            "gated.*HF_TOKEN",
+        ),
+        (huggingface_hub.errors.LocalEntryNotFoundError(""), True, "not in the cache.*unset HF_HUB_OFFLINE"),
+        (OSError(errno.EROFS, "Read-only file system"), False, "Read-only.*set HF_HOME"),
+    ],
+    ids=["gated", "offline", "read-only"],
+)
+def test_a_download_that_is_barred_names_the_bar(error, offline, advice, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", offline)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", Mock(side_effect=error))
+    with pytest.raises(BadInput, match=advice):
+        pretrained.locate("some/encoder")
+
+
+def test_the_peers_side_imports_no_torch():
+    script = "import sys, fedp2p.learner.process.client\n"
+    script += "sys.exit(bool({'torch', 'transformers'} & set(sys.modules)))"
+    subprocess.run([sys.executable, "-c", script], check=True)

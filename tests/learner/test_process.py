@@ -1,0 +1,156 @@
+import asyncio
+import os
+import signal
+import sys
+from unittest.mock import Mock
+
+import numpy as np
+import psutil
+import pytest
+from filelock import FileLock
+
+from fedp2p.algorithms import ridge
+from fedp2p.algorithms.learner import LearnerError, LocalTraining, Turn
+from fedp2p.algorithms.model import Model
+from fedp2p.config.plan import Plan
+from fedp2p.errors import BadInput
+from fedp2p.learner.process.channel import SharedCounters
+from fedp2p.learner.process.child import Server
+from fedp2p.learner.process.client import LearnerProcess, LearnerSettings
+from fedp2p.learner.worker import Worker
+
+ORPHANING_PARENT = """
+import asyncio, pathlib, sys
+from fedp2p.learner.process.client import LearnerProcess, LearnerSettings
+from fedp2p.config.plan import Plan
+
+async def main():
+    learner = LearnerProcess(Plan(), pathlib.Path(sys.argv[1]), LearnerSettings(device="cpu"))
+    await learner.start()
+    print(learner.pid, flush=True)
+    await asyncio.Event().wait()
+
+asyncio.run(main())
+"""
+
+
+async def until(condition):
+    async with asyncio.timeout(120):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+@pytest.fixture
+async def learner(folders, tmp_path):
+    settings = LearnerSettings(tmp_path / "cache", "cpu", 1, tmp_path / "slots")
+    process = LearnerProcess(Plan(tune="full"), folders["distilbert"], settings)
+    await process.start()
+    yield process
+    await process.close()
+
+
+async def blank_model(learner, task):
+    holdings = await learner.prepare(task.texts, task.labels)
+    return Model.blank(holdings.shape, holdings.labels)
+
+
+async def test_every_call_crosses_to_the_child_and_back(learner, task):
+    blank = await blank_model(learner, task)
+    assert learner.progress == (len(task.texts), len(task.texts))
+    assert psutil.Process(learner.pid).nice() >= min(19, os.nice(0) + 1)
+    os.kill(learner.pid, signal.SIGINT)
+    learner.set_threads(2)
+
+    model, turn = ridge.solve(blank, await learner.statistics(blank)), Turn(2**63, 0, 8)
+    assert np.array_equal((await learner.fit_alone(model)).values, model.values)
+    gradient = await learner.gradient(model, turn)
+    result = await learner.train(model, LocalTraining(turn, 1e-3, 8, 0.1, np.zeros_like(gradient)))
+    np.testing.assert_allclose(result.mean_gradient, gradient, atol=1e-6)
+    assert (await learner.score(model)).shape == (10,)
+    assert (await learner.clipped_features(model)).shape == (16,)
+    assert (await learner.clipped_gradient(model)).shape == (3 * 17,)
+
+    texts = ["rain", "half a pair \ud83d"]
+    await learner.prepare_test(texts)
+    cached, afresh = await learner.predict_test(model), await learner.predict(model, texts)
+    np.testing.assert_allclose(cached, afresh, atol=0.05)  # this processor may use bfloat16 for the first
+    assert (await learner.predict(model, [])).shape == (0, 3)
+    with pytest.raises(BadInput, match="doesn't fit"):
+        await learner.score(model.with_values(model.values[1:]))
+    assert learner.alive
+
+
+async def test_a_wait_for_a_trainer_slot_shows_life_and_can_be_cancelled(learner, task, tmp_path):
+    model = await blank_model(learner, task)
+    with FileLock(tmp_path / "slots" / "0.lock"):
+        ticks, waiting = learner.ticks, asyncio.create_task(learner.gradient(model, Turn(0, 0, 4)))
+        await until(lambda: learner.ticks > ticks + 3)
+        assert not waiting.done()
+        waiting.cancel()
+        assert (await learner.score(model)).shape == (10,)
+    assert (await learner.gradient(model, Turn(0, 0, 4))).shape == model.values.shape
+
+
+@pytest.mark.parametrize("end", ["killed", "stopped, then closed"])
+async def test_calls_fail_once_the_child_is_gone(end, learner, task):
+    model = await blank_model(learner, task)
+    ticks, endless = learner.ticks, asyncio.create_task(learner.gradient(model, Turn(0, 0, 300_000)))
+    await until(lambda: learner.ticks > ticks)
+    os.kill(learner.pid, signal.SIGKILL if end == "killed" else signal.SIGSTOP)
+    if end != "killed":
+        await learner.close()
+    for call in (endless, learner.score(model)):
+        with pytest.raises(LearnerError, match="has ended"):
+            await call
+    assert not learner.alive
+
+
+async def test_the_child_dies_with_a_killed_parent(folders):
+    parent = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", ORPHANING_PARENT, folders["bert"], stdout=asyncio.subprocess.PIPE
+    )
+    child = psutil.Process(int(await parent.stdout.readline()))
+    parent.kill()
+    await parent.wait()
+
+    def ended():
+        try:
+            return child.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    await until(ended)
+
+
+@pytest.mark.parametrize("device", ["cuda:99", "quantum"])
+def test_an_unusable_device_is_bad_input(device, worker):
+    with pytest.raises(BadInput, match=f"--device {device}"):
+        worker(device=device)
+
+
+async def test_the_process_starts_with_no_room_for_a_temporary_file(folders, monkeypatch):
+    if hasattr(os, "memfd_create"):  # macOS does need a file
+        monkeypatch.setattr(
+            "tempfile.TemporaryFile", Mock(side_effect=OSError(28, "No space left on device"))
+        )
+    process = LearnerProcess(Plan(), folders["bert"], LearnerSettings(device="cpu"))
+    await process.start()
+    ticks = process.ticks
+    await process.close()
+    assert ticks > 0
+
+
+def test_errors_name_a_full_disk_and_never_quote_a_text(folders, monkeypatch):
+    server = Server(SharedCounters())
+    assert server.answer("start", [{}, str(folders["bert"]), "", {"device": "cpu"}])[0] == "answer"
+
+    def failing_with(error):
+        def write(*_):
+            raise error
+
+        monkeypatch.setattr(Worker, "prepare", write)
+        return server.answer("prepare", [["a secret"], ["a"]])
+
+    full = failing_with(OSError(28, "No space left on device"))
+    assert full == ("bad input", "can't use the cache (No space left on device): free some space")
+    assert "secret" not in failing_with(ValueError("a secret"))[1]

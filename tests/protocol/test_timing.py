@@ -1,0 +1,30 @@
+import pytest
+
+from fedp2p.simulation.network import Conditions
+from tests.simulated import federation, simulated
+
+
+async def notices(delay_s, call_s=0.1, **plan):
+    world = federation("ab", "ab", "ab", call_s=call_s, epochs=20, **plan)
+    world.network.conditions = Conditions(delay_s=delay_s)
+    await world.until(lambda: min(host.round for host in world.hosts) > 15)
+    return [host.node._link.notice for host in world.hosts]
+
+
+@pytest.mark.parametrize("mode", ["aggregate", "gossip"])
+@simulated
+async def test_every_peer_names_a_slow_link_and_its_remedy_once(mode, caplog):
+    assert all("--batch-size 192 --bits 8" in notice for notice in await notices(0.4, mode=mode))
+    assert caplog.text.count("the network takes") == 3
+
+
+@simulated
+async def test_under_local_training_the_remedy_is_more_local_epochs():
+    assert all("--local-epochs" in notice for notice in await notices(0.4, strategy="fedavg"))
+
+
+@pytest.mark.parametrize("mode", ["aggregate", "gossip"])
+@pytest.mark.parametrize(("delay_s", "call_s"), [(0.01, 0.001), (0.4, 3.0)])
+@simulated
+async def test_a_quick_link_or_a_slower_learner_draws_no_notice(mode, delay_s, call_s):
+    assert await notices(delay_s, call_s, mode=mode) == ["", "", ""]

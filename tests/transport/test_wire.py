@@ -1,0 +1,121 @@
+import math
+import tracemalloc
+
+import msgpack
+import pytest
+from msgspec import structs
+
+from fedp2p.config.limits import CHUNK_BYTES, MAX_MEMBERS, MAX_MESSAGE_BYTES
+from fedp2p.config.plan import MAX_LABELS
+from fedp2p.protocol.environment import Invalid
+from fedp2p.protocol.gossip.exchange import SLICE
+from fedp2p.protocol.messages import Chunk, Commit, Contribute, Hello, Swap
+from fedp2p.protocol.records import (
+    Announcement,
+    Blob,
+    Member,
+    Offer,
+    Origin,
+    Outcome,
+    Packed,
+    Position,
+    Seat,
+    Turnout,
+)
+from fedp2p.transport import wire
+
+ID = "c" * 64
+POSITION = [0, 0, 0, ""]
+SWAP = {
+    "type": "Swap",
+    "pool": "p",
+    "serial": 1,
+    "offset": 0,
+    "weight": 1,
+    "pace": 0.5,
+    "values": [32, b"", b""],
+}
+
+
+def packed(body, sender=ID, position=POSITION):
+    return msgpack.packb([wire.PROTOCOL_VERSION, [sender, ID, position, body]])
+
+
+def largest_bodies():
+    offer = Offer("t" * 16, 10**6, tuple(f"label {k}" for k in range(MAX_LABELS)))
+    member = Member(
+        id=ID,
+        name="n" * 80,
+        addresses=("127.0.0.1:1",) * 4,
+        boot=1,
+        incarnation=1,
+        has_data=True,
+        offer=offer,
+        origin=Origin("o" * 32),
+    )
+    tags = ("t" * 16,) * MAX_MEMBERS
+    outcome = Outcome(parent=Position(), link="sum", aggregator=ID, turnout=Turnout(1, tags), tried_by=tags)
+    announcement = Announcement(
+        ID, Position(), 1, "step", (Seat(ID, 1, "t" * 16, 10**6, 64, 64, 0, 0.5),) * MAX_MEMBERS
+    )
+    return [
+        Hello(member, {"mode": "gossip"}, "model", others=(member,) * MAX_MEMBERS),
+        Contribute(announcement, Commit(outcome, Blob("key", 500 * 2**20, bytes(CHUNK_BYTES)), "hash")),
+        Chunk(bytes(CHUNK_BYTES)),
+        Swap("statistics x", 1, 0, 1, 0.0, Packed(32, b"", bytes(4 * SLICE))),
+    ]
+
+
+@pytest.mark.parametrize("body", largest_bodies(), ids=lambda body: type(body).__name__)
+def test_the_largest_real_messages_fit_and_come_back_equal(envelope, body):
+    envelope = structs.replace(envelope, message=body)
+    data = wire.encode(envelope)
+    assert len(data) <= MAX_MESSAGE_BYTES
+    assert wire.decode(data) == envelope
+
+
+def test_every_truncation_and_any_trailing_byte_is_refused():
+    data = packed(SWAP)
+    assert wire.decode(data).message.pace == 0.5
+    for broken in [*(data[:length] for length in range(len(data))), data + b"\0"]:
+        with pytest.raises(Invalid):
+            wire.decode(broken)
+
+
+MALFORMED = {
+    "no letter": wire.encode(None),
+    "unknown type": packed({"type": "Unpickle"}),
+    "id with a line break": packed(SWAP, sender=ID + "\n"),
+    "negative height": packed(SWAP, position=[0, 0, -1, ""]),
+    "NaN": packed(SWAP | {"pace": math.nan}),
+    "infinity": packed(SWAP | {"pace": math.inf}),
+    "huge number": packed(SWAP | {"serial": 2**64 - 1}),
+    "no rows": packed(SWAP | {"weight": 0}),
+    "text for bytes": packed(SWAP | {"values": [32, "", "AAAA"]}),
+    "extension": packed(SWAP | {"pace": msgpack.ExtType(1, b"x")}),
+    "integer key": packed(SWAP | {1: 1}),
+    "not UTF-8": packed(SWAP).replace(b"\xa1p", b"\xa1\xff"),
+    "deep lists": b"\x92\x02" + b"\x91" * 10**6,
+    "deep maps": b"\x92\x02" + b"\x81\xa1a" * 10**6,
+    "deep wide lists": b"\xdc\x04\x00" * 1000,
+    "four billion items": b"\xdd\xff\xff\xff\xff",
+    "four gigabytes": b"\xc6\xff\xff\xff\xff",
+    "a million lists": packed(SWAP | {"extra": [[[]] * 1000] * 1000}),
+    "a million values": packed(SWAP | {"extra": [[0] * 1000] * 1000}),
+}
+
+
+@pytest.mark.parametrize("name", MALFORMED)
+def test_a_malformed_message_is_refused_in_little_memory(name):
+    tracemalloc.start()
+    try:
+        with pytest.raises(Invalid, match="not a fedp2p message"):
+            wire.decode(MALFORMED[name])
+        assert tracemalloc.get_traced_memory()[1] < 2**16 + 10 * len(MALFORMED[name])
+    finally:
+        tracemalloc.stop()
+
+
+def test_another_version_is_named_whatever_its_letter_looks_like():
+    with pytest.raises(wire.OtherVersion, match=f"{wire.PROTOCOL_VERSION} here, 99 there"):
+        wire.decode(msgpack.packb([99, {"new": "layout"}]))
