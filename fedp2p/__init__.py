@@ -3,4 +3,4 @@
 The supported interface is the command line, the status port and `fedp2p.strategy`. The rest is internal.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

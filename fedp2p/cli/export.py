@@ -33,7 +33,7 @@ async def _export(saved: SavedModel, folder: Path) -> str | None:
     privacy = statement(
         plan,
         provenance.disclosure,
-        closed=bool(provenance.key) if provenance.format > 1 else None,
+        closed=None if provenance.key is None else bool(provenance.key),
         has_data=provenance.has_data,
         epsilon_spent=provenance.epsilon_spent,
     )

@@ -25,6 +25,12 @@ class Checkpointer:
         self._node = node
         self._saved = resources.folder.checkpoint
         self._unkept = finished
+        if (
+            self._saved
+            and self._saved.provenance.format == 1
+            and self._saved.state.progress.served_is == "earlier"
+        ):
+            finished.append(self._saved.state)  # that format kept no other copy
         self._lock = asyncio.Lock()
         self._inherited_addresses = resources.folder.addresses
 

@@ -50,7 +50,7 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
         plan=plan,
         model_digest=pretrained.digest(model_folder),
         reading_digest=pretrained.reading_digest(model_folder),
-        key=fingerprint(settings.key) if settings.key else None,
+        key=fingerprint(settings.key) if settings.key else "",
         has_data=dataset is not None,
     )
     with (

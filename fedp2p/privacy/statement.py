@@ -31,6 +31,10 @@ UNEVEN = (
 COMING_AND_GOING = (
     "When a member comes or goes, the validation sums show how many validation rows of each label it has."
 )
+SAME_ROWS = (
+    "Masks can't hide the difference between two federations: after `--fresh`, or in another state folder, "
+    "the head's sum is sent whole again, and a member that read both sums learns what changed."
+)
 WHOLE_TURNS = (
     "Under local training, a round that is repeated without a member covers the same rows, so the "
     "difference of the two sums is close to that member's update."
@@ -161,7 +165,8 @@ def _noise(plan: Plan, sent: Disclosure, spent: float | None, silent: bool) -> S
         )
     if not sent.complete:
         return off(
-            "Noise covers the recorded updates", f"{budget} That does not cover an earlier, exact row count."
+            "Noise covers the recorded updates",
+            f"{budget} That may leave out earlier releases and an exact row count.",
         )
     if max(plan.epsilon, spent or 0) > WEAK_EPSILON:
         return off("The noise is too weak to rely on", f"{budget} An ε this large promises next to nothing.")
@@ -174,6 +179,7 @@ def _limits(plan: Plan, sent: Disclosure) -> tuple[str, ...]:
         UNKNOWN: not sent.complete,
         SOLE_HOLDER: plan.masks_possible,
         FEW_ROWS: masks_alone and plan.start == "solved",
+        SAME_ROWS: masks_alone and plan.start == "solved",
         UNEVEN: plan.masks_possible,
         COMING_AND_GOING: masks_alone,
         WHOLE_TURNS: masks_alone and plan.base_strategy != "sync",

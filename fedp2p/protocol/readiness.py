@@ -109,7 +109,8 @@ def decide(
         return Train(members)
     if spent and not lacking(plan, labels, members + spent):
         return Finish()
-    if faulty and not lacking(plan, labels, members + faulty):
+    has_paid = plan.private and state.progress.step  # with a budget that no new run would have
+    if faulty and not has_paid and not lacking(plan, labels, members + faulty):
         return Wait(
             wait.reason, fault=f"{listed(m.name for m in faulty)} can't take part: {faulty[0].trouble}"
         )
@@ -126,8 +127,8 @@ def asks_for_a_run(plan: Plan, state: State, member: Member) -> bool:
 
 
 def tickets(members: Iterable[Member]) -> tuple[str, ...]:
-    """One for each ready member, which changes when it restarts."""
-    return tuple(short_hash(member.id, member.boot) for member in members if member.ready)
+    """One for each member with rows, which changes when it restarts."""
+    return tuple(short_hash(member.id, member.boot) for member in members if member.offer)
 
 
 def lacking(plan: Plan, labels: Iterable[str], members: Sequence[Member]) -> Wait | None:

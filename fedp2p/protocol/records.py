@@ -78,6 +78,7 @@ class Member(Struct, frozen=True, kw_only=True):
     origin: Origin | None = None  # of the state that it holds
     excuse: Literal["faulty", "spent"] | None = None  # why it sits out
     trouble: Sentence = ""  # the same, for people
+    lagging: bool = False  # in gossip, its last step had no update from its own rows
     left: bool = False
 
     @property

@@ -73,6 +73,10 @@ def warnings_of(
     state, names = replica.state, membership.names()
     known = [membership.me, *(entry.member for entry in membership.entries.values())]
     found = shortfalls(state.progress, {member.tag: member.name for member in known}) if state else []
+    if state and state.done and not state.progress.failure:
+        left_out = [m.name for m in membership.live if m.excuse and m.tag not in state.progress.turns]
+        if left_out and state.progress.turns:
+            found.append(f"the last run had none of the rows of {listed(left_out)}, whose status says why")
     expects_masks = sent.cover or sum(member.has_data for member in known) >= FEWEST_MEMBERS
     if replica.rules.plan.masks_possible and sent.exposed and expects_masks:
         found.append(THIN_COVER)
@@ -133,13 +137,12 @@ def shortfalls(progress: Progress, names_by_tag: Mapping[str, str]) -> list[str]
         for tag, turns in progress.turns.items()
         if turns < FULL_SAY * most_turns
     ]
+    again = ", and will be solved again when that member is back" if progress.head_is_owed else ""
     replaced = progress.served_is != "earlier"
     was_scored = progress.latest is not None and progress.latest.round == progress.round
     applying = {
         f"the last run had only part of the rows of {listed(absent)}": absent,
-        "the head was solved without a member's rows, and will be solved again when that member is back": (
-            progress.head_is_owed
-        ),
+        f"the head was solved without a member's rows{again}": progress.head_lacks_rows,
         "the head could not be solved, so it was trained by steps alone, and may be weaker": (
             progress.head_is_unsolved
         ),
@@ -160,7 +163,7 @@ def shortfalls(progress: Progress, names_by_tag: Mapping[str, str]) -> list[str]
 
 def _failed_detail(state: State) -> str:
     serving = "The best model so far is still served. " if state.served else ""
-    return f"the run failed: {state.progress.failure}. {serving}Restart a member to try again"
+    return f"the run failed: {state.progress.failure}. {serving}Once that is mended, restart a member"
 
 
 def _done_detail(plan: Plan, membership: Membership, state: State) -> str:

@@ -104,9 +104,9 @@ class Referee:
             self._check_replacement(host, old, new.served)
 
     def _check_replacement(self, host: Host, old: State, served: Model) -> None:
-        """On the rows of the members that are here now, whoever scored the old model."""
+        """On the rows of the members that can score now, whoever scored the old model."""
         assert old.served is not None
-        here = [one for one in self._world.running if one.tag in old.progress.turns]
+        here = [one for one in self._world.running if one.tag in old.progress.turns and one.node.me.ready]
         if old.progress.served_metrics and here and (old.served.hash, served.hash) not in self._replacements:
             self._replacements.add((old.served.hash, served.hash))
             was, now_is = pooled_accuracy(old.served, here), pooled_accuracy(served, here)

@@ -31,7 +31,7 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     plan: Plan
     model_digest: str
     reading_digest: str | None = None  # format 1 has none of these
-    key: str | None = None  # the fingerprint of the federation's
+    key: str | None = None  # the fingerprint of the federation's, or "" if it is open
     has_data: bool = True
     disclosure: Disclosure = Disclosure(complete=False)
     epsilon_spent: float | None = None
@@ -96,4 +96,7 @@ def _upgraded(state: State) -> State:
     name = short_hash(sorted(progress.credit) or state.position.hash)
     origin = Origin(name, finished=state.done or state.position.run > 1, inherited=True)
     is_solved_head = state.served is not None and state.position.run == 1 and not progress.step
-    return state.with_progress(origin=origin, served_is="solved" if is_solved_head else "tuned")
+    state = state.with_progress(origin=origin, served_is="solved" if is_solved_head else "tuned")
+    served_round = progress.served_metrics.round if progress.served_metrics else 0
+    is_earlier = origin.finished and not state.done and served_round <= progress.round - progress.step
+    return state.with_progress(served_is="earlier") if is_earlier else state

@@ -107,7 +107,7 @@ class StateFolder:
         checkpoint.refuse_newer_format(self.path / checkpoint.PREVIOUS)  # the next save would replace it
         saved = self._unless_damaged(checkpoint.NEWEST, read_checkpoint)
         saved = saved or self._unless_damaged(checkpoint.PREVIOUS, read_checkpoint)
-        disclosure = self._disclosure(summed, has_trained=bool(identity and saved))
+        disclosure = self._disclosure(summed, saved)
         self.journal = journal.FileJournal(self.path, None if fresh else summed, disclosure)
 
         self._set_damaged_aside()
@@ -125,14 +125,19 @@ class StateFolder:
         else:
             self.identity = Identity(secret_key=secrets.token_bytes(32), boot=_unused_boot() if saved else 0)
 
-    def _disclosure(self, summed: journal.Summed | None, has_trained: bool) -> Disclosure:
+    def _disclosure(self, summed: journal.Summed | None, saved: Checkpoint | None) -> Disclosure:
         sent = self._unless_damaged(
             journal.SENT, lambda path: read_record(path, journal.Sent, journal.FORMAT)
         )
         if sent:
-            return sent.disclosure
+            lost_ledger = (
+                saved and saved.provenance.epsilon_spent and not (self.path / journal.LEDGER).exists()
+            )
+            return (
+                msgspec.structs.replace(sent.disclosure, complete=False) if lost_ledger else sent.disclosure
+            )
         traces = (self.path / name for name in (journal.SENT, journal.SUMMED, journal.LEDGER))
-        return journal.unrecorded(summed) if has_trained or any(map(Path.exists, traces)) else Disclosure()
+        return journal.unrecorded(summed) if saved or any(map(Path.exists, traces)) else Disclosure()
 
     def _set_damaged_aside(self) -> None:
         for path, error in self._damaged:

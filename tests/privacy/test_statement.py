@@ -88,4 +88,4 @@ def test_the_manual_has_every_limit_word_for_word():
     manual = " ".join(page.read_text().split())
     plans = [Plan(strategy="fedavg"), PRIVATE]
     limits = {limit for plan in plans for limit in said(plan, Disclosure(complete=False)).limits}
-    assert len(limits) == 7 and [limit for limit in limits if limit not in manual] == []
+    assert len(limits) == 8 and [limit for limit in limits if limit not in manual] == []

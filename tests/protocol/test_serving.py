@@ -8,6 +8,7 @@ from msgspec import structs
 
 from fedp2p.algorithms.strategies.sync import Sync
 from fedp2p.config.plan import Plan
+from fedp2p.errors import Failure
 from fedp2p.protocol.messages import Contribute
 from fedp2p.protocol.records import Turnout
 from fedp2p.protocol.state.serving import Scores, judged
@@ -47,6 +48,14 @@ def served_after(scores, first_step=1, rows=250):
 )
 def test_the_newest_model_is_served_unless_it_is_clearly_worse(later_scores, served):
     assert served_after([(0.37, 0.85, 0.82), *later_scores]) == served
+
+
+def test_a_model_is_judged_against_the_served_one_and_not_only_the_one_of_lowest_loss():
+    assert served_after([(0.50, 0.80, 0.70), (0.53, 0.88, 0.88), (1.5, 0.85, 0.71)], rows=1000) == 1
+
+
+def test_a_gain_in_macro_f1_does_not_excuse_a_collapse_in_accuracy():
+    assert served_after([(1.0, 0.94, 0.64), (0.9, 0.70, 0.67)]) == 0
 
 
 def test_fewer_rows_need_a_wider_gap():
@@ -120,6 +129,48 @@ async def test_a_run_that_lost_a_member_names_it_and_an_undisturbed_one_warns_of
     leaver.crash()
     await world.until(lambda: world.settled)
     assert all(f"only part of the rows of {leaver.name} (" in warnings(host) for host in world.running)
+
+
+@simulated
+async def test_a_new_label_does_not_cost_the_model_what_absent_members_taught_it():
+    world = federation(*["ab"] * 4)
+    await world.until(lambda: world.settled)
+    first, frame = world.hosts[0], world.hosts[0].state.model.frame
+    for host in world.hosts[1:]:
+        host.crash()
+    world.add("bc").start()
+    await world.until(lambda: first.state.position.run == 2 and world.settled)
+    assert (first.state.model.frame == frame).all() and "could not be solved" in warnings(first)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@simulated
+async def test_a_member_that_sat_out_the_whole_run_is_named(mode):
+    world = federation(*["ab"] * 4, mode=mode)
+    await asyncio.sleep(1.1)
+    world.hosts[0].learner.gain = float("nan")
+    world.hosts[0].source.fail("its learner died")
+    await world.until(lambda: world.settled)
+    assert all("none of the rows of h1" in warnings(host) for host in world.hosts)
+
+
+@simulated
+async def test_a_gossip_peer_too_slow_to_give_an_update_is_not_credited_with_the_steps():
+    world = federation(*["ab"] * 4, mode="gossip", start="zero", strategy="fedavg", epochs=30)
+    world.hosts[0].learner.call_s = 60
+    await world.until(lambda: world.hosts[1].state and world.hosts[1].state.done)
+    assert "only part of the rows of h1" in warnings(world.hosts[1])
+
+
+@simulated
+async def test_a_failed_run_is_not_tried_again_by_a_member_that_only_seems_mended():
+    async def refuse(*_):
+        raise Failure("no memory for the head's sum")
+
+    world = federation("a", "b", "b")
+    world.hosts[0].learner.statistics = refuse
+    await asyncio.sleep(600)
+    assert {(host.situation.phase, host.state.position.run) for host in world.hosts} == {("failed", 1)}
 
 
 class BadApply(Sync):

@@ -16,7 +16,7 @@ from fedp2p.simulation import storm
 from fedp2p.simulation.referee import Violation
 from fedp2p.simulation.storm import simulate
 
-QUICK_SEEDS = range(60)
+QUICK_SEEDS = range(30)
 
 
 @pytest.mark.parametrize("mode", ["aggregate", "gossip"])

@@ -135,6 +135,13 @@ def test_a_damaged_record_of_what_was_sent_leaves_the_history_unknown(path, reop
     assert not reopen().journal.disclosure.complete
 
 
+@pytest.mark.parametrize("kept", [("checkpoint",), ("checkpoint", "sent.json", "identity.json")])
+def test_a_checkpoint_without_its_privacy_records_has_an_unknown_history(path, reopen, kept):
+    for name in set(FILES) - set(kept):
+        (path / name).unlink()
+    assert not reopen().journal.disclosure.complete
+
+
 def test_fresh_keeps_a_finished_model(path, reopen):
     saved = made_up.checkpoint(2)
     finished = saved.state.with_progress(origin=Origin("id", finished=True))

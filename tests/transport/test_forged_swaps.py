@@ -15,6 +15,7 @@ from fedp2p.protocol.messages import Envelope, Swap
 from fedp2p.protocol.node import Node, PeerInfo
 from fedp2p.protocol.records import Packed, Position
 from fedp2p.protocol.state.transitions import Rules
+from fedp2p.simulation.world import MemoryJournal
 from fedp2p.transport import wire
 
 PARTNER = "b" * 64
@@ -31,7 +32,7 @@ SOUND = Swap("model topic", 5, 0, 1, 0.0, floats(2, 2))
 async def node():
     plan = settle(Plan(mode="gossip"))
     info = PeerInfo("peer", ("127.0.0.1:1",), True, bytes(32), 0, {}, "model", 0)
-    environment = Environment(None, None, asyncio.to_thread, Random(0), Random(0))
+    environment = Environment(None, MemoryJournal(), asyncio.to_thread, Random(0), Random(0))
     node = Node(info, Rules(plan, built_in_strategy(plan)), 2, environment)
     node._membership.admit(structs.replace(node._membership.me, id=PARTNER), "127.0.0.1:1")
     return node

@@ -72,7 +72,7 @@ def _save_tokenizer(classifier: Classifier, folder: Path) -> None:
 
 
 def _head_layers(classifier: Classifier, parameters: Parameters) -> list[Dense]:
-    """The dense layers from the raw pooled vector to the logits, with the standardizer and frame folded in."""
+    """The dense layers from the pooled vector to the logits, with the standardizer and frame folded in."""
     weights, head = parameters.weights, parameters.head
     hidden = range(len(classifier.plan.hidden))
     layers = [(weights[f"hidden.{layer}.weight"], weights[f"hidden.{layer}.bias"]) for layer in hidden]

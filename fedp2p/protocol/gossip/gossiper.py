@@ -8,10 +8,7 @@ import asyncio
 import logging
 import math
 
-import numpy as np
-
 from fedp2p.protocol.environment import Environment
-from fedp2p.protocol.gossip.exchange import Pool
 from fedp2p.protocol.gossip.mixer import Mixer
 from fedp2p.protocol.gossip.stepper import Stepper
 from fedp2p.protocol.gossip.updates import own_term
@@ -125,15 +122,24 @@ class Gossiper:
             return await self._failed(state, str(error))
 
     async def _solve(self, state: State) -> State | None:
-        me, kind = self._membership.me, sum_for(self._replica.rules, state)
+        kind = sum_for(self._replica.rules, state)
         assert isinstance(kind, HeadStatistics)
         try:
             sums = await own_term(self._source, kind)
         except Unable:
             return None
-        pool = Pool("statistics", state.position.hash, (sums / me.rows).astype(np.float32), me.rows, 32)
-        turnout = Turnout.of(await self._agree_with_every_label(self.mixer.exchanger.open(pool), state))
-        total = pool.values.astype(np.float64) * turnout.rows
+        pool = self.mixer.open_sum("statistics", state.position.hash, sums)
+        own = pool.values.copy()
+        while True:
+            await self.mixer.agree(pool)
+            total, heard = self.mixer.total(pool)
+            # A head solved without a label's rows would never answer it.
+            if not lacking(self._plan, state.model.labels, heard):
+                break
+            if self._membership.me not in heard:  # a partner took this peer's part with it
+                pool.values += own / 2
+            await asyncio.sleep(IDLE_S)
+        turnout = Turnout.of(heard)
         try:
             model = await self._environment.offload(lambda: kind.solution(total, turnout.rows))
         except ValueError as error:
@@ -143,16 +149,6 @@ class Gossiper:
         return _passed(
             self._replica.rules.before_steps(self._replica.rules.solved(state, model, turnout)), turnout.rows
         )
-
-    async def _agree_with_every_label(self, pool: Pool, state: State) -> list[Member]:
-        """The members that agreed. A head solved without a label's rows would never answer it."""
-        while True:
-            members = [self._membership.me, *self.mixer.candidates()]
-            reached = (await self.mixer.agree(pool)).reached
-            members = [one for one in members if self._membership.is_live(one.id)]
-            if reached and not lacking(self._plan, state.model.labels, members):
-                return members
-            await asyncio.sleep(IDLE_S)
 
     async def _failed(self, state: State, cause: str) -> State:
         live = self._membership.live

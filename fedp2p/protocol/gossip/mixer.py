@@ -4,14 +4,17 @@ import asyncio
 import math
 from collections import deque
 from random import Random
-from typing import NamedTuple
 
+import numpy as np
+
+from fedp2p.algorithms.model import Doubles, Floats
 from fedp2p.protocol.gossip.exchange import Exchanger, Pool
 from fedp2p.protocol.membership.rpc import CALL_ERRORS, Rpc
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.messages import AwaitHeight, Nudge
 from fedp2p.protocol.records import Member
 from fedp2p.protocol.replica import GOSSIP_SLACK, Replica
+from fedp2p.protocol.state.state import short_hash
 from fedp2p.protocol.tasks import now
 
 POLL_S = 1.0
@@ -22,11 +25,8 @@ LONGEST_WAIT_S = 20.0  # for one partner, beyond twice this peer's own pace
 AGREED = 2e-3  # the distance below which two pools count as the same
 CALM_EXCHANGES = 3  # in a row, each with another partner
 SHOWN_PARTNERS = 4
-
-
-class Agreement(NamedTuple):
-    reached: bool  # or else given up, with some partner's part missing
-    distance: float | None
+HEARD_SHARE = 0.75  # of a member's weight
+MARKS = 64  # places that show whose rows are in a total; in a larger federation, members share them
 
 
 class Mixer:
@@ -50,7 +50,7 @@ class Mixer:
                 await self._await_partner(partner, lag)
         return distance
 
-    async def agree(self, pool: Pool, in_step: bool = False) -> Agreement:
+    async def agree(self, pool: Pool, in_step: bool = False) -> float | None:
         """Average until partners hold the same, which takes about log(members) exchanges.
 
         A partner that was not ready is asked again at the end, or the quick would agree without its rows.
@@ -64,7 +64,7 @@ class Mixer:
             candidates = self.candidates()
             agreed = calm >= min(CALM_EXCHANGES, len(candidates))
             if agreed and not (candidates := [member for member in candidates if member.id in late]):
-                return Agreement(True, distance)
+                break
             partner = self._choose(pool, candidates, [] if agreed else met)
             distance = await self.exchanger.swap(pool, partner) if partner else None
             waited = partner and in_step and await self._await_partner(partner, lag=0)
@@ -76,7 +76,25 @@ class Mixer:
             if distance is None and not waited:
                 await asyncio.sleep(pause_s)
                 idle_s, pause_s = idle_s + pause_s, min(2 * pause_s, LONGEST_PAUSE_S)
-        return Agreement(False, distance)
+        return distance
+
+    def open_sum(self, kind: str, topic: str, term: Doubles | Floats) -> Pool:
+        """Beside the term stands a mark of this peer, which is averaged with it."""
+        me = self._membership.me
+        values = np.concatenate([term / me.rows, np.arange(MARKS) == _mark(me)]).astype(np.float32)
+        return self.exchanger.open(Pool(kind, topic, values, me.rows, 32))
+
+    def total(self, pool: Pool) -> tuple[Doubles, list[Member]]:
+        """The sum so far, and the members that have most of their weight in it.
+
+        A crash or a cut link can leave a member out of an average that partners agree on.
+        """
+        mean = pool.values.astype(np.float64) / max(pool.values[-MARKS:].sum(), 1e-9)
+        members = [self._membership.me, *self.candidates()]
+        marks, rows = [_mark(member) for member in members], [member.rows for member in members]
+        is_heard = mean[-MARKS:] >= HEARD_SHARE * np.bincount(marks, rows, MARKS) / sum(rows)
+        heard = [member for member, mark in zip(members, marks, strict=True) if is_heard[mark]]
+        return mean[:-MARKS] * sum(member.rows for member in heard), heard
 
     async def answer(self, request: AwaitHeight) -> Nudge:
         await self._membership.changed.until(lambda: self._replica.position.height >= request.height, POLL_S)
@@ -115,3 +133,7 @@ class Mixer:
             except CALL_ERRORS:
                 break
         return waited
+
+
+def _mark(member: Member) -> int:
+    return int(short_hash(member.tag)[:8], 16) % MARKS

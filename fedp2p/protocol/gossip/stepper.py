@@ -65,7 +65,7 @@ class Stepper:
         rules = self._replica.rules
         rows, waited_s = sum(member.rows for member in members), self._waited_s()
         if rules.strategy.trains_locally and state.progress.step:
-            self.distance = (await self._mixer.agree(self._model, in_step=True)).distance
+            self.distance = await self._mixer.agree(self._model, in_step=True)
         state = self._with_pooled_model(state)
         self._score_if_due(state)
         self._updates.begin(self._looking_ahead(state), rows)
@@ -74,6 +74,7 @@ class Stepper:
         if self._moments:
             await self._mixer.mix(self._moments.scale, 1, LAG)  # likewise
         update = await self._updates.take()
+        self._membership.update_me(lagging=update is None)
         update = np.zeros_like(state.model.values) if update is None else update
         if self._moments:
             self._moments.add(update)
@@ -83,7 +84,7 @@ class Stepper:
         self._link.note(Timing(self._exchanger.pace_s, self._waited_s() - waited_s))
 
         before = state
-        turnout = Turnout.of(members)
+        turnout = Turnout.of(member for member in members if not member.lagging)
         state = await self._offload(lambda: rules.stepped(before, update, turnout))
         if self._moments:
             self._moments.give_back(state.memory)
@@ -98,7 +99,7 @@ class Stepper:
 
     async def conclude(self, state: State) -> State:
         """Settle on the partners' mean model, score it, and keep it unless it is clearly worse."""
-        self.distance = (await self._mixer.agree(self._model, in_step=True)).distance
+        self.distance = await self._mixer.agree(self._model, in_step=True)
         state = self._with_pooled_model(state)
         scores = await self._score(state, state.progress.steps)
         return self._replica.rules.scored(self._with_scores(state), scores)
@@ -149,13 +150,12 @@ class Stepper:
             )
         except Unable:
             return Scores(None, None, Turnout.of([me]))
-        pool = Pool("score", f"{self._topic} {step}", (counts / me.rows).astype(np.float32), me.rows, 32)
-        agreement = await self._mixer.agree(self._exchanger.open(pool))
-        members = [me, *self._mixer.candidates()]
-        if lacking(self._plan, model.labels, members):  # a model that neglects a label would look good
-            return Scores(None, None, Turnout.of(members))
-        turnout = Turnout.of(members)
-        return kind.scores(pool.values.astype(np.float64) * turnout.rows, turnout, not agreement.reached)
+        pool = self._mixer.open_sum("score", f"{self._topic} {step}", counts)
+        await self._mixer.agree(pool)
+        total, heard = self._mixer.total(pool)
+        if lacking(self._plan, model.labels, heard):  # a model that neglects a label would look good
+            return Scores(None, None, Turnout.of(heard))
+        return kind.scores(total, Turnout.of(heard))
 
     def _with_scores(self, state: State) -> State:
         for step in [step for step, task in self._scoring.items() if task.done()]:

@@ -40,24 +40,29 @@ def judged(state: State, scores: Scores) -> State:
     state = with_score(state, scores.candidate)
     progress, candidate, rows = state.progress, scores.candidate, scorers(scores.turnout, scores.partial)
     is_solved_head = progress.step == 0
-    best, floor = (progress.best, progress.floor) if progress.scorers == rows else (None, None)
+    on_all = not scores.partial and set(scores.turnout.tags) >= set(progress.turns)
     if scores.served:
-        best = scores.served
-        floor = _quality(best) if progress.served_is == "solved" else None
-        state = state.with_progress(best=best, floor=floor, scorers=rows)
+        floor = _quality(scores.served) if progress.served_is == "solved" else None
+        state = state.with_progress(
+            served_metrics=scores.served, scored_on_all=on_all, best=scores.served, floor=floor, scorers=rows
+        )
+        progress = state.progress
+    best, floor = (progress.best, progress.floor) if progress.scorers == rows else (None, None)
 
     if candidate and best:
-        # Against the best and not the last, or small losses could add up to a large one.
-        stays = _clearly_worse(candidate, best) or (floor is not None and _quality(candidate) < floor)
+        # Against the best too, or small losses could add up to a large one.
+        worse = any(_clearly_worse(candidate, rival) for rival in (best, progress.served_metrics) if rival)
+        stays = worse or (floor is not None and _quality(candidate) < floor)
     else:
-        same_labels = state.served is not None and state.served.labels == state.model.labels
-        stays = same_labels and progress.served_metrics is not None  # nothing speaks for replacing it
+        # Nothing speaks for replacing a scored model, unless the run ends and it still lacks labels.
+        lacks_labels = state.served is not None and state.served.labels != state.model.labels
+        stays = progress.served_metrics is not None and not (lacks_labels and progress.step >= progress.steps)
     if stays:
         return state
     return replace(state, served=state.model).with_progress(
         served_is="solved" if is_solved_head else "tuned",
         served_metrics=candidate,
-        scored_on_all=not scores.partial and set(scores.turnout.tags) >= set(progress.turns),
+        scored_on_all=on_all,
         best=min(filter(None, [best, candidate]), key=lambda one: one.loss, default=None),
         floor=_quality(candidate) if candidate and is_solved_head else floor,
         scorers=rows,
@@ -83,4 +88,5 @@ def _clearly_worse(candidate: Metrics, best: Metrics) -> bool:
     accuracy_gap = (best.accuracy - candidate.accuracy) / margin
     if loss_gap > 0 and f1_gap > 0 and (loss_gap > CLEAR_LOSS_GAP or f1_gap > CLEAR_SCORE_GAP):
         return True
-    return min(f1_gap, accuracy_gap) > CLEAR_SCORE_GAP
+    # A new label raises macro-F1 even if the old ones are lost, so a wide gap in accuracy decides alone.
+    return min(f1_gap, accuracy_gap) > CLEAR_SCORE_GAP or accuracy_gap > 2 * CLEAR_SCORE_GAP

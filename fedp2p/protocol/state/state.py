@@ -29,11 +29,12 @@ class Progress(Struct, frozen=True, kw_only=True):
     credit: Annotated[dict[Word, Annotated[float, Meta(ge=0, le=1e9)]], Meta(max_length=MAX_CREDITS)]
     turns: Annotated[dict[Word, Number], Meta(max_length=MAX_CREDITS)] = {}  # likewise, steps of this run
     founders: Tags = ()  # whose rows the head is solved from
-    head_is_owed: bool = False  # a founder was missing when it was solved
+    head_lacks_rows: bool = False  # a founder was missing when it was solved
+    head_is_owed: bool = False  # and it is to be solved again when all are here
     head_is_unsolved: bool = False  # its sum could not be taken
     epsilon: Epsilon = 0.0  # the weakest guarantee of any contributor
     failure: Sentence = ""  # why the run ended early
-    tried_by: Tags = ()  # who was ready when it did, so that only a change leads to another try
+    tried_by: Tags = ()  # who was there when it did, so that only a restart leads to another try
     history: Annotated[tuple[Metrics, ...], Meta(max_length=MAX_HISTORY)] = ()
     latest: Metrics | None = None
     served_metrics: Metrics | None = None

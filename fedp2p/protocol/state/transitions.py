@@ -51,12 +51,19 @@ class Rules:
             credit = credited(parent.progress.credit, turnout.tags, CREDIT_FOR_ASKING)
             progress = structs.replace(parent.progress, credit=credit, served_is="earlier")
         solves = self.plan.start == "solved"
-        # A few steps would hardly teach a finished model a new label, so such a run begins anew.
-        needs_head = progress.head_is_unsolved or (parent and labels != parent.model.labels)
-        anew = parent is None or not progress.origin.finished or (solves and needs_head)
+        needs_head = solves and (progress.head_is_unsolved or bool(parent and labels != parent.model.labels))
+        # A few steps would hardly teach a finished model a new label. So such a run begins anew, unless
+        # that would lose what the model has learnt from members who are away.
+        all_here = set(progress.turns) <= set(turnout.tags)
+        anew = parent is None or not progress.origin.finished or (needs_head and all_here)
         if anew:
-            progress = structs.replace(progress, founders=turnout.tags)
+            progress = structs.replace(progress, founders=turnout.tags, head_is_owed=False)
         goes_on = parent and not anew and not can_solve_again(parent, turnout.tags)
+        if goes_on:
+            progress = structs.replace(progress, head_is_unsolved=needs_head)
+        else:
+            credit = {tag: earned * (tag in turnout.tags) for tag, earned in progress.credit.items()}
+            progress = structs.replace(progress, credit=credit)
         model = parent.model.with_labels(labels) if parent and goes_on else Model.blank(shape, labels)
         progress = structs.replace(
             progress,
@@ -79,13 +86,13 @@ class Rules:
             return state.with_progress(stage="step")
         if state.served is None:
             state = replace(state, served=model).with_progress(served_is="solved")
-        return state.with_progress(stage="score", head_is_owed=_misses_a_founder(state, turnout))
+        return _noting_absence(state, turnout).with_progress(stage="score")
 
     def unsolved(self, state: State, turnout: Turnout) -> State:
         """Steps go on from the served model. With none, they train the head from zero, which takes more."""
         model, progress = state.model, state.progress
-        owed = _misses_a_founder(state, turnout) and not self.plan.private
-        state = state.with_progress(stage="step", head_is_owed=owed, head_is_unsolved=True)
+        state = state if self.plan.private else _noting_absence(state, turnout)
+        state = state.with_progress(stage="step", head_is_unsolved=True)
         if state.served:
             return state.with_model(state.served.with_labels(model.labels))
         gain, steps = recipe.unsolved_head(self.plan, model.shape.width, progress.steps)
@@ -106,7 +113,9 @@ class Rules:
         if not np.isfinite(values).all():
             raise StepFailed("a step would leave the model not finite; lower --rate")
         state = _counting(replace(state, model=state.model.with_values(values), memory=memory), turnout)
-        full_run = max(progress.steps, self._steps(turnout.rows))  # it may have begun with far fewer rows
+        full_run = max(
+            progress.steps, self._steps(max(1, turnout.rows))
+        )  # it may have begun with far fewer rows
         turns = progress.turns | {tag: progress.turns.get(tag, 0) + 1 for tag in turnout.tags}
         return state.with_progress(
             stage="score" if self.score_is_due(progress.step + 1, progress.steps) else "step",
@@ -142,7 +151,7 @@ class Rules:
 
     def can_go_on_from(self, state: State) -> bool:
         """For a member's state. Only a strategy knows the form of its memory, so a step is tried."""
-        if state.ranges.size != self.first_ranges(state.model).size:
+        if not state.done and state.ranges.size != self.first_ranges(state.model).size:
             return False
         if state.memory and state.progress.step < state.progress.steps:
             try:
@@ -161,6 +170,7 @@ class Rules:
             stage="done",
             origin=structs.replace(progress.origin, finished=True),
             head_is_owed=progress.head_is_owed and not superseded,
+            head_lacks_rows=progress.head_lacks_rows and not superseded,
         )
 
     def _applied(self, state: State, mean: Floats) -> tuple[Floats, Memory]:
@@ -203,9 +213,13 @@ def credited(credit: dict[str, float], tags: Iterable[str], amount: float) -> di
     return dict([*idle, *earned.items()][-MAX_CREDITS:])
 
 
-def _misses_a_founder(state: State, turnout: Turnout) -> bool:
-    """Only a first run counts, so that a founder that keeps failing can't cause run after run."""
-    return not state.progress.origin.finished and not set(state.progress.founders) <= set(turnout.tags)
+def _noting_absence(state: State, turnout: Turnout) -> State:
+    """A head is owed only once, so that a founder that keeps failing can't cause run after run."""
+    progress = state.progress
+    lacks_rows = not set(progress.founders) <= set(turnout.tags)
+    return state.with_progress(
+        head_lacks_rows=lacks_rows, head_is_owed=lacks_rows and not progress.head_is_owed
+    )
 
 
 def _counting(state: State, turnout: Turnout) -> State:
