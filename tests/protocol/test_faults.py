@@ -11,6 +11,7 @@ from fedp2p.protocol.messages import Commit, Contribute, Term
 from fedp2p.protocol.state import snapshot
 from fedp2p.protocol.tasks import now
 from tests.simulated import (
+    accuracy,
     aggregator_of,
     detail,
     federation,

@@ -13,8 +13,9 @@ from fedp2p.protocol.membership import handshake, table
 from fedp2p.protocol.state import serving, transitions
 from fedp2p.protocol.sums import kinds, roster, source
 from fedp2p.simulation import storm
-from fedp2p.simulation.referee import Violation
+from fedp2p.simulation.referee import Referee, Violation
 from fedp2p.simulation.storm import simulate
+from tests.simulated import federation, simulated
 
 QUICK_SEEDS = range(30)
 
@@ -49,10 +50,6 @@ def keep_the_terms_of_a_failed_attempt(monkeypatch):
             )
 
     monkeypatch.setattr(summation.Summation, "__init__", reuse)
-
-
-def adopt_the_longest_chain_only(monkeypatch):
-    monkeypatch.setattr(replica, "outranks", lambda theirs, ours: theirs.height > ours.height)
 
 
 def take_office_without_catching_up(monkeypatch):
@@ -110,22 +107,37 @@ def apply_a_repeated_exchange_again(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("plant", "mode", "finding"),
+    ("plant", "mode", "first_seed", "finding"),
     [
-        (keep_the_terms_of_a_failed_attempt, "aggregate", "counted twice"),
-        (adopt_the_longest_chain_only, "aggregate", "lost a round|did not end"),
-        (take_office_without_catching_up, "aggregate", "lost a round|did not end"),
-        (send_head_statistics_again, "aggregate", "two sums"),
-        (adopt_a_foreign_model, "aggregate", "another federation's model"),
-        (adopt_a_foreign_model, "gossip", "another federation's model"),
-        (count_empty_turns_as_cover, "aggregate", "too little cover"),
-        (drop_the_guard_when_scorers_change, "aggregate", "replaced a served model"),
-        (credit_a_member_whose_rows_have_no_weight, "aggregate", "had no weight"),
-        (apply_a_repeated_exchange_again, "gossip", "counted twice"),
+        (keep_the_terms_of_a_failed_attempt, "aggregate", 6, "counted twice"),
+        (take_office_without_catching_up, "aggregate", 5, "lost a round|did not end"),
+        (send_head_statistics_again, "aggregate", 0, "two sums"),
+        (adopt_a_foreign_model, "aggregate", 17, "another federation's model"),
+        (adopt_a_foreign_model, "gossip", 17, "another federation's model"),
+        (count_empty_turns_as_cover, "aggregate", 0, "too little cover"),
+        (drop_the_guard_when_scorers_change, "aggregate", 31, "replaced a served model"),
+        (credit_a_member_whose_rows_have_no_weight, "aggregate", 0, "had no weight"),
+        (apply_a_repeated_exchange_again, "gossip", 0, "counted twice"),
     ],
 )
-def test_a_planted_bug_is_caught(monkeypatch, plant, mode, finding):
+def test_a_planted_bug_is_caught(monkeypatch, plant, mode, first_seed, finding):
     plant(monkeypatch)
     with pytest.raises(Violation, match=finding):
-        for seed in range(200):
+        for seed in range(first_seed, first_seed + 200):  # the first is known to meet it, which saves time
             simulate(seed, mode)
+
+
+@simulated
+async def test_a_planted_rule_that_adopts_the_longest_chain_is_caught(monkeypatch):
+    """Few seeds have a small side that runs ahead, so this storm is written out."""
+    monkeypatch.setattr(replica, "outranks", lambda theirs, ours: theirs.height > ours.height)
+    world = federation(epochs=40)
+    Referee(world, sound_network=False)
+    for call_s in (0.2, 0.2, 0.3, 0.3, 0.3):
+        world.add(call_s=call_s).start()
+    await world.until(lambda: world.hosts[0].round >= 5)
+    world.separate(world.hosts[:2])
+    await world.until(lambda: min(host.round for host in world.hosts) >= 40)
+    world.network.cuts.clear()
+    with pytest.raises(Violation, match="lost a round"):
+        await world.until(lambda: world.settled)

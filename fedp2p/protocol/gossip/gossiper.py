@@ -5,6 +5,7 @@ rule, or pass it themselves. Between milestones, peers share one hash and each h
 """
 
 import asyncio
+import itertools
 import logging
 import math
 
@@ -26,6 +27,7 @@ from fedp2p.protocol.timing import LinkMonitor
 log = logging.getLogger(__name__)
 
 IDLE_S = 0.5
+TRIES_FOR_EVERY_MEMBER = 5  # at agreeing on the head's statistics, before it is solved without some
 DEFERENCE_S = 1.0  # times the logarithm of this peer's rank, before it offers its own final model
 
 
@@ -130,11 +132,12 @@ class Gossiper:
             return None
         pool = self.mixer.open_sum("statistics", state.position.hash, sums)
         own = pool.values.copy()
-        while True:
+        for tries in itertools.count(1):
             await self.mixer.agree(pool)
             total, heard = self.mixer.total(pool)
+            patient = tries < TRIES_FOR_EVERY_MEMBER and len(heard) <= len(self.mixer.candidates())
             # A head solved without a label's rows would never answer it.
-            if not lacking(self._plan, state.model.labels, heard):
+            if not patient and not lacking(self._plan, state.model.labels, heard):
                 break
             if self._membership.me not in heard:  # a partner took this peer's part with it
                 pool.values += own / 2
