@@ -38,6 +38,10 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     masking: Literal["auto", "required", "off"] = "auto"
     robust: Literal["off", "clip", "trimmed", "median"] = "off"
     epsilon: Annotated[float, Meta(ge=0.05, le=100)] | None = None
+    # Plans of format 1 lack the fields below, so their defaults must stay what that release did.
+    prompt: Annotated[str, Meta(max_length=200)] = ""  # goes before every text
+    pieces: Annotated[int, Meta(ge=1, le=64)] = 1  # of `max_length` tokens, that a long text is read in
+    wide: Annotated[int, Meta(ge=0, le=2048)] = 0  # random features that the solved head may use as well
 
     @property
     def private(self) -> bool:
