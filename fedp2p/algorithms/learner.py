@@ -57,8 +57,8 @@ class Learner(Protocol):
     def ticks(self) -> int:
         """Grows with every batch, so that a slow learner can be told from a hung one."""
 
-    async def statistics(self, model: Model, sample: Turn | None = None) -> Doubles:
-        """The sums that `ridge.solve` needs, over the training rows or a sample of them."""
+    async def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
+        """The sums that `ridge.solve` needs, with `wide` random features, over training rows or a sample."""
 
     async def gradient(self, model: Model, turn: Turn) -> Floats:
         """The mean gradient of the loss over the turn's rows, shaped like `model.values`."""

@@ -1,7 +1,7 @@
 """A classifier as plain arrays: all that peers must agree on, beside the pretrained encoder."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 NEVER_LOGIT = -1e4
+NO_WIDE: Floats = np.zeros((0, 0), np.float32)
 
 
 class Shape(Struct, frozen=True):
@@ -29,14 +30,15 @@ class Shape(Struct, frozen=True):
 class Model:
     """Logits are `head[:, :-1] @ ((features - frame[0]) * frame[1]) + head[:, -1]`.
 
-    `values` is the body, then the head. The body holds *changes* from the pretrained or seeded
-    weights, so that any peer can make a new model from its shape alone. No optimizer touches `frame`.
-    Arrays are never written to once they are in a model.
+    A wide head adds `wide @ random features`. `values` is the body, then the head. The body holds
+    *changes* from the pretrained or seeded weights, so that any peer can make a new model from its shape
+    alone. No optimizer touches `frame` or `wide`. Arrays are never written to once they are in a model.
     """
 
     labels: tuple[str, ...]
     values: Floats  # (body + labels * (width + 1),)
     frame: Floats  # (2, width)
+    wide: Floats = field(default_factory=lambda: NO_WIDE)  # (labels, random features), or empty
 
     @classmethod
     def blank(cls, shape: Shape, labels: tuple[str, ...]) -> "Model":
@@ -56,18 +58,27 @@ class Model:
     def head(self) -> Floats:
         return self.values[self.shape.body :].reshape(len(self.labels), -1)  # (labels, width + 1)
 
+    @property
+    def random_features(self) -> int:
+        return self.wide.shape[1]
+
     @cached_property
     def hash(self) -> str:
         digest = hashlib.sha256(msgspec.msgpack.encode(self.labels))
         digest.update(self.values.data)
         digest.update(self.frame.data)
+        digest.update(self.wide.tobytes())
         return digest.hexdigest()[:32]
 
     def with_values(self, values: Floats) -> "Model":
-        return Model(self.labels, values, self.frame)
+        return Model(self.labels, values, self.frame, self.wide)
 
-    def with_head(self, head: Floats, frame: Floats) -> "Model":
-        return Model(self.labels, np.concatenate([self.body, head.ravel()]), frame)
+    def with_head(self, head: Floats, frame: Floats, wide: Floats = NO_WIDE) -> "Model":
+        return Model(self.labels, np.concatenate([self.body, head.ravel()]), frame, wide)
+
+    def softened(self, share: float) -> "Model":
+        """The same answers, less sure."""
+        return self.with_head(self.head * np.float32(share), self.frame, self.wide * np.float32(share))
 
     def never_answering(self, labels: tuple[str, ...]) -> "Model":
         """The same answers as a model over more labels, so that it can be scored on rows that have them."""
@@ -77,5 +88,8 @@ class Model:
         """The same model over more labels. A new label's weights start at zero."""
         head = np.zeros((len(labels), self.shape.width + 1), np.float32)
         head[:, -1] = new_logit
-        head[[labels.index(label) for label in self.labels]] = self.head
-        return Model(labels, np.concatenate([self.body, head.ravel()]), self.frame)
+        wide = np.zeros((len(labels), self.random_features), np.float32)
+        places = {label: place for place, label in enumerate(labels)}
+        kept = [places[label] for label in self.labels]
+        head[kept], wide[kept] = self.head, self.wide.reshape(len(kept), self.random_features)
+        return Model(labels, np.concatenate([self.body, head.ravel()]), self.frame, wide)

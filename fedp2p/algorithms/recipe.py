@@ -9,14 +9,16 @@ import math
 from fedp2p.config.plan import Plan
 
 ROWS_PER_ROUND = 64
+MANY_ROWS = 5_000  # from here on a round is twice as large, which halves the traffic
 EPOCHS = 3
 SMALL_TASK_STEPS = 100  # a small task gets more epochs, to reach this many steps...
 SMALL_TASK_EPOCHS = 10  # ...but no more than these
-LARGE_TASK_STEPS = 2_000  # a large task gets fewer epochs, down to one
+LARGE_TASK_STEPS = 1_000  # a large task gets fewer epochs, down to one
 WARM_UP_SHARE = 0.1
 FINAL_RATE_SHARE = 0.02
 PRIVATE_STEPS = 60
 HEAD_REACH = 75  # 33 steps of a base-sized encoder
+SOFTENING = 0.45  # of a wide head's logits, before adapters train under it
 
 SYNC_RATES = {"head": 5e-4, "lora": 3e-3, "full": 5e-5}
 LOCAL_RATES = {"head": 3e-4, "lora": 1e-3, "full": 3e-5}
@@ -29,7 +31,8 @@ GOSSIP_RATE_FACTOR = 1.5
 
 
 def rows_per_round(plan: Plan, total_rows: int) -> int:
-    return max(1, min(plan.batch_size or ROWS_PER_ROUND, total_rows // 4))
+    usual = ROWS_PER_ROUND * (2 if total_rows >= MANY_ROWS else 1)
+    return max(1, min(plan.batch_size or usual, total_rows // 4))
 
 
 def sync_steps(plan: Plan, total_rows: int) -> int:
@@ -53,6 +56,11 @@ def relearns_head(plan: Plan, steps: int, width: int) -> bool:
         return False  # a head from zero can swing between skewed peers' labels until nothing is learnt
     reach = _peak_rate(plan, SYNC_RATES) * steps * width  # in proportion to how far Adam can move a logit
     return plan.tune == "lora" and plan.base_strategy == "sync" and reach >= HEAD_REACH
+
+
+def steps_after_solving(plan: Plan) -> bool:
+    """With the encoder frozen, steps find no better head than the solved one."""
+    return plan.tune != "head" or plan.epochs is not None or plan.strategy_name != "sync"
 
 
 def unsolved_head(plan: Plan, width: int, steps: int) -> tuple[float, int]:

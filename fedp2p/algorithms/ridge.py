@@ -1,9 +1,12 @@
 """The output layer, solved from sums over rows. Sums add up, so the split among peers has no effect.
 
 Ridge regression onto one-hot labels, with the penalty chosen by generalised cross-validation (GCV).
-Its outputs are then turned into logits, so that gradient steps can go on from there.
+Its outputs are then turned into logits, so that gradient steps can go on from there. Random features may
+follow the encoder's own. The narrow Gram matrix is a corner of the wide one, so one sum gives both heads.
 """
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,17 +20,27 @@ FRAME_SCALE = 0.25  # the spread of a framed feature, which sets how fast gradie
 PRIOR_WEIGHT = 0.65  # below 1, rare labels are predicted more often: macro-F1 gains and accuracy holds
 LEAST_RESIDUAL = 0.1  # keeps logits moderate when the rows are fitted perfectly
 ABSENT_LOGIT = -10.0
+WIDE_ERROR_SHARE = 0.95  # of the narrow head's; a smaller gain doesn't show in accuracy
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    counts: Doubles  # (labels,)
+    by_label: Doubles  # (labels, features)
+    gram: Doubles  # (features, features)
+
+    def corner(self, width: int) -> "Sums":
+        return Sums(self.counts, self.by_label[:, :width], self.gram[:width, :width])
 
 
 @dataclass(frozen=True, eq=False)
 class Regression:
     """A one-hot label is estimated as `prior + ((features - mean) * scale) @ weights`."""
 
-    mean: Doubles  # (width,)
-    scale: Doubles  # (width,), zero for a constant feature
+    mean: Doubles  # (features,)
+    scale: Doubles  # (features,), zero for a constant feature
     prior: Doubles  # (labels,)
-    weights: Doubles  # (width, labels)
-    penalty: float
+    weights: Doubles  # (features, labels)
     residual: Doubles  # (labels, labels), the covariance of errors expected on new rows
 
 
@@ -35,60 +48,90 @@ def statistics_size(width: int, labels: int) -> int:
     return 1 + labels + labels * width + width * (width + 1) // 2
 
 
-def statistics(features: NDArray[np.floating], truth: NDArray[np.integer], labels: int) -> Doubles:
-    """Rows, rows per label, features summed per label, and the upper triangle of the Gram matrix."""
-    exact = features.astype(np.float64)  # (rows, width)
-    one_hot = np.eye(labels)[truth]
-    gram = (exact.T @ exact)[np.triu_indices(exact.shape[1])]
-    return np.concatenate([[len(exact)], one_hot.sum(axis=0), (one_hot.T @ exact).ravel(), gram])
+def statistics(
+    blocks: Iterable[tuple[NDArray[np.floating], NDArray[np.integer]]], width: int, labels: int
+) -> Doubles:
+    """Rows, rows per label, features summed per label, and the upper triangle of the Gram matrix.
+
+    Each block has some rows' features and their labels' positions.
+    """
+    counts, by_label, gram = np.zeros(labels), np.zeros((labels, width)), np.zeros((width, width))
+    for features, truth in blocks:
+        exact = features.astype(np.float64)
+        counts += np.bincount(truth, minlength=labels)
+        for label in np.unique(truth):
+            by_label[label] += exact[truth == label].sum(axis=0)
+        gram += exact.T @ exact
+    return np.concatenate([[counts.sum()], counts, by_label.ravel(), gram[_upper(width)]])
 
 
-def solve(model: Model, statistics: Doubles) -> Model:
-    """The model with its frame and head set. Raises `ValueError` if the sums are unusable."""
-    regression = regress(statistics, model.shape.width, len(model.labels))
-    mixing, bias = _as_logits(regression)
-    head = np.column_stack([(regression.weights @ mixing).T / FRAME_SCALE, bias])
-    scale = np.where(regression.scale > 0, regression.scale, 1.0)  # training may make a constant vary
-    frame = np.stack([regression.mean, scale * FRAME_SCALE])
-    if not (np.abs(head).max() < 1e6 and np.abs(frame).max() < 1e9):
+def solve(model: Model, statistics: Doubles, wide: int = 0) -> Model:
+    """The model with its frame and head set, from sums with `wide` random features.
+
+    Raises `ValueError` if the sums are unusable.
+    """
+    width = model.shape.width
+    sums = unpack(statistics, width + wide, len(model.labels))
+    chosen = regress(sums.corner(width))
+    if wide:
+        wider = regress(sums)
+        chosen = wider if wider.residual.trace() < WIDE_ERROR_SHARE * chosen.residual.trace() else chosen
+    mixing, bias = _as_logits(chosen)
+    weights = (chosen.weights @ mixing).T
+    random = weights[:, width:] * chosen.scale[width:]
+    head = np.column_stack([weights[:, :width] / FRAME_SCALE, bias - random @ chosen.mean[width:]])
+    scale = np.where(chosen.scale > 0, chosen.scale, 1.0)[:width]  # training may make a constant vary
+    frame = np.stack([chosen.mean[:width], scale * FRAME_SCALE])
+    if not (np.abs(head).max() < 1e6 and np.abs(frame).max() < 1e9 and np.abs(random).max(initial=0) < 1e9):
         raise ValueError("the head's sums contradict each other")
-    return model.with_head(head.astype(np.float32), frame.astype(np.float32))
+    return model.with_head(*(part.astype(np.float32, order="C") for part in (head, frame, random)))
 
 
-def regress(statistics: Doubles, width: int, labels: int) -> Regression:
-    counts, label_sums, gram = _unpack(statistics, width, labels)
-    rows = counts.sum()
-    prior, mean = counts / rows, label_sums.sum(axis=0) / rows
-    scatter = gram - rows * np.outer(mean, mean)
-    scale = _inverse_spread(scatter.diagonal() / rows, mean)
-    spectrum, basis = np.linalg.eigh(scatter * np.outer(scale, scale))
-    # Inexact sums show as negative eigenvalues. Directions no larger than those hold only error.
-    real = spectrum > max(-spectrum[0], 1e-9 * spectrum[-1])
-    spectrum, basis = spectrum[real], basis[:, real]
-    cross = basis.T @ ((label_sums - np.outer(counts, mean)) * scale).T  # (directions, labels)
-    label_scatter = rows * (np.diag(prior) - np.outer(prior, prior))
-
-    def expected_residual(penalty: float) -> Doubles:
-        explained = cross.T * ((spectrum + 2 * penalty) / (spectrum + penalty) ** 2) @ cross
-        free_share = max(1 - (1 + (spectrum / (spectrum + penalty)).sum()) / rows, 1e-6)
-        return np.asarray((label_scatter - explained) / rows / free_share**2)
-
-    penalty = float(min(PENALTIES * width, key=lambda penalty: abs(expected_residual(penalty).trace())))
-    weights = basis @ (cross / (spectrum + penalty)[:, None])
-    return Regression(mean, scale, prior, weights, penalty, expected_residual(penalty))
-
-
-def _unpack(statistics: Doubles, width: int, labels: int) -> tuple[Doubles, Doubles, Doubles]:
+def unpack(statistics: Doubles, width: int, labels: int) -> Sums:
     if statistics.shape != (statistics_size(width, labels),):
         raise ValueError("the head's sums don't fit the model")
     if not np.abs(statistics).max() < 1e30:
         raise ValueError("the head's sums are not finite")
-    (rows,), counts, label_sums, triangle = np.split(statistics, np.cumsum([1, labels, labels * width]))
+    (rows,), counts, by_label, triangle = np.split(statistics, np.cumsum([1, labels, labels * width]))
     if rows < 1.5 or counts.min() < -0.5 or abs(counts.sum() - rows) > 0.1 * rows:
         raise ValueError("the head's sums cover fewer than two rows, or their counts disagree")
-    gram = np.zeros((width, width))
-    gram[np.triu_indices(width)] = triangle
-    return counts.clip(0), label_sums.reshape(labels, width), gram + np.triu(gram, 1).T
+    gram, upper = np.empty((width, width)), _upper(width)
+    gram[upper] = gram.T[upper] = triangle
+    return Sums(counts.clip(0), by_label.reshape(labels, width), gram)
+
+
+def regress(sums: Sums) -> Regression:
+    rows = sums.counts.sum()
+    prior, mean = sums.counts / rows, sums.by_label.sum(axis=0) / rows
+    scatter = sums.gram - np.outer(rows * mean, mean)
+    scale = _inverse_spread(scatter.diagonal() / rows, mean)
+    scatter *= scale
+    scatter *= scale[:, None]
+    spectrum, basis = np.linalg.eigh(scatter)
+    # Inexact sums show as negative eigenvalues. Directions no larger than those hold only error.
+    first = np.searchsorted(spectrum, max(-spectrum[0], 1e-9 * spectrum[-1]), side="right")
+    spectrum, basis = spectrum[first:], basis[:, first:]
+    cross = basis.T @ ((sums.by_label - np.outer(sums.counts, mean)) * scale).T  # (directions, labels)
+    label_scatter = rows * (np.diag(prior) - np.outer(prior, prior))
+    strengths = (cross**2).sum(axis=1)
+
+    def explained(penalty: float) -> Doubles:
+        return np.asarray((spectrum + 2 * penalty) / (spectrum + penalty) ** 2)
+
+    def free_rows(penalty: float) -> float:
+        """What GCV divides the training error by."""
+        return float(rows * max(1 - (1 + (spectrum / (spectrum + penalty)).sum()) / rows, 1e-6) ** 2)
+
+    def expected_error(penalty: float) -> float:
+        return float(abs(label_scatter.trace() - strengths @ explained(penalty)) / free_rows(penalty))
+
+    penalty = min(PENALTIES * len(mean), key=expected_error)
+    residual = (label_scatter - cross.T * explained(penalty) @ cross) / free_rows(penalty)
+    return Regression(mean, scale, prior, basis @ (cross / (spectrum + penalty)[:, None]), residual)
+
+
+def _upper(width: int) -> NDArray[np.bool_]:
+    return ~np.tri(width, k=-1, dtype=bool)
 
 
 def _inverse_spread(variance: Doubles, mean: Doubles) -> Doubles:
@@ -109,9 +152,19 @@ def _as_logits(regression: Regression) -> tuple[Doubles, Doubles]:
     prior = np.where(present, regression.prior, 1.0)
     whiten = np.where(present, prior**-0.5, 0.0)
     unexplained, axes = np.linalg.eigh(regression.residual * np.outer(whiten, whiten))
+    unexplained = unexplained.clip(LEAST_RESIDUAL, 1)
     axes = axes * whiten[:, None]
-    mixing = axes / unexplained.clip(LEAST_RESIDUAL, 1) @ axes.T
+    mixing = axes / unexplained @ axes.T
     offsets = np.eye(len(prior)) - regression.prior  # each one-hot label, less the mean label
-    distances = ((offsets @ (mixing - axes @ axes.T)) * offsets).sum(axis=1)
+    distances = ((offsets @ (mixing - np.diag(whiten**2))) * offsets).sum(axis=1)
     bias = PRIOR_WEIGHT * np.log(prior) - distances / 2
-    return mixing @ offsets.T * present, np.where(present, bias - bias[present].mean(), ABSENT_LOGIT)
+    calm = _tempering(int(present.sum()), float(unexplained[-max(1, present.sum() - 1) :].mean()))
+    bias = np.where(present, calm * (bias - bias[present].mean()), ABSENT_LOGIT)
+    return calm * mixing @ offsets.T * present, bias
+
+
+def _tempering(labels: int, unexplained: float) -> float:
+    """Discriminant analysis leads by `labels / unexplained` logits when it is sure, as it takes errors to
+    be Gaussian. Real texts stray much further, and the best lead grows only with the logarithm of the labels.
+    """
+    return min(1.0, (4 + 2.6 * math.log(labels)) * unexplained / labels)

@@ -10,6 +10,7 @@ DEFAULT_MODEL = "distilbert/distilbert-base-uncased"
 READING = "the model's tokenizer or config"
 MAX_LABELS = 200
 MAX_LABEL_CHARS = 100
+MAX_WIDE = 2048
 
 Label = Annotated[str, Meta(min_length=1, max_length=MAX_LABEL_CHARS)]
 Labels = Annotated[tuple[Label, ...], Meta(max_length=MAX_LABELS)]
@@ -41,7 +42,7 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # Plans of format 1 lack the fields below, so their defaults must stay what that release did.
     prompt: Annotated[str, Meta(max_length=200)] = ""  # goes before every text
     pieces: Annotated[int, Meta(ge=1, le=64)] = 1  # of `max_length` tokens, that a long text is read in
-    wide: Annotated[int, Meta(ge=0, le=2048)] = 0  # random features that the solved head may use as well
+    wide: Annotated[int, Meta(ge=0, le=MAX_WIDE)] = 0  # random features that the solved head may use as well
 
     @property
     def private(self) -> bool:

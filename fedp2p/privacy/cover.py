@@ -10,6 +10,8 @@ from collections.abc import Sequence
 FEWEST_MEMBERS = 3
 FEWEST_ROWS = 16  # beside those of whoever reads the sum
 HELD_BACK_SHARE = 0.05
+ROWS_PER_FEATURE = 2
+FEATURE_STEP = 64
 
 
 def covers(rows: Sequence[int]) -> bool:
@@ -19,6 +21,11 @@ def covers(rows: Sequence[int]) -> bool:
 
 def beside_the_largest(rows: Sequence[int]) -> int:
     return sum(rows) - max(rows, default=0)
+
+
+def spare_features(hiding: int, width: int) -> int:
+    """How many more a Gram matrix may have. With more features than rows, it tells which texts it holds."""
+    return max(0, hiding // ROWS_PER_FEATURE - width) // FEATURE_STEP * FEATURE_STEP
 
 
 def topped_up(turns: Sequence[int], held: Sequence[int]) -> list[int]:

@@ -144,12 +144,14 @@ class Turnout(Struct, frozen=True):
     rows: Number  # that they hold
     tags: Tags
     epsilon: Epsilon = 0.0  # the weakest guarantee among them
+    hiding: Number = 0  # the rows beside those of the largest, or all of a lone member's
 
     @classmethod
     def of(cls, members: Iterable[Member]) -> "Turnout":
         offers = [member.offer for member in members if member.offer]
         tags = tuple(sorted(offer.tag for offer in offers))
-        return cls(sum(one.rows for one in offers), tags, max((one.epsilon for one in offers), default=0.0))
+        rows = sorted(offer.rows for offer in offers)
+        return cls(sum(rows), tags, max((one.epsilon for one in offers), default=0.0), sum(rows[:-1] or rows))
 
 
 class Outcome(Struct, frozen=True, kw_only=True):

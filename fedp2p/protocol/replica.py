@@ -55,7 +55,7 @@ def next_state(rules: Rules, parent: State | None, outcome: Outcome, payload: By
     elif parent is None or parent.done or not turnout.rows:
         raise Invalid("no run is under way")
     elif outcome.link == "sum":
-        state = sum_for(rules, parent).applied(outcome, payload)
+        state = sum_for(rules, parent, partial=outcome.partial).applied(outcome, payload)
     elif outcome.link == "skip":
         state = sum_for(rules, parent).skipped(turnout)
     elif outcome.link == "finish":

@@ -146,8 +146,12 @@ def shortfalls(progress: Progress, names_by_tag: Mapping[str, str]) -> list[str]
         "the head could not be solved, so it was trained by steps alone, and may be weaker": (
             progress.head_is_unsolved
         ),
-        f"privacy budgets ran out after {progress.step} of {progress.steps} steps": progress.step
-        < progress.steps,
+        "the wide head could not be solved again after tuning, so it may be a little weaker": (
+            progress.head_is_stale and progress.served_is == "tuned"
+        ),
+        f"privacy budgets ran out after {progress.step} of {progress.steps} steps": (
+            progress.step < progress.steps and not progress.stopped_early
+        ),
         "the last model was not scored: its validation sum had no rows, or was skipped for lack of cover": (
             not was_scored
         ),
@@ -174,4 +178,6 @@ def _done_detail(plan: Plan, membership: Membership, state: State) -> str:
         return f"{detail}, which has not seen this peer's rows: a private federation trains once"
     if any(member.preparing for member in membership.live):
         return f"{detail} while another member prepares"
+    if state.progress.stopped_early and state.progress.step:
+        return f"{detail} with its solved head, as tuning didn't help; --epochs makes it go on"
     return detail

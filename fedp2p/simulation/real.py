@@ -30,8 +30,8 @@ class RealLearner:
         """It never hangs, as far as the other peers can tell: their time stands still while it works."""
         return int(1000 * now())
 
-    async def statistics(self, model: Model, sample: Turn | None = None) -> Doubles:
-        return await self._after(0, lambda: self._worker.statistics(model, sample))
+    async def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
+        return await self._after(0, lambda: self._worker.statistics(model, sample, wide))
 
     async def gradient(self, model: Model, turn: Turn) -> Floats:
         return await self._after(TRAINED_ROW_S * turn.rows, lambda: self._worker.gradient(model, turn))

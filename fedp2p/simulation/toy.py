@@ -66,9 +66,11 @@ class ToyLearner:
     def signature(self) -> int:
         return 1 + self.seed % (SIGNED_BODY - 1)
 
-    async def statistics(self, model: Model, sample: Turn | None = None) -> Doubles:
+    async def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
         rows = await self._work("statistics", _sampled(len(self.labels), sample))
-        return ridge.statistics(self.features[rows], self._truth(model, rows), len(model.labels))
+        features = self._sharpened(model, rows)
+        block = np.hstack([features, _widened(features, wide)]), self._truth(model, rows)
+        return ridge.statistics([block], WIDTH + wide, len(model.labels))
 
     async def gradient(self, model: Model, turn: Turn) -> Floats:
         self.turns.append(turn)
@@ -119,13 +121,16 @@ class ToyLearner:
     def _truth(self, model: Model, rows: Rows) -> Rows:
         return np.array([model.labels.index(self.labels[row]) for row in rows], np.intp)
 
-    def _forward(self, model: Model, rows: Rows) -> tuple[Doubles, Doubles]:
+    def _sharpened(self, model: Model, rows: Rows) -> Doubles:
         sharpness = np.interp(abs(model.values[0]), [SHARPENS_FROM, SHARP_AT], [0, self.sharpening])
-        inputs = np.ones((len(rows), WIDTH + 1))
-        inputs[:, :-1] = (self.features[rows] - sharpness * self._noise[rows] - model.frame[0]) * model.frame[
-            1
-        ]
+        return np.asarray(self.features[rows] - sharpness * self._noise[rows])
+
+    def _forward(self, model: Model, rows: Rows) -> tuple[Doubles, Doubles]:
+        features, inputs = self._sharpened(model, rows), np.ones((len(rows), WIDTH + 1))
+        inputs[:, :-1] = (features - model.frame[0]) * model.frame[1]
         logits = inputs @ model.head.T  # (rows, labels)
+        if model.random_features:
+            logits += _widened(features, model.random_features) @ model.wide.T
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         return inputs, odds / odds.sum(axis=1, keepdims=True)
 
@@ -133,6 +138,10 @@ class ToyLearner:
         inputs, errors = self._forward(model, rows)
         errors[np.arange(len(rows)), self._truth(model, rows)] -= 1
         return (errors[:, :, None] * inputs[:, None, :]).reshape(len(rows), -1)
+
+
+def _widened(features: Doubles, count: int) -> Doubles:
+    return np.asarray(np.abs(features @ np.cos(np.outer(np.arange(1, WIDTH + 1), np.arange(count)))))
 
 
 def _sampled(rows: int, sample: Turn | None) -> Rows:

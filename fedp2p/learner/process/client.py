@@ -109,8 +109,8 @@ class LearnerProcess:
     async def prepare_test(self, texts: Sequence[str]) -> None:
         await self._call("prepare_test", _encodable(texts))
 
-    async def statistics(self, model: Model, sample: Turn | None = None) -> Doubles:
-        return channel.restore(await self._call("statistics", model, sample), Doubles)
+    async def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
+        return channel.restore(await self._call("statistics", model, sample, wide), Doubles)
 
     async def gradient(self, model: Model, turn: Turn) -> Floats:
         return channel.restore(await self._call("gradient", model, turn), Floats)

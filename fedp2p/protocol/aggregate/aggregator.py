@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -123,6 +124,7 @@ class Aggregator:
 
         self._attempts += 1
         announcement = Announcement(me.id, state.position, self._attempts, stage, seats, kind.rescores(seats))
+        kind = replace(kind, partial=announcement.partial)
         seated = {seat.id for seat in seats}
         self._tell([member for member in self._membership.others if member.id not in seated])
         layout = kind.coding(len(seats)).dtype, kind.size(announcement.rescoring)

@@ -128,7 +128,8 @@ class Contributor:
         self._answered = {attempt for attempt in self._answered if attempt[0] == state.position}
         self._answered.add((state.position, announcement.aggregator, announcement.attempt))
 
-        kind, roster, began_at = sum_for(self._replica.rules, state), announcement.roster, now()
+        kind = sum_for(self._replica.rules, state, partial=announcement.partial)
+        roster, began_at = announcement.roster, now()
         masked, coding = is_masked(self._plan, len(roster)), kind.coding(len(roster))
         try:
             if self._plan.masks_possible and not announcement.partial:

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from fedp2p.algorithms.metrics import Metrics
 from fedp2p.protocol.records import Turnout
-from fedp2p.protocol.state.state import MAX_HISTORY, State, short_hash
+from fedp2p.protocol.state.state import MAX_HISTORY, Progress, State, short_hash
 
 # This many validation rows can't tell smaller differences apart, and fewer need wider gaps.
 GAP_ROWS = 250
@@ -67,6 +67,15 @@ def judged(state: State, scores: Scores) -> State:
         floor=_quality(candidate) if candidate and is_solved_head else floor,
         scorers=rows,
     )
+
+
+def tuning_is_futile(progress: Progress) -> bool:
+    """No model of this run has been served in the solved head's place, or has had a lower loss."""
+    solved = progress.served_metrics
+    if progress.served_is != "solved" or solved is None:
+        return False
+    tuned = [scores for scores in progress.history if scores.round > solved.round]
+    return bool(tuned) and all(scores.loss >= solved.loss for scores in tuned)
 
 
 def with_score(state: State, metrics: Metrics | None) -> State:

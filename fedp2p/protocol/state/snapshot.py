@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from fedp2p.algorithms.fixed_point import BLOCK, Bytes, as_bytes
 from fedp2p.algorithms.model import Floats, Model, Shape
-from fedp2p.config.plan import MAX_LABELS, Labels
+from fedp2p.config.plan import MAX_LABELS, MAX_WIDE, Labels
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.records import Number, Word
 from fedp2p.protocol.state.state import Progress, State
@@ -17,6 +17,7 @@ LENGTH_BYTES = 4
 MAX_HEADER_BYTES = 4 * 2**20
 MAX_MEMORY_ARRAYS = 8
 FLOAT = np.dtype("<f4")
+RandomFeatures = Annotated[int, Meta(ge=0, le=MAX_WIDE)]
 
 
 class _Header(Struct, frozen=True):
@@ -27,10 +28,13 @@ class _Header(Struct, frozen=True):
     served_is_model: bool
     memory: Annotated[dict[Word, Number], Meta(max_length=MAX_MEMORY_ARRAYS)]  # sizes, in order
     ranges: Number
+    wide: RandomFeatures = 0
+    served_wide: RandomFeatures = 0
 
 
 def largest_snapshot(shape: Shape) -> int:
-    return MAX_HEADER_BYTES + (3 + MAX_MEMORY_ARRAYS) * shape.size(MAX_LABELS) * FLOAT.itemsize
+    values = (3 + MAX_MEMORY_ARRAYS) * shape.size(MAX_LABELS) + 2 * MAX_LABELS * MAX_WIDE
+    return MAX_HEADER_BYTES + values * FLOAT.itemsize
 
 
 def encode(state: State) -> list[Bytes]:
@@ -44,12 +48,14 @@ def encode(state: State) -> list[Bytes]:
         served is model,
         {name: array.size for name, array in state.memory.items()},
         state.ranges.size,
+        model.random_features,
+        served.random_features if served else 0,
     )
     packed = msgspec.msgpack.encode(header)
     padding = bytes(-len(packed) % FLOAT.itemsize)
-    arrays = [model.values, model.frame]
+    arrays = [model.values, model.frame, model.wide]
     if served and served is not model:
-        arrays += [served.values, served.frame]
+        arrays += [served.values, served.frame, served.wide]
     arrays += [*state.memory.values(), state.ranges]
     front = np.frombuffer(len(packed).to_bytes(LENGTH_BYTES, "little") + packed + padding, np.uint8)
     return [front, *(as_bytes(array.astype(FLOAT, copy=False)) for array in arrays)]
@@ -73,17 +79,16 @@ def decode(data: Bytes) -> State:
             raise Invalid("an array is cut short or not finite")
         return array
 
-    def take_model(labels: tuple[str, ...]) -> Model:
+    def take_model(labels: tuple[str, ...], wide: int) -> Model:
         if len(set(labels)) != len(labels) or len(labels) < 2:
             raise Invalid("its labels are not distinct")
-        return Model(
-            labels, take(header.shape.size(len(labels))), take(2 * header.shape.width).reshape(2, -1)
-        )
+        values, frame = take(header.shape.size(len(labels))), take(2 * header.shape.width).reshape(2, -1)
+        return Model(labels, values, frame, take(len(labels) * wide).reshape(len(labels), wide))
 
-    model = take_model(header.labels)
+    model = take_model(header.labels, header.wide)
     served = model if header.served_is_model else None
     if header.served_labels and not header.served_is_model:
-        served = take_model(header.served_labels)
+        served = take_model(header.served_labels, header.served_wide)
     memory = {name: take(size) for name, size in header.memory.items()}
     ranges = take(header.ranges)
     if rest.size or ranges.size * BLOCK < model.values.size or ranges.min() <= 0:

@@ -11,6 +11,7 @@ from fedp2p.algorithms.metrics import Metrics
 from fedp2p.algorithms.model import Floats, Model
 from fedp2p.algorithms.strategies.strategy import Memory
 from fedp2p.config.limits import MAX_MEMBERS
+from fedp2p.config.plan import MAX_WIDE
 from fedp2p.protocol.records import Epsilon, Lineage, MemberId, Number, Origin, Position, Sentence, Tags, Word
 
 MAX_HISTORY = 200
@@ -29,9 +30,12 @@ class Progress(Struct, frozen=True, kw_only=True):
     credit: Annotated[dict[Word, Annotated[float, Meta(ge=0, le=1e9)]], Meta(max_length=MAX_CREDITS)]
     turns: Annotated[dict[Word, Number], Meta(max_length=MAX_CREDITS)] = {}  # likewise, steps of this run
     founders: Tags = ()  # whose rows the head is solved from
+    wide: Annotated[int, Meta(ge=0, le=MAX_WIDE)] = 0  # the random features that their rows can hide
     head_lacks_rows: bool = False  # a founder was missing when it was solved
     head_is_owed: bool = False  # and it is to be solved again when all are here
     head_is_unsolved: bool = False  # its sum could not be taken
+    head_is_stale: bool = False  # a wide one, that could not be solved again after tuning
+    stopped_early: bool = False  # as tuning didn't help
     epsilon: Epsilon = 0.0  # the weakest guarantee of any contributor
     failure: Sentence = ""  # why the run ended early
     tried_by: Tags = ()  # who was there when it did, so that only a restart leads to another try

@@ -12,9 +12,10 @@ from fedp2p.algorithms.fixed_point import SMALLEST_RANGE, first_ranges
 from fedp2p.algorithms.model import Floats, Model, Shape
 from fedp2p.algorithms.strategies.strategy import Memory, Strategy, blame
 from fedp2p.config.plan import Plan
+from fedp2p.privacy.cover import spare_features
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Origin, Position, Turnout
-from fedp2p.protocol.state.serving import Scores, judged
+from fedp2p.protocol.state.serving import Scores, judged, tuning_is_futile
 from fedp2p.protocol.state.state import MAX_CREDITS, Progress, State, short_hash
 
 SCORES_PER_RUN = 6
@@ -57,7 +58,8 @@ class Rules:
         all_here = set(progress.turns) <= set(turnout.tags)
         anew = parent is None or not progress.origin.finished or (needs_head and all_here)
         if anew:
-            progress = structs.replace(progress, founders=turnout.tags, head_is_owed=False)
+            wide = min(self.plan.wide, spare_features(turnout.hiding, shape.width))
+            progress = structs.replace(progress, founders=turnout.tags, wide=wide, head_is_owed=False)
         goes_on = parent and not anew and not can_solve_again(parent, turnout.tags)
         if goes_on:
             progress = structs.replace(progress, head_is_unsolved=needs_head)
@@ -72,6 +74,8 @@ class Rules:
             step=0,
             steps=self._steps(turnout.rows),
             turns=dict.fromkeys(turnout.tags, 0),
+            head_is_stale=False,
+            stopped_early=False,
             failure="",
             tried_by=(),
         )
@@ -100,11 +104,13 @@ class Rules:
         return state.with_model(model.with_head(model.head, frame)).with_progress(steps=steps)
 
     def before_steps(self, state: State) -> State:
-        """The solved head stays served, and its frame stays in use."""
+        """The solved head stays served. Adapters learn little under a head that is sure of every row."""
         model = state.model
-        if recipe.relearns_head(self.plan, state.progress.steps, model.shape.width):
-            state = replace(state, model=model.with_head(np.zeros_like(model.head), model.frame))
-        return state.with_progress(stage="step")
+        if model.random_features and model.shape.body:
+            model = model.softened(recipe.SOFTENING)
+        elif recipe.relearns_head(self.plan, state.progress.steps, model.shape.width):
+            model = model.with_head(np.zeros_like(model.head), model.frame)
+        return state.with_model(model).with_progress(stage="step")
 
     def stepped(self, state: State, mean: Floats, turnout: Turnout) -> State:
         """Raises `StepFailed`."""
@@ -117,19 +123,23 @@ class Rules:
             progress.steps, self._steps(max(1, turnout.rows))
         )  # it may have begun with far fewer rows
         turns = progress.turns | {tag: progress.turns.get(tag, 0) + 1 for tag in turnout.tags}
-        return state.with_progress(
-            stage="score" if self.score_is_due(progress.step + 1, progress.steps) else "step",
+        state = state.with_progress(
             step=progress.step + 1,
             round=progress.round + 1,
             credit=credited(progress.credit, turnout.tags, 1 / full_run),
             turns=dict(list(turns.items())[-MAX_CREDITS:]),
         )
+        return state.with_progress(stage=self._stage_after_step(state))
 
     def scored(self, state: State, scores: Scores) -> State:
         state = judged(_counting(state, scores.turnout), scores)
         if state.progress.step >= state.progress.steps:
             return self._finished(state)
-        return state.with_progress(stage="step") if state.progress.step else self.before_steps(state)
+        if state.progress.step:
+            return self._stopped(state) if self._stops_early(state) else state.with_progress(stage="step")
+        if recipe.steps_after_solving(self.plan) or state.progress.served_is != "solved":
+            return self.before_steps(state)
+        return self._stopped(state)
 
     def cut_short(self, state: State, tried_by: tuple[str, ...]) -> State:
         """Budgets ran out. The model in training is served, as no score can come to choose another."""
@@ -160,12 +170,33 @@ class Rules:
                 return False
         return True
 
+    def _stage_after_step(self, state: State) -> str:
+        progress, model = state.progress, state.model
+        if progress.step < progress.steps:
+            return "score" if self.score_is_due(progress.step, progress.steps) else "step"
+        # A head solved from the founders' rows alone would forget what others have taught it.
+        founders_alone = set(progress.turns) == set(progress.founders)
+        return "refit" if model.random_features and model.shape.body and founders_alone else "score"
+
+    def _stops_early(self, state: State) -> bool:
+        """Steps go on while some member's rows are in the served model only through them."""
+        progress = state.progress
+        complete = not progress.head_lacks_rows and set(progress.turns) <= set(progress.founders)
+        halfway = 2 * progress.step >= progress.steps
+        return self.plan.epochs is None and complete and halfway and tuning_is_futile(progress)
+
+    def _stopped(self, state: State) -> State:
+        """The solved head is the result. It has all of the founders' rows, so they ask for no other run."""
+        progress = state.progress
+        credit = credited(progress.credit, progress.founders, 1.0)
+        return self._finished(state.with_progress(credit=credit, stopped_early=True))
+
     def _finished(self, state: State) -> State:
         progress, served = state.progress, state.served or state.model
         # A head that steps have learnt anew, from every founder's rows, owes nothing to the solved one.
         relearnt = recipe.relearns_head(self.plan, progress.steps, served.shape.width)
         heard = all(progress.credit.get(tag, 0) >= ENOUGH_CREDIT for tag in progress.founders)
-        superseded = progress.served_is == "tuned" and relearnt and heard
+        superseded = progress.served_is == "tuned" and relearnt and heard and not progress.wide
         return replace(state, model=served, served=served, memory={}).with_progress(
             stage="done",
             origin=structs.replace(progress.origin, finished=True),

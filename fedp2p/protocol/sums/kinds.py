@@ -45,6 +45,7 @@ class Sum(ABC):
     activity: ClassVar[str] = ""  # for the status, if it takes a while
     rules: Rules
     state: State
+    partial: bool = False  # members hold rows back
 
     @abstractmethod
     def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
@@ -98,34 +99,63 @@ class HeadStatistics(Sum):
     def inputs(self, announcement: Announcement) -> list[str]:
         return ["solve"] if len(announcement.roster) > 1 else []  # only the aggregator reads this sum
 
+    @property
+    def wide(self) -> int:
+        """The few rows by which a partial sum differs from a whole one could hide no random features."""
+        return 0 if self.partial else self.state.progress.wide
+
     def size(self, rescoring: bool) -> int:
-        return ridge.statistics_size(self.state.model.shape.width, len(self.state.model.labels))
+        return ridge.statistics_size(self.state.model.shape.width + self.wide, len(self.state.model.labels))
 
     async def term(self, source: TermSource, portion: Portion) -> Doubles:
-        answer = source.learner.statistics(self.state.model, portion.sample)
+        answer = source.learner.statistics(self.state.model, portion.sample, self.wide)
         return await source.checked("head statistics", answer)
 
     def solution(self, total: Doubles, rows: int) -> Model:
         """Raises `ValueError`."""
-        return ridge.solve(self.state.model, total)
+        return ridge.solve(self.state.model, total, self.wide)
 
     def result(self, announcement: Announcement, totals: Integers) -> Bytes:
         """A solve differs in its last bits between machines, so its solution is sent and not its sum."""
         terms, rows = Wide().decode(totals), [seat.turn for seat in announcement.roster]
         total = terms[0] if self.rules.plan.robust == "off" else robust.plausible_statistics(terms, rows)
         model = self.solution(total, sum(rows))
-        return as_bytes(np.concatenate([model.frame.ravel(), model.head.ravel()]).astype("<f4"))
+        parts = (model.frame, model.head, model.wide)
+        return as_bytes(np.concatenate([part.ravel() for part in parts]).astype("<f4"))
 
     def applied(self, outcome: Outcome, payload: Bytes) -> State:
-        model = self.state.model
-        values = _view(payload, np.dtype("<f4"), model.frame.size + model.head.size)
-        if not np.isfinite(values).all():
-            raise Invalid("the solved head is not finite")
-        frame, head = values[: model.frame.size].reshape(2, -1), values[model.frame.size :]
-        return self.rules.solved(self.state, model.with_head(head, frame), outcome.turnout)
+        return self.rules.solved(self.state, self._received(payload), outcome.turnout)
 
     def skipped(self, turnout: Turnout) -> State:
         return self.rules.unsolved(self.state, turnout)
+
+    def _received(self, payload: Bytes) -> Model:
+        model, dtype = self.state.model, np.dtype("<f4")
+        narrow, labels = model.frame.size + model.head.size, len(model.labels)
+        wide = self.wide if payload.size > narrow * dtype.itemsize else 0
+        values = _view(payload, dtype, narrow + labels * wide)
+        if not np.isfinite(values).all():
+            raise Invalid("the solved head is not finite")
+        frame, head, random = np.split(values, [model.frame.size, narrow])
+        return model.with_head(head, frame.reshape(2, -1), random.reshape(labels, wide))
+
+
+class TunedStatistics(HeadStatistics):
+    """The same sums after the last step. Steps don't move a wide head, so it is solved for the tuned encoder."""
+
+    activity = "solving the head again"
+
+    def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
+        """Tuned features are close to the first ones, so only the first sum's roster may give them."""
+        founders = [member for member in members if member.tag in self.state.progress.founders]
+        complete = len(founders) == len(self.state.progress.founders)
+        return roster.of_all_rows(founders) if complete and not repeated else ()
+
+    def applied(self, outcome: Outcome, payload: Bytes) -> State:
+        return self.state.with_model(self._received(payload)).with_progress(stage="score")
+
+    def skipped(self, turnout: Turnout) -> State:
+        return self.state.with_progress(stage="score", head_is_stale=True)
 
 
 class NoisyFeatures(HeadStatistics):
@@ -281,13 +311,14 @@ class NoisyValidation(Validation):
 KINDS: dict[str, tuple[type[Sum], type[Sum]]] = {
     "solve": (HeadStatistics, NoisyFeatures),
     "step": (Update, NoisyGradient),
+    "refit": (TunedStatistics, TunedStatistics),
     "score": (Validation, NoisyValidation),
 }
 
 
-def sum_for(rules: Rules, state: State, stage: str | None = None) -> Sum:
+def sum_for(rules: Rules, state: State, stage: str | None = None, *, partial: bool = False) -> Sum:
     """By default, the one that is due."""
-    return KINDS[stage or state.progress.stage][rules.plan.private](rules, state)
+    return KINDS[stage or state.progress.stage][rules.plan.private](rules, state, partial)
 
 
 def _wide(payload: Bytes, count: int) -> Doubles:
