@@ -36,6 +36,7 @@ def rates(texts: list[str], threads: int) -> tuple[float, float]:
     import torch
 
     from fedp2p.learner.device import has_fast_bfloat16, tune_process
+    from fedp2p.learner.encoder.tokenizer import FolderTokenizer
     from fedp2p.learner.encoder.tokens import TextReader
     from fedp2p.learner.process.channel import SharedCounters
     from fedp2p.learner.settings import LearnerSettings
@@ -47,7 +48,7 @@ def rates(texts: list[str], threads: int) -> tuple[float, float]:
     folder = pretrained.locate(plan.model)
     worker = Worker(plan, folder, "", LearnerSettings(device="cpu"), SharedCounters())
     texts = list(dict.fromkeys(texts))[: STRETCHES * STRETCH_ROWS]
-    tokens = sum(map(len, map(TextReader(folder, plan.max_length).tokens, texts)))
+    tokens = sum(map(len, map(TextReader(FolderTokenizer.read(folder), plan.max_length).tokens, texts)))
     square = torch.randn(SIDE, SIDE, dtype=torch.bfloat16 if has_fast_bfloat16(torch.device("cpu")) else None)
     worker.prepare_test([])
     pass_s = product_s = 0.0

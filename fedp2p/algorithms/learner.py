@@ -45,6 +45,7 @@ class Holdings:
     labels: tuple[str, ...]  # all that its rows have, sorted
     training_rows: int
     validation_rows: int
+    long_rows: int = 0  # that pass the token limit; unlike the rest, never told to members
 
 
 class Learner(Protocol):

@@ -57,6 +57,7 @@ class Reporter:
         folder, progress = self.resources.folder, state.progress if state else None
         situation, share = self._situation(view)
         offered_labels = {label for one in view.members for label in one.member.labels}
+        own_warnings = [self.checkpointer.problem, self.supervisor.long_rows_warning]
         return Status(
             name=view.name,
             federation=plan.federation,
@@ -91,7 +92,7 @@ class Reporter:
             data=self._data(),
             progress=share,
             seconds_left=None if share in (None, 1.0) else self.forecast.seconds_left,
-            warnings=tuple(filter(None, [*folder.warnings, self.checkpointer.problem, *view.warnings])),
+            warnings=tuple(filter(None, [*folder.warnings, *own_warnings, *view.warnings])),
             version=__version__,
         )
 
@@ -100,7 +101,10 @@ class Reporter:
         dataset, offer = self.resources.dataset, self.node.me.offer
         if dataset and self.resources.rules.plan.private:
             return DataStatus(rows=offer.rows + offer.validation_rows if offer else 0, dropped=0)
-        return DataStatus(rows=len(dataset.texts), dropped=sum(dataset.dropped.values())) if dataset else None
+        if not dataset:
+            return None
+        dropped, long_rows = sum(dataset.dropped.values()), self.supervisor.long_rows
+        return DataStatus(rows=len(dataset.texts), dropped=dropped, long_rows=long_rows)
 
     def _situation(self, view: View) -> tuple[Situation, float | None]:
         """The protocol's, with what the daemon is doing beside it, and the share that is done."""

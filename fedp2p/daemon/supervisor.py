@@ -24,6 +24,7 @@ CHECK_S = 1.0
 HUNG_AFTER_CHECKS = 180  # counted, not timed, so that a laptop's sleep is not taken for a hang
 CHECKS_PER_THREAD_REVIEW = 5
 MAX_FAILED_STARTS = 3
+LONG_ROWS_SHARE = 0.1
 SLICE_TOKENS = 4096  # the most of a request that a round waits for
 MODEL_VALUES_PER_TOKEN = 1000  # the model travels to the learner with each slice, so a large one gets more
 
@@ -39,6 +40,14 @@ class LearnerSupervisor:
         self.process = self._new_process()
         self.loaded = False
         self.prepared = False
+        self.long_rows = 0
+
+    @property
+    def long_rows_warning(self) -> str | None:
+        """A few long texts are usual, and get only a line in the log."""
+        dataset = self._resources.dataset
+        many = dataset and self.long_rows > LONG_ROWS_SHARE * len(dataset.texts)
+        return _long_rows_note(self.long_rows) if many else None
 
     async def run(self) -> None:
         failed_starts = 0
@@ -72,7 +81,8 @@ class LearnerSupervisor:
         model, process = state.served, self.process  # rounds that pass meanwhile don't change the answer
         budget = max(SLICE_TOKENS, model.values.size // MODEL_VALUES_PER_TOKEN)
         predictions: list[Prediction] = []
-        for part in _slices(texts, budget, self._resources.rules.plan.max_length):
+        plan = self._resources.rules.plan
+        for part in _slices(texts, budget, plan.max_length * plan.pieces):
             # The learner takes calls in order, so with one slice in its queue a round is always next.
             async with self._predicting:
                 predictions += predictions_from(await process.predict(model, part), model.labels)
@@ -90,6 +100,10 @@ class LearnerSupervisor:
                 holdings.training_rows,
                 holdings.validation_rows,
             )
+            if holdings.long_rows:
+                log.info(_long_rows_note(holdings.long_rows))
+            # The status port is no part of a privacy budget.
+            self.long_rows = 0 if self._resources.rules.plan.private else holdings.long_rows
         self.prepared = True
 
     def _tag(self) -> str:
@@ -117,6 +131,13 @@ class LearnerSupervisor:
 
     def _new_process(self) -> LearnerProcess:
         return LearnerProcess(self._resources.rules.plan, self._resources.model_folder, self._settings)
+
+
+def _long_rows_note(rows: int) -> str:
+    return (
+        f"the token limit cuts {rows:,} of this peer's texts short: "
+        "to read more, raise --max-length or --pieces on every member"
+    )
 
 
 def _slices(texts: list[str], budget_tokens: int, max_length: int) -> Iterator[list[str]]:

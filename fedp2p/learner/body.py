@@ -8,10 +8,9 @@ import torch
 
 from fedp2p.algorithms.model import Shape
 from fedp2p.config.plan import Plan
-from fedp2p.learner.encoder.architecture import Architecture
+from fedp2p.learner.encoder.interface import Encoder
 from fedp2p.learner.encoder.weights import Weights
 
-ADAPTED_PARTS = ("query", "key", "value", "mix", "up", "down")
 RANK = 6
 # A frozen A can't turn towards the task or grow, so it is drawn wider and larger.
 FROZEN_RANK = 24
@@ -24,15 +23,16 @@ def adapted_layers(depth: int) -> int:
 
 
 class Body:
-    def __init__(self, plan: Plan, architecture: Architecture, pretrained: Weights) -> None:
-        depth, device = architecture.depth, pretrained["words.weight"].device
+    def __init__(self, plan: Plan, encoder: Encoder, device: torch.device) -> None:
+        architecture, pretrained = encoder.architecture, encoder.pretrained.tensors
+        depth = architecture.depth
         self.frozen_layers = {"head": depth, "lora": depth - adapted_layers(depth), "full": 0}[plan.tune]
         # NumPy promises that this generator's stream never changes, so all peers draw the same values.
         random = np.random.RandomState(plan.seed)
         # Peers that take several steps alone share a frozen A: a mean of products is no product of means.
         trains_a = plan.base_strategy in ONE_STEP_STRATEGIES
         lora_layers = range(self.frozen_layers, depth) if plan.tune == "lora" else range(0)
-        adapters = _adapters(architecture, lora_layers, trains_a, random)
+        adapters = _adapters(encoder, lora_layers, trains_a, random)
         widths = (architecture.width * (2 if plan.pooling == "minmax" else 1), *plan.hidden)
         hidden = _hidden_layers(widths, random)
         self.origin = pretrained | {name: new.to(device) for name, new in (adapters | hidden).items()}
@@ -49,16 +49,13 @@ class Body:
         return {name: part.view_as(self.origin[name]) for name, part in zip(self._sizes, pieces, strict=True)}
 
 
-def _adapters(
-    architecture: Architecture, layers: range, trains_a: bool, random: np.random.RandomState
-) -> Weights:
+def _adapters(encoder: Encoder, layers: range, trains_a: bool, random: np.random.RandomState) -> Weights:
     rank, gain = (RANK, 1.0) if trains_a else (FROZEN_RANK, FROZEN_GAIN)
     adapters = {}
-    for layer in layers:
-        for part in ADAPTED_PARTS:
-            outputs, inputs = architecture.matrix_shape(part)
-            adapters[f"{layer}.{part}.A"] = gain * _draw(rank, inputs, random)
-            adapters[f"{layer}.{part}.B"] = torch.zeros(outputs, rank)
+    for part in encoder.dense_parts(layers):
+        outputs, inputs = encoder.pretrained.tensors[f"{part}.weight"].shape
+        adapters[f"{part}.A"] = gain * _draw(rank, inputs, random)
+        adapters[f"{part}.B"] = torch.zeros(outputs, rank)
     return adapters
 
 

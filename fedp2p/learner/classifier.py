@@ -1,8 +1,8 @@
 """A plan's whole classifier: frozen layers, trained layers, pooling, hidden layers and the head."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
@@ -16,11 +16,12 @@ from fedp2p.learner.body import Body
 from fedp2p.learner.cache.disk import features_folder
 from fedp2p.learner.cache.frozen import FrozenWork
 from fedp2p.learner.device import has_fast_bfloat16
-from fedp2p.learner.encoder.architecture import Architecture
-from fedp2p.learner.encoder.forward import ACTIVATIONS, Encoder, Packing
+from fedp2p.learner.encoder.forward import ACTIVATIONS
 from fedp2p.learner.encoder.standardizer import SENTENCES, Standardizer
 from fedp2p.learner.encoder.tokens import TextReader, Tokens
-from fedp2p.learner.encoder.weights import Weights, load_weights
+from fedp2p.learner.encoder.weights import Weights
+from fedp2p.learner.opening import open_encoder
+from fedp2p.learner.pieces import pool_pieces
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,26 +36,26 @@ class Parameters:
 
 
 class Classifier:
-    def __init__(self, plan: Plan, folder: Path, cache_folder: Path | None, device: torch.device) -> None:
+    def __init__(
+        self, plan: Plan, folder: Path, cache_folder: Path | None, device: torch.device, digest: str = ""
+    ) -> None:
         self.plan, self.folder, self.device = plan, folder, device
-        self.architecture = Architecture.read(folder)
+        self.encoder = open_encoder(folder, digest, cache_folder, device, bfloat16=has_fast_bfloat16(device))
+        self.architecture, self.pretrained = self.encoder.architecture, self.encoder.pretrained
         self.max_tokens = min(plan.max_length, self.architecture.max_tokens)
-        self.reader = TextReader(folder, self.max_tokens)
-        self.pretrained = load_weights(folder, cache_folder, bfloat16=has_fast_bfloat16(device))
-        pretrained, self._narrow = (
-            {name: weight.to(device) for name, weight in weights.items()}
-            for weights in (self.pretrained.tensors, self.pretrained.narrow)
-        )
-        self.body = Body(plan, self.architecture, pretrained)
-        features = features_folder(cache_folder, self.architecture.digest())
-        self.frozen = FrozenWork(
-            self.architecture, pretrained | self._narrow, self.body.frozen_layers, plan.pooling, features
-        )
+        self.reader = TextReader(self.encoder.tokenizer, self.max_tokens, plan.prompt, plan.pieces)
+        self.body = Body(plan, self.encoder, device)
+        features = features_folder(cache_folder, self.encoder.cache_name)
+        self.frozen = FrozenWork(self.encoder, self.body.frozen_layers, plan.pooling, features, device)
 
     @cached_property
     def standardizer(self) -> Standardizer:
         self.frozen.refresh()
-        return Standardizer.of(self.frozen.pooled([self.reader.tokens(text) for text in SENTENCES]))
+        return Standardizer.of(self.pretrained_vectors([self.reader.tokens(text) for text in SENTENCES]))
+
+    def pretrained_vectors(self, rows: Sequence[Tokens]) -> Tensor:
+        """The untrained encoder's pooled vectors, through the cache."""
+        return self._by_pieces(rows, self.frozen.pooled)
 
     def absolute_values(self, model: Model) -> Tensor:
         """A copy of the model's values, with the body's origin added."""
@@ -105,19 +106,24 @@ class Classifier:
 
     def _pooled(self, parameters: Parameters, rows: Sequence[Tokens]) -> Tensor:
         if parameters.encoder_is_pretrained:
-            return self.frozen.pooled(rows)
-        full = self.plan.tune == "full"
-        encoder = Encoder(self.architecture, parameters.weights | ({} if full else self._narrow))
-        states = encoder.embed(rows) if full else self.frozen.states(rows)
-        with self.frozen.precision():
-            packing = Packing([len(row) for row in rows], self.device)
-            return encoder.pool(states, packing, self.body.frozen_layers, self.plan.pooling).float()
+            return self.pretrained_vectors(rows)
+        weights = parameters.weights | ({} if self.plan.tune == "full" else self.pretrained.narrow)
+
+        def pool(pieces: Sequence[Tokens]) -> Tensor:
+            start = self.frozen.start(pieces)
+            with self.frozen.precision():
+                return self.encoder.pool(weights, pieces, self.plan.pooling, start).float()
+
+        return self._by_pieces(rows, pool)
 
     def _pooled_afresh(self, parameters: Parameters, rows: Sequence[Tokens]) -> Tensor:
         """In float32, as an export computes it, and with no trace of the rows in the cache."""
-        encoder = Encoder(self.architecture, parameters.weights)
-        packing = Packing([len(row) for row in rows], self.device)
-        return encoder.pool(encoder.embed(rows), packing, 0, self.plan.pooling)
+        return self._by_pieces(
+            rows, partial(self.encoder.pool, parameters.weights, pooling=self.plan.pooling)
+        )
+
+    def _by_pieces(self, rows: Sequence[Tokens], pool: Callable[[Sequence[Tokens]], Tensor]) -> Tensor:
+        return pool_pieces(rows, self.max_tokens, self.plan.pooling, pool)
 
     def _head_of(self, flat: Tensor) -> Tensor:
         return flat[self.body.shape.body :].view(-1, self.body.shape.width + 1)

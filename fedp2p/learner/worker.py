@@ -34,7 +34,7 @@ class Worker:
         self._settings = settings
         self._batcher = Batcher(shared, device)
         self._batcher.tick()
-        self._classifier = Classifier(plan, folder, _cache_folder(settings.cache_dir, digest), device)
+        self._classifier = Classifier(plan, folder, _cache_folder(settings.cache_dir, digest), device, digest)
         self._training = self._validation = Rows([], [])
         self._test: Sequence[Tokens] = []
 
@@ -42,14 +42,15 @@ class Worker:
         return self._classifier.body.shape
 
     def prepare(self, texts: Sequence[str], labels: Sequence[str], extra_rows: int = 0) -> Holdings:
-        rows = Rows(self._cached_tokens(texts), labels)
+        tokens, long_rows = self._read(texts)
+        rows = Rows(self._cached(tokens), labels)
         sides = split_for_validation(texts, labels, extra_rows, private=self._classifier.plan.private)
         self._training, self._validation = map(rows.at, sides)
         held_labels = tuple(sorted(set(labels)))  # under --epsilon, some may have no training row
-        return Holdings(self.shape(), held_labels, len(self._training), len(self._validation))
+        return Holdings(self.shape(), held_labels, len(self._training), len(self._validation), long_rows)
 
     def prepare_test(self, texts: Sequence[str]) -> None:
-        self._test = self._cached_tokens(texts)
+        self._test = self._cached(self._read(texts)[0])
 
     def statistics(self, model: Model, sample: Turn | None = None) -> Doubles:
         total = np.zeros(ridge.statistics_size(model.shape.width, len(model.labels)))
@@ -84,7 +85,7 @@ class Worker:
         return total
 
     def predict(self, model: Model, texts: Sequence[str]) -> Floats:
-        return self._probabilities(model, self._tokens(texts), afresh=True)
+        return self._probabilities(model, self._read(texts)[0], afresh=True)
 
     def predict_test(self, model: Model) -> Floats:
         return self._probabilities(model, self._test)
@@ -101,20 +102,22 @@ class Worker:
 
         return export(self._classifier, model, folder, card)
 
-    def _tokens(self, texts: Sequence[str]) -> list[Tokens]:
+    def _read(self, texts: Sequence[str]) -> tuple[list[Tokens], int]:
+        """Each text's tokens, and how many texts were too long to be read whole."""
         self._batcher.begin(len(texts))
-        tokens = []
+        rows, long_rows = [], 0
         for text in texts:
-            tokens.append(self._classifier.reader.tokens(text))
+            tokens, was_cut = self._classifier.reader.read(text)
+            rows.append(tokens)
+            long_rows += was_cut
             self._batcher.tick()
-        return tokens
+        return rows, long_rows
 
-    def _cached_tokens(self, texts: Sequence[str]) -> list[Tokens]:
-        tokens = self._tokens(texts)
+    def _cached(self, tokens: list[Tokens]) -> list[Tokens]:
         _ = self._classifier.standardizer  # computed now, so that no later call needs the frozen layers
         for _positions, batch in self._batcher.batches(tokens):
             self._classifier.frozen.refresh()  # another peer on this host may have the same texts
-            self._classifier.frozen.pooled(batch)
+            self._classifier.pretrained_vectors(batch)
         self._classifier.pretrained.release_pages()  # the frozen layers have done their work
         return tokens
 

@@ -50,6 +50,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
 class DataStatus(Struct, frozen=True, kw_only=True):
     rows: int
     dropped: int
+    long_rows: int = 0  # that pass the token limit, and are read only in part
 
 
 class Status(Struct, frozen=True, kw_only=True):

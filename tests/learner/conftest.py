@@ -40,6 +40,12 @@ def float32_everywhere(monkeypatch):
     monkeypatch.setattr(classifier, "has_fast_bfloat16", lambda _: False)
 
 
+@pytest.fixture(autouse=True)
+def notes_apart(tmp_path_factory, monkeypatch):
+    """Verdicts on made-up encoders stay out of the user's folder."""
+    monkeypatch.setattr(pretrained, "notes_folder", lambda: tmp_path_factory.getbasetemp() / "notes")
+
+
 @pytest.fixture(scope="session")
 def task():
     rows = [
@@ -77,6 +83,21 @@ def folders(tmp_path_factory, task, tiny_bert):
         "distilbert": transformers.DistilBertConfig(dim=16, n_layers=4, n_heads=2, hidden_dim=24),
         "roberta": transformers.RobertaConfig(**size, vocab_size=400, max_position_embeddings=66),
     }
+    size |= {"vocab_size": 400, "pad_token_id": 1}
+    ends = {"bos_token_id": 0, "cls_token_id": 0, "eos_token_id": 2, "sep_token_id": 2}
+    configs |= {
+        "mpnet": transformers.MPNetConfig(**size),
+        "modernbert": transformers.ModernBertConfig(**size, **ends, local_attention=8),
+        "deberta-v2": transformers.DebertaV2Config(
+            **size,
+            relative_attention=True,
+            pos_att_type=["p2c", "c2p"],
+            share_att_key=True,
+            conv_kernel_size=3,
+        ),
+        "albert": transformers.AlbertConfig(**size, embedding_size=8),
+        "convbert": transformers.ConvBertConfig(**size, embedding_size=16),
+    }
     torch.manual_seed(0)
     made = {}
     for family, config in configs.items():
@@ -85,7 +106,7 @@ def folders(tmp_path_factory, task, tiny_bert):
         for weight in encoder.parameters():  # fresh biases and norms are constant, and would hide mistakes
             weight.data += 0.2 * torch.randn_like(weight)
         encoder.save_pretrained(made[family])
-        tokenizers[family].save_pretrained(made[family])
+        tokenizers.get(family, tokenizers["roberta"]).save_pretrained(made[family])
     return made
 
 

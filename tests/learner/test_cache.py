@@ -9,7 +9,7 @@ import pytest
 from fedp2p.algorithms.learner import Turn
 from fedp2p.learner.cache import frozen
 from fedp2p.learner.cache.disk import Cache
-from fedp2p.learner.encoder.forward import Encoder
+from fedp2p.learner.encoder.forward import ForwardPass
 
 ROWS = [np.arange(n, dtype=np.int32) for n in (2, 3, 4)]
 
@@ -55,7 +55,7 @@ def test_records_kept_on_the_device_spare_the_disk_and_change_nothing(
 
 def test_another_split_of_the_same_texts_runs_no_frozen_layer(worker, trained, task, tmp_path, monkeypatch):
     model = trained(worker(cache=tmp_path))
-    monkeypatch.delattr(Encoder, "embed")
+    monkeypatch.delattr(ForwardPass, "embed")
     other = worker(cache=tmp_path, seed=5)
     other.prepare(task.texts[::-2], task.labels[::-2])
     assert other.gradient(model, Turn(0, 0, 20)).any()

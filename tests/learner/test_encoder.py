@@ -3,7 +3,8 @@ import torch
 import transformers
 
 from fedp2p.learner.encoder.architecture import Architecture
-from fedp2p.learner.encoder.forward import Encoder, Packing
+from fedp2p.learner.encoder.forward import ForwardPass, Packing
+from fedp2p.learner.encoder.tokenizer import FolderTokenizer
 from fedp2p.learner.encoder.tokens import TextReader, batches_by_length
 from fedp2p.learner.encoder.weights import load_weights
 
@@ -16,18 +17,19 @@ POOLINGS = {
 }
 
 
-@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "pretrained"])
+@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "mpnet", "pretrained"])
 @torch.no_grad()
 def test_packed_rows_equal_transformers_on_each_row_alone(family, folders, tiny_bert):
     folder = folders.get(family, tiny_bert)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, do_lower_case=True)
     stock = transformers.AutoModel.from_pretrained(folder)
-    inputs = [tokenizer(text, truncation=True, max_length=64, return_tensors="pt") for text in TEXTS]
+    limit = 160 if family == "mpnet" else 64  # past the last of its distances
+    inputs = [tokenizer(text, truncation=True, max_length=limit, return_tensors="pt") for text in TEXTS]
     states = [stock(**row).last_hidden_state[0] for row in inputs]
 
-    rows = list(map(TextReader(folder, 64).tokens, TEXTS))
+    rows = list(map(TextReader(FolderTokenizer.read(folder), limit).tokens, TEXTS))
     assert [row.tolist() for row in rows] == [row["input_ids"][0].tolist() for row in inputs]
-    encoder = Encoder(Architecture.read(folder), load_weights(folder, None).tensors)
+    encoder = ForwardPass(Architecture.read(folder), load_weights(folder, None).tensors)
     for pooling, pool in POOLINGS.items():
         for chosen in ([0, 1, 2, 3, 4], [3, 3]):
             packing = Packing([len(rows[n]) for n in chosen], torch.device("cpu"))
@@ -40,7 +42,7 @@ def test_packed_rows_equal_transformers_on_each_row_alone(family, folders, tiny_
 @pytest.mark.parametrize("lengths", [[3, 7, 12], [5, 5], [16, 16], [30, 2]])
 def test_spare_tokens_change_neither_outputs_nor_gradients(lengths, folders):
     folder, cpu = folders["bert"], torch.device("cpu")
-    encoder = Encoder(Architecture.read(folder), load_weights(folder, None).tensors)
+    encoder = ForwardPass(Architecture.read(folder), load_weights(folder, None).tensors)
     with torch.autocast("cpu", torch.bfloat16):
         rounded = Packing(lengths, cpu)
     assert rounded.tokens + rounded.spare == 32

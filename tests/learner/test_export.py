@@ -22,6 +22,8 @@ STOCK_PLANS = [
     ),
     ("distilbert", {"hidden": (8,), "activation": "relu"}),
     ("bert", {"hidden": (8,), "activation": "tanh", "strategy": "fedavg"}),
+    ("bert", {"prompt": "query: "}),
+    ("mpnet", {"prompt": "query: "}),
 ]
 
 
@@ -41,10 +43,22 @@ def test_the_stock_pipeline_gives_our_probabilities(family, plan, worker, traine
 
 
 @pytest.mark.parametrize(
-    "plan", [{"pooling": "mean"}, {"pooling": "minmax", "hidden": (8, 6), "activation": "gelu"}], ids=str
+    ("family", "plan"),
+    [
+        ("bert", {"pooling": "mean"}),
+        ("bert", {"pooling": "minmax", "hidden": (8, 6), "activation": "gelu"}),
+        ("roberta", {"pieces": 2}),
+        ("mpnet", {"pooling": "minmax", "pieces": 8}),
+        ("modernbert", {"pooling": "mean", "pieces": 3, "prompt": "query: "}),
+        ("modernbert", {"tune": "head"}),
+        ("deberta-v2", {"pooling": "max", "pieces": 2}),
+        ("deberta-v2", {"tune": "full"}),
+        ("albert", {}),
+    ],
+    ids=str,
 )
-def test_other_heads_load_with_the_code_in_their_card(plan, worker, trained, tmp_path):
-    learner = worker("bert", max_length=32, **plan)
+def test_other_classifiers_load_with_the_code_in_their_card(family, plan, worker, trained, tmp_path):
+    learner = worker(family, max_length=32, **plan)
     model = trained(learner)
     assert "head.safetensors" in learner.export(model, tmp_path, CARD)
     script = {"folder": str(tmp_path)}

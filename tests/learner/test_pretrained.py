@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import huggingface_hub
@@ -64,6 +65,7 @@ def test_weights_load_when_their_copy_finds_no_room(folders, tmp_path, monkeypat
 
 def test_a_cached_model_needs_no_network(tiny_bert, monkeypatch):
     monkeypatch.delattr(pretrained, "_download")
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", Mock(side_effect=OSError))
     assert pretrained.locate("google/bert_uncased_L-2_H-128_A-2") == tiny_bert
 
 
@@ -74,7 +76,7 @@ def test_a_cached_model_needs_no_network(tiny_bert, monkeypatch):
         ("model.safetensors", "version https", "not a safetensors file"),
         ("tokenizer.json", None, "no tokenizer"),
         ("config.json", None, "can't read config.json"),
-        ("config.json", json.dumps({"model_type": "gpt2"}), "unsupported type 'gpt2'"),
+        ("config.json", json.dumps({"model_type": "gpt2"}), "is a decoder"),
     ],
 )
 def test_an_unusable_folder_is_named_with_its_cause(file, content, cause, folder):
@@ -83,6 +85,64 @@ def test_an_unusable_folder_is_named_with_its_cause(file, content, cause, folder
         (folder / file).write_text(content)
     with pytest.raises(BadInput, match=cause):
         pretrained.locate(folder)
+
+
+@pytest.fixture
+def hub(folders, tmp_path, monkeypatch):
+    """A hub of one model, and the cache that its files come into."""
+    remote, snapshot = shutil.copytree(folders["modernbert"], tmp_path / "remote"), tmp_path / "snapshot"
+    (remote / "1_Pooling").mkdir()
+    (remote / "1_Pooling" / "config.json").write_text("{}")
+    (snapshot / "1_Pooling").mkdir(parents=True)
+
+    def fetch(_name, allow_patterns, revision=None):
+        for file in (file for pattern in allow_patterns for file in remote.glob(pattern)):
+            shutil.copy(file, snapshot / file.relative_to(remote))
+        return snapshot
+
+    def cached(_name, file):
+        return str(snapshot / file) if (snapshot / file).exists() else None
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", fetch)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda name, file: fetch(name, [file]) / file)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", cached)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", knock := Mock())
+    return SimpleNamespace(remote=remote, snapshot=snapshot, knock=knock)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"model_type": "llama", "architectures": ["LlamaForCausalLM"]}, "is a decoder"),
+        ({"model_type": "qwen3", "architectures": ["Qwen3Model"]}, "is a decoder"),
+        ({"model_type": "t5", "is_encoder_decoder": True}, "is a decoder or has one"),
+        ({"model_type": "vit"}, "no text encoder"),
+        ({"model_type": "homemade"}, "doesn't know the type"),
+        ({"model_type": "homemade", "auto_map": {"AutoModel": "own.Model"}}, "needs its own code"),
+        ({"model_type": "bert", "position_embedding_type": "alibi", "auto_map": {"a": "b"}}, "its own code"),
+        ({"vocab_size": 100}, "tokens for 100 embeddings"),
+    ],
+    ids=str,
+)
+def test_an_unusable_model_is_refused_before_its_weights_are_fetched(change, cause, hub):
+    config = hub.remote / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | change))
+    with pytest.raises(BadInput, match=cause):
+        pretrained.locate("some/encoder")
+    assert not (hub.snapshot / "model.safetensors").exists()
+
+
+def test_a_download_brings_what_the_encoder_declares(hub):
+    assert (pretrained.locate("some/encoder") / "1_Pooling" / "config.json").exists()
+    pretrained.locate("some/encoder")
+    assert not hub.knock.called
+
+
+def test_an_older_download_is_completed_once_the_hub_answers(hub):
+    shutil.copytree(hub.remote, hub.snapshot, ignore=shutil.ignore_patterns("1_*"), dirs_exist_ok=True)
+    hub.knock.side_effect = [OSError("no network"), None]
+    found = [(pretrained.locate("some/encoder") / "1_Pooling" / "config.json").exists() for _ in range(3)]
+    assert (found, hub.knock.call_count) == ([False, True, True], 2)
 
 
 def test_a_missing_folder_and_an_impossible_name_are_told_apart(tmp_path):

@@ -12,6 +12,7 @@ from tokenizers import BertWordPieceTokenizer, Tokenizer
 from fedp2p.algorithms.model import Model
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
+from fedp2p.learner.encoder.tokenizer import FolderTokenizer, needs_transformers
 from fedp2p.learner.encoder.tokens import TextReader
 from fedp2p.learner.settings import ModelCard
 
@@ -116,14 +117,15 @@ def test_training_and_the_export_follow_the_folder(layout, laid_out, export):
     vocabulary, files, text, ids = LAYOUTS[layout]
     folder = laid_out(vocabulary, files)
     exported = export(folder)
-    assert TextReader(folder, 8).tokens(text).tolist() == exported_ids(exported, text) == [CLS, *ids, SEP]
+    reader = TextReader(FolderTokenizer.read(folder), 8)
+    assert reader.tokens(text).tolist() == exported_ids(exported, text) == [CLS, *ids, SEP]
 
 
 @pytest.mark.parametrize("prefix", [False, True])
 def test_byte_pairs_in_the_older_layout_are_read_as_transformers_does(prefix, laid_out, export):
     folder = laid_out("vocab.json", {"tokenizer_config.json": {"add_prefix_space": prefix}}, "roberta")
     theirs = transformers.AutoTokenizer.from_pretrained(folder, model_max_length=8)
-    exported, reader = export(folder), TextReader(folder, 8)
+    exported, reader = export(folder), TextReader(FolderTokenizer.read(folder), 8)
     for text in ["rain", " Snow é", "a <mask>", "", "golf " * 20]:
         expected = theirs(text, truncation=True)["input_ids"]
         assert reader.tokens(text).tolist() == exported_ids(exported, text) == expected
@@ -131,8 +133,8 @@ def test_byte_pairs_in_the_older_layout_are_read_as_transformers_does(prefix, la
 
 def test_pairs_of_another_kind_are_not_mistaken_for_bytes(laid_out):
     files = {"tokenizer_config.json": {"tokenizer_class": "HerbertTokenizer"}}
-    with pytest.raises(BadInput, match=r"needs a tokenizer\.json.*save_pretrained"):
-        pretrained.locate(laid_out("vocab.json", files, "roberta"))
+    assert needs_transformers(laid_out("vocab.json", files, "roberta"))
+    assert not needs_transformers(laid_out("vocab.json", {}, "roberta"))
 
 
 def test_more_tokens_than_embeddings_are_refused_at_the_start(laid_out):

@@ -9,10 +9,8 @@ from torch import Tensor
 
 from fedp2p.learner.cache.disk import Cache
 from fedp2p.learner.device import gpu_cache_bytes
-from fedp2p.learner.encoder.architecture import Architecture
-from fedp2p.learner.encoder.forward import Encoder, Packing
+from fedp2p.learner.encoder.interface import Encoder, Start, as_cached
 from fedp2p.learner.encoder.tokens import Tokens
-from fedp2p.learner.encoder.weights import Weights
 
 STATES_CAP_BYTES = 8 * 2**30
 
@@ -21,14 +19,13 @@ class FrozenWork:
     """Each method takes a batch of rows, and writes what it computes for them to the cache."""
 
     def __init__(
-        self, architecture: Architecture, pretrained: Weights, layers: int, pooling: str, folder: Path | None
+        self, encoder: Encoder, layers: int, pooling: str, folder: Path | None, device: torch.device
     ) -> None:
-        self.device = pretrained["words.weight"].device
-        self._bfloat16 = pretrained["0.query.weight"].dtype == torch.bfloat16
-        self._encoder = Encoder(architecture, pretrained)
-        self._width, self._pooling = architecture.width, pooling
+        self.device = device
+        self._bfloat16 = bool(encoder.pretrained.narrow)
+        self._encoder, self._pooling = encoder, pooling
         # With every layer frozen only the pooled vector is worth keeping, and embeddings are cheap.
-        self._layers = layers if layers < architecture.depth else 0
+        self._layers = layers if 0 < layers < encoder.architecture.depth and encoder.can_cut(layers) else 0
         self._states = Cache(folder and folder / f"states-{self._layers}", STATES_CAP_BYTES)
         self._pooled = Cache(folder and folder / f"pooled-{self._layers}-{pooling}")
         self._on_gpu = {
@@ -43,26 +40,24 @@ class FrozenWork:
         self._pooled.refresh()
         self._states.refresh()
 
-    def states(self, rows: Sequence[Tokens]) -> Tensor:
-        """What the frozen layers give: (tokens, width). Rounded alike whether it was cached or not."""
+    def start(self, rows: Sequence[Tokens]) -> Start | None:
+        """What the frozen layers give, if that is kept. Rounded alike whether it was cached or not."""
         if self._layers == 0:
-            return self._encoder.embed(rows)
+            return None
 
         def compute(missing: list[Tokens]) -> Sequence[Tensor]:
-            lengths = [len(row) for row in missing]
-            states = self._encoder.embed(missing)
-            states = self._encoder.run(states, Packing(lengths, self.device), range(self._layers))
-            return torch.split(states.half().cpu(), lengths)
+            states = as_cached(self._encoder.states(missing, self._layers))
+            return torch.split(states.cpu(), [len(row) for row in missing])
 
         halves = self._through(self._states, rows, compute).view(torch.float16)
-        return halves.float().view(-1, self._width)
+        return Start(self._layers, halves.float().view(-1, self._encoder.architecture.width))
 
     def pooled(self, rows: Sequence[Tokens]) -> Tensor:
         """What the whole pretrained encoder gives: (rows, pooled width)."""
 
         def compute(missing: list[Tokens]) -> Sequence[Tensor]:
-            packing = Packing([len(row) for row in missing], self.device)
-            pooled = self._encoder.pool(self.states(missing), packing, self._layers, self._pooling)
+            weights = self._encoder.pretrained.mixed
+            pooled = self._encoder.pool(weights, missing, self._pooling, self.start(missing))
             return pooled.float().cpu().unbind()
 
         return self._through(self._pooled, rows, compute).view(torch.float32).view(len(rows), -1)

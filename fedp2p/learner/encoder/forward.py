@@ -4,6 +4,7 @@ Only attention sees padding, and rows come sorted by length, so it sees little. 
 by name: "3.query.A" and "3.query.B", where present, are a LoRA adapter on "3.query.weight".
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -12,12 +13,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedp2p.learner.encoder.architecture import Architecture
+from fedp2p.learner.encoder.architecture import DISTANCE_BIAS, Architecture
 from fedp2p.learner.encoder.tokens import Tokens
 from fedp2p.learner.encoder.weights import Weights
 
 ADAPTER_SCALE = 2.0
 TOKEN_STEP = 32  # on a CPU, bfloat16 products compile a kernel for each new shape
+NEAR, FAR, BUCKETS = 8, 128, 16  # MPNet tells near distances apart, and groups those up to FAR by their log
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
     "gelu_new": partial(functional.gelu, approximate="tanh"),
@@ -54,7 +56,16 @@ class Packing:
         return flat if self.even and not self.spare else flat.index_select(0, self._kept)
 
 
-class Encoder:
+def pool_tokens(padded: Tensor, packing: Packing, pooling: str) -> Tensor:
+    """From states whose padding repeats each row's first token."""
+    if pooling == "first":
+        return padded[:, 0]
+    if pooling == "mean":
+        return (padded * packing.real[..., None]).sum(1) / packing.real.sum(1, keepdim=True)
+    return padded.amax(1) if pooling == "max" else torch.cat([padded.amin(1), padded.amax(1)], 1)
+
+
+class ForwardPass:
     def __init__(self, architecture: Architecture, weights: Weights) -> None:
         self._architecture = architecture
         self._weights = weights
@@ -73,8 +84,9 @@ class Encoder:
     def run(self, states: Tensor, packing: Packing, layers: range) -> Tensor:
         if packing.spare:
             states = functional.pad(states, (0, 0, 0, packing.spare))
+        mask = self._mask(packing)
         for layer in layers:
-            states = self._after_attention(layer, states, self._attend(layer, states, packing))
+            states = self._after_attention(layer, states, self._attend(layer, states, packing, mask))
         return states[: packing.tokens]
 
     def pool(self, states: Tensor, packing: Packing, first_layer: int, pooling: str) -> Tensor:
@@ -84,18 +96,31 @@ class Encoder:
             states = self.run(states, packing, range(first_layer, last))
             firsts = states.index_select(0, packing.firsts)
             return self._after_attention(last, firsts, self._attend_from(firsts, last, states, packing))
-        padded = packing.pad(self.run(states, packing, range(first_layer, last + 1)))
-        if pooling == "mean":
-            return (padded * packing.real[..., None]).sum(1) / packing.real.sum(1, keepdim=True)
-        return padded.amax(1) if pooling == "max" else torch.cat([padded.amin(1), padded.amax(1)], 1)
+        states = self.run(states, packing, range(first_layer, last + 1))
+        return pool_tokens(packing.pad(states), packing, pooling)
 
-    def _attend(self, layer: int, states: Tensor, packing: Packing) -> Tensor:
+    def _mask(self, packing: Packing) -> Tensor | None:
+        """Which tokens may be attended to, or else what is added to their scores."""
+        real = None if packing.even else packing.real[:, None, None, :]
+        if DISTANCE_BIAS not in self._weights:
+            return real
+        bias = self._distance_bias(packing.longest, packing.longest)[None]
+        return bias if real is None else bias.masked_fill(~real, -torch.inf)
+
+    def _distance_bias(self, queries: int, keys: int) -> Tensor:
+        """(heads, queries, keys)"""
+        table = self._weights[DISTANCE_BIAS]
+        ahead = torch.arange(keys) - torch.arange(queries)[:, None]
+        share = torch.log(ahead.abs().clamp(min=NEAR) / NEAR) / math.log(FAR / NEAR)
+        buckets = ahead.abs().clamp(max=NEAR) + (share * (BUCKETS - NEAR)).long()
+        return table.T[:, (buckets.clamp(max=BUCKETS - 1) + BUCKETS * (ahead > 0)).to(table.device)]
+
+    def _attend(self, layer: int, states: Tensor, packing: Packing, mask: Tensor | None) -> Tensor:
         by_head = (packing.rows, packing.longest, self._architecture.heads, -1)
         query, key, value = (
             packing.pad(self._dense(f"{layer}.{part}", states)).view(by_head).transpose(1, 2)
             for part in ("query", "key", "value")
         )
-        mask = None if packing.even else packing.real[:, None, None, :]
         return packing.pack(_attention(query, key, value, mask).transpose(1, 2))
 
     def _attend_from(self, firsts: Tensor, layer: int, states: Tensor, packing: Packing) -> Tensor:
@@ -109,6 +134,8 @@ class Encoder:
         probes = self._back_by_head(f"{layer}.key", query * (width // heads) ** -0.5).transpose(0, 1)
         padded = packing.pad(states)
         scores = (probes @ padded.transpose(1, 2)).masked_fill(~packing.real[:, None, :], -torch.inf)
+        if DISTANCE_BIAS in self._weights:
+            scores = scores + self._distance_bias(1, packing.longest)[:, 0]
         mixed = self._forth_by_head(f"{layer}.value", (scores.softmax(-1) @ padded).transpose(0, 1))
         return mixed.transpose(0, 1).reshape(packing.rows, width) + self._weights[f"{layer}.value.bias"]
 

@@ -3,35 +3,39 @@
 import errno
 import hashlib
 import json
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder.architecture import Architecture
+from fedp2p.learner.encoder.kind import require_encoder
 from fedp2p.learner.encoder.tensor_index import StoredTensor, index_tensors, weight_files
+from fedp2p.learner.stock.asking import Unanswered, ask
 
-VOCABULARY_FILES = ["tokenizer.json", "vocab.txt", "vocab.json"]
-DOWNLOADED_FILES = [
-    *VOCABULARY_FILES,
-    "config.json",
-    "merges.txt",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "model-*-of-*.safetensors",
+SENTENCE_TRANSFORMERS_FILES = [
+    "modules.json",
+    "1_Pooling/config.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
 ]
+WEIGHT_FILES = ["model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"]
+HUB_PATIENCE_S = 3  # for files that a cached model can do without
 FOLDER_ERRORS = (errno.EROFS, errno.EACCES, errno.ENOSPC, errno.EDQUOT)
 
 
 def locate(name_or_dir: str | Path) -> Path:
     """A checked model folder: the given one, or else from the Hugging Face cache, or else downloaded."""
-    from fedp2p.learner.encoder.tokenizer import FolderTokenizer  # not needed for --help
-
     folder = _find(name_or_dir)
-    FolderTokenizer.read(folder)
+    _check_tokenizer(folder, str(name_or_dir))
     return folder
+
+
+def notes_folder() -> Path:
+    """For what is known about models, and about nobody's rows. All of a user's peers share it."""
+    from huggingface_hub import constants
+
+    return Path(constants.HF_ASSETS_CACHE) / "fedp2p"
 
 
 def _find(name_or_dir: str | Path) -> Path:
@@ -54,9 +58,10 @@ def reading_digest(folder: Path) -> str:
 
     Peers compare it and checkpoints store it, so its value for a folder must never change.
     """
-    from fedp2p.learner.encoder.tokenizer import FolderTokenizer
+    from fedp2p.learner.encoder.tokenizer import FolderTokenizer, file_hashes, needs_transformers
 
-    content = [Architecture.read(folder).digest(), FolderTokenizer.read(folder).behaviour()]
+    reading = file_hashes(folder) if needs_transformers(folder) else FolderTokenizer.read(folder).behaviour()
+    content = [Architecture.read(folder).digest(), reading]
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -71,16 +76,38 @@ def _digest(tensors: tuple[tuple[str, StoredTensor], ...], _versions: tuple[int,
 
 
 def _checked(folder: Path, name: str) -> Path:
+    require_encoder(folder, name)
     Architecture.read(folder)
     if not weight_files(folder):
         raise BadInput(
             f"the model {name} has no model.safetensors, and pickled weights are never loaded: "
             "choose another model, or save it again with save_pretrained"
         )
-    if not any((folder / file).exists() for file in VOCABULARY_FILES):
-        raise BadInput(f"the model {name} has no tokenizer: save its tokenizer.json beside its weights")
+    _require_vocabulary(folder, name)
     index_tensors(folder)
     return folder
+
+
+def _require_vocabulary(folder: Path, name: str) -> None:
+    from fedp2p.learner.encoder.tokenizer import VOCABULARY_FILES  # not needed for --help
+
+    if not any((folder / file).exists() for file in VOCABULARY_FILES):
+        raise BadInput(f"the model {name} has no tokenizer: save its tokenizer.json beside its weights")
+
+
+def _check_tokenizer(folder: Path, name: str) -> None:
+    from fedp2p.learner.encoder.tokenizer import FolderTokenizer, needs_transformers
+
+    _require_vocabulary(folder, name)
+    if not needs_transformers(folder):
+        FolderTokenizer.read(folder)
+        return
+    try:
+        refusal = ask("tokenizer_refusal", str(folder))
+    except Unanswered as error:
+        refusal = f"can't load the tokenizer in {folder} ({error}): copy the model again"
+    if refusal:
+        raise BadInput(refusal)
 
 
 def _cached(name: str) -> Path | None:
@@ -88,18 +115,55 @@ def _cached(name: str) -> Path | None:
 
     try:
         config = try_to_load_from_cache(name, "config.json")
-        return _checked(Path(config).parent, name) if isinstance(config, str) else None
+        folder = _checked(Path(config).parent, name) if isinstance(config, str) else None
     except (BadInput, ValueError):  # such as a download that was cut short
         return None
+    if folder is not None:
+        _complete(name, folder)
+    return folder
+
+
+def _complete(name: str, folder: Path) -> None:
+    """Version 0.1.0 and transformers fetch a model without sentence-transformers' files."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, snapshot_download
+
+    with suppress(Exception):  # such as no network; the hub's client raises its HTTP library's errors too
+        if not _completion_note(folder).exists():
+            # One short attempt comes first, since a download would try again and again.
+            get_hf_file_metadata(
+                hf_hub_url(name, "config.json", revision=folder.name), timeout=HUB_PATIENCE_S
+            )
+            snapshot_download(name, revision=folder.name, allow_patterns=SENTENCE_TRANSFORMERS_FILES)
+            _note_completion(folder)
+
+
+def _completion_note(folder: Path) -> Path:
+    """Without it, a model that has no such files would be asked for them at every start."""
+    return notes_folder() / f"{hashlib.sha256(bytes(folder)).hexdigest()[:32]}.complete"
+
+
+def _note_completion(folder: Path) -> None:
+    with suppress(OSError):
+        notes_folder().mkdir(parents=True, exist_ok=True)
+        _completion_note(folder).touch()
 
 
 def _download(name: str) -> Path:
+    """Small files come first, so that an unusable model is refused before its weights are fetched."""
     from huggingface_hub import hf_hub_download, snapshot_download
 
+    from fedp2p.learner.encoder.tokenizer import TOKENIZER_FILES
+
     try:
-        # The config comes first, so that an unsupported model is refused before its weights are fetched.
-        Architecture.read(Path(hf_hub_download(name, "config.json")).parent)
-        return Path(snapshot_download(name, allow_patterns=DOWNLOADED_FILES))
+        folder = Path(hf_hub_download(name, "config.json")).parent
+        require_encoder(folder, name)
+        Architecture.read(folder)
+        small_files = ["config.json", *TOKENIZER_FILES, *SENTENCE_TRANSFORMERS_FILES]
+        folder = Path(snapshot_download(name, allow_patterns=small_files))
+        _note_completion(folder)
+        if not weight_files(folder):
+            _check_tokenizer(folder, name)
+        return Path(snapshot_download(name, allow_patterns=[*small_files, *WEIGHT_FILES]))
     except BadInput:
         raise
     except Exception as error:  # the hub's client raises its HTTP library's errors beside its own

@@ -5,6 +5,7 @@ counts only where a file states it: transformers fills in defaults, which differ
 lower-case a cased model. It also takes seconds to import.
 """
 
+import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +16,19 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre
 
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder.architecture import Architecture
-from fedp2p.learner.encoder.tensor_index import index_tensors
+from fedp2p.learner.encoder.tensor_index import index_tensors, weight_files
 
 Options = dict[str, Any]
 
+SENTENCEPIECE_FILES = ("spm.model", "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model")
+VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", *SENTENCEPIECE_FILES)
+TOKENIZER_FILES = (
+    *VOCABULARY_FILES,
+    "merges.txt",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+)
 BERT_ROLES = {
     "unk_token": "[UNK]",
     "sep_token": "[SEP]",
@@ -58,13 +68,28 @@ class FolderTokenizer:
             raise
         except Exception as error:  # the tokenizers library raises plain `Exception`
             raise BadInput(f"can't load the tokenizer in {folder} ({error}): copy the model again") from None
-        tokens = max(tokenizer.backend.get_vocab().values(), default=0) + 1
-        if tokens > (embeddings := index_tensors(folder)["words.weight"].shape[0]):
+        return tokenizer.fitting(folder)
+
+    def fitting(self, folder: Path) -> "FolderTokenizer":
+        """Itself, if every token has an embedding. Until the weights are there, the config says how many."""
+        words = index_tensors(folder).get("words.weight") if weight_files(folder) else None
+        embeddings = words.shape[0] if words else Architecture.read(folder).embeddings
+        tokens = max(self.backend.get_vocab().values(), default=0) + 1
+        if embeddings is not None and tokens > embeddings:
             raise BadInput(
                 f"the tokenizer in {folder} has {tokens:,} tokens for {embeddings:,} embeddings: "
                 "save the model again after resize_token_embeddings, or restore its own tokenizer"
             )
-        return tokenizer
+        return self
+
+    def options(self) -> Options:
+        """The options of transformers that this tokenizer has settled, whether or not a file states them."""
+        normalizer, splitter, options = self.backend.normalizer, self.backend.pre_tokenizer, {}
+        if isinstance(normalizer, normalizers.BertNormalizer):
+            options = {option: getattr(normalizer, field) for option, field in NORMALIZER_OPTIONS.items()}
+        if isinstance(splitter, pre_tokenizers.ByteLevel):
+            options["add_prefix_space"] = splitter.add_prefix_space
+        return options | {"truncation_side": self.truncation_side}
 
     @classmethod
     def _assemble(cls, folder: Path) -> "FolderTokenizer":
@@ -109,6 +134,27 @@ class FolderTokenizer:
         ]
 
 
+def needs_transformers(folder: Path) -> bool:
+    """Whether the layout is one that `FolderTokenizer.read` doesn't know, such as SentencePiece's."""
+    if (folder / "tokenizer.json").exists():
+        return False
+    architecture = Architecture.read(folder)
+    if not architecture.covered or architecture.family == "mpnet":
+        return True
+    if (folder / "vocab.txt").exists():
+        return False
+    try:
+        kind = str(_options(folder).get("tokenizer_class") or architecture.family)
+    except (OSError, ValueError, TypeError):
+        return False  # `read` names the fault
+    return not ((folder / "vocab.json").exists() and kind.lower().startswith(BYTE_LEVEL_CLASSES))
+
+
+def file_hashes(folder: Path) -> dict[str, str]:
+    files = [folder / name for name in TOKENIZER_FILES]
+    return {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in files if file.exists()}
+
+
 def _options(folder: Path) -> Options:
     config = _json_if_any(folder / "tokenizer_config.json")
     if "added_tokens_decoder" in config:  # it supersedes the older files
@@ -131,12 +177,6 @@ def _word_piece(folder: Path, options: Options) -> Tokenizer:
 
 
 def _byte_level(folder: Path, options: Options) -> Tokenizer:
-    kind = options.get("tokenizer_class") or Architecture.read(folder).family
-    if not kind.lower().startswith(BYTE_LEVEL_CLASSES):
-        raise BadInput(
-            f"the tokenizer in {folder} ({kind}) needs a tokenizer.json: load it with "
-            "transformers.AutoTokenizer, and write it beside the weights with save_pretrained"
-        )
     backend = Tokenizer(models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt")))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()

@@ -1,11 +1,12 @@
 """Texts as token ids, and their grouping into batches."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from tokenizers import pre_tokenizers, processors
 
+from fedp2p.errors import BadInput
 from fedp2p.learner.encoder.tokenizer import FolderTokenizer
 
 Tokens = NDArray[np.int32]
@@ -14,15 +15,61 @@ MAX_CHARS_PER_TOKEN = 100  # a huge cell is cut before the tokenizer reads all o
 
 
 class TextReader:
-    def __init__(self, folder: Path, max_tokens: int) -> None:
-        tokenizer = FolderTokenizer.read(folder)
-        self._backend = tokenizer.backend
-        self._backend.enable_truncation(max_tokens, direction=tokenizer.truncation_side)
-        max_chars = max_tokens * MAX_CHARS_PER_TOKEN
-        self._kept = slice(max_chars) if tokenizer.truncation_side == "right" else slice(-max_chars, None)
+    """A text's tokens are its pieces end to end. Each has the prompt and the special tokens around it."""
+
+    def __init__(
+        self, tokenizer: FolderTokenizer, max_tokens: int, prompt: str = "", pieces: int = 1
+    ) -> None:
+        """The tokenizer is changed, so that it adds the prompt by itself."""
+        self.tokenizer, self._pieces = tokenizer, pieces
+        if prompt.strip():
+            _add_prompt(tokenizer, prompt)
+        self._opening, self._closing = _wrapping(tokenizer)
+        self._room = max_tokens - len(self._opening) - len(self._closing)
+        if self._room < 1:
+            raise BadInput(
+                f"the prompt leaves a text none of its {max_tokens} tokens: "
+                "shorten --prompt, or raise --max-length"
+            )
+        self._from_end = tokenizer.truncation_side == "left"
+        self._max_chars = pieces * max_tokens * MAX_CHARS_PER_TOKEN
 
     def tokens(self, text: str) -> Tokens:
-        return np.array(self._backend.encode(text[self._kept]).ids, np.int32)
+        return self.read(text)[0]
+
+    def read(self, text: str) -> tuple[Tokens, bool]:
+        """The tokens, and whether part of the text was left out."""
+        kept = text[-self._max_chars :] if self._from_end else text[: self._max_chars]
+        ids, room = self.tokenizer.backend.encode(kept, add_special_tokens=False).ids, self._room
+        tokens: list[int] = []
+        for done in range(0, max(1, min(len(ids), room * self._pieces)), room):
+            end = len(ids) - done
+            piece = ids[max(0, end - room) : end] if self._from_end else ids[done : done + room]
+            tokens += self._opening + piece + self._closing
+        return np.array(tokens, np.int32), len(ids) > room * self._pieces or len(kept) < len(text)
+
+
+def _wrapping(tokenizer: FolderTokenizer) -> tuple[list[int], list[int]]:
+    """The ids that the tokenizer puts before and after every text."""
+    encoding = tokenizer.backend.encode("a 1")
+    own = [place for place, sequence in enumerate(encoding.sequence_ids) if sequence is not None] or [1, 0]
+    return encoding.ids[: own[0]], encoding.ids[own[-1] + 1 :]
+
+
+def _add_prompt(tokenizer: FolderTokenizer, prompt: str) -> None:
+    """As part of the template, where truncation spares it. Its last space goes with the first word."""
+    backend = tokenizer.backend
+    opening, closing = _wrapping(tokenizer)
+    opening += backend.encode(prompt.rstrip(), add_special_tokens=False).ids
+    if prompt.endswith(" ") and isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
+        backend.pre_tokenizer.add_prefix_space = True
+    ends = [
+        {"id": name, "ids": ids, "tokens": [backend.id_to_token(one) for one in ids]}
+        for name, ids in (("opening", opening), ("closing", closing))
+    ]
+    backend.post_processor = processors.TemplateProcessing(
+        single="opening $A closing", pair="opening $A closing $B closing", special_tokens=ends
+    )
 
 
 def batches_by_length(lengths: Sequence[int], max_tokens: int) -> Iterator[Positions]:

@@ -4,7 +4,7 @@ import math
 import mmap
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -19,9 +19,22 @@ DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "F
 
 @dataclass(frozen=True, eq=False)
 class Pretrained:
-    tensors: Weights  # float32, by our names, never written to
+    tensors: Weights  # float32, sorted by name, never written to
     narrow: Weights  # the layers' matrices again, in bfloat16; autocast would convert them at every use
     maps: list[mmap.mmap]
+    buffers: Weights = field(default_factory=dict)  # that a stock class saves, and nothing trains
+
+    @property
+    def mixed(self) -> Weights:
+        """The weights for a pass under autocast."""
+        return self.tensors | self.narrow
+
+    def to(self, device: torch.device) -> "Pretrained":
+        tensors, narrow = (
+            {name: weight.to(device) for name, weight in weights.items()}
+            for weights in (self.tensors, self.narrow)
+        )
+        return replace(self, tensors=tensors, narrow=narrow)
 
     def release_pages(self) -> None:
         """Stop holding the mapped pages. Those that are used again come back from the kernel's cache."""
@@ -31,12 +44,16 @@ class Pretrained:
 
 def load_weights(folder: Path, cache_folder: Path | None, *, bfloat16: bool = False) -> Pretrained:
     tensors = index_tensors(folder)
-    matrices = {name: one for name, one in tensors.items() if name[0].isdigit() and len(one.shape) == 2}
+    matrices = {name: one for name, one in tensors.items() if _in_a_layer(name) and len(one.shape) == 2}
     wide, wide_maps = _load(tensors, "F32", cache_folder and cache_folder / "weights.f32")
     narrow, narrow_maps = _load(
         matrices if bfloat16 else {}, "BF16", cache_folder and cache_folder / "matrices.bf16"
     )
     return Pretrained(wide, narrow, wide_maps + narrow_maps)
+
+
+def _in_a_layer(name: str) -> bool:
+    return any(part.isdecimal() for part in name.split("."))
 
 
 def _load(tensors: dict[str, StoredTensor], dtype: str, copy: Path | None) -> tuple[Weights, list[mmap.mmap]]:

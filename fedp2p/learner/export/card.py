@@ -5,6 +5,7 @@ import string
 
 from fedp2p.algorithms.metrics import Metrics
 from fedp2p.config.plan import Plan
+from fedp2p.learner.export.vector_code import vector_code
 from fedp2p.learner.settings import ModelCard
 
 HEAD_FILE = "head.safetensors"
@@ -12,12 +13,6 @@ TUNING = {
     "head": "The encoder is unchanged: only the head was trained.",
     "lora": "LoRA adapters were trained on the top layers, and are merged into the weights.",
     "full": "Every weight was trained.",
-}
-POOLING_CODE = {
-    "first": "states[0]",
-    "mean": "states.mean(0)",
-    "max": "states.amax(0)",
-    "minmax": "torch.cat([states.amin(0), states.amax(0)])",
 }
 STOCK_CODE = """\
 from transformers import pipeline
@@ -34,10 +29,12 @@ tokenizer, encoder = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretr
 head = load_file(f"{{folder}}/{head_file}")
 
 
+{vector}
+
+
 @torch.no_grad()
 def classify(text):
-    states = encoder(**tokenizer(text, truncation=True, return_tensors="pt")).last_hidden_state[0]
-    x = {pooling}
+    x = vector(text)
     for layer in range({hidden}):
         x = torch.nn.functional.{activation}(head[f"{{layer}}.weight"] @ x + head[f"{{layer}}.bias"])
     scores = (head["{hidden}.weight"] @ x + head["{hidden}.bias"]).softmax(0)
@@ -54,7 +51,7 @@ def card_text(card: ModelCard, plan: Plan, labels: tuple[str, ...], *, stock: bo
         front.append(f"base_model: {json.dumps(card.base_model)}")
     code = OWN_HEAD_CODE.format(
         head_file=HEAD_FILE,
-        pooling=POOLING_CODE[plan.pooling],
+        vector=vector_code(plan),
         hidden=len(plan.hidden),
         activation=plan.activation,
     )

@@ -1,6 +1,5 @@
 """A trained model as a standard Hugging Face folder, which loads without fedp2p."""
 
-import json
 import shutil
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,9 @@ from torch import Tensor
 
 from fedp2p.algorithms.model import Model
 from fedp2p.learner.classifier import Classifier, Parameters
-from fedp2p.learner.encoder.architecture import our_name
-from fedp2p.learner.encoder.forward import ADAPTER_SCALE
-from fedp2p.learner.encoder.tokenizer import FolderTokenizer
-from fedp2p.learner.encoder.weights import Weights
 from fedp2p.learner.export.card import HEAD_FILE, card_text
+from fedp2p.learner.export.encoder import encoder_state, fits_stock_classifier
+from fedp2p.learner.export.tokenizer import save_tokenizer
 from fedp2p.learner.settings import ModelCard
 
 Dense = tuple[Tensor, Tensor]  # weight (outputs, inputs), bias (outputs,)
@@ -37,10 +34,10 @@ def export(classifier: Classifier, model: Model, folder: Path, card: ModelCard) 
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     parameters = classifier.parameters(model)
     layers = _head_layers(classifier, parameters)
-    stock_head = _as_stock_head(classifier, layers)
+    stock_head = _as_stock_head(classifier, layers) if fits_stock_classifier(classifier) else None
     folder.mkdir(parents=True, exist_ok=True)
     _stock_model(classifier, model, parameters, stock_head).save_pretrained(folder)
-    _save_tokenizer(classifier, folder)
+    save_tokenizer(classifier, folder)
     text = card_text(card, classifier.plan, model.labels, stock=stock_head is not None)
     (folder / "README.md").write_text(text, encoding="utf-8")
     if stock_head is not None:
@@ -52,23 +49,9 @@ def export(classifier: Classifier, model: Model, folder: Path, card: ModelCard) 
     if stock_head is not None:
         return None
     return (
-        "no stock transformers class holds this pooling and head, so pipeline() can't use the folder: "
+        "no stock transformers class holds this classifier, so pipeline() can't use the folder: "
         f"load the encoder with AutoModel and the head from {HEAD_FILE}, as its README.md shows"
     )
-
-
-def _save_tokenizer(classifier: Classifier, folder: Path) -> None:
-    tokenizer = FolderTokenizer.read(classifier.folder)
-    tokenizer.backend.save(str(folder / "tokenizer.json"))
-    config = tokenizer.roles | {
-        # This class takes tokenizer.json as it is. A family's own would rebuild it from defaults.
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "model_input_names": ["input_ids", "attention_mask"],
-        "model_max_length": classifier.max_tokens,
-        "truncation_side": tokenizer.truncation_side,
-        "split_special_tokens": tokenizer.backend.encode_special_tokens,
-    }
-    (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
 def _head_layers(classifier: Classifier, parameters: Parameters) -> list[Dense]:
@@ -121,17 +104,7 @@ def _stock_model(
     kind: Any = transformers.AutoModelForSequenceClassification if stock_head else transformers.AutoModel
     with torch.device("meta"):
         stock = kind.from_config(config, dtype=torch.float32, trust_remote_code=False)
-    state = dict(stock_head or {})
-    for theirs, placeholder in stock.state_dict().items():
-        if ours := our_name(theirs):
-            part, _, role = ours.rpartition(".")
-            tensor = (
-                _merged_matrix(parameters.weights, part) if role == "weight" else parameters.weights[ours]
-            )
-            state[theirs] = tensor.cpu().clone()
-        elif theirs not in state:  # a pooler that nothing reads
-            state[theirs] = torch.zeros(placeholder.shape)
-    stock.load_state_dict(state, assign=True)
+    stock.load_state_dict(encoder_state(classifier, parameters, stock) | (stock_head or {}), assign=True)
     return stock
 
 
@@ -141,11 +114,3 @@ def _named(layers: dict[str, Dense]) -> dict[str, Tensor]:
         for name, layer in layers.items()
         for role, tensor in zip(("weight", "bias"), layer, strict=True)
     }
-
-
-def _merged_matrix(weights: Weights, name: str) -> Tensor:
-    """A dense part's matrix, with its adapter added in if it has one."""
-    matrix = weights[f"{name}.weight"]
-    if f"{name}.B" not in weights:
-        return matrix
-    return torch.addmm(matrix, weights[f"{name}.B"], weights[f"{name}.A"], alpha=ADAPTER_SCALE)

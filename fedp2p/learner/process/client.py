@@ -1,7 +1,6 @@
 """A learner in a child process, so that a peer keeps answering while it trains. Imports no torch."""
 
 import asyncio
-import os
 import socket
 import subprocess
 import sys
@@ -9,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import fedp2p
 from fedp2p.algorithms.learner import Holdings, LearnerError, LocalResult, LocalTraining, Turn
 from fedp2p.algorithms.model import Doubles, Floats, Model, Shape
 from fedp2p.config.plan import Plan
@@ -17,22 +15,13 @@ from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.process import channel
 from fedp2p.learner.process.channel import COUNTER_BYTES, SharedCounters
+from fedp2p.learner.process.environment import child_environment
 from fedp2p.learner.settings import LearnerSettings, ModelCard
 from fedp2p.machine.resources import memory_file
 
 __all__ = ["LearnerProcess", "LearnerSettings", "ModelCard", "child_environment"]
 
 PIECE_BYTES = 2**20  # the event loop gets a turn after each
-CHILD_ENVIRONMENT = {
-    # Idle threads spin only until the next product is due. Longer would starve other peers on this host.
-    "GOMP_SPINCOUNT": "10000",
-    "KMP_BLOCKTIME": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    # Kernels that are kept take memory: 128 of them add 170 MB, and save no time.
-    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
-    "LRU_CACHE_CAPACITY": "64",
-    "TOKENIZERS_PARALLELISM": "false",
-}
 
 
 class LearnerProcess:
@@ -188,12 +177,6 @@ class LearnerProcess:
         if self._child is None:
             return "the learner's process has not been started"
         return f"the learner's process has ended (status {self._child.poll()}); it may have run out of memory"
-
-
-def child_environment() -> dict[str, str]:
-    """For a child with torch. It finds this very package, and with -P nothing in the working directory."""
-    search_path = [str(Path(fedp2p.__file__).parents[1]), *filter(None, [os.getenv("PYTHONPATH")])]
-    return CHILD_ENVIRONMENT | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(search_path)}
 
 
 async def _exchange(sock: socket.socket, request: list[memoryview]) -> Any:

@@ -1,0 +1,43 @@
+"""The fast path: the hand-written pass as an `Encoder`. It never imports transformers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from fedp2p.learner.encoder.architecture import Architecture
+from fedp2p.learner.encoder.forward import ForwardPass, Packing
+from fedp2p.learner.encoder.interface import Start
+from fedp2p.learner.encoder.tokenizer import FolderTokenizer
+from fedp2p.learner.encoder.tokens import Tokens
+from fedp2p.learner.encoder.weights import Weights, load_weights
+
+
+class FastEncoder:
+    def __init__(self, folder: Path, cache_folder: Path | None, device: torch.device, bfloat16: bool) -> None:
+        self.architecture = Architecture.read(folder)
+        self.tokenizer = FolderTokenizer.read(folder)
+        self.pretrained = load_weights(folder, cache_folder, bfloat16=bfloat16).to(device)
+        self.cache_name = self.architecture.digest()
+        self._device = device
+
+    def dense_parts(self, layers: range) -> list[str]:
+        return self.architecture.dense_parts(layers)
+
+    def can_cut(self, layers: int) -> bool:
+        return True
+
+    def states(self, rows: Sequence[Tokens], layers: int) -> Tensor:
+        forward = ForwardPass(self.architecture, self.pretrained.mixed)
+        return forward.run(forward.embed(rows), self._packing(rows), range(layers))
+
+    def pool(
+        self, weights: Weights, rows: Sequence[Tokens], pooling: str, start: Start | None = None
+    ) -> Tensor:
+        forward = ForwardPass(self.architecture, weights)
+        layer, states = start or Start(0, forward.embed(rows))
+        return forward.pool(states, self._packing(rows), layer, pooling)
+
+    def _packing(self, rows: Sequence[Tokens]) -> Packing:
+        return Packing([len(row) for row in rows], self._device)

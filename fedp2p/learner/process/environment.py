@@ -1,0 +1,23 @@
+"""The environment of a child process that runs torch."""
+
+import os
+from pathlib import Path
+
+import fedp2p
+
+CHILD_ENVIRONMENT = {
+    # Idle threads spin only until the next product is due. Longer would starve other peers on this host.
+    "GOMP_SPINCOUNT": "10000",
+    "KMP_BLOCKTIME": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Kernels that are kept take memory: 128 of them add 170 MB, and save no time.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
+    "LRU_CACHE_CAPACITY": "64",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+
+
+def child_environment() -> dict[str, str]:
+    """For a child with torch. It finds this very package, and with -P nothing in the working directory."""
+    search_path = [str(Path(fedp2p.__file__).parents[1]), *filter(None, [os.getenv("PYTHONPATH")])]
+    return CHILD_ENVIRONMENT | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(search_path)}
