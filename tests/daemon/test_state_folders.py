@@ -30,6 +30,8 @@ def test_a_copy_of_a_state_folder_joins_as_itself_and_the_first_model_is_kept(fe
     first, second = shards_of(SAMPLE_TRAIN, 2, tmp_path)
     original = federation.start("original", f"--data={first}", "--min-peers=1", *HEAD_ONLY)
     (alone,) = until([original], agree_on_the_end, "the first model")
+    assert f"cuts {alone.data.long_rows} of this peer's texts short" in alone.warnings[0]
+    assert alone.warnings[0] in original.log_path.read_text()
     shutil.copytree(original.state_dir, tmp_path / "copy")
     copy = federation.start("copy", f"--data={second}", *HEAD_ONLY)
     statuses = until(

@@ -183,6 +183,6 @@ def test_a_download_that_is_barred_names_the_bar(error, offline, advice, monkeyp
 
 
 def test_the_peers_side_imports_no_torch():
-    script = "import sys, fedp2p.learner.process.client\n"
+    script = "import sys, fedp2p.learner.process.client, fedp2p.learner.stock.verdict\n"
     script += "sys.exit(bool({'torch', 'transformers'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -133,7 +133,8 @@ def _complete(name: str, folder: Path) -> None:
             get_hf_file_metadata(
                 hf_hub_url(name, "config.json", revision=folder.name), timeout=HUB_PATIENCE_S
             )
-            snapshot_download(name, revision=folder.name, allow_patterns=SENTENCE_TRANSFORMERS_FILES)
+            files = ["config.json", *SENTENCE_TRANSFORMERS_FILES]  # the client warns if none matches
+            snapshot_download(name, revision=folder.name, allow_patterns=files)
             _note_completion(folder)
 
 

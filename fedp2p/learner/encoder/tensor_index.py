@@ -51,7 +51,8 @@ def weight_files(folder: Path) -> list[Path]:
 
 def index_tensors(folder: Path) -> dict[str, StoredTensor]:
     """Sorted by name: ours if the fast path covers the encoder, and else those of its bare stock class."""
-    architecture, stored = Architecture.read(folder), {}
+    architecture = Architecture.read(folder)
+    stored: dict[str, StoredTensor] = {}
     for file in weight_files(folder):
         try:
             stored |= _read_header(file, architecture.covered)

@@ -8,11 +8,13 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, get_type_hints
 
 from fedp2p.errors import BadInput, Failure
 from fedp2p.learner.process import channel
 from fedp2p.learner.process.channel import SharedCounters
+from fedp2p.learner.stock.verdict import check_early
 from fedp2p.machine.resources import exit_with_parent, lasting_objects
 
 NICENESS = 10
@@ -24,13 +26,17 @@ def main() -> None:
     os.nice(NICENESS)
     exit_with_parent()
     sock, shared = socket.socket(fileno=int(sys.argv[1])), SharedCounters(int(sys.argv[2]))
-    with lasting_objects():
-        from fedp2p.learner.device import tune_process  # imports torch: slow, so after the lines above
-    tune_process()
-    server = Server(shared)
     with suppress(ConnectionError):
+        call, arguments = _receive(sock)  # the first is always "start"
+        check_early(channel.restore(arguments[1], Path), arguments[2])
+        with lasting_objects():
+            from fedp2p.learner.device import tune_process  # imports torch: slow, so after the lines above
+        tune_process()
+        server = Server(shared)
         while True:
-            _send(sock, server.answer(*_receive(sock)))
+            _send(sock, server.answer(call, arguments))
+            del arguments  # or a model would be held while the next one arrives
+            call, arguments = _receive(sock)
     os._exit(0)
 
 

@@ -30,7 +30,7 @@ def kind(family: str) -> str:
         return "encoder"
     if family in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
         return "decoder"
-    return "other" if family in configuration_auto.CONFIG_MAPPING_NAMES else "unknown"
+    return "other" if family in configuration_auto.CONFIG_MAPPING else "unknown"
 
 
 def tokenizer_refusal(folder: str) -> str:

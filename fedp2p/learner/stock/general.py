@@ -67,8 +67,9 @@ class GeneralEncoder:
         return self._agrees(in_two_parts, CUT_TOLERANCE)
 
     def states(self, rows: Sequence[Tokens], layers: int) -> Tensor:
-        weights = self.pretrained.mixed if self._in_autocast() else self.pretrained.tensors
-        by_row = {}
+        mixed = torch.is_autocast_enabled(self._device.type)
+        weights = self.pretrained.mixed if mixed else self.pretrained.tensors
+        by_row: dict[int, Tensor] = {}
         for group in self._groups(rows):
             padded = self._layers.below(layers, partial(self._run, weights, [rows[n] for n in group]))
             by_row |= {n: states[: len(rows[n])] for n, states in zip(group, padded, strict=True)}
@@ -168,9 +169,6 @@ class GeneralEncoder:
                 )
         except Exception:  # however it fails, the plain pass remains
             return False
-
-    def _in_autocast(self) -> bool:
-        return torch.is_autocast_enabled(self._device.type)
 
 
 def _adapt(down: Tensor, up: Tensor, _module: nn.Module, inputs: tuple[Tensor], outputs: Tensor) -> Tensor:

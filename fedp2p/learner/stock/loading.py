@@ -12,7 +12,7 @@ from fedp2p.errors import BadInput
 from fedp2p.learner.encoder.architecture import REMEDY
 from fedp2p.learner.encoder.tokenizer import ROBERTA_ROLES, FolderTokenizer, needs_transformers
 
-LOCAL = {"local_files_only": True, "trust_remote_code": False}
+LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 LAYER_WEIGHT = re.compile(r"(.*\.)?layers?\.\d+\..*weight")
 
 

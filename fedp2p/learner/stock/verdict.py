@@ -8,55 +8,72 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from fedp2p.errors import BadInput
 from fedp2p.learner import encoder
 from fedp2p.learner.encoder import pretrained
-from fedp2p.learner.encoder.tokenizer import file_hashes
+from fedp2p.learner.encoder.architecture import Architecture
+from fedp2p.learner.encoder.tokenizer import file_hashes, needs_transformers
 from fedp2p.learner.stock.asking import Unanswered, ask
 
 log = logging.getLogger(__name__)
 
 LIBRARIES = ("torch", "transformers", "tokenizers")
-VERDICTS = {"same": "", "token ids": "token ids", "vectors": "vectors"}  # as a file has it: the difference
+SAME = "same"
+VERDICTS = (SAME, "token ids", "vectors")
+
+
+def fast_path_covers(folder: Path) -> bool:
+    return Architecture.read(folder).covered and not needs_transformers(folder)
+
+
+def check_early(folder: Path, digest: str) -> None:
+    """Before a learner imports torch, so that the two don't hold memory at once. Faults are told later."""
+    with suppress(BadInput, OSError, Unanswered):
+        if fast_path_covers(folder):
+            _verdict_in(pretrained.notes_folder(), folder, digest)
 
 
 def fast_path_agrees(folder: Path, digest: str, cache_folder: Path | None) -> bool:
     try:
-        difference = _difference(folder, _key(folder, digest or pretrained.digest(folder)), cache_folder)
+        verdict = _verdict(folder, digest, cache_folder)
     except Unanswered as error:  # then the general path is unlikely to work either
         log.warning("the fast path runs unchecked, as transformers failed on this encoder (%s)", error)
         return True
-    if difference:
-        log.warning("the fast path's %s differ from those of transformers, which runs instead", difference)
-    return not difference
+    if verdict != SAME:
+        log.warning("the fast path's %s differ from those of transformers, which runs instead", verdict)
+    return verdict == SAME
 
 
-def _difference(folder: Path, key: str, cache_folder: Path | None) -> str:
+def _verdict(folder: Path, digest: str, cache_folder: Path | None) -> str:
     """Each peer has a cache folder of its own, so that is only the second choice."""
     for place in filter(None, [pretrained.notes_folder(), cache_folder]):
-        file = place / f"{key}.verdict"
         with suppress(OSError):
-            return _remembered(file) if _is_known(file) else _check_once(folder, file)
-    return ask("difference", str(folder))
+            return _verdict_in(place, folder, digest)
+    return _check(folder)
 
 
-def _is_known(file: Path) -> bool:
-    return file.exists() and file.read_text(errors="replace") in VERDICTS
-
-
-def _remembered(file: Path) -> str:
-    return VERDICTS[file.read_text()]
-
-
-def _check_once(folder: Path, file: Path) -> str:
-    file.parent.mkdir(parents=True, exist_ok=True)
+def _verdict_in(place: Path, folder: Path, digest: str) -> str:
+    file = place / f"{_key(folder, digest or pretrained.digest(folder))}.verdict"
+    if verdict := _remembered(file):  # which needs no right to write there
+        return verdict
+    place.mkdir(parents=True, exist_ok=True)
     with FileLock(file.with_suffix(".lock"), mode=0o600):
-        if _is_known(file):
-            return _remembered(file)
+        if verdict := _remembered(file):
+            return verdict
         file.touch(mode=0o600)
-        difference = ask("difference", str(folder))
+        verdict = _check(folder)
         with suppress(OSError):
-            file.write_text(difference or "same")
-        return difference
+            file.write_text(verdict)
+        return verdict
+
+
+def _remembered(file: Path) -> str | None:
+    verdict = file.read_text(errors="replace") if file.exists() else None
+    return verdict if verdict in VERDICTS else None
+
+
+def _check(folder: Path) -> str:
+    return ask("difference", str(folder)) or SAME
 
 
 def _key(folder: Path, digest: str) -> str:
