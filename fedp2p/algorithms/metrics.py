@@ -1,18 +1,28 @@
-"""Scores from tallies. A tally is a sum over rows, so the tallies of several peers add up."""
+"""Scores from tallies. A tally is a sum over rows, so the tallies of several peers add up.
 
+Up to `FEW_LABELS`, a tally is the confusion matrix, flat. Beyond that it is three counts for each label
+(its rows that were right, its rows that were missed, and other rows taken for it), then a sketch of the
+mistaken pairs. The summed loss comes last in both.
+"""
+
+import math
 from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 from numpy.typing import NDArray
 
+from fedp2p.algorithms import pair_sketch
 from fedp2p.algorithms.model import Doubles
-from fedp2p.config.plan import MAX_LABELS, Label
+from fedp2p.algorithms.pair_sketch import Counts
+from fedp2p.config.plan import FEW_LABELS, MAX_LABELS, Label
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 MAX_ROW_LOSS = 10.0  # bounds what one row can do to a sum
+LISTED_CONFUSIONS = 20
+BLOCK_PROBABILITIES = 2**23  # in memory at once
 
 
 class ClassScore(Struct, frozen=True):
@@ -20,6 +30,12 @@ class ClassScore(Struct, frozen=True):
     precision: Share
     recall: Share
     f1: Share
+    rows: Count
+
+
+class Confusion(Struct, frozen=True):
+    true: Label
+    predicted: Label
     rows: Count
 
 
@@ -31,56 +47,174 @@ class Metrics(Struct, frozen=True, kw_only=True):
     majority_accuracy: Share
     majority_macro_f1: Share
     rows: Count
-    classes: Annotated[tuple[ClassScore, ...], Meta(max_length=MAX_LABELS)] = ()
-    confusion: tuple[tuple[Count, ...], ...] = ()  # [true label][predicted label]
+    # A test file may have as many labels again that the model lacks.
+    classes: Annotated[tuple[ClassScore, ...], Meta(max_length=2 * MAX_LABELS)] = ()
+    confusion: tuple[tuple[Count, ...], ...] = ()  # [true label][predicted label], up to FEW_LABELS
+    commonest_confusions: Annotated[tuple[Confusion, ...], Meta(max_length=LISTED_CONFUSIONS)] = ()
+
+    def brief(self) -> "Metrics":
+        return structs.replace(self, classes=(), confusion=(), commonest_confusions=())
 
 
-def tally_size(labels: int) -> int:
-    return labels * labels + 1
+class Scoresheet:
+    """Takes a model's probabilities a block of rows at a time, and keeps one answer for each row."""
+
+    def __init__(self, labels: tuple[str, ...], truth: NDArray[np.integer]) -> None:
+        self.labels = labels
+        self._truth = truth.astype(np.int64)
+        self._answers = np.zeros_like(self._truth)
+        self._loss = 0.0
+        self._done = 0
+
+    @classmethod
+    def of(cls, answers: tuple[str, ...], truth: Sequence[str]) -> "Scoresheet":
+        """A row whose label is none of the model's `answers` counts as wrong."""
+        labels = (*answers, *sorted(set(truth) - set(answers)))
+        places = {label: place for place, label in enumerate(labels)}
+        return cls(labels, np.array([places[label] for label in truth], np.int64))
+
+    def blocks(self) -> list[slice]:
+        rows = BLOCK_PROBABILITIES // len(self.labels)
+        return [slice(start, start + rows) for start in range(0, len(self._truth), rows)]
+
+    def add(self, probabilities: NDArray[np.floating]) -> None:
+        """Those of the next rows, as (rows, the model's labels)."""
+        block = slice(self._done, self._done + len(probabilities))
+        self._answers[block] = probabilities.argmax(axis=1)
+        self._loss += _summed_loss(probabilities, self._truth[block])
+        self._done = block.stop
+
+    def tally(self) -> Doubles:
+        return _tally(self._truth, self._answers, self._loss, len(self.labels))
+
+    def mistakes(self) -> Counts:
+        return _mistakes(self._truth, self._answers, len(self.labels))
+
+    def metrics(self, round_number: int) -> Metrics:
+        """Of at least one row. The rows are at hand, so no confusion has to be read from a sketch."""
+        counts = np.append(_counts(self._truth, self._answers, len(self.labels)), self._loss)
+        metrics = metrics_from(counts, self.labels, round_number)
+        assert metrics is not None
+        return structs.replace(metrics, commonest_confusions=commonest(self.mistakes(), self.labels))
+
+
+def tally_size(labels: int, *, noisy: bool = False) -> int:
+    """Noise would leave a sketch unreadable, so a noisy tally has none."""
+    if labels <= FEW_LABELS:
+        return labels * labels + 1
+    return 3 * labels + (0 if noisy else pair_sketch.SIZE) + 1
 
 
 def tally(probabilities: NDArray[np.floating], truth: NDArray[np.integer]) -> Doubles:
-    """The confusion counts, flat, then the summed loss. `probabilities` is (rows, labels)."""
-    rows, labels = probabilities.shape
-    confusion = np.bincount(truth * labels + probabilities.argmax(axis=1), minlength=labels * labels)
-    losses = -np.log(np.maximum(probabilities[np.arange(rows), truth], np.exp(-MAX_ROW_LOSS)))
-    return np.append(confusion.astype(np.float64), losses.sum(dtype=np.float64))
+    """`probabilities` is (rows, labels)."""
+    loss = _summed_loss(probabilities, truth)
+    return _tally(truth.astype(np.int64), probabilities.argmax(axis=1), loss, probabilities.shape[1])
+
+
+def for_noise(counts: Doubles, labels: int) -> tuple[Doubles, Doubles]:
+    """The tally without its sketch, and units in which one row moves that by at most 1 in L2."""
+    size = tally_size(labels, noisy=True)
+    moved = 2 if labels <= FEW_LABELS else 3  # values, the loss included: a mistake counts for two labels
+    units = np.append(np.ones(size - 1), MAX_ROW_LOSS) * math.sqrt(moved)
+    return np.append(counts[: size - 1], counts[-1]), units
+
+
+def rows_in(tallies: Doubles, labels: int) -> Doubles:
+    """The most rows that each tally along the last axis speaks for."""
+    if labels <= FEW_LABELS:
+        return np.asarray(tallies[..., :-1].sum(axis=-1))
+    right, missed, taken = (part.sum(axis=-1) for part in np.split(tallies[..., : 3 * labels], 3, axis=-1))
+    sketched = pair_sketch.rows_in(tallies[..., 3 * labels : -1])
+    return np.asarray(right + np.max([missed, taken, sketched], axis=0))
 
 
 def metrics_from(counts: Doubles, labels: tuple[str, ...], round_number: int) -> Metrics | None:
     """None if the tally covers no row. Counts that carry noise are rounded to whole rows."""
-    confusion = np.rint(counts[:-1]).clip(0, 2**32).reshape(len(labels), len(labels))
-    rows = confusion.sum()
-    if rows == 0:
+    size = len(labels)
+    if size <= FEW_LABELS:
+        matrix = _whole(counts[:-1]).reshape(size, size)
+        true, predicted, right = matrix.sum(axis=1), matrix.sum(axis=0), matrix.diagonal()
+        rows, rows_right, mistakes = true.sum(), right.sum(), mistakes_in(matrix)
+    else:
+        matrix, sketch = np.zeros((0, 0), np.int64), counts[3 * size : -1]
+        right, missed, taken = _whole(counts[: 3 * size]).reshape(3, size)
+        true, predicted = right + missed, right + taken
+        # Added up before they are cut off at zero, so that noise cancels and does not pile up.
+        rows_right, rows_missed = _whole(counts[: 2 * size].reshape(2, size).sum(axis=1))
+        rows = rows_right + rows_missed
+        mistakes = pair_sketch.pairs_in(sketch, size) if sketch.size else np.zeros((0, 3), np.int64)
+    if rows == 0 or not true.any():
         return None
-    true, predicted, right = confusion.sum(axis=1), confusion.sum(axis=0), confusion.diagonal()
     present = true + predicted > 0
     f1 = 2 * right / np.maximum(true + predicted, 1)
     precision, recall = right / np.maximum(predicted, 1), right / np.maximum(true, 1)
-    majority = true.max() / rows
+    majority = min(true.max() / rows, 1)
     return Metrics(
         round=round_number,
         loss=float(np.clip(counts[-1] / rows, 0, MAX_ROW_LOSS)),
-        accuracy=float(right.sum() / rows),
+        accuracy=float(rows_right / rows),
         macro_f1=float(f1[present].mean()),
         majority_accuracy=float(majority),
         majority_macro_f1=float(2 * majority / (1 + majority) / np.count_nonzero(true)),
         rows=int(rows),
         classes=tuple(
-            ClassScore(label, float(precision[k]), float(recall[k]), float(f1[k]), int(true[k]))
-            for k, label in enumerate(labels)
+            map(ClassScore, labels, precision.tolist(), recall.tolist(), f1.tolist(), true.tolist())
         ),
-        confusion=tuple(tuple(int(count) for count in row) for row in confusion),
+        confusion=tuple(map(tuple, matrix.tolist())),
+        commonest_confusions=commonest(mistakes, labels),
     )
 
 
 def metrics_of(
     probabilities: NDArray[np.floating], answers: tuple[str, ...], truth: Sequence[str], round_number: int
 ) -> Metrics:
-    """Score at least one row. A row whose label is none of the model's `answers` counts as wrong."""
-    labels = (*answers, *sorted(set(truth) - set(answers)))
-    index = {label: position for position, label in enumerate(labels)}
-    widened = np.pad(probabilities, [(0, 0), (0, len(labels) - len(answers))])
-    metrics = metrics_from(tally(widened, np.array([index[label] for label in truth])), labels, round_number)
-    assert metrics is not None
-    return metrics
+    sheet = Scoresheet.of(answers, truth)
+    sheet.add(probabilities)
+    return sheet.metrics(round_number)
+
+
+def mistakes_in(matrix: Counts) -> Counts:
+    """A row of (true, predicted, rows) for each pair of different labels that has rows."""
+    pairs = np.column_stack([np.argwhere(matrix), matrix[matrix != 0]])
+    return np.asarray(pairs[pairs[:, 0] != pairs[:, 1]])
+
+
+def commonest(mistakes: Counts, labels: Sequence[str]) -> tuple[Confusion, ...]:
+    listed = _by_rows(mistakes)[:LISTED_CONFUSIONS].tolist()
+    return tuple(Confusion(labels[truth], labels[answer], rows) for truth, answer, rows in listed)
+
+
+def _tally(truth: Counts, answers: Counts, loss: float, labels: int) -> Doubles:
+    counts = _counts(truth, answers, labels).astype(np.float64)
+    if labels > FEW_LABELS:
+        counts = np.append(counts, pair_sketch.sketch(_by_rows(_mistakes(truth, answers, labels))))
+    return np.append(counts, loss)
+
+
+def _counts(truth: Counts, answers: Counts, labels: int) -> Counts:
+    if labels <= FEW_LABELS:
+        return np.bincount(truth * labels + answers, minlength=labels * labels)
+    wrong = truth != answers
+    parts = truth[~wrong], truth[wrong], answers[wrong]
+    return np.concatenate([np.bincount(part, minlength=labels) for part in parts])
+
+
+def _mistakes(truth: Counts, answers: Counts, labels: int) -> Counts:
+    pairs, rows = np.unique((truth * labels + answers)[truth != answers], return_counts=True)
+    return np.column_stack([*np.divmod(pairs, labels), rows])
+
+
+def _by_rows(mistakes: Counts) -> Counts:
+    truth, answer, rows = mistakes.T
+    return np.asarray(mistakes[np.lexsort([answer, truth, -rows])])
+
+
+def _summed_loss(probabilities: NDArray[np.floating], truth: NDArray[np.integer]) -> float:
+    known = np.flatnonzero(truth < probabilities.shape[1])
+    chances = np.zeros(len(truth))
+    chances[known] = probabilities[known, truth[known]]
+    return float(-np.log(np.maximum(chances, np.exp(-MAX_ROW_LOSS))).sum())
+
+
+def _whole(counts: Doubles) -> Counts:
+    return np.rint(counts).clip(0, 2**32).astype(np.int64)

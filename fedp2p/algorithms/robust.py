@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedp2p.algorithms.fixed_point import SPAN
+from fedp2p.algorithms.metrics import rows_in
 from fedp2p.algorithms.model import Doubles, Floats
 
 TRIMMED_SHARE = 0.2  # at each end
@@ -36,9 +37,9 @@ def plausible_statistics(terms: Doubles, rows: list[int]) -> Doubles:
     return total
 
 
-def plausible_tallies(terms: Doubles, rows: list[int]) -> Doubles:
+def plausible_tallies(terms: Doubles, rows: list[int], labels: int) -> Doubles:
     """`terms` is (members, models, counts). The sum of those that have no negative count, and no more
     validation rows than their members offered."""
-    kept = (terms.min(axis=(1, 2)) >= 0) & (terms[:, :, :-1].sum(axis=2).max(axis=1) <= np.array(rows))
+    kept = (terms.min(axis=(1, 2)) >= 0) & (rows_in(terms, labels).max(axis=1) <= np.array(rows))
     total: Doubles = terms[kept].sum(axis=0).ravel()
     return total

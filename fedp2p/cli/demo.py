@@ -42,8 +42,9 @@ def run(arguments: Namespace) -> None:
     plan, split = plan_from(arguments), split_from(arguments)
     reading = reading_from(arguments, plan.labels)
     data, test = arguments.data or SAMPLE_TRAIN, arguments.test or (None if arguments.data else SAMPLE_TEST)
-    shards = partition(read_dataset([data], reading), split, plan.seed)
-    test_rows = read_dataset([test], reading) if test else None
+    rows = read_dataset([data], reading)
+    shards = partition(rows, split, plan.seed)
+    test_rows = read_dataset([test], reading.knowing(rows.labels)) if test else None
     flags = plan_words(arguments) + ["--fresh"] * arguments.fresh
     flags += [
         f"--{name.replace('_', '-')}={value}"

@@ -7,14 +7,16 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from fedp2p.algorithms.metrics import metrics_of
+from fedp2p.algorithms.metrics import Metrics, Scoresheet
 from fedp2p.algorithms.model import Floats
 from fedp2p.cli.flags.data import add_reading_flags, reading_from
 from fedp2p.cli.flags.saved_model import add_model_flags, load_model, with_progress
+from fedp2p.data.dataset import Dataset
 from fedp2p.data.labels import parse_labels
-from fedp2p.data.reading import read_dataset
+from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.errors import BadInput, printable
 from fedp2p.status.client import fetch_status, request_predictions
+from fedp2p.status.report import Prediction
 from fedp2p.status.terminal import summary
 
 
@@ -28,19 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     kept = None if arguments.labels is None else parse_labels(arguments.labels)
-    dataset = read_dataset([arguments.data], reading_from(arguments, kept))
-    if arguments.url:
-        status = fetch_status(arguments.url)
-        _check_labels(dataset.labels, status.labels or tuple(set(dataset.labels)))
-        labels, probabilities = _asked(arguments.url, dataset.texts, status.labels)
-        metrics = metrics_of(probabilities, labels, dataset.labels, status.round)
-    else:
-        saved = load_model(arguments)
-        _check_labels(dataset.labels, saved.model.labels)
-        round_number = saved.checkpoint.state.progress.round
-        metrics = metrics_of(
-            saved.probabilities(dataset.texts), saved.model.labels, dataset.labels, round_number
-        )
+    metrics = (_of_a_peer if arguments.url else _of_a_saved_model)(arguments, reading_from(arguments, kept))
     if arguments.json:
         print(msgspec.json.encode(metrics).decode())
         return
@@ -48,6 +38,38 @@ def run(arguments: Namespace) -> None:
     for one in metrics.classes:
         scores = f"precision {one.precision:.1%}, recall {one.recall:.1%}, F1 {one.f1:.1%}"
         print(f"  {printable(one.label)}: {scores} ({one.rows:,} rows)")
+    if metrics.commonest_confusions:
+        print("Commonest confusions:")
+    for pair in metrics.commonest_confusions:
+        rows = f"{pair.rows:,} row{'s' * (pair.rows != 1)}"
+        print(printable(f"  {pair.true} taken for {pair.predicted}: {rows}"))
+
+
+def _of_a_saved_model(arguments: Namespace, reading: Reading) -> Metrics:
+    saved = load_model(arguments)
+    dataset = _rows_for(saved.model.labels, arguments.data, reading)
+    sheet = Scoresheet.of(saved.model.labels, dataset.labels)
+    saved.classify(dataset.texts, sheet.add)
+    return sheet.metrics(saved.checkpoint.state.progress.round)
+
+
+def _of_a_peer(arguments: Namespace, reading: Reading) -> Metrics:
+    status = fetch_status(arguments.url)
+    dataset = _rows_for(status.labels, arguments.data, reading)
+    rows = len(dataset.texts)
+    predictions = list(with_progress(request_predictions(arguments.url, dataset.texts), rows, rows))
+    labels = tuple(sorted({*status.labels, *(one.label for one in predictions)}))
+    sheet = Scoresheet.of(labels, dataset.labels)
+    for block in sheet.blocks():
+        sheet.add(_probabilities(predictions[block], labels))
+    return sheet.metrics(status.round)
+
+
+def _rows_for(answers: tuple[str, ...], path: Path, reading: Reading) -> Dataset:
+    dataset = read_dataset([path], reading.knowing(answers))
+    if answers:
+        _check_labels(dataset.labels, answers)
+    return dataset
 
 
 def _check_labels(truth: list[str], answers: tuple[str, ...]) -> None:
@@ -61,12 +83,11 @@ def _check_labels(truth: list[str], answers: tuple[str, ...]) -> None:
         print(printable(f"Note: {problem}; those rows count as wrong"), file=sys.stderr)
 
 
-def _asked(url: str, texts: list[str], known: tuple[str, ...]) -> tuple[tuple[str, ...], Floats]:
+def _probabilities(predictions: list[Prediction], labels: tuple[str, ...]) -> Floats:
     """A peer tells only its best label's score. With over two labels, the loss assumes the rest are even."""
-    predictions = list(with_progress(request_predictions(url, texts), len(texts), len(texts)))
-    labels = tuple(sorted({*known, *(one.label for one in predictions)}))
+    places = {label: place for place, label in enumerate(labels)}
     scores = np.array([one.score for one in predictions], np.float32)
     rest = np.minimum((1 - scores) / max(1, len(labels) - 1), np.nextafter(scores, 0))
     probabilities = np.repeat(rest[:, None], len(labels), axis=1)
-    probabilities[np.arange(len(texts)), [labels.index(one.label) for one in predictions]] = scores
-    return labels, probabilities
+    probabilities[np.arange(len(predictions)), [places[one.label] for one in predictions]] = scores
+    return probabilities

@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from fedp2p.cli.flags.data import add_reading_flags, add_split_flags, reading_from, split_from
+from fedp2p.config.plan import FEW_LABELS
 from fedp2p.data.dataset import SAMPLE_TRAIN
 from fedp2p.data.labels import parse_labels
 from fedp2p.data.partition import partition, stale_shards, write_shards
@@ -39,6 +40,7 @@ def run(arguments: Namespace) -> None:
     paths = write_shards(shards, arguments.out, inputs=[arguments.file])
     for path, shard in zip(paths, shards, strict=True):
         mix = ", ".join(f"{label}: {count:,}" for label, count in sorted(Counter(shard.labels).items()))
+        mix = mix if (held := len(set(shard.labels))) <= FEW_LABELS else f"{held:,} labels"
         print(printable(f"{path}  {len(shard.texts):,} rows  ({mix})"))
     for reason, count in dataset.dropped.items():
         print(f"Rows dropped, {reason}: {count:,}", file=sys.stderr)

@@ -44,4 +44,6 @@ def _predictions(arguments: Namespace, texts: list[str]) -> list[Prediction]:
     if arguments.url:
         return list(with_progress(request_predictions(arguments.url, texts), len(texts), len(texts)))
     saved = load_model(arguments)
-    return predictions_from(saved.probabilities(texts), saved.model.labels)
+    predictions: list[Prediction] = []
+    saved.classify(texts, lambda batch: predictions.extend(predictions_from(batch, saved.model.labels)))
+    return predictions

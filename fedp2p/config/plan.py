@@ -1,5 +1,6 @@
 """What every member of a federation must share."""
 
+import hashlib
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
@@ -8,8 +9,10 @@ from fedp2p.errors import BadInput
 
 DEFAULT_MODEL = "distilbert/distilbert-base-uncased"
 READING = "the model's tokenizer or config"
-MAX_LABELS = 200
+MAX_LABELS = 2000
+FEW_LABELS = 200  # up to here, a confusion matrix is kept and a column's values may pass for labels unnamed
 MAX_LABEL_CHARS = 100
+MAX_FLAG_CHARS = 1000  # of a list in a greeting; a longer one goes as a digest
 
 Label = Annotated[str, Meta(min_length=1, max_length=MAX_LABEL_CHARS)]
 Labels = Annotated[tuple[Label, ...], Meta(max_length=MAX_LABELS)]
@@ -107,4 +110,9 @@ def shared_fields(plan: Plan, model_digest: str, reading_digest: str | None = No
 def _as_flag(value: object) -> str:
     if value is None or value == ():
         return "unset"
-    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+    if not isinstance(value, tuple):
+        return str(value)
+    listing = ",".join(map(str, value))
+    if len(listing) <= MAX_FLAG_CHARS:
+        return listing
+    return f"{len(value)} items ({hashlib.sha256(listing.encode()).hexdigest():.16}): {listing:.100}..."

@@ -7,7 +7,7 @@ from typing import Literal
 
 from filelock import AsyncFileLock
 
-from fedp2p.algorithms.metrics import Metrics, metrics_from, metrics_of
+from fedp2p.algorithms.metrics import Metrics, Scoresheet, metrics_from
 from fedp2p.algorithms.model import Model
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.data.dataset import Dataset
@@ -100,7 +100,8 @@ class Evaluator:
 
     async def _score(self, process: LearnerProcess, model: Model, round_number: int) -> Metrics | None:
         if self._rows:
-            return metrics_of(
-                await process.predict_test(model), model.labels, self._rows.labels, round_number
-            )
+            sheet = Scoresheet.of(model.labels, self._rows.labels)
+            for block in sheet.blocks():
+                sheet.add(await process.predict_test(model, block.start, block.stop))
+            return sheet.metrics(round_number)
         return metrics_from(await process.score(model), model.labels, round_number)

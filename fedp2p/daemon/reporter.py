@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from fedp2p import __version__
+from fedp2p.config.plan import FEW_LABELS
 from fedp2p.daemon.checkpointer import Checkpointer
 from fedp2p.daemon.evaluator import Evaluator
 from fedp2p.daemon.startup import Resources
@@ -16,6 +17,7 @@ from fedp2p.status.report import DataStatus, GossipStatus, MemberStatus, Refusal
 from fedp2p.transport.wire import Meter
 
 MAX_REFUSALS = 50
+MEMBERS_LABELS = 20_000  # listed in one status, unless that leaves a member fewer than FEW_LABELS
 FORECAST_EVERY_S = 0.5
 
 
@@ -138,13 +140,15 @@ class Reporter:
 
 
 def _members(view: View, situation: Situation) -> tuple[MemberStatus, ...]:
+    listed = max(FEW_LABELS, MEMBERS_LABELS // len(view.members))
     members = [
         MemberStatus(
             name=one.name,
             address=one.address,
             state=situation.phase if one.name == view.name else one.member.phase,
             rows=one.member.rows,
-            labels=one.member.labels,
+            labels=one.member.labels[:listed],
+            label_count=len(one.member.labels),
         )
         for one in view.members
     ]

@@ -40,7 +40,8 @@ class Resources:
 def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
     rules = Rules(plan, strategy_for(plan, settings.plug_in))
     dataset = read_dataset(settings.data, settings.reading) if settings.data else None
-    test = read_dataset([settings.test], settings.reading) if settings.test else None
+    test_reading = settings.reading.knowing(dataset.labels if dataset else ())
+    test = read_dataset([settings.test], test_reading) if settings.test else None
     if dataset and settings.extra:
         own_texts = dataset.texts + (test.texts if test else [])
         extra_set = read_extra(settings.extra, settings.extra_reading, own_texts, private=plan.private)

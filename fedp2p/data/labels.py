@@ -41,7 +41,7 @@ def parse_labels(text: str) -> tuple[str, ...]:
     """`A,B` as sorted canonical labels."""
     labels = {_usable(canonical_label(item), "--labels") for item in _items(text, "--labels", "A,B")}
     if len(labels) > MAX_LABELS:
-        raise BadInput(f"--labels names {len(labels)} labels; keep at most {MAX_LABELS}")
+        raise BadInput(f"--labels names {len(labels):,} labels; keep at most {MAX_LABELS:,}")
     return tuple(sorted(labels))
 
 

@@ -1,17 +1,17 @@
 """From users' files to labelled rows. A row is kept, or counted as dropped, or the file is refused."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fedp2p.config.plan import MAX_LABEL_CHARS, MAX_LABELS
+from fedp2p.config.plan import FEW_LABELS, MAX_LABEL_CHARS
 from fedp2p.data.columns import row_checks
 from fedp2p.data.columns.choice import Columns, column_number
 from fedp2p.data.columns.data_rows import label_data_rows
 from fedp2p.data.columns.header import Header, find_header
-from fedp2p.data.columns.label_checks import check_label_column
+from fedp2p.data.columns.label_checks import check_label_column, check_label_count, check_many_labels
 from fedp2p.data.columns.names import column_name
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.formats.files import read_table
@@ -32,6 +32,12 @@ class Reading:
     label_column: str | None = None
     label_map: Mapping[str, str] = field(default_factory=dict)
     labels: tuple[str, ...] | None = None
+    known: frozenset[str] = frozenset()  # a column that mostly holds these is one of labels
+
+    def knowing(self, labels: Iterable[str]) -> "Reading":
+        """For rows that are only scored. Among many labels, they may have each just once."""
+        known = frozenset(labels)
+        return replace(self, known=known) if len(known) > FEW_LABELS else self
 
 
 def read_dataset(paths: Sequence[Path], reading: Reading) -> Dataset:
@@ -52,8 +58,7 @@ def read_dataset(paths: Sequence[Path], reading: Reading) -> Dataset:
                 "--labels and --label-map" if NOT_LISTED in dropped else "--text-column and --label-column"
             )
             raise BadInput(f"no usable row is left ({reasons}); check the cells, or {flags}")
-        if len(set(labels)) > MAX_LABELS:
-            raise BadInput(f"over {MAX_LABELS} labels; merge some with --label-map, or choose with --labels")
+        check_label_count(len(set(labels)))
     return Dataset(texts, labels, parts[0].text_column, parts[0].label_column, dict(sorted(dropped.items())))
 
 
@@ -118,9 +123,9 @@ def _read_labelled(path: Path, reading: Reading) -> Dataset:
             dropped[NOT_LISTED] += 1
         else:
             kept[index] = renamed[name]
-    if listed is None:
-        _check_labels(table, kept, label, columns.mention(label), vouched=set(reading.label_map.values()))
     texts = [table.rows[index][text] for index in kept]
+    if listed is None:
+        _check_labels(table, kept, texts, columns, label, reading)
     return Dataset(texts, list(kept.values()), columns.name(text), columns.name(label), dropped)
 
 
@@ -143,14 +148,19 @@ def _renaming(found: set[str], reading: Reading, *, trusted: bool) -> dict[str, 
     return {name: mapping.get(name, "" if name in missing else name) for name in found}
 
 
-def _check_labels(table: Table, kept: dict[int, str], column: int, mention: str, vouched: set[str]) -> None:
-    counts = Counter(kept.values())
-    # A small shard may well hold each of its labels once.
-    doubtful = not (table.is_shard and len(counts) <= MAX_LABELS) and not vouched.issuperset(counts)
+def _check_labels(
+    table: Table, kept: dict[int, str], texts: list[str], columns: Columns, column: int, reading: Reading
+) -> None:
+    counts, mention, shard = Counter(kept.values()), columns.mention(column), table.is_shard
+    vouched = set(reading.label_map.values())
+    doubtful = not vouched.issuperset(counts) and len(reading.known.intersection(counts)) <= len(counts) / 2
     if doubtful:
-        check_label_column(counts, mention)
+        check_label_column(counts, mention, shard=shard)
+    if doubtful and len(counts) > FEW_LABELS:
+        meant = columns.is_meant_for_labels(column, given=reading.label_column is not None)
+        check_many_labels(counts, mention, len(set(texts)), meant=meant, shard=shard)
     for index, label in kept.items():
         if len(label) > MAX_LABEL_CHARS:
             raise row_checks.long_label_error(table, index)
-        if doubtful and counts[label] == 1 and label not in vouched:
+        if doubtful and not shard and counts[label] == 1 and label not in vouched:
             row_checks.check_lone_label(table, index, column, counts)

@@ -4,6 +4,7 @@ import logging
 import platform
 import time
 from collections import Counter
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from statistics import mean
@@ -14,8 +15,9 @@ from filelock import FileLock
 from msgspec import structs
 
 from fedp2p import __version__
-from fedp2p.algorithms.metrics import metrics_of
+from fedp2p.algorithms.metrics import Scoresheet
 from fedp2p.algorithms.model import Floats, Model
+from fedp2p.config.plan import FEW_LABELS
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.extra import deal_extra
 from fedp2p.data.partition import partition
@@ -27,7 +29,8 @@ from fedp2p.storage.files import private_folder
 
 log = logging.getLogger(__name__)
 
-Answers = tuple[tuple[str, ...], Floats]  # a model's labels, and its probabilities for the test rows
+# A model's labels, and what gives its probabilities for a block of the test rows.
+Answers = tuple[tuple[str, ...], Callable[[slice], Floats]]
 LONG_S = 5.0
 
 
@@ -80,24 +83,35 @@ def _with_features_cached(job: Job) -> tuple[Worker, float]:
 
 
 def _answers(scorer: Worker, model: Model) -> Answers:
-    return model.labels, scorer.predict_test(model)
+    return model.labels, lambda block: scorer.predict_test(model, block.start, block.stop)
 
 
 def _always(label: str, test: Dataset) -> Answers:
-    return (label,), np.ones((len(test.texts), 1), np.float32)
+    return (label,), lambda block: np.ones((len(test.texts[block]), 1), np.float32)
 
 
 def _score(job: Job, answers: list[Answers]) -> Score:
     labels = tuple(sorted({*job.rows.labels, *job.test.labels}))
-    scores = []
-    for known, probabilities in answers:
-        widened = np.zeros((len(probabilities), len(labels)), np.float32)
-        widened[:, [labels.index(label) for label in known]] = probabilities
-        scores.append(metrics_of(widened, labels, job.test.labels, 0))
-    confusion = np.sum([score.confusion for score in scores], axis=0).tolist()
+    sheets = [_scoresheet(one, labels, job.test) for one in answers]
+    scores = [sheet.metrics(0) for sheet in sheets]
     return Score(
-        mean(one.accuracy for one in scores), mean(one.macro_f1 for one in scores), labels, confusion
+        mean(one.accuracy for one in scores),
+        mean(one.macro_f1 for one in scores),
+        labels,
+        np.sum([score.confusion for score in scores], axis=0).tolist(),
+        [pair for sheet in sheets for pair in sheet.mistakes().tolist()] if len(labels) > FEW_LABELS else [],
     )
+
+
+def _scoresheet(answers: Answers, labels: tuple[str, ...], test: Dataset) -> Scoresheet:
+    known, predict = answers
+    sheet, places = Scoresheet.of(labels, test.labels), {label: place for place, label in enumerate(labels)}
+    for block in sheet.blocks():
+        probabilities = predict(block)
+        widened = np.zeros((len(probabilities), len(labels)), np.float32)
+        widened[:, [places[label] for label in known]] = probabilities
+        sheet.add(widened)
+    return sheet
 
 
 def _versions() -> dict[str, str]:

@@ -58,11 +58,13 @@ def gather(definition: Definition, files: Files, folder: Path, cells: Sequence[C
 
     rows = noted("data", files.data, read_dataset([files.data], definition.reading))
     if files.test:
-        test = noted("test", files.test, read_dataset([files.test], definition.reading))
+        test = noted("test", files.test, read_dataset([files.test], definition.reading.knowing(rows.labels)))
     else:
         rows, test = _hold_out(rows)
     labels = _checked_labels(rows, test)
-    probe = noted("probe", files.probe, read_dataset([files.probe], Reading())) if files.probe else NO_ROWS
+    probe = NO_ROWS
+    if files.probe:
+        probe = noted("probe", files.probe, read_dataset([files.probe], Reading().knowing(labels)))
     if len(probe.texts) > MAX_PROBE_ROWS:
         raise BadInput(f"{files.probe} has over {MAX_PROBE_ROWS} rows, and the report lists each: keep fewer")
     extras = {(NO_AUGMENTATION, private): NO_ROWS for private in (False, True)}

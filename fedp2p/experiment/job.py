@@ -40,7 +40,8 @@ class Score(Struct, frozen=True):
     accuracy: float
     macro_f1: float
     labels: tuple[str, ...]
-    confusion: list[list[int]]  # [true label][predicted label]
+    confusion: list[list[int]]  # [true label][predicted label], up to FEW_LABELS
+    mistakes: list[list[int]] = []  # beyond that: the true label, the predicted one and the rows
 
 
 class Result(Struct, frozen=True, kw_only=True):

@@ -69,7 +69,10 @@ class Worker:
 
     def score(self, model: Model, sample: Turn | None = None) -> Doubles:
         rows = self._validation.sampled(sample)
-        return metrics.tally(self._probabilities(model, rows.tokens), rows.truth(model.labels))
+        sheet = metrics.Scoresheet(model.labels, rows.truth(model.labels))
+        for block in sheet.blocks():
+            sheet.add(self._probabilities(model, rows.tokens[block]))
+        return sheet.tally()
 
     def clipped_features(self, model: Model) -> Doubles:
         total = np.zeros(private_head.features_size(model.shape.width))
@@ -86,8 +89,8 @@ class Worker:
     def predict(self, model: Model, texts: Sequence[str]) -> Floats:
         return self._probabilities(model, self._tokens(texts), afresh=True)
 
-    def predict_test(self, model: Model) -> Floats:
-        return self._probabilities(model, self._test)
+    def predict_test(self, model: Model, start: int = 0, stop: int | None = None) -> Floats:
+        return self._probabilities(model, self._test[start:stop])
 
     def fit_alone(self, model: Model) -> Model:
         blank = Model.blank(model.shape, model.labels)

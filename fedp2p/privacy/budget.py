@@ -11,7 +11,10 @@ from functools import lru_cache
 from random import Random
 from typing import Literal
 
+import numpy as np
+
 from fedp2p.algorithms import recipe
+from fedp2p.algorithms.model import Doubles
 from fedp2p.config.plan import Plan
 from fedp2p.privacy.disclosure import Journal
 from fedp2p.privacy.statement import DELTA
@@ -62,6 +65,14 @@ class Budget:
             return False
         self._journal.spend(account, noise**-2)
         return True
+
+
+def gaussian_noise(count: int, random: Random) -> Doubles:
+    """Standard normal values by Box and Muller's method. NumPy's own generators are not secure."""
+    bits = np.frombuffer(random.randbytes(16 * -(-count // 2)), "<u8") >> 11
+    first, second = bits.reshape(2, -1) / 2**53
+    radius, angle = np.sqrt(-2 * np.log1p(-first)), 2 * np.pi * second
+    return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])[:count]
 
 
 def epsilon_spent(journal: Journal) -> float:

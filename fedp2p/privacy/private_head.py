@@ -42,7 +42,8 @@ def clipped_gradient(model: Model, features: NDArray[np.floating], truth: NDArra
     inputs = np.column_stack([np.nan_to_num(framed, posinf=0, neginf=0), np.ones(len(framed))])
     logits = inputs @ model.head.T
     odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    errors = odds / odds.sum(axis=1, keepdims=True) - np.eye(len(model.labels))[truth]
+    errors = odds / odds.sum(axis=1, keepdims=True)
+    errors[np.arange(len(truth)), truth] -= 1
     # A row's gradient is the outer product of its error and its input, so its length is their product.
     lengths = np.linalg.norm(errors, axis=1) * np.linalg.norm(inputs, axis=1)
     bound = GRADIENT_BOUND * np.hypot(np.linalg.norm(model.frame[1]), 1)

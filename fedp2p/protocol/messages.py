@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from fedp2p.config.limits import CHUNK_BYTES, MAX_MEMBERS
+from fedp2p.config.plan import Labels
 from fedp2p.protocol.records import (
     Announcement,
     Blob,
@@ -49,6 +50,16 @@ class Ping(_Message, frozen=True):
     member: Member
     digest: Number  # of the sender's live members
     rumours: Annotated[tuple[Rumour, ...], Meta(max_length=MAX_RUMOURS)]
+
+
+class AskLabels(_Message, frozen=True):
+    """Asks for the `LabelList` that an offer has left out."""
+
+    digest: Word
+
+
+class LabelList(_Message, frozen=True):
+    labels: Labels
 
 
 class Nudge(_Message, frozen=True):
@@ -137,6 +148,8 @@ class Refused(_Message, frozen=True):
 Message = (
     Hello
     | Ping
+    | AskLabels
+    | LabelList
     | Nudge
     | CatchUp
     | Commit

@@ -21,7 +21,9 @@ from fedp2p.protocol.membership.failure_detector import FailureDetector
 from fedp2p.protocol.membership.handshake import Handshake
 from fedp2p.protocol.membership.rpc import Rpc
 from fedp2p.protocol.membership.table import Membership
+from fedp2p.protocol.membership.vocabulary import LabelFetcher
 from fedp2p.protocol.messages import (
+    AskLabels,
     AwaitHeight,
     CatchUp,
     Contribute,
@@ -94,6 +96,7 @@ class Node:
         rpc, replica, tasks = self._rpc, self._replica, self._tasks
         self._handshake = Handshake(membership, rpc, hello, self._lineage)
         self._failure_detector = FailureDetector(membership, rpc, self._handshake, random)
+        self._label_fetcher = LabelFetcher(membership, rpc)
         self._source = source = TermSource(rules, membership, environment)
         self._readiness = readiness = Readiness(rules.plan, membership, replica, min_peers)
 
@@ -171,6 +174,7 @@ class Node:
         tasks = self._tasks
         tasks.start(self._handshake.run(tasks))
         tasks.start(self._failure_detector.run(tasks, self._watched))
+        tasks.start(self._label_fetcher.run(tasks))
         tasks.start(self._replica.follow())
         tasks.start(self._source.recover(lambda: self.state))
         tasks.start(self._keep_up())
@@ -212,6 +216,8 @@ class Node:
         match message:
             case Ping() if message.member.id == sender:
                 return self._failure_detector.answer(message)
+            case AskLabels():
+                return self._label_fetcher.answer(message)
             case Nudge():
                 self._replica.reach(sender)
                 return Nudge()

@@ -99,8 +99,11 @@ def decide(
         return _gathering(live, min_peers) or _start(plan, state, ready)
     if resuming and (wait := _gathering(live, min_peers)):
         return wait
+    # Without them, a peer that has just restarted would take sums over too few members to hide each other.
+    if unread := [member.name for member in live if member.offer and member.offer.lacks_labels]:
+        return Wait(f"fetching the labels of {listed(unread)}", lasting=False)
     labels = set(state.model.labels)
-    fitting = [member for member in live if member.offer and set(member.labels) <= labels]
+    fitting = [member for member in live if member.offer and labels.issuperset(member.labels)]
     members = [member for member in fitting if member.ready]
     spent, faulty = ([member for member in fitting if member.excuse == why] for why in ("spent", "faulty"))
     if state.progress.stage == "score":
@@ -158,9 +161,9 @@ def _gathering(live: Sequence[Member], min_peers: int) -> Wait | None:
 def _start(plan: Plan, state: State | None, members: list[Member]) -> Wait | Start:
     if not members:
         return Wait("every member with data sits out; their status says why")
-    vocabularies = {member.labels: member.name for member in members}
+    vocabularies = {frozenset(member.labels): member.name for member in members}
     if state:
-        vocabularies.setdefault(state.model.labels, "the model")
+        vocabularies.setdefault(frozenset(state.model.labels), "the model")
     labels = plan.labels or tuple(sorted({label for vocabulary in vocabularies for label in vocabulary}))
     if plan.labels is None:
         for one, other in combinations(vocabularies, 2):
@@ -173,13 +176,13 @@ def _start(plan: Plan, state: State | None, members: list[Member]) -> Wait | Sta
         return Wait(f"every row has the one label {listed(labels)}; waiting for a member with another")
     if len(labels) > MAX_LABELS:
         return Wait(
-            f"the members have {len(labels)} labels, and the limit is {MAX_LABELS}; choose with --labels"
+            f"the members have {len(labels):,} labels, and the limit is {MAX_LABELS:,}; choose with --labels"
         )
     return lacking(plan, labels, members) or Start(labels, members)
 
 
-def _bridges(third: Sequence[str], one: Sequence[str], other: Sequence[str]) -> bool:
-    return bool(set(third) & set(one) and set(third) & set(other))
+def _bridges(third: frozenset[str], one: frozenset[str], other: frozenset[str]) -> bool:
+    return not (third.isdisjoint(one) or third.isdisjoint(other))
 
 
 def listed(words: Iterable[str]) -> str:

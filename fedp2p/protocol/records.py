@@ -1,9 +1,10 @@
 """The facts that messages are made of."""
 
+import hashlib
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, msgpack, structs
 
 from fedp2p.config.limits import CHUNK_BYTES, MAX_ADDRESSES, MAX_MEMBERS, MAX_ROWS
 from fedp2p.config.plan import Labels
@@ -22,6 +23,12 @@ Epsilon = Annotated[float, Meta(ge=0, le=1e6)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Phase = Literal["preparing", "waiting", "training", "done", "failed"]
 Link = Literal["start", "sum", "skip", "finish", "fail"]
+MAX_CARRIED_LABEL_BYTES = 512  # in a member's record, which rides on every heartbeat
+
+
+def digest_if_long(labels: tuple[str, ...]) -> str:
+    packed = msgpack.encode(labels)
+    return hashlib.sha256(packed).hexdigest()[:32] if len(packed) > MAX_CARRIED_LABEL_BYTES else ""
 
 
 class Position(Struct, frozen=True, order=True, array_like=True):
@@ -62,6 +69,14 @@ class Offer(Struct, frozen=True):
     validation_rows: Number = 0
     noise: Noise = 0.0  # the least that its privacy budget needs on each sum
     epsilon: Epsilon = 0.0  # the most that it will have spent
+    labels_digest: Word = ""  # of a long list, which is left out when the offer travels
+
+    @property
+    def lacks_labels(self) -> bool:
+        return bool(self.labels_digest) and not self.labels
+
+    def with_digest(self) -> "Offer":
+        return structs.replace(self, labels_digest=digest_if_long(self.labels))
 
 
 class Member(Struct, frozen=True, kw_only=True):
@@ -82,12 +97,17 @@ class Member(Struct, frozen=True, kw_only=True):
     left: bool = False
 
     @property
+    def has_offered(self) -> bool:
+        """And its labels are known here."""
+        return self.offer is not None and not self.offer.lacks_labels
+
+    @property
     def ready(self) -> bool:
-        return self.offer is not None and self.excuse is None
+        return self.has_offered and self.excuse is None
 
     @property
     def preparing(self) -> bool:
-        return self.has_data and self.offer is None and self.excuse is None
+        return self.has_data and not self.has_offered and self.excuse is None
 
     @property
     def rows(self) -> int:
@@ -100,6 +120,14 @@ class Member(Struct, frozen=True, kw_only=True):
     @property
     def tag(self) -> str:
         return self.offer.tag if self.offer else ""
+
+    def with_labels(self, labels: tuple[str, ...]) -> "Member":
+        assert self.offer is not None
+        return structs.replace(self, offer=structs.replace(self.offer, labels=labels))
+
+    def abridged(self) -> "Member":
+        """As it is sent."""
+        return self.with_labels(()) if self.offer and self.offer.labels_digest else self
 
 
 class Rumour(Struct, frozen=True, array_like=True):

@@ -104,8 +104,8 @@ class ToyLearner:
 
     def accuracy(self, model: Model) -> float:
         widened = model.never_answering(tuple(sorted({*model.labels, *self.holdings.labels})))
-        counts = self.tally(widened)[:-1].reshape(len(widened.labels), -1)
-        return float(counts.trace() / counts.sum())
+        rows = np.arange(len(self.labels))
+        return float(np.mean(self._forward(widened, rows)[1].argmax(axis=1) == self._truth(widened, rows)))
 
     async def _work(self, subject: str | None, rows: Rows) -> Rows:
         left_s = self.call_s + self.row_s * len(rows)
@@ -117,7 +117,8 @@ class ToyLearner:
         return rows
 
     def _truth(self, model: Model, rows: Rows) -> Rows:
-        return np.array([model.labels.index(self.labels[row]) for row in rows], np.intp)
+        places = {label: place for place, label in enumerate(model.labels)}
+        return np.array([places[self.labels[row]] for row in rows], np.intp)
 
     def _forward(self, model: Model, rows: Rows) -> tuple[Doubles, Doubles]:
         sharpness = np.interp(abs(model.values[0]), [SHARPENS_FROM, SHARP_AT], [0, self.sharpening])

@@ -16,7 +16,8 @@ class MemberStatus(Struct, frozen=True, kw_only=True):
     address: str
     state: PeerState
     rows: int = 0
-    labels: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()  # the first of them, if many members have many
+    label_count: int = 0
 
 
 class Refusal(Struct, frozen=True):
@@ -68,7 +69,7 @@ class Status(Struct, frozen=True, kw_only=True):
     refused: tuple[Refusal, ...] = ()
     metrics: Metrics | None = None
     test: Metrics | None = None
-    history: tuple[Metrics, ...] = ()  # without classes and confusion
+    history: tuple[Metrics, ...] = ()  # without classes and confusions
     traffic: Traffic = Traffic()
     privacy: Privacy
     gossip: GossipStatus | None = None

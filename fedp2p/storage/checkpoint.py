@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from fedp2p.algorithms.metrics import Metrics, commonest, mistakes_in
 from fedp2p.config.plan import Plan
 from fedp2p.errors import BadInput
 from fedp2p.privacy.disclosure import Disclosure
@@ -20,7 +21,7 @@ from fedp2p.storage.files import Damaged, parse_record, private_folder, write_at
 FORMAT = 2
 NEWEST, PREVIOUS = "checkpoint", "checkpoint.previous"
 FINISHED = "finished"
-MAX_LINE_BYTES = 2**20
+MAX_LINE_BYTES = 2 * 2**20  # the plan may list every label
 DIGEST_BYTES = 32
 
 
@@ -87,7 +88,17 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
         state = snapshot.decode(rest[:-DIGEST_BYTES])
     except Invalid as error:
         raise Damaged(str(error)) from error
+    if provenance.format == 1 and not provenance.plan.private:
+        scores = {name: getattr(state.progress, name) for name in ("latest", "served_metrics")}
+        state = state.with_progress(**{name: _with_confusions(one) for name, one in scores.items() if one})
     return Checkpoint(provenance, _upgraded(state) if provenance.format == 1 else state)
+
+
+def _with_confusions(metrics: Metrics) -> Metrics:
+    """Format 1 kept only the matrix."""
+    labels = [score.label for score in metrics.classes]
+    mistakes = mistakes_in(np.array(metrics.confusion, np.int64).reshape(len(labels), len(labels)))
+    return msgspec.structs.replace(metrics, commonest_confusions=commonest(mistakes, labels))
 
 
 def _upgraded(state: State) -> State:

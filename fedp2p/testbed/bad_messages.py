@@ -188,6 +188,8 @@ class BadMessages:
         announcement = Announcement(stranger, Position(), number, "solve", (Seat(stranger, 0, "", 1, 1, 1),))
         return [
             m.Nudge(),
+            m.LabelList(("a", "b")),
+            m.AskLabels("digest"),
             m.CatchUp(whole=True),
             m.Fetch("../identity.json", number),
             m.AwaitHeight(number),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from fedp2p.config.plan import Plan
+from fedp2p.config.plan import FEW_LABELS, Plan
 from fedp2p.daemon.plug_in import PlugIn, strategy_for
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.partition import write_shards
@@ -24,7 +24,7 @@ from fedp2p.protocol.membership.identity import look_unrelated
 from fedp2p.status.report import Status
 from fedp2p.status.terminal import summary
 from fedp2p.storage import registry
-from fedp2p.storage.files import private_folder
+from fedp2p.storage.files import private_folder, write_atomically
 from fedp2p.storage.places import state_home
 from fedp2p.testbed.local_peer import LocalPeer
 
@@ -121,10 +121,14 @@ def _shared_flags(demo: Demo, model_folder: Path) -> list[str]:
         f"--min-peers={peers}",
         f"--cache-dir={demo.cache_dir or demo.folder / 'cache'}",
     ]
-    vocabularies = [sorted(set(shard.labels)) for shard in demo.shards]
-    if demo.plan.labels is None and any(look_unrelated(*pair) for pair in combinations(vocabularies, 2)):
-        # The shards come from one file, so this is known to be one vocabulary.
-        flags.append(f"--labels={','.join(sorted(set().union(*vocabularies)))}")
+    vocabularies = [frozenset(shard.labels) for shard in demo.shards]
+    labels = sorted(frozenset[str]().union(*vocabularies))
+    doubtful = len(labels) > FEW_LABELS or any(
+        look_unrelated(*pair) for pair in combinations(vocabularies, 2)
+    )
+    if demo.plan.labels is None and doubtful:
+        # The shards come from one file, so these are known to be labels, and of one vocabulary.
+        flags.append(f"--config={_write_labels(labels, demo.folder / 'demo-labels.toml')}")
     if demo.test:
         flags.append(
             f"--test={write_shards([demo.test], private_folder(demo.folder / 'test'), demo.inputs)[0]}"
@@ -135,6 +139,13 @@ def _shared_flags(demo: Demo, model_folder: Path) -> list[str]:
         flags += [f"--trainer-slots={private_folder(demo.folder / 'trainers')}", f"--trainers={trainers}"]
         log.info("peers that train at once: %d", trainers)
     return [*flags, f"--threads={demo.threads or max(1, cores() // trainers)}"]
+
+
+def _write_labels(labels: list[str], path: Path) -> Path:
+    """They may be too long for a command line. JSON's strings are TOML's, but for one character."""
+    listing = msgspec.json.encode(labels).replace(b"\x7f", b"\\u007f")
+    write_atomically(path, [b"labels = ", listing, b"\n"])
+    return path
 
 
 def _await_end(peers: list[LocalPeer]) -> list[Status]:

@@ -7,6 +7,7 @@ import msgpack
 import msgspec
 
 from fedp2p.config.limits import MAX_MEMBERS, MAX_MESSAGE_BYTES
+from fedp2p.config.plan import MAX_LABELS
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.messages import Envelope
 
@@ -50,7 +51,7 @@ def decode(data: bytes | bytearray) -> Envelope:
             data,
             list_hook=counted,
             object_hook=counted,
-            max_array_len=MAX_MEMBERS,
+            max_array_len=max(MAX_MEMBERS, MAX_LABELS),
             max_map_len=MAX_MEMBERS,
             max_str_len=MAX_STRING_BYTES,
             max_bin_len=MAX_MESSAGE_BYTES,

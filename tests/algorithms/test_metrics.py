@@ -4,7 +4,15 @@ import msgspec
 import numpy as np
 import pytest
 
-from fedp2p.algorithms.metrics import MAX_ROW_LOSS, Metrics, metrics_from, metrics_of, tally, tally_size
+from fedp2p.algorithms.metrics import (
+    MAX_ROW_LOSS,
+    Confusion,
+    Metrics,
+    metrics_from,
+    metrics_of,
+    tally,
+    tally_size,
+)
 
 PROBABILITIES = np.array([[0.8, 0.2], [0.6, 0.4], [0.3, 0.7], [0.1, 0.9]])
 TRUTH = np.array([0, 0, 0, 1])
@@ -14,6 +22,7 @@ def test_scores_match_the_arithmetic():
     metrics = metrics_from(tally(PROBABILITIES, TRUTH), ("a", "b"), 7)
     assert (metrics.round, metrics.rows, metrics.confusion) == (7, 4, ((2, 1), (0, 1)))
     assert (metrics.accuracy, metrics.majority_accuracy) == (0.75, 0.75)
+    assert metrics.commonest_confusions == (Confusion("a", "b", 1),)
     assert metrics.macro_f1 == pytest.approx((4 / 5 + 2 / 3) / 2)
     assert metrics.majority_macro_f1 == pytest.approx(6 / 7 / 2)
     assert metrics.loss == pytest.approx(-math.log(0.8 * 0.6 * 0.3 * 0.9) / 4)

@@ -16,8 +16,8 @@ def test_statistics_and_tallies_that_cannot_be_true_are_left_out():
     honest = np.array([10.0, 3, 4])
     terms = np.array([honest, honest, honest, -honest, 5 * honest, [10, 900, 0]])
     assert plausible_statistics(terms, [10] * 6).tolist() == [30, 9, 12]
-    assert plausible_tallies(terms[:, None], [13] * 6).tolist() == [30, 9, 12]
-    assert plausible_tallies(np.array([[[900.0, 0, 1]], [[1, 1, 1]]]), [10, 10]).tolist() == [1, 1, 1]
+    assert plausible_tallies(terms[:, None], [13] * 6, 2).tolist() == [30, 9, 12]
+    assert plausible_tallies(np.array([[[900.0, 0, 1]], [[1, 1, 1]]]), [10, 10], 2).tolist() == [1, 1, 1]
 
 
 async def final_accuracy(robust, gain):

@@ -26,6 +26,7 @@ def test_rows_of_an_unknown_label_count_as_wrong(serving_url, tmp_path, capsys):
     printed = capsys.readouterr()
     assert "the file has the labels weather" in printed.err
     assert printed.out.startswith("accuracy 50.0%")
+    assert "Commonest confusions:\n  weather taken for " in printed.out
 
 
 def test_a_file_of_other_labels_is_refused_until_they_are_mapped(

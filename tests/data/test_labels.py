@@ -4,13 +4,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedp2p.data.dataset import Dataset
 from fedp2p.data.labels import canonical_label, parse_label_map, parse_labels
+from fedp2p.data.partition import write_shards
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.errors import BadInput
 
 
-def labelled(labels):
-    return "text,label\n" + "".join(f"some words,{label}\n" for label in labels)
+def labelled(labels, header="text,label"):
+    return f"{header}\n" + "".join(f"some words {n},{label}\n" for n, label in enumerate(labels))
 
 
 @pytest.mark.parametrize(
@@ -46,7 +48,7 @@ def test_a_wrong_label_map_is_refused(text):
         parse_label_map(text)
 
 
-@pytest.mark.parametrize("text", [" , ", "x" * 101, ",".join(map(str, range(201)))])
+@pytest.mark.parametrize("text", [" , ", "x" * 101, ",".join(map(str, range(2001)))])
 def test_a_wrong_label_list_is_refused(text):
     with pytest.raises(BadInput, match="--labels"):
         parse_labels(text)
@@ -76,7 +78,8 @@ def test_no_usable_row_is_an_error_with_the_reasons(refusal):
     ("labels", "cause"),
     [
         (range(1000, 1020), "ids"),
-        ([f"secret-{n % 300}" for n in range(3000)], "ids"),
+        ([f"secret-{n}" for n in range(300)], "ids"),
+        ([f"my secret is number {n % 300}" for n in range(600)], "free text"),
         ([n % 40 / 41 for n in range(400)], "continuous scores"),
         ([f"my secret is number {n}" for n in range(3)], "free text"),
         (["a", "a", "secret" * 20], "over 100 characters"),
@@ -99,6 +102,60 @@ def test_half_stars_are_labels(read):
 
 
 def test_the_label_limit_covers_all_files_together(save):
-    files = [save(labelled([start + n % 150 for n in range(600)]), f"{start}.csv") for start in (0, 150)]
-    with pytest.raises(BadInput, match="over 200 labels"):
+    files = [save(labelled([start + n % 1001 for n in range(2002)]), f"{start}.csv") for start in (0, 1000)]
+    with pytest.raises(BadInput, match="2,001 labels, and the limit is 2,000"):
         read_dataset(files, Reading())
+
+
+def repeated(values, times=3):
+    return [f"secret-{n % values}" for n in range(times * values)]
+
+
+def test_the_most_labels_are_read_and_one_more_is_refused(read, refusal):
+    assert len({label for _, label in read(labelled(repeated(2000, 2)))}) == 2000
+    assert refusal(labelled(repeated(2001, 2))).startswith("there are 2,001 labels, and the limit is 2,000")
+
+
+@pytest.mark.parametrize(
+    ("header", "flags"),
+    [("text,Category_ID", {}), ("text,intent", {}), ("text,product", {"label_column": "product"})],
+)
+def test_many_values_are_labels_if_the_header_or_the_user_says_so(read, header, flags):
+    assert len(read(labelled(repeated(201), header), **flags)) == 603
+
+
+@pytest.mark.parametrize(
+    ("header", "flags"),
+    [
+        ("text,customer", {}),
+        ("text,target", {}),
+        ("text,user_id", {"label_column": "user_id"}),
+        ("text,comment", {"label_column": "2"}),
+    ],
+)
+def test_many_values_are_not_taken_for_labels_because_they_repeat(read, refusal, header, flags):
+    assert len(read(labelled(repeated(200), header), **flags)) == 600
+    message = refusal(labelled(repeated(201), header), **flags)
+    assert "could be ids" in message and "secret" not in message
+
+
+def test_texts_under_the_header_of_the_labels_are_refused(refusal):
+    swapped = "text,label\n" + "".join(f"{'ab'[n % 2]},{text}\n" for n, text in enumerate(repeated(300)))
+    assert "free text" in refusal(swapped)
+
+
+def test_a_shard_of_many_labels_may_hold_most_once_but_not_all(tmp_path):
+    texts = [f"some words {n}" for n in range(300)]
+    sparse, ids = write_shards(
+        [Dataset(texts, repeated(290)[:300]), Dataset(texts, repeated(300, 1))], tmp_path
+    )
+    assert len(set(read_dataset([sparse], Reading()).labels)) == 290
+    with pytest.raises(BadInput, match="ids"):
+        read_dataset([ids], Reading())
+
+
+def test_rows_to_score_may_hold_each_of_many_known_labels_once(save):
+    path = save(labelled(repeated(150, 1)))
+    assert len(read_dataset([path], Reading().knowing(repeated(300))).texts) == 150
+    with pytest.raises(BadInput, match="ids"):
+        read_dataset([path], Reading().knowing(map(str, range(300))))

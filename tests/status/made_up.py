@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from fedp2p.algorithms.metrics import Metrics, metrics_from
+from fedp2p.algorithms.metrics import Metrics, metrics_from, metrics_of
 from fedp2p.config.plan import Plan
 from fedp2p.privacy.disclosure import Cover, Disclosure
 from fedp2p.privacy.statement import Privacy, statement
@@ -38,6 +38,12 @@ def scored(
     return metrics
 
 
+def scored_on_many(labels: tuple[str, ...]) -> Metrics:
+    """Each label has one row, and every other label is mistaken for the next."""
+    answers = np.arange(len(labels)) | 1
+    return metrics_of(np.eye(len(labels), dtype=np.float32)[answers], labels, labels, 0)
+
+
 def bare(**changes: Any) -> Status:
     """A peer that has just started: every optional field is null or empty."""
     privacy = Privacy(closed=False, masked=False)
@@ -59,12 +65,17 @@ def training(rounds_done: int = 40, **changes: Any) -> Status:
         aggregator="ward-1",
         members=tuple(
             MemberStatus(
-                name=f"ward-{k}", address=f"192.0.2.{k}:7470", state="training", rows=4000, labels=LABELS
+                name=f"ward-{k}",
+                address=f"192.0.2.{k}:7470",
+                state="training",
+                rows=4000,
+                labels=LABELS,
+                label_count=len(LABELS),
             )
             for k in (1, 2, 3)
         ),
         metrics=history[-1],
-        history=tuple(replace(metrics, classes=(), confusion=()) for metrics in history),
+        history=tuple(metrics.brief() for metrics in history),
         traffic=Traffic(sent_bytes=16_400_000, received_bytes=15_900_000),
         privacy=statement(
             Plan(), Disclosure(cover=Cover(2, 8000)), closed=False, has_data=True, epsilon_spent=None

@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 from playwright.async_api import expect
 
-from fedp2p.config.plan import MAX_LABELS
+from fedp2p.config.plan import FEW_LABELS, MAX_LABELS
 from fedp2p.errors import Failure
 from fedp2p.privacy.statement import Privacy
 from fedp2p.status.report import Comparison, GossipStatus
-from tests.status.made_up import HOSTILE, LABELS, bare, hostile, scored, training
+from tests.status.made_up import HOSTILE, LABELS, bare, hostile, scored, scored_on_many, training
 
 PHONE = {"width": 360, "height": 740}
 
@@ -78,7 +78,7 @@ async def test_missing_and_extreme_figures_leave_the_page_whole(page, peer):
     await expect(page.locator("#prediction")).to_contain_text("there is no model yet")
 
     perfect = scored(1.0, ("only",))
-    many = scored(0.7, tuple(f"topic {k}" for k in range(MAX_LABELS)), rows=90_000)
+    many = scored(0.7, tuple(f"topic {k}" for k in range(FEW_LABELS)), rows=90_000)
     for status in (
         bare(),
         bare(
@@ -93,9 +93,20 @@ async def test_missing_and_extreme_figures_leave_the_page_whole(page, peer):
         assert not [word for word in ("null", "undefined", "NaN", "Infinity") if word in drawn]
         assert await fits_the_screen(page)
 
-    await expect(page.locator("[data-label]")).to_have_count(MAX_LABELS)
+    await expect(page.locator("[data-label]")).to_have_count(FEW_LABELS)
     await expect(page.locator("#confusion canvas")).to_be_visible()
     await page.select_option("#label-rows", "test")
+    await expect(page.locator("[data-label]")).to_have_count(1)
+
+    most = scored_on_many(tuple(f"topic {k:04}" for k in range(MAX_LABELS)))
+    await show(page, peer, training(metrics=most))
+    await expect(page.locator("#classes-note")).to_contain_text("200 of 2,000 labels")
+    await expect(page.locator("[data-label]").nth(1)).to_have_attribute("data-label", "topic 0002")
+    await expect(page.locator("#mistakes li")).to_have_count(len(most.commonest_confusions))
+    await expect(page.locator("#mistakes")).to_contain_text("“topic 0000” taken for “topic 0001”: 1 row")
+    await expect(page.locator("#matrix")).to_be_hidden()
+    assert await fits_the_screen(page)
+    await page.fill("#label-search", "Topic 1999")
     await expect(page.locator("[data-label]")).to_have_count(1)
 
 

@@ -27,6 +27,7 @@ def checkpoint(round_number, plan=None, model_digest="d" * 32):
     blank = Model.blank(Shape(4, 2), LABELS)
     model = blank.with_values(np.arange(blank.values.size, dtype=np.float32) + round_number)
     metrics = metrics_from(np.array([3.0, 1, 0, 4, 2]), LABELS, round_number)
+    metrics = structs.replace(metrics, commonest_confusions=())  # as under the plan's --epsilon
     progress = Progress(
         position=Position(1, 100, round_number, "h" * 32),
         origin=Origin(short_hash(["tag"]), inherited=True),
@@ -36,7 +37,7 @@ def checkpoint(round_number, plan=None, model_digest="d" * 32):
         steps=9,
         round=round_number,
         credit={"tag": 0.5},
-        history=(structs.replace(metrics, classes=(), confusion=()),),
+        history=(metrics.brief(),),
         latest=metrics,
         served_metrics=metrics,
         best=metrics,

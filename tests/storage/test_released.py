@@ -10,6 +10,7 @@ import pytest
 
 from fedp2p.cli.main import run_command
 from fedp2p.privacy.statement import THIN_COVER
+from fedp2p.storage.checkpoint import read_checkpoint
 from fedp2p.testbed.federation import agree_on_the_end, all_see_each_other, until
 from fedp2p.testbed.local_peer import LocalPeer
 
@@ -108,6 +109,12 @@ def test_a_private_folder_serves_its_model_and_remembers_what_it_spent(resume, c
 @pytest.mark.parametrize("name", ["midway", "adapted"])
 def test_predict_gives_the_recorded_answers(name, released, capsys):
     assert_recorded_answers(predicted(capsys, f"--state-dir={released / name}"), name)
+
+
+def test_stored_scores_gain_their_commonest_confusions():
+    scores = read_checkpoint(RELEASED / "finished" / "checkpoint").state.progress.metrics
+    listed = sum(pair.rows for pair in scores.commonest_confusions)
+    assert listed == round(scores.rows * (1 - scores.accuracy)) > 0
 
 
 def test_the_export_gives_the_recorded_answers_in_the_stock_pipeline(released, tmp_path):

@@ -6,13 +6,15 @@ import pytest
 from msgspec import structs
 
 from fedp2p.config.limits import CHUNK_BYTES, MAX_MEMBERS, MAX_MESSAGE_BYTES
-from fedp2p.config.plan import MAX_LABELS
+from fedp2p.config.plan import MAX_LABEL_CHARS, MAX_LABELS, Plan, shared_fields
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.gossip.exchange import SLICE
-from fedp2p.protocol.messages import Chunk, Commit, Contribute, Hello, Swap
+from fedp2p.protocol.messages import Chunk, Commit, Contribute, Hello, LabelList, Swap
 from fedp2p.protocol.records import (
+    MAX_CARRIED_LABEL_BYTES,
     Announcement,
     Blob,
+    Lineage,
     Member,
     Offer,
     Origin,
@@ -42,7 +44,8 @@ def packed(body, sender=ID, position=POSITION):
 
 
 def largest_bodies():
-    offer = Offer("t" * 16, 10**6, tuple(f"label {k}" for k in range(MAX_LABELS)))
+    labels = tuple(chr(0x20000 + k) * MAX_LABEL_CHARS for k in range(MAX_LABELS))
+    offer = Offer("t" * 16, 10**6, ("a",) * (MAX_CARRIED_LABEL_BYTES // 2))
     member = Member(
         id=ID,
         name="n" * 80,
@@ -54,12 +57,21 @@ def largest_bodies():
         origin=Origin("o" * 32),
     )
     tags = ("t" * 16,) * MAX_MEMBERS
-    outcome = Outcome(parent=Position(), link="sum", aggregator=ID, turnout=Turnout(1, tags), tried_by=tags)
+    outcome = Outcome(
+        parent=Position(), link="sum", aggregator=ID, turnout=Turnout(1, tags), tried_by=tags, labels=labels
+    )
     announcement = Announcement(
         ID, Position(), 1, "step", (Seat(ID, 1, "t" * 16, 10**6, 64, 64, 0, 0.5),) * MAX_MEMBERS
     )
     return [
-        Hello(member, {"mode": "gossip"}, "model", others=(member,) * MAX_MEMBERS),
+        Hello(
+            member,
+            shared_fields(Plan(labels=labels), "model"),
+            "model",
+            Lineage(Origin("o" * 32), labels, tags),
+            others=(member,) * MAX_MEMBERS,
+        ),
+        LabelList(labels),
         Contribute(announcement, Commit(outcome, Blob("key", 500 * 2**20, bytes(CHUNK_BYTES)), "hash")),
         Chunk(bytes(CHUNK_BYTES)),
         Swap("statistics x", 1, 0, 1, 0.0, Packed(32, b"", bytes(4 * SLICE))),

@@ -3,13 +3,12 @@
 import asyncio
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
 from rich.console import Console
 from rich.progress import track
 
@@ -50,17 +49,18 @@ class SavedModel:
         finally:
             await process.close()
 
-    def probabilities(self, texts: Sequence[str]) -> Floats:
-        async def classify() -> Floats:
+    def classify(self, texts: Sequence[str], take: Callable[[Floats], None]) -> None:
+        """`take` gets each batch's probabilities in turn, since all of them may not fit in memory."""
+
+        async def classify() -> None:
             async with self.learner() as learner:
                 starts = with_progress(
                     range(0, len(texts), BATCH_TEXTS), -(-len(texts) // BATCH_TEXTS), len(texts)
                 )
-                return np.concatenate(
-                    [await learner.predict(self.model, texts[at : at + BATCH_TEXTS]) for at in starts]
-                )
+                for at in starts:
+                    take(await learner.predict(self.model, texts[at : at + BATCH_TEXTS]))
 
-        return asyncio.run(classify())
+        asyncio.run(classify())
 
 
 def add_model_flags(parser: ArgumentParser, from_url: bool) -> None:

@@ -3,7 +3,7 @@
 import re
 
 from fedp2p.data.columns.header import Header
-from fedp2p.data.columns.names import ID_NAMES, LABEL_NAMES, TEXT_NAMES, column_name, name_rank
+from fedp2p.data.columns.names import ID_NAMES, LABEL_NAMES, TEXT_NAMES, column_name, name_rank, names_classes
 from fedp2p.data.columns.profile import Profile, profile_columns
 from fedp2p.data.formats.table import Table
 from fedp2p.errors import BadInput
@@ -76,6 +76,11 @@ class Columns:
             )
         repeating = [index for index in filled if self._profiles[index].repeats]
         return self._only(repeating or filled, "label", "--label-column")
+
+    def is_meant_for_labels(self, index: int, *, given: bool) -> bool:
+        """Whether its name or the user says so, and not just that its values repeat."""
+        name = self.name(index)
+        return names_classes(name) or (given and name_rank(name, TEXT_NAMES + ID_NAMES) is None)
 
     def prose_besides(self, text: int) -> bool:
         return any(

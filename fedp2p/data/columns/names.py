@@ -29,6 +29,9 @@ LABEL_NAMES = (
     _words("topic tag rating stars"),
 )
 ID_NAMES = (_words("id ids uuid guid key url urls uri link links permalink"),)
+# These name a column of scores as often as one of classes.
+_SCORE_NAMES = _words("target y sentiment polarity rating stars")
+_CODE_ENDING = re.compile(r"[\W_]+(?:id|code|name)$")
 _ALL_TEXT_NAMES = frozenset().union(*TEXT_NAMES)
 _ALL_LABEL_NAMES = frozenset().union(*LABEL_NAMES)
 
@@ -44,6 +47,11 @@ def count_names(row: Row, wanted: frozenset[str]) -> int:
     others = names - wanted
     known = bool(others & _ALL_TEXT_NAMES) + bool(others & _ALL_LABEL_NAMES)
     return min(2, len(names & wanted) + known)
+
+
+def names_classes(name: str) -> bool:
+    """As `label`, `intent` and `category_id` do."""
+    return name_rank(_CODE_ENDING.sub("", name), (_ALL_LABEL_NAMES - _SCORE_NAMES,)) is not None
 
 
 def name_rank(name: str, known: tuple[frozenset[str], ...]) -> int | None:

@@ -1,11 +1,13 @@
 """Cells that differ only in their seed, taken together."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import mean, stdev
 
 import numpy as np
 
+from fedp2p.algorithms.metrics import LISTED_CONFUSIONS
 from fedp2p.experiment.definition import Table, as_key
 from fedp2p.experiment.grid import Grid
 from fedp2p.experiment.job import Cell, Result
@@ -59,6 +61,14 @@ class Group:
             [one.test.confusion for one in self.finished if one.test], axis=0
         ).tolist()
         return total
+
+    @property
+    def commonest_confusions(self) -> list[tuple[tuple[str, str], int]]:
+        total = Counter[tuple[str, str]]()
+        for score in [one.test for one in self.finished if one.test]:
+            for truth, answer, rows in score.mistakes:
+                total[score.labels[truth], score.labels[answer]] += rows
+        return total.most_common(LISTED_CONFUSIONS)
 
     def spread(self, figure: str) -> Spread | None:
         values = [value for result in self.finished if (value := FIGURES[figure](result)) is not None]

@@ -4,7 +4,7 @@ import json
 import string
 
 from fedp2p.algorithms.metrics import Metrics
-from fedp2p.config.plan import Plan
+from fedp2p.config.plan import FEW_LABELS, Plan
 from fedp2p.learner.settings import ModelCard
 
 HEAD_FILE = "head.safetensors"
@@ -63,7 +63,8 @@ def card_text(card: ModelCard, plan: Plan, labels: tuple[str, ...], *, stock: bo
         f"# Text classifier of the federation {_as_text(card.federation)}",
         f"Trained with fedp2p from {_as_text(card.base_model)}. {TUNING[plan.tune]}",
         "## Labels",
-        "\n".join(f"- {_as_text(label)}" for label in labels),
+        "\n".join(f"- {_as_text(label)}" for label in labels[:FEW_LABELS]),
+        *([f"`id2label` in `config.json` lists all {len(labels):,}."] if len(labels) > FEW_LABELS else []),
         "## Use",
         "Set `folder` to this folder's path.",
         f"```python\n{STOCK_CODE if stock else code}```",

@@ -131,9 +131,9 @@ class LearnerProcess:
         """Probabilities, (rows, labels). Needs no `prepare`, and writes nothing of the texts to disk."""
         return channel.restore(await self._call("predict", model, _encodable(texts)), Floats)
 
-    async def predict_test(self, model: Model) -> Floats:
-        """Probabilities for the texts given to `prepare_test`."""
-        return channel.restore(await self._call("predict_test", model), Floats)
+    async def predict_test(self, model: Model, start: int = 0, stop: int | None = None) -> Floats:
+        """Probabilities for the texts given to `prepare_test`, or for a slice of them."""
+        return channel.restore(await self._call("predict_test", model, start, stop), Floats)
 
     async def fit_alone(self, model: Model) -> Model:
         """A model of the same labels, with a zero body and a head solved from this peer's rows alone."""

@@ -103,7 +103,8 @@ class Mixer:
     def candidates(self) -> list[Member]:
         state = self._replica.state
         ready = [member for member in self._membership.others if member.ready]
-        return [member for member in ready if not state or set(member.labels) <= set(state.model.labels)]
+        labels = set(state.model.labels) if state else None
+        return [member for member in ready if labels is None or labels.issuperset(member.labels)]
 
     def _choose(self, pool: Pool, candidates: list[Member], met: list[str]) -> str | None:
         free = [member for member in candidates if self.exchanger.is_free(member.id, pool)]

@@ -143,7 +143,8 @@ class FailureDetector:
         return self._random.sample(direct, min(RELAYS, len(direct)))
 
     def _ping(self, disagreeing: bool = False) -> Ping:
-        return Ping(self._membership.me, self._membership.digest, self._membership.rumours(disagreeing))
+        membership = self._membership
+        return Ping(membership.me.abridged(), membership.digest, membership.rumours(disagreeing))
 
     def _absorb(self, ping: Ping) -> None:
         for rumour in (Rumour(ping.member), *ping.rumours):

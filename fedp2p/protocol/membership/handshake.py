@@ -126,7 +126,8 @@ class Handshake:
         others = self._membership.others
         if not known and (entry := self._membership.entries.get(caller.id)):
             others.append(entry.member)  # so that the caller can refute what is held against it
-        return structs.replace(self._hello(), knows_you=known, trouble=trouble, others=tuple(others))
+        records = tuple(member.abridged() for member in others)
+        return structs.replace(self._hello(), knows_you=known, trouble=trouble, others=records)
 
     async def run(self, tasks: TaskSet) -> None:
         while True:
@@ -222,7 +223,9 @@ class Handshake:
             log.warning("%s: %s", address, problem)
 
     def _hello(self) -> Hello:
-        return structs.replace(self._introduction, member=self._membership.me, lineage=self._lineage())
+        return structs.replace(
+            self._introduction, member=self._membership.me.abridged(), lineage=self._lineage()
+        )
 
     def _has_left(self, contact: Contact) -> bool:
         entry = self._membership.entries.get(contact.member_id or "")

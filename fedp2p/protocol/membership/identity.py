@@ -4,7 +4,7 @@ A federation gets its id when its first run starts. Peers that start apart get d
 still merge while that loses no finished model and no run is given up for a stranger's.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from fedp2p.protocol.records import Lineage
 
@@ -30,11 +30,11 @@ def why_apart(ours: Lineage, theirs: Lineage) -> str:
     )
 
 
-def look_unrelated(one: Sequence[str], other: Sequence[str]) -> bool:
-    if set(one) & set(other):
+def look_unrelated(one: Collection[str], other: Collection[str]) -> bool:
+    if not frozenset(one).isdisjoint(other):
         return False
     return (len(one) > 1 and len(other) > 1) or _numeric(one) != _numeric(other)
 
 
-def _numeric(labels: Sequence[str]) -> bool:
+def _numeric(labels: Collection[str]) -> bool:
     return all(label.lstrip("-").replace(".", "", 1).isdecimal() for label in labels)

@@ -111,20 +111,20 @@ class Membership:
         if member.id == self.me.id:
             if member.boot >= self.me.boot and member.addresses != self.me.addresses:
                 self.on_double(member)
-            wrong = rumour.dead or member != self.me
+            wrong = rumour.dead or member.abridged() != self.me.abridged()
             if wrong and 0 <= member.incarnation - self.me.incarnation < LONGEST_LEAP:
                 self.refute(member.incarnation)
             return
         entry = self.entries.get(member.id)
         if entry is None:
             if not rumour.dead and not member.left and self._belongs(member) and self._make_room():
-                self.entries[member.id] = entry = Entry(member, member.addresses[0], alive=False)
+                self.entries[member.id] = entry = Entry(self._whole(member), member.addresses[0], alive=False)
                 self._revive(entry)
             return
         if 0 < member.incarnation - entry.member.incarnation < LONGEST_LEAP:
             if member.boot != entry.member.boot:
                 entry.position = Position()  # it may have lost its last rounds
-            entry.member = member
+            entry.member = self._whole(member)
             self._spread(member.id)
             if member.left or not self._belongs(member):
                 self.bury(member.id)
@@ -156,7 +156,27 @@ class Membership:
         if disagreeing and not chosen:
             chosen = self._random.sample(list(self.entries), min(MAX_RUMOURS, len(self.entries)))
         entries = [self.entries[member_id] for member_id in chosen if member_id in self.entries]
-        return tuple(Rumour(entry.member, not entry.alive) for entry in entries)
+        return tuple(Rumour(entry.member.abridged(), not entry.alive) for entry in entries)
+
+    def labels_of(self, digest: str) -> tuple[str, ...]:
+        """Empty unless this peer holds a record with the whole list."""
+        offers = (one.offer for one in (self.me, *(entry.member for entry in self.entries.values())))
+        return next((one.labels for one in offers if one and one.labels and one.labels_digest == digest), ())
+
+    def learn_labels(self, digest: str, labels: tuple[str, ...]) -> None:
+        for entry in self.entries.values():
+            if entry.member.offer and entry.member.offer.labels_digest == digest:
+                entry.member = entry.member.with_labels(labels)
+        self._live = None
+        self.changed.notify()
+
+    def _whole(self, member: Member) -> Member:
+        """With the labels that it left out, if they are known. A digest beside labels is not trusted."""
+        if member.offer is None:
+            return member
+        if member.offer.lacks_labels:
+            return member.with_labels(self.labels_of(member.offer.labels_digest))
+        return structs.replace(member, offer=member.offer.with_digest())
 
     def _belongs(self, member: Member) -> bool:
         ours, theirs = self.me.origin, member.origin

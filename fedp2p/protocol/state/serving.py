@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 
-from msgspec import structs
-
 from fedp2p.algorithms.metrics import Metrics
 from fedp2p.protocol.records import Turnout
 from fedp2p.protocol.state.state import MAX_HISTORY, State, short_hash
@@ -72,7 +70,7 @@ def judged(state: State, scores: Scores) -> State:
 def with_score(state: State, metrics: Metrics | None) -> State:
     if metrics is None:
         return state
-    history = (*state.progress.history, structs.replace(metrics, classes=(), confusion=()))
+    history = (*state.progress.history, metrics.brief())
     return state.with_progress(latest=metrics, history=history[-MAX_HISTORY:])
 
 

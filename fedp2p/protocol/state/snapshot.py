@@ -14,7 +14,7 @@ from fedp2p.protocol.records import Number, Word
 from fedp2p.protocol.state.state import Progress, State
 
 LENGTH_BYTES = 4
-MAX_HEADER_BYTES = 4 * 2**20
+MAX_HEADER_BYTES = 8 * 2**20  # it names every label five times: for two models, and in three scores
 MAX_MEMORY_ARRAYS = 8
 FLOAT = np.dtype("<f4")
 

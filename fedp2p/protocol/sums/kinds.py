@@ -3,13 +3,13 @@
 To add a kind, write its class here, list it in `KINDS`, and have the kind before it name its stage.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
+from msgspec import structs
 
 from fedp2p.algorithms import ridge, robust
 from fedp2p.algorithms.fixed_point import (
@@ -24,7 +24,7 @@ from fedp2p.algorithms.fixed_point import (
     narrow_bits,
     next_ranges,
 )
-from fedp2p.algorithms.metrics import MAX_ROW_LOSS, metrics_from, tally_size
+from fedp2p.algorithms.metrics import for_noise, metrics_from, tally_size
 from fedp2p.algorithms.model import Doubles, Floats, Model
 from fedp2p.privacy import private_head
 from fedp2p.privacy.cover import FEWEST_ROWS, beside_the_largest
@@ -228,7 +228,7 @@ class Validation(Sum):
         return [f"score {model.hash}" for model in (self.state.model, *served)]
 
     def size(self, rescoring: bool) -> int:
-        return tally_size(len(self.state.model.labels)) * (1 + rescoring)
+        return tally_size(len(self.state.model.labels), noisy=self.rules.plan.private) * (1 + rescoring)
 
     async def term(self, source: TermSource, portion: Portion) -> Doubles:
         model, served = self.state.model, self.state.served or self.state.model
@@ -241,11 +241,12 @@ class Validation(Sum):
             return as_bytes(totals[0])
         rows = [seat.turn for seat in announcement.roster]
         tallies = Wide().decode(totals).reshape(len(rows), 1 + announcement.rescoring, -1)
-        return as_bytes(Wide().encode(robust.plausible_tallies(tallies, rows), 1.0))
+        total = robust.plausible_tallies(tallies, rows, len(self.state.model.labels))
+        return as_bytes(Wide().encode(total, 1.0))
 
     def scores(self, total: Doubles, turnout: Turnout, partial: bool = False) -> Scores:
         progress, labels = self.state.progress, self.state.model.labels
-        tallies = total.reshape(-1, tally_size(len(labels)))
+        tallies = total.reshape(-1, self.size(rescoring=False))
         served_round = progress.served_metrics.round if progress.served_metrics else 0
         served = metrics_from(tallies[1], labels, served_round) if len(tallies) > 1 else None
         return Scores(metrics_from(tallies[0], labels, progress.round), served, turnout, partial)
@@ -272,9 +273,15 @@ class NoisyValidation(Validation):
 
     async def term(self, source: TermSource, portion: Portion) -> Doubles:
         counts = await super().term(source, replace(portion, rescoring=False))
-        # A row adds 1 to a count and at most MAX_ROW_LOSS to the loss.
-        bound = np.append(np.ones(counts.size - 1), MAX_ROW_LOSS) * math.sqrt(2)
-        return np.asarray(source.with_noise(counts / bound, "validation", portion) * bound)
+        counts, units = for_noise(counts, len(self.state.model.labels))
+        return np.asarray(source.with_noise(counts / units, "validation", portion) * units)
+
+    def scores(self, total: Doubles, turnout: Turnout, partial: bool = False) -> Scores:
+        """Noise makes up confusions that never happened, so none is listed."""
+        scores = super().scores(total, turnout, partial)
+        if scores.candidate is None:
+            return scores
+        return replace(scores, candidate=structs.replace(scores.candidate, commonest_confusions=()))
 
 
 # Each stage's kind of sum, then the one that takes its place under `--epsilon`.

@@ -17,7 +17,7 @@ from fedp2p.algorithms.learner import Holdings, Learner, Turn
 from fedp2p.algorithms.model import Doubles, Floats
 from fedp2p.algorithms.strategies.strategy import Assignment, Memory, blame
 from fedp2p.errors import Failure
-from fedp2p.privacy.budget import Account, Budget
+from fedp2p.privacy.budget import Account, Budget, gaussian_noise
 from fedp2p.privacy.disclosure import Cover
 from fedp2p.protocol.environment import Environment
 from fedp2p.protocol.membership.table import Membership
@@ -88,7 +88,7 @@ class TermSource:
             self._offer_again = lambda: self.offer(learner, holdings, tag)
             self.fail(str(failure))
             return
-        self._membership.update_me(offer=offer, excuse=None, trouble="")
+        self._membership.update_me(offer=offer.with_digest(), excuse=None, trouble="")
         # The last scraps of a budget may finish a run, but would only spoil a new one.
         if self.budget and self.budget.releases_left < (
             1 if self._membership.me.origin else self.budget.releases / 2
@@ -134,8 +134,8 @@ class TermSource:
             self._sit_out("spent", SPENT)
         if not afforded:
             raise Unable(SPENT) if account == "training" else AlreadySummed(SPENT)
-        gauss = self._environment.secure_random.normalvariate
-        return np.array([value + gauss(0, noise * portion.noise_share) for value in values.tolist()])
+        draws = gaussian_noise(values.size, self._environment.secure_random)
+        return values + draws * (noise * portion.noise_share)
 
     async def update(self, state: State, portion: Portion) -> Floats:
         """Each call moves on to new rows, and each restart to a new order, so no batch is summed twice."""

@@ -22,7 +22,8 @@ export function showComparison({ comparison, labels, state, data }) {
       delete node.dataset.verdict;
       return quiet(whyNone(state, data));
     }
-    const unknown = labels.filter((label) => !comparison.labels_alone.includes(label));
+    const own = new Set(comparison.labels_alone);
+    const unknown = labels.filter((label) => !own.has(label));
     node.dataset.verdict = verdict(comparison, unknown);
     return [
       html("p", { class: "verdict" }, VERDICTS[node.dataset.verdict]),

@@ -1,10 +1,11 @@
 // Scores for each label, and which labels the model mixes up.
 
-import { bar, byId, html, update } from "./elements.js";
+import { bar, byId, html, say, update } from "./elements.js";
 import { count, percent, shortened, whole } from "./wording.js";
 
 const MAX_TABLE_LABELS = 12; // beyond this the matrix is a picture: 200 labels would make 40,000 cells
-const MISTAKES_NAMED = 5;
+const MISTAKES_BESIDE_MATRIX = 5;
+const MAX_LISTED_LABELS = 200;
 
 export function showLabels(status) {
   const choices = ["metrics", "test"].filter((field) => status[field]?.classes.length);
@@ -13,16 +14,33 @@ export function showLabels(status) {
   chooser.hidden = choices.length < 2;
   if (choices.length === 0) return;
 
-  const { classes, confusion } = status[choices.length === 2 ? chooser.value : choices[0]];
+  const { classes, confusion, commonest_confusions } = status[choices.length === 2 ? chooser.value : choices[0]];
   const labels = classes.map((score) => score.label);
-  update("classes", classes, () => scoreTable(classes));
+  showClasses(classes);
+  byId("matrix").hidden = confusion.length === 0;
   update(
     "confusion",
     [labels, confusion],
     () => confusion.length > 0 && (labels.length > MAX_TABLE_LABELS ? picture : matrix)(labels, confusion),
   );
-  update("mistakes", [labels, confusion], () => labels.length > 2 && mistakes(labels, confusion));
+  const worst = commonest_confusions.slice(0, confusion.length > 0 ? MISTAKES_BESIDE_MATRIX : undefined);
+  update("mistakes", [labels.length, worst], () => labels.length > 2 && worst.length > 0 && mistakes(worst));
 }
+
+// Thousands of rows would be slow to draw, and too many to read. The weakest are listed, and any can be found.
+function showClasses(classes) {
+  const search = byId("label-search");
+  search.hidden = classes.length <= MAX_LISTED_LABELS;
+  const wanted = search.value.trim().toLowerCase();
+  const found = search.hidden ? classes : classes.filter(({ label }) => label.includes(wanted)).sort(weakest);
+  const listed = found.slice(0, MAX_LISTED_LABELS);
+  const note = `${whole(listed.length)} of ${count(classes.length, "label")}, the lowest F1 first.`;
+  say("classes-note", search.hidden ? "" : note);
+  byId("classes-note").hidden = search.hidden;
+  update("classes", listed, () => scoreTable(listed));
+}
+
+const weakest = (one, other) => !one.rows - !other.rows || one.f1 - other.f1 || other.rows - one.rows;
 
 const heading = (label, scope, most) => html("th", { scope, title: label }, shortened(label, most));
 
@@ -116,28 +134,18 @@ function picture(labels, confusion) {
     const cell = (offset) =>
       Math.min(size - 1, Math.max(0, Math.floor((size * offset) / canvas.clientWidth)));
     const [truth, answer] = [cell(offsetY), cell(offsetX)];
-    canvas.title = told(labels, { truth, answer, rows: confusion[truth][answer] });
+    canvas.title = told({ true: labels[truth], predicted: labels[answer], rows: confusion[truth][answer] });
   });
   return canvas;
 }
 
-const told = (labels, { truth, answer, rows }) =>
-  `“${labels[truth]}” taken for “${labels[answer]}”: ${count(rows, "row")}`;
+const told = (pair) => `“${pair.true}” taken for “${pair.predicted}”: ${count(pair.rows, "row")}`;
 
-function mistakes(labels, confusion) {
-  const worst = confusion
-    .flatMap((counts, truth) => counts.map((rows, answer) => ({ truth, answer, rows })))
-    .filter(({ truth, answer, rows }) => truth !== answer && rows > 0)
-    .sort((one, other) => other.rows - one.rows)
-    .slice(0, MISTAKES_NAMED);
-  return (
-    worst.length > 0 && [
-      html("h3", {}, "Commonest mistakes"),
-      html(
-        "ul",
-        { class: "quiet" },
-        worst.map((mistake) => html("li", {}, told(labels, mistake))),
-      ),
-    ]
-  );
-}
+const mistakes = (worst) => [
+  html("h3", {}, "Commonest mistakes"),
+  html(
+    "ul",
+    { class: "quiet" },
+    worst.map((pair) => html("li", {}, told(pair))),
+  ),
+];

@@ -50,5 +50,6 @@ async function poll() {
 
 addEventListener("resize", () => latest && showScores(latest));
 byId("label-rows").addEventListener("change", () => showLabels(latest));
+byId("label-search").addEventListener("input", () => showLabels(latest));
 listenForSentences();
 poll();

@@ -44,7 +44,7 @@ function row(member, { name, aggregator }, partners) {
     member.name === aggregator && "aggregator",
     partners.includes(member.name) && "partner",
   ].filter(Boolean);
-  const labels = member.labels.length ? ` · ${count(member.labels.length, "label")}` : "";
+  const labels = member.label_count ? ` · ${count(member.label_count, "label")}` : "";
   return html(
     "li",
     { "data-member": member.name },
@@ -55,7 +55,7 @@ function row(member, { name, aggregator }, partners) {
       tags.map((tag) => [" ", html("span", { class: "tag", "data-role": tag }, tag)]),
       html(
         "p",
-        { class: "quiet", title: listed(member.labels, 20) },
+        { class: "quiet", title: listed(member.labels, 20, member.label_count) },
         `${member.address} · ${member.rows ? count(member.rows, "row") : "no rows"}${labels}`,
       ),
     ),

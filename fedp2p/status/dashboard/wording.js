@@ -22,9 +22,9 @@ export function duration(seconds) {
   return `${significant(seconds / 3600)} hours`;
 }
 
-export function listed(names, most = 4) {
+export function listed(names, most = 4, total = names.length) {
   const named = names.slice(0, most).map((name) => `“${name}”`);
-  if (names.length > most) named.push(`${names.length - most} more`);
+  if (total > most) named.push(`${whole(total - most)} more`);
   return new Intl.ListFormat("en-GB").format(named);
 }
 
