@@ -145,7 +145,7 @@ const mistakes = (worst) => [
   html("h3", {}, "Commonest mistakes"),
   html(
     "ul",
-    { class: "quiet" },
+    { class: "quiet scroll", tabindex: 0, "aria-label": "Commonest mistakes" },
     worst.map((pair) => html("li", {}, told(pair))),
   ),
 ];
