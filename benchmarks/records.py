@@ -16,14 +16,19 @@ def case_parser(description: str, cases: Iterable[str]) -> argparse.ArgumentPars
     return parser
 
 
+def recorded(benchmark: str) -> dict[str, Any]:
+    """The finished cases' results, by key."""
+    path = OUT / f"{benchmark}.jsonl"
+    lines = path.read_text().splitlines() if path.exists() else []
+    return {record["key"]: record["result"] for record in map(json.loads, lines)}
+
+
 def measured(benchmark: str, key: str, measure: Callable[[], Any]) -> Any:
     """Delete `out/BENCHMARK.jsonl` to measure again."""
-    path = OUT / f"{benchmark}.jsonl"
     OUT.mkdir(exist_ok=True)
-    for line in path.read_text().splitlines() if path.exists() else []:
-        if (record := json.loads(line))["key"] == key:
-            return record["result"]
+    if key in (results := recorded(benchmark)):
+        return results[key]
     result = measure()
-    with path.open("a") as file:
+    with (OUT / f"{benchmark}.jsonl").open("a") as file:
         file.write(json.dumps({"key": key, "result": result}) + "\n")
     return result

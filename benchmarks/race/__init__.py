@@ -1,1 +1,1 @@
-"""fedp2p beside Flower and p2pfl."""
+"""fedp2p beside Flower, p2pfl and SetFit."""

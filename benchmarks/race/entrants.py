@@ -5,139 +5,153 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
 from benchmarks.quality import fedp2p_json
-from fedp2p.algorithms.metrics import metrics_of
-from fedp2p.data.reading import Reading, read_dataset
+from benchmarks.race.course import Course
+from benchmarks.race.rivals.settings import Setting, best, finished_trials
+from benchmarks.records import measured
+from fedp2p.config.plan import DEFAULT_MODEL, Plan
+from fedp2p.data.partition import write_shards
 from fedp2p.machine.resources import cores
 from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
+from fedp2p.testbed.federation import scratch_folder
 from fedp2p.testbed.lan import address_of
 
-HERE = Path(__file__).parent
-ENVIRONMENTS = HERE.parent / ".venvs"
 PORT = 7000
-QUIET = {"FLWR_TELEMETRY_ENABLED": "0", "RAY_USAGE_STATS_ENABLED": "0", "HF_HUB_OFFLINE": "1"}
+P2PFL_FEWEST_STEPS = 20  # each of its rounds waits for a vote and for gossip
 
-Scores = dict[str, float]
+Curve = list[dict[str, float]]  # each model's seconds, round and test accuracy, oldest first
 
 
-@dataclass(frozen=True)
-class Course:
-    model: str
-    shards: list[Path]
-    folder: Path
+class Entrant(Protocol):
+    setting: str  # in words
+
+    def commands(self, folder: Path, out: Path) -> list[list[str]]:
+        """One for each host. The clock starts when this returns. Models go to `out`."""
+
+    def finished(self, out: Path, began: float, seconds: float) -> bool: ...
+
+    def curve(self, out: Path) -> Curve: ...
 
 
 class Fedp2p:
     """With the flags that a user would give, and an empty cache."""
 
+    setting = "default flags"
+
     def __init__(self, course: Course) -> None:
         self._course = course
-        self._models: dict[float, Path] = {}
-        self._seen = 0
-        self._served_round: int | None = None
+        self._newest = Path()
+        self._saved_at = 0.0
+        self._served = ""
 
-    def commands(self) -> list[list[str]]:
-        course = self._course
-        flags = [f"--model={course.model}", f"--min-peers={len(course.shards)}"]
+    def commands(self, folder: Path, out: Path) -> list[list[str]]:
+        given, shards = self._course.arguments, write_shards(self._course.shards(self._course.train), folder)
+        self._newest = folder / shards[0].stem / NEWEST
+        start = [sys.executable, "-m", "fedp2p", "peer", f"--min-peers={given.peers}"]
+        start += [] if given.model == DEFAULT_MODEL else [f"--model={given.model}"]
+        return [[*start, f"--data={shard}", f"--state-dir={folder / shard.stem}"] for shard in shards]
+
+    def finished(self, out: Path, began: float, seconds: float) -> bool:
+        """Also keeps each checkpoint of the first peer that serves a new model."""
+        with suppress(FileNotFoundError), self._newest.open("rb") as file:
+            if (saved_at := os.fstat(file.fileno()).st_mtime) != self._saved_at:
+                self._saved_at, copy = saved_at, out / "copy"
+                copy.write_bytes(file.read())
+                state = read_checkpoint(copy).state
+                if state.served and state.served.hash != self._served:
+                    self._served, kept = state.served.hash, out / f"{saved_at - began:09.2f}"
+                    kept.mkdir()
+                    copy.rename(kept / NEWEST)
+                if state.done:
+                    return True
+        return seconds >= self._course.arguments.limit
+
+    def curve(self, out: Path) -> Curve:
+        kept = sorted(checkpoint.parent for checkpoint in out.glob(f"*/{NEWEST}"))
+        if kept:
+            self._compare(read_checkpoint(kept[0] / NEWEST).provenance.plan)
+        return [measured("race", f"score {out.name} {one.name}", partial(self._point, one)) for one in kept]
+
+    def _point(self, kept: Path) -> dict[str, float]:
+        metrics = fedp2p_json("evaluate", "--data", self._course.test_file, "--state-dir", kept)
+        return {"seconds": float(kept.name), "round": metrics["round"], "accuracy": metrics["accuracy"]}
+
+    def _compare(self, plan: Plan) -> None:
+        given = self._course.arguments
+        theirs = {"pooling": "mean", "max_length": given.max_tokens, "prompt": given.prompt}
+        for name, value in theirs.items():
+            if (own := getattr(plan, name)) != value:
+                print(f"Not like for like: fedp2p's {name} is {own!r}, and the others' is {value!r}.")
+
+
+class FederatedLora:
+    """Flower or p2pfl. Flower's server has the host after the clients'."""
+
+    def __init__(self, course: Course, system: str, setting: Setting) -> None:
+        self.setting = str(setting)
+        self._course = course
+        self._environment = course.environment(system)
+        self._settings = asdict(setting)
+
+    def commands(self, folder: Path, out: Path) -> list[list[str]]:
+        course, system, peers = self._course, self._environment.system, self._course.arguments.peers
+        addresses = [f"{address_of(host + 1)}:{PORT}" for host in range(peers + (system == "flower"))]
+        shards, rest = course.shards(course.train), {"out": str(out), "settings": self._settings}
+        orders = course.orders(folder, shards, course.test, addresses=addresses, **rest)
         return [
-            [sys.executable, "-m", "fedp2p", "peer", f"--data={shard}", f"--state-dir={state}", *flags]
-            for shard in course.shards
-            for state in [course.folder / shard.stem]
+            self._environment.command(f"{system}_node", replace(orders, host=host), max(1, cores() // peers))
+            for host in range(len(addresses))
         ]
 
-    def finished(self) -> bool:
-        """Also keeps each checkpoint of the first peer that serves a new model."""
-        newest = self._course.folder / self._course.shards[0].stem / NEWEST
-        with suppress(FileNotFoundError):
-            if newest.stat().st_mtime_ns != self._seen:
-                kept = self._course.folder / f"kept{len(self._models)}" / NEWEST
-                kept.parent.mkdir(exist_ok=True)
-                kept.unlink(missing_ok=True)
-                kept.hardlink_to(newest)
-                return self._note(kept)
+    def finished(self, out: Path, began: float, seconds: float) -> bool:
+        if newest := max(out.glob("*.npz"), default=None):
+            with np.load(newest) as model:
+                if model["round"] >= self._course.arguments.rounds:
+                    return True
+        return seconds >= self._course.arguments.limit
+
+    def curve(self, out: Path) -> Curve:
+        with scratch_folder() as folder:
+            orders = self._course.orders(folder, [], self._course.test, out=str(out))
+            return json.loads(subprocess.check_output(self._environment.command("scoring", orders, cores())))
+
+
+class SetFit:
+    """One process with every row and every core. It keeps its own clock, and ends by itself."""
+
+    def __init__(self, course: Course) -> None:
+        self._course = course
+        self._settings = {"loss": course.arguments.setfit_loss, "rate": course.arguments.setfit_rate}
+        self.setting = "pooled rows, {loss} loss, rate {rate:g}".format_map(self._settings)
+
+    def commands(self, folder: Path, out: Path) -> list[list[str]]:
+        course = self._course
+        orders = course.orders(folder, [course.train], course.test, out=str(out), settings=self._settings)
+        return [course.environment("setfit").command("setfit_node", orders, cores())]
+
+    def finished(self, out: Path, began: float, seconds: float) -> bool:
         return False
 
-    def models(self) -> dict[float, Path]:
-        return self._models
-
-    def score(self, model: Path, test: Path) -> Scores:
-        metrics = fedp2p_json("evaluate", "--data", test, "--state-dir", model)
-        return {name: metrics[name] for name in ("accuracy", "macro_f1")}
-
-    def _note(self, kept: Path) -> bool:
-        checkpoint, self._seen = read_checkpoint(kept), kept.stat().st_mtime_ns
-        assert checkpoint is not None
-        state = checkpoint.state
-        served_round = state.progress.served_metrics.round if state.progress.served_metrics else 1
-        if state.served and served_round != self._served_round:
-            self._models[self._seen / 1e9], self._served_round = kept.parent, served_round
-        return state.done
+    def curve(self, out: Path) -> Curve:
+        return json.loads((out / "curve.json").read_bytes())
 
 
-@dataclass(frozen=True)
-class Rival:
-    course: Course
-    system: str
-    tune: str
-    rounds: int
-    rate: float
-
-    def commands(self) -> list[list[str]]:
-        """Flower's server has the host after the clients'."""
-        course = self.course
-        shards = [
-            *(plain_rows(shard, course.folder) for shard in course.shards),
-            *([""] if self.system == "flower" else []),
-        ]
-        threads = max(1, cores() // len(course.shards))
-        start = ["env", f"OMP_NUM_THREADS={threads}", *(f"{name}={value}" for name, value in QUIET.items())]
-        start += [f"PYTHONPATH={HERE.parents[1]}", str(python_of(self.system))]
-        start += ["-m", f"benchmarks.race.{self.system}_node", f"--leader={address_of(len(shards))}:{PORT}"]
-        start += [f"--model={course.model}", f"--tune={self.tune}", f"--rate={self.rate}"]
-        start += [f"--peers={len(course.shards)}", f"--rounds={self.rounds}", f"--out={course.folder}"]
-        return [
-            [*start, f"--address={address_of(host)}:{PORT}", f"--shard={shard}"]
-            for host, shard in enumerate(shards, start=1)
-        ]
-
-    def finished(self) -> bool:
-        return len(self.models()) >= self.rounds
-
-    def models(self) -> dict[float, Path]:
-        return {float(path.stem): path for path in self.course.folder.glob("*.npz")}
-
-    def score(self, model: Path, test: Path) -> Scores:
-        rows = plain_rows(test, self.course.folder)
-        return ask_trainer(self.system, "predict", self.course.model, self.tune, model, rows)
-
-
-def plain_rows(file: Path, folder: Path) -> Path:
-    """The very texts that fedp2p reads from a file, as JSON."""
-    dataset, copy = read_dataset([file], Reading()), folder / f"{file.stem}.json"
-    rows = [{"text": text, "label": label} for text, label in zip(dataset.texts, dataset.labels, strict=True)]
-    copy.write_text(json.dumps(rows))
-    return copy
-
-
-def ask_trainer(system: str, *words: object) -> Scores:
-    """The last word is the file that it is scored on."""
-    command = [python_of(system), "-m", "benchmarks.race.trainer", *map(str, words)]
-    answer = subprocess.run(command, env=os.environ | QUIET, capture_output=True, text=True)
-    assert answer.returncode == 0, answer.stderr
-    truth = [row["label"] for row in json.loads(Path(str(words[-1])).read_bytes())]
-    metrics = metrics_of(np.array(json.loads(answer.stdout)), ("0", "1"), truth, 0)
-    return {"accuracy": metrics.accuracy, "macro_f1": metrics.macro_f1, "loss": metrics.loss}
-
-
-def python_of(system: str) -> Path:
-    return ENVIRONMENTS / system / "bin" / "python"
-
-
-def install(system: str) -> None:
-    subprocess.run([sys.executable, "-m", "venv", ENVIRONMENTS / system], check=True)
-    subprocess.run([python_of(system), "-m", "pip", "install", "-qr", HERE / f"{system}.txt"], check=True)
+def entrant_of(name: str, course: Course) -> Entrant:
+    if name in ("fedp2p", "setfit"):
+        return (Fedp2p if name == "fedp2p" else SetFit)(course)
+    trials = finished_trials(course.name)
+    if name == "p2pfl":
+        trials = {setting: accuracy for setting, accuracy in trials.items() if setting.strategy == "FedAvg"}
+    if not trials:
+        sys.exit(f"{name} has no setting yet: run `python -m benchmarks.race.tuning` with the same flags")
+    setting = best(trials)
+    if name == "p2pfl":
+        setting = replace(setting, local_steps=max(setting.local_steps, P2PFL_FEWEST_STEPS))
+    return FederatedLora(course, name, setting)

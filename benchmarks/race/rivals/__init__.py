@@ -1,0 +1,1 @@
+"""What runs in the environments of the other systems, which lack fedp2p."""
