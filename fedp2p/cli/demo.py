@@ -10,8 +10,10 @@ import msgspec
 
 from fedp2p.cli.flags.data import add_reading_flags, add_split_flags, reading_from, split_from
 from fedp2p.cli.flags.machine import add_machine_flags
-from fedp2p.cli.flags.plan import add_plan_flags, plan_from, plan_words
+from fedp2p.cli.flags.plan import add_plan_flags, plan_flags_from
 from fedp2p.cli.logs import log_to_stderr
+from fedp2p.config.plan import draft
+from fedp2p.daemon.planning.restart import Restored, restore
 from fedp2p.daemon.plug_in import read_plug_in
 from fedp2p.daemon.progress_log import tell_how_to_use
 from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
@@ -39,21 +41,25 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    plan, split = plan_from(arguments), split_from(arguments)
+    given, split = plan_flags_from(arguments), split_from(arguments)
+    restored = restore(given, arguments.out / "peer1", arguments.fresh) if arguments.out else Restored(given)
+    plan = draft(restored.flags)
     reading = reading_from(arguments, plan.labels)
     data, test = arguments.data or SAMPLE_TRAIN, arguments.test or (None if arguments.data else SAMPLE_TEST)
     shards = partition(read_dataset([data], reading), split, plan.seed)
     test_rows = read_dataset([test], reading) if test else None
-    flags = plan_words(arguments) + ["--fresh"] * arguments.fresh
+    flags = ["--fresh"] * arguments.fresh
     flags += [
         f"--{name.replace('_', '-')}={value}"
         for name in ("device", "key_file")
         if (value := getattr(arguments, name))
     ]
     log_to_stderr()
+    if restored.note:
+        log.info("%s", restored.note)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the peers are stopped
     demo = Demo(
-        plan=plan,
+        plan_flags=restored.flags,
         shards=shards,
         test=test_rows,
         folder=arguments.out or fresh_folder(),

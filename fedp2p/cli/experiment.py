@@ -13,7 +13,7 @@ from fedp2p.cli.logs import log_to_stderr
 from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
 from fedp2p.errors import BadInput, Failure
 from fedp2p.experiment.definition import Definition, read_definition
-from fedp2p.experiment.grid import Grid, expand
+from fedp2p.experiment.grid import Grid, completed, expand
 from fedp2p.experiment.inputs import Files, gather
 from fedp2p.experiment.job import Cell
 from fedp2p.experiment.pools import LocalPool, RayPool
@@ -45,8 +45,9 @@ def run(arguments: Namespace) -> None:
         grids = expand(definition, folder)
     except BadInput as error:
         raise BadInput(f"in {arguments.file}: {error}") from error
+    inputs = gather(definition, _files(arguments, definition), folder, list(_names(grids)))
+    grids = completed(grids)
     names = _names(grids)
-    inputs = gather(definition, _files(arguments, definition), folder, list(names))
     if taken := {source.path.resolve() for source in inputs.sources} & {
         out.resolve() / name for name in FILES
     }:

@@ -8,9 +8,10 @@ from fedp2p.cli.flags.config import fill_from_config
 from fedp2p.cli.flags.data import add_reading_flags, reading_from
 from fedp2p.cli.flags.machine import add_machine_flags, count
 from fedp2p.cli.flags.parser import Parser
-from fedp2p.cli.flags.plan import add_plan_flags, plan_from
+from fedp2p.cli.flags.plan import add_plan_flags, plan_flags_from
 from fedp2p.cli.logs import log_to_stderr
-from fedp2p.config.plan import Plan
+from fedp2p.config.plan import Plan, draft
+from fedp2p.daemon.planning.restart import find_state_dir, restore
 from fedp2p.daemon.plug_in import read_plug_in
 from fedp2p.daemon.settings import Settings
 from fedp2p.data.labels import parse_label_map
@@ -19,7 +20,7 @@ from fedp2p.errors import BadInput, printable
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.machine.resources import lasting_objects
 from fedp2p.storage.key import read_key
-from fedp2p.storage.places import default_state_dir, saved_key_path
+from fedp2p.storage.places import saved_key_path
 from fedp2p.transport.endpoints import (
     PEER_PORT,
     STATUS_PORT,
@@ -89,12 +90,15 @@ def run(arguments: Namespace) -> None:
 
 
 def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
+    """The plan is a draft, unless it was saved: a new one is completed once its encoder is here."""
     if arguments.config:
         parser = Parser(prog="fedp2p peer", allow_abbrev=False)
         add_arguments(parser)
         fill_from_config(arguments, arguments.config, parser)
-    plan = plan_from(arguments)
-    data = tuple(arguments.data or ())
+    given, data, fresh = plan_flags_from(arguments), tuple(arguments.data or ()), bool(arguments.fresh)
+    state_dir = arguments.state_dir or find_state_dir(given, data, fresh)
+    restored = restore(given, state_dir, fresh)
+    plan = draft(restored.flags)
     key_file = arguments.key_file or _saved_key_file()
     every_host = every_interface()
     listen = parse_endpoint(
@@ -103,6 +107,8 @@ def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
     status_host = "127.0.0.1" if key_file and not listen.is_loopback else listen.host
     return plan, Settings(
         name=_name(arguments.name, data),
+        plan_flags=restored.flags,
+        plan_note=restored.note,
         data=data,
         extra=arguments.extra,
         extra_reading=_extra_reading(arguments, plan),
@@ -123,8 +129,8 @@ def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
         advertise=parse_destination(arguments.advertise, "--advertise") if arguments.advertise else None,
         mdns=not arguments.no_mdns and not listen.is_loopback,
         min_peers=arguments.min_peers or DEFAULT_MIN_PEERS,
-        state_dir=arguments.state_dir or default_state_dir(plan.federation, data),
-        fresh=bool(arguments.fresh),
+        state_dir=state_dir,
+        fresh=fresh,
         key=read_key(key_file) if key_file else None,
         open=bool(arguments.open),
         predict_for_others=bool(arguments.predict_for_others),

@@ -1,30 +1,40 @@
 """What every member of a federation must share."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct, structs
 
 from fedp2p.errors import BadInput
 
-DEFAULT_MODEL = "distilbert/distilbert-base-uncased"
+DEFAULT_MODEL = "intfloat/e5-small-v2"
+DEFAULT_WIDE = 1536
+FORMAT_1_MODEL = "distilbert/distilbert-base-uncased"
+ENCODER_SETTINGS = ("pooling", "max_length", "prompt", "pieces", "wide")  # a new peer takes them with it
+MIN_LENGTH, MAX_LENGTH = 8, 512
+MAX_PROMPT_CHARS = 200
 READING = "the model's tokenizer or config"
 MAX_LABELS = 200
 MAX_LABEL_CHARS = 100
 
 Label = Annotated[str, Meta(min_length=1, max_length=MAX_LABEL_CHARS)]
 Labels = Annotated[tuple[Label, ...], Meta(max_length=MAX_LABELS)]
+PlanFlags = Mapping[str, Any]  # checked values for some of the plan's fields
 
 
 class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The defaults here are those of format 1. A new plan gets its own from `draft` and its encoder."""
+
     federation: Annotated[str, Meta(min_length=1, max_length=60)] = "default"
-    model: Annotated[str, Meta(min_length=1)] = DEFAULT_MODEL
+    model: Annotated[str, Meta(min_length=1)] = FORMAT_1_MODEL
     mode: Literal["aggregate", "gossip"] = "aggregate"
     strategy: str | None = None
     tune: Literal["head", "lora", "full"] = "lora"
     epochs: Annotated[int, Meta(ge=1, le=100_000)] | None = None
     local_epochs: Annotated[int, Meta(ge=1, le=1_000)] = 1
     fraction: Annotated[float, Meta(gt=0, le=1)] = 1.0
-    max_length: Annotated[int, Meta(ge=8, le=512)] = 256
+    max_length: Annotated[int, Meta(ge=MIN_LENGTH, le=MAX_LENGTH)] = 256
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     labels: Labels | None = None
     rate: Annotated[float, Meta(gt=0, le=10)] | None = None
@@ -39,7 +49,7 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     robust: Literal["off", "clip", "trimmed", "median"] = "off"
     epsilon: Annotated[float, Meta(ge=0.05, le=100)] | None = None
     # Plans of format 1 lack the fields below, so their defaults must stay what that release did.
-    prompt: Annotated[str, Meta(max_length=200)] = ""  # goes before every text
+    prompt: Annotated[str, Meta(max_length=MAX_PROMPT_CHARS)] = ""  # goes before every text
     pieces: Annotated[int, Meta(ge=1, le=64)] = 1  # of `max_length` tokens, that a long text is read in
     wide: Annotated[int, Meta(ge=0, le=2048)] = 0  # random features that the solved head may use as well
 
@@ -59,6 +69,18 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def masks_possible(self) -> bool:
         return self.masking != "off" and self.mode == "aggregate" and self.robust == "off"
+
+    @property
+    def wide_possible(self) -> bool:
+        return self.start == "solved" and not self.hidden and not self.private
+
+
+def draft(flags: PlanFlags) -> Plan:
+    """A new plan, but for what its encoder declares. That needs a download, and `new_plan` adds it."""
+    plan = Plan(**{"model": DEFAULT_MODEL, **flags})
+    if "wide" not in flags and plan.wide_possible:
+        plan = structs.replace(plan, wide=DEFAULT_WIDE)
+    return settle(plan)
 
 
 def settle(plan: Plan) -> Plan:
@@ -84,6 +106,10 @@ def settle(plan: Plan) -> Plan:
             plan.private and (plan.robust != "off" or plan.fraction < 1),
             "--epsilon uses every row in every round: drop --robust and --fraction",
         ),
+        (
+            plan.wide > 0 and not plan.wide_possible,
+            "--wide needs a solved linear head: drop it, or drop --start zero, --hidden and --epsilon",
+        ),
         (plan.labels is not None and len(set(plan.labels)) < 2, "--labels needs at least two labels"),
     ]
     for conflict, reason in conflicts:
@@ -101,7 +127,23 @@ def shared_fields(plan: Plan, model_digest: str, reading_digest: str | None = No
     """The plan as members compare it, by flag name. A model is its content; ε may differ in value."""
     fields = {name.replace("_", "-"): _as_flag(value) for name, value in structs.asdict(plan).items()}
     fields |= {"model": model_digest, "epsilon": "set" if plan.private else "unset"}
+    fields["prompt"] = msgspec.json.encode(plan.prompt).decode()  # in quotes, as its spaces matter
     return fields | ({READING: reading_digest} if reading_digest else {})
+
+
+def encoder_settings(fields: Mapping[str, str]) -> PlanFlags:
+    """Read back from another peer's `shared_fields`."""
+    try:
+        words = {name: fields[name.replace("_", "-")] for name in ENCODER_SETTINGS}
+        plan = msgspec.convert(
+            words | {"prompt": msgspec.json.decode(words["prompt"], type=str)}, Plan, strict=False
+        )
+    except (KeyError, msgspec.MsgspecError) as error:
+        raise BadInput(
+            f"another peer's encoder has settings that can't be used ({error}): "
+            "install the same fedp2p on both, or name an encoder with --model"
+        ) from error
+    return {name: getattr(plan, name) for name in ENCODER_SETTINGS}
 
 
 def _as_flag(value: object) -> str:

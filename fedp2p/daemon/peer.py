@@ -12,10 +12,11 @@ from pathlib import Path
 
 from aiohttp import web
 
-from fedp2p.config.plan import Plan, shared_fields
+from fedp2p.config.plan import Plan
 from fedp2p.daemon.checkpointer import Checkpointer
 from fedp2p.daemon.discovery import advertise, own_addresses
 from fedp2p.daemon.evaluator import Evaluator
+from fedp2p.daemon.planning.adoption import Adoption
 from fedp2p.daemon.progress_log import LastLine, log_progress, tell_how_to_use
 from fedp2p.daemon.reporter import Reporter
 from fedp2p.daemon.settings import Settings
@@ -25,6 +26,7 @@ from fedp2p.errors import Failure
 from fedp2p.machine.resources import keep_freed_memory
 from fedp2p.privacy.statement import OPEN
 from fedp2p.protocol.environment import CopiedIdentity, Environment
+from fedp2p.protocol.messages import MAX_SOURCE_CHARS, Hello
 from fedp2p.protocol.node import Node, PeerInfo
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.tasks import TaskSet, now
@@ -48,30 +50,39 @@ LONGEST_LINGER_S = 120.0  # for members that are still fetching the final model
 def run_peer(plan: Plan, settings: Settings) -> None:
     last_line = LastLine()
     logging.getLogger().addHandler(last_line)
+    adoption = Adoption(settings.plan_flags)
     with acquire(plan, settings) as resources:
         keep_freed_memory()
-        while (has_model := asyncio.run(_run(resources, settings))) is None:
-            resources.folder.become_another_member()
+        while (has_model := asyncio.run(_run(resources, settings, adoption))) is None:
+            if adoption.pending:
+                resources = resources.with_choice(adoption.take(resources.choice), settings)
     if has_model and not last_line.tells_how_to_use:
         tell_how_to_use(settings.state_dir)
 
 
-async def _run(resources: Resources, settings: Settings) -> bool | None:
-    """Whether it leaves a model to use. None if it must run again under another id."""
-    peer = Peer(resources, settings)
+async def _run(resources: Resources, settings: Settings, adoption: Adoption) -> bool | None:
+    """Whether it leaves a model to use. None if it must run again, under another id or encoder."""
+    peer = Peer(resources, settings, adoption)
     try:
         await peer.run()
     except CopiedIdentity as address:
         log.warning(
             "the peer at %s runs from a copy of this state folder, so this one joins as a new member", address
         )
-        return None
-    return peer.checkpointer.has_model
+        resources.folder.become_another_member()
+    else:
+        if peer.told_to_stop or not adoption.pending:
+            return peer.checkpointer.has_model
+        resources.folder.boot_again()
+    if peer.node.state:  # a run began while it stopped, and binds it to its plan
+        adoption.pending = None
+    return None
 
 
 class Peer:
-    def __init__(self, resources: Resources, settings: Settings) -> None:
-        self._resources, self._settings = resources, settings
+    def __init__(self, resources: Resources, settings: Settings, adoption: Adoption) -> None:
+        self.told_to_stop = False
+        self._resources, self._settings, self._adoption = resources, settings, adoption
         self._tasks = TaskSet()
         self._listening = Endpoint(*resources.peer_socket.getsockname()[:2])
         self._tls = tls_from(settings.key) if settings.key else None
@@ -101,7 +112,7 @@ class Peer:
         )
 
     async def run(self) -> None:
-        """Until a signal, the end of the job under --exit-when-done, or a failure."""
+        """Until a signal, the end of the job under --exit-when-done, an encoder to take, or a failure."""
         settings, tasks = self._settings, self._tasks
         self._listen_for_stop()
         async with AsyncExitStack() as closing:
@@ -138,11 +149,11 @@ class Peer:
             has_data=resources.dataset is not None,
             secret_key=identity.secret_key,
             boot=identity.boot,
-            plan_fields=shared_fields(
-                plan, resources.provenance.model_digest, resources.provenance.reading_digest
-            ),
+            plan_fields=resources.choice.fields,
             model_name=Path(plan.model).name[:100],
             instance=random.SystemRandom().getrandbits(60),
+            model_source="" if Path(plan.model).is_absolute() else plan.model[:MAX_SOURCE_CHARS],
+            standing=resources.choice.standing,
         )
         environment = Environment(
             self._transport,
@@ -155,7 +166,15 @@ class Peer:
         saved = resources.folder.checkpoint.state if resources.folder.checkpoint else None
         if saved:
             log.info("resuming from round %d", saved.progress.round)
-        return Node(info, resources.rules, settings.min_peers, environment, saved, on_finished)
+        return Node(
+            info, resources.rules, settings.min_peers, environment, saved, on_finished, self._met_other_plan
+        )
+
+    def _met_other_plan(self, hello: Hello) -> str:
+        verdict = self._adoption.consider(self._resources.choice, hello)
+        if self._adoption.pending:
+            self._tasks.finish()  # now, or it might begin a run of its own during the download
+        return verdict
 
     async def _serve_status(self) -> web.AppRunner:
         settings, sock = self._settings, self._resources.status_socket.dup()
@@ -180,12 +199,16 @@ class Peer:
     def _listen_for_stop(self) -> None:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, self._tasks.finish)
+            loop.add_signal_handler(number, self._stop)
         if self._settings.exit_with_stdin:
             loop.add_reader(sys.stdin, self._stdin_ended)
 
     def _stdin_ended(self) -> None:
         asyncio.get_running_loop().remove_reader(sys.stdin)  # or it would fire without pause while leaving
+        self._stop()
+
+    def _stop(self) -> None:
+        self.told_to_stop = True
         self._tasks.finish()
 
     async def _stop_when_done(self) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedp2p.config.plan import PlanFlags
 from fedp2p.daemon.plug_in import PlugIn
 from fedp2p.data.reading import Reading
 from fedp2p.learner.settings import LearnerSettings
@@ -12,6 +13,8 @@ from fedp2p.transport.endpoints import Endpoint
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     name: str
+    plan_flags: PlanFlags  # given or restored; only the others may be taken from a federation
+    plan_note: str
     data: tuple[Path, ...]
     extra: Path | None
     extra_reading: Reading

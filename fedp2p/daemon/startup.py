@@ -7,14 +7,16 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fedp2p.config.plan import READING, Plan, shared_fields
+from fedp2p.config.plan import Plan
+from fedp2p.daemon.planning.adoption import first_choice
+from fedp2p.daemon.planning.completion import Choice
+from fedp2p.daemon.planning.restart import check_same_plan
 from fedp2p.daemon.plug_in import strategy_for
 from fedp2p.daemon.settings import Settings
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.extra import read_extra, with_extra
 from fedp2p.data.reading import read_dataset
 from fedp2p.errors import BadInput
-from fedp2p.learner.encoder import pretrained
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.storage.checkpoint import Provenance
 from fedp2p.storage.key import fingerprint
@@ -29,30 +31,33 @@ class Resources:
     rules: Rules
     dataset: Dataset | None
     test: Dataset | None
-    model_folder: Path
+    choice: Choice
     provenance: Provenance
     peer_socket: socket.socket
     status_socket: socket.socket
     folder: StateFolder
 
+    @property
+    def model_folder(self) -> Path:
+        return self.choice.model_folder
+
+    def with_choice(self, choice: Choice, settings: Settings) -> "Resources":
+        provenance = _provenance(choice, settings)
+        return replace(self, rules=_rules(choice.plan, settings), choice=choice, provenance=provenance)
+
 
 @contextmanager
 def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
-    rules = Rules(plan, strategy_for(plan, settings.plug_in))
+    """`plan` is a draft, which is checked before any encoder is fetched to complete it."""
+    strategy_for(plan, settings.plug_in)
     dataset = read_dataset(settings.data, settings.reading) if settings.data else None
     test = read_dataset([settings.test], settings.reading) if settings.test else None
     if dataset and settings.extra:
         own_texts = dataset.texts + (test.texts if test else [])
         extra_set = read_extra(settings.extra, settings.extra_reading, own_texts, private=plan.private)
         dataset = with_extra(dataset, extra_set)
-    model_folder = pretrained.locate(plan.model)
-    provenance = Provenance(
-        plan=plan,
-        model_digest=pretrained.digest(model_folder),
-        reading_digest=pretrained.reading_digest(model_folder),
-        key=fingerprint(settings.key) if settings.key else "",
-        has_data=dataset is not None,
-    )
+    choice = first_choice(settings)
+    rules, provenance = _rules(choice.plan, settings), _provenance(choice, settings)
     with (
         bind(settings.listen, "--listen") as peer_socket,
         bind(settings.status, "--status") as status_socket,
@@ -60,8 +65,11 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
     ):
         if folder.checkpoint:
             _check_key(folder.path, folder.checkpoint.provenance, settings)
-            _check_plan(folder.path, folder.checkpoint.provenance, provenance)
+            check_same_plan(folder.path, folder.checkpoint.provenance, provenance)
         folder.count_boot()
+        folder.remember_flags(settings.plan_flags)
+        if settings.plan_note:
+            log.info("%s", settings.plan_note)
         for moved, sock, flag in [
             (settings.listen, peer_socket, "--listen"),
             (settings.status, status_socket, "--status"),
@@ -72,7 +80,21 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
             dropped = "".join(f"; dropped {count}, {reason}" for reason, count in dataset.dropped.items())
             extra = f", {dataset.extra_rows} of them extra" if settings.extra else ""
             log.info("read %d rows%s%s", len(dataset.texts), extra, dropped)
-        yield Resources(rules, dataset, test, model_folder, provenance, peer_socket, status_socket, folder)
+        yield Resources(rules, dataset, test, choice, provenance, peer_socket, status_socket, folder)
+
+
+def _rules(plan: Plan, settings: Settings) -> Rules:
+    return Rules(plan, strategy_for(plan, settings.plug_in))
+
+
+def _provenance(choice: Choice, settings: Settings) -> Provenance:
+    return Provenance(
+        plan=choice.plan,
+        model_digest=choice.model_digest,
+        reading_digest=choice.reading_digest,
+        key=fingerprint(settings.key) if settings.key else "",
+        has_data=bool(settings.data),
+    )
 
 
 def _check_key(path: Path, saved: Provenance, settings: Settings) -> None:
@@ -81,22 +103,3 @@ def _check_key(path: Path, saved: Provenance, settings: Settings) -> None:
             f"{path} holds the model of a closed federation, and its key ({saved.key}) is missing: give "
             "--key-file or run `fedp2p key import`, or add --open to let anyone on the network take the model"
         )
-
-
-def _check_plan(path: Path, saved: Provenance, current: Provenance) -> None:
-    was, now = (shared_fields(one.plan, one.model_digest, one.reading_digest) for one in (saved, current))
-    if was["model"] != now["model"]:
-        was["model"], now["model"] = (
-            f"{one.plan.model} ({one.model_digest[:8]})" for one in (saved, current)
-        )
-    for field in was:
-        if was[field] != now[field]:
-            change = (
-                f"{field} has changed"
-                if field == READING
-                else f"--{field} was {was[field]}, and is now {now[field]}"
-            )
-            raise BadInput(
-                f"{path} holds a model trained with another plan ({change}): go back to that plan, or give "
-                "another --state-dir; or add --fresh, which drops an unfinished run"
-            )

@@ -3,7 +3,8 @@
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_type_hints
@@ -11,7 +12,8 @@ from typing import Annotated, Any, Literal, get_type_hints
 from msgspec import Meta, structs
 
 from fedp2p.config.limits import MAX_MEMBERS
-from fedp2p.config.plan import Plan, settle
+from fedp2p.config.plan import DEFAULT_MODEL, ENCODER_SETTINGS, Plan, draft
+from fedp2p.daemon.planning.completion import new_plan
 from fedp2p.daemon.plug_in import read_plug_in, strategy_for
 from fedp2p.data.partition import DEFAULT_ALPHA, DEFAULT_PEERS, Split
 from fedp2p.errors import BadInput
@@ -25,6 +27,7 @@ from fedp2p.experiment.definition import (
     named,
 )
 from fedp2p.experiment.job import Cell
+from fedp2p.learner.encoder import pretrained
 from fedp2p.privacy.cover import FEWEST_MEMBERS
 
 MAX_CELLS = 10_000
@@ -51,7 +54,7 @@ class Grid:
 
 
 def expand(definition: Definition, folder: Path) -> list[Grid]:
-    """`folder` is where relative paths start."""
+    """`folder` is where relative paths start. The plans are drafts until they are `completed`."""
     tables = [named(table, ["name", *KINDS], " in [grid]") for table in definition.grids]
     if not tables:
         raise BadInput("there is no grid: add a line [grid], and settings under it")
@@ -68,6 +71,20 @@ def expand(definition: Definition, folder: Path) -> list[Grid]:
         )
         for table, one in zip(tables, axes, strict=True)
     ]
+
+
+def completed(grids: list[Grid]) -> list[Grid]:
+    """With what each cell's encoder declares. This fetches the encoders, so it comes after all checks."""
+    locate = cache(pretrained.locate)
+
+    def whole(settings: Table, cell: Cell) -> Cell:
+        if cell.kind == "majority":
+            return cell
+        fields = structs.asdict(cell.plan)
+        flags = {key: fields[key] for key in fields if key in settings or key not in ENCODER_SETTINGS}
+        return structs.replace(cell, plan=new_plan(flags, locate(cell.plan.model)))
+
+    return [replace(grid, cells=[(one, whole(one, cell)) for one, cell in grid.cells]) for grid in grids]
 
 
 def _values(key: str, given: object) -> list[Any]:
@@ -117,12 +134,12 @@ def _relevant(kind: str, settings: Table) -> Table:
 
 def _cell(kind: Any, settings: Table, heads: dict[str, Table], folder: Path) -> Cell:
     fields = {key: settings[key] for key in PLAN_KEYS if key in settings}
-    plan = Plan(**fields, **heads[settings.get("head", LINEAR_HEAD)])
-    if plug_in := read_plug_in(plan.strategy, folder):
-        plan = structs.replace(plan, strategy=plug_in.name)
-    if os.path.isdir(model := folder / os.path.expanduser(plan.model)):  # noqa: PTH111, PTH112 (never raise)
-        plan = structs.replace(plan, model=str(model.resolve()))
-    plan = settle(plan)
+    if plug_in := read_plug_in(fields.get("strategy"), folder):
+        fields["strategy"] = plug_in.name
+    model = folder / os.path.expanduser(fields.get("model", DEFAULT_MODEL))  # noqa: PTH111 (never raises)
+    if os.path.isdir(model):  # noqa: PTH112 (never raises)
+        fields["model"] = str(model.resolve())
+    plan = draft(fields | heads[settings.get("head", LINEAR_HEAD)])
     strategy_for(plan, plug_in)
     peers = settings.get("peers", DEFAULT_PEERS if kind in ("federation", "alone") else 1)
     if plan.masking == "required" and peers < FEWEST_MEMBERS:

@@ -10,13 +10,11 @@ from random import Random
 
 from msgspec import structs
 
-from fedp2p.config.plan import Plan
 from fedp2p.daemon.plug_in import strategy_for
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.extra import with_extra
 from fedp2p.data.partition import write_shards
 from fedp2p.errors import Failure
-from fedp2p.experiment.definition import as_key
 from fedp2p.experiment.job import Job
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.process.channel import SharedCounters
@@ -96,18 +94,17 @@ def _check_moving(world: World, idle_s: float) -> None:
 def as_processes(job: Job, shards: list[Dataset], extras: list[Dataset]) -> Trained:
     with tempfile.TemporaryDirectory(dir=job.cache_dir) as name:
         folder, cell = Path(name), job.cell
-        flags = _plan_flags(cell.plan) + ([f"--device={job.device}"] if job.device else [])
-        if cell.plug_in:
-            (folder / "strategy.py").write_text(cell.plug_in.source, encoding="utf-8")
-            flags.append(f"--strategy={folder / 'strategy.py'}")
+        plug_in = cell.plug_in and structs.replace(cell.plug_in, file=str(folder / "strategy.py"))
+        if plug_in:
+            Path(plug_in.file).write_text(plug_in.source, encoding="utf-8")
         demo = Demo(
-            plan=cell.plan,
+            plan_flags=structs.asdict(cell.plan),
             shards=shards,
             test=None,
             folder=folder,
-            peer_flags=flags,
+            peer_flags=[f"--device={job.device}"] if job.device else [],
             inputs=[],
-            plug_in=cell.plug_in,
+            plug_in=plug_in,
             own_flags=list(map(_extra_flags, extras, write_shards(extras, folder / "extra"))),
             cache_dir=Path(job.cache_dir),
         )
@@ -116,13 +113,6 @@ def as_processes(job: Job, shards: list[Dataset], extras: list[Dataset]) -> Trai
     assert checkpoint is not None
     moved = sum(one.sent_bytes + one.received_bytes for one in traffic)
     return Trained(checkpoint.state, moved / len(shards) / 1e6)
-
-
-def _plan_flags(plan: Plan) -> list[str]:
-    fields = structs.asdict(plan) | {"hidden": ",".join(map(str, plan.hidden))}
-    if plan.base_strategy != plan.strategy_name:
-        del fields["strategy"]
-    return [f"--{as_key(name)}={value}" for name, value in fields.items() if value not in (None, "")]
 
 
 def _extra_flags(extra: Dataset, file: Path) -> list[str]:

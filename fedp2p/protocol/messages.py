@@ -19,11 +19,13 @@ from fedp2p.protocol.records import (
     Rumour,
     Seconds,
     Sentence,
+    Standing,
     Timing,
     Word,
 )
 
 MAX_RUMOURS = 16
+MAX_SOURCE_CHARS = 200
 
 
 class _Message(Struct, frozen=True, tag=True):
@@ -41,6 +43,12 @@ class Hello(_Message, frozen=True):
     knows_you: bool = False
     trouble: Sentence = ""  # why the last call back to the other side failed
     others: Annotated[tuple[Member, ...], Meta(max_length=MAX_MEMBERS)] = ()
+    model_source: Annotated[str, Meta(max_length=MAX_SOURCE_CHARS)] = ""  # on Hugging Face; none for a folder
+    standing: Standing = "default"
+
+
+class Inquiry(_Message, frozen=True):
+    """Asks for a `Hello`, from a peer that has no plan to greet with yet. It leaves no trace."""
 
 
 class Ping(_Message, frozen=True):
@@ -136,6 +144,7 @@ class Refused(_Message, frozen=True):
 
 Message = (
     Hello
+    | Inquiry
     | Ping
     | Nudge
     | CatchUp

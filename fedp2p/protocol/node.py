@@ -28,6 +28,7 @@ from fedp2p.protocol.messages import (
     Envelope,
     Fetch,
     Hello,
+    Inquiry,
     Message,
     Nudge,
     Ping,
@@ -35,7 +36,7 @@ from fedp2p.protocol.messages import (
     Swap,
 )
 from fedp2p.protocol.readiness import Readiness
-from fedp2p.protocol.records import Lineage, Member
+from fedp2p.protocol.records import Lineage, Member, Standing
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.transitions import Rules
@@ -60,6 +61,8 @@ class PeerInfo:
     plan_fields: dict[str, str]
     model_name: str
     instance: int  # tells this process from one that runs from a copy of its state folder
+    model_source: str = ""
+    standing: Standing = "default"
 
 
 class Node:
@@ -71,8 +74,13 @@ class Node:
         environment: Environment,
         saved: State | None = None,
         on_finished: Callable[[State], None] = lambda _: None,
+        on_other_plan: Callable[[Hello], str] = lambda _: "",
     ) -> None:
-        """`on_finished` gets every finished state, as a later one may replace it before anyone looks."""
+        """`on_finished` gets every finished state, as a later one may replace it before anyone looks.
+
+        Until there is a state, `on_other_plan` gets each greeting whose plan differs. What it returns, if
+        anything, is reported in place of the differences.
+        """
         masker, random, offload = Masker(info.secret_key), environment.random, environment.offload
         me = Member(
             id=masker.member_id,
@@ -82,7 +90,14 @@ class Node:
             incarnation=info.boot << 32,
             has_data=info.has_data,
         )
-        hello = Hello(me, info.plan_fields, info.model_name, instance=info.instance)
+        hello = Hello(
+            me,
+            info.plan_fields,
+            info.model_name,
+            instance=info.instance,
+            model_source=info.model_source,
+            standing=info.standing,
+        )
         self._journal, self._refused_messages = environment.journal, 0
         self._changed, self._tasks, self._chunk_store = Signal(), TaskSet(), ChunkStore()
         self._link = LinkMonitor(rules)
@@ -92,7 +107,7 @@ class Node:
             rules, membership, self._rpc, self._chunk_store, self._tasks, offload, on_finished
         )
         rpc, replica, tasks = self._rpc, self._replica, self._tasks
-        self._handshake = Handshake(membership, rpc, hello, self._lineage)
+        self._handshake = Handshake(membership, rpc, hello, self._lineage, on_other_plan)
         self._failure_detector = FailureDetector(membership, rpc, self._handshake, random)
         self._source = source = TermSource(rules, membership, environment)
         self._readiness = readiness = Readiness(rules.plan, membership, replica, min_peers)
@@ -185,6 +200,8 @@ class Node:
         if isinstance(message, Hello) and message.member.id == sender:
             reply = self._handshake.answer(message, host)
             self._refused_messages += not reply.others and message.plan != reply.plan
+        elif isinstance(message, Inquiry):
+            reply = self._handshake.hello()
         elif envelope.to != self.me.id and not envelope.relay:
             reply = Refused("absent")
         elif sender == self.me.id or not self._membership.is_live(sender):

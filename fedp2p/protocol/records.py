@@ -21,6 +21,8 @@ Noise = Annotated[float, Meta(ge=0, le=1e6)]
 Epsilon = Annotated[float, Meta(ge=0, le=1e6)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Phase = Literal["preparing", "waiting", "training", "done", "failed"]
+# How firmly a peer holds to its encoder, weakest first: by default, by --model, or by a run that has begun.
+Standing = Literal["default", "named", "trained"]
 Link = Literal["start", "sum", "skip", "finish", "fail"]
 
 

@@ -63,9 +63,14 @@ def keep_finished(folder: Path, checkpoint: Checkpoint) -> None:
 
 
 def refuse_newer_format(path: Path) -> None:
-    """Reads only the first line."""
+    read_provenance(path)
+
+
+def read_provenance(path: Path) -> Provenance | None:
+    """Reads only the first line, so the checksum is not checked. Raises `BadInput` for a newer format."""
     with suppress(OSError, Damaged), path.open("rb") as file:
-        parse_record(file.readline(MAX_LINE_BYTES), path, Provenance, FORMAT)
+        return parse_record(file.readline(MAX_LINE_BYTES), path, Provenance, FORMAT)
+    return None
 
 
 def read_checkpoint(path: Path) -> Checkpoint | None:

@@ -3,19 +3,21 @@
 import logging
 import secrets
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 import msgspec
 from filelock import FileLock, Timeout
 
+from fedp2p.config.plan import PlanFlags
 from fedp2p.errors import BadInput, Failure
 from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.protocol.records import Address
 from fedp2p.storage import checkpoint, journal
 from fedp2p.storage.checkpoint import Checkpoint, keep_finished, read_checkpoint
 from fedp2p.storage.files import Damaged, name_aside, private_folder, read_record, write_record
+from fedp2p.storage.saved_plan import FLAGS, read_flags, write_flags
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -23,7 +25,7 @@ Key = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
 
 FORMAT = 2
 IDENTITY, MEMBERS = "identity.json", "members.json"
-FORGOTTEN_BY_FRESH = (IDENTITY, MEMBERS, journal.SUMMED, checkpoint.NEWEST, checkpoint.PREVIOUS)
+FORGOTTEN_BY_FRESH = (IDENTITY, MEMBERS, FLAGS, journal.SUMMED, checkpoint.NEWEST, checkpoint.PREVIOUS)
 CAUTIOUS_SUMMED = journal.Summed(rosters={"solve": journal.UNKNOWN_ROSTER})  # it may have been sent whole
 
 
@@ -80,8 +82,17 @@ class StateFolder:
 
     def become_another_member(self) -> None:
         self._change_id()
+        self.boot_again()
+
+    def boot_again(self) -> None:
+        """For a peer that starts again within one process."""
+        self.identity = msgspec.structs.replace(self.identity, boot=self.identity.boot + 1)
         self.count_boot()
         self.checkpoint = read_checkpoint(self.path / checkpoint.NEWEST)
+
+    def remember_flags(self, flags: PlanFlags) -> None:
+        with suppress(Failure):  # `count_boot` has warned of the disk
+            write_flags(self.path, flags)
 
     def _change_id(self) -> None:
         self.identity = Identity(
@@ -99,6 +110,7 @@ class StateFolder:
     def _read(self, fresh: bool) -> None:
         identity = self._unless_damaged(IDENTITY, lambda path: read_record(path, Identity, FORMAT))
         members = self._unless_damaged(MEMBERS, lambda path: read_record(path, Members, FORMAT))
+        self._unless_damaged(FLAGS, read_flags)
         summed = self._unless_damaged(
             journal.SUMMED, lambda path: read_record(path, journal.Summed, journal.FORMAT)
         )

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import msgspec
 
-from fedp2p.config.plan import Plan
+from fedp2p.config.plan import Plan, PlanFlags, draft
+from fedp2p.daemon.planning.completion import new_plan
 from fedp2p.daemon.plug_in import PlugIn, strategy_for
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.partition import write_shards
@@ -43,16 +44,21 @@ TRAINER_COPIES = 7
 
 @dataclass(frozen=True, kw_only=True)
 class Demo:
-    plan: Plan
+    plan_flags: PlanFlags
     shards: list[Dataset]
     test: Dataset | None
     folder: Path
-    peer_flags: list[str]
+    peer_flags: list[str]  # beside those of the plan
     inputs: list[Path]  # never written over
     plug_in: PlugIn | None = None
     own_flags: list[list[str]] | None = None  # for each peer
     cache_dir: Path | None = None
     threads: int | None = None
+
+    @property
+    def plan(self) -> Plan:
+        """A draft, without what the encoder declares."""
+        return draft(self.plan_flags)
 
 
 class DemoResult(msgspec.Struct, frozen=True):
@@ -117,6 +123,7 @@ def _shared_flags(demo: Demo, model_folder: Path) -> list[str]:
     private_folder(state_home())  # where peers list their ports
     private_folder(demo.folder)
     flags = [
+        *plan_words(new_plan(demo.plan_flags, model_folder), demo.plug_in),
         *demo.peer_flags,
         f"--min-peers={peers}",
         f"--cache-dir={demo.cache_dir or demo.folder / 'cache'}",
@@ -135,6 +142,16 @@ def _shared_flags(demo: Demo, model_folder: Path) -> list[str]:
         flags += [f"--trainer-slots={private_folder(demo.folder / 'trainers')}", f"--trainers={trainers}"]
         log.info("peers that train at once: %d", trainers)
     return [*flags, f"--threads={demo.threads or max(1, cores() // trainers)}"]
+
+
+def plan_words(plan: Plan, plug_in: PlugIn | None) -> list[str]:
+    """All of it, so that a peer which is new in a rerun has the others' plan."""
+    fields = msgspec.structs.asdict(plan) | {
+        "strategy": plug_in.file if plug_in else plan.strategy,
+        "hidden": ",".join(map(str, plan.hidden)),
+        "labels": plan.labels and ",".join('"' + label.replace('"', '""') + '"' for label in plan.labels),
+    }
+    return [f"--{name.replace('_', '-')}={value}" for name, value in fields.items() if value is not None]
 
 
 def _await_end(peers: list[LocalPeer]) -> list[Status]:

@@ -43,6 +43,7 @@ def saved(tmp_path):
         ("labels = ['sad, very', 'glad']", ['--labels="sad, very",glad']),
         ("label-map = {4 = 0, 'so, so' = 'fair'}", ['--label-map=4=0,"so, so=fair"']),
         ("text-column = 2\n[label_map]\n4 = 0", ["--text-column=2", "--label-map=4=0"]),
+        ("prompt = ''\npieces = 4\nwide = 0", ["--prompt=", "--pieces=4", "--wide=0"]),
         ("name = '--fresh'", ["--name=--fresh"]),
         ("join = []\nlabels = []\nhidden = []", []),
         ("", []),

@@ -10,7 +10,7 @@ import pytest
 from fedp2p.cli import logs
 from fedp2p.cli.flags.plan import FLAGS
 from fedp2p.cli.main import COMMANDS, run_command
-from fedp2p.config.plan import Plan, settle
+from fedp2p.config.plan import DEFAULT_MODEL, DEFAULT_WIDE, Plan, settle
 from fedp2p.errors import BadInput
 from fedp2p.storage.key import write_key
 from fedp2p.storage.places import saved_key_path
@@ -24,7 +24,7 @@ def test_the_defaults_are_an_open_peer_on_every_interface(monkeypatch):
     monkeypatch.setattr(socket, "gethostname", lambda: "laptop.example")
     monkeypatch.setattr(ifaddr, "get_adapters", list)
     plan, settings = configured("--data", "rows/shard3.csv")
-    assert plan == settle(Plan())
+    assert plan == settle(Plan(model=DEFAULT_MODEL, wide=DEFAULT_WIDE))
     assert (settings.name, settings.mdns, settings.min_peers, settings.key) == (
         "laptop-shard3",
         True,
@@ -108,6 +108,9 @@ def test_every_field_of_the_plan_has_a_flag_that_reads_what_people_type(tmp_path
         ("--epsilon=-1", "a number >= 0.05"),
         ("--max-length=513", "<= 512"),
         ("--hidden=1,1,1,1,1", "a list of length <= 4"),
+        ("--wide=2049", "<= 2048"),
+        ("--pieces=0", "a whole number >= 1"),
+        ("--prompt=" + "x" * 201, "length <= 200"),
         ("--mode=star", "choose from aggregate, gossip"),
         ("--bits=32", "choose from 16, 8"),
         ("--federation=", "text of length >= 1"),

@@ -1,6 +1,6 @@
 import pytest
 
-from fedp2p.config.plan import Plan, settle, shared_fields
+from fedp2p.config.plan import DEFAULT_WIDE, Plan, draft, settle, shared_fields
 from fedp2p.errors import BadInput
 
 
@@ -16,6 +16,9 @@ from fedp2p.errors import BadInput
         ({"epsilon": 3, "hidden": (8,)}, "--epsilon trains a linear head"),
         ({"epsilon": 3, "robust": "clip"}, "--epsilon uses every row"),
         ({"epsilon": 3, "fraction": 0.5}, "--epsilon uses every row"),
+        ({"wide": 8, "epsilon": 3}, "--wide needs a solved linear head"),
+        ({"wide": 8, "hidden": (8,)}, "--wide needs a solved linear head"),
+        ({"wide": 8, "start": "zero"}, "--wide needs a solved linear head"),
         ({"labels": ("a", "a")}, "at least two labels"),
     ],
 )
@@ -27,6 +30,11 @@ def test_flags_that_cannot_work_together_are_refused_with_the_reason(fields, rea
 def test_what_follows_from_the_rest_is_filled_in():
     assert [settle(Plan(tune=tune)).strategy for tune in ("lora", "full")] == ["sync", "fedavg"]
     assert settle(Plan(epsilon=3)).tune == "head"
+
+
+def test_a_new_plan_has_a_wide_head_wherever_one_can_apply():
+    flags = [{}, {"wide": 0}, {"start": "zero"}, {"hidden": (8,)}, {"epsilon": 3}]
+    assert [draft(one).wide for one in flags] == [DEFAULT_WIDE, 0, 0, 0, 0]
 
 
 def compared(digest="digest", **fields):

@@ -103,4 +103,5 @@ def test_the_studys_recipe_trains_every_weight_under_its_head():
     recipe, _ = expand(read_definition(EXAMPLES / "study" / "recipe.toml"), Path())
     plan = recipe.cells[0][1].plan
     assert (plan.tune, plan.strategy, plan.fraction) == ("full", "fedavg", 0.3)
+    assert (plan.model, plan.pooling, plan.wide) == ("distilbert/distilbert-base-uncased", "first", 0)
     assert (plan.hidden, plan.activation, plan.dropout) == ((512,), "relu", 0.1)

@@ -42,7 +42,7 @@ def resume(released):
 
         def start(name, config, *flags):
             held[name].close()
-            files = [f"--config={released / config}", f"--data={released / name}.csv"]
+            files = [f"--data={released / name}.csv", *([f"--config={released / config}"] if config else [])]
             peer = LocalPeer(released / name, [*files, f"--listen={addresses[name]}", "--threads=1", *flags])
             closing.callback(peer.stop)
             return peer
@@ -88,6 +88,29 @@ def test_folders_of_three_ages_started_one_by_one_end_as_one_closed_federation(r
         THIN_COVER
     }  # it began with two
     assert_recorded_answers(predicted(capsys, f"--from={peers[0].url}"), "finished")
+
+
+def test_a_folder_resumes_with_no_plan_flags_and_new_peers_take_its_encoder(resume, released):
+    key = f"--key-file={released / 'key.txt'}"
+    old = resume("adapted", None, key)
+    until([old], lambda seen: is_as_recorded(seen[0], "adapted"), "it resumed")
+    flags = {
+        "once": [f"--config={released / 'adapted.toml'}"],  # as its members were once started
+        "bare": [key, "--federation=adapted", "--epochs=3"],
+    }
+    with ExitStack() as closing:
+        new = [LocalPeer(released / name, [*flags[name], f"--join={old.address}"]) for name in flags]
+        for peer in new:
+            closing.callback(peer.stop)
+        statuses = until(
+            [old, *new],
+            lambda seen: (
+                agree_on_the_end(seen) and all_see_each_other(seen) and not any(s.refused for s in seen)
+            ),
+            "one federation that refuses nobody",
+        )
+    assert all(is_as_recorded(status, "adapted") for status in statuses)
+    assert all("--wide 0" in peer.log_path.read_text() for peer in new)
 
 
 def test_a_folder_from_mid_run_finishes_that_run(resume):

@@ -4,7 +4,7 @@ from typing import get_args
 
 from msgspec import structs
 
-from fedp2p.protocol.messages import Envelope, Hello, Message
+from fedp2p.protocol.messages import Envelope, Hello, Inquiry, Message
 from fedp2p.protocol.records import Member, Offer, Position
 from fedp2p.testbed.bad_messages import BadMessages, Target, addresses_in
 from fedp2p.testbed.barrage import federation, final_hash, send_bad_messages, training_contributor
@@ -33,7 +33,7 @@ def test_a_seed_gives_the_same_messages_of_every_type_with_only_the_held_address
     assert messages == generated(0) != generated(1)
     assert {type(wire.decode(data).message) for kind, data in messages if kind == "stranger"} == {
         *get_args(Message)
-    }
+    } - {Inquiry}  # which any stranger may send
     assert set().union(*(addresses_in(data) for _, data in messages)) == {"127.0.0.1:1"}
     assert addresses_in(wire.encode(Envelope(PEER.id, None, Position(), Hello(PEER, {}, "")))) == {
         "127.0.0.1:2"

@@ -83,7 +83,7 @@ def _text(key: str, value: object) -> str:
         raise BadInput(f"{key} takes one value here, not a list or a table")
     if isinstance(value, bool) and key not in ("labels", "label-map", "extra-label-map"):
         raise BadInput(f"{key} takes a value, not true or false: give one, or remove the line")
-    if value == "" or "\0" in str(value):
+    if (value == "" and key != "prompt") or "\0" in str(value):
         raise BadInput(f"{key} can't be {value!r}: give a value, or remove the line")
     return str(value)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from fedp2p.config.plan import DEFAULT_MODEL, Plan, settle
+from fedp2p.config.plan import DEFAULT_MODEL, DEFAULT_WIDE, Plan, PlanFlags, draft
 from fedp2p.config.toml import expectation
 from fedp2p.daemon.plug_in import read_plug_in
 from fedp2p.data.labels import parse_labels
@@ -15,7 +15,7 @@ from fedp2p.errors import BadInput
 # Field, then how its value is shown, and its help. `Plan` has the types and bounds.
 FLAGS = {
     "federation": ("NAME", "keeps federations on one network apart (default: default)"),
-    "model": ("NAME_OR_DIR", f"a DistilBERT, BERT or RoBERTa encoder (default: {DEFAULT_MODEL})"),
+    "model": ("NAME_OR_DIR", f"the encoder (default: the federation's, or else {DEFAULT_MODEL})"),
     "mode": ("aggregate|gossip", "an elected aggregator, or none (default: aggregate)"),
     "strategy": (
         "NAME",
@@ -25,16 +25,22 @@ FLAGS = {
     "epochs": ("N", "passes over all rows in a run (default: 3; more for few rows, fewer for many)"),
     "local_epochs": ("N", "passes between averages, under fedavg (default: 1)"),
     "fraction": ("C", "the share of the members drawn for each round (default: 1)"),
-    "max_length": ("N", f"tokens read of each text (default: {Plan().max_length})"),
+    "max_length": ("N", f"tokens read of each text (default: the encoder's own, or {Plan().max_length})"),
+    "pieces": ("N", "read a long text in up to N pieces of --max-length tokens (default: 1)"),
+    "prompt": ("TEXT", "goes before every text (default: the encoder's own, or none)"),
     "seed": ("N", "(default: 0)"),
     "labels": ("A,B", "drop rows with other labels (default: all the members' labels)"),
     "rate": ("R", "the peak learning rate (default: by --tune and --strategy)"),
     "batch_size": ("N", "rows in a sync round (default: 64), or in a local step (default: 16)"),
-    "pooling": ("first|mean|max|minmax", "how tokens become one vector (default: first)"),
+    "pooling": (
+        "first|mean|max|minmax",
+        "how tokens become one vector (default: the encoder's own, or first)",
+    ),
     "hidden": ("N,N", "sizes of the head's hidden layers (default: none)"),
     "activation": ("relu|tanh|gelu", "after each hidden layer (default: relu)"),
     "dropout": ("P", "in the head (default: 0)"),
     "start": ("solved|zero", "the head that training starts from (default: solved)"),
+    "wide": ("N", f"random features that the solved head may add; 0 for none (default: {DEFAULT_WIDE})"),
     "bits": ("16|8", "the width of an update's values; 8 suits slow links (default: 16)"),
     "masking": ("auto|required|off", "hide each update in the sum (default: auto)"),
     "robust": ("off|clip|trimmed|median", "resist bad updates, at the price of masks (default: off)"),
@@ -43,22 +49,20 @@ FLAGS = {
 
 
 def add_plan_flags(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("the plan, which all members must share")
+    group = parser.add_argument_group(
+        "the plan, which all members must share", "A restart takes those that it omits from its saved plan."
+    )
     for field, (metavar, description) in FLAGS.items():
         group.add_argument(_flag(field), metavar=metavar, help=description)
 
 
-def plan_from(arguments: Namespace) -> Plan:
-    given: dict[str, object] = {}
-    for field in FLAGS:
-        if (text := getattr(arguments, field)) is not None:
-            given[field] = _parsed(field, text)
-    return settle(msgspec.convert(given, Plan, strict=False))
-
-
-def plan_words(arguments: Namespace) -> list[str]:
-    """The same flags again, for a child process."""
-    return [f"{_flag(field)}={value}" for field in FLAGS if (value := getattr(arguments, field)) is not None]
+def plan_flags_from(arguments: Namespace) -> PlanFlags:
+    """Only those that were given."""
+    given = {
+        field: _parsed(field, text) for field in FLAGS if (text := getattr(arguments, field)) is not None
+    }
+    draft(given)  # refuses flags that can't work together
+    return given
 
 
 def _parsed(field: str, text: str) -> object:
@@ -76,7 +80,7 @@ def _parsed(field: str, text: str) -> object:
     elif field in ("fraction", "rate", "dropout", "epsilon"):
         value = re.sub(r"^\.", "0.", text)
     try:
-        if getattr(msgspec.convert({field: value}, Plan, strict=False), field) is None:
+        if (value := getattr(msgspec.convert({field: value}, Plan, strict=False), field)) is None:
             raise BadInput(f"{_flag(field)} can't be {text!r}: give a number, or leave the flag out")
     except msgspec.ValidationError as error:
         choices = FLAGS[field][0].split("|")

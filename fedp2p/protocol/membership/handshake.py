@@ -48,7 +48,12 @@ class Contact:
 
 class Handshake:
     def __init__(
-        self, membership: Membership, rpc: Rpc, hello: Hello, lineage: Callable[[], Lineage | None]
+        self,
+        membership: Membership,
+        rpc: Rpc,
+        hello: Hello,
+        lineage: Callable[[], Lineage | None],
+        on_other_plan: Callable[[Hello], str],
     ) -> None:
         """`hello` has the parts of this peer's greeting that never change."""
         membership.on_double = self._look_for_double
@@ -56,6 +61,7 @@ class Handshake:
         self._rpc = rpc
         self._introduction = hello
         self._lineage = lineage
+        self._on_other_plan = on_other_plan
         self._contacts: dict[str, Contact] = {}
         self._callers: dict[tuple[str, int], float] = {}  # when a peer last dialled this one, by id and boot
         self._doubles: set[str] = set()  # addresses to try once, where this peer's id has been heard of
@@ -97,17 +103,24 @@ class Handshake:
             and not self._has_left(contact)
         }
 
+    def hello(self) -> Hello:
+        lineage = self._lineage()
+        standing = "trained" if lineage else self._introduction.standing
+        return structs.replace(
+            self._introduction, member=self._membership.me, lineage=lineage, standing=standing
+        )
+
     def answer(self, hello: Hello, host: str | None) -> Hello:
         caller = hello.member
         known = self._membership.is_live(caller.id)
         if difference := self._difference(hello):
             self._membership.doubt(caller.id)
             self.report(_addresses(hello, host)[0], difference)
-            return self._hello()
+            return self.hello()
         if caller.id == self._membership.me.id:
             if hello.instance != self._introduction.instance:
                 self._look_for_double(caller)
-            return self._hello()
+            return self.hello()
         self._note_kin(hello)
         first_call = now() - self._callers.pop((caller.id, caller.boot), -RECENT_S) >= RECENT_S
         self._callers[caller.id, caller.boot] = now()
@@ -126,7 +139,7 @@ class Handshake:
         others = self._membership.others
         if not known and (entry := self._membership.entries.get(caller.id)):
             others.append(entry.member)  # so that the caller can refute what is held against it
-        return structs.replace(self._hello(), knows_you=known, trouble=trouble, others=tuple(others))
+        return structs.replace(self.hello(), knows_you=known, trouble=trouble, others=tuple(others))
 
     async def run(self, tasks: TaskSet) -> None:
         while True:
@@ -157,7 +170,7 @@ class Handshake:
     async def greet(self, address: str) -> None:
         contact = self._contacts.get(address) or self.suggest(address)
         try:
-            hello = (await self._rpc.dial(address, None, self._hello(), GREETING_TIMEOUT_S)).message
+            hello = (await self._rpc.dial(address, None, self.hello(), GREETING_TIMEOUT_S)).message
         except Incompatible as error:
             return self.report(address, str(error))
         except Unreachable as error:
@@ -221,9 +234,6 @@ class Handshake:
             self._logged_at.append(now())
             log.warning("%s: %s", address, problem)
 
-    def _hello(self) -> Hello:
-        return structs.replace(self._introduction, member=self._membership.me, lineage=self._lineage())
-
     def _has_left(self, contact: Contact) -> bool:
         entry = self._membership.entries.get(contact.member_id or "")
         return entry is not None and entry.member.left
@@ -241,6 +251,8 @@ class Handshake:
         lineage = self._lineage()
         if not in_plan and lineage and hello.lineage and are_strangers(lineage, hello.lineage):
             return why_apart(lineage, hello.lineage)
+        if in_plan and not lineage:
+            in_plan = self._on_other_plan(hello) or in_plan
         return in_plan[:MAX_SENTENCE_CHARS]
 
 

@@ -1,0 +1,192 @@
+"""A new peer takes the encoder of the federation that it meets, and the settings that go with an encoder.
+
+It takes them only from a peer of higher standing, and then has that standing itself. So two peers never
+take from each other. Nothing else in a plan is ever taken, and nothing that the user gave.
+"""
+
+import asyncio
+import logging
+import os
+from dataclasses import replace
+from typing import get_args
+
+from fedp2p.config.plan import (
+    DEFAULT_MODEL,
+    ENCODER_SETTINGS,
+    READING,
+    PlanFlags,
+    draft,
+    encoder_settings,
+    shared_fields,
+)
+from fedp2p.daemon.planning.completion import Choice, new_plan
+from fedp2p.daemon.settings import Settings
+from fedp2p.errors import BadInput
+from fedp2p.protocol.environment import Unreachable
+from fedp2p.protocol.messages import Envelope, Hello, Inquiry
+from fedp2p.protocol.records import Position, Standing
+from fedp2p.transport.client import HttpTransport
+from fedp2p.transport.tls import tls_from
+from fedp2p.transport.wire import Meter
+
+log = logging.getLogger(__name__)
+
+ASK_S = 0.4
+ASK_BEFORE_DOWNLOAD_S = 3.0  # an answer may spare the download of the default encoder
+MAX_FAILURES = 4  # each stops the peer for a download, and any stranger can name an encoder
+NOBODY = "0" * 64
+ENCODER_FIELDS = {"model", READING}
+
+
+def first_choice(settings: Settings) -> Choice:
+    """A peer that names no encoder asks those at --join before it fetches any."""
+    flags = settings.plan_flags
+    if "model" in flags or not settings.join:
+        return Choice.of(flags)
+    ours = shared_fields(draft(flags), "")
+    greetings = [
+        hello
+        for hello in _ask(settings)
+        if _outranks(hello, "default") and hello.plan.get("federation") == ours["federation"]
+    ]
+    if not greetings:
+        return Choice.of(flags)
+
+    def merit(hello: Hello) -> tuple[bool, bool, bool]:
+        fits = _differing(ours, hello) <= _open_fields(flags, "default")
+        return fits, not _why_unfetchable(hello), hello.standing == "trained"
+
+    return _taken(flags, max(greetings, key=merit), None)
+
+
+class Adoption:
+    """For peers that are met after the start. This peer stops before it takes their encoder."""
+
+    def __init__(self, flags: PlanFlags) -> None:
+        self.pending: Hello | None = None
+        self._flags = flags
+        self._failures: dict[tuple[str, str | None], str] = {}
+
+    def consider(self, choice: Choice, hello: Hello) -> str:
+        """What to say of a peer whose plan differs, if the encoder is all that keeps this one from it."""
+        differing = _differing(choice.fields, hello)
+        if not _outranks(hello, choice.standing) or differing - _open_fields(self._flags, choice.standing):
+            return ""
+        if failure := self._failures.get(_encoder_of(hello)):
+            return failure
+        if differing & ENCODER_FIELDS and (reason := _why_unfetchable(hello)):
+            return reason
+        if len(self._failures) >= MAX_FAILURES:
+            return ""
+        self.pending = self.pending or hello
+        return "it reads texts in another way, so this new peer starts again to match it"
+
+    def take(self, choice: Choice) -> Choice:
+        """The same choice again if the pending encoder can't be had."""
+        assert self.pending is not None
+        hello, self.pending = self.pending, None
+        try:
+            return _taken(self._flags, hello, choice)
+        except BadInput as error:
+            self._failures[_encoder_of(hello)] = str(error)
+            return choice
+
+
+def _taken(flags: PlanFlags, hello: Hello, current: Choice | None) -> Choice:
+    settings = {field: value for field, value in encoder_settings(hello.plan).items() if field not in flags}
+    if not draft(flags).wide:  # this peer's own flags rule a wide head out
+        settings.pop("wide", None)
+    if current and not _differing(current.fields, hello) & ENCODER_FIELDS:
+        whole = {**flags, **settings, "model": current.plan.model}
+        choice = replace(current, plan=new_plan(whole, current.model_folder))
+    else:
+        choice = _fetched({**flags, **settings}, hello)
+    fields = choice.fields | {"model": choice.plan.model}
+    taken = [_as_key(field) for field in ("model", *settings) if field not in flags]
+    log.info("took from %s: %s", hello.member.name, " ".join(f"--{key} {fields[key]}" for key in taken))
+    return replace(choice, standing=hello.standing)
+
+
+def _fetched(flags: PlanFlags, hello: Hello) -> Choice:
+    if reason := _why_unfetchable(hello):
+        raise BadInput(reason)
+    try:
+        choice = Choice.of({**flags, "model": hello.model_source})
+    except BadInput as error:
+        raise BadInput(_refusal(hello, f"can't be used here ({error!s:.500})")) from error
+    if _differing(choice.fields, hello) & ENCODER_FIELDS:
+        raise BadInput(_refusal(hello, "differs from the model that has that name here"))
+    return choice
+
+
+def _why_unfetchable(hello: Hello) -> str:
+    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined, unused-ignore]
+
+    if not hello.model_source:
+        return _refusal(hello, "is a folder on that machine")
+    try:
+        validate_repo_id(hello.model_source)
+    except ValueError:
+        return _refusal(hello, "has no valid Hugging Face name")
+    if os.path.lexists(hello.model_source):  # it would be opened in place of the download
+        return _refusal(hello, "has the name of a file or folder here")
+    return ""
+
+
+def _refusal(hello: Hello, problem: str) -> str:
+    return (
+        f"the encoder of {hello.member.name}, {hello.model_source or hello.model_name}, {problem}: "
+        "copy that peer's model folder to this machine, and give the copy to --model"
+    )
+
+
+def _outranks(hello: Hello, standing: Standing) -> bool:
+    order = get_args(Standing)
+    return order.index(hello.standing) > order.index(standing)
+
+
+def _open_fields(flags: PlanFlags, standing: Standing) -> set[str]:
+    """An encoder that was named or taken stays, and only its settings may still change."""
+    settings = {_as_key(field) for field in ENCODER_SETTINGS if field not in flags}
+    return settings | (ENCODER_FIELDS if standing == "default" else set())
+
+
+def _differing(ours: dict[str, str], hello: Hello) -> set[str]:
+    return {field for field in ours | hello.plan if ours.get(field) != hello.plan.get(field)}
+
+
+def _encoder_of(hello: Hello) -> tuple[str, str | None]:
+    return hello.model_source, hello.plan.get("model")
+
+
+def _as_key(field: str) -> str:
+    return field.replace("_", "-")
+
+
+def _ask(settings: Settings) -> list[Hello]:
+    from huggingface_hub import try_to_load_from_cache  # slow to import, and a folder doesn't need it
+
+    has_default = isinstance(try_to_load_from_cache(DEFAULT_MODEL, "config.json"), str)
+    loop = asyncio.new_event_loop()  # `asyncio.run` would wait for a slow name look-up to end
+    try:
+        return loop.run_until_complete(_greetings(settings, ASK_S if has_default else ASK_BEFORE_DOWNLOAD_S))
+    finally:
+        loop.close()
+
+
+async def _greetings(settings: Settings, timeout_s: float) -> list[Hello]:
+    transport = HttpTransport(tls_from(settings.key).client if settings.key else None, Meter())
+
+    async def greeting(address: str) -> object:
+        try:
+            return (
+                await transport.call(address, Envelope(NOBODY, None, Position(), Inquiry()), timeout_s)
+            ).message
+        except Unreachable:
+            return None  # the running peer tries again, and says what is wrong
+
+    try:
+        answers = await asyncio.gather(*(greeting(str(address)) for address in settings.join))
+    finally:
+        await transport.close()
+    return [answer for answer in answers if isinstance(answer, Hello)]

@@ -1,0 +1,101 @@
+"""The pooling, length and prompt that an encoder's sentence-transformers files declare. Imports no torch."""
+
+import logging
+from collections.abc import Callable, Container
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from fedp2p.config.plan import MAX_LENGTH, MAX_PROMPT_CHARS, MIN_LENGTH
+from fedp2p.errors import BadInput
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+POOLINGS = {
+    "cls": "first",
+    "cls_token": "first",
+    "mean": "mean",
+    "mean_tokens": "mean",
+    "max": "max",
+    "max_tokens": "max",
+}
+
+
+class _Module(Struct):
+    type: str
+    path: str = ""
+
+
+class _Transformer(Struct):
+    max_seq_length: Annotated[int, Meta(ge=1)] | None = None
+
+
+class _Prompts(Struct):
+    prompts: dict[str, str | None] | None = None
+    default_prompt_name: str | None = None
+
+
+def declared_settings(folder: Path, given: Container[str] = ()) -> dict[str, Any]:
+    """By the plan's field names. Those in `given` are not read, so a flag gets round a bad file."""
+    readers: dict[str, Callable[[Path], object]] = {
+        "pooling": _pooling,
+        "max_length": _max_length,
+        "prompt": _prompt,
+    }
+    settings = {}
+    for field, read in readers.items():
+        try:
+            if field not in given and (value := read(folder)):
+                settings[field] = value
+        except BadInput as error:
+            raise BadInput(f"{error}: mend that file, or give --{field.replace('_', '-')}") from None
+    return settings
+
+
+def _pooling(folder: Path) -> str | None:
+    modules = _read(folder / "modules.json", list[_Module]) or []
+    place = next((Path(one.path) for one in modules if one.type.endswith(".Pooling")), Path("1_Pooling"))
+    if place.is_absolute() or ".." in place.parts:
+        raise BadInput(f"{folder / 'modules.json'} puts the pooling outside the model's folder")
+    config = _read(folder / place / "config.json", dict[str, object]) or {}
+    # Older files have a switch for each mode, and newer ones name the modes.
+    named = config.get("pooling_mode") or [
+        key.removeprefix("pooling_mode_") for key, on in config.items() if "pooling_mode_" in key and on
+    ]
+    modes = [str(mode) for mode in (named if isinstance(named, list) else [named])]
+    if len(modes) == 1 and modes[0] in POOLINGS:
+        return POOLINGS[modes[0]]
+    if modes:
+        log.warning(
+            "the encoder pools by %.100s, which fedp2p lacks, so the mean is used", " and ".join(modes)
+        )
+    return "mean" if modes else None
+
+
+def _max_length(folder: Path) -> int | None:
+    config = _read(folder / "sentence_bert_config.json", _Transformer)
+    length = config.max_seq_length if config else None
+    return length and min(max(length, MIN_LENGTH), MAX_LENGTH)
+
+
+def _prompt(folder: Path) -> str | None:
+    path = folder / "config_sentence_transformers.json"
+    config = _read(path, _Prompts) or _Prompts()
+    prompts = config.prompts or {}
+    for_the_task = (name for name in prompts if name.casefold() == "classification")
+    prompt = prompts.get(next(for_the_task, config.default_prompt_name or ""))
+    if prompt and (len(prompt) > MAX_PROMPT_CHARS or "\0" in prompt):
+        raise BadInput(f"the prompt in {path} is not plain text of up to {MAX_PROMPT_CHARS} characters")
+    return prompt
+
+
+def _read(path: Path, kind: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as error:
+        raise BadInput(f"can't read {path} ({error})") from None

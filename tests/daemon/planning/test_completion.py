@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import pytest
+
+from fedp2p.config.plan import DEFAULT_MODEL, DEFAULT_WIDE
+from fedp2p.daemon.planning.completion import new_plan
+from fedp2p.experiment.definition import Definition
+from fedp2p.experiment.grid import completed, expand
+from fedp2p.testbed.demo import plan_words
+from tests.cli.peer_flags import configured
+
+
+def reading(plan):
+    return plan.model, plan.pooling, plan.max_length, plan.prompt, plan.wide
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ([], (DEFAULT_MODEL, "mean", 128, "topic: ", DEFAULT_WIDE)),
+        (
+            ["--pooling=first", "--max-length=256", "--prompt=", "--wide=0"],
+            (DEFAULT_MODEL, "first", 256, "", 0),
+        ),
+        (["--model=old/bert"], ("old/bert", "first", 256, "", DEFAULT_WIDE)),
+    ],
+)
+def test_flags_win_over_what_the_encoder_declares_and_that_over_the_defaults(flags, expected, fetched):
+    assert reading(new_plan(configured(*flags)[1].plan_flags)) == expected
+
+
+def test_an_experiments_cells_are_completed_alike_and_only_at_the_end(fetched):
+    definition = Definition(grid={"prompt": ["", "q: "], "wide": 64}, baselines=("majority",))
+    grids = expand(definition, Path())
+    assert not fetched
+    (grid,) = completed(grids)
+    assert [reading(cell.plan) for _, cell in grid.cells if cell.kind == "federation"] == [
+        (DEFAULT_MODEL, "mean", 128, prompt, 64) for prompt in ("", "q: ")
+    ]
+
+
+@pytest.mark.parametrize(
+    "flags", [{"prompt": "", "epsilon": 3.0}, {"labels": ('a "b", c', "d"), "hidden": (8, 4), "rate": 1e-5}]
+)
+def test_a_demos_peers_get_its_very_plan(flags, fetched):
+    plan = new_plan(flags)
+    assert new_plan(configured(*plan_words(plan, None))[1].plan_flags) == plan

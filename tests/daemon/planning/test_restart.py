@@ -1,0 +1,112 @@
+"""Each start goes from the command line to the point where the peer would join."""
+
+import logging
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fedp2p.config.plan import DEFAULT_MODEL, FORMAT_1_MODEL, Plan, settle
+from fedp2p.daemon.startup import acquire
+from fedp2p.errors import BadInput
+from fedp2p.storage import registry
+from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, Checkpoint, write_checkpoint
+from fedp2p.storage.places import default_state_dir
+from fedp2p.storage.saved_plan import FLAGS
+from tests.cli.peer_flags import configured
+from tests.storage import made_up
+
+pytestmark = pytest.mark.usefixtures("fetched")
+MOMENTUM = Path(__file__).parents[3] / "examples" / "momentum.py"
+
+
+def start(*flags, train=False):
+    with acquire(*configured("--listen=127.0.0.1:0", "--status=127.0.0.1:0", *flags)) as resources:
+        if train:
+            state = made_up.checkpoint(3).state
+            write_checkpoint(resources.folder.path, Checkpoint(resources.provenance, state))
+        return resources.rules.plan
+
+
+def state_dir():
+    return default_state_dir("default", [])
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_a_restart_with_no_flags_has_the_same_plan_and_says_so(train, caplog):
+    plan = start("--federation=ward", "--model=old/bert", "--labels=a,b", "--epsilon=3", train=train)
+    with caplog.at_level(logging.INFO):
+        assert start() == plan
+    assert "--model old/bert" in caplog.text and "--epsilon 3.0" in caplog.text
+    assert configured()[1].reading.labels == ("a", "b")
+
+
+def test_a_given_flag_must_match_the_checkpoint_until_fresh():
+    plan = start("--model=old/bert", "--epochs=2", "--tune=full", train=True)
+    assert start("--epochs=2") == plan
+    for flag in ("--epochs=3", "--hidden=8", "--epsilon=3", "--model=third/bert"):
+        with pytest.raises(BadInput, match=f"another plan .{flag.partition('=')[0]} was"):
+            start(flag)
+    assert start("--fresh") == start() == start("--state-dir=new")
+
+
+def test_a_folder_of_format_1_keeps_its_encoder_and_has_no_wide_head():
+    shutil.copytree(made_up.FORMAT_1 / "state", "old")
+    plan, _ = configured("--state-dir=old")
+    assert plan == settle(Plan(federation="ward", labels=made_up.LABELS, epsilon=3.0))
+    assert (plan.model, plan.pooling, plan.wide) == (FORMAT_1_MODEL, "first", 0)
+
+
+def test_before_a_checkpoint_new_flags_replace_the_old_but_for_privacy():
+    start("--model=old/bert", "--epochs=2", "--epsilon=3", "--masking=required")
+    plan = start("--seed=1")
+    assert (plan.model, plan.epochs, plan.epsilon, plan.masking) == (DEFAULT_MODEL, None, 3, "required")
+    with pytest.raises(BadInput, match=r"--epsilon trains a linear head.*--fresh"):
+        start("--tune=full")
+
+
+def test_an_omitted_epsilon_is_the_last_one_given(caplog):
+    start("--epsilon=8", train=True)
+    start("--epsilon=1")
+    assert start().epsilon == start("--seed=0").epsilon == 1
+    with caplog.at_level(logging.INFO):
+        assert not start("--fresh").private
+    assert "--fresh drops --epsilon 1.0" in caplog.text
+
+
+@pytest.mark.parametrize("damaged", [[FLAGS], [NEWEST, PREVIOUS]])
+def test_the_plan_outlasts_damage_to_either_record_of_it(damaged):
+    plan = start("--model=old/bert", "--epsilon=3", train=True)
+    for name in damaged:
+        (state_dir() / name).write_text('{"format": 2, "flags": {"epochs": "many"}}')
+    assert start() == plan
+    assert (state_dir() / f"{damaged[0]}.damaged-1").exists()
+
+
+def test_a_ledger_with_no_plan_needs_epsilon_again():
+    made_up.fill(state_dir())
+    for name in (NEWEST, PREVIOUS):
+        (state_dir() / name).unlink()
+    with pytest.raises(BadInput, match="give --epsilon again"):
+        start()
+    assert start("--epsilon=2").epsilon == 2
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_a_strategy_file_must_be_named_again(train):
+    plan = start(f"--strategy={MOMENTUM}", "--epochs=2", train=train)
+    with pytest.raises(BadInput, match="give that file to --strategy again"):
+        start()
+    assert start(f"--strategy={MOMENTUM}", "--epochs=2") == plan
+
+
+def test_an_omitted_federation_is_the_one_idle_folder_of_these_files():
+    start("--federation=a")
+    start("--federation=b", train=True)
+    with pytest.raises(BadInput, match=r"several federations \(a, b\)"):
+        configured()
+    registry.register(default_state_dir("a", []), "http://127.0.0.1:1")
+    assert configured()[0].federation == "b"
+    assert configured("--data=other.csv")[0].federation == configured("--fresh")[0].federation == "default"
+    start("--federation=default")
+    assert configured()[0].federation == "default"
