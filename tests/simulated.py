@@ -60,7 +60,7 @@ def learnt(world):
     features = np.concatenate([one.features for one in learners])
     truth = np.array([model.labels.index(label) for one in learners for label in one.labels])
     blank = Model.blank(model.shape, model.labels)
-    solved = ridge.solve(blank, ridge.statistics(features, truth, len(model.labels)))
+    solved = ridge.solve(blank, ridge.statistics([(features, truth)], features.shape[1], len(model.labels)))
     return accuracy(world) > pooled_accuracy(solved, world.hosts) + 0.1
 
 

@@ -50,7 +50,7 @@ class Checkpointer:
 
     async def run(self) -> None:
         while True:
-            await self._node.until(self._has_unsaved_ending, PAUSE_S)
+            await self._node.until(self._has_unsaved_model, PAUSE_S)
             await asyncio.shield(self.save())  # a thread can't be cancelled, and must keep the lock
 
     async def save(self) -> None:
@@ -91,6 +91,7 @@ class Checkpointer:
         missed = self._inherited_addresses if len(met) < len(self._inherited_addresses) else ()
         return tuple(dict.fromkeys([*missed, *met]))[-MAX_MEMBERS:]
 
-    def _has_unsaved_ending(self) -> bool:
+    def _has_unsaved_model(self) -> bool:
         state = self._node.state
-        return bool((self._unkept or (state and state.done and not self.current)) and not self.problem)
+        news = state and ((state.done and not self.current) or (state.served and not self.has_model))
+        return bool((self._unkept or news) and not self.problem)

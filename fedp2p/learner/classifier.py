@@ -22,6 +22,7 @@ from fedp2p.learner.encoder.tokens import TextReader, Tokens
 from fedp2p.learner.encoder.weights import Weights
 from fedp2p.learner.opening import open_encoder
 from fedp2p.learner.pieces import pool_pieces
+from fedp2p.learner.random_features import draw_directions, normalized, random_features
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,7 @@ class Parameters:
     weights: Weights
     head: Tensor
     frame: Tensor
+    wide: Tensor
     encoder_is_pretrained: bool
 
 
@@ -53,6 +55,10 @@ class Classifier:
         self.frozen.refresh()
         return Standardizer.of(self.pretrained_vectors([self.reader.tokens(text) for text in SENTENCES]))
 
+    @cached_property
+    def directions(self) -> Tensor:
+        return draw_directions(self.plan.wide, self.body.shape.width, self.plan.seed).to(self.device)
+
     def pretrained_vectors(self, rows: Sequence[Tokens]) -> Tensor:
         """The untrained encoder's pooled vectors, through the cache."""
         return self._by_pieces(rows, self.frozen.pooled)
@@ -65,7 +71,7 @@ class Classifier:
         return flat
 
     def parameters(self, model: Model, *, trainable: bool = False) -> Parameters:
-        if model.shape != self.body.shape:
+        if model.shape != self.body.shape or model.random_features > self.plan.wide:
             raise BadInput("the model's size doesn't fit its plan and encoder: use the --model that made it")
         flat = self.absolute_values(model)
         trained = self.body.views(flat) | {"head": self._head_of(flat)}
@@ -77,8 +83,8 @@ class Classifier:
                 leaf.grad = gradients[name]
         encoder_changes = model.values[: self.body.encoder_size]
         untouched = encoder_changes.size == 0 or not (trainable or encoder_changes.any())
-        frame = torch.tensor(model.frame, device=self.device)
-        return Parameters(flat, self.body.origin | trained, trained["head"], frame, untouched)
+        frame, wide = (torch.tensor(part, device=self.device) for part in (model.frame, model.wide))
+        return Parameters(flat, self.body.origin | trained, trained["head"], frame, wide, untouched)
 
     def features(
         self,
@@ -93,7 +99,7 @@ class Classifier:
             (self._pooled_afresh if afresh else self._pooled)(parameters, rows)
         )
         if not self.plan.hidden:
-            return self._drop(features, dropout)
+            return self._drop(normalized(features) if self.plan.wide else features, dropout)
         for layer in range(len(self.plan.hidden)):
             weight, bias = (parameters.weights[f"hidden.{layer}.{kind}"] for kind in ("weight", "bias"))
             features = ACTIVATIONS[self.plan.activation](functional.linear(features, weight, bias))
@@ -102,7 +108,13 @@ class Classifier:
 
     def logits(self, parameters: Parameters, features: Tensor) -> Tensor:
         framed = (features - parameters.frame[0]) * parameters.frame[1]
-        return functional.linear(framed, parameters.head[:, :-1], parameters.head[:, -1])
+        logits = functional.linear(framed, parameters.head[:, :-1], parameters.head[:, -1])
+        if count := parameters.wide.shape[1]:
+            return logits + functional.linear(self.random_features(features, count), parameters.wide)
+        return logits
+
+    def random_features(self, features: Tensor, count: int) -> Tensor:
+        return random_features(features, self.directions[:count])
 
     def _pooled(self, parameters: Parameters, rows: Sequence[Tokens]) -> Tensor:
         if parameters.encoder_is_pretrained:

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from fedp2p.algorithms import metrics, ridge
 from fedp2p.algorithms.learner import Holdings, LearnerError, LocalResult, LocalTraining, Turn
@@ -19,6 +20,7 @@ from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.rows import Rows, split_for_validation
 from fedp2p.learner.settings import LearnerSettings, ModelCard
 from fedp2p.privacy import private_head
+from fedp2p.privacy.cover import spare_features
 
 BLOCK_ROWS = 1024  # rows whose features are in memory at once
 CACHE_FORMAT = 1
@@ -52,11 +54,9 @@ class Worker:
     def prepare_test(self, texts: Sequence[str]) -> None:
         self._test = self._cached(self._read(texts)[0])
 
-    def statistics(self, model: Model, sample: Turn | None = None) -> Doubles:
-        total = np.zeros(ridge.statistics_size(model.shape.width, len(model.labels)))
-        for features, truth in self._features(model, self._training.sampled(sample)):
-            total += ridge.statistics(features, truth, len(model.labels))
-        return total
+    def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
+        blocks = self._features(model, self._training.sampled(sample), wide)
+        return ridge.statistics(blocks, model.shape.width + wide, len(model.labels))
 
     def gradient(self, model: Model, turn: Turn) -> Floats:
         self._batcher.begin(turn.rows)
@@ -95,8 +95,9 @@ class Worker:
 
     def fit_alone(self, model: Model) -> Model:
         blank = Model.blank(model.shape, model.labels)
+        wide = min(model.random_features, spare_features(len(self._training), model.shape.width))
         try:
-            return ridge.solve(blank, self.statistics(blank))
+            return ridge.solve(blank, self.statistics(blank, wide=wide), wide)
         except ValueError:
             raise LearnerError("this peer has too few rows to fit a model alone") from None
 
@@ -124,15 +125,18 @@ class Worker:
         self._classifier.pretrained.release_pages()  # the frozen layers have done their work
         return tokens
 
-    def _features(self, model: Model, rows: Rows) -> Iterator[tuple[Floats, Positions]]:
+    def _features(self, model: Model, rows: Rows, wide: int = 0) -> Iterator[tuple[Floats, Positions]]:
         self._batcher.begin(len(rows))
         parameters = self._classifier.parameters(model)
         truth = rows.truth(model.labels)
         for first in range(0, len(rows), BLOCK_ROWS):
             block = rows.tokens[first : first + BLOCK_ROWS]
-            features = np.empty((len(block), model.shape.width), np.float32)
+            features = np.empty((len(block), model.shape.width + wide), np.float32)
             for positions, batch in self._batcher.batches(block):
-                features[positions] = self._classifier.features(parameters, batch).cpu().numpy()
+                own = self._classifier.features(parameters, batch)
+                features[positions] = (
+                    torch.cat([own, self._classifier.random_features(own, wide)], 1).cpu().numpy()
+                )
             yield features, truth[first : first + BLOCK_ROWS]
 
     def _probabilities(self, model: Model, rows: Sequence[Tokens], afresh: bool = False) -> Floats:

@@ -23,15 +23,19 @@ def probabilities(model, features):
     return odds / odds.sum(axis=1, keepdims=True)
 
 
+def sums(features, truth):
+    return ridge.statistics([(features, truth)], features.shape[1], 3)
+
+
 def solved(features, truth):
-    return ridge.solve(BLANK, ridge.statistics(features, truth, 3))
+    return ridge.solve(BLANK, sums(features, truth))
 
 
 def test_one_class_peers_reach_the_pooled_ridge_solution():
     features, truth = sample(400)
-    summed = sum(ridge.statistics(features[truth == k], truth[truth == k], 3) for k in range(3))
+    summed = sum(sums(features[truth == k], truth[truth == k]) for k in range(3))
     assert (summed.size, summed[0]) == (ridge.statistics_size(WIDTH, 3), 400)
-    regression = ridge.regress(summed, WIDTH, 3)
+    regression = ridge.regress(ridge.unpack(summed, WIDTH, 3))
 
     standard = (features - features.mean(axis=0)) / features.std(axis=0)
     targets = np.eye(3)[truth] - np.eye(3)[truth].mean(axis=0)
@@ -56,7 +60,7 @@ def test_confidence_matches_accuracy_on_new_rows():
 
 def test_sums_that_are_a_little_off_give_nearly_the_same_model():
     features, truth = sample(400)
-    exact = ridge.statistics(features, truth, 3)
+    exact = sums(features, truth)
     rough = 1.05 * exact * np.random.default_rng(0).normal(1, 1e-5, exact.size)
     expected = probabilities(ridge.solve(BLANK, exact), features)
     np.testing.assert_allclose(probabilities(ridge.solve(BLANK, rough), features), expected, atol=0.03)
@@ -88,4 +92,35 @@ def test_constant_features_are_ignored(constants):
 )
 def test_unusable_sums_are_refused(spoil):
     with pytest.raises(ValueError, match="sums"):
-        ridge.solve(BLANK, spoil(ridge.statistics(*sample(200), 3)))
+        ridge.solve(BLANK, spoil(sums(*sample(200))))
+
+
+def with_squares(features):
+    return np.hstack([features, (features - 3) ** 2])
+
+
+def test_random_features_are_used_where_no_line_separates_the_labels():
+    features = np.random.default_rng(0).normal(3, 1, (3_000, WIDTH))
+    truth = np.digitize(np.abs(features[:, 0] - 3), [0.4, 1.0])
+    model = ridge.solve(BLANK, sums(with_squares(features), truth), WIDTH)
+    framed = (features - model.frame[0]) * model.frame[1]
+    logits = framed @ model.head[:, :-1].T + model.head[:, -1] + (features - 3) ** 2 @ model.wide.T
+    narrow = probabilities(solved(features, truth), features)
+    assert (logits.argmax(axis=1) == truth).mean() > 0.7 > 0.5 > (narrow.argmax(axis=1) == truth).mean()
+
+
+def test_where_they_do_not_help_the_head_is_that_of_the_narrow_sums():
+    features, truth = sample(400)
+    model = ridge.solve(BLANK, sums(with_squares(features), truth), WIDTH)
+    assert model.random_features == 0
+    np.testing.assert_allclose(model.values, solved(features, truth).values, atol=1e-5)
+
+
+def test_with_many_labels_a_few_stray_rows_do_not_ruin_the_loss():
+    random, labels = np.random.default_rng(0), 60
+    truth = random.integers(labels, size=6_000)
+    looks_like = np.where(random.random(truth.size) < 0.1, random.integers(labels, size=truth.size), truth)
+    features = np.eye(labels)[looks_like] + random.normal(0, 0.05, (truth.size, labels))
+    blank = Model.blank(Shape(0, labels), tuple(map(str, range(labels))))
+    model = ridge.solve(blank, ridge.statistics([(features, truth)], labels, labels))
+    assert -np.log(probabilities(model, features)[np.arange(truth.size), truth]).mean() < 2

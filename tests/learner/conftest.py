@@ -123,9 +123,12 @@ def worker(folders):
 def trained(task):
     """A model as if part-way through training: a solved head, and every value moved a little."""
 
-    def make(learner):
+    def make(learner, wide=0):
         blank = Model.blank(learner.prepare(task.texts, task.labels).shape, task.names)
         model = ridge.solve(blank, learner.statistics(blank))
+        if wide:
+            weights = np.random.default_rng(1).normal(0, 0.5, (len(task.names), wide)).astype(np.float32)
+            model = model.with_head(model.head, model.frame, weights)
         noise = np.random.default_rng(0).normal(0, 0.02, model.values.size)
         return model.with_values((model.values + noise).astype(np.float32))
 

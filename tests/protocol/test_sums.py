@@ -80,7 +80,7 @@ async def test_the_solved_head_equals_the_ridge_solution_of_the_pooled_rows():
     blank, solved = states[0].model, states[1].model
     features = np.concatenate([host.learner.features for host in world.hosts])
     truth = np.array([blank.labels.index(label) for host in world.hosts for label in host.learner.labels])
-    pooled = ridge.solve(blank, ridge.statistics(features, truth, 3))
+    pooled = ridge.solve(blank, ridge.statistics([(features, truth)], features.shape[1], 3))
     assert np.abs(pooled.head).max() > 0.1
     np.testing.assert_allclose(solved.head, pooled.head, atol=1e-4)
     np.testing.assert_allclose(solved.frame, pooled.frame, atol=1e-4)

@@ -4,8 +4,8 @@ import json
 import string
 
 from fedp2p.algorithms.metrics import Metrics
-from fedp2p.learner.export.vector_code import vector_code
 from fedp2p.config.plan import FEW_LABELS, Plan
+from fedp2p.learner.export.vector_code import vector_code
 from fedp2p.learner.settings import ModelCard
 
 HEAD_FILE = "head.safetensors"
@@ -34,7 +34,7 @@ head = load_file(f"{{folder}}/{head_file}")
 
 @torch.no_grad()
 def classify(text):
-    x = vector(text)
+    x = vector(text){widening}
     for layer in range({hidden}):
         x = torch.nn.functional.{activation}(head[f"{{layer}}.weight"] @ x + head[f"{{layer}}.bias"])
     scores = (head["{hidden}.weight"] @ x + head["{hidden}.bias"]).softmax(0)
@@ -45,6 +45,11 @@ print(classify("A sentence to label."))
 """
 
 
+WIDENING_CODE = """
+    x = torch.nn.functional.layer_norm((x - head["centre"]) * head["scale"], x.shape, eps=1e-12)
+    x = torch.cat([x, torch.nn.functional.gelu(head["random"] @ x)])"""
+
+
 def card_text(card: ModelCard, plan: Plan, labels: tuple[str, ...], *, stock: bool) -> str:
     front = ["library_name: transformers", "pipeline_tag: text-classification"][: 2 if stock else 1]
     if card.base_model.count("/") == 1 and not card.base_model.startswith((".", "/", "~")):
@@ -52,6 +57,7 @@ def card_text(card: ModelCard, plan: Plan, labels: tuple[str, ...], *, stock: bo
     code = OWN_HEAD_CODE.format(
         head_file=HEAD_FILE,
         vector=vector_code(plan),
+        widening=WIDENING_CODE if plan.wide else "",
         hidden=len(plan.hidden),
         activation=plan.activation,
     )

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedp2p.learner.classifier import Classifier, Parameters
+from fedp2p.learner.classifier import Classifier
 from fedp2p.learner.encoder.architecture import our_name
 from fedp2p.learner.encoder.forward import ADAPTER_SCALE
 from fedp2p.learner.encoder.weights import Weights
@@ -16,15 +16,20 @@ def fits_stock_classifier(classifier: Classifier) -> bool:
     return classifier.architecture.covered and classifier.plan.pieces == 1
 
 
-def encoder_state(classifier: Classifier, parameters: Parameters, stock: Any) -> Weights:
-    """A whole state for a transformers model. What is no part of the encoder, such as a pooler, is zero."""
-    pretrained, state = classifier.pretrained, {}
+def encoder_state(classifier: Classifier, weights: Weights, stock: Any) -> Weights:
+    """A whole state for a transformers model. What is no part of the encoder, such as a pooler, is zero.
+
+    So are the feed-forward units that a layer gains because the head's layer is wider.
+    """
+    state = {}
     for theirs, placeholder in stock.state_dict().items():
         ours = our_name(theirs) if classifier.architecture.covered else theirs
-        if ours in pretrained.tensors:
-            state[theirs] = _merged(parameters.weights, ours).cpu().clone()
+        if ours in weights:
+            tensor = _merged(weights, ours).cpu()
+            state[theirs] = tensor.new_zeros(placeholder.shape)
+            state[theirs][tuple(map(slice, tensor.shape))] = tensor
         else:
-            state[theirs] = pretrained.buffers.get(theirs, torch.zeros(placeholder.shape)).cpu()
+            state[theirs] = classifier.pretrained.buffers.get(theirs, torch.zeros(placeholder.shape)).cpu()
     return state
 
 

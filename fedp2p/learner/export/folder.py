@@ -11,12 +11,12 @@ from torch import Tensor
 
 from fedp2p.algorithms.model import Model
 from fedp2p.learner.classifier import Classifier, Parameters
+from fedp2p.learner.encoder.weights import Weights
 from fedp2p.learner.export.card import HEAD_FILE, card_text
 from fedp2p.learner.export.encoder import encoder_state, fits_stock_classifier
+from fedp2p.learner.export.head_layer import Dense, fits_head_layer, head_layer
 from fedp2p.learner.export.tokenizer import save_tokenizer
 from fedp2p.learner.settings import ModelCard
-
-Dense = tuple[Tensor, Tensor]  # weight (outputs, inputs), bias (outputs,)
 
 # Each stock head is a square dense layer on the first token, an activation, and the classifier.
 STOCK_HEADS = {
@@ -24,7 +24,7 @@ STOCK_HEADS = {
     "bert": ("bert.pooler.dense", "tanh", "classifier"),
 }
 ROBERTA_HEAD = ("classifier.dense", "tanh", "classifier.out_proj")
-TANH_SHRINK = 512  # tanh(x / 512) * 512 is within 0.002 of x for logits up to 10
+TANH_SHRINK = 2048  # tanh(x / 2048) * 2048 is within 0.001 of x for logits up to 20
 RELU_SHIFT = 64  # a logit this far below the mean of its row has no probability left to lose
 
 
@@ -34,16 +34,16 @@ def export(classifier: Classifier, model: Model, folder: Path, card: ModelCard) 
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     parameters = classifier.parameters(model)
     layers = _head_layers(classifier, parameters)
-    stock_head = _as_stock_head(classifier, layers) if fits_stock_classifier(classifier) else None
+    stock_head, extra_layer = _for_the_pipeline(classifier, parameters, layers)
     folder.mkdir(parents=True, exist_ok=True)
-    _stock_model(classifier, model, parameters, stock_head).save_pretrained(folder)
+    _stock_model(classifier, model, parameters.weights | extra_layer, stock_head).save_pretrained(folder)
     save_tokenizer(classifier, folder)
     text = card_text(card, classifier.plan, model.labels, stock=stock_head is not None)
     (folder / "README.md").write_text(text, encoding="utf-8")
     if stock_head is not None:
         (folder / HEAD_FILE).unlink(missing_ok=True)
     else:
-        save_file(_named({str(place): layer for place, layer in enumerate(layers)}), folder / HEAD_FILE)
+        save_file(_own_head(classifier, parameters, layers), folder / HEAD_FILE)
     for weights in folder.glob("*.safetensors"):  # that library ignores the umask
         shutil.copymode(folder / "README.md", weights)
     if stock_head is not None:
@@ -55,13 +55,45 @@ def export(classifier: Classifier, model: Model, folder: Path, card: ModelCard) 
 
 
 def _head_layers(classifier: Classifier, parameters: Parameters) -> list[Dense]:
-    """The dense layers from the pooled vector to the logits, with the standardizer and frame folded in."""
+    """The dense layers from the standardized vector to the logits, with the frame folded in."""
     weights, head = parameters.weights, parameters.head
     hidden = range(len(classifier.plan.hidden))
     layers = [(weights[f"hidden.{layer}.weight"], weights[f"hidden.{layer}.bias"]) for layer in hidden]
-    layers.append(_fold((head[:, :-1], head[:, -1]), parameters.frame[0], parameters.frame[1]))
-    layers[0] = _fold(layers[0], classifier.standardizer.centre, classifier.standardizer.scale)
-    return layers
+    return [*layers, _fold((head[:, :-1], head[:, -1]), parameters.frame[0], parameters.frame[1])]
+
+
+def _on_pooled(classifier: Classifier, layers: list[Dense]) -> list[Dense]:
+    return [_fold(layers[0], classifier.standardizer.centre, classifier.standardizer.scale), *layers[1:]]
+
+
+def _for_the_pipeline(
+    classifier: Classifier, parameters: Parameters, layers: list[Dense]
+) -> tuple[Weights | None, Weights]:
+    """The stock head's tensors, if there can be one, and those of any extra layer below it."""
+    if not fits_stock_classifier(classifier):
+        return None, {}
+    if classifier.plan.pooling == "first" and not classifier.plan.wide:
+        return _as_stock_head(classifier, _on_pooled(classifier, layers)), {}
+    if not fits_head_layer(classifier, parameters):
+        return None, {}
+    labels = len(parameters.head)
+    first_units = torch.eye(labels, classifier.architecture.width), torch.zeros(labels)
+    return _as_stock_head(classifier, [first_units]), head_layer(classifier, parameters, layers[0])
+
+
+def _own_head(classifier: Classifier, parameters: Parameters, layers: list[Dense]) -> Weights:
+    """What the card's code loads."""
+    if not classifier.plan.wide:
+        return _named({str(place): layer for place, layer in enumerate(_on_pooled(classifier, layers))})
+    ((linear, bias),), count = layers, parameters.wide.shape[1]
+    weight = torch.cat([linear, parameters.wide.reshape(len(bias), count)], dim=1)
+    standardizer = classifier.standardizer
+    fixed = {
+        "centre": standardizer.centre,
+        "scale": standardizer.scale,
+        "random": classifier.directions[:count],
+    }
+    return _named({"0": (weight, bias)}) | {name: tensor.cpu().clone() for name, tensor in fixed.items()}
 
 
 def _fold(layer: Dense, centre: Tensor, scale: Tensor) -> Dense:
@@ -75,7 +107,7 @@ def _as_stock_head(classifier: Classifier, layers: list[Dense]) -> dict[str, Ten
     first_name, activation, last_name = STOCK_HEADS.get(classifier.architecture.family, ROBERTA_HEAD)
     fits = not plan.hidden or (len(plan.hidden) == 1 and plan.activation == activation)
     spare_units = width - len(layers[0][1])
-    if plan.pooling != "first" or not fits or spare_units < 0:
+    if not fits or spare_units < 0:
         return None
     first, last = layers if plan.hidden else _through_activation(layers[0], activation)
     pad = torch.nn.functional.pad
@@ -92,19 +124,21 @@ def _through_activation(layer: Dense, activation: str) -> list[Dense]:
     return [(weight / TANH_SHRINK, bias / TANH_SHRINK), (identity * TANH_SHRINK, torch.zeros_like(bias))]
 
 
-def _stock_model(
-    classifier: Classifier, model: Model, parameters: Parameters, stock_head: dict[str, Tensor] | None
-) -> Any:
+def _stock_model(classifier: Classifier, model: Model, weights: Weights, stock_head: Weights | None) -> Any:
     config = transformers.AutoConfig.from_pretrained(classifier.folder, trust_remote_code=False)
     config.id2label = dict(enumerate(model.labels))
     config.label2id = {label: place for place, label in enumerate(model.labels)}
     config.problem_type = "single_label_classification"
     config.name_or_path = ""
     config.tokenizer_class = None  # tokenizer_config.json names it
+    if (extra := weights.get(f"{classifier.architecture.depth}.up.bias")) is not None:
+        config.num_hidden_layers += 1
+        inner_width = "hidden_dim" if classifier.architecture.family == "distilbert" else "intermediate_size"
+        setattr(config, inner_width, max(len(extra), classifier.architecture.inner_width))
     kind: Any = transformers.AutoModelForSequenceClassification if stock_head else transformers.AutoModel
     with torch.device("meta"):
         stock = kind.from_config(config, dtype=torch.float32, trust_remote_code=False)
-    stock.load_state_dict(encoder_state(classifier, parameters, stock) | (stock_head or {}), assign=True)
+    stock.load_state_dict(encoder_state(classifier, weights, stock) | (stock_head or {}), assign=True)
     return stock
 
 
