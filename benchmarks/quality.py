@@ -2,7 +2,7 @@
 
     python -m benchmarks.quality DATA_DIR [CASE...]
 
-DATA_DIR holds depression-train.csv, depression-test.csv, emotion-train.csv and emotion-test.csv.
+DATA_DIR holds TASK-train.csv and TASK-test.csv for depression, emotion, banking and german-news.
 Cases share one feature cache, so their seconds are no measure of speed.
 """
 
@@ -18,26 +18,31 @@ from typing import Any
 from benchmarks.records import OUT, case_parser, measured
 
 ONE_CLASS = "--peers 10 --split one-class"
+SKEWED = "--peers 5 --split dirichlet --alpha 0.1"
+MPNET = "--model sentence-transformers/all-mpnet-base-v2"
+MULTILINGUAL = "--peers 3 --tune head --model sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # Name: task, flags of `fedp2p demo`, seeds.
 CASES = {
-    "one-class": ("depression", ONE_CLASS, 3),
-    "pooled": ("depression", "--peers 1", 3),
-    "gossip-one-class": ("depression", f"{ONE_CLASS} --mode gossip", 3),
-    "gossip-dirichlet": ("depression", "--peers 5 --split dirichlet --mode gossip", 1),
-    "gossip-average": ("depression", f"{ONE_CLASS} --mode gossip --strategy average", 1),
-    "emotion-one-class": ("emotion", "--peers 5 --split one-class", 1),
-    "emotion-pooled": ("emotion", "--peers 1", 1),
-    "emotion-head": ("emotion", "--peers 5 --split one-class --tune head", 1),
-    "emotion-gossip": ("emotion", "--peers 5 --split one-class --mode gossip", 1),
-    "fedavg": ("depression", "--peers 5 --strategy fedavg", 1),
-    "8-bit": ("depression", f"{ONE_CLASS} --bits 8", 1),
-    "epsilon-1": ("depression", "--peers 10 --epsilon 1", 1),
-    "epsilon-3": ("depression", "--peers 10 --epsilon 3", 1),
-    "epsilon-8": ("depression", "--peers 10 --epsilon 8", 1),
-    "robust-one-class": ("depression", f"{ONE_CLASS} --robust trimmed", 1),
-    "bert": ("depression", "--peers 3 --epochs 1 --model google-bert/bert-base-uncased", 1),
-    "roberta": ("depression", "--peers 3 --epochs 1 --model FacebookAI/roberta-base", 1),
-    "full": ("depression", "--peers 3 --epochs 1 --tune full", 1),
+    "banking": ("banking", SKEWED, 3),
+    "banking-pooled": ("banking", "--peers 1", 3),
+    "banking-head": ("banking", f"{SKEWED} --tune head", 3),
+    "banking-mpnet": ("banking", f"{SKEWED} {MPNET}", 1),
+    "banking-mpnet-head": ("banking", f"{SKEWED} {MPNET} --tune head", 1),
+    "banking-minilm-head": (
+        "banking",
+        f"{SKEWED} --model sentence-transformers/all-MiniLM-L6-v2 --tune head",
+        1,
+    ),
+    "banking-epsilon-3": ("banking", f"{SKEWED} --epsilon 3", 3),
+    "banking-epsilon-8": ("banking", f"{SKEWED} --epsilon 8", 3),
+    "depression": ("depression", ONE_CLASS, 3),
+    "depression-pooled": ("depression", "--peers 1", 3),
+    "depression-epsilon-3": ("depression", f"{ONE_CLASS} --epsilon 3", 3),
+    "depression-gossip": ("depression", f"{ONE_CLASS} --mode gossip", 1),
+    "emotion": ("emotion", "--peers 4 --split one-class", 3),
+    "emotion-modernbert": ("emotion", "--peers 2 --epochs 1 --model answerdotai/ModernBERT-base", 1),
+    "german-cut": ("german-news", MULTILINGUAL, 1),
+    "german-pieces": ("german-news", f"{MULTILINGUAL} --pieces 4", 1),
 }
 
 

@@ -134,9 +134,8 @@ class Worker:
             features = np.empty((len(block), model.shape.width + wide), np.float32)
             for positions, batch in self._batcher.batches(block):
                 own = self._classifier.features(parameters, batch)
-                features[positions] = (
-                    torch.cat([own, self._classifier.random_features(own, wide)], 1).cpu().numpy()
-                )
+                widened = torch.cat([own, self._classifier.random_features(own, wide)], dim=1)
+                features[positions] = widened.cpu().numpy()
             yield features, truth[first : first + BLOCK_ROWS]
 
     def _probabilities(self, model: Model, rows: Sequence[Tokens], afresh: bool = False) -> Floats:

@@ -8,7 +8,7 @@ def epochs(plan, rows):
     return recipe.sync_steps(plan, rows) * recipe.rows_per_round(plan, rows) / rows
 
 
-@pytest.mark.parametrize(("rows", "expected"), [(1, 1), (7, 1), (100, 25), (10_000, 64)])
+@pytest.mark.parametrize(("rows", "expected"), [(1, 1), (7, 1), (100, 25), (4_000, 64), (10_000, 128)])
 def test_a_round_takes_at_most_a_quarter_of_the_rows(rows, expected):
     assert recipe.rows_per_round(Plan(), rows) == expected
 
@@ -19,7 +19,8 @@ def test_small_tasks_get_more_epochs_and_large_ones_fewer_down_to_one():
 
 @pytest.mark.parametrize("rows", [2_000, 20_000, 200_000])
 def test_a_larger_batch_gives_fewer_rounds_over_the_same_rows(rows):
-    assert recipe.sync_steps(Plan(batch_size=192), rows) == -(-recipe.sync_steps(Plan(), rows) // 3)
+    larger = Plan(batch_size=3 * recipe.rows_per_round(Plan(), rows))
+    assert recipe.sync_steps(larger, rows) == -(-recipe.sync_steps(Plan(), rows) // 3)
 
 
 def test_explicit_epochs_are_never_capped():

@@ -22,6 +22,10 @@ STOCK_PLANS = [
     ),
     ("distilbert", {"hidden": (8,), "activation": "relu"}),
     ("bert", {"hidden": (8,), "activation": "tanh", "strategy": "fedavg"}),
+    ("bert", {"pooling": "mean"}),
+    ("bert", {"pooling": "mean", "wide": 100, "prompt": "soup: "}),
+    ("roberta", {"pooling": "mean", "wide": 8, "tune": "full"}),
+    ("distilbert", {"pooling": "first", "wide": 100}),
     ("bert", {"prompt": "query: "}),
     ("mpnet", {"prompt": "query: "}),
 ]
@@ -29,7 +33,7 @@ STOCK_PLANS = [
 
 @pytest.mark.parametrize(("family", "plan"), STOCK_PLANS, ids=str)
 def test_the_stock_pipeline_gives_our_probabilities(family, plan, worker, trained, tmp_path, monkeypatch):
-    model = trained(worker(family, max_length=32, **plan))
+    model = trained(worker(family, max_length=32, **plan), plan.get("wide", 0))
     monkeypatch.setattr(classifier, "has_fast_bfloat16", lambda _: True)  # which predictions must not use
     learner = worker(family, max_length=32, **plan)
     assert learner.export(model, tmp_path, CARD) is None
@@ -45,7 +49,7 @@ def test_the_stock_pipeline_gives_our_probabilities(family, plan, worker, traine
 @pytest.mark.parametrize(
     ("family", "plan"),
     [
-        ("bert", {"pooling": "mean"}),
+        ("mpnet", {"pooling": "mean", "wide": 8}),
         ("bert", {"pooling": "minmax", "hidden": (8, 6), "activation": "gelu"}),
         ("roberta", {"pieces": 2}),
         ("mpnet", {"pooling": "minmax", "pieces": 8}),
@@ -59,7 +63,7 @@ def test_the_stock_pipeline_gives_our_probabilities(family, plan, worker, traine
 )
 def test_other_classifiers_load_with_the_code_in_their_card(family, plan, worker, trained, tmp_path):
     learner = worker(family, max_length=32, **plan)
-    model = trained(learner)
+    model = trained(learner, plan.get("wide", 0))
     assert "head.safetensors" in learner.export(model, tmp_path, CARD)
     script = {"folder": str(tmp_path)}
     exec(re.search(r"```python\n(.*?)```", (tmp_path / "README.md").read_text(), re.DOTALL)[1], script)
@@ -69,7 +73,7 @@ def test_other_classifiers_load_with_the_code_in_their_card(family, plan, worker
 
 @pytest.mark.parametrize("umask", [0o022, 0o077])
 def test_every_file_follows_the_umask(umask, worker, trained, tmp_path):
-    learner = worker("bert", pooling="mean")
+    learner = worker("bert", pooling="max")
     model, before = trained(learner), os.umask(umask)
     try:
         learner.export(model, tmp_path, CARD)
@@ -87,3 +91,15 @@ def test_the_card_states_scores_and_keeps_names_as_text():
     assert "80.0%" in text
     assert "At ε = 3." in text and "- A note." in text
     assert not any(markup in text for markup in ("<script", "](", "\n# heading", "`a`"))
+
+
+@pytest.mark.parametrize("pooling", ["mean", "max"])
+def test_a_plan_that_allows_a_wide_head_exports_a_narrow_one_too(pooling, worker, trained, tmp_path):
+    learner = worker("bert", max_length=32, pooling=pooling, wide=8)
+    model = trained(learner)
+    assert (learner.export(model, tmp_path, CARD) is None) == (pooling == "mean")
+    script = {"folder": str(tmp_path)}
+    exec(re.search(r"```python\n(.*?)```", (tmp_path / "README.md").read_text(), re.DOTALL)[1], script)
+    answer = script["classify"](TEXTS[0])
+    best = answer[0]["score"] if pooling == "mean" else max(answer.values())
+    assert best == pytest.approx(learner.predict(model, TEXTS[:1]).max(), abs=0.001)

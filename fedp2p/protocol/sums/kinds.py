@@ -141,7 +141,7 @@ class HeadStatistics(Sum):
 
 
 class TunedStatistics(HeadStatistics):
-    """The same sums after the last step. Steps don't move a wide head, so it is solved for the tuned encoder."""
+    """Steps don't move a wide head, so after the last one it is solved again, for the tuned encoder."""
 
     activity = "solving the head again"
 
