@@ -60,7 +60,7 @@ def relearns_head(plan: Plan, steps: int, width: int) -> bool:
 
 def steps_after_solving(plan: Plan) -> bool:
     """With the encoder frozen, steps find no better head than the solved one."""
-    return plan.tune != "head" or plan.epochs is not None or plan.strategy_name != "sync"
+    return plan.tune != "head" or plan.strategy_name != "sync"
 
 
 def unsolved_head(plan: Plan, width: int, steps: int) -> tuple[float, int]:

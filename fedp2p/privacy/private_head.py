@@ -11,6 +11,7 @@ from fedp2p.algorithms.model import Doubles, Model
 
 FEATURE_BOUND = 1.25  # times the square root of the width
 FRAME_SCALE = 0.25
+BASE_WIDTH = 768  # fewer features move a logit less, so they are scaled up, to at most twice
 GRADIENT_BOUND = 0.5  # times the length of a typical framed row
 
 
@@ -32,7 +33,7 @@ def solve(model: Model, noisy_sum: Doubles, rows: int) -> Model:
     mean = noisy_sum / rows
     # The true mean is no longer than 1. Where noise makes it so, trust it less.
     mean *= _feature_bound(width) / max(1.0, float(mean @ mean))
-    frame = np.stack([mean, np.full(width, FRAME_SCALE)])
+    frame = np.stack([mean, np.full(width, FRAME_SCALE * np.clip(BASE_WIDTH / width, 1, 2))])
     return model.with_head(np.zeros_like(model.head), frame.astype(np.float32))
 
 

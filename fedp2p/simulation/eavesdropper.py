@@ -65,6 +65,8 @@ class Eavesdropper:
             for one in rows:
                 self._check_admitted(one, f"a {announcement.task} had too little cover")
             self._check_unavoidable(announcement)
+        if announcement.task in ("solve", "refit") and len(rows) > 1:
+            self._check_width(terms, rows)
         if self._world.plan.masks_possible and not self._world.plan.private:
             for subject in {use.subject for used in terms.uses.values() for use in used if use.subject}:
                 if len(rows) > 1 or subject != "statistics":  # which only its aggregator reads
@@ -80,6 +82,11 @@ class Eavesdropper:
         could_hide = len(held) > OTHER_MEMBERS and sum(held[:-1]) >= OTHER_ROWS
         if announcement.task == "step" and self._world.plan.masks_possible and could_hide:
             self._fail("a step had too little cover, though its members had the rows for it")
+
+    def _check_width(self, terms: _Sum, rows: RowsByHost) -> None:
+        wide = max(use.wide for used in terms.uses.values() for use in used)
+        if wide and wide >= sum(sorted(map(len, rows.values()))[:-1]):
+            self._fail("a Gram matrix had more random features than the rows that hide a member")
 
     def _check_differences(self, subject: str, rows: RowsByHost) -> None:
         for earlier in self._read.get(subject, []):

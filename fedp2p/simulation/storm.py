@@ -83,9 +83,12 @@ def _federation(random: Random, seed: int, mode: Mode) -> World:
         {"epsilon": 8.0, "epochs": 10},
         {"bits": 8},
         {"epochs": 3},
+        {"epochs": None, "batch_size": 96, "tune": random.choice(["head", "lora"])},  # these may stop early
+        {"wide": 64, "batch_size": 60},
     ]
     flavour = random.choice([*flavours, *[{}] * 4])
     sizes = random.choice([[12, 20, 30], [12, 20, 30], [9, 20, 120]])
+    sizes = [140, 170] if "wide" in flavour else sizes  # enough to hide the random features
     count = max(random.choice([2, 3, 3, 4, 5]), 3 if flavour.get("masking") == "required" else 2)
     if mode == "gossip":
         flavour = {

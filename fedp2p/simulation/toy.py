@@ -21,6 +21,7 @@ WIDTH = 3
 WITNESS = 1.0
 SIGNED_BODY = 8  # in a body of this size, each learner gives the witness to one more value of its own
 SHARPENS_FROM, SHARP_AT = 0.25, 0.35  # of the body's first value
+WIDE_SHARPENING = 0.15
 TICK_S = 0.5
 
 Rows = NDArray[np.intp]
@@ -32,6 +33,7 @@ class Use:
 
     subject: str | None
     rows: frozenset[tuple[int, int]]  # the learner's seed, and the row's place
+    wide: int = 0  # the random features in it
 
 
 class ToyLearner:
@@ -67,9 +69,9 @@ class ToyLearner:
         return 1 + self.seed % (SIGNED_BODY - 1)
 
     async def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
-        rows = await self._work("statistics", _sampled(len(self.labels), sample))
+        rows = await self._work("statistics", _sampled(len(self.labels), sample), wide)
         features = self._sharpened(model, rows)
-        block = np.hstack([features, _widened(features, wide)]), self._truth(model, rows)
+        block = np.hstack([features, self._widened(model, rows, wide)]), self._truth(model, rows)
         return ridge.statistics([block], WIDTH + wide, len(model.labels))
 
     async def gradient(self, model: Model, turn: Turn) -> Floats:
@@ -109,13 +111,13 @@ class ToyLearner:
         rows = np.arange(len(self.labels))
         return float(np.mean(self._forward(widened, rows)[1].argmax(axis=1) == self._truth(widened, rows)))
 
-    async def _work(self, subject: str | None, rows: Rows) -> Rows:
+    async def _work(self, subject: str | None, rows: Rows, wide: int = 0) -> Rows:
         left_s = self.call_s + self.row_s * len(rows)
         while left_s > 0 or self.hung:
             await asyncio.sleep(TICK_S if self.hung else min(left_s, TICK_S))
             if not self.hung:
                 self.ticks, left_s = self.ticks + 1, left_s - TICK_S
-        self.uses.append(Use(subject, frozenset((self.seed, row) for row in rows.tolist())))
+        self.uses.append(Use(subject, frozenset((self.seed, row) for row in rows.tolist()), wide))
         return rows
 
     def _truth(self, model: Model, rows: Rows) -> Rows:
@@ -126,12 +128,17 @@ class ToyLearner:
         sharpness = np.interp(abs(model.values[0]), [SHARPENS_FROM, SHARP_AT], [0, self.sharpening])
         return np.asarray(self.features[rows] - sharpness * self._noise[rows])
 
+    def _widened(self, model: Model, rows: Rows, count: int) -> Doubles:
+        """They see through some of the noise, so that a wide head is the better one."""
+        clearer = self._sharpened(model, rows) - WIDE_SHARPENING * self._noise[rows]
+        return np.asarray(np.tanh(clearer @ np.cos(np.outer(np.arange(1, WIDTH + 1), np.arange(count))) / 4))
+
     def _forward(self, model: Model, rows: Rows) -> tuple[Doubles, Doubles]:
         features, inputs = self._sharpened(model, rows), np.ones((len(rows), WIDTH + 1))
         inputs[:, :-1] = (features - model.frame[0]) * model.frame[1]
         logits = inputs @ model.head.T  # (rows, labels)
         if model.random_features:
-            logits += _widened(features, model.random_features) @ model.wide.T
+            logits += self._widened(model, rows, model.random_features) @ model.wide.T
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         return inputs, odds / odds.sum(axis=1, keepdims=True)
 
@@ -139,10 +146,6 @@ class ToyLearner:
         inputs, errors = self._forward(model, rows)
         errors[np.arange(len(rows)), self._truth(model, rows)] -= 1
         return (errors[:, :, None] * inputs[:, None, :]).reshape(len(rows), -1)
-
-
-def _widened(features: Doubles, count: int) -> Doubles:
-    return np.asarray(np.abs(features @ np.cos(np.outer(np.arange(1, WIDTH + 1), np.arange(count)))))
 
 
 def _sampled(rows: int, sample: Turn | None) -> Rows:

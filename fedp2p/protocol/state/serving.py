@@ -68,9 +68,9 @@ def judged(state: State, scores: Scores) -> State:
 
 
 def tuning_is_futile(progress: Progress) -> bool:
-    """No model of this run has been served in the solved head's place, or has had a lower loss."""
+    """While the solved head is served: whether no later model has even had a lower loss."""
     solved = progress.served_metrics
-    if progress.served_is != "solved" or solved is None:
+    if solved is None:
         return False
     tuned = [scores for scores in progress.history if scores.round > solved.round]
     return bool(tuned) and all(scores.loss >= solved.loss for scores in tuned)

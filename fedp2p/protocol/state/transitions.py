@@ -135,11 +135,11 @@ class Rules:
         state = judged(_counting(state, scores.turnout), scores)
         if state.progress.step >= state.progress.steps:
             return self._finished(state)
-        if state.progress.step:
-            return self._stopped(state) if self._stops_early(state) else state.with_progress(stage="step")
-        if recipe.steps_after_solving(self.plan) or state.progress.served_is != "solved":
-            return self.before_steps(state)
-        return self._stopped(state)
+        if self._stops_early(state):
+            # The served head has all of the founders' rows, so they need not ask for another run.
+            credit = credited(state.progress.credit, state.progress.founders, 1.0)
+            return self._finished(state.with_progress(credit=credit, stopped_early=True))
+        return state.with_progress(stage="step") if state.progress.step else self.before_steps(state)
 
     def cut_short(self, state: State, tried_by: tuple[str, ...]) -> State:
         """Budgets ran out. The model in training is served, as no score can come to choose another."""
@@ -179,17 +179,14 @@ class Rules:
         return "refit" if model.random_features and model.shape.body and founders_alone else "score"
 
     def _stops_early(self, state: State) -> bool:
-        """Steps go on while some member's rows are in the served model only through them."""
+        """Never while some member's rows could reach the model only through steps."""
         progress = state.progress
         complete = not progress.head_lacks_rows and set(progress.turns) <= set(progress.founders)
-        halfway = 2 * progress.step >= progress.steps
-        return self.plan.epochs is None and complete and halfway and tuning_is_futile(progress)
-
-    def _stopped(self, state: State) -> State:
-        """The solved head is the result. It has all of the founders' rows, so they ask for no other run."""
-        progress = state.progress
-        credit = credited(progress.credit, progress.founders, 1.0)
-        return self._finished(state.with_progress(credit=credit, stopped_early=True))
+        if self.plan.epochs is not None or not complete or progress.served_is != "solved":
+            return False
+        if progress.step == 0:
+            return not recipe.steps_after_solving(self.plan)
+        return 2 * progress.step >= progress.steps and tuning_is_futile(progress)
 
     def _finished(self, state: State) -> State:
         progress, served = state.progress, state.served or state.model

@@ -1,0 +1,147 @@
+"""The wide head's sums, and runs that end with their solved head."""
+
+import asyncio
+
+import numpy as np
+import pytest
+
+from fedp2p.config.plan import Plan
+from fedp2p.protocol.messages import Contribute
+from fedp2p.protocol.state import snapshot, transitions
+from fedp2p.simulation.referee import Referee, Violation
+from fedp2p.simulation.world import World
+from tests.simulated import accuracy, aggregator_of, detail, federation, learnt, others, simulated, warnings
+
+
+def wide_federation(*sizes, **plan):
+    world = World(Plan(**{"wide": 128, "epochs": 2, "rate": 0.05, **plan}), min_peers=len(sizes))
+    Referee(world, sound_network=True)
+    for rows in sizes:
+        world.add("abc", rows).start()
+    return world
+
+
+def widths(host):
+    return [use.wide for use in host.learner.uses if use.subject == "statistics"]
+
+
+def when_announced(world, task, strike):
+    struck = []
+
+    def tap(address, request, reply):
+        if (
+            isinstance(request.message, Contribute)
+            and request.message.announcement.task == task
+            and not struck
+        ):
+            struck.append(strike())
+
+    world.network.taps.append(tap)
+    return struck
+
+
+def crash_a_member(world):
+    victim = others(world, aggregator_of(world))[-1]
+    victim.crash()
+    return victim
+
+
+@simulated
+async def test_a_wide_head_is_served_first_and_solved_again_for_the_tuned_body():
+    world = wide_federation(300, 300, 300)
+    host = world.hosts[0]
+    await world.until(lambda: host.state and host.state.served)
+    first = host.state.served
+    assert first.random_features == 128 and not first.body.any()
+    await world.until(lambda: world.settled)
+    last = host.state.served
+    assert widths(host) == [128, 128] and learnt(world) and warnings(host) == ""
+    assert last.body.any() and last.random_features and (last.frame != first.frame).any()
+
+
+@simulated
+async def test_a_snapshot_keeps_the_wide_weights_of_both_models():
+    world = wide_federation(300, 300, 300)
+    await world.until(lambda: world.hosts[0].round > 2)
+    state = world.hosts[0].state
+    copy = snapshot.decode(np.concatenate(snapshot.encode(state)))
+    assert state.model.random_features and (state.model.wide != state.served.wide).any()
+    assert (copy.model.hash, copy.served.hash) == (state.model.hash, state.served.hash)
+
+
+@pytest.mark.parametrize(("sizes", "wide"), [((5_000, 20, 20), 0), ((5_000, 80, 80), 64), ((300,), 128)])
+@simulated
+async def test_the_rows_that_hide_a_member_limit_the_random_features(sizes, wide):
+    world = wide_federation(*sizes)
+    await world.until(lambda: world.hosts[0].round)
+    assert widths(world.hosts[0]) == [wide]
+
+
+@simulated
+async def test_the_referee_sees_random_features_that_too_few_rows_hide(monkeypatch):
+    monkeypatch.setattr(transitions, "spare_features", lambda *_: 128)
+    world = wide_federation(500, 20, 20)
+    with pytest.raises(Violation, match="random features"):
+        await world.until(lambda: world.settled)
+
+
+@simulated
+async def test_a_sum_without_a_founder_is_narrow_and_the_wide_one_follows_its_return():
+    world = wide_federation(400, 400, 400, 400)
+    struck = when_announced(world, "solve", lambda: crash_a_member(world))
+    await world.until(lambda: struck and world.settled)
+    host = world.running[0]
+    assert widths(host)[-1] == 0 == host.state.served.random_features
+    struck[0].start()
+    await world.until(lambda: host.state.position.run == 2 and world.settled)
+    assert host.state.served.random_features == 128
+
+
+@simulated
+async def test_the_second_sum_is_never_given_to_another_roster():
+    world = wide_federation(300, 300, 300, 300)
+    struck = when_announced(world, "refit", lambda: crash_a_member(world))
+    await world.until(lambda: struck and world.settled)
+    host = world.running[0]
+    assert len(widths(host)) <= 2 and "could not be solved again" in warnings(host) and learnt(world)
+
+
+@simulated
+async def test_gossip_peers_agree_on_a_wide_head():
+    world = wide_federation(300, 300, 300, mode="gossip")
+    await world.until(lambda: world.settled)
+    assert world.hosts[0].state.served.random_features == 128 and accuracy(world) > 0.8
+
+
+@pytest.mark.parametrize(("epochs", "stops"), [(None, True), (10, False)])
+@simulated
+async def test_tuning_that_does_not_help_stops_halfway_unless_epochs_were_given(epochs, stops):
+    world = federation("ab", "ab", "ab", epochs=epochs, rate=1.0)
+    for host in world.hosts:
+        host.learner.head_gain, host.learner.sharpening = -20, 0
+    await world.until(lambda: world.settled)
+    await asyncio.sleep(30)
+    host, progress = world.hosts[0], world.hosts[0].state.progress
+    assert (progress.step < 0.6 * progress.steps) == stops == ("tuning didn't help" in detail(host))
+    assert (progress.position.run, progress.served_is, warnings(host)) == (1, "solved", "")
+
+
+@simulated
+async def test_tuning_that_helps_runs_to_the_end():
+    world = federation("ab", "ab", "ab", epochs=None)
+    await world.until(lambda: world.settled)
+    progress = world.hosts[0].state.progress
+    assert progress.step == progress.steps and learnt(world)
+
+
+@simulated
+async def test_a_frozen_encoder_needs_one_round_and_a_late_members_rows_get_steps():
+    world = federation("ab", "ab", "ab", epochs=None, tune="head")
+    await world.until(lambda: world.settled)
+    await asyncio.sleep(30)
+    host = world.hosts[0]
+    assert (host.round, host.state.position.run, warnings(host)) == (1, 1, "")
+    late = world.add("ab")
+    late.start()
+    await world.until(lambda: host.state.position.run == 2 and world.settled)
+    assert host.state.progress.turns[late.tag] == host.state.progress.steps
