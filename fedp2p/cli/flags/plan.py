@@ -31,7 +31,7 @@ FLAGS = {
     "seed": ("N", "(default: 0)"),
     "labels": ("A,B", "drop rows with other labels (default: all the members' labels)"),
     "rate": ("R", "the peak learning rate (default: by --tune and --strategy)"),
-    "batch_size": ("N", "rows in a sync round (default: 64), or in a local step (default: 16)"),
+    "batch_size": ("N", "rows in a sync round (default: 64 or 128), or in a local step (default: 16)"),
     "pooling": (
         "first|mean|max|minmax",
         "how tokens become one vector (default: the encoder's own, or first)",
