@@ -6,12 +6,15 @@ DATA_DIR holds TASK-train.csv and TASK-test.csv for depression, emotion, banking
 Cases share one feature cache, so their seconds are no measure of speed.
 """
 
+import csv
 import json
 import subprocess
 import sys
 import tempfile
 from functools import partial
+from itertools import product
 from pathlib import Path
+from random import Random
 from statistics import mean
 from typing import Any
 
@@ -21,6 +24,15 @@ ONE_CLASS = "--peers 10 --split one-class"
 SKEWED = "--peers 5 --split dirichlet --alpha 0.1"
 MPNET = "--model sentence-transformers/all-mpnet-base-v2"
 MULTILINGUAL = "--peers 3 --tune head --model sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MADE_UP = "pairs"
+OPENINGS = ("I saw a", "There was a", "We fed a", "Someone lost a", "They drew a")
+ANIMALS = """ant bat bear bee camel cat cow crab crow deer dog duck eagle eel fox frog goat goose horse lion
+mole monkey mouse otter owl panda parrot pig rabbit rat seal shark sheep snail snake spider swan tiger whale
+wolf"""
+CITIES = """Accra Athens Baghdad Bangkok Beijing Berlin Bogota Boston Brussels Budapest Cairo Chicago Dakar
+Delhi Denver Dhaka Dubai Dublin Geneva Hanoi Havana Helsinki Istanbul Jakarta Kabul Lagos Lima Lisbon London
+Madrid Manila Miami Moscow Mumbai Nairobi Oslo Ottawa Paris Prague Quito Riga Rome Santiago Seoul Sydney
+Tehran Tokyo Tunis Vienna Warsaw"""
 # Name: task, flags of `fedp2p demo`, seeds.
 CASES = {
     "banking": ("banking", SKEWED, 3),
@@ -41,6 +53,7 @@ CASES = {
     "depression-gossip": ("depression", f"{ONE_CLASS} --mode gossip", 1),
     "emotion": ("emotion", "--peers 4 --split one-class", 3),
     "emotion-modernbert": ("emotion", "--peers 2 --epochs 1 --model answerdotai/ModernBERT-base", 1),
+    "many-labels": (MADE_UP, "--peers 3", 1),
     "german-cut": ("german-news", MULTILINGUAL, 1),
     "german-pieces": ("german-news", f"{MULTILINGUAL} --pieces 4", 1),
 }
@@ -51,8 +64,23 @@ def fedp2p_json(*words: object) -> Any:
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
+def write_pairs(folder: Path) -> Path:
+    """A made-up task of 2,000 labels: which two of 90 words a short text holds."""
+    random = Random(0)
+    for part, rows_each in (("train", 5), ("test", 1)):
+        with (folder / f"{MADE_UP}-{part}.csv").open("w", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(["text", "label"])
+            for animal, city in product(ANIMALS.split(), CITIES.split()):
+                for _ in range(rows_each):
+                    text = f"{random.choice(OPENINGS)} {animal} in {city} at {random.randrange(1, 13)}"
+                    writer.writerow([text, f"{animal} {city}"])
+    return folder
+
+
 def run_case(data: Path, name: str, seed: int) -> dict[str, Any]:
     task, flags, _ = CASES[name]
+    data = write_pairs(OUT) if task == MADE_UP else data
     with tempfile.TemporaryDirectory() as folder:
         places = ["--data", data / f"{task}-train.csv", "--out", folder, "--cache-dir", OUT / "cache"]
         demo = fedp2p_json("demo", *places, "--seed", seed, *flags.split())

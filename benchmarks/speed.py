@@ -2,9 +2,9 @@
 
     python -m benchmarks.speed DATA_DIR [CASE...]
 
-DATA_DIR holds depression-train.csv. A case is `sample` (what `make demo` runs), a number of peers
-(a demo with a cold cache), `rows-N` (five peers and one epoch, on N times the rows), or `masks`
-(one epoch's rounds alone, with masks and without).
+DATA_DIR holds depression-train.csv and banking-train.csv. A case is `sample` (what `make demo` runs), a
+number of peers (a demo on the first, with a cold cache), one of `BANKING`, `rows-N` (five peers and one
+epoch, on N times the rows), or `masks` (one epoch's rounds alone, with masks and without).
 """
 
 import json
@@ -20,8 +20,9 @@ from typing import Any
 import psutil
 
 from benchmarks.gauges import PeakMemory, processor_seconds
+from benchmarks.quality import SKEWED
 from benchmarks.records import OUT, case_parser, measured
-from fedp2p.config.plan import DEFAULT_MODEL
+from fedp2p.config.plan import DEFAULT_MODEL, FORMAT_1_MODEL
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.partition import write_shards
 from fedp2p.data.reading import Reading, read_dataset
@@ -36,7 +37,13 @@ from fedp2p.testbed.federation import (
     until,
 )
 
-SAMPLE_EVERY_S = 1.0
+SAMPLE_EVERY_S = 0.5
+BANKING = {
+    "banking": "",
+    "banking-head": "--tune head",
+    "banking-minilm-head": "--tune head --model sentence-transformers/all-MiniLM-L6-v2",
+    "banking-distilbert": f"--model {FORMAT_1_MODEL} --wide 0 --batch-size 64 --epochs 3",
+}
 
 
 def cold_demo(*flags: str) -> dict[str, Any]:
@@ -50,7 +57,7 @@ def cold_demo(*flags: str) -> dict[str, Any]:
                 daemons = demo.children()
                 memory.sample(daemon.pid for daemon in daemons)
                 log = (folder / "peer1.log").read_text()
-                if "validation after" in log and " done: " not in log:
+                if "validation after" in log and not (marks and " done: " in log):
                     marks.append(_usage(daemons))
             time.sleep(SAMPLE_EVERY_S)
         seconds = time.monotonic() - began
@@ -62,6 +69,7 @@ def cold_demo(*flags: str) -> dict[str, Any]:
     moved = sorted(peer["traffic"]["sent_bytes"] + peer["traffic"]["received_bytes"] for peer in peers)
     return {
         "seconds": seconds,
+        "first_model_seconds": marks[0]["seconds"] - began,
         "rounds": peers[0]["round"],
         "peak_megabytes": max(memory.megabytes),
         "median_megabytes": moved[(len(moved) - 1) // 2] / 1e6,
@@ -80,15 +88,21 @@ def _usage(daemons: list[psutil.Process]) -> dict[str, float]:
 
 
 def described(run: dict[str, Any]) -> str:
+    whole = (
+        f"{run['seconds']:.0f} s for {run['rounds']} rounds, with a first model after "
+        f"{run['first_model_seconds']:.0f} s; at most {run['peak_megabytes']:.0f} MB resident in a peer and "
+        f"its learner; {run['median_megabytes']:.0f} MB moved by a peer, {run['most_megabytes']:.0f} MB by "
+        "the busiest"
+    )
+    if run["rounds"] == 1:
+        return whole
     rounds = run["during_rounds"]
     daemons, learners = (
         rounds[f"{part}_seconds"] / rounds["seconds"] / cores() for part in ("daemon", "learner")
     )
     return (
-        f"{run['seconds']:.0f} s for {run['rounds']} rounds; at most {run['peak_megabytes']:.0f} MB resident "
-        f"in a peer and its learner; {run['median_megabytes']:.0f} MB moved by a peer, "
-        f"{run['most_megabytes']:.0f} MB by the busiest; in the {rounds['seconds']:.0f} s after the solved "
-        f"head, the cores spend {learners:.0%} in learners and {daemons:.0%} in daemons"
+        f"{whole}; in the {rounds['seconds']:.0f} s after the solved head, the cores spend {learners:.0%} "
+        f"in learners and {daemons:.0%} in daemons"
     )
 
 
@@ -135,7 +149,7 @@ def compare_masks(train: Path, peers: int, model: str) -> str:
 
 
 def main() -> None:
-    parser = case_parser(__doc__, ["sample", "1", "5", "20", "rows-1", "rows-10", "masks"])
+    parser = case_parser(__doc__, ["sample", "1", "5", "20", *BANKING, "rows-1", "rows-10", "masks"])
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--masked-peers", type=int, default=10)
     arguments = parser.parse_args()
@@ -144,7 +158,14 @@ def main() -> None:
         if name == "masks":
             print(f"masks: {compare_masks(train, arguments.masked_peers, model)}", flush=True)
             continue
-        if name.startswith("rows-"):
+        if name in BANKING:
+            flags = [
+                f"--data={arguments.data / 'banking-train.csv'}",
+                *SKEWED.split(),
+                *BANKING[name].split(),
+            ]
+            measure = partial(cold_demo, f"--model={model}", *flags)
+        elif name.startswith("rows-"):
             measure = partial(grown, train, int(name.removeprefix("rows-")), model)
         else:
             flags = [] if name == "sample" else [f"--data={train}", f"--peers={name}"]

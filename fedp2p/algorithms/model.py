@@ -60,7 +60,7 @@ class Model:
 
     @property
     def random_features(self) -> int:
-        return self.wide.shape[1]
+        return int(self.wide.shape[1])
 
     @cached_property
     def hash(self) -> str:
