@@ -1,6 +1,7 @@
 """A plan's whole classifier: frozen layers, trained layers, pooling, hidden layers and the head."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,7 +16,8 @@ from fedp2p.errors import BadInput
 from fedp2p.learner.body import Body
 from fedp2p.learner.cache.disk import features_folder
 from fedp2p.learner.cache.frozen import FrozenWork
-from fedp2p.learner.device import has_fast_bfloat16
+from fedp2p.learner.device import has_fast_bfloat16, has_fast_int8
+from fedp2p.learner.encoder.fast import FastEncoder
 from fedp2p.learner.encoder.forward import ACTIVATIONS
 from fedp2p.learner.encoder.standardizer import SENTENCES, Standardizer
 from fedp2p.learner.encoder.tokens import TextReader, Tokens
@@ -62,6 +64,14 @@ class Classifier:
     def pretrained_vectors(self, rows: Sequence[Tokens]) -> Tensor:
         """The untrained encoder's pooled vectors, through the cache."""
         return self._by_pieces(rows, self.frozen.pooled)
+
+    def quickest_frozen_work(self) -> AbstractContextManager[None]:
+        """In 8 bits where there is no bfloat16. Compute the standardizer first: all peers must share it."""
+        wanted = has_fast_int8(self.device) and not has_fast_bfloat16(self.device)
+        if not (wanted and isinstance(self.encoder, FastEncoder)):
+            return nullcontext()
+        trial = [self.reader.tokens(text)[: self.max_tokens] for text in SENTENCES]
+        return self.encoder.in_eight_bits(trial, self.plan.pooling)
 
     def absolute_values(self, model: Model) -> Tensor:
         """A copy of the model's values, with the body's origin added."""

@@ -46,9 +46,17 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     """Emulated bfloat16 is slower than float32, so it is used only where the hardware has it."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
+    return not _processor_flags().isdisjoint({"amx_bf16", "avx512_bf16"})
+
+
+def has_fast_int8(device: torch.device) -> bool:
+    """On other processors, torch multiplies 8-bit matrices in a plain loop."""
+    return device.type == "cpu" and "avx512_vnni" in _processor_flags()
+
+
+def _processor_flags() -> set[str]:
     description = Path("/proc/cpuinfo")
-    flags = description.read_text().split() if description.exists() else []
-    return "amx_bf16" in flags or "avx512_bf16" in flags
+    return set(description.read_text().split()) if description.exists() else set()
 
 
 def gpu_cache_bytes(device: torch.device) -> int:
@@ -61,5 +69,6 @@ def tune_process() -> None:
     keep_freed_memory()
     torch.set_num_threads(min(torch.get_num_threads(), cores()))  # torch ignores a container's quota
     torch.set_flush_denormal(True)  # a well-fitted row's tiny gradient would take the CPU's slow path
-    # oneDNN keeps a kernel for every shape that it meets. Only bfloat16 gains enough to pay for that memory.
-    torch.backends.mkldnn.enabled = has_fast_bfloat16(torch.device("cpu"))  # type: ignore[assignment]
+    # oneDNN keeps a kernel for every shape that it meets. Only narrow types gain enough for that memory.
+    cpu = torch.device("cpu")
+    torch.backends.mkldnn.enabled = has_fast_bfloat16(cpu) or has_fast_int8(cpu)  # type: ignore[assignment]

@@ -119,9 +119,10 @@ class Worker:
 
     def _cached(self, tokens: list[Tokens]) -> list[Tokens]:
         _ = self._classifier.standardizer  # computed now, so that no later call needs the frozen layers
-        for _positions, batch in self._batcher.batches(tokens):
-            self._classifier.frozen.refresh()  # another peer on this host may have the same texts
-            self._classifier.pretrained_vectors(batch)
+        with self._classifier.quickest_frozen_work():
+            for _positions, batch in self._batcher.batches(tokens):
+                self._classifier.frozen.refresh()  # another peer on this host may have the same texts
+                self._classifier.pretrained_vectors(batch)
         self._classifier.pretrained.release_pages()  # the frozen layers have done their work
         return tokens
 

@@ -38,6 +38,7 @@ SENTENCES = [
 def float32_everywhere(monkeypatch):
     """Tolerances here are those of float32, whatever this processor offers."""
     monkeypatch.setattr(classifier, "has_fast_bfloat16", lambda _: False)
+    monkeypatch.setattr(classifier, "has_fast_int8", lambda _: False)
 
 
 @pytest.fixture(autouse=True)

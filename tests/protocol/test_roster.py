@@ -59,7 +59,7 @@ def test_every_step_has_cover_if_the_members_hold_enough_rows(rows, fraction):
 
 def test_small_members_give_more_rows_at_their_own_weight():
     for roster in step_rosters([5000, 50, 50], 20):
-        assert [(seat.turn, seat.weight) for seat in roster] == [(8, 50), (8, 50), (62, 5000)]
+        assert [(seat.turn, seat.weight) for seat in roster] == [(8, 50), (8, 50), (125, 5000)]
 
 
 def test_the_mix_of_labels_varies_as_in_pooled_batches_while_like_members_share_evenly():

@@ -1,11 +1,14 @@
 """The fast path: the hand-written pass as an `Encoder`. It never imports transformers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from fedp2p.learner.encoder import eight_bit
 from fedp2p.learner.encoder.architecture import Architecture
 from fedp2p.learner.encoder.forward import ForwardPass, Packing
 from fedp2p.learner.encoder.interface import Start
@@ -38,6 +41,20 @@ class FastEncoder:
         forward = ForwardPass(self.architecture, weights)
         layer, states = start or Start(0, forward.embed(rows))
         return forward.pool(states, self._packing(rows), layer, pooling)
+
+    @contextmanager
+    def in_eight_bits(self, trial: Sequence[Tokens], pooling: str) -> Iterator[None]:
+        """Meanwhile, frozen work uses 8-bit products if they give nearly the same vectors for `trial`."""
+        exact = self.pretrained
+        if self.architecture.width >= eight_bit.LEAST_WIDTH:
+            added = eight_bit.quantized(exact.tensors, self.dense_parts(range(self.architecture.depth)))
+            rounded = replace(exact, tensors=exact.tensors | added)
+            if eight_bit.close_enough(*(self.pool(one.tensors, trial, pooling) for one in (rounded, exact))):
+                self.pretrained = rounded
+        try:
+            yield
+        finally:
+            self.pretrained = exact
 
     def _packing(self, rows: Sequence[Tokens]) -> Packing:
         return Packing([len(row) for row in rows], self._device)

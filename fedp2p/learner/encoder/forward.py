@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedp2p.learner.encoder import eight_bit
 from fedp2p.learner.encoder.architecture import DISTANCE_BIAS, Architecture
 from fedp2p.learner.encoder.tokens import Tokens
 from fedp2p.learner.encoder.weights import Weights
@@ -164,6 +165,8 @@ class ForwardPass:
         return self._norm(f"{layer}.down_norm", states + self._dense(f"{layer}.down", inner))
 
     def _dense(self, name: str, inputs: Tensor) -> Tensor:
+        if f"{name}.integers" in self._weights:
+            return eight_bit.linear(inputs, self._weights, name)
         outputs = functional.linear(inputs, self._weights[f"{name}.weight"], self._weights[f"{name}.bias"])
         if f"{name}.B" not in self._weights:
             return outputs
