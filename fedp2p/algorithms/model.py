@@ -80,6 +80,16 @@ class Model:
         """The same answers, less sure."""
         return self.with_head(self.head * np.float32(share), self.frame, self.wide * np.float32(share))
 
+    def averaged_with(self, other: "Model") -> "Model":
+        """The mean of two heads' logits, in this one's frame. Both have one body."""
+        (centre, scale), weights = other.frame, other.head[:, :-1]
+        bias = other.head[:, -1] + weights @ ((self.frame[0] - centre) * scale)
+        reframed = np.column_stack([weights * (scale / self.frame[1]), bias])
+        wide = np.zeros((len(self.labels), max(self.random_features, other.random_features)), np.float32)
+        for model in (self, other):
+            wide[:, : model.random_features] += model.wide.reshape(len(wide), model.random_features) / 2
+        return self.with_head((self.head + reframed) / 2, self.frame, wide)
+
     def never_answering(self, labels: tuple[str, ...]) -> "Model":
         """The same answers as a model over more labels, so that it can be scored on rows that have them."""
         return self if labels == self.labels else self.with_labels(labels, NEVER_LOGIT)

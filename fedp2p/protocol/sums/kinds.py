@@ -151,6 +151,10 @@ class TunedStatistics(HeadStatistics):
         complete = len(founders) == len(self.state.progress.founders)
         return roster.of_all_rows(founders) if complete and not repeated else ()
 
+    def solution(self, total: Doubles, rows: int) -> Model:
+        """The solved head and the stepped one err on different rows, so their mean beats both."""
+        return super().solution(total, rows).averaged_with(self.state.model)
+
     def applied(self, outcome: Outcome, payload: Bytes) -> State:
         return self.state.with_model(self._received(payload)).with_progress(stage="score")
 
