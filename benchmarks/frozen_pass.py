@@ -11,7 +11,7 @@ import sys
 import time
 
 from benchmarks.records import case_parser
-from fedp2p.config.plan import Plan, settle
+from fedp2p.config.plan import draft
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.architecture import Architecture
@@ -25,10 +25,10 @@ STRETCHES = 4
 MATRICES = ("query", "key", "value", "mix", "up", "down")
 
 
-def useful_operations(architecture: Architecture, rows: int, tokens: int) -> float:
-    """Dense products on real tokens alone. The last layer counts once a row, as that is all it does."""
+def useful_operations(architecture: Architecture, tokens: int) -> float:
+    """Dense products on real tokens alone."""
     layer = sum(2 * outputs * inputs for outputs, inputs in map(architecture.matrix_shape, MATRICES))
-    return layer * ((architecture.depth - 1) * tokens + rows)
+    return layer * architecture.depth * tokens
 
 
 def rates(texts: list[str], threads: int) -> tuple[float, float]:
@@ -44,7 +44,7 @@ def rates(texts: list[str], threads: int) -> tuple[float, float]:
 
     tune_process()
     torch.set_num_threads(threads)
-    plan = settle(Plan())
+    plan = draft({"pooling": "mean"})
     folder = pretrained.locate(plan.model)
     worker = Worker(plan, folder, "", LearnerSettings(device="cpu"), SharedCounters())
     texts = list(dict.fromkeys(texts))[: STRETCHES * STRETCH_ROWS]
@@ -59,7 +59,7 @@ def rates(texts: list[str], threads: int) -> tuple[float, float]:
         for _ in range(PRODUCTS):
             torch.mm(square, square)
         pass_s, product_s = pass_s + between - began, product_s + time.perf_counter() - between
-    operations = useful_operations(Architecture.read(folder), len(texts), tokens)
+    operations = useful_operations(Architecture.read(folder), tokens)
     return operations / pass_s, STRETCHES * PRODUCTS * 2 * SIDE**3 / product_s
 
 

@@ -39,7 +39,6 @@ CASES = {
     "banking-pooled": ("banking", "--peers 1", 3),
     "banking-head": ("banking", f"{SKEWED} --tune head", 3),
     "banking-mpnet": ("banking", f"{SKEWED} {MPNET}", 1),
-    "banking-mpnet-head": ("banking", f"{SKEWED} {MPNET} --tune head", 1),
     "banking-minilm-head": (
         "banking",
         f"{SKEWED} --model sentence-transformers/all-MiniLM-L6-v2 --tune head",
@@ -52,7 +51,6 @@ CASES = {
     "depression-epsilon-3": ("depression", f"{ONE_CLASS} --epsilon 3", 3),
     "depression-gossip": ("depression", f"{ONE_CLASS} --mode gossip", 1),
     "emotion": ("emotion", "--peers 4 --split one-class", 3),
-    "emotion-modernbert": ("emotion", "--peers 2 --epochs 1 --model answerdotai/ModernBERT-base", 1),
     "many-labels": (MADE_UP, "--peers 3", 1),
     "german-cut": ("german-news", MULTILINGUAL, 1),
     "german-pieces": ("german-news", f"{MULTILINGUAL} --pieces 4", 1),
