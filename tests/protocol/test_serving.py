@@ -11,7 +11,7 @@ from fedp2p.config.plan import Plan
 from fedp2p.errors import Failure
 from fedp2p.protocol.messages import Contribute
 from fedp2p.protocol.records import Turnout
-from fedp2p.protocol.state.serving import Scores, judged
+from fedp2p.protocol.state.serving import Scores, judged, tuning_is_futile
 from fedp2p.simulation.world import World
 from tests.simulated import accuracy, aggregator_of, detail, federation, others, simulated, warnings
 from tests.storage.made_up import checkpoint
@@ -19,9 +19,9 @@ from tests.storage.made_up import checkpoint
 MODES = ["aggregate", "gossip"]
 
 
-def served_after(scores, first_step=1, rows=250):
+def served_after(scores, first_step=1, rows=250, steps=100):
     """Which of the models is served once each has had its (loss, accuracy, macro-F1)."""
-    state = replace(checkpoint(1).state, served=None).with_progress(served_metrics=None)
+    state = replace(checkpoint(1).state, served=None).with_progress(served_metrics=None, steps=steps)
     models = []
     for step, (loss, right, macro_f1) in enumerate(scores, first_step):
         models.append(state.model.with_values(state.model.values + 1))
@@ -67,6 +67,33 @@ def test_tuning_is_kept_only_while_it_is_no_worse_than_the_solved_head():
     solved, lower, higher = (1.58, 0.75, 0.67), (1.15, 0.74, 0.66), (1.15, 0.76, 0.68)
     assert served_after([solved, lower], first_step=0) == 0
     assert served_after([solved, higher, lower], first_step=0) == 1
+
+
+@pytest.mark.parametrize(("rows", "served"), [(218, 1), (20_000, 0)])
+def test_the_last_model_replaces_a_solved_head_that_may_lead_by_chance(rows, served):
+    scores = [(0.33, 0.86, 0.82), (0.33, 0.85, 0.80)]
+    assert served_after(scores, first_step=0, rows=rows, steps=1) == served
+
+
+@pytest.mark.parametrize(
+    ("tuned", "rows", "futile"),
+    [
+        ((0.38, 0.85, 0.80), 218, False),
+        ((0.38, 0.85, 0.80), 20_000, True),
+        ((0.38, 0.80, 0.74), 218, True),
+        ((0.30, 0.80, 0.74), 218, False),
+    ],
+)
+def test_tuning_is_given_up_only_if_it_is_worse_by_more_than_chance(tuned, rows, futile):
+    state = checkpoint(1).state
+    history = tuple(
+        structs.replace(
+            state.progress.latest, round=number, loss=loss, accuracy=right, macro_f1=f1, rows=rows
+        )
+        for number, (loss, right, f1) in enumerate([(0.33, 0.86, 0.82), tuned], start=1)
+    )
+    progress = state.with_progress(served_metrics=history[0], history=history).progress
+    assert tuning_is_futile(progress) == futile
 
 
 def spoil_updates(world):

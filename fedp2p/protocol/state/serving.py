@@ -11,6 +11,7 @@ from fedp2p.protocol.state.state import MAX_HISTORY, Progress, State, short_hash
 GAP_ROWS = 250
 CLEAR_LOSS_GAP = 0.06
 CLEAR_SCORE_GAP = 0.05
+MOST_CHANCE = 0.025
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ def judged(state: State, scores: Scores) -> State:
     if candidate and best:
         # Against the best too, or small losses could add up to a large one.
         worse = any(_clearly_worse(candidate, rival) for rival in (best, progress.served_metrics) if rival)
-        stays = worse or (floor is not None and _quality(candidate) < floor)
+        # A whole run of tuning nearly always gains, so a solved head's lucky score must not outweigh it.
+        doubt = _chance(candidate) if progress.step >= progress.steps else 0
+        stays = worse or (floor is not None and _quality(candidate) + doubt < floor)
     else:
         # Nothing speaks for replacing a scored model, unless the run ends and it still lacks labels.
         lacks_labels = state.served is not None and state.served.labels != state.model.labels
@@ -68,12 +71,15 @@ def judged(state: State, scores: Scores) -> State:
 
 
 def tuning_is_futile(progress: Progress) -> bool:
-    """While the solved head is served: whether no later model has even had a lower loss."""
+    """While the solved head is served: whether every later model is worse, by more than chance."""
     solved = progress.served_metrics
     if solved is None:
         return False
     tuned = [scores for scores in progress.history if scores.round > solved.round]
-    return bool(tuned) and all(scores.loss >= solved.loss for scores in tuned)
+    return bool(tuned) and all(
+        scores.loss >= solved.loss and _quality(scores) + _chance(solved) < _quality(solved)
+        for scores in tuned
+    )
 
 
 def with_score(state: State, metrics: Metrics | None) -> State:
@@ -86,6 +92,11 @@ def with_score(state: State, metrics: Metrics | None) -> State:
 def _quality(metrics: Metrics) -> float:
     """Tuning must not lower this. Loss is no guide, as a solved head is often right but too sure."""
     return metrics.accuracy + metrics.macro_f1
+
+
+def _chance(metrics: Metrics) -> float:
+    """About one standard error of `_quality`."""
+    return 2 * min(MOST_CHANCE, math.sqrt(metrics.accuracy * (1 - metrics.accuracy) / max(1, metrics.rows)))
 
 
 def _clearly_worse(candidate: Metrics, best: Metrics) -> bool:
