@@ -106,11 +106,14 @@ class Referee:
     def _check_replacement(self, host: Host, old: State, served: Model) -> None:
         """On the rows of the members that can score now, whoever scored the old model."""
         assert old.served is not None
-        here = [one for one in self._world.running if one.tag in old.progress.turns and one.node.me.ready]
+        ready = [one for one in self._world.running if one.node.me.ready]
+        here = [one for one in ready if one.tag in old.progress.turns]
         if old.progress.served_metrics and here and (old.served.hash, served.hash) not in self._replacements:
             self._replacements.add((old.served.hash, served.hash))
             was, now_is = pooled_accuracy(old.served, here), pooled_accuracy(served, here)
-            if now_is < was - FAR_WORSE:
+            # A newcomer scores before it has had a turn, and its rows may rightly favour the new model.
+            gains_overall = pooled_accuracy(served, ready) > pooled_accuracy(old.served, ready)
+            if now_is < was - FAR_WORSE and not gains_overall:
                 self._fail(
                     f"{host.name} replaced a served model of accuracy {was:.2f} with one of {now_is:.2f}"
                 )

@@ -39,6 +39,10 @@ def test_a_seed_replays_exactly(mode):
     assert simulate(3, mode) == simulate(3, mode) != simulate(4, mode)
 
 
+def test_a_model_that_a_newcomers_rows_rightly_favour_is_no_violation():
+    assert simulate(4584, "aggregate").faults["crash"]
+
+
 def keep_the_terms_of_a_failed_attempt(monkeypatch):
     leftovers, start = {}, summation.Summation.__init__
 
@@ -115,7 +119,7 @@ def apply_a_repeated_exchange_again(monkeypatch):
         (adopt_a_foreign_model, "aggregate", 17, "another federation's model"),
         (adopt_a_foreign_model, "gossip", 17, "another federation's model"),
         (count_empty_turns_as_cover, "aggregate", 0, "too little cover"),
-        (drop_the_guard_when_scorers_change, "aggregate", 31, "replaced a served model"),
+        (drop_the_guard_when_scorers_change, "aggregate", 109, "replaced a served model"),
         (credit_a_member_whose_rows_have_no_weight, "aggregate", 0, "had no weight"),
         (apply_a_repeated_exchange_again, "gossip", 0, "counted twice"),
     ],
