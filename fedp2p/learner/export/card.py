@@ -34,32 +34,32 @@ head = load_file(f"{{folder}}/{head_file}")
 
 @torch.no_grad()
 def classify(text):
-    x = vector(text){widening}
-    for layer in range({hidden}):
-        x = torch.nn.functional.{activation}(head[f"{{layer}}.weight"] @ x + head[f"{{layer}}.bias"])
+    x = vector(text){widening}{hidden_layers}
     scores = (head["{hidden}.weight"] @ x + head["{hidden}.bias"]).softmax(0)
     return {{encoder.config.id2label[n]: float(score) for n, score in enumerate(scores)}}
 
 
 print(classify("A sentence to label."))
 """
-
-
 WIDENING_CODE = """
     x = torch.nn.functional.layer_norm((x - head["centre"]) * head["scale"], x.shape, eps=1e-12)
     x = torch.cat([x, torch.nn.functional.gelu(head["random"] @ x)])"""
+HIDDEN_LAYERS_CODE = """
+    for layer in range({hidden}):
+        x = torch.nn.functional.{activation}(head[f"{{layer}}.weight"] @ x + head[f"{{layer}}.bias"])"""
 
 
 def card_text(card: ModelCard, plan: Plan, labels: tuple[str, ...], *, stock: bool) -> str:
     front = ["library_name: transformers", "pipeline_tag: text-classification"][: 2 if stock else 1]
     if card.base_model.count("/") == 1 and not card.base_model.startswith((".", "/", "~")):
         front.append(f"base_model: {json.dumps(card.base_model)}")
+    hidden_layers = HIDDEN_LAYERS_CODE.format(hidden=len(plan.hidden), activation=plan.activation)
     code = OWN_HEAD_CODE.format(
         head_file=HEAD_FILE,
         vector=vector_code(plan),
         widening=WIDENING_CODE if plan.wide else "",
+        hidden_layers=hidden_layers if plan.hidden else "",
         hidden=len(plan.hidden),
-        activation=plan.activation,
     )
     sections = [
         "\n".join(["---", *front, "---"]),
