@@ -89,25 +89,29 @@ def test_an_unusable_folder_is_named_with_its_cause(file, content, cause, folder
 
 @pytest.fixture
 def hub(folders, tmp_path, monkeypatch):
-    """A hub of one model, and the cache that its files come into."""
+    """A mirror of one model that lists no files, and the cache that its files come into."""
     remote, snapshot = shutil.copytree(folders["modernbert"], tmp_path / "remote"), tmp_path / "snapshot"
     (remote / "1_Pooling").mkdir()
     (remote / "1_Pooling" / "config.json").write_text("{}")
     (snapshot / "1_Pooling").mkdir(parents=True)
 
-    def fetch(_name, allow_patterns, revision=None):
-        for file in (file for pattern in allow_patterns for file in remote.glob(pattern)):
-            shutil.copy(file, snapshot / file.relative_to(remote))
-        return snapshot
+    statuses = {}
+
+    def fetch(_name, file, revision=None):
+        if file in statuses or not (remote / file).exists():
+            response = Mock(status_code=statuses.get(file, 404), headers={})
+            cause = huggingface_hub.errors.HfHubHTTPError("", response=response)
+            raise huggingface_hub.errors.LocalEntryNotFoundError("") from cause
+        return shutil.copy(remote / file, snapshot / file)
 
     def cached(_name, file):
         return str(snapshot / file) if (snapshot / file).exists() else None
 
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", fetch)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda name, file: fetch(name, [file]) / file)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", Mock(side_effect=OSError("no listing")))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fetch)
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", cached)
     monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", knock := Mock())
-    return SimpleNamespace(remote=remote, snapshot=snapshot, knock=knock)
+    return SimpleNamespace(remote=remote, snapshot=snapshot, knock=knock, statuses=statuses)
 
 
 @pytest.mark.parametrize(
@@ -136,6 +140,23 @@ def test_a_download_brings_what_the_encoder_declares(hub):
     assert (pretrained.locate("some/encoder") / "1_Pooling" / "config.json").exists()
     pretrained.locate("some/encoder")
     assert not hub.knock.called
+
+
+def test_a_download_brings_every_shard(hub, folders):
+    (hub.remote / "model.safetensors").unlink()
+    model = transformers.AutoModel.from_pretrained(folders["modernbert"])
+    model.save_pretrained(hub.remote, max_shard_size="20KB")
+    shards = sorted(file.name for file in hub.remote.glob("*.safetensors"))
+    assert len(shards) > 1
+    assert sorted(file.name for file in pretrained.locate("some/encoder").glob("*.safetensors")) == shards
+
+
+def test_a_file_that_fails_to_come_is_not_taken_for_absent(hub):
+    hub.statuses["1_Pooling/config.json"] = 503
+    with pytest.raises(BadInput, match="can't download"):
+        pretrained.locate("some/encoder")
+    hub.statuses.clear()
+    assert (pretrained.locate("some/encoder") / "1_Pooling" / "config.json").exists()
 
 
 def test_an_older_download_is_completed_once_the_hub_answers(hub):

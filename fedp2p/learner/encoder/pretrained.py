@@ -3,14 +3,16 @@
 import errno
 import hashlib
 import json
+from collections.abc import Iterable
 from contextlib import suppress
+from fnmatch import filter as matching
 from functools import lru_cache
 from pathlib import Path
 
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder.architecture import Architecture
 from fedp2p.learner.encoder.kind import require_encoder
-from fedp2p.learner.encoder.tensor_index import StoredTensor, index_tensors, weight_files
+from fedp2p.learner.encoder.tensor_index import SHARDS, StoredTensor, index_tensors, weight_files
 from fedp2p.learner.stock.asking import Unanswered, ask
 
 SENTENCE_TRANSFORMERS_FILES = [
@@ -19,7 +21,7 @@ SENTENCE_TRANSFORMERS_FILES = [
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
 ]
-WEIGHT_FILES = ["model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"]
+SHARD_INDEX = "model.safetensors.index.json"
 HUB_PATIENCE_S = 3  # for files that a cached model can do without
 FOLDER_ERRORS = (errno.EROFS, errno.EACCES, errno.ENOSPC, errno.EDQUOT)
 
@@ -125,7 +127,7 @@ def _cached(name: str) -> Path | None:
 
 def _complete(name: str, folder: Path) -> None:
     """Version 0.1.0 and transformers fetch a model without sentence-transformers' files."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url, snapshot_download
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
     with suppress(Exception):  # such as no network; the hub's client raises its HTTP library's errors too
         if not _completion_note(folder).exists():
@@ -133,8 +135,7 @@ def _complete(name: str, folder: Path) -> None:
             get_hf_file_metadata(
                 hf_hub_url(name, "config.json", revision=folder.name), timeout=HUB_PATIENCE_S
             )
-            files = ["config.json", *SENTENCE_TRANSFORMERS_FILES]  # the client warns if none matches
-            snapshot_download(name, revision=folder.name, allow_patterns=files)
+            _fetch(name, folder, SENTENCE_TRANSFORMERS_FILES)
             _note_completion(folder)
 
 
@@ -151,7 +152,7 @@ def _note_completion(folder: Path) -> None:
 
 def _download(name: str) -> Path:
     """Small files come first, so that an unusable model is refused before its weights are fetched."""
-    from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub import hf_hub_download
 
     from fedp2p.learner.encoder.tokenizer import TOKENIZER_FILES
 
@@ -159,29 +160,50 @@ def _download(name: str) -> Path:
         folder = Path(hf_hub_download(name, "config.json")).parent
         require_encoder(folder, name)
         Architecture.read(folder)
-        small_files = ["config.json", *TOKENIZER_FILES, *SENTENCE_TRANSFORMERS_FILES]
-        folder = Path(snapshot_download(name, allow_patterns=small_files))
+        _fetch(name, folder, [*TOKENIZER_FILES, *SENTENCE_TRANSFORMERS_FILES, SHARD_INDEX])
         _note_completion(folder)
         if not weight_files(folder):
             _check_tokenizer(folder, name)
-        return Path(snapshot_download(name, allow_patterns=[*small_files, *WEIGHT_FILES]))
+        _fetch(name, folder, _weight_names(folder))
+        return folder
     except BadInput:
         raise
     except Exception as error:  # the hub's client raises its HTTP library's errors beside its own
         raise BadInput(_why_no_download(name, error)) from None
 
 
+def _weight_names(folder: Path) -> list[str]:
+    index = folder / SHARD_INDEX
+    shards = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else set()
+    return matching(sorted(shards), SHARDS) or ["model.safetensors"]
+
+
+def _fetch(name: str, folder: Path, files: Iterable[str]) -> None:
+    """Those of the files that the folder's commit has. Each is asked for by name: some mirrors list none."""
+    from huggingface_hub import hf_hub_download
+
+    for file in files:
+        try:
+            hf_hub_download(name, file, revision=folder.name)
+        except OSError as error:
+            if 404 not in _http_statuses(error):
+                raise
+
+
+def _http_statuses(error: Exception) -> set[int | None]:
+    causes = (error, error.__cause__)
+    return {getattr(getattr(cause, "response", None), "status_code", None) for cause in causes}
+
+
 def _why_no_download(name: str, error: Exception) -> str:
     from huggingface_hub import constants, errors
 
-    causes = (error, error.__cause__)
-    if any(isinstance(cause, errors.GatedRepoError) for cause in causes):
+    if any(isinstance(cause, errors.GatedRepoError) for cause in (error, error.__cause__)):
         return (
             f"the model {name!r} is gated: accept its terms on its Hugging Face page, "
             "then run `hf auth login` or set HF_TOKEN"
         )
-    statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in causes}
-    if statuses & {401, 403, 404} or isinstance(error, errors.HFValidationError):
+    if _http_statuses(error) & {401, 403, 404} or isinstance(error, errors.HFValidationError):
         return (
             f"no model {name!r} is available, as a folder or on Hugging Face: "
             "check --model's spelling, or set HF_TOKEN if the model is private"

@@ -16,6 +16,7 @@ from fedp2p.errors import BadInput
 from fedp2p.learner.encoder.architecture import REMEDY, Architecture, config_fields, our_name
 
 VALUE_BYTES = {"F32": 4, "F16": 2, "BF16": 2, "F64": 8}
+SHARDS = "model-*-of-*.safetensors"
 MAX_HEADER_BYTES = 2**24
 PIECE_BYTES = 2**20
 _PREFIXED_EMBEDDINGS = re.compile(r"(\w+\.)(embeddings|embed_tokens)\.")
@@ -46,7 +47,7 @@ class StoredTensor:
 
 
 def weight_files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("model.safetensors")) or sorted(folder.glob("model-*-of-*.safetensors"))
+    return sorted(folder.glob("model.safetensors")) or sorted(folder.glob(SHARDS))
 
 
 def index_tensors(folder: Path) -> dict[str, StoredTensor]:
