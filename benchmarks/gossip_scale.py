@@ -1,4 +1,4 @@
-"""How gossip's cost grows with the federation, in the simulator. Draws docs/gossip-scale.png.
+"""How gossip's cost grows with the federation, in the simulator. Draws docs/images/gossip-scale.png.
 
 python -m benchmarks.gossip_scale
 """
