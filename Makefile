@@ -4,6 +4,9 @@ LOWEST_VENV ?= .venv-lowest
 PYTHON ?= python3
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
+# Tests start hundreds of processes. Each module is compiled once, and only if it is imported.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-lowest check
 
 demo: $(VENV)/installed
@@ -34,7 +37,7 @@ $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[dev]'
+	$(INSTALL) '.[dev]' --no-compile
 	touch $@ $(VENV)/installed
 
 $(LOWEST_VENV)/installed: pyproject.toml tests/lower_bounds.py
