@@ -20,6 +20,7 @@ FRAME_SCALE = 0.25  # the spread of a framed feature, which sets how fast gradie
 PRIOR_WEIGHT = 0.65  # below 1, rare labels are predicted more often: macro-F1 gains and accuracy holds
 LEAST_RESIDUAL = 0.1  # keeps logits moderate when the rows are fitted perfectly
 ABSENT_LOGIT = -10.0
+GRAM_BAND = 256  # rows of the Gram matrix that are computed at once
 WIDE_ERROR_SHARE = 0.95  # of the narrow head's; a smaller gain doesn't show in accuracy
 
 
@@ -55,14 +56,16 @@ def statistics(
 
     Each block has some rows' features and their labels' positions.
     """
-    counts, by_label, gram = np.zeros(labels), np.zeros((labels, width)), np.zeros((width, width))
+    total = np.zeros(statistics_size(width, labels))
+    rows, counts, by_label, triangle = _parts(total, width, labels)
     for features, truth in blocks:
         exact = features.astype(np.float64)
+        rows += len(truth)
         counts += np.bincount(truth, minlength=labels)
         for label in np.unique(truth):
             by_label[label] += exact[truth == label].sum(axis=0)
-        gram += exact.T @ exact
-    return np.concatenate([[counts.sum()], counts, by_label.ravel(), gram[_upper(width)]])
+        _add_gram(triangle, exact)
+    return total
 
 
 def solve(model: Model, statistics: Doubles, wide: int = 0) -> Model:
@@ -92,12 +95,12 @@ def unpack(statistics: Doubles, width: int, labels: int) -> Sums:
         raise ValueError("the head's sums don't fit the model")
     if not np.abs(statistics).max() < 1e30:
         raise ValueError("the head's sums are not finite")
-    (rows,), counts, by_label, triangle = np.split(statistics, np.cumsum([1, labels, labels * width]))
+    (rows,), counts, by_label, triangle = _parts(statistics, width, labels)
     if rows < 1.5 or counts.min() < -0.5 or abs(counts.sum() - rows) > 0.1 * rows:
         raise ValueError("the head's sums cover fewer than two rows, or their counts disagree")
-    gram, upper = np.empty((width, width)), _upper(width)
+    gram, upper = np.empty((width, width)), _upper(width, width)
     gram[upper] = gram.T[upper] = triangle
-    return Sums(counts.clip(0), by_label.reshape(labels, width), gram)
+    return Sums(counts.clip(0), by_label, gram)
 
 
 def regress(sums: Sums) -> Regression:
@@ -130,8 +133,24 @@ def regress(sums: Sums) -> Regression:
     return Regression(mean, scale, prior, basis @ (cross / (spectrum + penalty)[:, None]), residual)
 
 
-def _upper(width: int) -> NDArray[np.bool_]:
-    return ~np.tri(width, k=-1, dtype=bool)
+def _parts(statistics: Doubles, width: int, labels: int) -> tuple[Doubles, Doubles, Doubles, Doubles]:
+    """Views, so a change to one is a change to the statistics."""
+    rows, counts, by_label, triangle = np.split(statistics, np.cumsum([1, labels, labels * width]))
+    return rows, counts, by_label.reshape(labels, width), triangle
+
+
+def _add_gram(triangle: Doubles, features: Doubles) -> None:
+    """Band by band, so that the square matrix is never in memory."""
+    done = 0
+    for first in range(0, features.shape[1], GRAM_BAND):
+        band = features[:, first : first + GRAM_BAND].T @ features[:, first:]
+        upper = band[_upper(*band.shape)]
+        triangle[done : done + len(upper)] += upper
+        done += len(upper)
+
+
+def _upper(height: int, width: int) -> NDArray[np.bool_]:
+    return ~np.tri(height, width, k=-1, dtype=bool)
 
 
 def _inverse_spread(variance: Doubles, mean: Doubles) -> Doubles:

@@ -19,6 +19,7 @@ from fedp2p.learner.encoder.tokens import Positions, Tokens
 from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.rows import Rows, split_for_validation
 from fedp2p.learner.settings import LearnerSettings, ModelCard
+from fedp2p.machine.resources import return_freed_memory
 from fedp2p.privacy import private_head
 from fedp2p.privacy.cover import spare_features
 
@@ -55,6 +56,7 @@ class Worker:
         self._test = self._cached(self._read(texts)[0])
 
     def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
+        return_freed_memory()  # the gaps that gradient steps leave are too small for these arrays
         blocks = self._features(model, self._training.sampled(sample), wide)
         return ridge.statistics(blocks, model.shape.width + wide, len(model.labels))
 

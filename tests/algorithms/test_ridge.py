@@ -31,6 +31,13 @@ def solved(features, truth):
     return ridge.solve(BLANK, sums(features, truth))
 
 
+@pytest.mark.parametrize("width", [1, ridge.GRAM_BAND, 2 * ridge.GRAM_BAND + 7])
+def test_blocks_add_up_to_the_gram_matrix_of_all_rows(width):
+    features, truth = np.random.default_rng(0).normal(size=(30, width)), np.arange(30) % 3
+    summed = ridge.statistics([(features[:11], truth[:11]), (features[11:], truth[11:])], width, 3)
+    np.testing.assert_allclose(ridge.unpack(summed, width, 3).gram, features.T @ features, atol=1e-12)
+
+
 def test_one_class_peers_reach_the_pooled_ridge_solution():
     features, truth = sample(400)
     summed = sum(sums(features[truth == k], truth[truth == k]) for k in range(3))

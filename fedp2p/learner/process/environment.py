@@ -10,9 +10,9 @@ CHILD_ENVIRONMENT = {
     "GOMP_SPINCOUNT": "10000",
     "KMP_BLOCKTIME": "1",
     "OPENBLAS_NUM_THREADS": "1",
-    # Kernels that are kept take memory: 128 of them add 170 MB, and save no time.
-    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
-    "LRU_CACHE_CAPACITY": "64",
+    # Each kernel that is kept takes over 1 MB, and keeping more of them saves no time.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32",
+    "LRU_CACHE_CAPACITY": "32",
     "TOKENIZERS_PARALLELISM": "false",
 }
 
