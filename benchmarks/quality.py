@@ -39,6 +39,7 @@ CASES = {
     "banking-pooled": ("banking", "--peers 1", 3),
     "banking-head": ("banking", f"{SKEWED} --tune head", 3),
     "banking-mpnet": ("banking", f"{SKEWED} {MPNET}", 1),
+    "banking-mpnet-head": ("banking", f"{SKEWED} {MPNET} --tune head", 1),
     "banking-minilm-head": (
         "banking",
         f"{SKEWED} --model sentence-transformers/all-MiniLM-L6-v2 --tune head",
