@@ -10,7 +10,7 @@ CHILD_ENVIRONMENT = {
     "GOMP_SPINCOUNT": "10000",
     "KMP_BLOCKTIME": "1",
     "OPENBLAS_NUM_THREADS": "1",
-    # Each kernel that is kept takes over 1 MB, and keeping more of them saves no time.
+    # Each kernel that is kept takes over 1 MB, and keeping more of them saves little time.
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32",
     "LRU_CACHE_CAPACITY": "32",
     "TOKENIZERS_PARALLELISM": "false",
