@@ -1,17 +1,61 @@
 """Labelled rows, as the rest of the program sees them."""
 
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+EVERY_TAG = ("all",)  # as the value of --annotates
+_BETWEEN_TAGS = "\n"  # no canonical label holds one
+
+
+def join_tags(tags: Iterable[str]) -> str:
+    """A row's tags as its one entry in `Dataset.labels`. Equal sets give equal entries."""
+    return _BETWEEN_TAGS.join(sorted(set(tags)))
+
+
+def split_tags(entry: str) -> tuple[str, ...]:
+    """The labels in an entry of `Dataset.labels`: exactly one, unless the rows are multi-label."""
+    return tuple(entry.split(_BETWEEN_TAGS)) if entry else ()
 
 
 @dataclass(frozen=True)
 class Dataset:
     texts: list[str]
-    labels: list[str]
-    text_column: str = "text"
+    labels: list[str]  # for each text its label or, if `multi_label`, its `join_tags`
+    text_columns: tuple[str, ...] = ("text",)  # joined in this order
     label_column: str = "label"
     dropped: dict[str, int] = field(default_factory=dict)  # reason to rows
     extra_rows: int = 0  # the last so many are from another set, and are never scored
+    multi_label: bool = False
+    annotates: tuple[str, ...] | None = None  # the tags that the user listed, or EVERY_TAG
+    warnings: tuple[str, ...] = ()  # sentences that hold no training text
+    unused_text_columns: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def text_column(self) -> str:
+        return ",".join(self.text_columns)
+
+    def tags(self) -> list[tuple[str, ...]]:
+        return list(map(split_tags, self.labels))
+
+    def label_counts(self) -> dict[str, int]:
+        """The rows of each label, in the labels' order."""
+        counts = Counter[str]()
+        for entry, rows in Counter(self.labels).items():
+            counts.update(dict.fromkeys(split_tags(entry), rows))
+        return dict(sorted(counts.items()))
+
+    def annotated(self, labels: Sequence[str]) -> list[bool]:
+        """For each of a federation's tags, whether a row here that lacks it is a real negative."""
+        if self.annotates == EVERY_TAG:
+            return [True] * len(labels)
+        own = set(self.label_counts() if self.annotates is None else self.annotates)
+        return [label in own for label in labels]
+
+    def select(self, rows: Sequence[int]) -> "Dataset":
+        texts, labels = [self.texts[row] for row in rows], [self.labels[row] for row in rows]
+        return replace(self, texts=texts, labels=labels, dropped={}, extra_rows=0, warnings=())
 
 
 # The built-in sample: support tickets in three labels, model-written and model-labelled.

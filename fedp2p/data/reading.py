@@ -59,7 +59,7 @@ def read_dataset(paths: Sequence[Path], reading: Reading) -> Dataset:
             )
             raise BadInput(f"no usable row is left ({reasons}); check the cells, or {flags}")
         check_label_count(len(set(labels)))
-    return Dataset(texts, labels, parts[0].text_column, parts[0].label_column, dict(sorted(dropped.items())))
+    return Dataset(texts, labels, parts[0].text_columns, parts[0].label_column, dict(sorted(dropped.items())))
 
 
 def read_texts(path: Path, text_column: str | None) -> list[str]:
@@ -126,7 +126,7 @@ def _read_labelled(path: Path, reading: Reading) -> Dataset:
     texts = [table.rows[index][text] for index in kept]
     if listed is None:
         _check_labels(table, kept, texts, columns, label, reading)
-    return Dataset(texts, list(kept.values()), columns.name(text), columns.name(label), dropped)
+    return Dataset(texts, list(kept.values()), (columns.name(text),), columns.name(label), dropped)
 
 
 def _choose_columns(columns: Columns, reading: Reading) -> tuple[int, int]:
