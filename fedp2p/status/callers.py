@@ -4,6 +4,7 @@ Any page that the user has open can make the browser call a port on this machine
 straight to it (cross-site), or point its own name at this machine and read the answers (DNS rebinding).
 """
 
+import hmac
 from collections.abc import Collection
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from urllib.parse import urlsplit
@@ -32,6 +33,12 @@ def is_this_machine(caller: str, called: str) -> bool:
     """A local program that calls one of this machine's network addresses comes from that address."""
     address = _address(caller)
     return address is not None and (address.is_loopback or address == _address(called))
+
+
+def has_token(authorization: str | None, token: str) -> bool:
+    scheme, _, given = (authorization or "").partition(" ")
+    same = hmac.compare_digest(given.strip().encode(errors="surrogateescape"), token.encode())
+    return same and scheme.lower() == "bearer"
 
 
 def _address(text: str) -> IPv4Address | IPv6Address | None:

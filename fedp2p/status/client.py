@@ -1,18 +1,23 @@
-"""Call a peer's status port. `http.client` imports quickly, and follows neither proxies nor redirects."""
+"""Call a peer's status port, or `fedp2p serve`.
+
+`http.client` imports quickly, and follows neither proxies nor redirects.
+"""
 
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPSConnection, InvalidURL
+from ssl import SSLCertVerificationError
 from typing import TypeVar
 from urllib.parse import quote, urlsplit
 
 import msgspec
 
+from fedp2p.answers import Answer, Asking
 from fedp2p.errors import BadInput, Failure
 from fedp2p.status import limits
-from fedp2p.status.report import Prediction, Status
+from fedp2p.status.report import Status
 
 DEFAULT_PORT = 8470
 CONNECT_SECONDS = 5.0
@@ -22,8 +27,10 @@ BUSY_PAUSES_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 MAX_ANSWER_BYTES = 32 * 2**20
 BATCH_TEXTS = 64  # far under the limit, so that a progress bar moves and others get their turn
 MAX_TEXT_CHARS = 100_000  # far past what an encoder reads, and under the body's limit even if all escaped
+OTHER_FIELDS_BYTES = 200
+PLAIN = Asking()
 
-Answer = TypeVar("Answer")
+Shape = TypeVar("Shape")
 
 
 class _Error(msgspec.Struct, frozen=True):
@@ -35,21 +42,25 @@ def fetch_status(url: str) -> Status:
     return _decode(base, *_call(base, "/status", None, STATUS_SECONDS), Status)
 
 
-def request_predictions(url: str, texts: Iterable[str]) -> Iterator[Prediction]:
-    """One prediction for each text, in order. Nothing is sent until the result is iterated."""
+def request_predictions(
+    url: str, texts: Iterable[str], asking: Asking = PLAIN, token: str | None = None
+) -> Iterator[Answer]:
+    """One answer for each text, in order. Nothing is sent until the result is iterated."""
     base = base_url(url)
     for batch in _batches(texts):
-        body = b'{"texts":[' + b",".join(batch) + b"]}"
-        code, answer = _call(base, "/predict", body, PREDICT_SECONDS)
+        body = msgspec.json.encode({"texts": batch, **msgspec.structs.asdict(asking)})
+        code, reply = _call(base, "/predict", body, PREDICT_SECONDS, token)
         for pause in BUSY_PAUSES_SECONDS:
             if code != HTTPStatus.TOO_MANY_REQUESTS:
                 break
             time.sleep(pause)
-            code, answer = _call(base, "/predict", body, PREDICT_SECONDS)
-        predictions = _decode(base, code, answer, list[Prediction])
-        if len(predictions) != len(batch):
-            raise Failure(f"{base} gave {len(predictions)} predictions for {len(batch)} texts")
-        yield from predictions
+            code, reply = _call(base, "/predict", body, PREDICT_SECONDS, token)
+        answers = _decode(base, code, reply, list[Answer])
+        if len(answers) != len(batch):
+            raise Failure(f"{base} gave {len(answers)} predictions for {len(batch)} texts")
+        if asking != PLAIN and not answers[0].model:
+            raise Failure(f"{base} runs an older fedp2p, which gives only the best label: upgrade it")
+        yield from answers
 
 
 def base_url(url: str) -> str:
@@ -68,10 +79,10 @@ def base_url(url: str) -> str:
     return f"{parts.scheme}://{host}{parts.path.rstrip('/').removesuffix('/status').removesuffix('/predict')}"
 
 
-def _batches(texts: Iterable[str]) -> Iterator[list[bytes]]:
+def _batches(texts: Iterable[str]) -> Iterator[list[msgspec.Raw]]:
     """Texts as JSON strings, in groups that fit one request."""
-    room = limits.MAX_BODY_BYTES - len('{"texts":[]}')
-    batch: list[bytes] = []
+    room = limits.MAX_BODY_BYTES - OTHER_FIELDS_BYTES
+    batch: list[msgspec.Raw] = []
     size = 0
     for text in texts:
         # A command line in another encoding leaves lone surrogates, which JSON in UTF-8 can't carry.
@@ -79,16 +90,20 @@ def _batches(texts: Iterable[str]) -> Iterator[list[bytes]]:
         if len(batch) == BATCH_TEXTS or size + len(encoded) + 1 > room:
             yield batch
             batch, size = [], 0
-        batch.append(encoded)
+        batch.append(msgspec.Raw(encoded))
         size += len(encoded) + 1
     if batch:
         yield batch
 
 
-def _call(base: str, route: str, body: bytes | None, wait_seconds: float) -> tuple[int, bytes]:
+def _call(
+    base: str, route: str, body: bytes | None, wait_seconds: float, token: str | None = None
+) -> tuple[int, bytes]:
     parts = urlsplit(base)
     connect = HTTPSConnection if parts.scheme == "https" else HTTPConnection
     method, headers = ("GET", {}) if body is None else ("POST", {"Content-Type": "application/json"})
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
     try:
         with closing(connect(parts.netloc, timeout=CONNECT_SECONDS)) as connection:
             connection.connect()
@@ -98,6 +113,11 @@ def _call(base: str, route: str, body: bytes | None, wait_seconds: float) -> tup
             return response.status, response.read(MAX_ANSWER_BYTES)
     except (InvalidURL, UnicodeError):
         raise BadInput(f"{base!r} holds no valid host name") from None
+    except SSLCertVerificationError as error:
+        raise Failure(
+            f"can't trust the certificate of {base} ({error.verify_message}); "
+            "to trust an authority of your own, name its file in SSL_CERT_FILE"
+        ) from None
     except OSError as error:
         raise Failure(
             f"can't reach {base} ({error.strerror or error}); check that the peer is running, "
@@ -107,7 +127,7 @@ def _call(base: str, route: str, body: bytes | None, wait_seconds: float) -> tup
         raise _not_a_peer(base) from None
 
 
-def _decode(base: str, code: int, body: bytes, shape: type[Answer]) -> Answer:
+def _decode(base: str, code: int, body: bytes, shape: type[Shape]) -> Shape:
     try:
         if code == HTTPStatus.OK:
             return msgspec.json.decode(body, type=shape)
@@ -116,6 +136,8 @@ def _decode(base: str, code: int, body: bytes, shape: type[Answer]) -> Answer:
         raise _not_a_peer(base) from None
     if code == HTTPStatus.NOT_FOUND:
         raise _not_a_peer(base)
+    if code == HTTPStatus.UNAUTHORIZED:
+        raise BadInput(f"{base} wants its token: give it with --token-file, or in FEDP2P_TOKEN")
     raise Failure(f"{base} answered: {reason[:500]}")
 
 

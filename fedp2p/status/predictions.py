@@ -3,59 +3,68 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
+from typing import Annotated
+from urllib.parse import quote
 
 import msgspec
 from aiohttp import web
 
+from fedp2p.answers import Asking, Scores, answers_for, worth_scoring
+from fedp2p.config.plan import MAX_LABELS
 from fedp2p.errors import Failure
 from fedp2p.status import callers, limits
 from fedp2p.status.report import Prediction
+from fedp2p.status.site import Refused
 
-Predict = Callable[[list[str]], Awaitable[list[Prediction]]]
+# It gets one text at least, and no blank one. A `Failure` means that there is no model to ask yet.
+Score = Callable[[list[str]], Awaitable[Scores | list[Prediction]]]
 
-
-class Refused(Exception):
-    """A request that gets `{"error": reason}` for an answer."""
-
-    def __init__(self, code: HTTPStatus, reason: str) -> None:
-        super().__init__(reason)
-        self.code = code
+IGNORED_HEADER = "Fedp2p-Ignored-Fields"
+MOST_IGNORED, MAX_FIELD_CHARS = 10, 40  # proxies refuse long headers
+STAND_IN = "a"  # scored if all texts are blank, since their answers too name a model
 
 
-class _Body(msgspec.Struct, frozen=True):
-    texts: list[str]
+class Request(Asking, frozen=True, kw_only=True):
+    """Texts to classify."""
+
+    texts: Annotated[list[str], msgspec.Meta(extra_json_schema={"maxItems": limits.MAX_TEXTS})]
 
 
 class PredictRoute:
-    def __init__(self, predict: Predict, *, remote_predict: bool) -> None:
-        self._predict = predict
-        self._remote_predict = remote_predict
-        self._queued = 0
+    def __init__(self, score: Score, *, remote_predict: bool, token: str | None) -> None:
+        self._score = score
+        self._remote_predict, self._token = remote_predict, token
+        self._queued = self._queued_bytes = 0
 
     async def answer(self, request: web.Request) -> web.Response:
         self._check_caller(request)
-        if self._queued >= limits.MAX_QUEUED_REQUESTS:
-            raise Refused(
-                HTTPStatus.TOO_MANY_REQUESTS,
-                f"{self._queued} requests are already waiting for the model; try again shortly",
-            )
+        check_token(request, self._token)
         # Counted from before the body is read, so that the queue's bound is one on memory too.
+        size = min(request.content_length or limits.MAX_BODY_BYTES, limits.MAX_BODY_BYTES)
+        if self._queued >= limits.MAX_QUEUED_REQUESTS or self._queued_bytes + size > limits.MAX_QUEUED_BYTES:
+            reason = f"{self._queued} requests are already waiting for the model; try again shortly"
+            raise Refused(HTTPStatus.TOO_MANY_REQUESTS, reason, {"Retry-After": "1"})
         self._queued += 1
+        self._queued_bytes += size
         try:
-            texts = _texts_in(await _read_body(request))
-            predictions = await self._predict(texts) if texts else []
+            asked, headers = _parsed(await _read_body(request))
+            if not asked.texts:
+                return web.json_response([], headers=headers)
+            scores = await self._score(worth_scoring(asked.texts) or [STAND_IN])
         except Failure as failure:
             raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, str(failure)) from None
         finally:
             self._queued -= 1
-        return web.json_response(body=msgspec.json.encode(predictions))
+            self._queued_bytes -= size
+        answers = scores if isinstance(scores, list) else answers_for(asked.texts, scores, asked)
+        return web.json_response(body=msgspec.json.encode(answers), headers=headers)
 
     def _check_caller(self, request: web.Request) -> None:
         header = request.headers.get
         if callers.is_cross_site(header("Host"), header("Origin"), header("Sec-Fetch-Site")):
             raise Refused(
                 HTTPStatus.FORBIDDEN,
-                "pages from other sites may not use this peer; use its dashboard or a script",
+                "pages from other sites may not use this model; call it from a script or a server",
             )
         called = request.get_extra_info("sockname", ("",))[0]
         if not (self._remote_predict or callers.is_this_machine(request.remote or "", called)):
@@ -63,6 +72,12 @@ class PredictRoute:
                 HTTPStatus.FORBIDDEN,
                 "this peer predicts only for its own machine, unless it is started with --predict-for-others",
             )
+
+
+def check_token(request: web.Request, token: str | None) -> None:
+    if token is not None and not callers.has_token(request.headers.get("Authorization"), token):
+        reason = "the token is missing or wrong; send the header `Authorization: Bearer TOKEN`"
+        raise Refused(HTTPStatus.UNAUTHORIZED, reason, {"WWW-Authenticate": "Bearer"})
 
 
 async def _read_body(request: web.Request) -> bytes:
@@ -84,15 +99,21 @@ async def _read_body(request: web.Request) -> bytes:
         raise Refused(HTTPStatus.BAD_REQUEST, "the body broke off") from None
 
 
-def _texts_in(body: bytes) -> list[str]:
+def _parsed(body: bytes) -> tuple[Request, dict[str, str]]:
+    """The request, and the header that names its unknown fields, if it has any."""
     try:
-        texts = msgspec.json.decode(body, type=_Body).texts
+        asked = msgspec.json.decode(body, type=Request)
+        fields = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         reason = f'send JSON in UTF-8, such as {{"texts": ["a sentence"]}} ({error})'
         raise Refused(HTTPStatus.BAD_REQUEST, reason) from None
-    if len(texts) > limits.MAX_TEXTS:
-        raise Refused(
-            HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
-            f"{len(texts):,} texts is over the limit of {limits.MAX_TEXTS:,} a request; send them in batches",
-        )
-    return texts
+    texts = len(asked.texts)
+    if texts > limits.MAX_TEXTS:
+        reason = f"{texts:,} texts is over the limit of {limits.MAX_TEXTS:,} a request; send them in batches"
+        raise Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason)
+    if texts * min(asked.top_k or 0, MAX_LABELS) > limits.MAX_CANDIDATES:
+        reason = f"top_k times the texts is over the limit of {limits.MAX_CANDIDATES:,}; lower either"
+        raise Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason)
+    unknown = [name for name in fields if name not in Request.__struct_fields__][:MOST_IGNORED]
+    names = ", ".join(quote(name, safe="")[:MAX_FIELD_CHARS] for name in unknown)
+    return asked, {IGNORED_HEADER: names} if unknown else {}

@@ -1,0 +1,82 @@
+"""From a model's scores to answers. The commands, the HTTP routes and the Python API all decide here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from fedp2p.algorithms.model import Floats, Model
+
+TopK = Annotated[int, Meta(ge=1, description="List this many labels in `top`, best first.")]
+MinScore = Annotated[float, Meta(ge=0, le=1, description="A label that scores less is not given.")]
+
+
+class Candidate(Struct, frozen=True):
+    """A label, and its score for one text."""
+
+    label: str
+    score: float
+
+
+class Answer(Struct, frozen=True, omit_defaults=True):
+    """What a model says of one text."""
+
+    label: Annotated[str | None, Meta(description="Null for a blank text, or if no label scores enough.")]
+    score: Annotated[float, Meta(description="The label's, or else the best one, from 0 to 1.")]
+    model: Annotated[str, Meta(description="The name of the version that answered.")] = ""
+    top: Annotated[tuple[Candidate, ...] | None, Meta(description="Present if `top_k` was given.")] = None
+    labels: Annotated[
+        tuple[str, ...] | None, Meta(description="A multi-label model's tags for the text, best first.")
+    ] = None
+
+
+class Asking(Struct, frozen=True, kw_only=True):
+    """What a caller wants of each answer."""
+
+    top_k: TopK | None = None
+    min_score: MinScore | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """One model's scores for some texts."""
+
+    model: str
+    labels: tuple[str, ...]
+    probabilities: Floats  # (texts, labels)
+    thresholds: Floats | None = None  # (labels,), of a multi-label model
+
+    @classmethod
+    def of(cls, name: str, model: Model, probabilities: Floats) -> "Scores":
+        return cls(name, model.labels, probabilities)
+
+
+def worth_scoring(texts: Sequence[str]) -> list[str]:
+    """A model would give even a blank text a label."""
+    return [text for text in texts if text.strip()]
+
+
+def answers_for(texts: Sequence[str], scores: Scores, asking: Asking) -> list[Answer]:
+    """One for each text. `scores` are those of the texts that are `worth_scoring`."""
+    rows = iter(scores.probabilities)
+    no_tags = None if scores.thresholds is None else ()
+    blank = Answer(None, 0.0, scores.model, () if asking.top_k else None, no_tags)
+    return [_answer(next(rows), scores, asking) if text.strip() else blank for text in texts]
+
+
+def _answer(row: Floats, scores: Scores, asking: Asking) -> Answer:
+    least, best, top = asking.min_score or 0.0, int(row.argmax()), None
+    if asking.top_k:
+        ranked = np.argsort(-row, kind="stable")[: asking.top_k]
+        top = tuple(Candidate(scores.labels[place], float(row[place])) for place in ranked)
+    if scores.thresholds is None:
+        score = float(row[best])
+        return Answer(scores.labels[best] if score >= least else None, score, scores.model, top)
+    passing = [place for place in np.flatnonzero(row >= scores.thresholds) if float(row[place]) >= least]
+    passing.sort(key=lambda place: -row[place])
+    tags = tuple(scores.labels[place] for place in passing)
+    return Answer(
+        tags[0] if tags else None, float(row[passing[0] if tags else best]), scores.model, top, tags
+    )

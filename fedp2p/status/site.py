@@ -1,0 +1,95 @@
+"""What a status port and `fedp2p serve` share: the check of host names, safe headers and errors in JSON."""
+
+import logging
+import socket
+import ssl
+import traceback
+from collections.abc import Collection, Iterable
+from http import HTTPStatus
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from fedp2p.status import callers, limits
+
+log = logging.getLogger(__name__)
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "Server": "fedp2p",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Refused(Exception):
+    """A request that gets `{"error": reason}` for an answer."""
+
+    def __init__(self, code: HTTPStatus, reason: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(reason)
+        self.code, self.headers = code, headers
+
+
+async def open_site(
+    sock: socket.socket,
+    routes: Iterable[web.RouteDef],
+    *,
+    listing: str,
+    host_names: Collection[str],
+    shutdown_seconds: float,
+    tls: ssl.SSLContext | None = None,
+) -> web.AppRunner:
+    """Serve until `cleanup()` is awaited on the result. `listing` tells a lost caller of the routes."""
+    app = web.Application(middlewares=[_gate(host_names, listing)], client_max_size=limits.MAX_BODY_BYTES)
+    app.add_routes(routes)
+    app.on_response_prepare.append(_add_headers)
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        # aiohttp quotes malformed requests in its log, and they may hold a user's text.
+        logger=logging.Logger("discarded", logging.CRITICAL),
+        auto_decompress=False,
+        handler_cancellation=True,  # so that the model does no work for a caller that has gone
+        shutdown_timeout=shutdown_seconds,
+    )
+    await runner.setup()
+    await web.SockSite(runner, sock, ssl_context=tls, backlog=limits.MAX_QUEUED_REQUESTS).start()
+    return runner
+
+
+def _gate(host_names: Collection[str], listing: str) -> Middleware:
+    @web.middleware
+    async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if not callers.names_this_peer(request.headers.get("Host"), host_names):
+            reason = (
+                "this port doesn't answer to that host name; use its IP address, "
+                "or start it with --allow-host NAME"
+            )
+            return _error(HTTPStatus.FORBIDDEN, reason)
+        try:
+            return await handler(request)
+        except Refused as refusal:
+            return _error(refusal.code, str(refusal), refusal.headers)
+        except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
+            allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None
+            return _error(HTTPStatus(error.status), f"no such route; this port serves {listing}", allowed)
+        except Exception as error:
+            # The exception's message is left out, since it may quote a text.
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            log.error("a request failed: %s\n%s", type(error).__name__, frames)
+            return _error(HTTPStatus.INTERNAL_SERVER_ERROR, "fedp2p failed to answer; see its log")
+
+    return gate
+
+
+def _error(code: HTTPStatus, reason: str, headers: dict[str, str] | None = None) -> web.Response:
+    return web.json_response({"error": reason}, status=code, headers=headers)
+
+
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(HEADERS)
