@@ -135,6 +135,8 @@ class FailureDetector:
             self._absorb(reply.message)
 
     def _relays(self, target: Entry) -> list[str]:
+        if self._membership.certified:
+            return []  # they could read what they pass on, and the transport has relays that can't
         direct = [
             member_id
             for member_id, entry in self._membership.entries.items()
@@ -147,5 +149,6 @@ class FailureDetector:
         return Ping(membership.me.abridged(), membership.digest, membership.rumours(disagreeing))
 
     def _absorb(self, ping: Ping) -> None:
-        for rumour in (Rumour(ping.member), *ping.rumours):
-            self._membership.hear(rumour)
+        self._membership.hear(Rumour(ping.member))
+        for rumour in ping.rumours:
+            self._membership.overhear(rumour)

@@ -159,6 +159,7 @@ class Handshake:
                 (contact.due_at, address)
                 for address, contact in self._contacts.items()
                 if not contact.busy
+                and contact.member_id not in self._membership.expelled
                 and (address in self._doubles or not self._membership.is_live(contact.member_id))
             ]
             for due_at, address in sorted(idle)[:room]:
@@ -175,6 +176,8 @@ class Handshake:
         except Incompatible as error:
             return self.report(address, str(error))
         except Unreachable as error:
+            if self._membership.certified:
+                return self.report(address, "")  # the transport says why it has no path
             advice = "check that a peer runs there and that no firewall blocks the port"
             return self.report(address, f"can't be reached ({error}): {advice}", unreachable=True)
         if not isinstance(hello, Hello):
@@ -209,10 +212,12 @@ class Handshake:
             self.suggest(address, kept=True).pause_s = FIRST_PAUSE_S
             self.report(address, "")
             for other in hello.others:
-                self._membership.hear(Rumour(other))
+                self._membership.overhear(Rumour(other))
             if not hello.knows_you:
                 self._membership.refute(0)  # others may have given this peer up too
             return
+        if self._membership.certified:
+            return  # the connection works both ways, so its greeting follows
         for other in hello.others[:AT_ONCE]:
             if other.id != self._membership.me.id:
                 self.suggest(other.addresses[0], other.id)
@@ -237,7 +242,7 @@ class Handshake:
 
     def _has_left(self, contact: Contact) -> bool:
         entry = self._membership.entries.get(contact.member_id or "")
-        return entry is not None and entry.member.left
+        return contact.member_id in self._membership.expelled or (entry is not None and entry.member.left)
 
     def _difference(self, hello: Hello) -> str:
         ours, theirs = dict(self._introduction.plan), dict(hello.plan)

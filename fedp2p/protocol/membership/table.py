@@ -4,13 +4,16 @@ A record with a higher incarnation replaces a lower one, and revives its member.
 own verdict: a rumour of one only makes this peer probe. A member that learns that it was given up
 refutes that by raising its incarnation. A peer of another federation is a member only once a greeting
 has shown that the two may merge.
+
+Where members have certificates, the transport proves who sent each envelope. A record then counts only from
+its own member, and what others say of that member is just a reason to ask it.
 """
 
 import heapq
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -39,8 +42,10 @@ class Entry:
 
 
 class Membership:
-    def __init__(self, me: Member, changed: Signal, random: Random) -> None:
+    def __init__(self, me: Member, changed: Signal, random: Random, certified: bool = False) -> None:
         self.me = me
+        self.certified = certified
+        self.expelled: set[str] = set()
         self.entries: dict[str, Entry] = {}
         self.doubted: dict[str, None] = {}  # members to probe next
         self.doubts = Signal()
@@ -94,6 +99,13 @@ class Membership:
             self.kin.discard(entry.member.origin)
         self.bury(member_id)
 
+    def expel(self, member_ids: Iterable[str]) -> None:
+        """For good: no record brings them back."""
+        self.expelled.update(member_ids)
+        for member in self.others:
+            if member.id in self.expelled:
+                self.bury(member.id)
+
     def refute(self, incarnation: int) -> None:
         self.me = structs.replace(self.me, incarnation=max(incarnation, self.me.incarnation) + 1)
         self._spread(self.me.id)
@@ -133,6 +145,16 @@ class Membership:
         if rumour.dead and member.incarnation >= entry.member.incarnation:
             self.doubt(member.id)
 
+    def overhear(self, rumour: Rumour) -> None:
+        """What one member says of another."""
+        member = rumour.member
+        if not self.certified or member.id == self.me.id:
+            self.hear(rumour)
+        elif entry := self.entries.get(member.id):
+            lead = member.incarnation - entry.member.incarnation
+            if lead > 0 or (lead == 0 and rumour.dead):
+                self.doubt(member.id)
+
     def doubt(self, member_id: str) -> None:
         if member_id != self.me.id and self.is_live(member_id) and member_id not in self.doubted:
             self.doubted[member_id] = None
@@ -143,7 +165,8 @@ class Membership:
         if entry and entry.alive:
             entry.alive, entry.via, entry.position = False, None, Position()
             fate = "stopped answering" if self._belongs(entry.member) else "is in another federation"
-            log.info("%s %s", entry.member.name, "left" if entry.member.left else fate)
+            if member_id not in self.expelled:
+                log.info("%s %s", entry.member.name, "left" if entry.member.left else fate)
             self._spread(member_id)
 
     def rumours(self, disagreeing: bool) -> tuple[Rumour, ...]:
@@ -179,6 +202,8 @@ class Membership:
         return structs.replace(member, offer=member.offer.with_digest())
 
     def _belongs(self, member: Member) -> bool:
+        if member.id in self.expelled:
+            return False
         ours, theirs = self.me.origin, member.origin
         return ours is None or theirs is None or ours.id == theirs.id or theirs in self.kin
 
@@ -190,7 +215,7 @@ class Membership:
     def _revive(self, entry: Entry) -> None:
         entry.alive = True
         self.last_arrival = now()
-        log.info("%s is here, at %s", entry.member.name, entry.address)
+        log.info("%s is here%s", entry.member.name, "" if self.certified else f", at {entry.address}")
         self._spread(entry.member.id)
 
     def _make_room(self) -> bool:
