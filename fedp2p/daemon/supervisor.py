@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import msgspec
+import numpy as np
 
 from fedp2p.algorithms.learner import LearnerError
+from fedp2p.answers import Scores
 from fedp2p.daemon.settings import Settings
 from fedp2p.daemon.startup import Resources
 from fedp2p.errors import Failure
 from fedp2p.learner.process.client import LearnerProcess
 from fedp2p.machine.resources import cores
 from fedp2p.protocol.node import Node
-from fedp2p.status.report import Prediction, predictions_from
 from fedp2p.storage import registry
 
 log = logging.getLogger(__name__)
@@ -72,7 +73,7 @@ class LearnerSupervisor:
                 log.warning(reason)
             self.process = self._new_process()
 
-    async def predict(self, texts: list[str]) -> list[Prediction]:
+    async def predict(self, texts: list[str]) -> Scores:
         state = self._node.state
         if state is None or state.served is None:
             raise Failure("there is no model yet: it comes with the federation's first round")
@@ -80,13 +81,13 @@ class LearnerSupervisor:
             raise Failure("this peer is still preparing: try again shortly")
         model, process = state.served, self.process  # rounds that pass meanwhile don't change the answer
         budget = max(SLICE_TOKENS, model.values.size // MODEL_VALUES_PER_TOKEN)
-        predictions: list[Prediction] = []
+        parts = []
         plan = self._resources.rules.plan
         for part in _slices(texts, budget, plan.max_length * plan.pieces):
             # The learner takes calls in order, so with one slice in its queue a round is always next.
             async with self._predicting:
-                predictions += predictions_from(await process.predict(model, part), model.labels)
-        return predictions
+                parts.append(await process.predict(model, part))
+        return Scores.of(model.hash[:12], model, np.concatenate(parts))
 
     async def _prepare(self) -> None:
         dataset = self._resources.dataset
