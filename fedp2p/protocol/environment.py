@@ -49,3 +49,4 @@ class Environment:
     random: Random  # for partners and probes
     secure_random: Random  # for privacy noise
     closed: bool = False  # whether the transport needs a key
+    certified: bool = False  # whether it proves who sent each envelope, and finds its own paths

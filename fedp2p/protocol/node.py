@@ -4,7 +4,7 @@ The methods under "Queries" change nothing. Every other part of this package is 
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from fedp2p.algorithms.learner import Holdings, Learner
@@ -103,7 +103,7 @@ class Node:
         self._journal, self._refused_messages = environment.journal, 0
         self._changed, self._tasks, self._chunk_store = Signal(), TaskSet(), ChunkStore()
         self._link = LinkMonitor(rules)
-        self._membership = membership = Membership(me, self._changed, random)
+        self._membership = membership = Membership(me, self._changed, random, environment.certified)
         self._rpc: Rpc = Rpc(membership, environment.transport, lambda: self._replica.position, self._answer)
         self._replica: Replica = Replica(
             rules, membership, self._rpc, self._chunk_store, self._tasks, offload, on_finished
@@ -181,6 +181,13 @@ class Node:
 
     def moved_to(self, addresses: tuple[str, ...]) -> None:
         self._membership.update_me(addresses=addresses)
+
+    def needs_a_relay(self, relayed: bool) -> None:
+        self._membership.update_me(relayed=relayed)
+
+    def removed(self, member_ids: Iterable[str]) -> None:
+        """For good."""
+        self._membership.expel(member_ids)
 
     # Work
 

@@ -192,9 +192,10 @@ def listed(words: Iterable[str]) -> str:
 
 
 def elect(state: State | None, live: Sequence[Member]) -> str:
-    """The last round's aggregator while it lives; else the lowest id, among the ready if there are any.
+    """The last round's aggregator while it lives; else the lowest id, among the ready if there are any,
+    and among those that need no relay.
 
     No vote is needed: if views differ for a while, the fork rule settles it.
     """
     incumbent = state.progress.aggregator if state else None
-    return min(live, key=lambda member: (member.id != incumbent, not member.ready, member.id)).id
+    return min(live, key=lambda one: (one.id != incumbent, not one.ready, one.relayed, one.id)).id

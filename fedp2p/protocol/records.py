@@ -96,6 +96,7 @@ class Member(Struct, frozen=True, kw_only=True):
     excuse: Literal["faulty", "spent"] | None = None  # why it sits out
     trouble: Sentence = ""  # the same, for people
     lagging: bool = False  # in gossip, its last step had no update from its own rows
+    relayed: bool = False  # it reaches some member only through a relay
     left: bool = False
 
     @property
