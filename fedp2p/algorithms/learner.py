@@ -59,7 +59,7 @@ class Learner(Protocol):
         """Grows with every batch, so that a slow learner can be told from a hung one."""
 
     async def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
-        """The sums that `ridge.solve` needs, with `wide` random features, over training rows or a sample."""
+        """The sums that the head is solved from, with `wide` random features, of all rows or a sample."""
 
     async def gradient(self, model: Model, turn: Turn) -> Floats:
         """The mean gradient of the loss over the turn's rows, shaped like `model.values`."""
@@ -68,7 +68,7 @@ class Learner(Protocol):
         """Train a copy of the model and say how its values changed."""
 
     async def score(self, model: Model, sample: Turn | None = None) -> Doubles:
-        """`metrics.tally` of the validation rows, or of a sample of them."""
+        """What `validation` counts of the validation rows, or of a sample of them."""
 
     async def clipped_features(self, model: Model) -> Doubles:
         """The sum that `private_head.solve` needs. No training row moves it by more than 1 in L2."""

@@ -13,12 +13,13 @@ import numpy as np
 from msgspec import Meta, Struct, structs
 from numpy.typing import NDArray
 
-from fedp2p.algorithms import pair_sketch
+from fedp2p.algorithms import pair_sketch, routing
 from fedp2p.algorithms.model import Doubles
 from fedp2p.algorithms.pair_sketch import Counts
+from fedp2p.algorithms.routing import Route, Share
+from fedp2p.algorithms.spelling import as_spelt_in
 from fedp2p.config.plan import FEW_LABELS, MAX_LABELS, Label
 
-Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 MAX_ROW_LOSS = 10.0  # bounds what one row can do to a sum
 LISTED_CONFUSIONS = 20
@@ -51,9 +52,12 @@ class Metrics(Struct, frozen=True, kw_only=True):
     classes: Annotated[tuple[ClassScore, ...], Meta(max_length=2 * MAX_LABELS)] = ()
     confusion: tuple[tuple[Count, ...], ...] = ()  # [true label][predicted label], up to FEW_LABELS
     commonest_confusions: Annotated[tuple[Confusion, ...], Meta(max_length=LISTED_CONFUSIONS)] = ()
+    micro_f1: Share | None = None  # only where a text may have several labels
+    routing: Annotated[tuple[Route, ...], Meta(max_length=8)] = ()  # for the targets that can be reached
+    calibration_error: Share | None = None  # only of rows that are at hand
 
     def brief(self) -> "Metrics":
-        return structs.replace(self, classes=(), confusion=(), commonest_confusions=())
+        return structs.replace(self, classes=(), confusion=(), commonest_confusions=(), routing=())
 
 
 class Scoresheet:
@@ -63,15 +67,17 @@ class Scoresheet:
         self.labels = labels
         self._truth = truth.astype(np.int64)
         self._answers = np.zeros_like(self._truth)
+        self._scores = np.zeros(len(truth))
         self._loss = 0.0
         self._done = 0
 
     @classmethod
     def of(cls, answers: tuple[str, ...], truth: Sequence[str]) -> "Scoresheet":
         """A row whose label is none of the model's `answers` counts as wrong."""
-        labels = (*answers, *sorted(set(truth) - set(answers)))
+        spelt = as_spelt_in(answers, truth)
+        labels = (*answers, *sorted(set(truth) - spelt.keys()))
         places = {label: place for place, label in enumerate(labels)}
-        return cls(labels, np.array([places[label] for label in truth], np.int64))
+        return cls(labels, np.array([places[spelt.get(label, label)] for label in truth], np.int64))
 
     def blocks(self) -> list[slice]:
         rows = BLOCK_PROBABILITIES // len(self.labels)
@@ -81,11 +87,15 @@ class Scoresheet:
         """Those of the next rows, as (rows, the model's labels)."""
         block = slice(self._done, self._done + len(probabilities))
         self._answers[block] = probabilities.argmax(axis=1)
+        self._scores[block] = probabilities.max(axis=1)
         self._loss += _summed_loss(probabilities, self._truth[block])
         self._done = block.stop
 
     def tally(self) -> Doubles:
         return _tally(self._truth, self._answers, self._loss, len(self.labels))
+
+    def wrong(self) -> NDArray[np.bool_]:
+        return np.asarray(self._truth != self._answers)
 
     def mistakes(self) -> Counts:
         return _mistakes(self._truth, self._answers, len(self.labels))
@@ -95,7 +105,13 @@ class Scoresheet:
         counts = np.append(_counts(self._truth, self._answers, len(self.labels)), self._loss)
         metrics = metrics_from(counts, self.labels, round_number)
         assert metrics is not None
-        return structs.replace(metrics, commonest_confusions=commonest(self.mistakes(), self.labels))
+        right, floors = ~self.wrong(), routing.FINE_SCORES
+        return structs.replace(
+            metrics,
+            commonest_confusions=commonest(self.mistakes(), self.labels),
+            routing=routing.routes(routing.histogram(self._scores, right, floors), floors),
+            calibration_error=routing.calibration_error(self._scores, right),
+        )
 
 
 def tally_size(labels: int, *, noisy: bool = False) -> int:

@@ -1,19 +1,22 @@
 """A classifier as plain arrays: all that peers must agree on, beside the pretrained encoder."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated
 
 import msgspec
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 from numpy.typing import NDArray
+
+from fedp2p.algorithms.calibration import EVEN_ODDS, Calibration
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 NEVER_LOGIT = -1e4
-NO_WIDE: Floats = np.zeros((0, 0), np.float32)
+BLANK_TAG_LOGIT = -3.0  # most texts lack most tags, and steps would take long to learn that
+EMPTY: Floats = np.zeros((0, 0), np.float32)
 
 
 class Shape(Struct, frozen=True):
@@ -32,18 +35,35 @@ class Model:
 
     A wide head adds `wide @ random features`. `values` is the body, then the head. The body holds
     *changes* from the pretrained or seeded weights, so that any peer can make a new model from its shape
-    alone. No optimizer touches `frame` or `wide`. Arrays are never written to once they are in a model.
+    alone. An optimizer touches only `values`. Arrays are never written to once they are in a model.
+
+    `usual` says where the training rows' features lie: a centre, a scale, then their main directions. A
+    text's distance is the root mean square of what those directions leave of its scaled features.
     """
 
     labels: tuple[str, ...]
     values: Floats  # (body + labels * (width + 1),)
     frame: Floats  # (2, width)
-    wide: Floats = field(default_factory=lambda: NO_WIDE)  # (labels, random features), or empty
+    wide: Floats = field(default_factory=lambda: EMPTY)  # (labels, random features), or empty
+    usual: Floats = field(default_factory=lambda: EMPTY)  # (2 + directions, width), or empty
+    calibration: Calibration = field(default_factory=Calibration)  # any change to the logits drops it
+    draw: int = 0  # with the plan's seed, it picks the random features
 
     @classmethod
-    def blank(cls, shape: Shape, labels: tuple[str, ...]) -> "Model":
+    def blank(
+        cls, shape: Shape, labels: tuple[str, ...], draw: int = 0, multi_label: bool = False
+    ) -> "Model":
         frame = np.stack([np.zeros(shape.width, np.float32), np.ones(shape.width, np.float32)])
-        return cls(labels, np.zeros(shape.size(len(labels)), np.float32), frame)
+        values, calibration = (
+            np.zeros(shape.size(len(labels)), np.float32),
+            Calibration(multi_label=multi_label),
+        )
+        values[shape.body + shape.width :: shape.width + 1] = BLANK_TAG_LOGIT if multi_label else 0
+        return cls(labels, values, frame, calibration=calibration, draw=draw)
+
+    @property
+    def multi_label(self) -> bool:
+        return self.calibration.multi_label
 
     @property
     def shape(self) -> Shape:
@@ -63,18 +83,41 @@ class Model:
         return int(self.wide.shape[1])
 
     @cached_property
-    def hash(self) -> str:
+    def weights_hash(self) -> str:
+        """Of all that the raw outputs depend on."""
         digest = hashlib.sha256(msgspec.msgpack.encode(self.labels))
         digest.update(self.values.data)
         digest.update(self.frame.data)
         digest.update(self.wide.tobytes())
+        digest.update(self.usual.tobytes())
+        digest.update(msgspec.msgpack.encode(self.draw) if self.draw else b"")
         return digest.hexdigest()[:32]
 
-    def with_values(self, values: Floats) -> "Model":
-        return Model(self.labels, values, self.frame, self.wide)
+    @cached_property
+    def hash(self) -> str:
+        if self.calibration == Calibration():
+            return self.weights_hash
+        return hashlib.sha256(msgspec.msgpack.encode((self.weights_hash, self.calibration))).hexdigest()[:32]
 
-    def with_head(self, head: Floats, frame: Floats, wide: Floats = NO_WIDE) -> "Model":
-        return Model(self.labels, np.concatenate([self.body, head.ravel()]), frame, wide)
+    def with_values(self, values: Floats) -> "Model":
+        return replace(self, values=values, calibration=Calibration(multi_label=self.multi_label))
+
+    def with_head(self, head: Floats, frame: Floats, wide: Floats = EMPTY) -> "Model":
+        return replace(self.with_values(np.concatenate([self.body, head.ravel()])), frame=frame, wide=wide)
+
+    def with_usual(self, usual: Floats) -> "Model":
+        return replace(self.with_values(self.values), usual=usual)
+
+    def with_calibration(self, calibration: Calibration) -> "Model":
+        return replace(self, calibration=calibration)
+
+    def as_calibrated(self) -> "Model":
+        """The same scores, from logits that need no sharpness or shift."""
+        calibration, sharpness = self.calibration, np.float32(self.calibration.sharpness)
+        head = self.head * sharpness
+        head[:, -1] += np.float32(calibration.shift)
+        model = self.with_head(head, self.frame, self.wide * sharpness)
+        return model.with_calibration(structs.replace(calibration, sharpness=1.0, shift=0.0))
 
     def softened(self, share: float) -> "Model":
         """The same answers, less sure."""
@@ -92,7 +135,12 @@ class Model:
 
     def never_answering(self, labels: tuple[str, ...]) -> "Model":
         """The same answers as a model over more labels, so that it can be scored on rows that have them."""
-        return self if labels == self.labels else self.with_labels(labels, NEVER_LOGIT)
+        if labels == self.labels:
+            return self
+        known = dict(zip(self.labels, self.calibration.thresholds, strict=False))
+        thresholds = tuple(known.get(label, EVEN_ODDS) for label in labels) if known else ()
+        calibration = structs.replace(self.calibration, thresholds=thresholds)
+        return self.with_labels(labels, NEVER_LOGIT).with_calibration(calibration)
 
     def with_labels(self, labels: tuple[str, ...], new_logit: float = 0.0) -> "Model":
         """The same model over more labels. A new label's weights start at zero."""
@@ -102,4 +150,4 @@ class Model:
         places = {label: place for place, label in enumerate(labels)}
         kept = [places[label] for label in self.labels]
         head[kept], wide[kept] = self.head, self.wide.reshape(len(kept), self.random_features)
-        return Model(labels, np.concatenate([self.body, head.ravel()]), self.frame, wide)
+        return replace(self.with_head(head, self.frame, wide), labels=labels)

@@ -52,6 +52,8 @@ def sync_rate(plan: Plan, step: int, steps: int) -> float:
 
 def relearns_head(plan: Plan, steps: int, width: int) -> bool:
     """Adapters learn less under a head that fits the rows already, so a run long enough starts anew."""
+    if plan.multi_label:
+        return False
     if plan.mode == "gossip":
         return False  # a head from zero can swing between skewed peers' labels until nothing is learnt
     reach = _peak_rate(plan, SYNC_RATES) * steps * width  # in proportion to how far Adam can move a logit

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedp2p.algorithms.model import Doubles, Model
+from fedp2p.algorithms.model import Doubles, Floats, Model
 
 # Times the number of features. With fewer rows than features GCV can favour no penalty, hence the floor.
 PENALTIES = np.geomspace(0.05, 500, 41)
@@ -22,6 +22,9 @@ LEAST_RESIDUAL = 0.1  # keeps logits moderate when the rows are fitted perfectly
 ABSENT_LOGIT = -10.0
 GRAM_BAND = 256  # rows of the Gram matrix that are computed at once
 WIDE_ERROR_SHARE = 0.95  # of the narrow head's; a smaller gain doesn't show in accuracy
+# The main directions of the features are published with the model, so each must stand for many rows.
+ROWS_PER_DIRECTION = 16
+FEATURES_PER_DIRECTION = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +38,45 @@ class Sums:
 
 
 @dataclass(frozen=True, eq=False)
+class Axes:
+    """The principal axes of `(features - mean) * scale`, weakest first."""
+
+    rows: float
+    mean: Doubles  # (features,)
+    scale: Doubles  # (features,), zero for a constant feature
+    spectrum: Doubles  # (axes,), summed squares
+    basis: Doubles  # (features, axes)
+
+    def explained(self, penalty: float) -> Doubles:
+        return np.asarray((self.spectrum + 2 * penalty) / (self.spectrum + penalty) ** 2)
+
+    def freedom(self, penalty: float) -> float:
+        return float((self.spectrum / (self.spectrum + penalty)).sum())
+
+    def free_rows(self, penalty: float) -> float:
+        """What GCV divides the training error by."""
+        return self.rows * max(1 - (1 + self.freedom(penalty)) / self.rows, 1e-6) ** 2
+
+    def best_penalty(self, cross: Doubles, label_scatter: float) -> float:
+        """`cross` is (axes, labels): the summed products of the axes with the labels."""
+        strengths = (cross**2).sum(axis=1)
+
+        def expected_error(penalty: float) -> float:
+            return float(abs(label_scatter - strengths @ self.explained(penalty)) / self.free_rows(penalty))
+
+        return float(min(PENALTIES * len(self.mean), key=expected_error))
+
+    def usual(self) -> Floats:
+        """As `Model.usual`."""
+        count = min(int(self.rows) // ROWS_PER_DIRECTION, len(self.mean) // FEATURES_PER_DIRECTION)
+        return np.vstack([self.mean, self.scale, self.basis.T[::-1][:count]]).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
 class Regression:
     """A one-hot label is estimated as `prior + ((features - mean) * scale) @ weights`."""
 
-    mean: Doubles  # (features,)
-    scale: Doubles  # (features,), zero for a constant feature
+    axes: Axes
     prior: Doubles  # (labels,)
     weights: Doubles  # (features, labels)
     residual: Doubles  # (labels, labels), the covariance of errors expected on new rows
@@ -75,16 +112,23 @@ def solve(model: Model, statistics: Doubles, wide: int = 0) -> Model:
     """
     width = model.shape.width
     sums = unpack(statistics, width + wide, len(model.labels))
-    chosen = regress(sums.corner(width))
+    chosen = narrow = regress(sums.corner(width))
     if wide:
         wider = regress(sums)
-        chosen = wider if wider.residual.trace() < WIDE_ERROR_SHARE * chosen.residual.trace() else chosen
+        chosen = wider if wider.residual.trace() < WIDE_ERROR_SHARE * narrow.residual.trace() else narrow
     mixing, bias = _as_logits(chosen)
-    weights = (chosen.weights @ mixing).T
-    random = weights[:, width:] * chosen.scale[width:]
-    head = np.column_stack([weights[:, :width] / FRAME_SCALE, bias - random @ chosen.mean[width:]])
-    scale = np.where(chosen.scale > 0, chosen.scale, 1.0)[:width]  # training may make a constant vary
-    frame = np.stack([chosen.mean[:width], scale * FRAME_SCALE])
+    return with_solution(model, chosen.axes, (chosen.weights @ mixing).T, bias).with_usual(
+        narrow.axes.usual()
+    )
+
+
+def with_solution(model: Model, axes: Axes, weights: Doubles, bias: Doubles) -> Model:
+    """The model whose logits are `weights @ scaled features + bias`. Raises `ValueError`."""
+    width = model.shape.width
+    random = weights[:, width:] * axes.scale[width:]
+    head = np.column_stack([weights[:, :width] / FRAME_SCALE, bias - random @ axes.mean[width:]])
+    scale = np.where(axes.scale > 0, axes.scale, 1.0)[:width]  # training may make a constant vary
+    frame = np.stack([axes.mean[:width], scale * FRAME_SCALE])
     if not (np.abs(head).max() < 1e6 and np.abs(frame).max() < 1e9 and np.abs(random).max(initial=0) < 1e9):
         raise ValueError("the head's sums contradict each other")
     return model.with_head(*(part.astype(np.float32, order="C") for part in (head, frame, random)))
@@ -103,9 +147,9 @@ def unpack(statistics: Doubles, width: int, labels: int) -> Sums:
     return Sums(counts.clip(0), by_label, gram)
 
 
-def regress(sums: Sums) -> Regression:
-    rows = sums.counts.sum()
-    prior, mean = sums.counts / rows, sums.by_label.sum(axis=0) / rows
+def main_axes(sums: Sums) -> Axes:
+    rows = float(sums.counts.sum())
+    mean = sums.by_label.sum(axis=0) / rows
     scatter = sums.gram - np.outer(rows * mean, mean)
     scale = _inverse_spread(scatter.diagonal() / rows, mean)
     scatter *= scale
@@ -113,24 +157,19 @@ def regress(sums: Sums) -> Regression:
     spectrum, basis = np.linalg.eigh(scatter)
     # Inexact sums show as negative eigenvalues. Directions no larger than those hold only error.
     first = np.searchsorted(spectrum, max(-spectrum[0], 1e-9 * spectrum[-1]), side="right")
-    spectrum, basis = spectrum[first:], basis[:, first:]
-    cross = basis.T @ ((sums.by_label - np.outer(sums.counts, mean)) * scale).T  # (directions, labels)
-    label_scatter = rows * (np.diag(prior) - np.outer(prior, prior))
-    strengths = (cross**2).sum(axis=1)
+    return Axes(rows, mean, scale, spectrum[first:], basis[:, first:])
 
-    def explained(penalty: float) -> Doubles:
-        return np.asarray((spectrum + 2 * penalty) / (spectrum + penalty) ** 2)
 
-    def free_rows(penalty: float) -> float:
-        """What GCV divides the training error by."""
-        return float(rows * max(1 - (1 + (spectrum / (spectrum + penalty)).sum()) / rows, 1e-6) ** 2)
-
-    def expected_error(penalty: float) -> float:
-        return float(abs(label_scatter.trace() - strengths @ explained(penalty)) / free_rows(penalty))
-
-    penalty = min(PENALTIES * len(mean), key=expected_error)
-    residual = (label_scatter - cross.T * explained(penalty) @ cross) / free_rows(penalty)
-    return Regression(mean, scale, prior, basis @ (cross / (spectrum + penalty)[:, None]), residual)
+def regress(sums: Sums) -> Regression:
+    axes = main_axes(sums)
+    prior = sums.counts / axes.rows
+    cross = (
+        axes.basis.T @ ((sums.by_label - np.outer(sums.counts, axes.mean)) * axes.scale).T
+    )  # (axes, labels)
+    label_scatter = axes.rows * (np.diag(prior) - np.outer(prior, prior))
+    penalty = axes.best_penalty(cross, label_scatter.trace())
+    residual = (label_scatter - cross.T * axes.explained(penalty) @ cross) / axes.free_rows(penalty)
+    return Regression(axes, prior, axes.basis @ (cross / (axes.spectrum + penalty)[:, None]), residual)
 
 
 def _parts(statistics: Doubles, width: int, labels: int) -> tuple[Doubles, Doubles, Doubles, Doubles]:

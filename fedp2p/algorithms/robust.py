@@ -1,9 +1,10 @@
 """Means that a few bad updates can't drag far. They need each update in the clear."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fedp2p.algorithms.fixed_point import SPAN
-from fedp2p.algorithms.metrics import rows_in
 from fedp2p.algorithms.model import Doubles, Floats
 
 TRIMMED_SHARE = 0.2  # at each end
@@ -37,9 +38,9 @@ def plausible_statistics(terms: Doubles, rows: list[int]) -> Doubles:
     return total
 
 
-def plausible_tallies(terms: Doubles, rows: list[int], labels: int) -> Doubles:
+def plausible_tallies(terms: Doubles, rows: list[int], rows_in: Callable[[Doubles], float]) -> Doubles:
     """`terms` is (members, models, counts). The sum of those that have no negative count, and no more
     validation rows than their members offered."""
-    kept = (terms.min(axis=(1, 2)) >= 0) & (rows_in(terms, labels).max(axis=1) <= np.array(rows))
+    kept = [max(map(rows_in, term)) <= offered for term, offered in zip(terms, rows, strict=True)]
     total: Doubles = terms[kept].sum(axis=0).ravel()
     return total

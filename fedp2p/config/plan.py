@@ -56,6 +56,7 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     prompt: Annotated[str, Meta(max_length=MAX_PROMPT_CHARS)] = ""  # goes before every text
     pieces: Annotated[int, Meta(ge=1, le=64)] = 1  # of `max_length` tokens, that a long text is read in
     wide: Annotated[int, Meta(ge=0, le=MAX_WIDE)] = 0  # random features that the solved head may use as well
+    multi_label: bool = False  # a text has any number of labels
 
     @property
     def private(self) -> bool:
@@ -76,7 +77,7 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def wide_possible(self) -> bool:
-        return self.start == "solved" and not self.hidden and not self.private
+        return self.start == "solved" and not (self.hidden or self.private or self.multi_label)
 
 
 def draft(flags: PlanFlags) -> Plan:
@@ -112,7 +113,8 @@ def settle(plan: Plan) -> Plan:
         ),
         (
             plan.wide > 0 and not plan.wide_possible,
-            "--wide needs a solved linear head: drop it, or drop --start zero, --hidden and --epsilon",
+            "--wide needs a solved linear head: drop it, or drop --start zero, --hidden, --epsilon and "
+            "--multi-label",
         ),
         (plan.labels is not None and len(set(plan.labels)) < 2, "--labels needs at least two labels"),
     ]
@@ -151,8 +153,10 @@ def encoder_settings(fields: Mapping[str, str]) -> PlanFlags:
 
 
 def _as_flag(value: object) -> str:
-    if value is None or value == ():
+    if value is None or value is False or value == ():
         return "unset"
+    if value is True:
+        return "set"
     if not isinstance(value, tuple):
         return str(value)
     listing = ",".join(map(str, value))

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -36,6 +37,8 @@ class Parameters:
     head: Tensor
     frame: Tensor
     wide: Tensor
+    directions: Tensor  # of all the plan's random features
+    usual: Tensor
     encoder_is_pretrained: bool
 
 
@@ -51,6 +54,7 @@ class Classifier:
         self.body = Body(plan, self.encoder, device)
         features = features_folder(cache_folder, self.encoder.cache_name)
         self.frozen = FrozenWork(self.encoder, self.body.frozen_layers, plan.pooling, features, device)
+        self._directions_for = lru_cache(maxsize=2)(self._drawn)
 
     @cached_property
     def standardizer(self) -> Standardizer:
@@ -59,7 +63,7 @@ class Classifier:
 
     @cached_property
     def directions(self) -> Tensor:
-        return draw_directions(self.plan.wide, self.body.shape.width, self.plan.seed).to(self.device)
+        return self._directions_for(0)
 
     def pretrained_vectors(self, rows: Sequence[Tokens]) -> Tensor:
         """The untrained encoder's pooled vectors, through the cache."""
@@ -93,8 +97,12 @@ class Classifier:
                 leaf.grad = gradients[name]
         encoder_changes = model.values[: self.body.encoder_size]
         untouched = encoder_changes.size == 0 or not (trainable or encoder_changes.any())
-        frame, wide = (torch.tensor(part, device=self.device) for part in (model.frame, model.wide))
-        return Parameters(flat, self.body.origin | trained, trained["head"], frame, wide, untouched)
+        usual = model.usual if model.usual.size else np.zeros_like(model.frame)  # all distances are zero
+        frame, wide, lying = (
+            torch.tensor(part, device=self.device) for part in (model.frame, model.wide, usual)
+        )
+        weights, directions = self.body.origin | trained, self._directions_for(model.draw)
+        return Parameters(flat, weights, trained["head"], frame, wide, directions, lying, untouched)
 
     def features(
         self,
@@ -105,9 +113,13 @@ class Classifier:
         dropout: torch.Generator | None = None,
     ) -> Tensor:
         """The output layer's input: (rows, width)."""
-        features = self.standardizer.apply(
-            (self._pooled_afresh if afresh else self._pooled)(parameters, rows)
-        )
+        pooled = (self._pooled_afresh if afresh else self._pooled)(parameters, rows)
+        return self.head_features(parameters, pooled, dropout)
+
+    def head_features(
+        self, parameters: Parameters, pooled: Tensor, dropout: torch.Generator | None = None
+    ) -> Tensor:
+        features = self.standardizer.apply(pooled)
         if not self.plan.hidden:
             return self._drop(normalized(features) if self.plan.wide else features, dropout)
         for layer in range(len(self.plan.hidden)):
@@ -120,11 +132,20 @@ class Classifier:
         framed = (features - parameters.frame[0]) * parameters.frame[1]
         logits = functional.linear(framed, parameters.head[:, :-1], parameters.head[:, -1])
         if count := parameters.wide.shape[1]:
-            return logits + functional.linear(self.random_features(features, count), parameters.wide)
+            return logits + functional.linear(
+                random_features(features, parameters.directions[:count]), parameters.wide
+            )
         return logits
 
-    def random_features(self, features: Tensor, count: int) -> Tensor:
-        return random_features(features, self.directions[:count])
+    def outputs(self, parameters: Parameters, features: Tensor) -> Tensor:
+        """What `Calibration.scores` takes: the logits, then the distance from the training rows."""
+        scaled, directions = (features - parameters.usual[0]) * parameters.usual[1], parameters.usual[2:]
+        left = scaled - scaled @ directions.T @ directions if len(directions) else scaled
+        distance = left.square().mean(dim=1, keepdim=True).sqrt()
+        return torch.cat([self.logits(parameters, features), distance], dim=1)
+
+    def _drawn(self, draw: int) -> Tensor:
+        return draw_directions(self.plan.wide, self.body.shape.width, self.plan.seed, draw).to(self.device)
 
     def _pooled(self, parameters: Parameters, rows: Sequence[Tokens]) -> Tensor:
         if parameters.encoder_is_pretrained:

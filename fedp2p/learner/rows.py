@@ -1,11 +1,14 @@
 """A peer's rows: which are held back for validation, and which a turn visits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedp2p.algorithms.learner import LearnerError, Turn
+from fedp2p.algorithms.spelling import as_spelt_in
+from fedp2p.algorithms.tags.truth import Truth
+from fedp2p.data.dataset import split_tags
 from fedp2p.data.fingerprint import in_validation_share, text_hash
 from fedp2p.learner.encoder.tokens import Positions, Tokens
 
@@ -13,23 +16,34 @@ from fedp2p.learner.encoder.tokens import Positions, Tokens
 @dataclass(frozen=True, eq=False)
 class Rows:
     tokens: Sequence[Tokens]
-    labels: Sequence[str]
+    labels: Sequence[str]  # as in `Dataset`
+    annotated: frozenset[str] | None = None  # the tags that a row would have if they applied; None for all
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def at(self, positions: Positions) -> "Rows":
-        return Rows([self.tokens[n] for n in positions], [self.labels[n] for n in positions])
+        return Rows([self.tokens[n] for n in positions], [self.labels[n] for n in positions], self.annotated)
 
     def sampled(self, sample: Turn | None) -> "Rows":
         return self.at(turn_positions(sample, len(self))) if sample else self
 
-    def truth(self, labels: tuple[str, ...]) -> Positions:
-        """Each row's label, as a position in a model's labels."""
-        places = {label: place for place, label in enumerate(labels)}
-        if not places.keys() >= set(self.labels):
+    def sampled_with_every_label(self, sample: Turn | None) -> "Rows":
+        """A head that is solved without a label's rows would never answer it."""
+        if sample is None:
+            return self
+        order = turn_positions(replace(sample, rows=len(self)), len(self))
+        first = {tag: row for row in order[::-1].tolist() for tag in split_tags(self.labels[row])}
+        is_spare = ~np.isin(order, list(first.values()))
+        return self.at(order[np.argsort(is_spare, kind="stable")][: sample.rows])
+
+    def truth(self, labels: tuple[str, ...]) -> Truth:
+        """The rows' labels among a model's."""
+        known = set(labels if self.annotated is None else as_spelt_in(labels, self.annotated).values())
+        truth = Truth(labels, list(map(split_tags, self.labels)), [label in known for label in labels])
+        if not all(tag in truth.places for tags in truth.tags for tag in tags):
             raise LearnerError("the model lacks one of this peer's labels")
-        return np.array([places[label] for label in self.labels], np.intp)
+        return truth
 
 
 def split_for_validation(
@@ -44,11 +58,11 @@ def split_for_validation(
     hashes = np.array([text_hash(text) for text in texts], np.uint64)
     held = np.array([in_validation_share(one) for one in hashes.tolist()], bool)
     held[len(held) - extra_rows :] = False
-    trained = {labels[position] for position in np.flatnonzero(~held).tolist()}
+    trained = {tag for position in np.flatnonzero(~held).tolist() for tag in split_tags(labels[position])}
     for position in np.flatnonzero(held).tolist():
-        if labels[position] not in trained and not private:
+        if not (private or trained.issuperset(split_tags(labels[position]))):
             held[hashes == hashes[position]] = False
-            trained.add(labels[position])
+            trained.update(split_tags(labels[position]))
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 

@@ -1,6 +1,7 @@
 """Gradients, and local optimizer steps."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.optim.adam import adam
 
 from fedp2p.algorithms.learner import LocalResult, LocalTraining, Turn
 from fedp2p.algorithms.model import Floats, Model
+from fedp2p.algorithms.tags.truth import Truth
 from fedp2p.learner.batching import Batcher
 from fedp2p.learner.classifier import Classifier, Parameters
 from fedp2p.learner.rows import Rows, turn_positions
@@ -70,13 +72,32 @@ def _backward(
     gradient = parameters.flat.grad
     assert gradient is not None
     gradient.zero_()
-    truth = torch.from_numpy(rows.truth(labels))
+    truth = rows.truth(labels)
     for positions, tokens in batcher.batches(rows.tokens):
         logits = classifier.logits(parameters, classifier.features(parameters, tokens, dropout=dropout))
-        expected = truth[positions].to(classifier.device)
-        loss = functional.cross_entropy(logits, expected, reduction="sum", label_smoothing=LABEL_SMOOTHING)
+        batch = replace(truth, tags=[truth.tags[position] for position in positions])
+        loss = (
+            _tags_loss(logits, batch, dropout) if classifier.plan.multi_label else _label_loss(logits, batch)
+        )
         torch.autograd.backward(loss / len(rows))
     return gradient
+
+
+def _label_loss(logits: Tensor, truth: Truth) -> Tensor:
+    expected = torch.from_numpy(truth.answers()).to(logits.device)
+    return functional.cross_entropy(logits, expected, reduction="sum", label_smoothing=LABEL_SMOOTHING)
+
+
+def _tags_loss(logits: Tensor, truth: Truth, random: torch.Generator) -> Tensor:
+    """A tag that this peer doesn't annotate is drawn from the model's own score.
+
+    On average that teaches nothing. Yet it looks like an annotator's gradient, so that no part of the sum
+    is the annotators' alone.
+    """
+    present, known = (torch.from_numpy(marks).to(logits.device) for marks in truth.marks())
+    drawn = torch.rand(logits.shape, generator=random).to(logits.device) < logits.detach().sigmoid()
+    expected = torch.where(known, present, drawn).float()
+    return functional.binary_cross_entropy_with_logits(logits, expected, reduction="sum")
 
 
 def _dropout(turn: Turn) -> torch.Generator:

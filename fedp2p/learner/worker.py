@@ -7,16 +7,19 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fedp2p.algorithms import metrics, ridge
+from fedp2p.algorithms import ridge, validation
 from fedp2p.algorithms.learner import Holdings, LearnerError, LocalResult, LocalTraining, Turn
 from fedp2p.algorithms.model import Doubles, Floats, Model, Shape
+from fedp2p.algorithms.tags import head as tag_head
 from fedp2p.config.plan import Plan
+from fedp2p.data.dataset import EVERY_TAG, split_tags
 from fedp2p.learner import training
 from fedp2p.learner.batching import Batcher
 from fedp2p.learner.classifier import Classifier
 from fedp2p.learner.device import choose_device
-from fedp2p.learner.encoder.tokens import Positions, Tokens
+from fedp2p.learner.encoder.tokens import Tokens
 from fedp2p.learner.process.channel import SharedCounters
+from fedp2p.learner.random_features import random_features
 from fedp2p.learner.rows import Rows, split_for_validation
 from fedp2p.learner.settings import LearnerSettings, ModelCard
 from fedp2p.machine.resources import return_freed_memory
@@ -44,12 +47,20 @@ class Worker:
     def shape(self) -> Shape:
         return self._classifier.body.shape
 
-    def prepare(self, texts: Sequence[str], labels: Sequence[str], extra_rows: int = 0) -> Holdings:
+    def prepare(
+        self,
+        texts: Sequence[str],
+        labels: Sequence[str],
+        extra_rows: int = 0,
+        annotates: tuple[str, ...] | None = None,
+    ) -> Holdings:
         tokens, long_rows = self._read(texts)
-        rows = Rows(self._cached(tokens), labels)
+        held = frozenset(tag for entry in set(labels) for tag in split_tags(entry))
+        annotated = None if annotates == EVERY_TAG else frozenset(held if annotates is None else annotates)
+        rows = Rows(self._cached(tokens), labels, annotated)
         sides = split_for_validation(texts, labels, extra_rows, private=self._classifier.plan.private)
         self._training, self._validation = map(rows.at, sides)
-        held_labels = tuple(sorted(set(labels)))  # under --epsilon, some may have no training row
+        held_labels = tuple(sorted(held))  # under --epsilon, some may have no training row
         return Holdings(self.shape(), held_labels, len(self._training), len(self._validation), long_rows)
 
     def prepare_test(self, texts: Sequence[str]) -> None:
@@ -57,8 +68,14 @@ class Worker:
 
     def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
         return_freed_memory()  # the gaps that gradient steps leave are too small for these arrays
-        blocks = self._features(model, self._training.sampled(sample), wide)
-        return ridge.statistics(blocks, model.shape.width + wide, len(model.labels))
+        rows, size = (
+            self._training.sampled_with_every_label(sample),
+            (model.shape.width + wide, len(model.labels)),
+        )
+        truth, blocks = rows.truth(model.labels), self._features(model, rows, wide)
+        if model.multi_label:
+            return tag_head.statistics(((features, *truth.marks(block)) for block, features in blocks), *size)
+        return ridge.statistics(((features, truth.answers(block)) for block, features in blocks), *size)
 
     def gradient(self, model: Model, turn: Turn) -> Floats:
         self._batcher.begin(turn.rows)
@@ -72,36 +89,44 @@ class Worker:
 
     def score(self, model: Model, sample: Turn | None = None) -> Doubles:
         rows = self._validation.sampled(sample)
-        sheet = metrics.Scoresheet(model.labels, rows.truth(model.labels))
-        for block in sheet.blocks():
-            sheet.add(self._probabilities(model, rows.tokens[block]))
-        return sheet.tally()
+        tally = validation.tally_for(model, noisy=self._classifier.plan.private)
+        return tally.count(rows.truth(model.labels), lambda block: self._outputs(model, rows.tokens[block]))
 
     def clipped_features(self, model: Model) -> Doubles:
         total = np.zeros(private_head.features_size(model.shape.width))
-        for features, _ in self._features(model, self._training):
+        for _, features in self._features(model, self._training):
             total += private_head.clipped_features(features)
         return total
 
     def clipped_gradient(self, model: Model) -> Doubles:
         total = np.zeros(model.head.size)
-        for features, truth in self._features(model, self._training):
-            total += private_head.clipped_gradient(model, features, truth)
+        truth = self._training.truth(model.labels)
+        for block, features in self._features(model, self._training):
+            total += private_head.clipped_gradient(model, features, *truth.marks(block))
         return total
 
     def predict(self, model: Model, texts: Sequence[str]) -> Floats:
-        return self._probabilities(model, self._read(texts)[0], afresh=True)
+        return model.calibration.scores(self._outputs(model, self._read(texts)[0], afresh=True))
 
     def predict_test(self, model: Model, start: int = 0, stop: int | None = None) -> Floats:
-        return self._probabilities(model, self._test[start:stop])
+        return model.calibration.scores(self._outputs(model, self._test[start:stop]))
+
+    def validation_labels(self) -> list[str]:
+        return list(self._validation.labels)
+
+    def predict_validation(self, model: Model, start: int = 0, stop: int | None = None) -> Floats:
+        return model.calibration.scores(self._outputs(model, self._validation.tokens[start:stop]))
 
     def fit_alone(self, model: Model) -> Model:
-        blank = Model.blank(model.shape, model.labels)
+        blank = Model.blank(model.shape, model.labels, model.draw, model.multi_label)
         wide = min(model.random_features, spare_features(len(self._training), model.shape.width))
         try:
-            return ridge.solve(blank, self.statistics(blank, wide=wide), wide)
+            sums = self.statistics(blank, wide=wide)
+            alone = tag_head.solve(blank, sums) if model.multi_label else ridge.solve(blank, sums, wide)
         except ValueError:
             raise LearnerError("this peer has too few rows to fit a model alone") from None
+        scored = validation.tally_for(alone, noisy=False).read(self.score(alone), 0)
+        return alone.with_calibration(scored[1]) if scored else alone
 
     def export(self, model: Model, folder: Path, card: ModelCard) -> str | None:
         from fedp2p.learner.export.folder import export  # imports transformers, which takes seconds
@@ -128,29 +153,26 @@ class Worker:
         self._classifier.pretrained.release_pages()  # the frozen layers have done their work
         return tokens
 
-    def _features(self, model: Model, rows: Rows, wide: int = 0) -> Iterator[tuple[Floats, Positions]]:
+    def _features(self, model: Model, rows: Rows, wide: int = 0) -> Iterator[tuple[slice, Floats]]:
         self._batcher.begin(len(rows))
         parameters = self._classifier.parameters(model)
-        truth = rows.truth(model.labels)
         for first in range(0, len(rows), BLOCK_ROWS):
             block = rows.tokens[first : first + BLOCK_ROWS]
             features = np.empty((len(block), model.shape.width + wide), np.float32)
             for positions, batch in self._batcher.batches(block):
                 own = self._classifier.features(parameters, batch)
-                widened = torch.cat([own, self._classifier.random_features(own, wide)], dim=1)
+                widened = torch.cat([own, random_features(own, parameters.directions[:wide])], dim=1)
                 features[positions] = widened.cpu().numpy()
-            yield features, truth[first : first + BLOCK_ROWS]
+            yield slice(first, first + BLOCK_ROWS), features
 
-    def _probabilities(self, model: Model, rows: Sequence[Tokens], afresh: bool = False) -> Floats:
+    def _outputs(self, model: Model, rows: Sequence[Tokens], afresh: bool = False) -> Floats:
         self._batcher.begin(len(rows))
         parameters = self._classifier.parameters(model)
-        probabilities = np.empty((len(rows), len(model.labels)), np.float32)
+        outputs = np.empty((len(rows), len(model.labels) + 1), np.float32)
         for positions, batch in self._batcher.batches(rows):
             features = self._classifier.features(parameters, batch, afresh=afresh)
-            probabilities[positions] = (
-                self._classifier.logits(parameters, features).softmax(dim=1).cpu().numpy()
-            )
-        return probabilities
+            outputs[positions] = self._classifier.outputs(parameters, features).cpu().numpy()
+        return outputs
 
     def _trainer_slot(self) -> AbstractContextManager[None]:
         folder = self._settings.trainer_slots if self._classifier.plan.tune == "full" else None

@@ -7,7 +7,9 @@ constants, and say nothing about anyone's rows. Noise is added by the caller.
 import numpy as np
 from numpy.typing import NDArray
 
+from fedp2p.algorithms.calibration import sigmoid, softmax
 from fedp2p.algorithms.model import Doubles, Model
+from fedp2p.algorithms.tags.truth import Marks
 
 FEATURE_BOUND = 1.25  # times the square root of the width
 FRAME_SCALE = 0.25
@@ -26,7 +28,7 @@ def clipped_features(features: NDArray[np.floating]) -> Doubles:
 
 
 def solve(model: Model, noisy_sum: Doubles, rows: int) -> Model:
-    """The model with its frame centred on the rows, and a head of zeros."""
+    """The model with its frame centred on the rows, and a blank head."""
     width = model.shape.width
     if noisy_sum.shape != (features_size(width),) or not np.isfinite(noisy_sum).all() or rows < 1:
         raise ValueError("the sum of features is unusable")
@@ -34,17 +36,21 @@ def solve(model: Model, noisy_sum: Doubles, rows: int) -> Model:
     # The true mean is no longer than 1. Where noise makes it so, trust it less.
     mean *= _feature_bound(width) / max(1.0, float(mean @ mean))
     frame = np.stack([mean, np.full(width, FRAME_SCALE * np.clip(BASE_WIDTH / width, 1, 2))])
-    return model.with_head(np.zeros_like(model.head), frame.astype(np.float32))
+    blank = Model.blank(model.shape, model.labels, multi_label=model.multi_label)
+    usual = np.stack([mean, np.ones(width)])  # no directions, as the budget has no room for a Gram matrix
+    return model.with_head(blank.head, frame.astype(np.float32)).with_usual(usual.astype(np.float32))
 
 
-def clipped_gradient(model: Model, features: NDArray[np.floating], truth: NDArray[np.integer]) -> Doubles:
-    """Each row's gradient of the head, clipped and in units of the bound, summed. Flat, like the head."""
+def clipped_gradient(model: Model, features: NDArray[np.floating], present: Marks, known: Marks) -> Doubles:
+    """Each row's gradient of the head, clipped and in units of the bound, summed. Flat, like the head.
+
+    The rows' labels come as their `Truth.marks`.
+    """
     framed = (features.astype(np.float64) - model.frame[0]) * model.frame[1]
     inputs = np.column_stack([np.nan_to_num(framed, posinf=0, neginf=0), np.ones(len(framed))])
     logits = inputs @ model.head.T
-    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    errors = odds / odds.sum(axis=1, keepdims=True)
-    errors[np.arange(len(truth)), truth] -= 1
+    errors = (sigmoid(logits) - present) * known if model.multi_label else softmax(logits) - present
+    errors = errors.astype(np.float64)
     # A row's gradient is the outer product of its error and its input, so its length is their product.
     lengths = np.linalg.norm(errors, axis=1) * np.linalg.norm(inputs, axis=1)
     bound = GRADIENT_BOUND * np.hypot(np.linalg.norm(model.frame[1]), 1)

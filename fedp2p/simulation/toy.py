@@ -14,6 +14,9 @@ from fedp2p.algorithms import ridge
 from fedp2p.algorithms.learner import Holdings, LocalResult, LocalTraining, Turn
 from fedp2p.algorithms.metrics import tally
 from fedp2p.algorithms.model import Doubles, Floats, Model, Shape
+from fedp2p.algorithms.spelling import as_spelt_in
+from fedp2p.algorithms.tags.truth import Truth
+from fedp2p.algorithms.validation import LabelTally
 from fedp2p.privacy import private_head
 
 WIDTH = 3
@@ -91,7 +94,9 @@ class ToyLearner:
 
     async def score(self, model: Model, sample: Turn | None = None) -> Doubles:
         rows = _sampled(self.holdings.validation_rows, sample)
-        return self.tally(model, await self._work(f"score {model.hash}", rows))
+        await self._work(f"score {model.weights_hash}", rows)
+        outputs = np.column_stack([self._logits(model, rows)[1], np.zeros(len(rows))]).astype(np.float32)
+        return LabelTally(model.labels).count(self._own_labels(model, rows), outputs.__getitem__)
 
     async def clipped_features(self, model: Model) -> Doubles:
         await self._work(None, np.arange(len(self.labels)))
@@ -107,7 +112,8 @@ class ToyLearner:
         return tally(self._forward(model, rows)[1], self._truth(model, rows))
 
     def accuracy(self, model: Model) -> float:
-        widened = model.never_answering(tuple(sorted({*model.labels, *self.holdings.labels})))
+        lacking = set(self.holdings.labels).difference(as_spelt_in(model.labels, self.holdings.labels))
+        widened = model.never_answering(tuple(sorted({*model.labels, *lacking})))
         rows = np.arange(len(self.labels))
         return float(np.mean(self._forward(widened, rows)[1].argmax(axis=1) == self._truth(widened, rows)))
 
@@ -121,8 +127,10 @@ class ToyLearner:
         return rows
 
     def _truth(self, model: Model, rows: Rows) -> Rows:
-        places = {label: place for place, label in enumerate(model.labels)}
-        return np.array([places[self.labels[row]] for row in rows], np.intp)
+        return self._own_labels(model, rows).answers()
+
+    def _own_labels(self, model: Model, rows: Rows) -> Truth:
+        return Truth(model.labels, [(self.labels[row],) for row in rows], [True] * len(model.labels))
 
     def _sharpened(self, model: Model, rows: Rows) -> Doubles:
         sharpness = np.interp(abs(model.values[0]), [SHARPENS_FROM, SHARP_AT], [0, self.sharpening])
@@ -133,12 +141,16 @@ class ToyLearner:
         clearer = self._sharpened(model, rows) - WIDE_SHARPENING * self._noise[rows]
         return np.asarray(np.tanh(clearer @ np.cos(np.outer(np.arange(1, WIDTH + 1), np.arange(count))) / 4))
 
-    def _forward(self, model: Model, rows: Rows) -> tuple[Doubles, Doubles]:
+    def _logits(self, model: Model, rows: Rows) -> tuple[Doubles, Doubles]:
         features, inputs = self._sharpened(model, rows), np.ones((len(rows), WIDTH + 1))
         inputs[:, :-1] = (features - model.frame[0]) * model.frame[1]
         logits = inputs @ model.head.T  # (rows, labels)
         if model.random_features:
             logits += self._widened(model, rows, model.random_features) @ model.wide.T
+        return inputs, logits
+
+    def _forward(self, model: Model, rows: Rows) -> tuple[Doubles, Doubles]:
+        inputs, logits = self._logits(model, rows)
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         return inputs, odds / odds.sum(axis=1, keepdims=True)
 

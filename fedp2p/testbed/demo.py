@@ -109,7 +109,7 @@ def trainers_that_fit(peers: int, weight_bytes: int, available_bytes: int) -> in
 def _check(demo: Demo) -> None:
     """A real peer would wait for others to put these right. Here there are no others."""
     strategy_for(demo.plan, demo.plug_in)
-    held = {label for shard in demo.shards for label in shard.labels}
+    held = {label for shard in demo.shards for label in shard.label_counts()}
     if missing := set(demo.plan.labels or ()) - held:
         raise BadInput(f"no row has the label {min(missing)}: take it out of --labels")
     if len(held) < 2:
@@ -128,7 +128,7 @@ def _shared_flags(demo: Demo, model_folder: Path) -> list[str]:
         f"--min-peers={peers}",
         f"--cache-dir={demo.cache_dir or demo.folder / 'cache'}",
     ]
-    vocabularies = [frozenset(shard.labels) for shard in demo.shards]
+    vocabularies = [frozenset(shard.label_counts()) for shard in demo.shards]
     labels = sorted(frozenset[str]().union(*vocabularies))
     doubtful = len(labels) > FEW_LABELS or any(
         look_unrelated(*pair) for pair in combinations(vocabularies, 2)
@@ -161,8 +161,10 @@ def plan_words(plan: Plan, plug_in: PlugIn | None) -> list[str]:
         "strategy": plug_in.file if plug_in else plan.strategy,
         "hidden": ",".join(map(str, plan.hidden)),
         "labels": None,
+        "multi_label": None,
     }
-    return [f"--{name.replace('_', '-')}={value}" for name, value in fields.items() if value is not None]
+    words = [f"--{name.replace('_', '-')}={value}" for name, value in fields.items() if value is not None]
+    return words + ["--multi-label"] * plan.multi_label
 
 
 def _await_end(peers: list[LocalPeer]) -> list[Status]:

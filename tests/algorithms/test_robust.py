@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from fedp2p.algorithms.robust import plausible_statistics, plausible_tallies, robust_mean
+from fedp2p.algorithms.tags.truth import Truth
+from fedp2p.algorithms.validation import LabelTally
 from tests.simulated import federation, simulated
 
 
@@ -12,11 +14,18 @@ def test_rules_on_a_small_example(rule, expected):
     assert robust_mean(rule, updates, np.full(5, 0.2)) == pytest.approx([expected])
 
 
-def test_statistics_and_tallies_that_cannot_be_true_are_left_out():
+def test_statistics_that_cannot_be_true_are_left_out():
     honest = np.array([10.0, 3, 4])
     terms = np.array([honest, honest, honest, -honest, 5 * honest, [10, 900, 0]])
     assert plausible_statistics(terms, [10] * 6).tolist() == [30, 9, 12]
-    assert plausible_tallies(terms[:, None], [13] * 6, 2).tolist() == [30, 9, 12]
+
+
+def test_tallies_that_cannot_be_true_are_left_out():
+    tally, outputs = LabelTally(("a", "b")), np.array([[1, 0, 0.5]] * 13, np.float32)
+    honest = tally.count(Truth(tally.labels, [("a",)] * 13, [True] * 2), outputs.__getitem__)
+    swollen_scores = honest + np.eye(1, honest.size, honest.size - 1)[0]
+    terms = np.array([honest, honest, -honest, 5 * honest, swollen_scores])
+    assert plausible_tallies(terms[:, None], [13] * 5, tally.rows_in).tolist() == (2 * honest).tolist()
     assert plausible_tallies(np.array([[[900.0, 0, 1]], [[1, 1, 1]]]), [10, 10], 2).tolist() == [1, 1, 1]
 
 

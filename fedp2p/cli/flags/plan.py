@@ -54,6 +54,9 @@ def add_plan_flags(parser: ArgumentParser) -> None:
     )
     for field, (metavar, description) in FLAGS.items():
         group.add_argument(_flag(field), metavar=metavar, help=description)
+    group.add_argument(
+        "--multi-label", action="store_true", default=None, help="a text has any number of labels"
+    )
 
 
 def plan_flags_from(arguments: Namespace) -> PlanFlags:
@@ -61,6 +64,7 @@ def plan_flags_from(arguments: Namespace) -> PlanFlags:
     given = {
         field: _parsed(field, text) for field in FLAGS if (text := getattr(arguments, field)) is not None
     }
+    given |= {"multi_label": True} if arguments.multi_label else {}
     draft(given)  # refuses flags that can't work together
     return given
 

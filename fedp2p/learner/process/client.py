@@ -90,9 +90,15 @@ class LearnerProcess:
             self._child.stdin.close()
         self._socket.close()
 
-    async def prepare(self, texts: Sequence[str], labels: Sequence[str], extra_rows: int = 0) -> Holdings:
+    async def prepare(
+        self,
+        texts: Sequence[str],
+        labels: Sequence[str],
+        extra_rows: int = 0,
+        annotates: tuple[str, ...] | None = None,
+    ) -> Holdings:
         """Take this peer's rows, hold some back for validation, and run the frozen layers over all."""
-        answer = await self._call("prepare", _encodable(texts), list(labels), extra_rows)
+        answer = await self._call("prepare", _encodable(texts), list(labels), extra_rows, annotates)
         return channel.restore(answer, Holdings)
 
     async def prepare_test(self, texts: Sequence[str]) -> None:
@@ -117,12 +123,18 @@ class LearnerProcess:
         return channel.restore(await self._call("clipped_gradient", model), Doubles)
 
     async def predict(self, model: Model, texts: Sequence[str]) -> Floats:
-        """Probabilities, (rows, labels). Needs no `prepare`, and writes nothing of the texts to disk."""
+        """Scores, (rows, labels). Needs no `prepare`, and writes nothing of the texts to disk."""
         return channel.restore(await self._call("predict", model, _encodable(texts)), Floats)
 
     async def predict_test(self, model: Model, start: int = 0, stop: int | None = None) -> Floats:
-        """Probabilities for the texts given to `prepare_test`, or for a slice of them."""
+        """Scores for the texts given to `prepare_test`, or for a slice of them."""
         return channel.restore(await self._call("predict_test", model, start, stop), Floats)
+
+    async def validation_labels(self) -> list[str]:
+        return channel.restore(await self._call("validation_labels"), list[str])
+
+    async def predict_validation(self, model: Model, start: int = 0, stop: int | None = None) -> Floats:
+        return channel.restore(await self._call("predict_validation", model, start, stop), Floats)
 
     async def fit_alone(self, model: Model) -> Model:
         """A model of the same labels, with a zero body and a head solved from this peer's rows alone."""

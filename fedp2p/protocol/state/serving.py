@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
+from fedp2p.algorithms.calibration import Calibration
 from fedp2p.algorithms.metrics import Metrics
 from fedp2p.protocol.records import Turnout
 from fedp2p.protocol.state.state import MAX_HISTORY, Progress, State, short_hash
@@ -22,6 +25,8 @@ class Scores:
     served: Metrics | None  # if that model was scored again
     turnout: Turnout
     partial: bool = False  # members held rows back
+    calibration: Calibration | None = None  # of the candidate
+    served_calibration: Calibration | None = None
 
 
 def scorers(turnout: Turnout, partial: bool) -> str:
@@ -35,15 +40,15 @@ def needs_rescoring(state: State, turnout: Turnout, partial: bool) -> bool:
 
 
 def judged(state: State, scores: Scores) -> State:
-    """The state with its model served, unless the one that is served should stay."""
+    """The state with its model calibrated and served, unless the one that is served should stay."""
     state = with_score(state, scores.candidate)
     progress, candidate, rows = state.progress, scores.candidate, scorers(scores.turnout, scores.partial)
     is_solved_head = progress.step == 0
     on_all = not scores.partial and set(scores.turnout.tags) >= set(progress.turns)
     if scores.served:
         floor = _quality(scores.served) if progress.served_is == "solved" else None
-        state = state.with_progress(
-            served_metrics=scores.served, scored_on_all=on_all, best=scores.served, floor=floor, scorers=rows
+        state = _recalibrated(state, scores.served, scores.served_calibration).with_progress(
+            scored_on_all=on_all, best=scores.served, floor=floor, scorers=rows
         )
         progress = state.progress
     best, floor = (progress.best, progress.floor) if progress.scorers == rows else (None, None)
@@ -60,7 +65,8 @@ def judged(state: State, scores: Scores) -> State:
         stays = progress.served_metrics is not None and not (lacks_labels and progress.step >= progress.steps)
     if stays:
         return state
-    return replace(state, served=state.model).with_progress(
+    model = state.model.with_calibration(scores.calibration) if scores.calibration else state.model
+    return replace(state, model=model, served=model).with_progress(
         served_is="solved" if is_solved_head else "tuned",
         served_metrics=candidate,
         scored_on_all=on_all,
@@ -87,6 +93,14 @@ def with_score(state: State, metrics: Metrics | None) -> State:
         return state
     history = (*state.progress.history, metrics.brief())
     return state.with_progress(latest=metrics, history=history[-MAX_HISTORY:])
+
+
+def _recalibrated(state: State, metrics: Metrics, calibration: Calibration | None) -> State:
+    """The served model's scores on other rows. An earlier run's model keeps its own calibration."""
+    served, is_earlier = state.served, state.progress.served_is == "earlier"
+    if not served or not calibration or is_earlier or served.labels != state.model.labels:
+        return state.with_progress(served_metrics=structs.replace(metrics, routing=()))
+    return replace(state, served=served.with_calibration(calibration)).with_progress(served_metrics=metrics)
 
 
 def _quality(metrics: Metrics) -> float:

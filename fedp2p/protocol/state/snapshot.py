@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
+from fedp2p.algorithms.calibration import Calibration
 from fedp2p.algorithms.fixed_point import BLOCK, Bytes, as_bytes
 from fedp2p.algorithms.model import Floats, Model, Shape
 from fedp2p.config.plan import MAX_LABELS, MAX_WIDE, Labels
@@ -16,8 +17,21 @@ from fedp2p.protocol.state.state import Progress, State
 LENGTH_BYTES = 4
 MAX_HEADER_BYTES = 8 * 2**20  # it names every label five times: for two models, and in three scores
 MAX_MEMORY_ARRAYS = 8
+MAX_USUAL = 4096
 FLOAT = np.dtype("<f4")
 RandomFeatures = Annotated[int, Meta(ge=0, le=MAX_WIDE)]
+
+
+class _Details(Struct, frozen=True):
+    """What the first models lacked."""
+
+    usual: Annotated[int, Meta(ge=0, le=MAX_USUAL)] = 0  # rows
+    calibration: Calibration = Calibration()
+    draw: Number = 0
+
+    @classmethod
+    def of(cls, model: Model | None) -> "_Details":
+        return cls(len(model.usual), model.calibration, model.draw) if model else cls()
 
 
 class _Header(Struct, frozen=True):
@@ -30,10 +44,13 @@ class _Header(Struct, frozen=True):
     ranges: Number
     wide: RandomFeatures = 0
     served_wide: RandomFeatures = 0
+    details: _Details = _Details()
+    served_details: _Details = _Details()
 
 
 def largest_snapshot(shape: Shape) -> int:
     values = (3 + MAX_MEMORY_ARRAYS) * shape.size(MAX_LABELS) + 2 * MAX_LABELS * MAX_WIDE
+    values += 2 * (2 + shape.width) * shape.width
     return MAX_HEADER_BYTES + values * FLOAT.itemsize
 
 
@@ -50,12 +67,14 @@ def encode(state: State) -> list[Bytes]:
         state.ranges.size,
         model.random_features,
         served.random_features if served else 0,
+        _Details.of(model),
+        _Details.of(served),
     )
     packed = msgspec.msgpack.encode(header)
     padding = bytes(-len(packed) % FLOAT.itemsize)
-    arrays = [model.values, model.frame, model.wide]
+    arrays = [model.values, model.frame, model.wide, model.usual]
     if served and served is not model:
-        arrays += [served.values, served.frame, served.wide]
+        arrays += [served.values, served.frame, served.wide, served.usual]
     arrays += [*state.memory.values(), state.ranges]
     front = np.frombuffer(len(packed).to_bytes(LENGTH_BYTES, "little") + packed + padding, np.uint8)
     return [front, *(as_bytes(array.astype(FLOAT, copy=False)) for array in arrays)]
@@ -79,16 +98,21 @@ def decode(data: Bytes) -> State:
             raise Invalid("an array is cut short or not finite")
         return array
 
-    def take_model(labels: tuple[str, ...], wide: int) -> Model:
+    def take_model(labels: tuple[str, ...], wide: int, details: _Details) -> Model:
         if len(set(labels)) != len(labels) or len(labels) < 2:
             raise Invalid("its labels are not distinct")
-        values, frame = take(header.shape.size(len(labels))), take(2 * header.shape.width).reshape(2, -1)
-        return Model(labels, values, frame, take(len(labels) * wide).reshape(len(labels), wide))
+        if details.usual == 1 or len(details.calibration.thresholds) not in (0, len(labels)):
+            raise Invalid("its calibration doesn't fit its model")
+        width = header.shape.width
+        values, frame = take(header.shape.size(len(labels))), take(2 * width).reshape(2, width)
+        random = take(len(labels) * wide).reshape(len(labels), wide)
+        usual = take(details.usual * width).reshape(details.usual, width)
+        return Model(labels, values, frame, random, usual, details.calibration, details.draw)
 
-    model = take_model(header.labels, header.wide)
+    model = take_model(header.labels, header.wide, header.details)
     served = model if header.served_is_model else None
     if header.served_labels and not header.served_is_model:
-        served = take_model(header.served_labels, header.served_wide)
+        served = take_model(header.served_labels, header.served_wide, header.served_details)
     memory = {name: take(size) for name, size in header.memory.items()}
     ranges = take(header.ranges)
     if rest.size or ranges.size * BLOCK < model.values.size or ranges.min() <= 0:

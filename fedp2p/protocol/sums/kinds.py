@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
-from msgspec import structs
 
-from fedp2p.algorithms import ridge, robust
+from fedp2p.algorithms import ridge, robust, validation
 from fedp2p.algorithms.fixed_point import (
     Bytes,
     Coding,
@@ -24,8 +23,8 @@ from fedp2p.algorithms.fixed_point import (
     narrow_bits,
     next_ranges,
 )
-from fedp2p.algorithms.metrics import for_noise, metrics_from, tally_size
 from fedp2p.algorithms.model import Doubles, Floats, Model
+from fedp2p.algorithms.tags import head as tag_head
 from fedp2p.privacy import private_head
 from fedp2p.privacy.cover import FEWEST_ROWS, beside_the_largest
 from fedp2p.protocol.environment import Invalid
@@ -105,7 +104,9 @@ class HeadStatistics(Sum):
         return 0 if self.partial else self.state.progress.wide
 
     def size(self, rescoring: bool) -> int:
-        return ridge.statistics_size(self.state.model.shape.width + self.wide, len(self.state.model.labels))
+        model = self.state.model
+        size = tag_head.statistics_size if model.multi_label else ridge.statistics_size
+        return size(model.shape.width + self.wide, len(model.labels))
 
     async def term(self, source: TermSource, portion: Portion) -> Doubles:
         answer = source.learner.statistics(self.state.model, portion.sample, self.wide)
@@ -113,14 +114,15 @@ class HeadStatistics(Sum):
 
     def solution(self, total: Doubles, rows: int) -> Model:
         """Raises `ValueError`."""
-        return ridge.solve(self.state.model, total, self.wide)
+        model = self.state.model
+        return tag_head.solve(model, total) if model.multi_label else ridge.solve(model, total, self.wide)
 
     def result(self, announcement: Announcement, totals: Integers) -> Bytes:
         """A solve differs in its last bits between machines, so its solution is sent and not its sum."""
         terms, rows = Wide().decode(totals), [seat.turn for seat in announcement.roster]
         total = terms[0] if self.rules.plan.robust == "off" else robust.plausible_statistics(terms, rows)
         model = self.solution(total, sum(rows))
-        parts = (model.frame, model.head, model.wide)
+        parts = (np.array(len(model.usual)), model.frame, model.head, model.usual, model.wide)
         return as_bytes(np.concatenate([part.ravel() for part in parts]).astype("<f4"))
 
     def applied(self, outcome: Outcome, payload: Bytes) -> State:
@@ -131,13 +133,18 @@ class HeadStatistics(Sum):
 
     def _received(self, payload: Bytes) -> Model:
         model, dtype = self.state.model, np.dtype("<f4")
-        narrow, labels = model.frame.size + model.head.size, len(model.labels)
-        wide = self.wide if payload.size > narrow * dtype.itemsize else 0
-        values = _view(payload, dtype, narrow + labels * wide)
+        labels, width = len(model.labels), model.shape.width
+        usual = float(_view(payload[: dtype.itemsize], dtype, 1)[0])  # its rows
+        if usual not in (0, *range(2, 3 + width)):
+            raise Invalid("the solved head has the wrong form")
+        ends = np.cumsum([1, model.frame.size, model.head.size, int(usual) * width])
+        wide = self.wide if payload.size > ends[-1] * dtype.itemsize else 0
+        values = _view(payload, dtype, ends[-1] + labels * wide)
         if not np.isfinite(values).all():
             raise Invalid("the solved head is not finite")
-        frame, head, random = np.split(values, [model.frame.size, narrow])
-        return model.with_head(head, frame.reshape(2, -1), random.reshape(labels, wide))
+        _, frame, head, lying, random = np.split(values, ends)
+        model = model.with_head(head, frame.reshape(2, width), random.reshape(labels, wide))
+        return model.with_usual(lying.reshape(-1, width))
 
 
 class TunedStatistics(HeadStatistics):
@@ -259,10 +266,10 @@ class Validation(Sum):
 
     def inputs(self, announcement: Announcement) -> list[str]:
         served = [self.state.served] if announcement.rescoring and self.state.served else []
-        return [f"score {model.hash}" for model in (self.state.model, *served)]
+        return [f"score {model.weights_hash}" for model in (self.state.model, *served)]
 
     def size(self, rescoring: bool) -> int:
-        return tally_size(len(self.state.model.labels), noisy=self.rules.plan.private) * (1 + rescoring)
+        return validation.tally_for(self.state.model, noisy=self.rules.plan.private).size * (1 + rescoring)
 
     async def term(self, source: TermSource, portion: Portion) -> Doubles:
         model, served = self.state.model, self.state.served or self.state.model
@@ -275,15 +282,22 @@ class Validation(Sum):
             return as_bytes(totals[0])
         rows = [seat.turn for seat in announcement.roster]
         tallies = Wide().decode(totals).reshape(len(rows), 1 + announcement.rescoring, -1)
-        total = robust.plausible_tallies(tallies, rows, len(self.state.model.labels))
+        total = robust.plausible_tallies(tallies, rows, validation.plain_tally(self.state.model).rows_in)
         return as_bytes(Wide().encode(total, 1.0))
 
     def scores(self, total: Doubles, turnout: Turnout, partial: bool = False) -> Scores:
-        progress, labels = self.state.progress, self.state.model.labels
-        tallies = total.reshape(-1, self.size(rescoring=False))
+        progress, tally = (
+            self.state.progress,
+            validation.tally_for(self.state.model, noisy=self.rules.plan.private),
+        )
+        tallies = total.reshape(-1, tally.size)
         served_round = progress.served_metrics.round if progress.served_metrics else 0
-        served = metrics_from(tallies[1], labels, served_round) if len(tallies) > 1 else None
-        return Scores(metrics_from(tallies[0], labels, progress.round), served, turnout, partial)
+        candidate, calibration = tally.read(tallies[0], progress.round) or (None, None)
+        served, served_calibration = (len(tallies) > 1 and tally.read(tallies[1], served_round)) or (
+            None,
+            None,
+        )
+        return Scores(candidate, served, turnout, partial, calibration, served_calibration)
 
     def applied(self, outcome: Outcome, payload: Bytes) -> State:
         total = _wide(payload, self.size(outcome.rescoring))
@@ -307,15 +321,8 @@ class NoisyValidation(Validation):
 
     async def term(self, source: TermSource, portion: Portion) -> Doubles:
         counts = await super().term(source, replace(portion, rescoring=False))
-        counts, units = for_noise(counts, len(self.state.model.labels))
+        counts, units = validation.noisy_tally(self.state.model).for_noise(counts)
         return np.asarray(source.with_noise(counts / units, "validation", portion) * units)
-
-    def scores(self, total: Doubles, turnout: Turnout, partial: bool = False) -> Scores:
-        """Noise makes up confusions that never happened, so none is listed."""
-        scores = super().scores(total, turnout, partial)
-        if scores.candidate is None:
-            return scores
-        return replace(scores, candidate=structs.replace(scores.candidate, commonest_confusions=()))
 
 
 # Each stage's kind of sum, then the one that takes its place under `--epsilon`.

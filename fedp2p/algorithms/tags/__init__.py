@@ -1,0 +1,1 @@
+"""Several labels a text, here called tags: their solved head, their scores and their thresholds."""
