@@ -24,10 +24,11 @@ def pool_pieces(
     vectors = vectors[torch.from_numpy(np.argsort(np.concatenate(batches)))]
     counts = [-(-len(row) // max_tokens) for row in rows]
     by_row = zip(torch.split(vectors, counts), torch.split(vectors.new_tensor(lengths), counts), strict=True)
-    return torch.stack([_combine(own, tokens, pooling) for own, tokens in by_row])
+    return torch.stack([combine(own, tokens, pooling) for own, tokens in by_row])
 
 
-def _combine(vectors: Tensor, tokens: Tensor, pooling: str) -> Tensor:
+def combine(vectors: Tensor, tokens: Tensor, pooling: str) -> Tensor:
+    """One text's vector, from its pieces' vectors and lengths."""
     if pooling == "max":
         return vectors.amax(0)
     if pooling == "minmax":

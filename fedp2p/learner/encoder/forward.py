@@ -72,10 +72,13 @@ class ForwardPass:
         self._weights = weights
 
     def embed(self, rows: Sequence[Tokens]) -> Tensor:
-        words = self._weights["words.weight"]
-        ids = torch.from_numpy(np.concatenate(rows)).long().to(words.device)
-        places = torch.from_numpy(np.concatenate([np.arange(len(row)) for row in rows])).to(words.device)
-        states = functional.embedding(ids, words, sparse=True) + functional.embedding(
+        device = self._weights["words.weight"].device
+        ids = torch.from_numpy(np.concatenate(rows)).long().to(device)
+        places = torch.from_numpy(np.concatenate([np.arange(len(row)) for row in rows])).to(device)
+        return self.embed_ids(ids, places)
+
+    def embed_ids(self, ids: Tensor, places: Tensor) -> Tensor:
+        states = functional.embedding(ids, self._weights["words.weight"], sparse=True) + functional.embedding(
             places + self._architecture.first_position, self._weights["positions.weight"]
         )
         if "segments.weight" in self._weights:
