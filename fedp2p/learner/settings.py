@@ -22,3 +22,8 @@ class ModelCard:
     metrics: Metrics | None = None
     guarantee: str = ""  # of the model's privacy
     statement: tuple[str, ...] = ()  # of the exporting peer's
+    version: str = ""
+    round: int = 0
+    members: tuple[str, ...] = ()
+    epsilon: float | None = None  # spent on the rows of this version, over all versions so far
+    text_columns: tuple[str, ...] = ()
