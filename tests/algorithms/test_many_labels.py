@@ -1,6 +1,7 @@
 """Tallies of more labels than a confusion matrix is kept for."""
 
 from collections import Counter
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from fedp2p.algorithms import metrics, pair_sketch
 from fedp2p.algorithms.fixed_point import Wide
-from fedp2p.algorithms.metrics import Metrics, Scoresheet, for_noise, metrics_from, tally, tally_size
+from fedp2p.algorithms.metrics import Metrics, Scoresheet, for_noise, metrics_from, rows_in, tally, tally_size
 from fedp2p.algorithms.robust import plausible_tallies
 from fedp2p.config.plan import FEW_LABELS, MAX_LABELS
 
@@ -125,7 +126,9 @@ def test_noise_on_many_labels_does_not_pass_for_rows():
 def test_a_tally_that_claims_too_many_rows_is_left_out():
     honest, swollen = tally_of([(0, 0), (1, 2)]), tally_of([(1, 2)] * 50)
     in_the_sketch = np.concatenate([honest[: 3 * SOME], swollen[3 * SOME :]])
-    kept = plausible_tallies(np.array([[honest], [swollen], [in_the_sketch]]), [2, 2, 2], SOME)
+    kept = plausible_tallies(
+        np.array([[honest], [swollen], [in_the_sketch]]), [2, 2, 2], partial(rows_in, labels=SOME)
+    )
     assert kept.tolist() == honest.tolist()
 
 

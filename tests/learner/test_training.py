@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from fedp2p.algorithms import metrics, ridge
+from fedp2p.algorithms import ridge, validation
 from fedp2p.algorithms.learner import LearnerError, LocalTraining, Turn
 from fedp2p.algorithms.model import Model
 from fedp2p.learner import classifier
@@ -101,7 +101,7 @@ def test_the_solved_head_classifies_and_is_what_a_lone_peer_fits(worker, tiny_be
     holdings = learner.prepare(task.texts, task.labels)
     blank = Model.blank(holdings.shape, holdings.labels)
     model = ridge.solve(blank, learner.statistics(blank))
-    score = metrics.metrics_from(learner.score(model), model.labels, 0)
+    score, _ = validation.plain_tally(model).read(learner.score(model), 0)
     assert score.rows == holdings.validation_rows > 0
     assert score.accuracy > 0.7
     assert np.array_equal(learner.fit_alone(model.with_values(model.values + 1)).values, model.values)

@@ -72,7 +72,7 @@ def tag_metrics(
     all_right, all_given, all_due = _consistent(totals).tolist()
     f1, occurs = 2 * right / np.maximum(given + due, 1), given + due > 0
     precision, recall = right / np.maximum(given, 1), right / np.maximum(due, 1)
-    commonest = min(due.max(), rows, all_due)
+    commonest = int(min(due.max(), rows, all_due))
     return Metrics(
         round=round_number,
         loss=float(np.clip(loss / rows, 0, MAX_ROW_LOSS)),
@@ -80,7 +80,7 @@ def tag_metrics(
         macro_f1=float(f1.sum() / max(occurs.sum(), 1)),
         micro_f1=2 * all_right / max(all_given + all_due, 1),
         majority_accuracy=float(commonest / (rows + all_due - commonest)),
-        majority_macro_f1=float(2 * commonest / (rows + commonest) / max(np.count_nonzero(due), 1)),
+        majority_macro_f1=float(2 * commonest / (rows + commonest) / max(int((due > 0).sum()), 1)),
         rows=rows,
         classes=tuple(
             map(ClassScore, labels, precision.tolist(), recall.tolist(), f1.tolist(), due.tolist())

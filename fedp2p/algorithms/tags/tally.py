@@ -105,4 +105,4 @@ def _best_edges(right: Doubles, wrong: Doubles, due: Doubles, scores: Doubles) -
     own = (2 * right / np.maximum(right + wrong + due[:, None], 1)).max(axis=1)
     shared = (2 * right.sum(axis=0) / np.maximum((right + wrong).sum(axis=0) + due.sum(), 1)).max()
     expected = (due * own + SHARED_ROWS * (shared if due.any() else 1)) / (due + SHARED_ROWS)
-    return np.abs(scores - expected[:, None] / 2).argmin(axis=1)
+    return np.asarray(np.abs(scores - expected[:, None] / 2).argmin(axis=1))
