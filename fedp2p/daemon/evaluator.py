@@ -3,12 +3,14 @@
 import asyncio
 import logging
 from pathlib import Path
-from typing import Literal
 
 from filelock import AsyncFileLock
 
-from fedp2p.algorithms.metrics import Metrics, Scoresheet, metrics_from
-from fedp2p.algorithms.model import Model
+from fedp2p.algorithms.gain import Contest
+from fedp2p.algorithms.metrics import Metrics
+from fedp2p.algorithms.scoring import sheet_for
+from fedp2p.algorithms.spelling import are_among, as_spelt_in
+from fedp2p.algorithms.tags.truth import Truth
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.data.dataset import Dataset
 from fedp2p.errors import Failure
@@ -65,7 +67,6 @@ class Evaluator:
 
     async def _evaluate(self, state: State) -> None:
         process = self._supervisor.process  # the supervisor may replace it meanwhile
-        model, round_number = state.model, state.progress.round
         self.test = self.comparison = None
         try:
             if self._rows:
@@ -73,8 +74,8 @@ class Evaluator:
                 # No thread takes the lock, as it might get it after this task is cancelled.
                 async with AsyncFileLock(self._lock_dir / "test.lock", mode=0o600, run_in_executor=False):
                     await process.prepare_test(self._rows.texts)
-                self.test = await self._score(process, model, round_number)
-            await self._compare(process, model, round_number)
+                self.test = await _test_scores(process, state, self._rows)
+            await self._compare(process, state)
         except Failure as failure:
             what = (
                 "score the model" if self._rows and not self.test else "compare the model with training alone"
@@ -85,23 +86,42 @@ class Evaluator:
                 return
         self._evaluated = state
 
-    async def _compare(self, process: LearnerProcess, model: Model, round_number: int) -> None:
-        me = self._node.me
+    async def _compare(self, process: LearnerProcess, state: State) -> None:
+        me, model = self._node.me, state.model
         # The status port is no part of the privacy budget, so it shows nothing more of private rows.
-        if self._private or not me.offer or not set(me.labels) <= set(model.labels):
+        if self._private or not me.offer or not are_among(me.labels, model.labels):
             return
-        alone = await self._score(process, await process.fit_alone(model), 0)
-        shared = self.test or await self._score(process, model, round_number)
-        if alone and shared:
-            scored_on: Literal["test", "validation"] = "test" if self._rows else "validation"
-            self.comparison = Comparison(
-                scored_on=scored_on, alone=alone, shared=shared, labels_alone=me.labels
-            )
+        truth = (
+            _truth(self._rows, model.labels) if self._rows else await process.validation_truth(model.labels)
+        )
+        if not truth:
+            return
+        predict = process.predict_test if self._rows else process.predict_validation
+        alone, own = await process.fit_alone(model), frozenset(as_spelt_in(model.labels, me.labels).values())
+        contest = Contest(truth, own, alone.calibration, model.calibration)
+        sheets = [
+            sheet_for(one.labels, one.calibration, truth.tags, truth.annotated) for one in (alone, model)
+        ]
+        for block in truth.blocks():
+            scores = [await predict(one, block.start, block.stop) for one in (alone, model)]
+            contest.add(block, *scores)
+            for sheet, part in zip(sheets, scores, strict=True):
+                sheet.add(part)
+        self.comparison = Comparison(
+            scored_on="test" if self._rows else "validation",
+            alone=sheets[0].metrics(0),
+            shared=self.test or sheets[1].metrics(state.progress.round),
+            labels_alone=me.labels,
+        )
 
-    async def _score(self, process: LearnerProcess, model: Model, round_number: int) -> Metrics | None:
-        if self._rows:
-            sheet = Scoresheet.of(model.labels, self._rows.labels)
-            for block in sheet.blocks():
-                sheet.add(await process.predict_test(model, block.start, block.stop))
-            return sheet.metrics(round_number)
-        return metrics_from(await process.score(model), model.labels, round_number)
+
+async def _test_scores(process: LearnerProcess, state: State, rows: Dataset) -> Metrics:
+    model, truth = state.model, _truth(rows, state.model.labels)
+    sheet = sheet_for(model.labels, model.calibration, truth.tags, truth.annotated)
+    for block in sheet.blocks():
+        sheet.add(await process.predict_test(model, block.start, block.stop))
+    return sheet.metrics(state.progress.round)
+
+
+def _truth(rows: Dataset, labels: tuple[str, ...]) -> Truth:
+    return Truth(labels, rows.tags(), rows.annotated(labels) if rows.multi_label else [True] * len(labels))

@@ -11,6 +11,7 @@ from fedp2p.algorithms import ridge, validation
 from fedp2p.algorithms.learner import Holdings, LearnerError, LocalResult, LocalTraining, Turn
 from fedp2p.algorithms.model import Doubles, Floats, Model, Shape
 from fedp2p.algorithms.tags import head as tag_head
+from fedp2p.algorithms.tags.truth import Truth
 from fedp2p.config.plan import Plan
 from fedp2p.data.dataset import EVERY_TAG, split_tags
 from fedp2p.learner import training
@@ -56,7 +57,8 @@ class Worker:
     ) -> Holdings:
         tokens, long_rows = self._read(texts)
         held = frozenset(tag for entry in set(labels) for tag in split_tags(entry))
-        annotated = None if annotates == EVERY_TAG else frozenset(held if annotates is None else annotates)
+        says_all = annotates == EVERY_TAG or not self._classifier.plan.multi_label
+        annotated = None if says_all else frozenset(held if annotates is None else annotates)
         rows = Rows(self._cached(tokens), labels, annotated)
         sides = split_for_validation(texts, labels, extra_rows, private=self._classifier.plan.private)
         self._training, self._validation = map(rows.at, sides)
@@ -111,8 +113,8 @@ class Worker:
     def predict_test(self, model: Model, start: int = 0, stop: int | None = None) -> Floats:
         return model.calibration.scores(self._outputs(model, self._test[start:stop]))
 
-    def validation_labels(self) -> list[str]:
-        return list(self._validation.labels)
+    def validation_truth(self, labels: tuple[str, ...]) -> Truth:
+        return self._validation.truth(labels)
 
     def predict_validation(self, model: Model, start: int = 0, stop: int | None = None) -> Floats:
         return model.calibration.scores(self._outputs(model, self._validation.tokens[start:stop]))

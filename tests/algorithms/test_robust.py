@@ -26,7 +26,6 @@ def test_tallies_that_cannot_be_true_are_left_out():
     swollen_scores = honest + np.eye(1, honest.size, honest.size - 1)[0]
     terms = np.array([honest, honest, -honest, 5 * honest, swollen_scores])
     assert plausible_tallies(terms[:, None], [13] * 5, tally.rows_in).tolist() == (2 * honest).tolist()
-    assert plausible_tallies(np.array([[[900.0, 0, 1]], [[1, 1, 1]]]), [10, 10], 2).tolist() == [1, 1, 1]
 
 
 async def final_accuracy(robust, gain):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from fedp2p.algorithms.calibration import Calibration
 from fedp2p.algorithms.learner import Turn
 from fedp2p.algorithms.model import Model, Shape
 from fedp2p.data.fingerprint import text_hash
@@ -15,7 +16,9 @@ def test_no_row_moves_a_sum_by_more_than_one(size):
     for label in [0, 1, 2] * 10:
         row = (size * random.normal(size=(1, 20))).astype(np.float32)
         assert np.linalg.norm(private_head.clipped_features(row)) <= 1 + 1e-12
-        assert np.linalg.norm(private_head.clipped_gradient(model, row, np.array([label]))) <= 1 + 1e-12
+        marks = np.eye(3, dtype=bool)[[label]], np.ones((1, 3), bool)
+        for kind in (model, model.with_calibration(Calibration(multi_label=True))):
+            assert np.linalg.norm(private_head.clipped_gradient(kind, row, *marks)) <= 1 + 1e-12
 
 
 def test_a_learners_sums_move_by_at_most_one_when_a_row_is_added(worker, trained, task):

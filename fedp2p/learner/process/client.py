@@ -10,6 +10,7 @@ from typing import Any
 
 from fedp2p.algorithms.learner import Holdings, LearnerError, LocalResult, LocalTraining, Turn
 from fedp2p.algorithms.model import Doubles, Floats, Model, Shape
+from fedp2p.algorithms.tags.truth import Truth
 from fedp2p.config.plan import Plan
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
@@ -130,8 +131,8 @@ class LearnerProcess:
         """Scores for the texts given to `prepare_test`, or for a slice of them."""
         return channel.restore(await self._call("predict_test", model, start, stop), Floats)
 
-    async def validation_labels(self) -> list[str]:
-        return channel.restore(await self._call("validation_labels"), list[str])
+    async def validation_truth(self, labels: tuple[str, ...]) -> Truth:
+        return channel.restore(await self._call("validation_truth", labels), Truth)
 
     async def predict_validation(self, model: Model, start: int = 0, stop: int | None = None) -> Floats:
         return channel.restore(await self._call("predict_validation", model, start, stop), Floats)
