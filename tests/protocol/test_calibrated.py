@@ -1,0 +1,28 @@
+"""Whichever model a run ends with is calibrated, and alike on every member."""
+
+import numpy as np
+import pytest
+
+from fedp2p.protocol.state import snapshot
+from tests.simulated import federation, simulated
+
+PLANS = {
+    "tuned": {},
+    "solved": {"tune": "head", "epochs": None},
+    "gossip": {"mode": "gossip"},
+    "robust": {"robust": "median"},
+    "private": {"epsilon": 8.0},
+}
+
+
+@pytest.mark.parametrize("name", PLANS)
+@simulated
+async def test_the_final_model_is_calibrated_on_all_validation_rows(name):
+    world = federation("abc", "abc", "abc", rows=120, min_peers=3, **{"epochs": 2} | PLANS[name])
+    await world.until(lambda: world.settled)
+    state = world.hosts[0].state
+    (calibration,) = {host.state.served.calibration for host in world.hosts}
+    assert calibration.rows == state.progress.metrics.rows == pytest.approx(360, abs=15)
+    assert state.served.hash != state.served.weights_hash and len(state.served.usual) >= 2
+    assert bool(state.progress.metrics.routing) == (name != "private")
+    assert snapshot.decode(np.concatenate(snapshot.encode(state))).served.hash == state.served.hash
