@@ -2,13 +2,17 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections import Counter
 from pathlib import Path
 
-from fedp2p.cli.flags.data import add_reading_flags, add_split_flags, reading_from, split_from
+from fedp2p.cli.flags.data import (
+    add_label_flags,
+    add_reading_flags,
+    add_split_flags,
+    labelled_reading_from,
+    split_from,
+)
 from fedp2p.config.plan import FEW_LABELS
 from fedp2p.data.dataset import SAMPLE_TRAIN
-from fedp2p.data.labels import parse_labels
 from fedp2p.data.partition import partition, stale_shards, write_shards
 from fedp2p.data.reading import read_dataset
 from fedp2p.errors import printable
@@ -27,23 +31,25 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--seed", type=int, default=0, help="the same seed gives the same shards (default: 0)"
     )
-    parser.add_argument("--labels", metavar="A,B", help="keep only rows with these labels")
+    add_label_flags(parser)
     add_split_flags(parser)
     add_reading_flags(parser)
 
 
 def run(arguments: Namespace) -> None:
     split = split_from(arguments)
-    labels = None if arguments.labels is None else parse_labels(arguments.labels)
-    dataset = read_dataset([arguments.file], reading_from(arguments, labels))
+    dataset = read_dataset([arguments.file], labelled_reading_from(arguments))
     shards = partition(dataset, split, arguments.seed)
     paths = write_shards(shards, arguments.out, inputs=[arguments.file])
     for path, shard in zip(paths, shards, strict=True):
-        mix = ", ".join(f"{label}: {count:,}" for label, count in sorted(Counter(shard.labels).items()))
-        mix = mix if (held := len(set(shard.labels))) <= FEW_LABELS else f"{held:,} labels"
+        counts = shard.label_counts()
+        mix = ", ".join(f"{label}: {count:,}" for label, count in counts.items())
+        mix = mix if len(counts) <= FEW_LABELS else f"{len(counts):,} labels"
         print(printable(f"{path}  {len(shard.texts):,} rows  ({mix})"))
     for reason, count in dataset.dropped.items():
         print(f"Rows dropped, {reason}: {count:,}", file=sys.stderr)
+    for warning in dataset.warnings:
+        print(printable(f"Warning: {warning}"), file=sys.stderr)
     if stale := stale_shards(arguments.out, split.peers):
         names = ", ".join(path.name for path in stale)
         print(f"Not part of this split, and may repeat its rows: {names}", file=sys.stderr)

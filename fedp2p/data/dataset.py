@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from fedp2p.algorithms.spelling import as_spelt_in
 
 EVERY_TAG = ("all",)  # as the value of --annotates
 _BETWEEN_TAGS = "\n"  # no canonical label holds one
@@ -31,6 +33,10 @@ class Dataset:
     annotates: tuple[str, ...] | None = None  # the tags that the user listed, or EVERY_TAG
     warnings: tuple[str, ...] = ()  # sentences that hold no training text
     unused_text_columns: tuple[str, ...] = field(default=(), compare=False)
+    # Of each row as read from a file: its line or row number there, and its cells in `Reading.keep`.
+    positions: Sequence[int] = field(default=(), compare=False)
+    kept: Sequence[tuple[str, ...]] = field(default=(), compare=False)
+    kept_names: tuple[str, ...] = ()
 
     @property
     def text_column(self) -> str:
@@ -51,11 +57,13 @@ class Dataset:
         if self.annotates == EVERY_TAG:
             return [True] * len(labels)
         own = set(self.label_counts() if self.annotates is None else self.annotates)
-        return [label in own for label in labels]
+        spelt = set(as_spelt_in(labels, own).values())
+        return [label in spelt for label in labels]
 
     def select(self, rows: Sequence[int]) -> "Dataset":
+        """These rows, with nothing about the file that they came from."""
         texts, labels = [self.texts[row] for row in rows], [self.labels[row] for row in rows]
-        return replace(self, texts=texts, labels=labels, dropped={}, extra_rows=0, warnings=())
+        return Dataset(texts, labels, multi_label=self.multi_label, annotates=self.annotates)
 
 
 # The built-in sample: support tickets in three labels, model-written and model-labelled.

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from random import Random
 
-from fedp2p.data.dataset import Dataset
+from fedp2p.data.dataset import Dataset, join_tags, split_tags
 from fedp2p.data.fingerprint import in_validation_share, text_hash
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.errors import BadInput
@@ -20,18 +21,22 @@ def read_extra(path: Path, reading: Reading, own_texts: Iterable[str], *, privat
     rows = read_dataset(
         [path], replace(reading, label_map={old: old for old in reading.label_map}, labels=None)
     )
-    if absent := set(reading.label_map) - set(rows.labels):
-        found = ", ".join(sorted(set(rows.labels))[:8])
+    if absent := set(reading.label_map) - set(rows.label_counts()):
+        found = ", ".join(list(rows.label_counts())[:8])
         raise BadInput(f"{path} has no row labelled {min(absent)}: its label map can rename {found}")
     if reading.labels and (foreign := set(reading.label_map.values()) - set(reading.labels)):
         raise BadInput(f"the label map of {path} gives {min(foreign)}: use {', '.join(reading.labels[:8])}")
     left_out = in_validation_share if private else set(map(text_hash, own_texts)).__contains__
+    renamed = {
+        entry: join_tags(reading.label_map[tag] for tag in split_tags(entry) if tag in reading.label_map)
+        for entry in set(rows.labels)
+    }
     kept = [
-        (text, reading.label_map[label])
-        for text, label in zip(rows.texts, rows.labels, strict=True)
-        if label in reading.label_map and not left_out(text_hash(text))
+        (text, renamed[entry])
+        for text, entry in zip(rows.texts, rows.labels, strict=True)
+        if renamed[entry] and not left_out(text_hash(text))
     ]
-    return Dataset([text for text, _ in kept], [label for _, label in kept])
+    return Dataset([text for text, _ in kept], [label for _, label in kept], multi_label=rows.multi_label)
 
 
 def with_extra(dataset: Dataset, extra: Dataset) -> Dataset:
@@ -47,11 +52,11 @@ def deal_extra(extra: Dataset, shards: Sequence[Dataset], seed: int) -> list[Dat
     """Each row goes to the holder of a random row with its label, so a skewed split stays skewed."""
     holders: dict[str, list[int]] = {}
     for number, shard in enumerate(shards):
-        for label in shard.labels:
+        for label in chain.from_iterable(shard.tags()):
             holders.setdefault(label, []).append(number)
-    random, hands = Random(seed), [Dataset([], []) for _ in shards]
+    random, hands = Random(seed), [extra.select([]) for _ in shards]
     for text, label in zip(extra.texts, extra.labels, strict=True):
-        hand = hands[random.choice(holders[label])]
+        hand = hands[random.choice(holders[split_tags(label)[0]])]
         hand.texts.append(text)
         hand.labels.append(label)
     return hands

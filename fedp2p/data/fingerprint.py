@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from collections.abc import Sequence
 
 ONE_VALIDATION_ROW_IN = 10
 _NOT_WORDS = re.compile(r"\W+")
@@ -16,3 +17,17 @@ def text_hash(text: str) -> int:
 
 def in_validation_share(fingerprint: int) -> bool:
     return fingerprint % ONE_VALIDATION_ROW_IN == 0
+
+
+def conflicting_copies(texts: Sequence[str], labels: Sequence[str]) -> list[list[int]]:
+    """For each text whose copies differ in their labels, the rows that hold it."""
+    hashes = list(map(text_hash, texts))
+    first: dict[int, str] = {}
+    disputed = {
+        one for one, label in zip(hashes, labels, strict=True) if first.setdefault(one, label) != label
+    }
+    copies: dict[int, list[int]] = {}
+    for row, one in enumerate(hashes):
+        if one in disputed:
+            copies.setdefault(one, []).append(row)
+    return list(copies.values())

@@ -12,9 +12,12 @@ _WHOLE_NUMBER = re.compile(r"([+-]?)([0-9]+)(?:(?:\.0*)?(?:e\+?0+)?|,00?)")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:[.,][0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?%?")
 _TYPED_FULL_STOP = re.compile(r"[^.]*[^\W\d_]\.")
 
-_MISSING = frozenset({"nan", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"})
+# NaN, a database's NULL, and spreadsheets' errors in any language: #REF!, #BEZUG!, #NAME?, #N/A, #NV
+_MISSING = re.compile(
+    r"nan|\\n|#[¡¿]?\w[\w/.]*[!?]|#\w[/.]\w\.?|#(?:nv|nd|saknas|getting_data|#{2,})|err:\d{3}"
+)
 # Among words, these may be real labels: NA for North America, none for no emotion.
-MISSING_AMONG_NUMBERS = _MISSING | {"na", "n/a", "<na>", "null", "none", "\\n", "-", "?"}
+_MISSING_AMONG_NUMBERS = frozenset({"na", "n/a", "<na>", "null", "none", "-", "?"})
 
 
 def canonical_label(raw: str) -> str:
@@ -29,31 +32,36 @@ def canonical_label(raw: str) -> str:
 
 def missing_markers(labels: set[str]) -> set[str]:
     """Those of a file's labels that stand for an empty cell."""
-    real = labels - MISSING_AMONG_NUMBERS - {""}
-    return labels & (MISSING_AMONG_NUMBERS if real and all(map(is_number, real)) else _MISSING)
+    missing = set(filter(_MISSING.fullmatch, labels))
+    real = labels - missing - _MISSING_AMONG_NUMBERS - {""}
+    return missing | (labels & _MISSING_AMONG_NUMBERS if real and all(map(is_number, real)) else set())
+
+
+def may_be_missing(label: str) -> bool:
+    return label in _MISSING_AMONG_NUMBERS or bool(_MISSING.fullmatch(label))
 
 
 def is_number(label: str) -> bool:
     return bool(_NUMBER.fullmatch(label))
 
 
-def parse_labels(text: str) -> tuple[str, ...]:
+def parse_labels(text: str, flag: str = "--labels") -> tuple[str, ...]:
     """`A,B` as sorted canonical labels."""
-    labels = {_usable(canonical_label(item), "--labels") for item in _items(text, "--labels", "A,B")}
+    labels = {_usable(canonical_label(item), flag) for item in _items(text, flag, "A,B")}
     if len(labels) > MAX_LABELS:
-        raise BadInput(f"--labels names {len(labels):,} labels; keep at most {MAX_LABELS:,}")
+        raise BadInput(f"{flag} names {len(labels):,} labels; keep at most {MAX_LABELS:,}")
     return tuple(sorted(labels))
 
 
-def parse_label_map(text: str) -> dict[str, str]:
+def parse_label_map(text: str, flag: str = "--label-map") -> dict[str, str]:
     """`OLD=NEW,OLD=NEW` as canonical labels. Each is applied once, so `0=1,1=0` swaps."""
     mapping: dict[str, str] = {}
-    for item in _items(text, "--label-map", "4=0,0=1"):
+    for item in _items(text, flag, "4=0,0=1"):
         old, _, new = map(canonical_label, item.rpartition("="))
         if not old or not new:
-            raise BadInput(f'--label-map: "{item.strip()}" is not OLD=NEW; write it like 4=0,0=1')
-        if mapping.setdefault(old, _usable(new, "--label-map")) != new:
-            raise BadInput(f'--label-map gives "{old}" two new names; keep one')
+            raise BadInput(f'{flag}: "{item.strip()}" is not OLD=NEW; write it like 4=0,0=1')
+        if mapping.setdefault(old, _usable(new, flag)) != new:
+            raise BadInput(f'{flag} gives "{old}" two new names; keep one')
     return mapping
 
 

@@ -1,6 +1,7 @@
 """Deal one dataset's rows to several peers, evenly or with skewed labels."""
 
 import heapq
+import json
 import math
 import re
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from random import Random
 
-from fedp2p.data.dataset import Dataset
+from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.data.formats.csv_writer import write_csv
 from fedp2p.errors import BadInput
 
@@ -48,9 +49,10 @@ def partition(dataset: Dataset, split: Split, seed: int) -> list[Dataset]:
         raise BadInput(f"{count} rows can't fill {split.peers} shards; use --peers {count} or fewer")
     random = Random(seed)
     rows = random.sample(range(count), count)
-    by_label: dict[str, list[int]] = {label: [] for label in sorted(set(dataset.labels))}
+    rarest = _rarest_tags(dataset)
+    by_label: dict[str, list[int]] = {label: [] for label in sorted(set(rarest.values()))}
     for row in rows:
-        by_label[dataset.labels[row]].append(row)
+        by_label[rarest[dataset.labels[row]]].append(row)
     classes = list(by_label.values())
 
     if split.kind == "iid" or split.peers == 1:
@@ -61,11 +63,15 @@ def partition(dataset: Dataset, split: Split, seed: int) -> list[Dataset]:
         hands = _dirichlet(classes, split, random)
     else:
         hands = _one_class(classes, split.peers)
-    return [_select(dataset, sorted(hand)) for hand in hands]
+    return [dataset.select(sorted(hand)) for hand in hands]
 
 
-def _select(dataset: Dataset, rows: list[int]) -> Dataset:
-    return Dataset([dataset.texts[row] for row in rows], [dataset.labels[row] for row in rows])
+def _rarest_tags(dataset: Dataset) -> dict[str, str]:
+    """A row with several tags is dealt by its rarest, and rows with none are dealt as one more label."""
+    counts = dataset.label_counts()
+    return {
+        entry: min(split_tags(entry), key=counts.__getitem__, default="") for entry in set(dataset.labels)
+    }
 
 
 def _deal(rows: list[int], peers: int) -> Hands:
@@ -143,12 +149,19 @@ def write_shards(shards: Sequence[Dataset], folder: Path, inputs: Sequence[Path]
         folder.mkdir(parents=True, exist_ok=True)
         for shard, path in zip(shards, paths, strict=True):
             with path.open("w", encoding="utf-8", newline="") as stream:
-                write_csv(stream, ("text", "label"), zip(shard.texts, shard.labels, strict=True))
+                name, cells = _label_column(shard)
+                write_csv(stream, ("text", name), zip(shard.texts, cells, strict=True))
     except OSError as error:
         raise BadInput(
             f"can't write to {folder} ({error.strerror}); give another folder with --out"
         ) from None
     return paths
+
+
+def _label_column(shard: Dataset) -> tuple[str, list[str]]:
+    if shard.multi_label:
+        return "labels", [json.dumps(tags, ensure_ascii=False) for tags in shard.tags()]
+    return "label", shard.labels
 
 
 def stale_shards(folder: Path, peers: int) -> list[Path]:

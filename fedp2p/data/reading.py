@@ -1,166 +1,188 @@
 """From users' files to labelled rows. A row is kept, or counted as dropped, or the file is refused."""
 
+from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 
-from fedp2p.config.plan import FEW_LABELS, MAX_LABEL_CHARS
+from fedp2p.algorithms.spelling import as_spelt_in
 from fedp2p.data.columns import row_checks
-from fedp2p.data.columns.choice import Columns, column_number
+from fedp2p.data.columns.choice import Columns
 from fedp2p.data.columns.data_rows import label_data_rows
-from fedp2p.data.columns.header import Header, find_header
-from fedp2p.data.columns.label_checks import check_label_column, check_label_count, check_many_labels
-from fedp2p.data.columns.names import column_name
-from fedp2p.data.dataset import Dataset
-from fedp2p.data.formats.files import read_table
-from fedp2p.data.formats.table import Table, cell_at
-from fedp2p.data.labels import canonical_label, missing_markers
+from fedp2p.data.columns.label_checks import check_label_count
+from fedp2p.data.dataset import EVERY_TAG, Dataset, join_tags, split_tags
+from fedp2p.data.formats.files import open_source
+from fedp2p.data.formats.records import read_memory
+from fedp2p.data.formats.table import Source, Table, cell_at, text_at
+from fedp2p.data.labelling import NOT_LISTED, Labelling
+from fedp2p.data.labels import canonical_label
+from fedp2p.data.opening import checked_header, naming
+from fedp2p.data.options import Reading
+from fedp2p.data.texts import read_texts
 from fedp2p.errors import BadInput
 
+__all__ = ["Reading", "dataset_from_rows", "read_dataset", "read_texts"]
+
 NO_TEXT = "no text"
-NO_LABEL = "no label"
-NOT_LISTED = "label not in --labels"
-
-
-@dataclass(frozen=True)
-class Reading:
-    """The user's choices. Columns go by name or by number from 1; `labels` applies after `label_map`."""
-
-    text_column: str | None = None
-    label_column: str | None = None
-    label_map: Mapping[str, str] = field(default_factory=dict)
-    labels: tuple[str, ...] | None = None
-    known: frozenset[str] = frozenset()  # a column that mostly holds these is one of labels
-
-    def knowing(self, labels: Iterable[str]) -> "Reading":
-        """For rows that are only scored. Among many labels, they may have each just once."""
-        known = frozenset(labels)
-        return replace(self, known=known) if len(known) > FEW_LABELS else self
+_LISTED = 8
 
 
 def read_dataset(paths: Sequence[Path], reading: Reading) -> Dataset:
     """The usable rows of all the files, in order. The column names are those of the first file."""
     if not paths:
         raise BadInput("no file to read; name one with --data")
-    parts = []
-    for path in paths:
-        with _naming(path):
-            parts.append(_read_labelled(path, reading))
-    texts = [text for part in parts for text in part.texts]
-    labels = [label for part in parts for label in part.labels]
-    dropped = sum((Counter(part.dropped) for part in parts), Counter[str]())
-    with _naming(*paths):
-        if not texts:
-            reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
-            flags = (
-                "--labels and --label-map" if NOT_LISTED in dropped else "--text-column and --label-column"
-            )
-            raise BadInput(f"no usable row is left ({reasons}); check the cells, or {flags}")
-        check_label_count(len(set(labels)))
-    return Dataset(texts, labels, parts[0].text_columns, parts[0].label_column, dict(sorted(dropped.items())))
-
-
-def read_texts(path: Path, text_column: str | None) -> list[str]:
-    """One text for each data row, in order. An empty cell gives an empty text."""
-    with _naming(path):
-        table, header = _open(path, text_column)
-        columns = Columns(table, header)
-        text = columns.given(text_column, "--text-column")
-        if text is None:
-            text = 0 if len(header.names) == 1 else columns.find_text(taken=None)
-            if table.separator and not any(header.names) and columns.prose_besides(text):
-                raise BadInput(
-                    "each line could be one text or several columns; "
-                    'add a first line that reads "text", or give --text-column a number'
-                )
-    rows = table.rows[header.start :]
-    while not rows[-1]:
-        rows.pop()
-    # A row of empty cells is spacing in a sheet of several columns. Elsewhere it is an empty text.
-    keep_blank = len(header.names) == 1 or table.names is not None
-    return [cell_at(row, text) for row in rows if keep_blank or any(row)]
-
-
-@contextmanager
-def _naming(*paths: Path) -> Iterator[None]:
-    try:
-        yield
-    except BadInput as error:
-        raise BadInput(f"{', '.join(map(str, paths))}: {error}") from None
-
-
-def _open(path: Path, *flag_values: str | None) -> tuple[Table, Header]:
-    given = [value for value in flag_values if value is not None]
-    wanted = frozenset(column_name(value) for value in given if column_number(value) is None)
-    table = read_table(path, wanted)
-    if not any(map(any, table.rows)):
-        raise BadInput("the file is empty; it needs a row for each text")
-    header = find_header(table, wanted, by_number=bool(given) and not wanted)
-    if not any(map(any, table.rows[header.start :])):
-        raise BadInput("the file has a header and no rows; add a row for each text")
-    row_checks.check_widths(table, header)
-    return table, header
-
-
-def _read_labelled(path: Path, reading: Reading) -> Dataset:
-    table, header = _open(path, reading.text_column, reading.label_column)
-    columns = Columns(table, header)
-    text, label = _choose_columns(columns, reading)
-    found = label_data_rows(table, header, text, label)
-    row_checks.check_swallowed_rows(table, label, text, set(found.values()) - {""})
-    renamed = _renaming(set(found.values()), reading, trusted=table.is_shard)
-    listed = None if reading.labels is None else set(map(canonical_label, reading.labels))
-
-    kept, dropped = {}, Counter[str]()
-    for index, name in found.items():
-        if not cell_at(table.rows[index], text).strip():
-            dropped[NO_TEXT] += 1
-        elif not renamed[name]:
-            dropped[NO_LABEL] += 1
-        elif listed is not None and renamed[name] not in listed:
-            dropped[NOT_LISTED] += 1
+    parts, found, warnings = [], set[str](), list[str]()
+    for path, own in zip(paths, reading.of_each(paths), strict=True):
+        with naming(path), open_source(path, own) as source:
+            part, labels = _read(source, own)
+        parts.append(part)
+        if own.label_map is reading.label_map:
+            found |= labels
         else:
-            kept[index] = renamed[name]
-    texts = [table.rows[index][text] for index in kept]
-    if listed is None:
-        _check_labels(table, kept, texts, columns, label, reading)
-    return Dataset(texts, list(kept.values()), (columns.name(text),), columns.name(label), dropped)
+            part = replace(part, warnings=(*part.warnings, *_unmatched(own.label_map, labels)))
+        warnings += [f"{path.name}: {warning}" for warning in part.warnings]
+    with naming(*paths):
+        return _whole(parts, reading, warnings + (_unmatched(reading.label_map, found) if found else []))
 
 
-def _choose_columns(columns: Columns, reading: Reading) -> tuple[int, int]:
-    text = columns.given(reading.text_column, "--text-column")
-    label = columns.given(reading.label_column, "--label-column")
-    if text is None:
-        text = columns.find_text(taken=label)
-    if label is None:
-        label = columns.find_label(taken=text)
-    if text == label:
+def dataset_from_rows(rows: object, reading: Reading | None = None) -> Dataset:
+    """From pairs of a text and its label or tags, from dicts, from a dict of columns, or from a DataFrame."""
+    reading = reading or Reading()
+    with naming("the rows"):
+        part, found = _read(read_memory(rows, reading.wanted_names), reading)
+        return _whole([part], reading, [*part.warnings, *_unmatched(reading.label_map, found)])
+
+
+def _whole(parts: list[Dataset], reading: Reading, warnings: list[str]) -> Dataset:
+    dropped = sum((Counter(part.dropped) for part in parts), Counter[str]())
+    dataset = replace(
+        parts[0],
+        texts=[text for part in parts for text in part.texts],
+        labels=[label for part in parts for label in part.labels],
+        positions=array("L", (position for part in parts for position in part.positions)),
+        kept=[cells for part in parts for cells in part.kept],
+        dropped=dict(sorted(dropped.items())),
+        warnings=tuple(warnings),
+    )
+    if not dataset.texts:
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
+        flags = "--labels and --label-map" if NOT_LISTED in dropped else "--text-column and --label-column"
+        raise BadInput(f"no usable row is left ({reasons}); check the cells, or {flags}")
+    if not any(dataset.labels) and not (reading.annotates or (reading.labels and parts[0].multi_label)):
+        raise BadInput("no row has a label; check the cells, or --label-column")
+    check_label_count(len(dataset.label_counts()))
+    return dataset if reading.annotates is None else _as_annotated(dataset, reading.annotates)
+
+
+def _read(source: Source, reading: Reading) -> tuple[Dataset, set[str]]:
+    """One file's rows, and its labels before they were renamed."""
+    table = Table(source, source.records())
+    columns = Columns(table, checked_header(table, reading))
+    text, label = _choose_columns(columns, reading)
+    found = label_data_rows(table, columns.header, text[0], label[0])
+    row_checks.check_swallowed_rows(table, label[0], text[0], set(found.values()) - {""})
+    labelled = [index for index in found if index not in table.unlabelled]
+    labelling = Labelling(table, labelled, columns, label, reading)
+
+    texts, entries, dropped = [], {}, Counter(table.unlabelled.values())
+    for index in labelled:
+        entry, reason = labelling.of(index)
+        if not (words := text_at(table.rows[index], text)).strip():
+            dropped[NO_TEXT] += 1
+        elif reason:
+            dropped[reason] += 1
+        else:
+            texts.append(words)
+            entries[index] = entry
+    labelling.check(entries, texts)
+    if reading.multi_label and "_input_hash" in columns.header.names:
+        texts, entries = _merge_copies(texts, entries)
+
+    unused, keep = columns.unused_text([*text, *label]), columns.given(reading.keep, "--keep")
+    dataset = Dataset(
+        texts,
+        list(entries.values()),
+        tuple(map(columns.name, text)),
+        ",".join(map(columns.name, label)),
+        dropped,
+        multi_label=reading.multi_label,
+        warnings=(*columns.warnings, *_left_out(table, columns, text, [] if reading.text_column else unused)),
+        unused_text_columns=tuple(map(columns.name, unused)),
+        positions=array("L", map(table.positions.__getitem__, entries)),
+        kept=[tuple(str(cell_at(table.rows[index], at)) for at in keep) for index in entries if keep],
+        kept_names=tuple(map(columns.spelt, keep)),
+    )
+    return dataset, labelling.found
+
+
+def _choose_columns(columns: Columns, reading: Reading) -> tuple[list[int], list[int]]:
+    label = columns.given(reading.label_column, "--label-column", copies=reading.multi_label)
+    if len(label) > 1 and not reading.multi_label:
+        raise BadInput("--label-column names several columns; keep one, or add --multi-label")
+    text = columns.text(reading, taken=label)
+    label = label or columns.labels(taken=text, several=reading.multi_label)
+    if set(text) & set(label):
         raise BadInput("--text-column and --label-column name the same column; change one")
     return text, label
 
 
-def _renaming(found: set[str], reading: Reading, *, trusted: bool) -> dict[str, str]:
-    """What each label of the file becomes; empty for a marker of a missing value."""
-    mapping = {canonical_label(old): canonical_label(new) for old, new in reading.label_map.items()}
-    missing = set() if trusted else missing_markers(found) - set(reading.labels or ())
-    return {name: mapping.get(name, "" if name in missing else name) for name in found}
+def _merge_copies(texts: list[str], entries: dict[int, str]) -> tuple[list[str], dict[int, str]]:
+    """Prodigy asks about one label at a time, and writes a record for each answer."""
+    first: dict[str, int] = {}
+    merged: dict[int, str] = {}
+    for text, (index, entry) in zip(texts, entries.items(), strict=True):
+        at = first.setdefault(text, index)
+        merged[at] = join_tags(split_tags(merged.get(at, "")) + split_tags(entry))
+    return list(first), merged
 
 
-def _check_labels(
-    table: Table, kept: dict[int, str], texts: list[str], columns: Columns, column: int, reading: Reading
-) -> None:
-    counts, mention, shard = Counter(kept.values()), columns.mention(column), table.is_shard
-    vouched = set(reading.label_map.values())
-    doubtful = not vouched.issuperset(counts) and len(reading.known.intersection(counts)) <= len(counts) / 2
-    if doubtful:
-        check_label_column(counts, mention, shard=shard)
-    if doubtful and len(counts) > FEW_LABELS:
-        meant = columns.is_meant_for_labels(column, given=reading.label_column is not None)
-        check_many_labels(counts, mention, len(set(texts)), meant=meant, shard=shard)
-    for index, label in kept.items():
-        if len(label) > MAX_LABEL_CHARS:
-            raise row_checks.long_label_error(table, index)
-        if doubtful and not shard and counts[label] == 1 and label not in vouched:
-            row_checks.check_lone_label(table, index, column, counts)
+def _left_out(table: Table, columns: Columns, text: list[int], unused: list[int]) -> Iterable[str]:
+    if spilled := row_checks.spilled_rows(table, columns.header, text[-1]):
+        yield (
+            f"the text seems to go on in the next column on {table.source.unit}{'s' * (len(spilled) > 1)} "
+            f"{_some([str(table.positions[index]) for index in spilled])}, and only its start is read; "
+            f"mend those rows, or give --text-column {text[-1] + 1},{text[-1] + 2}"
+        )
+    if unused:
+        joined = columns.listing(sorted([*text, unused[0]]), ",")
+        name = columns.mention(unused[0])
+        yield f'{name} holds text that is not used; to join it, give --text-column "{joined}"'
+
+
+def _unmatched(label_map: Mapping[str, str], found: set[str]) -> list[str]:
+    absent = [old for old in map(canonical_label, label_map) if old not in found]
+    if not absent:
+        return []
+    near = get_close_matches(absent[0], found - set(label_map), n=1) if len(absent) == 1 else []
+    advice = f'did you mean "{near[0]}"?' if near else "`fedp2p inspect` lists the labels"
+    quoted = [f'"{old}"' for old in absent]
+    return [f"--label-map renames {_some(quoted)}, which no row has; {advice}"]
+
+
+def _as_annotated(dataset: Dataset, annotates: tuple[str, ...]) -> Dataset:
+    if not dataset.multi_label:
+        raise BadInput("--annotates is for rows with several labels; add --multi-label, or use --labels")
+    if annotates == EVERY_TAG:
+        return replace(dataset, annotates=annotates)
+    used = dataset.label_counts()
+    listed = as_spelt_in(annotates, used)
+    entries = {
+        entry: join_tags(tag for tag in split_tags(entry) if tag in listed) for entry in set(dataset.labels)
+    }
+    others = [f'"{tag}"' for tag in used if tag not in listed]
+    return replace(
+        dataset,
+        labels=[entries[entry] for entry in dataset.labels],
+        annotates=tuple(sorted({*annotates} - {*listed.values()} | {*listed})),
+        warnings=(*dataset.warnings, f"tags that --annotates doesn't list are ignored: {_some(others)}")
+        if others
+        else dataset.warnings,
+    )
+
+
+def _some(items: list[str]) -> str:
+    return ", ".join(items[:_LISTED]) + (
+        f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else ""
+    )

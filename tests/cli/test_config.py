@@ -103,10 +103,14 @@ def test_a_missing_config_is_named(tmp_path):
         configured("--config", tmp_path / "none.toml")
 
 
-def test_the_config_knows_every_switch():
+def test_the_config_knows_every_switch(tmp_path):
     parser = Parser()
     peer.add_arguments(parser)
-    assert {action.dest for action in parser._actions if action.const is True} == set(config.SWITCHES)
+    switches = [action.dest for action in parser._actions if action.const is True]
+    (tmp_path / "all.toml").write_text("".join(f"{name} = true\n" for name in switches))
+    arguments = parser.parse_args([])
+    config.fill_from_config(arguments, [tmp_path / "all.toml"], parser)
+    assert switches and all(getattr(arguments, name) is True for name in switches)
 
 
 @pytest.mark.parametrize("uncommented", [False, True])

@@ -11,7 +11,7 @@ def test_json_says_what_was_read_and_dropped(tmp_path, capsys):
     path = tmp_path / "rows.csv"
     path.write_text(ROWS)
     run_command(["inspect", str(path), "--json", "--label-map", "4=Good,0=bad", "--labels", "good,BAD"])
-    assert json.loads(capsys.readouterr().out) == {
+    released = {
         "rows": 2,
         "dropped": 3,
         "dropped_reasons": {"label not in --labels": 1, "no label": 1, "no text": 1},
@@ -19,6 +19,8 @@ def test_json_says_what_was_read_and_dropped(tmp_path, capsys):
         "label_column": "target",
         "labels": {"bad": 1, "good": 1},
     }
+    summary = json.loads(capsys.readouterr().out)
+    assert {name: summary[name] for name in released} == released
 
 
 def test_the_report_gives_reasons_and_keeps_labels_from_acting_on_the_terminal(tmp_path, capsys):

@@ -123,8 +123,7 @@ BROKEN = {
     "blank": ("\n ,\n", "empty"),
     "header only": ("text,label\n", "no rows"),
     "latin-1": ("text,label\nsecret café,a\n".encode("latin-1"), "line 2 is not in the UTF-8"),
-    "utf-16": (CLEAN.encode("utf-16"), "UTF-8"),
-    "utf-16 unmarked": ("text,label\nsecret,a\n".encode("utf-16-le"), "UTF-8"),
+    "binary": (b"text,label\nsecret\0,a\n", "line 2 holds a NUL"),
     "unclosed quote": ('text,label\nfine,a\n"secret,b\nmore,a\n', "line 3 opens a quote"),
     "two stray quotes": ('text,label\n"secret,a\nmore,b\nis 5",a\nlast,b\n', "line 2 joins 3 lines"),
     "stray quotes in tsv": ('label\ttext\na\t"secret\nb\tis 5"\nb\tlast\n', "line 2 joins 2 lines"),
@@ -143,7 +142,7 @@ BROKEN = {
     "cut xlsx": (WAYS["xlsx"][:900], "damaged"),
     "two sheets": (workbook(may=[HEADER, *ROWS], june=[HEADER, *ROWS]), "may, june"),
     "old excel": (b"\xd0\xcf\x11\xe0....", "xlsx"),
-    "gzip": (b"\x1f\x8b....", "unpack"),
+    "gzip": (b"\x1f\x8b....", "damaged"),
 }
 
 

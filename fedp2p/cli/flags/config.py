@@ -2,24 +2,28 @@
 
 import difflib
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _AppendAction
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from fedp2p.cli.flags.data import FILE_FLAGS, file_fields
 from fedp2p.config.toml import read_toml
 from fedp2p.errors import BadInput
 
-SWITCHES = ("no_mdns", "fresh", "open", "predict_for_others", "exit_when_done", "exit_with_stdin")
-REPEATABLE = ("data", "join")
-LISTS = ("labels", "label_map", "extra_label_map", "hidden")  # one flag, with commas
-PATHS = (
-    "data",
-    "extra",
-    "test",
-    "state_dir",
-    "cache_dir",
-    "key_file",
-)  # relative to the file, not to the caller
+# One flag, with commas:
+LISTS = (
+    "labels",
+    "label_map",
+    "extra_label_map",
+    "annotates",
+    "hidden",
+    "text_column",
+    "label_column",
+    "extra_text_column",
+    "extra_label_column",
+)
+FILES = ("data", "test", "extra")  # each may be a table, with the file's own reading flags
 
 
 def fill_from_config(arguments: Namespace, paths: Sequence[Path], parser: ArgumentParser) -> None:
@@ -28,15 +32,18 @@ def fill_from_config(arguments: Namespace, paths: Sequence[Path], parser: Argume
     merged: dict[str, object] = {}
     for path in paths:
         merged |= _read(path, known, parser)
-    for name, value in merged.items():
-        if getattr(arguments, name) is None:
-            setattr(arguments, name, value)
+    unset = [name for name in merged if name in known and getattr(arguments, name) is None]
+    for name in unset:
+        setattr(arguments, name, merged[name])
+        if name in FILES:
+            setattr(arguments, f"{name}_fields", merged[f"{name}_fields"])
 
 
 def _read(path: Path, known: list[str], parser: ArgumentParser) -> dict[str, object]:
     """Every key of the file. `false` and `[]` give None, and so undo an earlier file's value."""
     content = read_toml(path, "--config")
     words: dict[str, list[str]] = {}
+    fields = {}
     try:
         for key, value in content.items():
             name = key.replace("-", "_")
@@ -44,11 +51,41 @@ def _read(path: Path, known: list[str], parser: ArgumentParser) -> dict[str, obj
                 raise BadInput(f"the key {key!r} is unknown: {_advice(name, value, known)}")
             if name in words:
                 raise BadInput(f"{key} is there twice, with dashes and with underscores: keep one")
-            words[name] = _words(name, value, path.parent)
+            if name in FILES:
+                value, fields[f"{name}_fields"] = _files(name, value, path.parent, parser)
+            words[name] = _words(name, value, path.parent, parser)
         configured = parser.parse_args([word for flag in words.values() for word in flag])
     except BadInput as error:
         raise BadInput(f"in {path}: {error}") from error
-    return {name: getattr(configured, name) for name in words}
+    return {name: getattr(configured, name) for name in words} | fields
+
+
+def _files(
+    name: str, value: object, folder: Path, parser: ArgumentParser
+) -> tuple[object, list[tuple[Path, dict[str, Any]]]]:
+    """The value with a path in place of each table, and each file's own fields of `Reading`."""
+    files, fields = [], []
+    for entry in value if isinstance(value, list) else [value]:
+        table = (
+            {key.replace("-", "_"): one for key, one in entry.items()}
+            if isinstance(entry, dict)
+            else {"file": entry}
+        )
+        if (file := table.pop("file", None)) is None:
+            raise BadInput(f'a table under {name} needs file = "PATH"')
+        if unknown := [key.replace("_", "-") for key in table if key not in FILE_FLAGS]:
+            allowed = ", ".join(flag.replace("_", "-") for flag in FILE_FLAGS)
+            raise BadInput(
+                f"{unknown[0]} can't be set for one file, which takes {allowed}: "
+                "put the peer's other keys above the first table"
+            )
+        own = parser.parse_args(
+            [word for key, one in table.items() for word in _words(key, one, folder, parser)]
+        )
+        emptied: dict[str, Any] = {"label_map": {}} if "label_map" in table else {}
+        files.append(file)
+        fields.append((Path(_beside(folder, _text(name, file))), emptied | file_fields(own)))
+    return files if isinstance(value, list) else files[0], fields
 
 
 def _advice(name: str, value: object, known: list[str]) -> str:
@@ -58,9 +95,10 @@ def _advice(name: str, value: object, known: list[str]) -> str:
     return f"did you mean {near[0].replace('_', '-')}?" if near else "the keys are the flags of `fedp2p peer`"
 
 
-def _words(name: str, value: object, folder: Path) -> list[str]:
+def _words(name: str, value: object, folder: Path, parser: ArgumentParser) -> list[str]:
     key = name.replace("_", "-")
-    if name in SWITCHES:
+    flag = next(action for action in parser._actions if action.dest == name)
+    if flag.nargs == 0:
         if not isinstance(value, bool):
             raise BadInput(f"{key} must be true or false, without quotes")
         return [f"--{key}"] if value else []
@@ -69,13 +107,18 @@ def _words(name: str, value: object, folder: Path) -> list[str]:
     if name in LISTS and isinstance(value, list):
         cells = [_text(key, item) for item in value]
         return [f"--{key}={','.join(cells if name == 'hidden' else map(_quoted, cells))}"] if cells else []
-    items = [
-        _text(key, item) for item in (value if name in REPEATABLE and isinstance(value, list) else [value])
-    ]
+    repeatable = isinstance(flag, _AppendAction)
+    items = [_text(key, item) for item in (value if repeatable and isinstance(value, list) else [value])]
     is_plug_in = name == "strategy" and items[0].endswith(".py")
-    if name in PATHS or is_plug_in or (name == "model" and os.path.isdir(folder / items[0])):  # noqa: PTH112 (never raises)
-        items = [str(folder / os.path.expanduser(item)) for item in items]  # noqa: PTH111 (never raises)
+    may_be_path = name in ("model", "invitation") and os.path.exists(folder / items[0])  # noqa: PTH110 (never raises)
+    if flag.type is Path or is_plug_in or may_be_path:
+        items = [_beside(folder, item) for item in items]
     return [f"--{key}={item}" for item in items]
+
+
+def _beside(folder: Path, path: str) -> str:
+    """Paths are relative to the config file, not to the caller."""
+    return str(folder / os.path.expanduser(path))  # noqa: PTH111 (never raises)
 
 
 def _text(key: str, value: object) -> str:

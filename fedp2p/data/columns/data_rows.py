@@ -22,7 +22,7 @@ def label_data_rows(table: Table, header: Header, text: int, label: int) -> dict
     for index in [index for index, name in found.items() if name in headings]:
         if _repeats_header(rows[index], header, text, label):
             del found[index]
-    if len(found) > 1 and not table.is_shard and _ends_in_total(rows, found, text):
+    if len(found) > 1 and not table.source.is_shard and _ends_in_total(rows, found, text):
         found.popitem()
 
     # Sorting a sheet can move its header down among the rows.

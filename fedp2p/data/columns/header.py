@@ -7,7 +7,7 @@ from itertools import islice
 from fedp2p.data.columns.names import LABEL_NAMES, TEXT_NAMES, TITLE_ROWS, column_name, count_names, name_rank
 from fedp2p.data.columns.profile import Profile, is_code, profile_columns
 from fedp2p.data.formats.table import Row, Table
-from fedp2p.data.labels import MISSING_AMONG_NUMBERS, canonical_label, is_number
+from fedp2p.data.labels import canonical_label, is_number, may_be_missing
 from fedp2p.errors import BadInput
 
 _WIDTH_SAMPLE_ROWS = 1000
@@ -20,12 +20,13 @@ class Header:
     names: Row  # one for each column; empty where it has none
     start: int  # the index of the first row below
     quotable: bool = True  # False for a guess, which could be somebody's text
+    spelt: Row = ()  # the names as the file has them
 
 
 def find_header(table: Table, wanted: frozenset[str], *, by_number: bool) -> Header:
     """`by_number` says that the user counted columns, so a doubtful first row is data."""
-    if table.names is not None:
-        return _header(table.names, 0)
+    if table.source.names is not None:
+        return _header(tuple(table.source.names), 0)
     rows = table.rows
     top = list(islice((index for index, row in enumerate(rows) if any(row)), TITLE_ROWS))
     for index in top:
@@ -44,7 +45,7 @@ def find_header(table: Table, wanted: frozenset[str], *, by_number: bool) -> Hea
         return _header(row, first + 1)
     if _stands_out(row, below):
         if not _could_be_data(row, below):
-            return Header(tuple(map(column_name, row)), first + 1, quotable=False)
+            return Header(tuple(map(column_name, row)), first + 1, quotable=False, spelt=row)
         if not by_number:
             raise BadInput(
                 f"{table.place(first)} could be a header or a row of data; give --text-column and "
@@ -54,7 +55,7 @@ def find_header(table: Table, wanted: frozenset[str], *, by_number: bool) -> Hea
 
 
 def _header(row: Row, start: int) -> Header:
-    return Header(tuple(map(column_name, row)), start)
+    return Header(tuple(map(column_name, row)), start, spelt=row)
 
 
 def _filled(row: Row) -> int:
@@ -95,7 +96,7 @@ def _stands_out(row: Row, below: list[Profile]) -> bool:
 
 def _is_new_word(cell: str, column: Profile) -> bool:
     label = canonical_label(cell)
-    return label not in column.values and label not in MISSING_AMONG_NUMBERS and not is_number(label)
+    return label not in column.values and not may_be_missing(label) and not is_number(label)
 
 
 def _could_be_data(row: Row, below: list[Profile]) -> bool:

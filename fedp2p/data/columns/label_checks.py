@@ -61,8 +61,8 @@ def is_sentence(label: str) -> bool:
 
 def _other_kind(counts: Counter[str], most_values: float) -> str | None:
     rows, values = counts.total(), len(counts)
-    if any(label.startswith(('["', "['", '{"')) or _is_number_list(label) for label in counts):
-        return "lists"
+    if any(label.startswith(('["', "['", '{"', "{'", "[{")) or _is_number_list(label) for label in counts):
+        return "lists or records"
     numbers = [label for label in counts if is_number(label)]
     fractions = sum(not label.lstrip("-").isdigit() for label in numbers)
     if fractions > values / 3 and (values > _MAX_GRADES or (values > 3 and values > 0.7 * rows)):

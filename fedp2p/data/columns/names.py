@@ -1,5 +1,6 @@
 """What people call their text and label columns."""
 
+import csv
 import re
 import unicodedata
 
@@ -28,10 +29,12 @@ LABEL_NAMES = (
               clase categoría etiqueta étiquette"""),
     _words("topic tag rating stars"),
 )
+TAG_NAMES = (_words("tags categories classes topics intents emotions cats"),)  # of several labels a row
 ID_NAMES = (_words("id ids uuid guid key url urls uri link links permalink"),)
 # These name a column of scores as often as one of classes.
 _SCORE_NAMES = _words("target y sentiment polarity rating stars")
 _CODE_ENDING = re.compile(r"[\W_]+(?:id|code|name)$")
+_NUMBER = re.compile(r"(?:column )?([0-9]{1,6})")
 _ALL_TEXT_NAMES = frozenset().union(*TEXT_NAMES)
 _ALL_LABEL_NAMES = frozenset().union(*LABEL_NAMES)
 
@@ -39,6 +42,17 @@ _ALL_LABEL_NAMES = frozenset().union(*LABEL_NAMES)
 def column_name(cell: str) -> str:
     """One spelling for a header cell, whatever its case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", cell).replace("\ufeff", "").casefold().split())
+
+
+def column_number(flag_value: str) -> int | None:
+    match = _NUMBER.fullmatch(column_name(flag_value))
+    return int(match[1]) if match else None
+
+
+def listed_columns(flag_value: str) -> list[str]:
+    """`A,B` as in a CSV line, so that a name in quotes can hold a comma."""
+    cells = next(csv.reader([" ".join(flag_value.split())], skipinitialspace=True), [])
+    return [cell for cell in cells if cell.strip()] or [flag_value]
 
 
 def count_names(row: Row, wanted: frozenset[str]) -> int:
@@ -51,7 +65,7 @@ def count_names(row: Row, wanted: frozenset[str]) -> int:
 
 def names_classes(name: str) -> bool:
     """As `label`, `intent` and `category_id` do."""
-    return name_rank(_CODE_ENDING.sub("", name), (_ALL_LABEL_NAMES - _SCORE_NAMES,)) is not None
+    return name_rank(_CODE_ENDING.sub("", name), (_ALL_LABEL_NAMES - _SCORE_NAMES, *TAG_NAMES)) is not None
 
 
 def name_rank(name: str, known: tuple[frozenset[str], ...]) -> int | None:

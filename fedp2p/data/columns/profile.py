@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from fedp2p.data.formats.table import Row, cell_at
 from fedp2p.data.labels import canonical_label
 
+SET_FLAGS = frozenset({"1", "true", "yes", "x"})
+_UNSET_FLAGS = frozenset({"0", "false", "no"})
+_FEW_PHRASES = 200
 _SAMPLE_ROWS = 1000
 _SAMPLE_CELLS = 100_000
 _JUDGED_CHARS = 300
@@ -31,6 +34,21 @@ class Profile:
     @property
     def repeats(self) -> bool:
         return 0 < len(self.values) <= 0.7 * self.filled
+
+    @property
+    def flags(self) -> bool:
+        return bool(self.values) and self.values <= SET_FLAGS | _UNSET_FLAGS
+
+    @property
+    def prose(self) -> bool:
+        wordy = sum(" " in value or (len(value) > 8 and not value.isascii()) for value in self.values)
+        varied = len(self.values) > min(0.7 * self.filled, _FEW_PHRASES)
+        return (
+            not self.coded
+            and varied
+            and wordy > len(self.values) / 2
+            and self.variety > 15 * len(self.values)
+        )
 
 
 def is_code(cell: str) -> bool:

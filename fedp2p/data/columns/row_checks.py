@@ -1,31 +1,49 @@
 """Refuse rows whose cells have slipped: they parse, and would train on the wrong thing."""
 
+import re
 from collections import Counter
 from collections.abc import Container
+from difflib import get_close_matches
 
 from fedp2p.config.plan import MAX_LABEL_CHARS
 from fedp2p.data.columns.header import Header
 from fedp2p.data.columns.label_checks import is_sentence
-from fedp2p.data.formats.table import Table
-from fedp2p.data.labels import canonical_label
+from fedp2p.data.formats.table import Table, cell_at
+from fedp2p.data.labels import canonical_label, is_number
 from fedp2p.errors import BadInput
 
 _QUOTE_IT = "put any text that holds the separator in double quotes, or save as xlsx"
+_LONGEST_NAME_WORDS = 6
+_PROSE = re.compile(
+    r"[!?.](?:\s|$)|\b(?:i|me|you|he|she|we|they|it|this|that|is|are|was|were|has|have|please)\b"
+)
 
 
 def check_widths(table: Table, header: Header) -> None:
     width = len(header.names)
     for index in range(header.start, len(table.rows)):
-        row = table.rows[index]
-        if len(row) > width and any(row[width:]):
-            raise BadInput(f"{table.place(index)} has {len(row)} cells, not {width}; {_QUOTE_IT}")
+        if any(table.rows[index][width:]):
+            raise too_wide(table.place(index), len(table.rows[index]), width)
+
+
+def too_wide(place: str, cells: int, width: int) -> BadInput:
+    return BadInput(f"{place} has {cells} cells, not {width}; {_QUOTE_IT}")
+
+
+def spilled_rows(table: Table, header: Header, text: int) -> list[int]:
+    """Rows whose text seems to go on in the next column, which has no name and is nearly empty."""
+    if not header.names[text] or header.names[text + 1 : text + 2] != ("",):
+        return []
+    below = range(header.start, len(table.rows))
+    spilled = [index for index in below if cell_at(table.rows[index], text + 1)]
+    return spilled if len(spilled) <= len(below) / 5 else []
 
 
 def check_swallowed_rows(table: Table, label: int, text: int, known: Container[str]) -> None:
     """A stray quote pairs with a later one, and makes one valid cell of all the rows between them."""
-    for index, source in table.spanning.items():
+    for index, typed in table.typed.items():
         column = label if label < text else label - len(table.rows[index])
-        lines = [line.split(table.separator) for line in source.splitlines() if line.strip()]
+        lines = [line.split(table.source.separator) for line in typed.splitlines() if line.strip()]
         if len(lines) > 1 and all(_holds_label(cells, column, known) for cells in lines):
             raise BadInput(
                 f"a quote on {table.place(index)} joins {len(lines)} lines that each look like a row; "
@@ -37,16 +55,35 @@ def _holds_label(cells: list[str], column: int, known: Container[str]) -> bool:
     return len(cells) > 1 and -len(cells) <= column < len(cells) and canonical_label(cells[column]) in known
 
 
-def check_lone_label(table: Table, index: int, column: int, counts: Counter[str]) -> None:
-    """A label that only one row has may be a piece of that row's text."""
-    row = table.rows[index]
-    label = canonical_label(row[column])
-    pushed_along = any(counts[canonical_label(cell)] > 1 for cell in row[column + 1 :])
-    if pushed_along or is_sentence(label):
-        raise BadInput(
-            f"{table.place(index)} seems to have text in its label cell; {_QUOTE_IT}; "
-            "if it is a real label, list the labels with --labels"
-        )
+def check_lone_labels(table: Table, lone: list[tuple[int, str]], column: int, counts: Counter[str]) -> None:
+    """A label that only one row has may be a piece of that row's text. `lone` has each, with its row."""
+    usual = [label for label, rows in counts.items() if rows > 1]
+    most_words = max((len(label.split()) for label in usual), default=0)
+    usually_prose = any(is_sentence(label) and _PROSE.search(label) for label in usual)
+    rarely_padded = sum(_is_padded(table, index) for index in table.typed) <= max(1, counts.total() / 10)
+    for index, label in lone:
+        row = table.rows[index]
+        cell = cell_at(row, column)
+        misplaced = any(counts[canonical_label(other)] > 1 for other in row[column + 1 :] if other != cell)
+        cut_at_comma = rarely_padded and _is_padded(table, index) and not _resembles(label, usual)
+        swapped = any(counts[canonical_label(other)] > 1 for other in row[:column])
+        prose = not usually_prose and (_PROSE.search(label) or cell.endswith("."))
+        too_long = len(label.split()) > max(2 * most_words, _LONGEST_NAME_WORDS)
+        if misplaced or cut_at_comma or (is_sentence(label) and (swapped or prose or too_long)):
+            raise BadInput(
+                f"{table.place(index)} seems to have text in its label cell; {_QUOTE_IT}; "
+                "if it is a real label, list the labels with --labels"
+            )
+
+
+def _is_padded(table: Table, index: int) -> bool:
+    """Prose has a space after a comma, and most tables have none."""
+    row, typed = table.rows[index], table.typed.get(index, "")
+    return len(row) > 1 and table.source.separator == "," and typed.rstrip().endswith(f", {row[-1]}")
+
+
+def _resembles(label: str, usual: list[str]) -> bool:
+    return is_number(label) or bool(get_close_matches(label, usual, n=1, cutoff=0.8))
 
 
 def long_label_error(table: Table, index: int) -> BadInput:

@@ -14,11 +14,15 @@ def check_bytes(count: int) -> None:
 
 
 def check_shape(rows: int, columns: int) -> None:
+    check_table(rows, columns, rows * columns)
+
+
+def check_table(rows: int, columns: int, cells: int) -> None:
     if rows > MAX_ROWS:
         raise _too_large(f"{MAX_ROWS:,} rows")
     if columns > MAX_COLUMNS:
         raise _too_large(f"{MAX_COLUMNS:,} columns")
-    check_cells(rows * columns)
+    check_cells(cells)
 
 
 def check_cells(count: int) -> None:

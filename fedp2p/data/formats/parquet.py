@@ -1,66 +1,147 @@
-"""Parquet, measured before it is unpacked."""
+"""Parquet, measured before it is unpacked. Hugging Face's class ids become their names."""
 
-from typing import Any
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import IO, Any
 
+from fedp2p.data.columns.names import LABEL_NAMES, TAG_NAMES, TEXT_NAMES, column_name, name_rank
 from fedp2p.data.formats import limits
-from fedp2p.data.formats.table import Table, cell_text
+from fedp2p.data.formats.content import Content
+from fedp2p.data.formats.records import read_records
+from fedp2p.data.formats.table import Record, Source, cell_text
 from fedp2p.errors import BadInput
 
 _BATCH_ROWS = 256
 
 
-def read_parquet(content: bytes) -> Table:
-    import pyarrow as pa  # slow to import, and most files are CSV
+def read_parquet(content: Content, wanted: frozenset[str]) -> Source:
+    import pyarrow.parquet as pq  # slow to import, and most files are CSV
+
+    with _opened(content) as file:
+        schema = pq.read_schema(file)
+    flat = [field.name for field in schema if not field.type.num_fields]
+    nested = [field.name for field in schema if field.type.num_fields and _is_needed(field, wanted)]
+    classes = _class_names(schema.metadata or {})
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        with _opened(content) as file:
+            for batch in (_batches if content.streamed else _measured)(file, flat + nested):
+                columns = zip(batch.columns, batch.schema.names, strict=True)
+                yield from zip(*(_values(cells, classes.get(name)) for cells, name in columns), strict=True)
+
+    def flat_records() -> Iterator[Record]:
+        return (Record(number, tuple(map(cell_text, row))) for number, row in enumerate(rows(), 1))
+
+    def fields() -> Iterator[dict[str, object]]:
+        return (dict(zip(flat + nested, row, strict=True)) for row in rows())
+
+    source = read_records(fields, wanted, "row") if nested else Source(flat_records, names=flat)
+    return replace(
+        source, class_names={column_name(name): list(ids.values()) for name, ids in classes.items()}
+    )
+
+
+@contextmanager
+def _opened(content: Content) -> Iterator[IO[bytes]]:
+    import pyarrow as pa
 
     try:
-        table = _load(pa.BufferReader(content))
-        limits.check_bytes(sum(_unpacked_bytes(chunk) for column in table.columns for chunk in column.chunks))
-        columns = [[cell for chunk in column.chunks for cell in _cells(chunk)] for column in table.columns]
+        with content.seekable() as file:
+            yield file
     except (pa.ArrowException, OSError, ValueError, KeyError):
         raise BadInput("the Parquet file is damaged or cut short; export it again") from None
-    rows = list(zip(*columns, strict=True))
-    return Table(rows, range(1, len(rows) + 1), names=tuple(table.column_names))
 
 
-def _load(source: Any) -> Any:
+def _is_needed(field: Any, wanted: frozenset[str]) -> bool:
+    """Most nested columns are large, such as token ids and embeddings."""
+    import pyarrow as pa
+
+    name = column_name(field.name)
+    if name_rank(name, LABEL_NAMES + TAG_NAMES) is not None:
+        return True
+    if any(path == name or path.startswith((f"{name}.", f"{name}[")) for path in wanted):
+        return True
+    return pa.types.is_struct(field.type) and any(
+        name_rank(column_name(inner.name), TEXT_NAMES) is not None or _is_needed(inner, frozenset())
+        for inner in field.type
+    )
+
+
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[object, str]]:
+    """Ids mean other things in another file. One that has no name, as -1, is no label."""
+    try:
+        features = json.loads(metadata[b"huggingface"])["info"]["features"].items()
+    except (KeyError, ValueError, TypeError, AttributeError):
+        return {}
+    found: dict[str, dict[object, str]] = {}
+    for column, feature in features:
+        match feature:
+            case {"names": list(names)} | {"feature": {"names": list(names)}} | [{"names": list(names)}]:
+                found[column] = dict(enumerate(map(str, names)))
+    return found
+
+
+def _measured(file: IO[bytes], columns: list[str]) -> list[Any]:
     import pyarrow.parquet as pq
 
-    metadata = pq.read_metadata(source)
+    metadata = pq.read_metadata(file)
     limits.check_shape(metadata.num_rows, metadata.num_columns)
     # Not by column: pyarrow aborts the process on asking for a damaged column's metadata.
     limits.check_bytes(sum(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups)))
-    flat = [field.name for field in metadata.schema.to_arrow_schema() if not field.type.num_fields]
+    leaves = [metadata.schema.column(number).path for number in range(metadata.num_columns)]
     try:
         # A dictionary stores a repeated text once. It stays that way until its expansion has been measured.
-        return pq.ParquetFile(source, read_dictionary=flat).read(columns=flat, use_threads=False)
-    except OSError:  # delta-encoded text can't be read as a dictionary
-        return _load_in_batches(pq.ParquetFile(source), flat)
-
-
-def _load_in_batches(file: Any, columns: list[str]) -> Any:
-    import pyarrow as pa
-
-    batches, size = [], 0
-    for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
-        size += batch.nbytes
+        packed = pq.ParquetFile(file, read_dictionary=leaves).read(columns=columns, use_threads=False)
+        batches = packed.to_batches()
+    except (OSError, NotImplementedError):  # delta-encoded text can't be read as a dictionary
+        batches = _batches(file, columns)
+    kept, size = [], 0
+    for batch in batches:
+        size += sum(map(_unpacked_bytes, batch.columns))
         limits.check_bytes(size)
-        batches.append(batch)
-    return pa.Table.from_batches(batches)
+        kept.append(batch)
+    return kept
 
 
-def _unpacked_bytes(chunk: Any) -> int:
+def _batches(file: IO[bytes], columns: list[str]) -> Any:
+    import pyarrow.parquet as pq
+
+    reader = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+    return reader.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)
+
+
+def _unpacked_bytes(cells: Any) -> int:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    if not pa.types.is_dictionary(chunk.type):
-        return int(chunk.nbytes)
-    return int(pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0)
+    if pa.types.is_struct(cells.type):
+        return sum(map(_unpacked_bytes, cells.flatten()))
+    if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):
+        return _unpacked_bytes(cells.flatten())
+    if not pa.types.is_dictionary(cells.type):
+        return int(cells.nbytes)
+    return int(pc.sum(pc.binary_length(cells.dictionary).take(cells.indices)).as_py() or 0)
 
 
-def _cells(chunk: Any) -> list[str]:
+def _values(cells: Any, classes: dict[object, str] | None) -> list[Any]:
     import pyarrow as pa
 
+    if classes is not None:
+        ids = cells.to_pylist()
+        return [list(map(classes.get, one)) if isinstance(one, list) else classes.get(one) for one in ids]
     try:
-        return [cell_text(value) for value in chunk.cast(pa.large_string()).to_pylist()]
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # images and the like
-        return [""] * len(chunk)
+        return list((cells if cells.type.num_fields else cells.cast(pa.large_string())).to_pylist())
+    except pa.ArrowInvalid:
+        return [_decoded(value) for value in cells.to_pylist()]
+    except pa.ArrowNotImplementedError:  # tensors and the like
+        return [None] * len(cells)
+
+
+def _decoded(value: object) -> str | None:
+    """An image, or a text that is not UTF-8, counts as an empty cell."""
+    try:
+        return value.decode() if isinstance(value, bytes) else None
+    except UnicodeDecodeError:
+        return None

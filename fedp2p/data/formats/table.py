@@ -2,28 +2,81 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fedp2p.data.formats import limits
 
 Row = tuple[str, ...]
 
 
+class Record(NamedTuple):
+    position: int  # as the user's editor shows it
+    cells: Row
+    typed: str = ""  # the row as it stands in the file, if its cells may have slipped
+    unlabelled: str = ""  # why the tool that exported it says not to train on it
+
+
 @dataclass(frozen=True)
-class Table:
-    rows: list[Row]  # blank ones too; they may differ in length
-    positions: Sequence[int]  # each row's number, as the user's editor shows it
+class Source:
+    """A file's rows, which can be read any number of times without being held."""
+
+    records: Callable[[], Iterator[Record]]
     unit: str = "row"
-    names: Row | None = None  # set by formats that name their columns outside the rows
+    names: Sequence[str] | None = None  # of formats that name their columns; it may grow during a reading
     separator: str | None = None
-    spanning: Mapping[int, str] = field(default_factory=dict)  # index to source, for rows of several lines
     is_shard: bool = False  # its rows have passed through the reader once already
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of columns that stored ids
+    label_names: set[str] = field(default_factory=set)  # columns in which a tool put its annotations
+
+
+class Table:
+    def __init__(self, source: Source, records: Iterable[Record]) -> None:
+        self.source = source
+        self.rows: list[Row] = []  # blank ones too; they may differ in length
+        self.positions = array("L")
+        self.typed: dict[int, str] = {}
+        self.unlabelled: dict[int, str] = {}
+        cells = 0
+        for index, (position, row, typed, unlabelled) in enumerate(records):
+            self.rows.append(row)
+            self.positions.append(position)
+            if typed:
+                self.typed[index] = typed
+            if unlabelled:
+                self.unlabelled[index] = unlabelled
+            cells += len(row)
+            limits.check_table(index + 1, len(row), cells)
 
     def place(self, index: int) -> str:
-        return f"{self.unit} {self.positions[index]}"
+        return f"{self.source.unit} {self.positions[index]}"
+
+
+class ListCell(str):
+    """A cell that its format knows to be a list, so that no item is ever split or taken for another."""
+
+    items: Row
+
+    @classmethod
+    def of(cls, values: Iterable[object]) -> "ListCell":
+        items = tuple(filter(None, map(cell_text, values)))
+        cell = cls(json.dumps(items) if len(items) > 1 else "".join(items))
+        cell.items = items
+        return cell
 
 
 def cell_at(row: Row, column: int) -> str:
     return row[column] if column < len(row) else ""
+
+
+def text_at(row: Row, columns: Sequence[int]) -> str:
+    """The row's text: its filled cells in these columns, joined by a space."""
+    if len(columns) == 1 and type(cell := cell_at(row, columns[0])) is str:
+        return cell
+    cells = [cell_at(row, column) for column in columns]
+    return " ".join(" ".join(cell.items) if isinstance(cell, ListCell) else cell for cell in cells if cell)
 
 
 def tidy(cell: str) -> str:
@@ -34,16 +87,23 @@ def tidy(cell: str) -> str:
 def cell_text(value: object) -> str:
     """A typed cell as it would read in a CSV file."""
     match value:
+        case ListCell():
+            return value
         case str():
-            return tidy(value.replace("\0", ""))  # CSV can't hold one
-        case None | []:
+            return tidy(_whole(value).replace("\0", ""))  # CSV can't hold one
+        case None:
             return ""
         case float() if math.isnan(value):
             return ""
         case float() if value.is_integer():
             return str(int(value))
-        case [only]:
-            return cell_text(only)
-        case list() | dict():
+        case list() | tuple() | set() | frozenset():
+            return ListCell.of(value)
+        case dict():
             return json.dumps(value, default=str)
     return str(value)
+
+
+def _whole(text: str) -> str:
+    """Half a character is left where an export cut an emoji in two."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -5,9 +5,9 @@ import re
 import zipfile
 import zlib
 
-from fedp2p.data.columns.names import TITLE_ROWS, count_names
+from fedp2p.data.columns.names import TITLE_ROWS, column_name, count_names
 from fedp2p.data.formats import limits
-from fedp2p.data.formats.table import Row, Table, cell_text
+from fedp2p.data.formats.table import Record, Row, Source, cell_text
 from fedp2p.errors import BadInput
 
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]{1,7})(\d{1,12})["'][^<>/]*>""")
@@ -16,20 +16,24 @@ _SHARED_END = re.compile(rb"</(?:\w+:)?si>|<(?:\w+:)?si/>")
 _DAMAGED = "the workbook is damaged or cut short; save it again as xlsx or as CSV UTF-8"
 
 
-def read_workbook(content: bytes, wanted: frozenset[str]) -> Table:
+def read_workbook(content: bytes, wanted: frozenset[str], sheet: str | None) -> Source:
     try:
         _check_unpacked_size(zipfile.ZipFile(io.BytesIO(content)))
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError):
         raise BadInput(_DAMAGED) from None
-    rows = _choose_sheet(_filled_sheets(content), wanted)
-    return Table(rows, range(1, len(rows) + 1))
+    try:
+        sheets = _filled_sheets(content, sheet)
+    except OverflowError:  # a number too large for its format of a date or a duration
+        sheets = _filled_sheets(_without_formats(content), sheet)
+    rows = _choose_sheet(sheets, wanted)
+    return Source(lambda: (Record(number, row) for number, row in enumerate(rows, 1)))
 
 
 def _check_unpacked_size(archive: zipfile.ZipFile) -> None:
     """calamine allocates a sheet's whole rectangle, and copies a shared text into each cell that uses it."""
     parts = archive.infolist()
     if "xl/workbook.xml" not in archive.namelist():
-        raise BadInput("this archive is not an xlsx workbook; unpack it, or save it as xlsx or as CSV UTF-8")
+        raise BadInput("this archive is not an xlsx workbook; unpack it, or save it as xlsx or as CSV")
     limits.check_bytes(sum(part.file_size for part in parts))
     xml = {part.filename: _unpack(archive, part) for part in parts if part.filename.endswith(".xml")}
     shared = dict(enumerate(map(len, _SHARED_END.split(xml.pop("xl/sharedStrings.xml", b"")))))
@@ -57,19 +61,37 @@ def _column_number(envelopes: bytes) -> int:
     return number
 
 
-def _filled_sheets(content: bytes) -> dict[str, list[Row]]:
+def _without_formats(content: bytes) -> bytes:
+    plain = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(plain, "w") as new:
+        for part in old.infolist():
+            if part.filename != "xl/styles.xml":
+                new.writestr(part.filename, _unpack(old, part))
+    return plain.getvalue()
+
+
+def _filled_sheets(content: bytes, given: str | None) -> dict[str, list[Row]]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     sheets = {}
     try:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        for sheet in workbook.sheets_metadata:
-            if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible:
-                values = workbook.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
-                sheets[sheet.name] = [tuple(map(cell_text, row)) for row in values]
+        every = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        visible = [sheet.name for sheet in every if sheet.visible == SheetVisibleEnum.Visible]
+        for name in visible if given is None else [_named([sheet.name for sheet in every], visible, given)]:
+            values = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            sheets[name] = [tuple(map(cell_text, row)) for row in values]
     except CalamineError:
         raise BadInput(_DAMAGED) from None
     return {name: rows for name, rows in sheets.items() if any(map(any, rows))}
+
+
+def _named(names: list[str], visible: list[str], given: str) -> str:
+    numbered = {str(number): name for number, name in enumerate(visible, 1)}
+    found = (numbered | {column_name(name): name for name in names}).get(column_name(given))
+    if found is None:
+        raise BadInput(f'there is no sheet "{given}"; give --sheet one of: {", ".join(names[:20])}')
+    return found
 
 
 def _choose_sheet(sheets: dict[str, list[Row]], wanted: frozenset[str]) -> list[Row]:
@@ -82,6 +104,5 @@ def _choose_sheet(sheets: dict[str, list[Row]], wanted: frozenset[str]) -> list[
     if len(headed) == 1:
         return headed[0]
     raise BadInput(
-        f"the rows could be on any of the sheets {', '.join(list(sheets)[:10])}; hide the other sheets, "
-        "or save each as its own file (--data can be repeated)"
+        f"the rows could be on any of the sheets {', '.join(list(sheets)[:10])}; choose one with --sheet"
     )

@@ -1,0 +1,120 @@
+"""Cells that hold several labels: lists, and labels joined by a separator."""
+
+import ast
+import re
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from fedp2p.data.formats.table import ListCell, Row, cell_text
+from fedp2p.data.labels import canonical_label
+
+Cell = str | Row  # a list is the tuple of its items
+
+_SEPARATORS = "\n|;#,"  # a tie goes to the one that is rarest in a label's name
+_IN_NAMES_TOO = " /+"
+_MAX_LIST_CHARS = 20_000
+_BETWEEN_QUOTES = re.compile(r"(?<=[^\[,\s]')\s+(?=')")  # NumPy prints ['a' 'b']
+_WHOLE_NUMBERS = re.compile(r"\[\s*(\d+(?:\s+\d+)+)\s*\]")
+_POSTGRES_ITEM = re.compile(r'"([^"]*)"|([^,"]+)')
+_GRADE = re.compile(r"-?\d+,(?:00?|50?|25|75)")  # with a decimal comma
+_FRACTION = re.compile(r"-?\d+,\d+")
+
+
+def comparable(cell: str) -> Cell:
+    return cell.items if isinstance(cell, ListCell) else cell
+
+
+def as_list(cell: Cell) -> Row | None:
+    """The items of a list as JSON, Python, NumPy, PostgreSQL or Label Studio writes it in a cell."""
+    if isinstance(cell, tuple):
+        return cell
+    if cell[:1] + cell[-1:] not in ("[]", "{}") or len(cell) > _MAX_LIST_CHARS:
+        return None
+    if numbers := _WHOLE_NUMBERS.fullmatch(cell):
+        return tuple(numbers[1].split())
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(_BETWEEN_QUOTES.sub(", ", cell))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        bare = cell[0] == "{" or "," in cell  # "[deleted]" is one label
+        return tuple(map("".join, _POSTGRES_ITEM.findall(cell[1:-1]))) if bare and ":" not in cell else None
+    items = value.get("choices") if isinstance(value, dict) and value else value
+    if not isinstance(items, list | set | dict) or any(isinstance(item, list | dict) for item in items):
+        return None
+    return tuple(map(cell_text, items))
+
+
+def split_cells(cells: Collection[Cell], separator: str | None, whole: Collection[str]) -> dict[Cell, Row]:
+    """Each cell's tags, in canonical form. A label in `whole` is never split."""
+    found = {cell: items for cell in cells if (items := as_list(cell)) is not None}
+    if _are_flags(found.values()):
+        found = {
+            cell: tuple(str(at) for at, flag in enumerate(row) if flag == "1") for cell, row in found.items()
+        }
+    plain = [cell for cell in cells if isinstance(cell, str) and cell not in found]
+    joined = [cell for cell in plain if canonical_label(cell) not in whole]
+    parts: dict[str, Row] = {cell: (cell,) for cell in plain}
+    if separator := separator or (None if found else _find_separator(joined, whole)):
+        parts |= {
+            cell: tuple(cell.split(separator)) for cell in joined if separator != "#" or "#" in cell[:-1]
+        }
+    tags = {cell: _canonical(items) for cell, items in [*found.items(), *parts.items()]}
+    # People who type tags by hand change their separator.
+    known = {tag for row in tags.values() for tag in row}
+    mixed = {tag: _joined_labels(tag, known) or (tag,) for tag in known if tag not in whole}
+    return tags | {cell: tuple(one for tag in tags[cell] for one in mixed.get(tag, (tag,))) for cell in parts}
+
+
+def rows_that_join_labels(counts: Counter[str]) -> int:
+    """How many rows have a label that is really several, judging by the labels that stand alone."""
+    fractions = [label for label in counts if _FRACTION.fullmatch(label)]
+    whole_rows = sum(rows for label, rows in counts.items() if label.isdigit())
+    decimal = all(map(_GRADE.fullmatch, fractions)) or whole_rows < counts.total() / 3
+    suspects = [label for label in counts if not (decimal and _FRACTION.fullmatch(label))]
+    for separator in _SEPARATORS:
+        joined = {label: parts for label in suspects if len(parts := _parts(label, separator)) > 1}
+        if any(
+            all(part in counts for part in parts) or (parts[0] in counts and all(map(str.isdigit, parts)))
+            for parts in joined.values()
+        ):
+            return sum(counts[label] for label in joined)
+    return 0
+
+
+def _canonical(items: Iterable[str]) -> Row:
+    return tuple(filter(None, map(canonical_label, items)))
+
+
+def _parts(cell: str, separator: str) -> Row:
+    return _canonical(cell.split(separator))
+
+
+def _joined_labels(label: str, known: Collection[str]) -> Row | None:
+    splits = (_parts(label, separator) for separator in _SEPARATORS if separator in label)
+    return next((parts for parts in splits if len(parts) > 1 and all(part in known for part in parts)), None)
+
+
+def _find_separator(cells: list[str], whole: Collection[str]) -> str | None:
+    """The one whose parts most often come again in other cells."""
+    scores = {}
+    for separator in _SEPARATORS:
+        if any(separator in cell for cell in cells):
+            splits = [set(_parts(cell, separator)) for cell in cells]
+            uses = Counter(part for parts in splits for part in parts)
+            if joined := [parts for parts in splits if len(parts) > 1]:
+                scores[separator] = sum(uses[part] > 1 or part in whole for parts in joined for part in parts)
+    if scores:
+        return max(scores, key=scores.__getitem__)
+    alone = {*map(canonical_label, cells), *whole}
+    for separator in _IN_NAMES_TOO:
+        joined = [parts for cell in cells if len(parts := set(_parts(cell, separator))) > 1]
+        if sum(parts <= alone for parts in joined) > len(joined) / 2:
+            return separator
+    return None
+
+
+def _are_flags(lists: Collection[Row]) -> bool:
+    """As [0, 1, 0, 1], which marks the tags 1 and 3."""
+    same_length = len({len(items) for items in lists}) == 1
+    return same_length and all(len(items) > 1 and set(items) <= {"0", "1"} for items in lists)

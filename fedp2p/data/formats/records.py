@@ -1,0 +1,139 @@
+"""From records with named, perhaps nested fields to rows."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from functools import lru_cache
+from itertools import chain, islice
+from typing import Any
+
+from fedp2p.data.columns.names import LABEL_NAMES, TAG_NAMES, TEXT_NAMES, column_name, name_rank
+from fedp2p.data.formats import limits
+from fedp2p.data.formats.table import Record, Source, cell_text
+from fedp2p.data.formats.tools import plain_record
+from fedp2p.errors import BadInput
+
+Fields = Mapping[Any, Any]
+
+_PATH_STEP = re.compile(r"[^.\[\]$*]+")
+_SHAPES = "give pairs of a text and its label, dicts, a dict of columns or a DataFrame"
+_SEARCHED_RECORDS = 100
+_SEARCHED_DEPTH = 4
+_MOST_FOUND_PATHS = 16
+
+_name_of = lru_cache(maxsize=1024)(lambda key: column_name(cell_text(key)))
+
+
+def read_records(
+    records: Callable[[], Iterable[Fields]], wanted: frozenset[str], unit: str = "record"
+) -> Source:
+    """A nested field becomes a column if the user gave its path, or it is named like a text or a label."""
+    names: list[str] = []
+    label_names: set[str] = set()
+    columns: dict[str, int] = {}
+
+    def column(key: object) -> int:
+        if (name := _name_of(key)) not in columns:
+            columns[name] = len(names)
+            names.append(cell_text(key))
+            limits.check_shape(1, len(names))
+        return columns[name]
+
+    def rows() -> Iterator[Record]:
+        plain = (plain_record(record, wanted, label_names) for record in records())
+        top = list(islice(plain, _SEARCHED_RECORDS))
+        given = sorted(name for name in wanted if "." in name or "[" in name)
+        paths = {path: _PATH_STEP.findall(path) for path in given + _known_paths([one for one, _ in top])}
+        for number, (record, unlabelled) in enumerate(chain(top, plain), 1):
+            cells = {column(key): _cell(value) for key, value in record.items()}
+            if len(cells) < len(record):
+                raise BadInput(
+                    f"{unit} {number} has two keys that differ only in case or spacing; rename one"
+                )
+            for path, steps in paths.items():
+                if (value := _follow(record, steps)) is not None:
+                    cells.setdefault(column(path), _cell(value))
+            yield Record(number, tuple(cells.get(at, "") for at in range(len(names))), "", unlabelled)
+
+    def guarded() -> Iterator[Record]:
+        try:
+            yield from rows()
+        except RecursionError:
+            raise BadInput("the records are nested too deeply; keep only the text and the label") from None
+
+    return Source(guarded, unit, names, label_names=label_names)
+
+
+def read_memory(rows: Any, wanted: frozenset[str]) -> Source:
+    if hasattr(rows, "to_dicts"):  # polars
+        rows = rows.to_dicts()
+    elif hasattr(rows, "iloc") and hasattr(rows, "columns"):  # pandas
+        rows = rows.astype(object).where(rows.notna(), None).to_dict("records")
+    elif isinstance(rows, Mapping):
+        if any(not isinstance(cells, Sized) or isinstance(cells, str) for cells in rows.values()):
+            raise BadInput(_SHAPES)
+        if len(set(map(len, rows.values()))) > 1:
+            raise BadInput("the columns differ in length; give each a value for every row")
+        rows = [dict(zip(rows, cells, strict=True)) for cells in zip(*rows.values(), strict=True)]
+    if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
+        raise BadInput(_SHAPES)
+    records = list(map(_fields, rows))
+    if not records:
+        raise BadInput("there are none; give a row for each text")
+    return read_records(lambda: records, wanted, "row")
+
+
+def _fields(row: Any) -> Fields:
+    match row.tolist() if hasattr(row, "tolist") else row:
+        case [text, label]:
+            fields: Fields = {"text": text, "label": label}
+        case {**named}:
+            fields = named
+        case _:
+            raise BadInput(_SHAPES)
+    return {key: value.tolist() if hasattr(value, "tolist") else value for key, value in fields.items()}
+
+
+def _cell(value: object) -> str:
+    """A record of flags, as in spaCy's {"billing": 1, "delivery": 0}, is the list of those that are set."""
+    if not isinstance(value, dict):
+        return cell_text(value)
+    flags = all(isinstance(flag, int | float) and flag in (0, 1) for flag in value.values())
+    return cell_text([name for name, flag in value.items() if flag]) if flags else ""
+
+
+def _follow(value: object, steps: list[str]) -> object:
+    """A number picks one item of a list. Any other step is taken in all its items."""
+    if not steps:
+        return value
+    if isinstance(value, Mapping):
+        return next(
+            (_follow(inner, steps[1:]) for key, inner in value.items() if _name_of(key) == steps[0]), None
+        )
+    if not isinstance(value, list):
+        return None
+    if steps[0].isdecimal() and len(steps[0]) < 10:
+        return _follow(value[int(steps[0])], steps[1:]) if int(steps[0]) < len(value) else None
+    found = [_follow(item, steps) for item in value]
+    return [one for each in found for one in (each if isinstance(each, list) else [each]) if one is not None]
+
+
+def _known_paths(records: list[Fields]) -> list[str]:
+    """Nested fields named like a text or a label, where no field at the top is."""
+    top = {
+        _name_of(key) for record in records for key, value in record.items() if not isinstance(value, dict)
+    }
+    nested = dict.fromkeys(path for record in records for path in _paths(record) if len(path) > 1)
+    found: list[str] = []
+    for known in (TEXT_NAMES, LABEL_NAMES + TAG_NAMES):
+        if all(name_rank(name, known) is None for name in top):
+            found += [".".join(path) for path in nested if name_rank(path[-1], known) is not None]
+    return found[:_MOST_FOUND_PATHS]
+
+
+def _paths(record: Fields, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    for key, value in record.items():
+        path = (*above, _name_of(key))
+        if not isinstance(value, dict):
+            yield path
+        elif len(path) < _SEARCHED_DEPTH:
+            yield from _paths(value, path)

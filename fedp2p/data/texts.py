@@ -1,0 +1,88 @@
+"""Texts to classify, read in memory that doesn't grow with the file."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import repeat
+from pathlib import Path
+
+from fedp2p.data.columns import row_checks
+from fedp2p.data.columns.choice import Columns
+from fedp2p.data.columns.names import TITLE_ROWS
+from fedp2p.data.formats.files import open_source
+from fedp2p.data.formats.table import Record, Row, Source, Table, cell_at, text_at
+from fedp2p.data.opening import checked_header, naming
+from fedp2p.data.options import Reading
+from fedp2p.errors import BadInput
+
+_SAMPLE_CELLS = 50_000
+_SAMPLE_CHARS = 2**22
+
+
+class Texts:
+    """Iterates over each data row's text and kept cells, in order. An empty cell gives an empty text.
+
+    The columns are chosen from the first rows. The whole file is then checked and counted, so that an
+    error comes before any answer."""
+
+    def __init__(self, path: Path, source: Source, reading: Reading) -> None:
+        self._path, self._source = path, source
+        sample = Table(source, _first_records(source))
+        self._header = checked_header(sample, reading)
+        self.count = sum(1 for _ in self._rows())
+        columns = Columns(sample, checked_header(sample, reading))  # later records may have brought names
+        self._text = columns.text(reading)
+        guessed = reading.text_column is None and len(self._text) == 1
+        if guessed and source.separator and not any(self._header.names) and columns.prose_besides(self._text):
+            raise BadInput(
+                "each line could be one text or several columns; "
+                'add a first line that reads "text", or give --text-column a number'
+            )
+        self._kept = columns.given(reading.keep, "--keep")
+        self.kept_names = tuple(map(columns.spelt, self._kept))
+        self.warnings = tuple(f"{path}: {warning}" for warning in columns.warnings)
+
+    def __iter__(self) -> Iterator[tuple[str, Row]]:
+        with naming(self._path):
+            for row in self._rows():
+                yield text_at(row, self._text), tuple(str(cell_at(row, column)) for column in self._kept)
+
+    def _rows(self) -> Iterator[Row]:
+        width, named = len(self._header.names), self._source.names is not None
+        # A row of empty cells is spacing in a sheet of several columns. Elsewhere it is an empty text.
+        keep_blank = width == 1 or named
+        blank_lines = 0  # those at the end are no rows
+        for index, (position, row, _, _) in enumerate(self._source.records()):
+            if index < self._header.start:
+                continue
+            if not named and any(row[width:]):
+                raise row_checks.too_wide(f"{self._source.unit} {position}", len(row), width)
+            if not row:
+                blank_lines += keep_blank
+            elif keep_blank or any(row):
+                yield from repeat((), blank_lines)
+                blank_lines = 0
+                yield row
+
+
+@contextmanager
+def open_texts(path: Path, reading: Reading, keep: str | None = None) -> Iterator[Texts]:
+    reading = replace(reading, keep=keep or reading.keep)
+    with ExitStack() as closing:
+        with naming(path):
+            texts = Texts(path, closing.enter_context(open_source(path, reading, streamed=True)), reading)
+        yield texts
+
+
+def read_texts(path: Path, text_column: str | None) -> list[str]:
+    with open_texts(path, Reading(text_column)) as texts:
+        return [text for text, _ in texts]
+
+
+def _first_records(source: Source) -> Iterator[Record]:
+    cells = chars = 0
+    for number, record in enumerate(source.records()):
+        yield record
+        cells, chars = cells + max(1, len(record.cells)), chars + sum(map(len, record.cells))
+        if number > TITLE_ROWS and (cells > _SAMPLE_CELLS or chars > _SAMPLE_CHARS):
+            return
