@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from fedp2p.algorithms.metrics import Metrics, metrics_from, metrics_of
+from fedp2p.answers import Scores
 from fedp2p.config.plan import Plan
 from fedp2p.privacy.disclosure import Cover, Disclosure
 from fedp2p.privacy.statement import Privacy, statement
@@ -15,7 +16,6 @@ from fedp2p.status.report import (
     DataStatus,
     GossipStatus,
     MemberStatus,
-    Prediction,
     Refusal,
     Status,
     Traffic,
@@ -134,11 +134,11 @@ class MadeUpPeer:
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
-    async def predict(self, texts: list[str]) -> list[Prediction]:
+    async def predict(self, texts: list[str]) -> Scores:
         self.batches.append(texts)
-        return [Prediction(text[:100], 0.9) for text in texts]
+        return Scores("1-9f2c1a", tuple(text[:100] for text in texts), 0.9 * np.eye(len(texts)))
 
-    async def start(self, *, remote_predict: bool = False) -> None:
+    async def start(self, *, remote_predict: bool = False, token: str | None = None) -> None:
         sock = socket.create_server(("127.0.0.1", self.port))
         self.port = sock.getsockname()[1]
         self.runner = await serve_status(
@@ -147,6 +147,7 @@ class MadeUpPeer:
             lambda texts: self.predict(texts),  # looked up late, so that a test can swap it
             remote_predict=remote_predict,
             host_names=["Ward-2.local"],
+            token=token,
         )
 
     async def stop(self) -> None:
