@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import socket
 
 from fedp2p.daemon.settings import Settings
 from fedp2p.protocol.node import Node
@@ -17,6 +18,12 @@ def own_addresses(settings: Settings, listening: Endpoint) -> tuple[str, ...]:
     if advertised := settings.advertise:
         return (str(Endpoint(advertised.host, advertised.port if advertised.named else listening.port)),)
     return tuple(str(Endpoint(host, listening.port)) for host in own_hosts(listening))
+
+
+def published_addresses(settings: Settings, sock: socket.socket) -> tuple[str, ...]:
+    if settings.invite_only and settings.invite_only.dials_out_only:
+        return ()
+    return own_addresses(settings, Endpoint(*sock.getsockname()[:2]))
 
 
 async def advertise(node: Node, settings: Settings, listening: Endpoint) -> None:

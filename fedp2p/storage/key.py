@@ -10,7 +10,7 @@ from fedp2p.errors import BadInput, Failure
 from fedp2p.storage.files import write_new
 
 FORMAT = 1
-MAX_FILE_BYTES = 4096
+MAX_FILE_BYTES = 8192
 _HEADER = re.compile(r"fedp2p-key-([0-9]{1,6})-")
 _FORM = re.compile(r"fedp2p-key-1-([0-9a-f]{64})-([0-9a-f]{8})")
 
@@ -32,22 +32,27 @@ def write_key(path: Path, key: bytes) -> None:
 
 def read_key(path: Path) -> bytes:
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES)
+        line = read_pasted(path)
     except OSError as error:
         raise BadInput(
             f"can't read the key file {path}: {error.strerror}; "
             "copy the federation's key there, or make one with `fedp2p key create`"
         ) from error
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell's > writes
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    line = "".join(text.split()).lower()  # mail programs wrap long lines
     if (header := _HEADER.match(line)) and int(header[1]) > FORMAT:
         raise BadInput(f"the key file {path} is from a newer fedp2p: upgrade this one")
     match = _FORM.fullmatch(line)
     if not match or fingerprint(key := bytes.fromhex(match[1])) != match[2]:
         raise BadInput(f"the key file {path} is damaged, or is no fedp2p key: copy it again, as plain text")
     return key
+
+
+def read_pasted(path: Path) -> str:
+    """A file that holds one word, such as a key or an invitation. Raises `OSError`."""
+    with path.open("rb") as file:
+        content = file.read(MAX_FILE_BYTES)
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell's > writes
+    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    return "".join(text.split()).lower()  # mail programs wrap long lines
 
 
 def fingerprint(key: bytes) -> str:

@@ -14,7 +14,14 @@ from fedp2p.protocol.environment import Gone, Incompatible, Invalid, Unreachable
 from fedp2p.protocol.messages import Envelope
 from fedp2p.transport import wire
 from fedp2p.transport.limits import read_body
-from fedp2p.transport.tls import KEY_NEEDED_STATUS, NO_KEY_HERE, NO_KEY_THERE, OTHER_KEY
+from fedp2p.transport.tls import (
+    INVITE_ONLY,
+    INVITE_ONLY_STATUS,
+    KEY_NEEDED_STATUS,
+    NO_KEY_HERE,
+    NO_KEY_THERE,
+    OTHER_KEY,
+)
 from fedp2p.transport.wire import Meter
 
 KEEP_ALIVE_S = 15.0  # less than the server's, so that it is this side that closes
@@ -46,6 +53,8 @@ class HttpTransport:
                 self._meter.sent_bytes += len(body)
                 if response.status == KEY_NEEDED_STATUS:
                     raise Incompatible(NO_KEY_HERE)
+                if response.status == INVITE_ONLY_STATUS:
+                    raise Incompatible(INVITE_ONLY)
                 reply = await read_body(response.content, response.content_length)
             self._meter.received_bytes += len(reply)
             return wire.decode(reply)

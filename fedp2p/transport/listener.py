@@ -48,7 +48,10 @@ class Listener:
         tls: ssl.SSLContext | None,
         meter: Meter,
         refusal_log: RefusalLog,
+        keyed: bool = True,
     ) -> None:
+        """Unless it is `keyed`, TLS proves nothing here, and a caller may do without it."""
+        self._keyed = keyed
         self._http = http
         self._tls = tls
         self._meter = meter
@@ -91,19 +94,20 @@ class Listener:
             sock.setblocking(False)
             await _readable(sock)
             start = sock.recv(len(TLS_START), socket.MSG_PEEK)
-            if self._tls and not TLS_START.startswith(start):
+            tls = self._tls if self._keyed or TLS_START.startswith(start) else None
+            if tls and not TLS_START.startswith(start):
                 self._refusal_log.tell(host, "no key", NO_KEY_THERE)
                 await _say_key_is_needed(sock)
             elif start:
                 if start == TLS_START and not self._tls:
                     self._refusal_log.tell(host, "key", NO_KEY_HERE)  # HTTP's refusal tells the caller
                 await asyncio.get_running_loop().connect_accepted_socket(
-                    lambda: self._http(connection), socket.socket(fileno=sock.detach()), ssl=self._tls
+                    lambda: self._http(connection), socket.socket(fileno=sock.detach()), ssl=tls
                 )
                 self._broken_handshakes.pop(host, None)
                 return
         except OSError as error:
-            if self._tls and start == TLS_START:
+            if self._tls and self._keyed and start == TLS_START:
                 self._explain_handshake(host, error)
         connection.left_unspoken = not start
         connection.ended.set()

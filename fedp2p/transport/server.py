@@ -30,7 +30,7 @@ class PeerServer:
         """Until cancelled."""
         server = web.Server(self._answer)
         listener = Listener(
-            lambda connection: _Http(server, connection, self._meter), tls, self._meter, self._refusal_log
+            lambda connection: Http(server, connection, self._meter), tls, self._meter, self._refusal_log
         )
         try:
             await listener.run(sock)
@@ -38,7 +38,7 @@ class PeerServer:
             await server.shutdown(0.1)
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:
-        assert isinstance(request.protocol, _Http)
+        assert isinstance(request.protocol, Http)
         connection = request.protocol.connection
         connection.note_request()
         # A browser can't send this type across sites without asking first, and is never told yes.
@@ -78,7 +78,7 @@ class PeerServer:
         return response
 
 
-class _Http(web.RequestHandler):
+class Http(web.RequestHandler):
     """Bytes that are not HTTP are the sender's mistake: they are counted, and deserve no traceback."""
 
     def __init__(self, server: web.Server, connection: Connection, meter: Meter) -> None:

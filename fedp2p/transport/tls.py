@@ -7,22 +7,23 @@ certificate of its own with it, and trusts nothing else.
 import ssl
 import tempfile
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-# Fixed and far apart, so that a machine with a wrong clock still connects.
-VALID_FROM = datetime(1970, 1, 2, tzinfo=UTC)
-VALID_UNTIL = datetime(9999, 1, 1, tzinfo=UTC)
+from fedp2p.trust.certificates import VALID_FROM, VALID_UNTIL, key_usage
+
 AUTHORITY = "fedp2p federation"
 
 KEY_NEEDED_STATUS = 426  # a closed peer's whole answer to a caller without TLS
-OTHER_KEY = "it has another federation key: copy one key file to every machine"
+INVITE_ONLY_STATUS = 428
+OTHER_KEY = "it has another federation key, or its federation is invite-only: give every machine one key file"
+INVITE_ONLY = "its federation is invite-only"
 NO_KEY_THERE = "this peer has a federation key and that one has none: import the key there"
 NO_KEY_HERE = "it has a federation key and this peer has none: copy the key here, for `fedp2p key import`"
 
@@ -38,40 +39,44 @@ def tls_from(federation_key: bytes) -> Tls:
     authority, own = Ed25519PrivateKey.from_private_bytes(seed), Ed25519PrivateKey.generate()
     trusted = _certificate(AUTHORITY, authority, authority, serial=1).decode()
     tls = Tls(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-    with tempfile.TemporaryDirectory() as folder:  # owner-only; ssl loads a key from nothing but a file
-        chain = Path(folder) / "peer.pem"
-        chain.write_bytes(
-            own.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-            + _certificate("fedp2p peer", own, authority, x509.random_serial_number())
-        )
-        for context in (tls.server, tls.client):
-            context.minimum_version = ssl.TLSVersion.TLSv1_3
-            context.check_hostname = False
-            context.verify_mode = ssl.CERT_REQUIRED
-            context.load_verify_locations(cadata=trusted)
-            context.load_cert_chain(chain)
+    chain = _certificate("fedp2p peer", own, authority, x509.random_serial_number())
+    for context in (tls.server, tls.client):
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_REQUIRED
+        context.load_verify_locations(cadata=trusted)
+        load_chain(context, own, chain)
     return tls
+
+
+def wrapper_context() -> ssl.SSLContext:
+    """For a port that looks like any HTTPS server's. It proves nothing: members' own TLS runs inside."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), _name("fedp2p")
+    builder = x509.CertificateBuilder(
+        name, name, key.public_key(), x509.random_serial_number(), VALID_FROM, VALID_UNTIL
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    load_chain(context, key, builder.sign(key, SHA256()).public_bytes(Encoding.PEM))
+    return context
+
+
+def load_chain(
+    context: ssl.SSLContext, key: Ed25519PrivateKey | ec.EllipticCurvePrivateKey, certificates: bytes
+) -> None:
+    with tempfile.TemporaryDirectory() as folder:  # owner-only; ssl loads a key from nothing but a file
+        path = Path(folder) / "peer.pem"
+        path.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()) + certificates)
+        context.load_cert_chain(path)
 
 
 def _certificate(name: str, subject: Ed25519PrivateKey, authority: Ed25519PrivateKey, serial: int) -> bytes:
     signs = subject is authority
-    usage = x509.KeyUsage(
-        digital_signature=True,
-        content_commitment=False,
-        key_encipherment=False,
-        data_encipherment=False,
-        key_agreement=False,
-        key_cert_sign=signs,
-        crl_sign=False,
-        encipher_only=False,
-        decipher_only=False,
-    )
     builder = (
         x509.CertificateBuilder(
             _name(AUTHORITY), _name(name), subject.public_key(), serial, VALID_FROM, VALID_UNTIL
         )
         .add_extension(x509.BasicConstraints(ca=signs, path_length=0 if signs else None), critical=True)
-        .add_extension(usage, critical=True)
+        .add_extension(key_usage(signs), critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(subject.public_key()), critical=False)
         .add_extension(
             x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.public_key()), critical=False

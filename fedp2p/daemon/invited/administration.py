@@ -1,0 +1,125 @@
+"""Inviting, promoting and removing. Each changes the state folder, and a running peer passes it on."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import structs
+
+from fedp2p.errors import BadInput
+from fedp2p.storage.audit import Audit
+from fedp2p.storage.membership import MembershipFiles, Saved
+from fedp2p.trust.certificates import MAX_NAME_CHARS, Certificate, is_name, shown
+from fedp2p.trust.invitation import MAX_ADDRESSES, SECRET_BYTES, Invitation, Issued, secret_digest
+
+MAX_INVITATIONS = 2048  # that are remembered
+
+
+class Administration:
+    def __init__(self, state_dir: Path) -> None:
+        self._files, self._audit = MembershipFiles(state_dir), Audit(state_dir)
+        keys, self.register = self._files.member()
+        self._signer = keys.signer(self.register)
+        self.own_id = keys.member_id
+
+    def invite(self, name: str, lifetime_s: float, admin: bool) -> Invitation:
+        """It takes the place of any open invitation for that name."""
+        if not is_name(name):
+            raise BadInput(f"a name must have 1 to {MAX_NAME_CHARS} printable characters")
+        with self._as_admin("invite") as saved:
+            if any(one.name == name for one in self.register.members.values()):
+                raise BadInput(f"{name} is a member already: choose another name")
+            own, dialled = self.register.addresses_of(self.own_id), saved.dialled[: MAX_ADDRESSES // 2]
+            addresses = (*own[: MAX_ADDRESSES - len(dialled)], *dialled)
+            if not addresses:
+                raise BadInput(
+                    "a new member could not reach this peer, which only dials out and has reached no relay: "
+                    "start it first, or invite from a member that can be dialled"
+                )
+            secret = secrets.token_bytes(SECRET_BYTES)
+            _withdraw(saved, name)
+            issued = Issued(
+                secret_digest=secret_digest(secret),
+                name=name,
+                admin=admin,
+                expires_at=time.time() + lifetime_s,
+            )
+            saved.invitations = [*saved.invitations, issued][-MAX_INVITATIONS:]
+        self._audit.note("invited", f"This member invited {name}.", name=name, admin=admin)
+        founder, issuer = map(bytes.fromhex, (saved.federation, self._signer.certificate.fingerprint))
+        return Invitation(founder, issuer, secret, saved.federation_name, addresses)
+
+    def open_invitations(self) -> list[Issued]:
+        return [one for one in self._files.saved().invitations if one.is_open(time.time())]
+
+    def withdraw(self, name: str) -> None:
+        with self._files.changing(self.register) as saved:
+            if not _withdraw(saved, name):
+                is_member = any(one.member_id in self.register.members for one in self.register.named(name))
+                advice = ": it has joined, and `fedp2p remove` removes it" if is_member else ""
+                raise BadInput(f"this member has no open invitation for {name}{advice}")
+        self._audit.note("withdrawn", f"This member withdrew its invitation of {name}.", name=name)
+
+    def promote(self, word: str) -> Certificate:
+        with self._as_admin("make an admin"):
+            member = self._member(word)
+            if member.member_id in self.register.admins:
+                raise BadInput(f"{member.name} is an admin already")
+            self.register.promote(member.member_id, self._signer)
+        return member
+
+    def remove(self, word: str) -> Certificate:
+        """Any member may remove itself."""
+        with self._files.changing(self.register):
+            self._require_membership()
+            member = self._member(word)
+            if member.member_id != self.own_id:
+                self._require_the_right("remove")
+            elif self.register.admins == {self.own_id}:
+                raise BadInput(
+                    "this is the only admin, so nobody could invite or remove again: "
+                    "first run `fedp2p members --make-admin NAME`"
+                )
+            self.register.remove(member.member_id, self._signer)
+        return member
+
+    @contextmanager
+    def _as_admin(self, action: str) -> Iterator[Saved]:
+        with self._files.changing(self.register) as saved:
+            self._require_membership()
+            self._require_the_right(action)
+            yield saved
+
+    def _require_membership(self) -> None:
+        if self.own_id not in self.register.members:
+            raise BadInput(f"this member {self.register.why_removed(self.own_id)}")
+
+    def _require_the_right(self, action: str) -> None:
+        if self.own_id not in self.register.admins:
+            admins = ", ".join(sorted(self.register.members[one].name for one in self.register.admins))
+            raise BadInput(f"only an admin may {action}, and this member is none: ask {admins or 'an admin'}")
+
+    def _member(self, word: str) -> Certificate:
+        found = self.register.named(word)
+        if len(found) > 1:
+            prints = ", ".join(shown(one.fingerprint) for one in found)
+            raise BadInput(f"several members are named {word}: give a fingerprint in its place ({prints})")
+        if not found:
+            names = ", ".join(sorted(one.name for one in self.register.members.values()))
+            is_invited = any(one.name == word for one in self.open_invitations())
+            advice = "; `fedp2p invite --withdraw` withdraws its invitation" if is_invited else ""
+            raise BadInput(f"no member is named {word}: the members are {names}{advice}")
+        if found[0].member_id not in self.register.members:
+            raise BadInput(f"{found[0].name} {self.register.why_removed(found[0].member_id)} already")
+        return found[0]
+
+
+def _withdraw(saved: Saved, name: str) -> bool:
+    before = saved.invitations
+    saved.invitations = [
+        structs.replace(one, withdrawn=True) if one.name == name and one.is_open(time.time()) else one
+        for one in before
+    ]
+    return saved.invitations != before

@@ -1,0 +1,57 @@
+"""Makes a state folder a member: by founding a federation, or by using an invitation."""
+
+import asyncio
+import logging
+import secrets
+from functools import partial
+
+from fedp2p.daemon.invited.settings import Joining
+from fedp2p.daemon.invited.terms import UNUSED, knock, refusal
+from fedp2p.daemon.planning.completion import Choice
+from fedp2p.daemon.settings import Settings
+from fedp2p.errors import BadInput
+from fedp2p.storage.membership import Keys, MembershipFiles, Saved
+from fedp2p.storage.state_folder import StateFolder
+from fedp2p.transport.mesh.frames import Welcome
+from fedp2p.trust.certificates import Signer
+from fedp2p.trust.deeds import Deed
+from fedp2p.trust.invitation import secret_digest
+from fedp2p.trust.register import Register
+
+log = logging.getLogger(__name__)
+
+
+def enrol(settings: Settings, folder: StateFolder, addresses: tuple[str, ...], choice: Choice) -> None:
+    """Last of all at a start, so that no other mistake costs an invitation."""
+    files = MembershipFiles(folder.path)
+    # With its old id, the versions that a folder has trained under a shared key still know it.
+    mask_key = secrets.token_bytes(32) if files.exist else folder.identity.secret_key
+    keys = Keys(signing_key=secrets.token_bytes(32), mask_key=mask_key)
+    saved = partial(Saved, federation_name=choice.plan.federation, min_peers=settings.min_peers)
+    if joining := settings.invite_only and settings.invite_only.joining:
+        keys = files.new_keys() or keys
+        register, secret = _join(joining, files, keys, choice), joining.invitation.secret
+        files.create(keys, register, saved(federation=register.federation, joined_with=secret_digest(secret)))
+        log.info("joined as %s; later starts need no invitation", joining.terms.name)
+    elif not files.exist:
+        signer = Signer.founder(settings.name, keys.member_id, keys.private_key)
+        register = Register(signer.certificate.fingerprint, [Deed(signer.certificate.der)])
+        register.place(addresses, signer)
+        files.create(keys, register, saved(federation=register.federation))
+        log.info("founded an invite-only federation; `fedp2p invite NAME` invites a member")
+
+
+def _join(joining: Joining, files: MembershipFiles, keys: Keys, choice: Choice) -> Register:
+    invitation, terms = joining.invitation, joining.terms
+    if (choice.model_digest, choice.reading_digest) != (terms.model_digest, terms.reading_digest):
+        raise BadInput(
+            f"the encoder {choice.plan.model} here is not the federation's: copy its folder from "
+            f"{terms.issuer}, and give the copy to --model. {UNUSED}"
+        )
+    files.write_new_keys(keys)
+    answer = asyncio.run(knock(invitation, joining.address, keys, join=True))
+    register = Register(invitation.founder.hex(), answer.deeds if isinstance(answer, Welcome) else ())
+    own = register.members.get(keys.member_id)
+    if own is None or own.public_key != keys.public_key:
+        raise refusal(answer)
+    return register

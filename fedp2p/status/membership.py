@@ -1,0 +1,23 @@
+"""The part of the status that only an invite-only federation has."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class AdmittedMember(Struct, frozen=True, kw_only=True):
+    name: str
+    fingerprint: str
+    admin: bool
+    removed: bool
+    path: Literal["self", "direct", "relayed", "none"]
+    via: str | None = None  # the relay's name
+    address: str | None = None  # that was dialled, or the host that called
+    last_contact_s: float | None = None  # ago; none since this peer started
+    problem: str = ""  # why there is no path
+
+
+class MembershipStatus(Struct, frozen=True, kw_only=True):
+    fingerprint: str  # the founder's
+    members: tuple[AdmittedMember, ...]  # absent and removed ones too
+    sole_relay: str | None = None

@@ -1,0 +1,1 @@
+"""Who belongs to an invite-only federation: certificates, signed deeds and invitations."""
