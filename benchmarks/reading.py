@@ -1,10 +1,11 @@
 """Does reading grow linearly? CPU time and peak memory of `fedp2p inspect` at two sizes.
 
-Run from the repository root: .venv/bin/python benchmarks/reading.py [csv jsonl parquet xlsx]
+Run from the repository root: .venv/bin/python benchmarks/reading.py [csv csv.gz jsonl tags parquet xlsx]
 """
 
 import argparse
 import csv
+import gzip
 import json
 import os
 import subprocess
@@ -31,6 +32,17 @@ def write_csv(path: Path, count: int) -> None:
         csv.writer(stream).writerows([HEADER, *make_rows(count)])
 
 
+def write_gzip(path: Path, count: int) -> None:
+    with gzip.open(path, "wt", 1, newline="") as stream:
+        csv.writer(stream).writerows([HEADER, *make_rows(count)])
+
+
+def write_tags(path: Path, count: int) -> None:
+    with path.open("w", newline="") as stream:
+        rows = ((text, f"{label}|{text[0]}") for text, label in make_rows(count))
+        csv.writer(stream).writerows([HEADER, *rows])
+
+
 def write_jsonl(path: Path, count: int) -> None:
     with path.open("w") as stream:
         stream.writelines(
@@ -55,7 +67,14 @@ def write_xlsx(path: Path, count: int) -> None:
     book.save(path)
 
 
-WRITERS = {"csv": write_csv, "jsonl": write_jsonl, "parquet": write_parquet, "xlsx": write_xlsx}
+WRITERS = {
+    "csv": write_csv,
+    "csv.gz": write_gzip,
+    "tags": write_tags,
+    "jsonl": write_jsonl,
+    "parquet": write_parquet,
+    "xlsx": write_xlsx,
+}
 
 
 def measure(kind: str, count: int) -> tuple[float, float]:
@@ -66,6 +85,7 @@ def measure(kind: str, count: int) -> tuple[float, float]:
         with ProcessPoolExecutor(1) as pool:
             pool.submit(WRITERS[kind], path, count).result()
         command = [sys.executable, "-m", "fedp2p", "inspect", "--json", str(path)]
+        command += ["--multi-label"] * (kind == "tags")
         with subprocess.Popen(command, stdout=subprocess.PIPE) as reader:
             output = reader.stdout.read()
             _, status, usage = os.wait4(reader.pid, 0)
@@ -77,7 +97,10 @@ def measure(kind: str, count: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "formats", nargs="*", default=["csv", "jsonl", "parquet"], help="xlsx is slow to write"
+        "formats",
+        nargs="*",
+        default=["csv", "csv.gz", "tags", "jsonl", "parquet"],
+        help="xlsx is slow to write",
     )
     for kind in parser.parse_args().formats:
         if kind not in WRITERS:

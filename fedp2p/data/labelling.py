@@ -9,7 +9,7 @@ from fedp2p.data.columns import row_checks
 from fedp2p.data.columns.choice import Columns
 from fedp2p.data.columns.label_checks import check_label_column, check_many_labels
 from fedp2p.data.columns.profile import SET_FLAGS
-from fedp2p.data.columns.tags import Cell, as_list, comparable, rows_that_join_labels, split_cells
+from fedp2p.data.columns.tags import Cell, comparable, rows_that_join_labels, split_cells, unsplit_cells
 from fedp2p.data.dataset import EVERY_TAG, join_tags, split_tags
 from fedp2p.data.formats.table import Row, Table, cell_at
 from fedp2p.data.labels import canonical_label, missing_markers
@@ -80,7 +80,7 @@ class Labelling:
     def _tags(self, rows: set[tuple[Cell, ...]]) -> dict[tuple[Cell, ...], Row]:
         cells, whole = {cell for row in rows for cell in row}, {*self._map, *(self._listed or ())}
         if not self._reading.multi_label:
-            split = {cell: _unsplit(cell, whole) for cell in cells}
+            split = unsplit_cells(cells, whole)
         elif self._columns.are_flags(self._chosen):
             names = [canonical_label(self._columns.name(column)) for column in self._chosen]
             marks = {cell for cell in cells if isinstance(cell, str) and canonical_label(cell) in SET_FLAGS}
@@ -132,8 +132,3 @@ class Labelling:
         if len(counts) > FEW_LABELS:
             meant = self._columns.is_meant_for_labels(column, given=self._reading.label_column is not None)
             check_many_labels(counts, mention, len(set(texts)), meant=meant, shard=shard)
-
-
-def _unsplit(cell: Cell, whole: set[str]) -> Row:
-    items = None if isinstance(cell, str) and canonical_label(cell) in whole else as_list(cell)
-    return tuple(filter(None, map(canonical_label, (str(cell),) if items is None else items)))

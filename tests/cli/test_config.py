@@ -9,6 +9,7 @@ from fedp2p.cli import peer
 from fedp2p.cli.flags import config
 from fedp2p.cli.flags.parser import Parser
 from fedp2p.config.toml import MAX_BYTES
+from fedp2p.data.reading import read_dataset
 from fedp2p.errors import BadInput
 from fedp2p.storage.key import write_key
 from tests.cli.peer_flags import configured
@@ -101,6 +102,33 @@ def test_a_bad_config_is_named_with_its_remedy(saved, content, message):
 def test_a_missing_config_is_named(tmp_path):
     with pytest.raises(BadInput, match=r"can't read .*none\.toml: No such file"):
         configured("--config", tmp_path / "none.toml")
+
+
+def test_each_file_can_have_its_own_columns_and_label_map(tmp_path):
+    (tmp_path / "a.csv").write_text("subject,body,queue\nLate,Where is it,ship\n")
+    (tmp_path / "b.csv").write_bytes("text,label\ncafé,0\n".encode("latin-1"))
+    (tmp_path / "c.csv").write_text("text,label\nplain,0\n")
+    (tmp_path / "peer.toml").write_text("""
+        label-map = {0 = "other"}
+        data = [
+            {file = "a.csv", text-column = ["subject", "body"], label-column = 3, label-map = []},
+            {file = "b.csv", encoding = "latin-1", label-map = {0 = "ship", 9 = "x"}},
+            "c.csv",
+        ]
+    """)
+    _, settings = configured("--config", tmp_path / "peer.toml")
+    rows = read_dataset(settings.data, settings.reading)
+    assert (rows.texts, rows.labels) == (["Late Where is it", "café", "plain"], ["ship", "ship", "other"])
+    assert [warning[:32] for warning in rows.warnings] == ['b.csv: --label-map renames "9", ']
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"), [("sheet = 'May'", "needs file"), ("file = 'a'\nepochs = 3", "above the first table")]
+)
+def test_a_wrong_table_for_a_file_is_refused(tmp_path, table, cause):
+    (tmp_path / "peer.toml").write_text(f"[[data]]\n{table}")
+    with pytest.raises(BadInput, match=cause):
+        configured("--config", tmp_path / "peer.toml")
 
 
 def test_the_config_knows_every_switch(tmp_path):

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 from fedp2p.cli.main import run_command
+from fedp2p.testbed.federation import TINY_MODEL
 
 ROWS = "Tweet,Target\ngood day,4\nbad day,0.0\nso so,2\n,0\nno label,\n"
 
@@ -31,6 +32,19 @@ def test_the_report_gives_reasons_and_keeps_labels_from_acting_on_the_terminal(t
     assert "1  no text" in report
     assert "\\x1b[2j" in report
     assert "\x1b" not in report
+
+
+def test_it_shows_rows_unused_text_long_texts_and_conflicting_copies(tmp_path, capsys):
+    path = tmp_path / "rows.csv"
+    path.write_text(f"title,text,label\nA,Where is it?,a\nB,{'word ' * 30},b\nC,where is it,b\nD,fine,a\n")
+    flags = ["inspect", str(path), "--model", TINY_MODEL, "--max-length", "16"]
+    run_command([*flags, "--json"])
+    summary = json.loads(capsys.readouterr().out)
+    assert summary["unused_text_columns"] == ["title"]
+    assert (summary["long_texts"]["rows"], summary["conflicting_duplicates"]) == (1, [[2, 4]])
+    run_command(flags)
+    report = capsys.readouterr().out
+    assert "1 past the limit of 16 tokens" in report and "5  [a]  fine" in report
 
 
 def test_bad_input_is_one_line_and_exit_status_2(tmp_path):

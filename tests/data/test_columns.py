@@ -2,7 +2,7 @@
 
 import pytest
 
-from fedp2p.data.reading import read_texts
+from fedp2p.data.reading import Reading, read_dataset, read_texts
 from fedp2p.errors import BadInput
 
 ROWS = [(f"my secret order number {n} has not come", ("late", "feedback")[n % 2]) for n in range(12)]
@@ -81,6 +81,40 @@ def test_links_are_never_taken_for_the_text(refusal, header):
 def test_an_unknown_column_lists_names_only_from_a_sure_header(refusal):
     assert refusal(table("text,label", "{text},{label}"), text_column="body").endswith("one of: text, label")
     assert refusal(table(None, "{text},{label}"), text_column="body").endswith("one of: 1, 2")
+
+
+def test_text_columns_are_joined_unless_one_has_that_very_name(read):
+    content = 'a,b,"b,a",label\nfirst,second,third,x\n,alone,third,x\n'
+    assert read(content, text_column="a, b") == read(content, text_column="1,2")
+    assert read(content, text_column="a,b") == [("first second", "x"), ("alone", "x")]
+    assert read(content, text_column="b,a")[0] == ("third", "x")
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "warning", "settled"),
+    [
+        ("subject,body,label", "Order {n},{text},{label}", '"subject,body"', {"text_column": "body"}),
+        (None, "{label},About my order {n} again,{text} {text} {text}", '"2,3"', {"text_column": "3"}),
+        ("text,category,topic", "{text},{label},{label}", '"topic" could be', {"label_column": "category"}),
+    ],
+)
+def test_a_column_that_was_passed_over_is_named_until_a_flag_settles_it(save, header, line, warning, settled):
+    path = save(table(header, line))
+    (said,) = read_dataset([path], Reading()).warnings
+    assert warning in said and "secret" not in said
+    assert not read_dataset([path], Reading(**settled)).warnings
+
+
+def test_text_that_spilled_into_the_next_column_is_reported_with_its_lines(save):
+    path = save(table("v1,v2,,", "{label},{text},,") + "\nlate,Hello,the secret rest,")
+    (warning,) = read_dataset([path], Reading()).warnings
+    assert "on line 14," in warning and "--text-column 2,3" in warning and "secret" not in warning
+    assert read_dataset([path], Reading("2,3")).texts[-2:] == [ROWS[-1][0], "Hello the secret rest"]
+
+
+def test_rows_keep_their_line_numbers_and_chosen_cells(save):
+    rows = read_dataset([save('ID,text,label\n7,"a\nb",x\n8,,x\n9,c,x\n')], Reading(keep="id"))
+    assert (list(rows.positions), rows.kept, rows.kept_names) == ([2, 5], [("7",), ("9",)], ("ID",))
 
 
 def test_one_column_cannot_be_both(refusal):

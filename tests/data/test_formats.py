@@ -1,18 +1,21 @@
 """However a table is saved, the same rows come out; a file that can't give them is refused."""
 
+import bz2
 import csv
+import gzip
 import io
 import json
-import zipfile
+import lzma
 
+import numpy as np
 import openpyxl
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
-from fedp2p.data.formats import limits
-from fedp2p.data.reading import Reading, read_dataset
+from fedp2p.data.formats import json_rows, limits
+from fedp2p.data.reading import Reading, read_dataset, read_texts
 from fedp2p.errors import BadInput
+from tests.data.saving import delimited, json_lines, parquet, with_parts, workbook, zipped, zstandard
 
 HEADER = ("text", "label")
 ROWS = [
@@ -24,40 +27,6 @@ ROWS = [
     ("café ☕ 日本語", "0"),
 ]
 TYPED = [(text, float(label)) for text, label in ROWS]
-
-
-def delimited(rows, **dialect):
-    stream = io.StringIO()
-    csv.writer(stream, **{"lineterminator": "\n"} | dialect).writerows(rows)
-    return stream.getvalue()
-
-
-def workbook(**sheets):
-    book = openpyxl.Workbook()
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    stream = io.BytesIO()
-    book.save(stream)
-    return stream.getvalue()
-
-
-def parquet(columns, **options):
-    stream = io.BytesIO()
-    pq.write_table(pa.table(columns), stream, **options)
-    return stream.getvalue()
-
-
-def with_parts(content, replacements):
-    stream = io.BytesIO()
-    with (
-        zipfile.ZipFile(io.BytesIO(content)) as old,
-        zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as new,
-    ):
-        for name, part in ({name: old.read(name) for name in old.namelist()} | replacements).items():
-            new.writestr(name, part)
-    return stream.getvalue()
 
 
 CLEAN = delimited([HEADER, *ROWS])
@@ -98,6 +67,18 @@ WAYS = {
         COLUMNS, use_dictionary=False, column_encoding={"text": "DELTA_LENGTH_BYTE_ARRAY"}
     ),
     "parquet categories": parquet(COLUMNS | {"label": pa.array([1, 0] * 3).dictionary_encode()}),
+    "utf-16": delimited([HEADER, *ROWS], delimiter="\t").encode("utf-16"),
+    "utf-16 unmarked": CLEAN.encode("utf-16-le"),
+    "backslashes": delimited([HEADER, *ROWS], quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\"),
+    "backslashes, no quotes": delimited([HEADER, *ROWS], quoting=csv.QUOTE_NONE, escapechar="\\"),
+    "apostrophes": delimited([HEADER, *ROWS], quoting=csv.QUOTE_ALL, quotechar="'"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(json_lines(RECORDS).encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstandard": zstandard(CLEAN.encode()),
+    "zip": zipped(**{"rows.csv": CLEAN, "__MACOSX/._rows.csv": "x"}),
+    "gzip parquet": gzip.compress(parquet(COLUMNS)),
+    "json in an answer": json.dumps({"total": 6, "results": RECORDS}),
     "xlsx": workbook(rows=[("Tickets",), (), HEADER, *TYPED]),
     "xlsx beside notes": workbook(notes=[("Read me",)], rows=[HEADER, *TYPED]),
 }
@@ -108,6 +89,60 @@ def test_each_way_of_saving_gives_the_clean_dataset(save, way):
     clean = read_dataset([save(CLEAN, "clean.csv")], Reading())
     assert list(zip(clean.texts, clean.labels, strict=True)) == ROWS
     assert read_dataset([save(WAYS[way], "saved")], Reading()) == clean
+
+
+@pytest.mark.parametrize("way", sorted(WAYS.keys() - {"joined files", "header sorted down", "total"}))
+def test_each_way_of_saving_gives_the_same_texts_to_classify(save, way):
+    assert read_texts(save(WAYS[way], "saved"), None) == [text for text, _ in ROWS]
+
+
+@pytest.mark.parametrize(("encoding", "text"), [("windows-1252", "café at €3"), ("shift-jis", "日本語です")])
+def test_another_encoding_needs_the_flag_that_the_message_names(read, refusal, encoding, text):
+    content = ("text,label\n" + "plain words,a\n" * 1000 + f"{text},b\n").encode(encoding)
+    message = refusal(content)
+    assert message.startswith("line 1002 is not in the UTF-8") and "--encoding windows-1252" in message
+    assert read(content, encoding=encoding)[-1] == (text, "b")
+
+
+@pytest.mark.parametrize("name", ["klingon", "zlib", ""])
+def test_an_unknown_encoding_is_refused(name):
+    with pytest.raises(BadInput, match="--encoding"):
+        Reading(encoding=name)
+
+
+def test_a_databases_null_is_no_label_and_its_first_escape_may_come_late(read):
+    rows = read('"plain words","a"\n' * 2000 + '"say \\"no\\" now","b"\n"unlabelled",\\N\n')
+    assert rows[2000:] == [('say "no" now', "b")]
+
+
+def test_a_sheet_is_chosen_by_name_or_number(read, refusal):
+    book = workbook(May=[HEADER, *ROWS[:2]], June=[HEADER, *ROWS[2:]])
+    assert read(book, sheet="june") == read(book, sheet="3") == ROWS[2:]
+    assert refusal(book, sheet="July").endswith("one of: Sheet, May, June")
+
+
+def test_a_number_too_large_for_its_format_does_no_harm(read):
+    book = openpyxl.Workbook()
+    for row in [(*HEADER, "took"), *[(*row, 1700000000) for row in ROWS]]:
+        book.active.append(row)
+    book.active["C2"].number_format = "[h]:mm:ss"
+    book.save(stream := io.BytesIO())
+    assert read(stream.getvalue()) == ROWS
+
+
+def test_one_bad_parquet_cell_costs_one_row_and_a_tensor_none(read):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.zeros((6, 2, 2)))
+    texts = [b"\xff", *(text.encode() for text, _ in ROWS[1:])]
+    assert read(parquet(COLUMNS | {"text": texts, "vector": tensors})) == ROWS[1:]
+
+
+def test_json_values_may_straddle_the_chunks_that_are_read(read, refusal, monkeypatch):
+    for chars in (1, 7, 50):
+        monkeypatch.setattr(json_rows, "_CHUNK_CHARS", chars)
+        assert read(WAYS["json list"]) == read(WAYS["json lines"]) == ROWS
+        assert "invalid at line 4" in refusal(
+            json_lines(RECORDS[:3]) + '{"text": oops}\n' + WAYS["json lines"]
+        )
 
 
 def test_unquoted_tsv_keeps_its_quotes(read):
@@ -140,7 +175,11 @@ BROKEN = {
     "several labels": ('{"text": "a", "label": ["secret", "b"]}', "lists"),
     "cut parquet": (parquet(COLUMNS)[:200], "damaged"),
     "cut xlsx": (WAYS["xlsx"][:900], "damaged"),
-    "two sheets": (workbook(may=[HEADER, *ROWS], june=[HEADER, *ROWS]), "may, june"),
+    "two sheets": (workbook(may=[HEADER, *ROWS], june=[HEADER, *ROWS]), "may, june; choose one with --sheet"),
+    "cut gzip": (WAYS["gzip"][:-20], "cut short"),
+    "cut zstandard": (WAYS["zstandard"][:-20], "cut short"),
+    "cut json list": (json.dumps(RECORDS)[:-1], "breaks off"),
+    "two files in a zip": (zipped(a=CLEAN, b=CLEAN), "holds 2 files"),
     "old excel": (b"\xd0\xcf\x11\xe0....", "xlsx"),
     "gzip": (b"\x1f\x8b....", "damaged"),
 }
@@ -174,6 +213,10 @@ def shared_text_workbook():
 FAR_CELL = '<worksheet><sheetData><row r="9999"><c r="XFD9999"><v>1</v></c></row></sheetData></worksheet>'
 OVERSIZED = {
     "csv": lambda: "text,label\n" + "some words,a\n" * 100_000,
+    "gzip": lambda: gzip.compress(b"some words,a\n" * 100_000),
+    "zstandard": lambda: zstandard(b"x" * 2**21),
+    "zip": lambda: zipped(rows="x" * 2**21),
+    "parquet lists": lambda: parquet({"text": ["a"] * 200, "labels": [["x" * 20_000]] * 200}),
     "columns": lambda: "text,label" + ",x" * 20_000,
     "zip bomb": lambda: with_parts(WAYS["xlsx"], {"xl/sharedStrings.xml": " " * 2**21}),
     "far cell": lambda: with_parts(WAYS["xlsx"], {"xl/worksheets/sheet2.xml": FAR_CELL}),

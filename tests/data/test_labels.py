@@ -66,6 +66,33 @@ def test_na_is_a_missing_value_among_numbers_and_a_label_among_words(read):
     assert [label for _, label in read(labelled(["EU", "NA", "None", "#N/A"]))] == ["eu", "na", "none"]
 
 
+@pytest.mark.parametrize("error", ["#SPILL!", "#NV", "#BEZUG!", "#N/D", "#¡VALOR!", "Err:502", "####", "\\N"])
+def test_a_spreadsheets_error_is_no_label_but_a_hashtag_is(read, error):
+    assert [label for _, label in read(labelled(["#metoo", error, "c#"]))] == ["#metoo", "c#"]
+
+
+@pytest.mark.parametrize("rare", ["Lost Or Stolen Phone", "transfer not received by recipient", " Latte"])
+def test_a_label_with_one_row_is_read(read, rare):
+    assert read(labelled(["late", "late", "lost", "lost", rare]))[-1][1] == rare.strip().lower()
+
+
+@pytest.mark.parametrize("line", ["Hello, Secret", "Hello,my secret is that", "late,a secret of four words"])
+def test_a_piece_of_a_text_is_not_a_label(refusal, line):
+    assert refusal(labelled(["late", "lost"] * 2) + line).startswith("line 6 seems to have text in its label")
+
+
+def test_a_map_entry_that_matches_nothing_in_any_file_gets_a_warning(save):
+    files = [save(labelled(["billing"] * 2), "a.csv"), save(labelled(["late"] * 2), "b.csv")]
+    assert not read_dataset(files, Reading(label_map={"billing": "a", "late": "b"})).warnings
+    assert read_dataset(files, Reading(label_map={"biling": "a", "late": "b"})).warnings == (
+        '--label-map renames "biling", which no row has; did you mean "billing"?',
+    )
+
+
+def test_listed_labels_match_however_their_words_are_joined(read):
+    assert read(labelled(["card_linking", "other"]), labels=("card linking",))[0][1] == "card_linking"
+
+
 def test_a_file_may_hold_one_class(read):
     assert len(read(labelled("a" * 30))) == 30
 

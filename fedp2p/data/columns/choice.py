@@ -24,6 +24,7 @@ from fedp2p.errors import BadInput
 _CLEAR_LEAD = 2.5  # an unnamed text column holds this many times more writing than any other
 _LISTED_COLUMNS = 12
 _COPY_NUMBER = re.compile(r"[ _.#-]*\(?[0-9]{1,3}\)?$")  # as in label_2, or pandas' Labels.1
+_STAGE = re.compile(r"(?:status|state)[\W_]category")  # of a ticket, and not what it is about
 _TITLES = ("title", "subject", "summary")
 _JIRA = frozenset({"summary", "issue key"})
 
@@ -79,8 +80,7 @@ class Columns:
         repeating = [index for index in filled if self._profiles[index].repeats]
         if _JIRA.issubset(self.header.names):  # its type, priority, components and labels are all plausible
             return [self._only(repeating or others, "label")]
-        # "Status Category" is a ticket's stage.
-        candidates = [index for index in others if not self.name(index).startswith("status")]
+        candidates = [index for index in others if not _STAGE.fullmatch(self.name(index))]
         if several and (tags := self._tag_columns(candidates)):
             return tags
         named = self._best_named(candidates, LABEL_NAMES)

@@ -25,7 +25,7 @@ def comparable(cell: str) -> Cell:
     return cell.items if isinstance(cell, ListCell) else cell
 
 
-def as_list(cell: Cell) -> Row | None:
+def _as_list(cell: Cell) -> Row | None:
     """The items of a list as JSON, Python, NumPy, PostgreSQL or Label Studio writes it in a cell."""
     if isinstance(cell, tuple):
         return cell
@@ -47,7 +47,7 @@ def as_list(cell: Cell) -> Row | None:
 
 def split_cells(cells: Collection[Cell], separator: str | None, whole: Collection[str]) -> dict[Cell, Row]:
     """Each cell's tags, in canonical form. A label in `whole` is never split."""
-    found = {cell: items for cell in cells if (items := as_list(cell)) is not None}
+    found = {cell: items for cell in cells if (items := _as_list(cell)) is not None}
     if _are_flags(found.values()):
         found = {
             cell: tuple(str(at) for at, flag in enumerate(row) if flag == "1") for cell, row in found.items()
@@ -66,20 +66,37 @@ def split_cells(cells: Collection[Cell], separator: str | None, whole: Collectio
     return tags | {cell: tuple(one for tag in tags[cell] for one in mixed.get(tag, (tag,))) for cell in parts}
 
 
+def unsplit_cells(cells: Collection[Cell], whole: Collection[str]) -> dict[Cell, Row]:
+    """Each cell's label, where a row should have one. Lists, and labels on lines of their own, stay several."""
+    alone = {canonical_label(cell) for cell in cells if isinstance(cell, str)}
+
+    def labels(cell: Cell) -> Row:
+        if isinstance(cell, tuple):
+            return _canonical(cell)
+        if canonical_label(cell) in whole:
+            return _canonical([cell])
+        if (items := _as_list(cell)) is not None:
+            return _canonical(items)
+        return lines if alone.issuperset(lines := _parts(cell, "\n")) else _canonical([cell])
+
+    return {cell: labels(cell) for cell in cells}
+
+
 def rows_that_join_labels(counts: Counter[str]) -> int:
     """How many rows have a label that is really several, judging by the labels that stand alone."""
     fractions = [label for label in counts if _FRACTION.fullmatch(label)]
     whole_rows = sum(rows for label, rows in counts.items() if label.isdigit())
     decimal = all(map(_GRADE.fullmatch, fractions)) or whole_rows < counts.total() / 3
     suspects = [label for label in counts if not (decimal and _FRACTION.fullmatch(label))]
+    several: set[str] = set()
     for separator in _SEPARATORS:
         joined = {label: parts for label in suspects if len(parts := _parts(label, separator)) > 1}
         if any(
             all(part in counts for part in parts) or (parts[0] in counts and all(map(str.isdigit, parts)))
             for parts in joined.values()
         ):
-            return sum(counts[label] for label in joined)
-    return 0
+            several.update(joined)
+    return sum(counts[label] for label in several)
 
 
 def _canonical(items: Iterable[str]) -> Row:
