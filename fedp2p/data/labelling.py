@@ -27,9 +27,8 @@ class Labelling:
         self._table, self._columns, self._chosen, self._reading = table, columns, chosen, reading
         self._map = {canonical_label(old): canonical_label(new) for old, new in reading.label_map.items()}
         self._listed = None if reading.labels is None else set(map(canonical_label, reading.labels))
-        self._cells = {
-            index: tuple(comparable(cell_at(table.rows[index], at)) for at in chosen) for index in rows
-        }
+        by_column = [[comparable(cell_at(table.rows[index], at)) for index in rows] for at in chosen]
+        self._cells = dict(zip(rows, zip(*by_column, strict=True), strict=True))
         tags = self._tags(set(self._cells.values()))
         self.found = {tag for row in tags.values() for tag in row}  # before they are renamed
         self._rename_class_ids()

@@ -1,6 +1,5 @@
 """From users' files to labelled rows. A row is kept, or counted as dropped, or the file is refused."""
 
-from array import array
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -61,7 +60,7 @@ def _whole(parts: list[Dataset], reading: Reading, warnings: list[str]) -> Datas
         parts[0],
         texts=[text for part in parts for text in part.texts],
         labels=[label for part in parts for label in part.labels],
-        positions=array("L", (position for part in parts for position in part.positions)),
+        positions=[position for part in parts for position in part.positions],
         kept=[cells for part in parts for cells in part.kept],
         dropped=dict(sorted(dropped.items())),
         warnings=tuple(warnings),
@@ -110,7 +109,7 @@ def _read(source: Source, reading: Reading) -> tuple[Dataset, set[str]]:
         multi_label=reading.multi_label,
         warnings=(*columns.warnings, *_left_out(table, columns, text, [] if reading.text_column else unused)),
         unused_text_columns=tuple(map(columns.name, unused)),
-        positions=array("L", map(table.positions.__getitem__, entries)),
+        positions=[table.positions[index] for index in entries],
         kept=[tuple(str(cell_at(table.rows[index], at)) for at in keep) for index in entries if keep],
         kept_names=tuple(map(columns.spelt, keep)),
     )

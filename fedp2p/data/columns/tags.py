@@ -67,7 +67,7 @@ def split_cells(cells: Collection[Cell], separator: str | None, whole: Collectio
 
 
 def unsplit_cells(cells: Collection[Cell], whole: Collection[str]) -> dict[Cell, Row]:
-    """Each cell's label, where a row should have one. Lists, and labels on lines of their own, stay several."""
+    """Where a row should have one label. Lists, and labels on lines of their own, stay several."""
     alone = {canonical_label(cell) for cell in cells if isinstance(cell, str)}
 
     def labels(cell: Cell) -> Row:

@@ -39,7 +39,7 @@ class Table:
         self.positions = array("L")
         self.typed: dict[int, str] = {}
         self.unlabelled: dict[int, str] = {}
-        cells = 0
+        cells = widest = 0
         for index, (position, row, typed, unlabelled) in enumerate(records):
             self.rows.append(row)
             self.positions.append(position)
@@ -48,7 +48,10 @@ class Table:
             if unlabelled:
                 self.unlabelled[index] = unlabelled
             cells += len(row)
-            limits.check_table(index + 1, len(row), cells)
+            if len(row) > widest or not index % 1024:
+                widest = max(widest, len(row))
+                limits.check_table(index + 1, widest, cells)
+        limits.check_table(len(self.rows), widest, cells)
 
     def place(self, index: int) -> str:
         return f"{self.source.unit} {self.positions[index]}"
