@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 WATCH_S = 0.2
 ADDRESSES_EVERY_S = 2.0
 ALONE_S = 10.0  # with no link, before that is worth a warning
-SETTLED_S = 5.0  # that a warning has held, before it is logged
+SETTLED_S = 5.0  # a relay is often used for a moment, until a direct link is up
 
 
 class InvitedNetwork:
@@ -68,6 +68,7 @@ class InvitedNetwork:
         self._saved: object = None  # what the file was last made to agree with
         self._saving_problem = ""
         self._linked_at = now()
+        self._sole_relay: tuple[str | None, float] = None, now()  # and since when
 
     @property
     def status(self) -> MembershipStatus:
@@ -79,7 +80,7 @@ class InvitedNetwork:
         if self._member.mesh.is_removed:
             return [f"this member {register.why_removed(own_id)}; it keeps its models, and gets no more"]
         found = [self._saving_problem] if self._saving_problem else []
-        if relay_id := links.sole_relay(own_id):
+        if (relay_id := self._sole_relay[0]) and now() - self._sole_relay[1] > SETTLED_S:
             found.append(
                 f"{register.names()[relay_id]} is the only relay between some members, who lose each other "
                 "if it stops; a second member that can be dialled would take over"
@@ -125,7 +126,6 @@ class InvitedNetwork:
 
     async def _keep_in_step(self, node: Node) -> None:
         register, told = self._register, self._register.removed
-        warned: dict[str, float] = {}  # when each is due in the log
         while True:
             self._save()
             for member_id in register.removed - told - {self._signer.member_id}:
@@ -135,11 +135,8 @@ class InvitedNetwork:
                 await asyncio.sleep(LAST_NEWS_S)
                 raise BadInput(f"this member {register.why_removed(self._signer.member_id)}")
             self._linked_at = now() if self._member.links.all else self._linked_at
-            patience_s = 0 if self._member.mesh.is_removed else SETTLED_S
-            warned = {warning: warned.get(warning, now() + patience_s) for warning in self.warnings}
-            for warning in [one for one, due_at in warned.items() if due_at <= now()]:
-                log.warning("%s", warning)
-                warned[warning] = float("inf")
+            if (relay_id := self._member.links.sole_relay(self._signer.member_id)) != self._sole_relay[0]:
+                self._sole_relay = relay_id, now()
             await asyncio.sleep(WATCH_S)
 
     def _save(self) -> None:
