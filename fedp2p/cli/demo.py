@@ -44,12 +44,13 @@ def run(arguments: Namespace) -> None:
     given, split = plan_flags_from(arguments), split_from(arguments)
     restored = restore(given, arguments.out / "peer1", arguments.fresh) if arguments.out else Restored(given)
     plan = draft(restored.flags)
-    reading = reading_from(arguments, plan.labels)
+    reading = reading_from(arguments, plan.labels, plan.multi_label)
     data, test = arguments.data or SAMPLE_TRAIN, arguments.test or (None if arguments.data else SAMPLE_TEST)
     rows = read_dataset([data], reading)
     shards = partition(rows, split, plan.seed)
-    test_rows = read_dataset([test], reading.knowing(rows.labels)) if test else None
+    test_rows = read_dataset([test], reading.knowing(rows.label_counts())) if test else None
     flags = ["--fresh"] * arguments.fresh
+    flags += ["--annotates=all"] * plan.multi_label  # the shards come from one file
     flags += [
         f"--{name.replace('_', '-')}={value}"
         for name in ("device", "key_file")
