@@ -1,17 +1,40 @@
-"""Where a round's time goes: what is a usual pace, and whether the network takes longer than computing."""
+"""Where a round's time goes: what is a usual pace, whether the network is slow, and what to do about it."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Sequence
 
 from fedp2p.algorithms import recipe
-from fedp2p.protocol.records import Timing
+from fedp2p.protocol.records import Member, Timing
 from fedp2p.protocol.state.transitions import Rules
 
 log = logging.getLogger(__name__)
 
 WATCHED_ROUNDS = 10
 NOTABLE_S = 2.0  # over those rounds; with a tiny model even loopback is slower than the learner
+PACING_ROUNDS = 4
+SLOW_LINK_S = 0.5  # of a round; below this, timing has no say in the model
+LINK_SHARE = 0.25  # of the time spent computing, that the network should take at most
+
+
+class Pacer:
+    """Says how many steps' rows a round should take. A round's bytes are the same however many they are."""
+
+    def __init__(self) -> None:
+        self._timings: list[Timing] = []
+
+    def stride_after(self, timing: Timing, stride: int, members: Sequence[Member]) -> int:
+        """`timing` is of a round with this stride. The quickest of a few decides, so a hiccup doesn't."""
+        self._timings.append(Timing(timing.compute_s / stride, timing.link_s))
+        if len(self._timings) < PACING_ROUNDS:
+            return stride
+        timings, self._timings = self._timings, []
+        link_s, step_s = min(one.link_s for one in timings), min(one.compute_s for one in timings)
+        on_one_machine = all(member.addresses[0].startswith("127.") for member in members)
+        if link_s < SLOW_LINK_S or on_one_machine:
+            return 1
+        return math.ceil(link_s / max(LINK_SHARE * step_s, 1e-3))
 
 
 class LinkMonitor:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from random import Random
 
 from fedp2p.protocol.node import Node
-from fedp2p.protocol.tasks import TaskSet
+from fedp2p.protocol.tasks import TaskSet, now
 from fedp2p.transport.mesh.calls import MeshTransport, handle_of
 from fedp2p.transport.mesh.mesh import Mesh, Services
 from fedp2p.transport.mesh.pathfinder import Dial, Pathfinder
@@ -13,6 +13,8 @@ from fedp2p.transport.mesh.table import LinkTable
 from fedp2p.transport.wire import Meter
 from fedp2p.trust.certificates import Signer
 from fedp2p.trust.register import Register
+
+LASTING_S = 3.0  # an aggregator keeps its office if it needs a relay only until a direct link is up
 
 
 class MeshMember:
@@ -44,11 +46,14 @@ class MeshMember:
 
     async def _inform(self, node: Node) -> None:
         linked: dict[str, str] = {}
+        relayed_since: float | None = None
         while True:
             node.removed(self._removed_others)
-            node.needs_a_relay(self.links.needs_a_relay)
+            relayed_since = (relayed_since or now()) if self.links.needs_a_relay else None
+            is_lasting = relayed_since is not None and now() - relayed_since > LASTING_S
+            node.needs_a_relay(self.links.needs_a_relay and (is_lasting or node.me.relayed or not node.state))
             before, linked = linked, {one.member.member_id: handle_of(one.member) for one in self.links.all}
             for member_id, handle in linked.items():
                 if member_id not in before:
                     node.heard_of(handle)
-            await self.links.changed.wait()
+            await self.links.changed.wait(LASTING_S if relayed_since else None)

@@ -178,6 +178,9 @@ class Handshake:
         except Unreachable as error:
             if self._membership.certified:
                 return self.report(address, "")  # the transport says why it has no path
+            if entry := self._membership.entries.get(contact.member_id or ""):
+                problem = f"{entry.member.name} was a member here, and can't be reached ({error})"
+                return self.report(address, problem, unreachable=True)
             advice = "check that a peer runs there and that no firewall blocks the port"
             return self.report(address, f"can't be reached ({error}): {advice}", unreachable=True)
         if not isinstance(hello, Hello):
