@@ -1,9 +1,11 @@
 """`fedp2p peer`: run a peer."""
 
 import socket
-from argparse import SUPPRESS, ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import suppress
 from pathlib import Path
 
+from fedp2p.cli.flags.access import add_access_flags, allowed_hosts_from, token_from
 from fedp2p.cli.flags.config import fill_from_config
 from fedp2p.cli.flags.data import add_reading_flags, reading_from
 from fedp2p.cli.flags.machine import add_machine_flags, count
@@ -21,6 +23,7 @@ from fedp2p.learner.settings import LearnerSettings
 from fedp2p.machine.resources import lasting_objects
 from fedp2p.storage.key import read_key
 from fedp2p.storage.places import saved_key_path
+from fedp2p.storage.versions import DEFAULT_KEPT
 from fedp2p.transport.endpoints import (
     PEER_PORT,
     STATUS_PORT,
@@ -67,7 +70,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--min-peers", type=count, metavar="N", help="members with data needed to start (default: 2)")
     add("--state-dir", type=Path, metavar="DIR", help="default: by federation and data path")
     add("--cache-dir", type=Path, metavar="DIR", help="for frozen features (default: in the state folder)")
-    switch("--fresh", "leave the saved federation; finished models and privacy records stay")
+    add("--cache-limit", type=_gigabytes, metavar="GB", help="the most that the cache may take (default: 10)")
+    add("--promote", choices=["auto", "manual"], help="auto (default) serves a new version unless it is worse")
+    add("--keep-versions", type=count, metavar="N", help=f"the oldest go first (default: {DEFAULT_KEPT})")
+    switch("--fresh", "leave the saved federation; versions, the audit record and privacy records stay")
     add("--key-file", type=Path, metavar="FILE", help="default: the key saved for this user, if any")
     switch("--open", "let a state folder that was made under a key run without one")
     switch("--predict-for-others", "with a key, let other machines use POST /predict")
@@ -76,6 +82,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     switch("--exit-with-stdin", SUPPRESS)
     add("--trainer-slots", type=Path, help=SUPPRESS)
     add("--trainers", type=count, help=SUPPRESS)
+    add_access_flags(parser)
     add_reading_flags(parser)
     add_plan_flags(parser)
     add_machine_flags(parser)
@@ -134,6 +141,10 @@ def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
         key=read_key(key_file) if key_file else None,
         open=bool(arguments.open),
         predict_for_others=bool(arguments.predict_for_others),
+        token=token_from(arguments),
+        allowed_hosts=allowed_hosts_from(arguments),
+        promote=arguments.promote or "auto",
+        keep_versions=arguments.keep_versions or DEFAULT_KEPT,
         plug_in=read_plug_in(arguments.strategy),
         learner=LearnerSettings(
             arguments.cache_dir,
@@ -141,10 +152,18 @@ def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
             arguments.threads,
             arguments.trainer_slots,
             arguments.trainers or 1,
+            cache_bytes=arguments.cache_limit or LearnerSettings.cache_bytes,
         ),
         exit_when_done=bool(arguments.exit_when_done),
         exit_with_stdin=bool(arguments.exit_with_stdin),
     )
+
+
+def _gigabytes(text: str) -> int:
+    with suppress(ValueError):
+        if 0.001 <= (size := float(text.upper().removesuffix("GB"))) <= 1e6:
+            return int(size * 1e9)
+    raise ArgumentTypeError(f"{text!r} is no size in gigabytes, such as 0.5 or 20")
 
 
 def _extra_reading(arguments: Namespace, plan: Plan) -> Reading:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 from msgspec import structs
 
@@ -10,7 +11,7 @@ from fedp2p.daemon.startup import Resources
 from fedp2p.errors import Failure
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.state.state import State
-from fedp2p.storage.checkpoint import Checkpoint, Provenance, keep_finished, write_checkpoint
+from fedp2p.storage.checkpoint import Checkpoint, Provenance, write_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -18,29 +19,26 @@ PAUSE_S = 3.0  # the most training that a power cut loses, beside the round unde
 
 
 class Checkpointer:
-    def __init__(self, resources: Resources, node: Node, finished: list[State]) -> None:
+    def __init__(
+        self, resources: Resources, node: Node, finished: list[State], text_columns: Callable[[], tuple[str, ...]]
+    ) -> None:
         """`finished` fills with the node's finished states, and is emptied as they are kept."""
         self.problem = ""
         self._resources = resources
         self._node = node
         self._saved = resources.folder.checkpoint
         self._unkept = finished
-        if (
-            self._saved
-            and self._saved.provenance.format == 1
-            and self._saved.state.progress.served_is == "earlier"
-        ):
-            finished.append(self._saved.state)  # that format kept no other copy
+        self._text_columns = text_columns
         self._lock = asyncio.Lock()
         self._inherited_addresses = resources.folder.addresses
 
     @property
     def current(self) -> bool:
-        return (self._saved and self._saved.state) is self._node.state
+        return (self._saved and self._saved.state) is self._node.state and not self._unkept
 
     @property
     def has_model(self) -> bool:
-        """Whether `fedp2p predict` would find the model that this peer serves."""
+        """Whether `fedp2p predict` would find the newest model that this peer holds."""
         state, saved = self._node.state, self._saved
         return bool(state and state.served and saved and saved.state.served is state.served)
 
@@ -58,9 +56,7 @@ class Checkpointer:
             try:
                 await self._write()
             except Failure as failure:
-                problem = (
-                    f"{failure}. Until then, the newest model is only in memory, and is served from there"
-                )
+                problem = f"{failure}. Until then, the newest model is only in memory"
                 if not self.problem:
                     log.error(problem)
                 self.problem = problem
@@ -70,10 +66,11 @@ class Checkpointer:
     async def _write(self) -> None:
         folder, provenance = self._resources.folder, self._provenance()
         while self._unkept:  # first, as the checkpoint may be the only other copy
-            await asyncio.to_thread(keep_finished, folder.path, Checkpoint(provenance, self._unkept[0]))
+            await asyncio.to_thread(folder.versions.keep, Checkpoint(provenance, self._unkept[0]))
             del self._unkept[0]
         state = self._node.state
-        if state and not (self.current and self._saved and self._saved.provenance == provenance):
+        # Until a run starts under a new plan, the user can still go back to the old one.
+        if state and not state.progress.replanned and not (self.current and self._saved and self._saved.provenance == provenance):
             checkpoint = Checkpoint(provenance, state)
             await asyncio.to_thread(write_checkpoint, folder.path, checkpoint)
             self._saved = checkpoint
@@ -83,6 +80,7 @@ class Checkpointer:
         return structs.replace(
             self._resources.provenance,
             epsilon_spent=self._node.epsilon_spent,
+            text_columns=self._text_columns(),
             disclosure=self._resources.folder.journal.disclosure,
         )
 
@@ -93,5 +91,5 @@ class Checkpointer:
 
     def _has_unsaved_model(self) -> bool:
         state = self._node.state
-        news = state and ((state.done and not self.current) or (state.served and not self.has_model))
+        news = state and ((state.done and not (self.current or state.progress.replanned)) or (state.served and not self.has_model))
         return bool((self._unkept or news) and not self.problem)

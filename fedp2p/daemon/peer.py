@@ -6,8 +6,10 @@ import random
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 from aiohttp import web
@@ -22,6 +24,7 @@ from fedp2p.daemon.reporter import Reporter
 from fedp2p.daemon.settings import Settings
 from fedp2p.daemon.startup import Resources, acquire
 from fedp2p.daemon.supervisor import LearnerSupervisor
+from fedp2p.daemon.versions.wiring import Versions
 from fedp2p.errors import Failure
 from fedp2p.machine.resources import keep_freed_memory
 from fedp2p.privacy.statement import OPEN
@@ -47,24 +50,34 @@ SHORTEST_LINGER_S = 2.0  # under --exit-when-done, so that whoever polls the sta
 LONGEST_LINGER_S = 120.0  # for members that are still fetching the final model
 
 
-def run_peer(plan: Plan, settings: Settings) -> None:
+@dataclass(frozen=True)
+class Embedding:
+    """For a peer in another program's thread, which leaves that program's signals, log and memory alone."""
+
+    stop: threading.Event
+    on_url: Callable[[str], None]  # of the status port, once that listens
+
+
+def run_peer(plan: Plan, settings: Settings, embedding: Embedding | None = None) -> None:
     last_line = LastLine()
-    logging.getLogger().addHandler(last_line)
+    if embedding is None:
+        logging.getLogger().addHandler(last_line)
     adoption = Adoption(settings.plan_flags)
     with acquire(plan, settings) as resources:
-        keep_freed_memory()
-        while (has_model := asyncio.run(_run(resources, settings, adoption))) is None:
+        if embedding is None:
+            keep_freed_memory()
+        while (has_model := asyncio.run(_run(resources, settings, adoption, embedding))) is None:
             if adoption.pending:
                 resources = resources.with_choice(adoption.take(resources.choice), settings)
     if has_model and not last_line.tells_how_to_use:
         tell_how_to_use(settings.state_dir)
 
 
-async def _run(resources: Resources, settings: Settings, adoption: Adoption) -> bool | None:
+async def _run(resources: Resources, settings: Settings, adoption: Adoption, embedding: Embedding | None) -> bool | None:
     """Whether it leaves a model to use. None if it must run again, under another id or encoder."""
     peer = Peer(resources, settings, adoption)
     try:
-        await peer.run()
+        await peer.run(embedding)
     except CopiedIdentity as address:
         log.warning(
             "the peer at %s runs from a copy of this state folder, so this one joins as a new member", address
@@ -90,15 +103,16 @@ class Peer:
         self._transport = HttpTransport(self._tls.client if self._tls else None, self._meter)
         finished: list[State] = []
         self.node = self._new_node(finished.append)
-        self.checkpointer = Checkpointer(resources, self.node, finished)
-        resources.folder.checkpoint = None  # so that its memory is freed as rounds pass
         # The learner does without its own cache on a full disk, so only one that the user named must exist.
         named_cache = settings.learner.cache_dir and private_folder(settings.learner.cache_dir)
-        self._supervisor = LearnerSupervisor(resources, settings, self.node)
+        self._supervisor = supervisor = LearnerSupervisor(resources, settings, self.node)
+        self.checkpointer = Checkpointer(resources, self.node, finished, lambda: supervisor.rows.text_columns)
+        self._versions = Versions(resources, settings, self.node, supervisor, self.checkpointer, self._meter)
+        resources.folder.checkpoint = None  # so that its memory is freed as rounds pass
         self._evaluator = Evaluator(
             self.node,
             self._supervisor,
-            resources.test,
+            self._versions.model_to_score,
             named_cache or resources.folder.path,
             resources.rules.plan.private,
         )
@@ -109,15 +123,19 @@ class Peer:
             self.checkpointer,
             self._evaluator,
             self._meter,
+            self._versions,
         )
 
-    async def run(self) -> None:
+    async def run(self, embedding: Embedding | None = None) -> None:
         """Until a signal, the end of the job under --exit-when-done, an encoder to take, or a failure."""
         settings, tasks = self._settings, self._tasks
-        self._listen_for_stop()
+        if embedding:
+            tasks.start(self._stop_when_set(embedding.stop))
+        else:
+            self._listen_for_stop()
         async with AsyncExitStack() as closing:
             closing.push_async_callback(self._transport.close)
-            closing.push_async_callback((await self._serve_status()).cleanup)
+            closing.push_async_callback((await self._serve_status(embedding)).cleanup)
             closing.push_async_callback(self.checkpointer.save)
             closing.push_async_callback(self.node.leave)
             for address in (*map(str, settings.join), *self._resources.folder.addresses):
@@ -130,6 +148,7 @@ class Peer:
             tasks.start(self._supervisor.run())
             tasks.start(self.checkpointer.run())
             tasks.start(self._evaluator.run())
+            self._versions.start(tasks)
             tasks.start(self._reporter.keep_forecast())
             tasks.start(
                 log_progress(self._reporter.status, lambda: self.checkpointer.has_model, settings.state_dir)
@@ -146,7 +165,7 @@ class Peer:
         info = PeerInfo(
             name=settings.name,
             addresses=own_addresses(settings, self._listening),
-            has_data=resources.dataset is not None,
+            has_data=resources.rows.dataset is not None,
             secret_key=identity.secret_key,
             boot=identity.boot,
             plan_fields=resources.choice.fields,
@@ -164,10 +183,12 @@ class Peer:
             closed=bool(self._tls),
         )
         saved = resources.folder.checkpoint.state if resources.folder.checkpoint else None
-        if saved:
+        if change := resources.plan_change:
+            log.warning("%s, so the next version waits for the members to be here with this plan", change)
+        elif saved:
             log.info("resuming from round %d", saved.progress.round)
         return Node(
-            info, resources.rules, settings.min_peers, environment, saved, on_finished, self._met_other_plan
+            info, resources.rules, settings.min_peers, environment, saved, on_finished, self._met_other_plan, replanned=bool(change)
         )
 
     def _met_other_plan(self, hello: Hello) -> str:
@@ -176,19 +197,22 @@ class Peer:
             self._tasks.finish()  # now, or it might begin a run of its own during the download
         return verdict
 
-    async def _serve_status(self) -> web.AppRunner:
+    async def _serve_status(self, embedding: Embedding | None) -> web.AppRunner:
         settings, sock = self._settings, self._resources.status_socket.dup()
         host, port = sock.getsockname()[:2]
-        names = [socket.gethostname(), f"{socket.gethostname()}.local", settings.status.host]
+        names = [socket.gethostname(), f"{socket.gethostname()}.local", settings.status.host, *settings.allowed_hosts]
         runner = await serve_status(
             sock,
             self._reporter.status,
-            self._supervisor.predict,
+            self._versions.answerer.score,
             remote_predict=settings.predict_for_others or not settings.key,
             host_names=[*names, *([settings.advertise.host] if settings.advertise else [])],
+            token=settings.token,
         )
         url = f"http://{Endpoint('127.0.0.1' if host in EVERY_INTERFACE else host, port)}"
         registry.register(settings.state_dir, url)
+        if embedding:
+            embedding.on_url(url)
         log.info("%s listens on %s; status and dashboard at %s", settings.name, self._listening, url)
         if settings.key:
             log.info("this federation is closed, with key %s", fingerprint(settings.key))
@@ -202,6 +226,11 @@ class Peer:
             loop.add_signal_handler(number, self._stop)
         if self._settings.exit_with_stdin:
             loop.add_reader(sys.stdin, self._stdin_ended)
+
+    async def _stop_when_set(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            await asyncio.sleep(CHECK_S / 5)
+        self._stop()
 
     def _stdin_ended(self) -> None:
         asyncio.get_running_loop().remove_reader(sys.stdin)  # or it would fire without pause while leaving

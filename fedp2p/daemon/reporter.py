@@ -4,11 +4,14 @@ import asyncio
 from dataclasses import dataclass, field
 
 from fedp2p import __version__
+from fedp2p.algorithms.spelling import merged
 from fedp2p.config.plan import FEW_LABELS
 from fedp2p.daemon.checkpointer import Checkpointer
 from fedp2p.daemon.evaluator import Evaluator
+from fedp2p.daemon.label_preview import with_label_preview
 from fedp2p.daemon.startup import Resources
 from fedp2p.daemon.supervisor import LearnerSupervisor
+from fedp2p.daemon.versions.wiring import Versions
 from fedp2p.privacy.statement import statement
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.tasks import now
@@ -46,6 +49,7 @@ class Reporter:
     checkpointer: Checkpointer
     evaluator: Evaluator
     meter: Meter
+    versions: Versions
     forecast: Forecast = field(default_factory=Forecast)
 
     async def keep_forecast(self) -> None:
@@ -58,9 +62,11 @@ class Reporter:
         view, state, plan = self.node.view(), self.node.state, self.resources.rules.plan
         folder, progress = self.resources.folder, state.progress if state else None
         situation, share = self._situation(view)
-        offered_labels = {label for one in view.members for label in one.member.labels}
+        run = state if state and not state.progress.replanned else None
         own_warnings = [self.checkpointer.problem, self.supervisor.long_rows_warning]
-        return Status(
+        dataset = self.supervisor.rows.dataset
+        own_warnings += dataset.warnings if dataset and not plan.private else ()
+        status = Status(
             name=view.name,
             federation=plan.federation,
             mode=plan.mode,
@@ -69,8 +75,8 @@ class Reporter:
             round=progress.round if progress else 0,
             rounds=progress.rounds if progress else 0,
             run=progress.position.run if progress else 0,
-            model_hash=state.model_hash if state else None,
-            labels=state.model.labels if state else tuple(sorted(offered_labels)),
+            model_hash=run.model_hash if run else None,
+            labels=run.model.labels if run else merged([one.member.labels for one in view.members]),
             aggregator=view.aggregator,
             members=_members(view, situation),
             refused=self._refusals(view),
@@ -97,10 +103,11 @@ class Reporter:
             warnings=tuple(filter(None, [*folder.warnings, *own_warnings, *view.warnings])),
             version=__version__,
         )
+        return with_label_preview(self.versions.added_to(status), view, state)
 
     def _data(self) -> DataStatus | None:
         """The status port is no part of a privacy budget, so it shows only the count that members have."""
-        dataset, offer = self.resources.dataset, self.node.me.offer
+        dataset, offer = self.supervisor.rows.dataset, self.node.me.offer
         if dataset and self.resources.rules.plan.private:
             return DataStatus(rows=offer.rows + offer.validation_rows if offer else 0, dropped=0)
         if not dataset:
@@ -118,13 +125,15 @@ class Reporter:
             rows = f"{done / total:.0%} of the rows"
         if situation.phase == "preparing":
             if not (self.supervisor.loaded and rows):
-                return Situation("preparing", "loading the model"), None
+                return Situation("preparing", "reading its rows" if self.supervisor.loaded else "loading the model"), None
             return Situation("preparing", f"running the frozen layers over {rows}"), done / total
         if situation.phase == "done":
-            if not self.evaluator.current:
-                return Situation("training", f"scoring the final model{rows and ': '}{rows}"), 1.0
             if not (self.checkpointer.current or self.checkpointer.problem):
                 return Situation("training", "saving the final model"), 1.0
+            if self.versions.is_choosing:
+                return Situation("training", "comparing the new version with the served one"), 1.0
+            if not self.evaluator.current:
+                return Situation("training", f"scoring the final model{rows and ': '}{rows}"), 1.0
             return situation, 1.0
         if situation.phase == "training" and state:
             if rows and rules.strategy.trains_locally:

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from fedp2p.config.plan import PlanFlags
 from fedp2p.daemon.plug_in import PlugIn
+from fedp2p.data.dataset import Dataset
 from fedp2p.data.reading import Reading
 from fedp2p.learner.settings import LearnerSettings
+from fedp2p.storage.versions import DEFAULT_KEPT
 from fedp2p.transport.endpoints import Endpoint
 
 
@@ -19,6 +22,8 @@ class Settings:
     extra: Path | None
     extra_reading: Reading
     test: Path | None
+    rows: Dataset | None = None  # given from Python, in place of `data`
+    test_rows: Dataset | None = None
     reading: Reading
     listen: Endpoint
     status: Endpoint
@@ -31,6 +36,10 @@ class Settings:
     key: bytes | None
     open: bool  # the user knows that a closed federation's model will be served without its key
     predict_for_others: bool
+    token: str | None = None  # that callers of POST /predict must send
+    allowed_hosts: tuple[str, ...] = ()
+    promote: Literal["auto", "manual"] = "auto"
+    keep_versions: int = DEFAULT_KEPT
     plug_in: PlugIn | None
     learner: LearnerSettings
     exit_when_done: bool

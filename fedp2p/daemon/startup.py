@@ -8,14 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedp2p.config.plan import Plan
+from fedp2p.daemon.own_rows import OwnRows
 from fedp2p.daemon.planning.adoption import first_choice
 from fedp2p.daemon.planning.completion import Choice
-from fedp2p.daemon.planning.restart import check_same_plan
+from fedp2p.daemon.planning.restart import check_plan_may_change, plan_change
 from fedp2p.daemon.plug_in import strategy_for
 from fedp2p.daemon.settings import Settings
-from fedp2p.data.dataset import Dataset
-from fedp2p.data.extra import read_extra, with_extra
-from fedp2p.data.reading import read_dataset
 from fedp2p.errors import BadInput
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.storage.checkpoint import Provenance
@@ -29,8 +27,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Resources:
     rules: Rules
-    dataset: Dataset | None
-    test: Dataset | None
+    rows: OwnRows  # as they were at the start
     choice: Choice
     provenance: Provenance
     peer_socket: socket.socket
@@ -41,6 +38,12 @@ class Resources:
     def model_folder(self) -> Path:
         return self.choice.model_folder
 
+    @property
+    def plan_change(self) -> str:
+        """How the plan differs from that of the saved state, if it does."""
+        saved = self.folder.checkpoint
+        return plan_change(saved.provenance, self.provenance) if saved else ""
+
     def with_choice(self, choice: Choice, settings: Settings) -> "Resources":
         provenance = _provenance(choice, settings)
         return replace(self, rules=_rules(choice.plan, settings), choice=choice, provenance=provenance)
@@ -50,13 +53,7 @@ class Resources:
 def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
     """`plan` is a draft, which is checked before any encoder is fetched to complete it."""
     strategy_for(plan, settings.plug_in)
-    dataset = read_dataset(settings.data, settings.reading) if settings.data else None
-    test_reading = settings.reading.knowing(dataset.labels if dataset else ())
-    test = read_dataset([settings.test], test_reading) if settings.test else None
-    if dataset and settings.extra:
-        own_texts = dataset.texts + (test.texts if test else [])
-        extra_set = read_extra(settings.extra, settings.extra_reading, own_texts, private=plan.private)
-        dataset = with_extra(dataset, extra_set)
+    rows = OwnRows.read(settings, plan.private)
     choice = first_choice(settings)
     rules, provenance = _rules(choice.plan, settings), _provenance(choice, settings)
     with (
@@ -66,7 +63,7 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
     ):
         if folder.checkpoint:
             _check_key(folder.path, folder.checkpoint.provenance, settings)
-            check_same_plan(folder.path, folder.checkpoint.provenance, provenance)
+            check_plan_may_change(folder.path, folder.checkpoint, provenance)
         folder.count_boot()
         folder.remember_flags(settings.plan_flags)
         if settings.plan_note:
@@ -77,11 +74,9 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
         ]:
             if moved.port not in (0, port := sock.getsockname()[1]):
                 log.info("port %d is taken, so %s is %s", moved.port, flag, replace(moved, port=port))
-        if dataset:
-            dropped = "".join(f"; dropped {count}, {reason}" for reason, count in dataset.dropped.items())
-            extra = f", {dataset.extra_rows} of them extra" if settings.extra else ""
-            log.info("read %d rows%s%s", len(dataset.texts), extra, dropped)
-        yield Resources(rules, dataset, test, choice, provenance, peer_socket, status_socket, folder)
+        for line in rows.summary():
+            log.info("%s", line)
+        yield Resources(rules, rows, choice, provenance, peer_socket, status_socket, folder)
 
 
 def _rules(plan: Plan, settings: Settings) -> Rules:
@@ -94,7 +89,7 @@ def _provenance(choice: Choice, settings: Settings) -> Provenance:
         model_digest=choice.model_digest,
         reading_digest=choice.reading_digest,
         key=fingerprint(settings.key) if settings.key else "",
-        has_data=bool(settings.data),
+        has_data=bool(settings.data or settings.rows),
     )
 
 

@@ -3,20 +3,20 @@
 import asyncio
 import hmac
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import msgspec
-import numpy as np
 
 from fedp2p.algorithms.learner import LearnerError
-from fedp2p.answers import Scores
+from fedp2p.daemon.own_rows import OwnRows
 from fedp2p.daemon.settings import Settings
 from fedp2p.daemon.startup import Resources
-from fedp2p.errors import Failure
+from fedp2p.data.dataset import Dataset
 from fedp2p.learner.process.client import LearnerProcess
 from fedp2p.machine.resources import cores
 from fedp2p.protocol.node import Node
+from fedp2p.protocol.tasks import Signal
 from fedp2p.storage import registry
 
 log = logging.getLogger(__name__)
@@ -26,8 +26,6 @@ HUNG_AFTER_CHECKS = 180  # counted, not timed, so that a laptop's sleep is not t
 CHECKS_PER_THREAD_REVIEW = 5
 MAX_FAILED_STARTS = 3
 LONG_ROWS_SHARE = 0.1
-SLICE_TOKENS = 4096  # the most of a request that a round waits for
-MODEL_VALUES_PER_TOKEN = 1000  # the model travels to the learner with each slice, so a large one gets more
 
 
 class LearnerSupervisor:
@@ -37,7 +35,9 @@ class LearnerSupervisor:
             settings.learner, cache_dir=settings.learner.cache_dir or resources.folder.cache
         )
         self._node = node
-        self._predicting = asyncio.Lock()
+        self._changed = Signal()
+        self._when_cleared: Callable[[], None] | None = None
+        self.rows = resources.rows
         self.process = self._new_process()
         self.loaded = False
         self.prepared = False
@@ -46,17 +46,41 @@ class LearnerSupervisor:
     @property
     def long_rows_warning(self) -> str | None:
         """A few long texts are usual, and get only a line in the log."""
-        dataset = self._resources.dataset
+        dataset = self.rows.dataset
         many = dataset and self.long_rows > LONG_ROWS_SHARE * len(dataset.texts)
         return _long_rows_note(self.long_rows) if many else None
+
+    @property
+    def test(self) -> Dataset | None:
+        return self.rows.test
+
+    def take_rows(self, rows: OwnRows) -> None:
+        self.rows, self.prepared = rows, False
+        self._node.rows_withdrawn()
+        self._changed.notify()
+
+    def clear_cache(self, when_done: Callable[[], None]) -> None:
+        """Of all but this peer's rows, before it next offers them."""
+        self._when_cleared = when_done
+
+    async def until_loaded(self) -> None:
+        await self._changed.until(lambda: self.loaded)
 
     async def run(self) -> None:
         failed_starts = 0
         while True:
             watchdog = asyncio.create_task(self._watch())
+            watchdog.add_done_callback(lambda _: self._changed.notify())
             try:
-                await self._prepare()
-                failed_starts = 0
+                self._node.learner_loaded(await self.process.start())
+                self.loaded = True
+                self._changed.notify()
+                while not watchdog.done():
+                    if self.prepared:
+                        await self._changed.wait()
+                    else:
+                        await self._prepare(self.rows)
+                        failed_starts = 0
                 await watchdog
                 reason = "its learner's process ended or hung, and is being started again"
             except LearnerError as error:
@@ -73,29 +97,20 @@ class LearnerSupervisor:
                 log.warning(reason)
             self.process = self._new_process()
 
-    async def predict(self, texts: list[str]) -> Scores:
-        state = self._node.state
-        if state is None or state.served is None:
-            raise Failure("there is no model yet: it comes with the federation's first round")
-        if not self.prepared:
-            raise Failure("this peer is still preparing: try again shortly")
-        model, process = state.served, self.process  # rounds that pass meanwhile don't change the answer
-        budget = max(SLICE_TOKENS, model.values.size // MODEL_VALUES_PER_TOKEN)
-        parts = []
-        plan = self._resources.rules.plan
-        for part in _slices(texts, budget, plan.max_length * plan.pieces):
-            # The learner takes calls in order, so with one slice in its queue a round is always next.
-            async with self._predicting:
-                parts.append(await process.predict(model, part))
-        return Scores.of(model.hash[:12], model, np.concatenate(parts))
-
-    async def _prepare(self) -> None:
-        dataset = self._resources.dataset
-        self._node.learner_loaded(await self.process.start())
-        self.loaded = True
+    async def _prepare(self, rows: OwnRows) -> None:
+        dataset, holdings, when_cleared = rows.dataset, None, self._when_cleared
         if dataset:
-            holdings = await self.process.prepare(dataset.texts, dataset.labels, dataset.extra_rows)
-            self._node.learner_prepared(self.process, holdings, await asyncio.to_thread(self._tag))
+            holdings = await self.process.prepare(dataset.texts, dataset.labels, dataset.extra_rows, dataset.annotates)
+        if when_cleared:
+            await self.process.clear_cache()
+        tag = await asyncio.to_thread(self._tag, dataset) if dataset else ""
+        if rows is not self.rows:  # it was given others meanwhile
+            return
+        if when_cleared:
+            self._when_cleared = None
+            when_cleared()
+        if holdings:
+            self._node.learner_prepared(self.process, holdings, tag)
             log.info(
                 "ready: %d rows to train on and %d to validate on",
                 holdings.training_rows,
@@ -107,13 +122,13 @@ class LearnerSupervisor:
             self.long_rows = 0 if self._resources.rules.plan.private else holdings.long_rows
         self.prepared = True
 
-    def _tag(self) -> str:
+    def _tag(self, dataset: Dataset) -> str:
         """Keyed, so that nobody can test a guess at the rows against it."""
-        dataset = self._resources.dataset
-        assert dataset is not None
         digest = hmac.new(self._resources.folder.identity.rows_key, b"fedp2p rows", "sha256")
         for row in zip(dataset.texts, dataset.labels, strict=True):
             digest.update(msgspec.msgpack.encode([part.encode(errors="replace") for part in row]))
+        if dataset.annotates:
+            digest.update(msgspec.msgpack.encode(dataset.annotates))
         return digest.hexdigest()[:16]
 
     async def _watch(self) -> None:
@@ -139,13 +154,3 @@ def _long_rows_note(rows: int) -> str:
         f"the token limit cuts {rows:,} of this peer's texts short: "
         "to read more, raise --max-length or --pieces on every member"
     )
-
-
-def _slices(texts: list[str], budget_tokens: int, max_length: int) -> Iterator[list[str]]:
-    """A character is taken for a token, as in Chinese, since the tokenizer is in the learner's process."""
-    start = tokens = 0
-    for end, text in enumerate(texts, start=1):
-        tokens += min(len(text) + 2, max_length)
-        if tokens >= budget_tokens or end == len(texts):
-            yield texts[start:end]
-            start, tokens = end, 0

@@ -16,23 +16,29 @@ import numpy as np
 from fedp2p.algorithms import recipe
 from fedp2p.algorithms.model import Doubles
 from fedp2p.config.plan import Plan
-from fedp2p.privacy.disclosure import Journal
+from fedp2p.privacy.disclosure import Allowance, Journal
 from fedp2p.privacy.statement import DELTA
 
 Account = Literal["training", "validation"]
 FIRST_RELEASES = 2  # the row count, and the sum of features
 SPARE_RELEASES = 4  # for attempts that are thrown away
 ROUNDING = 1e-6
+LEAST_RAISE = 0.01
 
 
 class Budget:
     def __init__(self, plan: Plan, journal: Journal) -> None:
         assert plan.epsilon is not None
         self._journal = journal
-        self._limit = _noise_for(plan.epsilon) ** -2 * (1 - ROUNDING)
+        self._limit = limit_of(plan.epsilon)
         self._epsilon = plan.epsilon
         self.releases = FIRST_RELEASES + recipe.private_steps(plan) + SPARE_RELEASES
-        self.noise = math.sqrt(self.releases / self._limit) * (1 + ROUNDING)
+        # The limit is a total. What the user has added to it is shared out among one more run's releases.
+        spent, allowance = max(journal.spent("training"), journal.spent("validation")), journal.allowance
+        raised = self._limit > max(allowance.limit, spent * (1 + LEAST_RAISE)) 
+        self.allowance = Allowance(self._limit, spent) if raised else allowance
+        share = self._limit - self.allowance.spent_before
+        self.noise = math.sqrt(self.releases / (share if share > 0 else self._limit)) * (1 + ROUNDING)
 
     @property
     def epsilon_spent(self) -> float:
@@ -46,6 +52,11 @@ class Budget:
     @property
     def releases_left(self) -> int:
         return max(0, math.floor((self._limit - self._journal.spent("training")) * self.noise**2))
+
+    @property
+    def affords_a_run(self) -> bool:
+        """The last scraps of a budget may finish a run, but would only spoil a new one."""
+        return self.releases_left >= self.releases / 2
 
     def validation_noise(self, training_noise: float) -> float:
         """Validation rows are released once, so the same budget needs less noise."""
@@ -63,6 +74,8 @@ class Budget:
         """Record a release before it is made. False, and nothing recorded, if it can't be afforded."""
         if self._journal.spent(account) + noise**-2 > self._limit:
             return False
+        if self._journal.allowance != self.allowance:
+            self._journal.allow(self.allowance)
         self._journal.spend(account, noise**-2)
         return True
 
@@ -73,6 +86,10 @@ def gaussian_noise(count: int, random: Random) -> Doubles:
     first, second = bits.reshape(2, -1) / 2**53
     radius, angle = np.sqrt(-2 * np.log1p(-first)), 2 * np.pi * second
     return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])[:count]
+
+
+def limit_of(epsilon: float) -> float:
+    return _noise_for(epsilon) ** -2 * (1 - ROUNDING)
 
 
 def epsilon_spent(journal: Journal) -> float:

@@ -5,7 +5,11 @@ from typing import Annotated, Protocol
 
 from msgspec import Meta, Struct, structs
 
+from fedp2p.privacy.cover import covers
+
 Count = Annotated[int, Meta(ge=0)]
+HEAD = "solve"  # as an input
+KEPT_INPUTS = 64  # only the newest models can be asked about again
 
 
 class Cover(Struct, frozen=True):
@@ -44,6 +48,56 @@ class Disclosure(Struct, frozen=True, kw_only=True):
         )
 
 
+class Allowance(Struct, frozen=True):
+    """The highest privacy budget that the user has given, and what had been spent by then, as costs."""
+
+    limit: Annotated[float, Meta(ge=0)] = 0.0
+    spent_before: Annotated[float, Meta(ge=0)] = 0.0
+
+
+class WholeSum(Struct, frozen=True):
+    """A sum over all the rows of a roster."""
+
+    roster: str  # names its members and their rows
+    rows: dict[str, Count] = {}  # by member
+
+    def differs_enough(self, other: "WholeSum") -> bool:
+        """Whether the difference of the two has cover, going by the row counts alone.
+
+        Members that came or went count as one, since a peer that takes a new id seems to do both.
+        """
+        shared = self.rows.keys() & other.rows.keys()
+        either = self.rows | other.rows
+        turnover = max((either[member] for member in either.keys() - shared), default=0)
+        return covers([turnover, *(abs(self.rows[member] - other.rows[member]) for member in shared)])
+
+
+class Claims(Struct, frozen=True, kw_only=True):
+    """Which inputs a peer has given whole, and to whom."""
+
+    rosters: dict[str, str] = {}  # for each input, the first roster that has had it whole
+    heads: tuple[WholeSum, ...] = ()  # every whole sum of the head's statistics
+
+    def after(self, inputs: Sequence[str], wanted: WholeSum, new_features: bool) -> tuple["Claims", bool]:
+        """The claims once these inputs have been asked for, and whether they may be given.
+
+        `new_features`: the head's random features are this roster's own.
+        """
+        free = all(self.rosters.get(name, wanted.roster) == wanted.roster for name in inputs)
+        heads = self.heads
+        if HEAD in inputs:
+            known = any(one.roster == self.rosters.get(HEAD) for one in heads)  # older formats kept no counts
+            has_changed = known and new_features and all(map(wanted.differs_enough, heads))
+            given = any(one.roster == wanted.roster for one in heads)
+            free = free or given or has_changed
+            heads = (*heads, wanted) if free and not given else heads
+        # Whatever is asked about counts as new, so that a model which stays served is never forgotten.
+        asked = {name: self.rosters.get(name, wanted.roster) for name in inputs if free or name in self.rosters}
+        others = {name: held for name, held in self.rosters.items() if name not in asked}
+        kept = [HEAD, *list(others)[-KEPT_INPUTS:]]
+        return Claims(rosters={name: others[name] for name in kept if name in others} | asked, heads=heads), free
+
+
 class Journal(Protocol):
     """What must be on disk before a term leaves. A failed write raises `Failure`."""
 
@@ -52,8 +106,11 @@ class Journal(Protocol):
 
     def record(self, disclosure: Disclosure) -> None: ...
 
-    def claim(self, inputs: Sequence[str], roster: str) -> bool:
-        """Record that these are about to be summed whole. False if another roster has had one."""
+    def note_term(self, version: int, kind: str, masked: bool, covered: bool) -> None:
+        """For the audit record."""
+
+    def claim(self, inputs: Sequence[str], wanted: WholeSum, new_features: bool = False) -> bool:
+        """Record that these are about to be summed whole. False if that could give a member away."""
 
     def check_writable(self) -> None: ...
 
@@ -66,3 +123,8 @@ class Journal(Protocol):
         """The privacy cost recorded so far, as the sum of 1/noise² over all releases."""
 
     def spend(self, account: str, cost: float) -> None: ...
+
+    @property
+    def allowance(self) -> Allowance: ...
+
+    def allow(self, allowance: Allowance) -> None: ...

@@ -38,7 +38,7 @@ from fedp2p.protocol.messages import (
     Swap,
 )
 from fedp2p.protocol.readiness import Readiness
-from fedp2p.protocol.records import Lineage, Member, Standing
+from fedp2p.protocol.records import Lineage, Member, Request, Standing
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.transitions import Rules
@@ -77,11 +77,12 @@ class Node:
         saved: State | None = None,
         on_finished: Callable[[State], None] = lambda _: None,
         on_other_plan: Callable[[Hello], str] = lambda _: "",
+        replanned: bool = False,
     ) -> None:
         """`on_finished` gets every finished state, as a later one may replace it before anyone looks.
 
         Until there is a state, `on_other_plan` gets each greeting whose plan differs. What it returns, if
-        anything, is reported in place of the differences.
+        anything, is reported in place of the differences. `replanned`: `saved` is of an earlier plan.
         """
         masker, random, offload = Masker(info.secret_key), environment.random, environment.offload
         me = Member(
@@ -128,7 +129,8 @@ class Node:
             self._contributor = Contributor(
                 membership, replica, source, masker, self._chunk_store, self._link, tasks, offload
             )
-        if saved:
+        self._earlier = saved if replanned else None
+        if saved and not replanned:
             replica.hold(saved)
 
     # Queries
@@ -167,10 +169,24 @@ class Node:
 
     def learner_loaded(self, shape: Shape) -> None:
         self._replica.shape = shape
+        if earlier := self._earlier:
+            self._earlier = None
+            self._replica.hold(self._replica.rules.replanned(earlier, shape))
         self._changed.notify()
 
     def learner_prepared(self, learner: Learner, holdings: Holdings, tag: str) -> None:
         self._source.offer(learner, holdings, tag)
+
+    def rows_withdrawn(self) -> None:
+        """Until `learner_prepared`. No version starts meanwhile."""
+        self._source.withdraw()
+
+    def ask(self, request: Request) -> None:
+        """For a new version. It has no effect once a run has started for it."""
+        self._membership.update_me(request=request)
+
+    def erased(self, erasures: int) -> None:
+        self._membership.update_me(erasures=erasures)
 
     def learner_failed(self, reason: str) -> None:
         self._source.fail(reason)

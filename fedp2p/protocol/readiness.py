@@ -1,17 +1,18 @@
 """Whether training can go on, and under whom. `decide` is a pure function of what a peer knows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from fedp2p.algorithms.spelling import are_among, as_spelt_in, merged, spaced
 from fedp2p.config.plan import MAX_LABELS, Plan
 from fedp2p.privacy.cover import FEWEST_MEMBERS, FEWEST_ROWS, beside_the_largest, covers
 from fedp2p.protocol.membership.identity import look_unrelated
 from fedp2p.protocol.membership.table import Membership
-from fedp2p.protocol.records import Member
+from fedp2p.protocol.records import Member, Opening
 from fedp2p.protocol.replica import Replica
-from fedp2p.protocol.state.state import State, short_hash
-from fedp2p.protocol.state.transitions import ENOUGH_CREDIT, can_solve_again
+from fedp2p.protocol.state import succession
+from fedp2p.protocol.state.state import State
 from fedp2p.protocol.tasks import now
 
 LISTED = 8
@@ -28,7 +29,7 @@ class Wait:
 
 @dataclass(frozen=True)
 class Start:
-    labels: tuple[str, ...]
+    opening: Opening
     members: list[Member]
 
 
@@ -68,7 +69,8 @@ class Readiness:
 
     def verdict(self) -> Verdict:
         resuming = not (self._has_seen_training or self._replica.has_grown)
-        verdict = decide(self._plan, self._replica.state, self._membership.live, self._min_peers, resuming)
+        membership, state = self._membership, self._replica.state
+        verdict = decide(self._plan, state, membership.live, self._min_peers, resuming, membership.expelled)
         beginning = isinstance(verdict, Start) or (isinstance(verdict, Train) and resuming)
         if beginning and now() - self._membership.last_arrival < SETTLE_S:
             return Wait("about to start", lasting=False)
@@ -85,25 +87,67 @@ class Readiness:
 
 
 def decide(
-    plan: Plan, state: State | None, live: Sequence[Member], min_peers: int, resuming: bool
+    plan: Plan,
+    state: State | None,
+    live: Sequence[Member],
+    min_peers: int,
+    resuming: bool,
+    removed: Collection[str] = (),
 ) -> Verdict:
     """`resuming`: this peer has just restarted, and has not yet seen the federation at work."""
     if state is None:
-        return _gathering(live, min_peers) or _start(plan, state, [member for member in live if member.ready])
+        return _gathering(live, min_peers) or _start(plan, state, [one for one in live if one.ready], live)
     if state.done:
-        # A peer with no state may yet join another federation that it has met.
-        ready = [m for m in live if m.ready and m.origin and m.origin.id == state.progress.origin.id]
-        head_is_due = can_solve_again(state, [member.tag for member in ready])
-        if not head_is_due and not any(asks_for_a_run(plan, state, member) for member in ready):
-            return Rest()
-        return _gathering(live, min_peers) or _start(plan, state, ready)
+        is_due = succession.is_due(plan, state, live)
+        return _next_run(plan, state, live, min_peers, removed) if is_due else Rest()
+    next_run = _next_run(plan, state, live, min_peers, removed) if succession.is_outdated(state, live) else None
+    # A private run goes on while it can, since the budget that it has spent would be lost.
+    if isinstance(next_run, Start) and not plan.private:
+        return next_run
+    verdict = _going_on(plan, state, live, min_peers, resuming)
+    return next_run if next_run and isinstance(verdict, Wait) and not verdict.fault else verdict
+
+
+def _next_run(
+    plan: Plan, state: State, live: Sequence[Member], min_peers: int, removed: Collection[str]
+) -> Wait | Start:
+    ours = succession.of_the_federation(state, live)
+    ready = [member for member in ours if member.ready and not member.needs_budget]
+    excused = {*removed, *succession.excused(state, ours)}
+    if not (state.progress.origin.finished and state.progress.members):
+        return _gathering(live, 1 if excused else min_peers) or _start(plan, state, ready, ours)
+    if wait := _gathering(live, 1):
+        return wait
+    absent, unable = [], []
+    for participant, member in succession.whereabouts(state, ours):
+        if participant.id not in excused:
+            absent += [participant.name] if member is None else []
+            unable += [member] if member and member.has_data and member not in ready else []
+    number, advice = succession.next_number(state), "`fedp2p retrain --without NAME` goes on without one"
+    if absent:
+        plan_note = " with the new plan" if state.progress.replanned else ""
+        return Wait(f"version {number} waits for {listed(absent)} to be here{plan_note}; {advice}")
+    if spent := [member.name for member in unable if member.needs_budget]:
+        return Wait(
+            f"version {number} waits for {listed(spent)}, whose privacy budget is spent until their own user "
+            f"raises --epsilon; {advice}"
+        )
+    if unable:
+        names = listed(member.name for member in unable)
+        return Wait(f"version {number} waits for {names}, whose status says why it sits out; {advice}")
+    return _start(plan, state, ready, ours)
+
+
+def _going_on(plan: Plan, state: State, live: Sequence[Member], min_peers: int, resuming: bool) -> Verdict:
+    if state.progress.origin.finished and state.progress.members:
+        min_peers = min(min_peers, len(state.progress.members))
     if resuming and (wait := _gathering(live, min_peers)):
         return wait
     # Without them, a peer that has just restarted would take sums over too few members to hide each other.
     if unread := [member.name for member in live if member.offer and member.offer.lacks_labels]:
         return Wait(f"fetching the labels of {listed(unread)}", lasting=False)
     labels = set(state.model.labels)
-    fitting = [member for member in live if member.offer and labels.issuperset(member.labels)]
+    fitting = [member for member in live if member.offer and are_among(member.labels, labels)]
     members = [member for member in fitting if member.ready]
     spent, faulty = ([member for member in fitting if member.excuse == why] for why in ("spent", "faulty"))
     if state.progress.stage == "score":
@@ -117,26 +161,16 @@ def decide(
         return Wait(
             wait.reason, fault=f"{listed(m.name for m in faulty)} can't take part: {faulty[0].trouble}"
         )
+    if absent := [one.name for one, member in succession.whereabouts(state, live) if member is None]:
+        advice = "`fedp2p retrain --without NAME` starts again without one"
+        return Wait(f"{wait.reason}; waiting for {listed(absent)}, or {advice}")
     return wait
 
 
-def asks_for_a_run(plan: Plan, state: State, member: Member) -> bool:
-    if not member.ready:
-        return False
-    if state.progress.failure:
-        return tickets([member])[0] not in state.progress.tried_by
-    # A second private run would have to do without the rows whose budget the first one spent.
-    return not plan.private and state.progress.credit.get(member.tag, 0) < ENOUGH_CREDIT
-
-
-def tickets(members: Iterable[Member]) -> tuple[str, ...]:
-    """One for each member with rows, which changes when it restarts."""
-    return tuple(short_hash(member.id, member.boot) for member in members if member.offer)
-
-
-def lacking(plan: Plan, labels: Iterable[str], members: Sequence[Member]) -> Wait | None:
+def lacking(plan: Plan, labels: Collection[str], members: Sequence[Member]) -> Wait | None:
     """Without one of the labels, training would teach the model never to answer it."""
-    if missing := set(labels).difference(*(member.labels for member in members)):
+    missing = set(labels).difference(*(member.labels for member in members))
+    if missing and (missing := missing.difference(*(as_spelt_in(labels, one.labels).values() for one in members))):
         return Wait(f"paused: no ready member holds rows labelled {listed(missing)}")
     if plan.masking == "required" and not covers(rows := [member.rows for member in members]):
         return Wait(
@@ -158,19 +192,20 @@ def _gathering(live: Sequence[Member], min_peers: int) -> Wait | None:
     return None
 
 
-def _start(plan: Plan, state: State | None, members: list[Member]) -> Wait | Start:
+def _start(plan: Plan, state: State | None, members: list[Member], live: Sequence[Member]) -> Wait | Start:
     if not members:
         return Wait("every member with data sits out; their status says why")
-    vocabularies = {frozenset(member.labels): member.name for member in members}
-    if state:
-        vocabularies.setdefault(frozenset(state.model.labels), "the model")
-    labels = plan.labels or tuple(sorted({label for vocabulary in vocabularies for label in vocabulary}))
+    labels = plan.labels or merged([member.labels for member in members], state.model.labels if state else ())
+    vocabularies = {frozenset(map(spaced, member.labels)): member for member in members}
+    # The last version shows which labels belong together, but binds nobody to keep them.
+    bridges = [*vocabularies, *([frozenset(map(spaced, state.model.labels))] if state else [])]
     if plan.labels is None:
         for one, other in combinations(vocabularies, 2):
-            if look_unrelated(one, other) and not any(_bridges(third, one, other) for third in vocabularies):
+            if look_unrelated(one, other) and not any(_bridges(third, one, other) for third in bridges):
+                first, second = vocabularies[one], vocabularies[other]
                 return Wait(
-                    f"the labels look like different vocabularies: {vocabularies[one]} has {listed(one)}, "
-                    f"{vocabularies[other]} has {listed(other)}; settle it with --label-map or --labels"
+                    f"the labels look like different vocabularies: {first.name} has {listed(first.labels)}, "
+                    f"{second.name} has {listed(second.labels)}; settle it with --label-map or --labels"
                 )
     if len(labels) < 2:
         return Wait(f"every row has the one label {listed(labels)}; waiting for a member with another")
@@ -178,7 +213,11 @@ def _start(plan: Plan, state: State | None, members: list[Member]) -> Wait | Sta
         return Wait(
             f"the members have {len(labels):,} labels, and the limit is {MAX_LABELS:,}; choose with --labels"
         )
-    return lacking(plan, labels, members) or Start(labels, members)
+    requests = succession.open_requests(state, live)
+    opening = Opening(
+        labels, {member: one.id for member, one in requests.items()}, any(one.erase for one in requests.values())
+    )
+    return lacking(plan, labels, members) or Start(opening, members)
 
 
 def _bridges(third: frozenset[str], one: frozenset[str], other: frozenset[str]) -> bool:

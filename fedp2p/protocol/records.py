@@ -1,7 +1,7 @@
 """The facts that messages are made of."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, msgpack, structs
@@ -25,6 +25,7 @@ Phase = Literal["preparing", "waiting", "training", "done", "failed"]
 # How firmly a peer holds to its encoder, weakest first: by default, by --model, or by a run that has begun.
 Standing = Literal["default", "named", "trained"]
 Link = Literal["start", "sum", "skip", "finish", "fail"]
+UNNAMED = "unnamed-"  # begins the name of a participant that format 1 knew only by its rows
 MAX_CARRIED_LABEL_BYTES = 512  # in a member's record, which rides on every heartbeat
 
 
@@ -81,6 +82,27 @@ class Offer(Struct, frozen=True):
         return structs.replace(self, labels_digest=digest_if_long(self.labels))
 
 
+class Request(Struct, frozen=True):
+    """A user's wish for a new version. It stays in its member's record, so no fork or crash can lose it."""
+
+    id: Word
+    erase: bool = False  # older versions are to be dropped
+    without: Annotated[tuple[MemberId, ...], Meta(max_length=MAX_MEMBERS)] = ()  # not to be waited for
+
+
+class Participant(Struct, frozen=True):
+    """A member whose rows are in a run."""
+
+    id: MemberId
+    name: Word
+    tag: Word
+    rows: Number
+
+
+Participants = Annotated[tuple[Participant, ...], Meta(max_length=MAX_MEMBERS)]
+RequestIds = Annotated[dict[MemberId, Word], Meta(max_length=MAX_MEMBERS)]
+
+
 class Member(Struct, frozen=True, kw_only=True):
     """A peer as it describes itself. Only that peer raises `incarnation`, which outdates older copies."""
 
@@ -98,6 +120,9 @@ class Member(Struct, frozen=True, kw_only=True):
     lagging: bool = False  # in gossip, its last step had no update from its own rows
     relayed: bool = False  # it reaches some member only through a relay
     left: bool = False
+    request: Request | None = None  # its user's latest
+    erasures: Number = 0  # of its federation, that none of its versions is older than
+    needs_budget: bool = False  # too little of its privacy budget is left for another run
 
     @property
     def has_offered(self) -> bool:
@@ -165,6 +190,10 @@ class Announcement(Struct, frozen=True):
     def partial(self) -> bool:
         return any(seat.held_back for seat in self.roster)
 
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return tuple(sorted(seat.tag for seat in self.roster))
+
     def share_of(self, seat: Seat) -> float:
         return seat.weight / max(1, sum(other.weight for other in self.roster))
 
@@ -176,13 +205,30 @@ class Turnout(Struct, frozen=True):
     tags: Tags
     epsilon: Epsilon = 0.0  # the weakest guarantee among them
     hiding: Number = 0  # the rows beside those of the largest, or all of a lone member's
+    newcomers: Participants = ()  # those that the run has not counted before
 
     @classmethod
-    def of(cls, members: Iterable[Member]) -> "Turnout":
-        offers = [member.offer for member in members if member.offer]
+    def of(cls, members: Iterable[Member], known: Container[str] | None = None) -> "Turnout":
+        """`known` has the tags that the run has counted, if this link can add members to it."""
+        offering = [(member, member.offer) for member in members if member.offer]
+        offers = [offer for _, offer in offering]
         tags = tuple(sorted(offer.tag for offer in offers))
         rows = sorted(offer.rows for offer in offers)
-        return cls(sum(rows), tags, max((one.epsilon for one in offers), default=0.0), sum(rows[:-1] or rows))
+        newcomers = tuple(
+            Participant(member.id, member.name, offer.tag, offer.rows)
+            for member, offer in offering
+            if known is not None and offer.tag not in known
+        )
+        epsilon = max((one.epsilon for one in offers), default=0.0)
+        return cls(sum(rows), tags, epsilon, sum(rows[:-1] or rows), newcomers)
+
+
+class Opening(Struct, frozen=True):
+    """What a run starts with, beside its members."""
+
+    labels: Labels
+    requests: RequestIds = {}  # that it answers, by member
+    erase: bool = False
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
@@ -192,7 +238,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     link: Link
     aggregator: MemberId | None
     turnout: Turnout
-    labels: Labels = ()  # of a run that starts
+    opening: Opening | None = None  # of a run that starts
     contributors: Annotated[int, Meta(ge=0, le=MAX_MEMBERS)] = 0  # to a sum
     rescoring: bool = False
     partial: bool = False

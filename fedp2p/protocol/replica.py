@@ -47,15 +47,13 @@ def next_state(rules: Rules, parent: State | None, outcome: Outcome, payload: By
     """The same bits on every member. Raises `Invalid` if the outcome doesn't fit its parent."""
     turnout = outcome.turnout
     if outcome.link == "start":
-        if (parent and not parent.done) or len(set(outcome.labels)) < 2 or not turnout.rows:
-            raise Invalid("a run can't start here")
-        if parent and not set(parent.model.labels) <= set(outcome.labels):
-            raise Invalid("a new run drops a label")
-        state = rules.started(parent, shape, outcome.labels, turnout)
+        if outcome.opening is None or len(set(outcome.opening.labels)) < 2 or not turnout.rows:
+            raise Invalid("a run can't start with that")
+        state = rules.started(parent, shape, outcome.opening, turnout)
     elif parent is None or parent.done or not turnout.rows:
         raise Invalid("no run is under way")
     elif outcome.link == "sum":
-        state = sum_for(rules, parent, partial=outcome.partial).applied(outcome, payload)
+        state = sum_for(rules, parent, partial=outcome.partial, tags=turnout.tags).applied(outcome, payload)
     elif outcome.link == "skip":
         state = sum_for(rules, parent).skipped(turnout)
     elif outcome.link == "finish":
@@ -106,7 +104,7 @@ class Replica:
         self.state, self.shape = state, state.model.shape
         self._revision += 1
         self._membership.update_me(origin=state.progress.origin)
-        if state.done and not state.progress.failure:
+        if state.is_version:
             self._on_finished(state)
         self._changed.notify()
 

@@ -9,10 +9,11 @@ from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.privacy.statement import THIN_COVER
 from fedp2p.protocol.gossip.gossiper import Gossiper
 from fedp2p.protocol.membership.table import Membership
-from fedp2p.protocol.readiness import Rest, Train, Verdict, Wait, asks_for_a_run, listed
+from fedp2p.protocol.readiness import Rest, Train, Verdict, Wait, listed
 from fedp2p.protocol.records import Member, Phase, Position
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.state.state import Progress, State
+from fedp2p.protocol.state.succession import asks_for_a_run, open_requests
 from fedp2p.protocol.sums.kinds import sum_for
 from fedp2p.protocol.timing import LinkMonitor
 
@@ -72,7 +73,7 @@ def warnings_of(
 ) -> tuple[str, ...]:
     state, names = replica.state, membership.names()
     known = [membership.me, *(entry.member for entry in membership.entries.values())]
-    found = shortfalls(state.progress, {member.tag: member.name for member in known}) if state else []
+    found = shortfalls(state.progress) if state else []
     if state and state.done and not state.progress.failure:
         left_out = [m.name for m in membership.live if m.excuse and m.tag not in state.progress.turns]
         if left_out and state.progress.turns:
@@ -104,8 +105,8 @@ def situation_of(
             return Situation("failed", _failed_detail(state))
         if isinstance(verdict, Rest):
             return Situation("done", _done_detail(plan, membership, state))
-        if isinstance(verdict, Wait) and held_up and not asks_for_a_run(plan, state, me):
-            return Situation("done", f"serving the model; another run is held up: {verdict.reason}")
+        if isinstance(verdict, Wait) and held_up and not _awaits_a_run(state, me):
+            return Situation("done", f"serving the model; {verdict.reason}")
     if me.trouble:
         return Situation("waiting", f"this peer sits out: {me.trouble}")
     if isinstance(verdict, Wait):
@@ -116,8 +117,9 @@ def situation_of(
         return Situation("waiting", pause.reason)
     progress, names = state.progress, membership.names()
     detail = f"round {progress.round} of {progress.rounds}"
+    detail = f"version {progress.version}, {detail}" if progress.version > 1 else detail
     if me.offer and me not in verdict.members:
-        detail += "; this peer has a new label, so its rows join the next run"
+        detail += "; this peer has a new label, so its rows join the next version"
     elif overdue:
         detail += f"; waiting for {listed(names.get(member_id, 'a lost member') for member_id in overdue)}"
     elif activity := sum_for(replica.rules, state).activity:
@@ -127,10 +129,11 @@ def situation_of(
     return Situation("training", detail)
 
 
-def shortfalls(progress: Progress, names_by_tag: Mapping[str, str]) -> list[str]:
+def shortfalls(progress: Progress) -> list[str]:
     """All that a finished run lacks. Every member finds the same."""
-    if progress.stage != "done" or progress.failure:
+    if progress.stage != "done" or progress.failure or progress.replanned:
         return []
+    names_by_tag = {member.tag: member.name for member in progress.members}
     most_turns = max(progress.turns.values(), default=0)
     absent = [
         f"{names_by_tag.get(tag, 'a former member')} ({turns} of {progress.step} steps)"
@@ -165,8 +168,13 @@ def shortfalls(progress: Progress, names_by_tag: Mapping[str, str]) -> list[str]
     return [warning for warning, applies in applying.items() if applies]
 
 
+def _awaits_a_run(state: State, me: Member) -> bool:
+    return state.progress.replanned or bool(open_requests(state, [me])) or asks_for_a_run(state, me)
+
+
 def _failed_detail(state: State) -> str:
     serving = "The best model so far is still served. " if state.served else ""
+    serving = "The earlier version is still served. " if state.progress.origin.finished else serving
     return f"the run failed: {state.progress.failure}. {serving}Once that is mended, restart a member"
 
 
@@ -175,7 +183,7 @@ def _done_detail(plan: Plan, membership: Membership, state: State) -> str:
     if me.trouble:
         return f"{detail}. This peer sits out: {me.trouble}"
     if plan.private and me.offer and not state.progress.credit.get(me.tag):
-        return f"{detail}, which has not seen this peer's rows: a private federation trains once"
+        return f"{detail}, which has not seen this peer's rows: another version needs more privacy budget"
     if any(member.preparing for member in membership.live):
         return f"{detail} while another member prepares"
     if state.progress.stopped_early and state.progress.step:

@@ -98,6 +98,8 @@ class Referee:
                 self._fail(f"{host.name} adopted another federation's model")
         elif new.position <= old.position:
             self._fail(f"{host.name} lost a round: it went from {old.position} to {new.position}")
+        elif new.position.run != old.position.run:
+            return  # each member goes on serving its own choice of version
         elif old.served and not new.served and not adopted:
             self._fail(f"{host.name} stopped serving a model")
         elif old.served and new.served and new.served is not old.served and not adopted:

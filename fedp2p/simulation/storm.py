@@ -7,7 +7,7 @@ from random import Random
 from typing import Any, Literal
 
 from fedp2p.config.plan import Plan
-from fedp2p.protocol.records import Origin, Position, Turnout
+from fedp2p.protocol.records import Opening, Origin, Position, Turnout
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.protocol.view import shortfalls
@@ -118,11 +118,7 @@ async def _check_models(world: World, members: list[Host], seed: int, mode: Mode
         if state.progress.failure and not world.plan.private:
             raise Violation(f"the run failed though every fault was mended: {state.progress.failure}")
         held = {label for host in members if host.origin == origin for label in host.membership.me.labels}
-        if (
-            held - set(state.model.labels)
-            and not world.plan.private
-            and state.progress.served_is != "earlier"
-        ):
+        if held - set(state.model.labels) and not world.plan.private:
             raise Violation(f"the final model lacks the labels {held - set(state.model.labels)}")
     # Noise, bad updates and a robust rule on skewed peers each cost more than a fault may.
     if (
@@ -134,7 +130,7 @@ async def _check_models(world: World, members: list[Host], seed: int, mode: Mode
         return
     (model,) = [state.model for state in states.values()]
     got = pooled_accuracy(model, members)
-    if got < 1 - ABOUT_AS_GOOD and not shortfalls(next(iter(states.values())).progress, {}):
+    if got < 1 - ABOUT_AS_GOOD and not shortfalls(next(iter(states.values())).progress):
         expected = pooled_accuracy((await _undisturbed(seed, mode)).model, members)
         if got < expected - ABOUT_AS_GOOD:
             raise Violation(
@@ -161,7 +157,7 @@ async def _meet_a_stranger(world: World, labels: str) -> None:
     stranger = world.add(labels)
     turnout = Turnout(40, (stranger.tag,))
     state = Rules(world.plan, world.strategy_for(world.plan)).started(
-        None, world.shape, tuple(labels), turnout
+        None, world.shape, Opening(tuple(labels)), turnout
     )
     stranger.checkpoint = State(state.progress, state.model, state.model, {}, state.ranges).with_progress(
         position=Position(9, 10**6, 99, "foreign"),

@@ -10,7 +10,7 @@ from fedp2p.algorithms.model import Shape
 from fedp2p.algorithms.strategies.choice import built_in_strategy
 from fedp2p.algorithms.strategies.strategy import Strategy
 from fedp2p.config.plan import Plan, settle, shared_fields
-from fedp2p.privacy.disclosure import Disclosure
+from fedp2p.privacy.disclosure import Allowance, Claims, Disclosure, WholeSum
 from fedp2p.protocol.aggregate.aggregator import Aggregator
 from fedp2p.protocol.aggregate.contributor import Contributor
 from fedp2p.protocol.environment import Environment
@@ -41,17 +41,23 @@ class PreparedLearner(Learner, Protocol):
 class MemoryJournal:
     def __init__(self) -> None:
         self.disclosure = Disclosure()
-        self._rosters: dict[str, str] = {}
+        self.allowance = Allowance()
+        self._claims = Claims()
         self._counts: dict[str, int] = {}
         self._costs: dict[str, float] = {}
 
     def record(self, disclosure: Disclosure) -> None:
         self.disclosure = disclosure
 
-    def claim(self, inputs: Sequence[str], roster: str) -> bool:
-        if free := all(self._rosters.get(name, roster) == roster for name in inputs):
-            self._rosters |= dict.fromkeys(inputs, roster)
+    def note_term(self, version: int, kind: str, masked: bool, covered: bool) -> None:
+        """The referee sees every term for itself."""
+
+    def claim(self, inputs: Sequence[str], wanted: WholeSum, new_features: bool = False) -> bool:
+        self._claims, free = self._claims.after(inputs, wanted, new_features)
         return free
+
+    def allow(self, allowance: Allowance) -> None:
+        self.allowance = allowance
 
     def check_writable(self) -> None:
         """Memory always is."""

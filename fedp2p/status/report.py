@@ -54,6 +54,30 @@ class DataStatus(Struct, frozen=True, kw_only=True):
     long_rows: int = 0  # that pass the token limit, and are read only in part
 
 
+class VersionStatus(Struct, frozen=True, kw_only=True):
+    version: str
+    hash: str
+    finished: str
+    members: tuple[str, ...]
+    label_count: int
+    metrics: Metrics | None  # without classes and confusions
+    served: bool
+
+
+class ErasureStatus(Struct, frozen=True, kw_only=True):
+    """Who has dropped the versions from before `version`, and who is not known to have."""
+
+    version: str
+    dropped: tuple[str, ...]
+    holding: tuple[str, ...]
+
+
+class LabelStatus(Struct, frozen=True, kw_only=True):
+    label: str
+    members: tuple[str, ...]
+    other_spellings: tuple[str, ...] = ()
+
+
 class Status(Struct, frozen=True, kw_only=True):
     name: str
     federation: str
@@ -79,7 +103,14 @@ class Status(Struct, frozen=True, kw_only=True):
     progress: float | None = None  # 0 to 1, of preparing or of the run
     seconds_left: float | None = None
     warnings: tuple[str, ...] = ()
-    version: str = ""
+    version: str = ""  # of fedp2p
+    served_version: str | None = None
+    pinned: bool = False
+    scored_version: str | None = None  # that `metrics`, `test` and `comparison` are of
+    versions: tuple[VersionStatus, ...] = ()  # oldest first
+    erasure: ErasureStatus | None = None
+    label_holders: tuple[LabelStatus, ...] = ()  # until a run starts
+    likely_twins: tuple[tuple[str, str], ...] = ()
 
 
 class Prediction(Struct, frozen=True):

@@ -9,20 +9,39 @@ import msgspec
 import numpy as np
 
 from fedp2p.algorithms.metrics import Metrics, commonest, mistakes_in
+from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.config.plan import Plan
 from fedp2p.errors import BadInput
 from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.protocol.environment import Invalid
-from fedp2p.protocol.records import Origin
+from fedp2p.protocol.records import UNNAMED, Origin, Participant
 from fedp2p.protocol.state import snapshot
 from fedp2p.protocol.state.state import State, short_hash
-from fedp2p.storage.files import Damaged, parse_record, private_folder, write_atomically
+from fedp2p.storage.files import Damaged, parse_record, write_atomically
 
-FORMAT = 2
+FORMAT = 3
 NEWEST, PREVIOUS = "checkpoint", "checkpoint.previous"
-FINISHED = "finished"
-MAX_LINE_BYTES = 2 * 2**20  # the plan may list every label
+MAX_LINE_BYTES = 8 * 2**20  # it may list every label three times
 DIGEST_BYTES = 32
+
+
+class VersionRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """A version's record. Members have the same one, but for `finished` and `place`."""
+
+    version: str  # its number and the start of its hash, since forks and federations repeat numbers
+    number: int
+    hash: str
+    finished: str  # when this member got it
+    members: tuple[str, ...]
+    rows: tuple[int, ...]  # that each of the members trained on
+    labels: tuple[str, ...]
+    metrics: Metrics | None  # on the federation's validation rows
+    epsilon: float | None  # the most that any of the members had spent, over all versions
+    warnings: tuple[str, ...]
+    federation_id: str
+    run: int
+    erasures: int
+    place: int  # in the order in which this member got its versions
 
 
 class Provenance(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,6 +55,8 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     has_data: bool = True
     disclosure: Disclosure = Disclosure(complete=False)
     epsilon_spent: float | None = None
+    text_columns: tuple[str, ...] = ()  # of this member's files, which were joined in this order
+    record: VersionRecord | None = None  # in a version's file
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,22 +66,17 @@ class Checkpoint:
 
 
 def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+    write_atomically(folder / NEWEST, encoded(checkpoint), keep_old_as=folder / PREVIOUS)
+
+
+def encoded(checkpoint: Checkpoint) -> list[bytes | memoryview]:
     provenance = msgspec.structs.replace(checkpoint.provenance, format=FORMAT)
     pieces: list[bytes | memoryview] = [msgspec.json.encode(provenance) + b"\n"]
     pieces += [piece.data for piece in snapshot.encode(checkpoint.state)]
     digest = hashlib.sha256()
     for piece in pieces:
         digest.update(piece)
-    write_atomically(folder / NEWEST, [*pieces, digest.digest()], keep_old_as=folder / PREVIOUS)
-
-
-def keep_finished(folder: Path, checkpoint: Checkpoint) -> None:
-    """In a folder of its own, which `--state-dir` can name. Nothing but the user ever deletes it."""
-    state = checkpoint.state
-    assert state.served is not None
-    place = folder / FINISHED / state.served.hash[:12]
-    if not (place / NEWEST).exists():
-        write_checkpoint(private_folder(place), checkpoint)
+    return [*pieces, digest.digest()]
 
 
 def refuse_newer_format(path: Path) -> None:
@@ -96,7 +112,8 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
     if provenance.format == 1 and not provenance.plan.private:
         scores = {name: getattr(state.progress, name) for name in ("latest", "served_metrics")}
         state = state.with_progress(**{name: _with_confusions(one) for name, one in scores.items() if one})
-    return Checkpoint(provenance, _upgraded(state) if provenance.format == 1 else state)
+    state = _upgraded(state) if provenance.format == 1 else state
+    return Checkpoint(provenance, _numbered(state) if provenance.format < 3 else state)
 
 
 def _with_confusions(metrics: Metrics) -> Metrics:
@@ -116,3 +133,14 @@ def _upgraded(state: State) -> State:
     served_round = progress.served_metrics.round if progress.served_metrics else 0
     is_earlier = origin.finished and not state.done and served_round <= progress.round - progress.step
     return state.with_progress(served_is="earlier") if is_earlier else state
+
+
+def _numbered(state: State) -> State:
+    """Its finished model is the first version. Its members had no names, and only a first run counts them."""
+    progress = state.progress
+    tags = list(progress.credit)[:MAX_MEMBERS] if progress.position.run == 1 else []
+    members = tuple(
+        Participant(2 * short_hash(tag), f"{UNNAMED}{number}", tag, 0) for number, tag in enumerate(sorted(tags), 1)
+    )
+    second = progress.origin.finished and not state.is_version
+    return state.with_progress(version=1 + second, members=members)

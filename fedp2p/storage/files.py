@@ -75,6 +75,14 @@ def write_record(path: Path, record: msgspec.Struct, keep_old_as: Path | None = 
     write_atomically(path, [msgspec.json.encode(record), b"\n"], keep_old_as)
 
 
+def remove(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+        _sync_folder(path.parent)
+    except OSError as error:
+        raise Failure(f"can't delete {path}: {error.strerror}; fix its folder") from error
+
+
 def read_record(path: Path, kind: type[Record], newest_format: int) -> Record | None:
     """None if there is no such file. Raises `Damaged`, or `BadInput` for a newer format."""
     try:

@@ -5,20 +5,22 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
+from msgspec import structs
 
 from fedp2p.errors import BadInput
-from fedp2p.privacy.disclosure import Disclosure
+from fedp2p.privacy.disclosure import Allowance, Claims, Disclosure, WholeSum
+from fedp2p.storage.audit import Audit
 from fedp2p.storage.files import Damaged, read_record, write_record
 
-FORMAT = 2
+FORMAT = 3
 SUMMED, SENT, LEDGER = "summed.json", "sent.json", "ledger.json"
-KEPT_INPUTS = 64  # only the newest models can be asked about again
 UNKNOWN_ROSTER = ""
 
 
 class Summed(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     rosters: dict[str, str] = {}  # for each input, the one roster that has had it whole
+    heads: tuple[WholeSum, ...] = ()
     keys: tuple[str, ...] = ()  # format 1: inputs with no roster, and "masked RUN" or "unmasked RUN"
 
 
@@ -31,6 +33,7 @@ class Ledger(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     costs: dict[str, Annotated[float, msgspec.Meta(ge=0)]]
     counts: dict[str, Annotated[int, msgspec.Meta(ge=1)]] = {}  # the noisy row count, by the rows' tag
+    allowance: Allowance = Allowance()
 
 
 def unrecorded(summed: Summed | None) -> Disclosure:
@@ -43,7 +46,9 @@ class FileJournal:
     def __init__(self, folder: Path, summed: Summed | None, disclosure: Disclosure) -> None:
         self.disclosure = disclosure
         self._folder = folder
-        self._rosters = dict.fromkeys(summed.keys, UNKNOWN_ROSTER) | summed.rosters if summed else {}
+        self._noted: set[tuple[int, str, bool, bool]] = set()
+        summed = summed or Summed()
+        self._claims = Claims(rosters=dict.fromkeys(summed.keys, UNKNOWN_ROSTER) | summed.rosters, heads=summed.heads)
         try:
             self._ledger = read_record(folder / LEDGER, Ledger, FORMAT) or Ledger(costs={})
         except Damaged as error:
@@ -61,31 +66,41 @@ class FileJournal:
     def check_writable(self) -> None:
         write_record(self._folder / SENT, Sent(disclosure=self.disclosure))
 
-    def claim(self, inputs: Sequence[str], roster: str) -> bool:
-        free = all(self._rosters.get(name, roster) == roster for name in inputs)
-        # Whatever is asked about counts as new, so that a model which stays served is never forgotten.
-        asked = {name: self._rosters.get(name, roster) for name in inputs if free or name in self._rosters}
-        others = {name: held for name, held in self._rosters.items() if name not in asked}
-        kept = ["solve", *list(others)[-KEPT_INPUTS:]]
-        rosters = {name: others[name] for name in kept if name in others} | asked
+    def note_term(self, version: int, kind: str, masked: bool, covered: bool) -> None:
+        """Once for each kind of term in a version, and again whenever it is hidden less or more."""
+        if (version, kind, masked, covered) not in self._noted:
+            how = "masked" if covered else "masked, but among too few rows to hide it" if masked else "unmasked"
+            summary = f"For version {version}, this member gave {kind}, {how}."
+            Audit(self._folder).add("sent", summary, number=version, kind=kind, masked=masked, covered=covered)
+            self._noted.add((version, kind, masked, covered))
+
+    def claim(self, inputs: Sequence[str], wanted: WholeSum, new_features: bool = False) -> bool:
+        claims, free = self._claims.after(inputs, wanted, new_features)
         if inputs:
-            write_record(self._folder / SUMMED, Summed(rosters=rosters))
-            self._rosters = rosters
+            write_record(self._folder / SUMMED, Summed(rosters=claims.rosters, heads=claims.heads))
+            self._claims = claims
         return free
 
     def released_count(self, tag: str) -> int | None:
         return self._ledger.counts.get(tag)
 
     def release_count(self, tag: str, count: int) -> None:
-        self._write(Ledger(costs=self._ledger.costs, counts=self._ledger.counts | {tag: count}))
+        self._write(structs.replace(self._ledger, counts=self._ledger.counts | {tag: count}))
 
     def spent(self, account: str) -> float:
         return self._ledger.costs.get(account, 0.0)
 
     def spend(self, account: str, cost: float) -> None:
         costs = self._ledger.costs | {account: self.spent(account) + cost}
-        self._write(Ledger(costs=costs, counts=self._ledger.counts))
+        self._write(structs.replace(self._ledger, costs=costs))
+
+    @property
+    def allowance(self) -> Allowance:
+        return self._ledger.allowance
+
+    def allow(self, allowance: Allowance) -> None:
+        self._write(structs.replace(self._ledger, allowance=allowance))
 
     def _write(self, ledger: Ledger) -> None:
-        write_record(self._folder / LEDGER, ledger)
+        write_record(self._folder / LEDGER, structs.replace(ledger, format=FORMAT))
         self._ledger = ledger

@@ -10,7 +10,7 @@ import msgspec
 from fedp2p.config.plan import Plan, PlanFlags
 from fedp2p.errors import BadInput
 from fedp2p.storage import checkpoint
-from fedp2p.storage.checkpoint import Provenance, read_checkpoint, read_provenance
+from fedp2p.storage.checkpoint import Checkpoint, read_checkpoint, read_provenance
 from fedp2p.storage.files import Damaged, read_record, write_record
 from fedp2p.storage.places import default_state_dir
 
@@ -46,12 +46,12 @@ def last_flags(folder: Path) -> PlanFlags | None:
     return None
 
 
-def trained_with(folder: Path) -> Provenance | None:
-    """Of the checkpoint that a peer would resume from."""
+def last_checkpoint(folder: Path) -> Checkpoint | None:
+    """The one that a peer would resume from."""
     for name in CHECKPOINTS:
         with suppress(Damaged):
             if saved := read_checkpoint(folder / name):
-                return saved.provenance
+                return saved
     return None
 
 

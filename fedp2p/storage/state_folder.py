@@ -1,4 +1,4 @@
-"""A running peer's own folder: its identity, members, checkpoints and journal."""
+"""A running peer's own folder: its identity, members, checkpoints, versions and journal."""
 
 import logging
 import secrets
@@ -15,17 +15,20 @@ from fedp2p.errors import BadInput, Failure
 from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.protocol.records import Address
 from fedp2p.storage import checkpoint, journal
-from fedp2p.storage.checkpoint import Checkpoint, keep_finished, read_checkpoint
+from fedp2p.storage.audit import Audit
+from fedp2p.storage.checkpoint import Checkpoint, read_checkpoint
 from fedp2p.storage.files import Damaged, name_aside, private_folder, read_record, write_record
+from fedp2p.storage.requests import STANDING, read_standing
 from fedp2p.storage.saved_plan import FLAGS, read_flags, write_flags
+from fedp2p.storage.versions import VersionStore
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 Key = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
 
 FORMAT = 2
-IDENTITY, MEMBERS = "identity.json", "members.json"
-FORGOTTEN_BY_FRESH = (IDENTITY, MEMBERS, FLAGS, journal.SUMMED, checkpoint.NEWEST, checkpoint.PREVIOUS)
+IDENTITY, MEMBERS, LOCK = "identity.json", "members.json", "lock"
+FORGOTTEN_BY_FRESH = (IDENTITY, MEMBERS, FLAGS, STANDING, journal.SUMMED, checkpoint.NEWEST, checkpoint.PREVIOUS)
 CAUTIOUS_SUMMED = journal.Summed(rosters={"solve": journal.UNKNOWN_ROSTER})  # it may have been sent whole
 
 
@@ -55,10 +58,11 @@ class StateFolder:
     def __init__(self, path: Path, fresh: bool) -> None:
         self.path = private_folder(path)
         self.cache = path / "cache"
+        self.versions, self.audit = VersionStore(path), Audit(path)
         self.warnings: list[str] = []
         self.addresses: tuple[str, ...] = ()
         self._damaged: list[tuple[Path, Damaged]] = []
-        self._lock = FileLock(path / "lock", mode=0o600)
+        self._lock = FileLock(path / LOCK, mode=0o600)
         try:
             with ExitStack() as unless_read:
                 unless_read.enter_context(self._lock.acquire(blocking=False))
@@ -111,6 +115,8 @@ class StateFolder:
         identity = self._unless_damaged(IDENTITY, lambda path: read_record(path, Identity, FORMAT))
         members = self._unless_damaged(MEMBERS, lambda path: read_record(path, Members, FORMAT))
         self._unless_damaged(FLAGS, read_flags)
+        self.standing = None if fresh else self._unless_damaged(STANDING, read_standing)
+        self.versions.serving()
         summed = self._unless_damaged(
             journal.SUMMED, lambda path: read_record(path, journal.Summed, journal.FORMAT)
         )
@@ -123,10 +129,12 @@ class StateFolder:
         self.journal = journal.FileJournal(self.path, None if fresh else summed, disclosure)
 
         self._set_damaged_aside()
+        with suppress(*() if fresh else (Failure,)):  # on a full disk, the checkpoint's model is served
+            self.versions.adopt_older_formats(saved)
         if fresh:
             self.journal.check_writable()
-            if saved and saved.state.served and saved.state.progress.origin.finished:
-                keep_finished(self.path, saved)
+            if saved:
+                self.audit.note("left", "The user left the federation, with --fresh. Its versions are kept.")
             identity = members = saved = None
             for name in FORGOTTEN_BY_FRESH:
                 (self.path / name).unlink(missing_ok=True)
@@ -169,6 +177,17 @@ class StateFolder:
         except Damaged as error:
             self._damaged.append((self.path / name, error))
             return None
+
+
+def is_in_use(path: Path) -> bool:
+    """Whether a peer runs in this folder, under whatever user or container."""
+    try:
+        with FileLock(path / LOCK, mode=0o600, blocking=False):
+            return False
+    except Timeout:
+        return True
+    except OSError as error:
+        raise BadInput(f"can't use the folder {path}: {error.strerror}; run this as its peer's user") from error
 
 
 def _unused_boot() -> int:

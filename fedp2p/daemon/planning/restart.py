@@ -7,18 +7,19 @@ from pathlib import Path
 
 from msgspec import structs
 
-from fedp2p.config.plan import READING, Plan, PlanFlags, draft, shared_fields
+from fedp2p.config.plan import ENCODER_SETTINGS, READING, Plan, PlanFlags, draft, shared_fields
 from fedp2p.errors import BadInput
+from fedp2p.learner.encoder import pretrained
 from fedp2p.storage import registry
-from fedp2p.storage.checkpoint import Provenance
+from fedp2p.storage.checkpoint import Checkpoint, Provenance
 from fedp2p.storage.journal import LEDGER
 from fedp2p.storage.places import default_state_dir
-from fedp2p.storage.saved_plan import default_folders, last_flags, trained_with
+from fedp2p.storage.saved_plan import default_folders, last_checkpoint, last_flags
 
 
 @dataclass(frozen=True)
 class Restored:
-    flags: PlanFlags  # all of them, if there is a checkpoint
+    flags: PlanFlags  # if there is a checkpoint, all but those that follow from a changed one
     note: str = ""  # for the log, once nothing is left to refuse
 
 
@@ -39,18 +40,18 @@ def find_state_dir(given: PlanFlags, data: Sequence[Path], fresh: bool) -> Path:
 def restore(given: PlanFlags, state_dir: Path, fresh: bool) -> Restored:
     if not os.path.isdir(state_dir):  # noqa: PTH112 (never raises)
         return Restored(given)
-    last, saved = last_flags(state_dir), trained_with(state_dir)
+    last, checkpoint = last_flags(state_dir), last_checkpoint(state_dir)
+    saved = checkpoint.provenance if checkpoint else None
     # The last start may have lowered ε, and ended before its next checkpoint.
     epsilon = (last or {}).get("epsilon") or (saved.plan.epsilon if saved else None)
     if fresh:
         dropped = epsilon and "epsilon" not in given
         return Restored(given, f"--fresh drops --epsilon {epsilon}, so no noise is added" if dropped else "")
-    own = {"epsilon": epsilon} if epsilon else {}
-    if saved:
-        settled = draft(given)
-        plan = structs.replace(saved.plan, **own | {field: getattr(settled, field) for field in given})
-        check_same_plan(state_dir, saved, structs.replace(saved, plan=plan))
-        flags: PlanFlags = structs.asdict(plan)
+    own: dict[str, object] = {"epsilon": epsilon} if epsilon else {}
+    if last and last.get("masking") == "required":
+        own["masking"] = "required"
+    if checkpoint:
+        flags = _after_training({**own, **given}, given, checkpoint, state_dir)
     elif last is not None:
         flags = _before_training(given, last, state_dir)
     elif "epsilon" not in given and (state_dir / LEDGER).exists():
@@ -70,23 +71,52 @@ def restore(given: PlanFlags, state_dir: Path, fresh: bool) -> Restored:
     return Restored(flags, _note(plan, flags, given, state_dir))
 
 
-def check_same_plan(path: Path, saved: Provenance, current: Provenance) -> None:
+def plan_change(saved: Provenance, current: Provenance) -> str:
+    """The first difference in words, or ""."""
     was, now = (shared_fields(one.plan, one.model_digest, one.reading_digest) for one in (saved, current))
     if was["model"] != now["model"]:
         was["model"], now["model"] = (
             f"{one.plan.model} ({one.model_digest[:8]})" for one in (saved, current)
         )
-    for field in was:
-        if was[field] != now[field]:
-            change = (
-                f"{field} has changed"
-                if field == READING
-                else f"--{field} was {was[field]}, and is now {now[field]}"
-            )
-            raise BadInput(
-                f"{path} holds a model trained with another plan ({change}): go back to that plan, or give "
-                "another --state-dir; or add --fresh, which drops an unfinished run"
-            )
+    field = next((field for field in was if was[field] != now[field]), None)
+    if field is None:
+        return ""
+    return f"{field} has changed" if field == READING else f"--{field} was {was[field]}, and is now {now[field]}"
+
+
+def check_plan_may_change(path: Path, saved: Checkpoint, current: Provenance) -> None:
+    """A user may change the plan for the next version. An encoder's files must not change under its name."""
+    was, change = saved.provenance, plan_change(saved.provenance, current)
+    if was.plan.federation != current.plan.federation:
+        raise BadInput(
+            f"{path} belongs to another federation (--federation was {was.plan.federation}, and is now "
+            f"{current.plan.federation}): go back to that one, or give another --state-dir; or add --fresh to "
+            "leave it, which keeps its versions"
+        )
+    same_files = plan_change(was, structs.replace(current, plan=was.plan)) == ""
+    deliberate = same_files or was.plan.model != current.plan.model
+    if change and not (deliberate and saved.state.progress.origin.finished):
+        raise BadInput(
+            f"{path} holds a model trained with another plan ({change}): go back to that plan, or give "
+            "another --state-dir; or add --fresh, which drops an unfinished run"
+        )
+
+
+def _after_training(wanted: PlanFlags, given: PlanFlags, saved: Checkpoint, state_dir: Path) -> PlanFlags:
+    """The saved plan with the wanted flags. What had followed from a flag that changes follows anew."""
+    was = saved.provenance.plan
+    flags = structs.asdict(was) | dict(wanted)
+    changed = Plan(**flags)
+    derived: set[str] = set()
+    if changed.tune != was.tune and was.strategy == structs.replace(was, strategy=None).strategy_name:
+        derived.add("strategy")
+    if changed.wide_possible != was.wide_possible:
+        derived.add("wide")
+    if changed.model != was.model and pretrained.digest(pretrained.locate(changed.model)) != saved.provenance.model_digest:
+        derived.update(ENCODER_SETTINGS)
+    flags = {field: value for field, value in flags.items() if field in given or field not in derived}
+    check_plan_may_change(state_dir, saved, structs.replace(saved.provenance, plan=draft(flags)))
+    return flags
 
 
 def _before_training(given: PlanFlags, last: PlanFlags, state_dir: Path) -> PlanFlags:

@@ -11,13 +11,13 @@ import shutil
 import struct
 import tempfile
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from fedp2p.learner.encoder.tokens import Tokens
 
 HEADER = struct.Struct("<16sII")  # key, payload bytes, CRC-32 of key and payload
-SPARE_DISK_BYTES = 2**30
 
 
 def features_folder(weights_folder: Path | None, config_digest: str) -> Path | None:
@@ -35,10 +35,11 @@ def features_folder(weights_folder: Path | None, config_digest: str) -> Path | N
 
 
 class Cache:
-    def __init__(self, folder: Path | None, cap_bytes: int | None = None) -> None:
-        """With no folder, records last as long as this object. A cap or a full disk declines some."""
-        self._folder = folder
-        self._cap_bytes = cap_bytes
+    def __init__(self, folder: Path | None, room_bytes: int | None = None, spare_disk_bytes: int = 0) -> None:
+        """With no folder, records last as long as this object. Past its room, or on a full disk, it declines."""
+        self.folder = folder
+        self.room_bytes = room_bytes
+        self._spare_disk_bytes = spare_disk_bytes
         self._places: dict[bytes, tuple[Path | None, int]] = {}  # key: file (None for our own), offset
         self._scanned: dict[Path, int] = {}
         self._own: int | None = None
@@ -50,13 +51,16 @@ class Cache:
 
     def refresh(self) -> None:
         """Learn of the records that other processes have written."""
-        for path in sorted(self._folder.glob("*.records")) if self._folder else ():
+        for path in sorted(self.folder.glob("*.records")) if self.folder else ():
             if path != self._own_path:
                 with suppress(OSError):
                     self._scan(path)
 
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._places
+
     def get(self, tokens: Tokens) -> bytes | None:
-        key = _key(tokens)
+        key = key_of(tokens)
         if key not in self._places:
             return None
         with suppress(OSError, struct.error):
@@ -67,7 +71,7 @@ class Cache:
 
     def put(self, tokens: Tokens, payload: bytes) -> None:
         with suppress(OSError):
-            self._append(_key(tokens), payload)
+            self._append(key_of(tokens), payload)
 
     def _append(self, key: bytes, payload: bytes) -> None:
         if key in self._places or not self._has_room(len(payload)):
@@ -78,37 +82,28 @@ class Cache:
         if os.pwrite(self._own, record, self._own_bytes) == len(record):
             self._places[key] = (None, self._own_bytes)
             self._own_bytes += len(record)
+            self.room_bytes = self.room_bytes and self.room_bytes - len(record)
 
     def __del__(self) -> None:
         if self._own is not None:
             os.close(self._own)
 
     def _create(self) -> int:
-        descriptor, name = tempfile.mkstemp(".records", dir=self._folder)  # readable by its owner alone
+        descriptor, name = tempfile.mkstemp(".records", dir=self.folder)  # readable by its owner alone
         self._own_path = Path(name)
-        if self._folder is None:
+        if self.folder is None:
             self._own_path.unlink()
         return descriptor
 
     def _has_room(self, size: int) -> bool:
-        if self._cap_bytes is None:
-            return True
-        if sum(self._scanned.values()) + self._own_bytes + size > self._cap_bytes:
+        if self.room_bytes is not None and HEADER.size + size > self.room_bytes:
             return False
-        return shutil.disk_usage(self._folder or tempfile.gettempdir()).free > SPARE_DISK_BYTES
+        return shutil.disk_usage(self.folder or tempfile.gettempdir()).free > self._spare_disk_bytes
 
     def _scan(self, path: Path) -> None:
-        offset, end = self._scanned.get(path, 0), path.stat().st_size
-        if offset + HEADER.size > end:
-            return
-        with path.open("rb", buffering=0) as stream:
-            while len(header := os.pread(stream.fileno(), HEADER.size, offset)) == HEADER.size:
-                key, size, _ = HEADER.unpack(header)
-                if size == 0 or offset + HEADER.size + size > end:
-                    break
-                self._places.setdefault(key, (path, offset))
-                offset += HEADER.size + size
-        self._scanned[path] = offset
+        for key, offset, size in records_in(path, self._scanned.setdefault(path, 0)):
+            self._places.setdefault(key, (path, offset))
+            self._scanned[path] = offset + HEADER.size + size
 
     def _read(self, key: bytes, path: Path | None, offset: int) -> bytes | None:
         if path is None:
@@ -117,7 +112,21 @@ class Cache:
             return _read_record(stream.fileno(), key, offset)
 
 
-def _key(tokens: Tokens) -> bytes:
+def records_in(path: Path, offset: int = 0) -> Iterator[tuple[bytes, int, int]]:
+    """The key, offset and payload size of each whole record."""
+    end = path.stat().st_size
+    if offset + HEADER.size > end:
+        return
+    with path.open("rb", buffering=0) as stream:
+        while len(header := os.pread(stream.fileno(), HEADER.size, offset)) == HEADER.size:
+            key, size, _ = HEADER.unpack(header)
+            if size == 0 or offset + HEADER.size + size > end:
+                return
+            yield key, offset, size
+            offset += HEADER.size + size
+
+
+def key_of(tokens: Tokens) -> bytes:
     return hashlib.blake2b(tokens.tobytes(), digest_size=16).digest()
 
 

@@ -1,18 +1,21 @@
 """The work that no training changes, done once for each text and then read from the cache."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedp2p.learner.cache.disk import Cache
+from fedp2p.learner.cache.disk import HEADER, Cache, key_of
+from fedp2p.learner.cache.eviction import bytes_in, keep_only
 from fedp2p.learner.device import gpu_cache_bytes
 from fedp2p.learner.encoder.interface import Encoder, Start, as_cached
 from fedp2p.learner.encoder.tokens import Tokens
 
-STATES_CAP_BYTES = 8 * 2**30
+SPARE_DISK_BYTES = 2**30  # that the large records leave free
+SPARE_POOLED_BYTES = 2**27  # for test rows
 
 
 class FrozenWork:
@@ -26,11 +29,7 @@ class FrozenWork:
         self._encoder, self._pooling = encoder, pooling
         # With every layer frozen only the pooled vector is worth keeping, and embeddings are cheap.
         self._layers = layers if 0 < layers < encoder.architecture.depth and encoder.can_cut(layers) else 0
-        self._states = Cache(folder and folder / f"states-{self._layers}", STATES_CAP_BYTES)
-        self._pooled = Cache(folder and folder / f"pooled-{self._layers}-{pooling}")
-        self._on_gpu = {
-            cache: GpuCache(gpu_cache_bytes(self.device)) for cache in (self._states, self._pooled)
-        }
+        self._open(folder and folder / f"states-{self._layers}", folder and folder / f"pooled-{self._layers}-{pooling}")
 
     def precision(self) -> torch.autocast:
         """Mixed precision for the encoder's matrix products, where that is faster."""
@@ -39,6 +38,41 @@ class FrozenWork:
     def refresh(self) -> None:
         self._pooled.refresh()
         self._states.refresh()
+
+    def make_room(self, root: Path | None, limit_bytes: int, pieces: Sequence[Tokens]) -> None:
+        """For these pieces, within the limit. If all would not fit, every other record under `root` goes."""
+        self.refresh()
+        wanted, width = {key_of(piece): len(piece) for piece in pieces}, self._encoder.architecture.width
+        pooled_record = HEADER.size + 4 * width * (2 if self._pooling == "minmax" else 1)
+        pooled = pooled_record * sum(key not in self._pooled for key in wanted)
+        states = sum(HEADER.size + 2 * width * size for key, size in wanted.items() if key not in self._states)
+        if root and bytes_in(root) + pooled + states * bool(self._layers) > limit_bytes:
+            with suppress(OSError):
+                self.keep_only(root, pieces)
+                if bytes_in(root) > limit_bytes:  # the limit has been lowered
+                    self.keep_only(root, [])
+                    pooled = pooled_record * len(wanted)
+        # Pooled vectors are small and save a whole pass, so they come first.
+        room = max(0, limit_bytes - (bytes_in(root) if root else 0))
+        for_states = max(0, room - pooled - min(room // 10, SPARE_POOLED_BYTES))
+        self._states.room_bytes, self._pooled.room_bytes = for_states, room - for_states
+
+    def keep_only(self, root: Path, pieces: Sequence[Tokens]) -> None:
+        """Raises `OSError`."""
+        old = self._states, self._pooled
+        try:
+            keep_only(root, [cache.folder for cache in old if cache.folder], set(map(key_of, pieces)))
+        finally:
+            self._open(self._states.folder, self._pooled.folder)
+            for cache, was in zip((self._states, self._pooled), old, strict=True):
+                cache.room_bytes = was.room_bytes
+            self.refresh()
+
+    def _open(self, states: Path | None, pooled: Path | None) -> None:
+        self._states, self._pooled = Cache(states, spare_disk_bytes=SPARE_DISK_BYTES), Cache(pooled)
+        self._on_gpu = {
+            cache: GpuCache(gpu_cache_bytes(self.device)) for cache in (self._states, self._pooled)
+        }
 
     def start(self, rows: Sequence[Tokens]) -> Start | None:
         """What the frozen layers give, if that is kept. Rounded alike whether it was cached or not."""

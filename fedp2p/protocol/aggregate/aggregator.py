@@ -15,7 +15,7 @@ from fedp2p.protocol.aggregate.summation import Dropout, Hung, Summation
 from fedp2p.protocol.environment import Invalid, Offload
 from fedp2p.protocol.membership.rpc import Declined, Rpc
 from fedp2p.protocol.membership.table import Membership
-from fedp2p.protocol.readiness import Fail, Finish, Readiness, Start, Train, Wait, elect, lacking, tickets
+from fedp2p.protocol.readiness import Fail, Finish, Readiness, Start, Train, Wait, elect, lacking
 from fedp2p.protocol.records import (
     MAX_SENTENCE_CHARS,
     Announcement,
@@ -28,6 +28,7 @@ from fedp2p.protocol.records import (
 )
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.state.state import State
+from fedp2p.protocol.state.succession import tickets
 from fedp2p.protocol.sums.kinds import Sum, sum_for
 from fedp2p.protocol.sums.roster import is_covered
 from fedp2p.protocol.tasks import abandon, now
@@ -90,8 +91,8 @@ class Aggregator:
         self.pause = None
         state, live = self._replica.state, self._membership.live
         match self._readiness.verdict():
-            case Start(labels, members):
-                await self._decree("start", members, labels=labels)
+            case Start(opening, members):
+                await self._decree("start", members, opening=opening)
             case Finish():
                 await self._decree("finish", live, tried_by=tickets(live))
             case Fail(cause):
@@ -124,7 +125,7 @@ class Aggregator:
 
         self._attempts += 1
         announcement = Announcement(me.id, state.position, self._attempts, stage, seats, kind.rescores(seats))
-        kind = replace(kind, partial=announcement.partial)
+        kind = replace(kind, partial=announcement.partial, tags=announcement.tags)
         seated = {seat.id for seat in seats}
         self._tell([member for member in self._membership.others if member.id not in seated])
         layout = kind.coding(len(seats)).dtype, kind.size(announcement.rescoring)
@@ -132,7 +133,8 @@ class Aggregator:
             self._membership, self._replica, self._rpc, self._backoff, announcement, *layout
         )
         # Members that a step's draw passed over count too, as the draw is fair.
-        turnout = Turnout.of(member for member in members if kind.is_step or member.id in seated)
+        counted = [member for member in members if kind.is_step or member.id in seated]
+        turnout = Turnout.of(counted, state.progress.turns if kind.is_step else None)
         try:
             if not await self._sum_while_in_office(summation):
                 return None
@@ -202,7 +204,7 @@ class Aggregator:
             parent=replica.position,
             link=link,
             aggregator=me.id,
-            turnout=Turnout.of(members),
+            turnout=Turnout.of(members, () if link == "start" else None),
             cause=cause[:MAX_SENTENCE_CHARS],
             **details,
         )

@@ -9,8 +9,9 @@ import numpy as np
 from fedp2p.algorithms.fixed_point import Coding, Integers, as_bytes
 from fedp2p.algorithms.learner import Turn
 from fedp2p.algorithms.model import Doubles, Floats
+from fedp2p.algorithms.spelling import are_among
 from fedp2p.privacy.cover import FEWEST_ROWS, beside_the_largest
-from fedp2p.privacy.disclosure import Cover
+from fedp2p.privacy.disclosure import Cover, WholeSum
 from fedp2p.privacy.masks import Masker, UnusableKey, is_masked
 from fedp2p.protocol.environment import Offload
 from fedp2p.protocol.membership.chunks import ChunkStore
@@ -121,26 +122,30 @@ class Contributor:
         state, seat = self._replica.state, self._seat(announcement)
         if state is None or state.position != announcement.parent or state.done:
             return Refused("stale", "this peer holds a newer state")
-        if seat is None or not set(self._membership.me.labels) <= set(state.model.labels):
+        if seat is None or not are_among(self._membership.me.labels, state.model.labels):
             return Refused("unable", "this peer has a label that the run lacks")
+        if seat.tag != self._membership.me.tag:
+            return Refused("unable", "this peer's rows have changed")
         if announcement.task != state.progress.stage:
             return Refused("invalid", f"no {announcement.task} is due")
         self._answered = {attempt for attempt in self._answered if attempt[0] == state.position}
         self._answered.add((state.position, announcement.aggregator, announcement.attempt))
 
-        kind = sum_for(self._replica.rules, state, partial=announcement.partial)
+        kind = sum_for(self._replica.rules, state, partial=announcement.partial, tags=announcement.tags)
         roster, began_at = announcement.roster, now()
         masked, coding = is_masked(self._plan, len(roster)), kind.coding(len(roster))
         try:
             if self._plan.masks_possible and not announcement.partial:
-                self._source.claim(kind.inputs(announcement), _roster_name(announcement))
+                self._source.claim(kind.inputs(announcement), _whole(announcement), bool(state.model.draw))
             values = await kind.term(self._source, self._portion(announcement, seat, masked))
+            if seat.tag != self._membership.me.tag:
+                raise Unable("this peer's rows have changed")
             share = announcement.share_of(seat)
             term = await self._offload(lambda: self._encoded(values, coding, share))
             if masked:
                 await self._offload(lambda: self._masker.mask(term, announcement, [one.id for one in roster]))
             if seat.turn:
-                self._source.disclose(_cover(announcement, seat) if masked else None)
+                self._source.disclose(state, _cover(announcement, seat) if masked else None, masked)
         except (Unable, UnusableKey) as error:
             return Refused(
                 "repeat" if isinstance(error, AlreadySummed) else "unable", str(error)[:MAX_SENTENCE_CHARS]
@@ -162,7 +167,8 @@ class Contributor:
     def _portion(self, announcement: Announcement, seat: Seat, masked: bool) -> Portion:
         roster = announcement.roster
         # The same roster gets the same rows again, or many tries would show what was held back.
-        sample_seed = self._masker.secret_number(f"{announcement.task} {_roster_name(announcement)}")
+        task = "solve" if announcement.task == "refit" else announcement.task  # the same rows, nearly alike
+        sample_seed = self._masker.secret_number(f"{task} {short_hash(announcement.tags)}")
         return Portion(
             rows=seat.turn,
             distinct=masked and beside_the_largest([other.turn for other in roster]) < 2 * FEWEST_ROWS,
@@ -198,8 +204,8 @@ def _cover(announcement: Announcement, seat: Seat) -> Cover | None:
     )
 
 
-def _roster_name(announcement: Announcement) -> str:
-    return short_hash(sorted(seat.tag for seat in announcement.roster))
+def _whole(announcement: Announcement) -> WholeSum:
+    return WholeSum(short_hash(announcement.tags), {seat.id[:16]: seat.rows for seat in announcement.roster})
 
 
 def _key(announcement: Announcement) -> str:

@@ -14,11 +14,12 @@ from fedp2p.protocol.gossip.mixer import Mixer
 from fedp2p.protocol.gossip.stepper import Stepper
 from fedp2p.protocol.gossip.updates import own_term
 from fedp2p.protocol.membership.table import Membership
-from fedp2p.protocol.readiness import Fail, Finish, Readiness, Start, Train, lacking, tickets
+from fedp2p.protocol.readiness import Fail, Finish, Readiness, Start, Train, lacking
 from fedp2p.protocol.records import Member, Position, Turnout
 from fedp2p.protocol.replica import GOSSIP_SLACK, Replica
 from fedp2p.protocol.state.state import State, short_hash
 from fedp2p.protocol.state.transitions import StepFailed, failed
+from fedp2p.protocol.state.succession import tickets
 from fedp2p.protocol.sums.kinds import HeadStatistics, sum_for
 from fedp2p.protocol.sums.source import TermSource, Unable
 from fedp2p.protocol.tasks import TaskSet, abandon
@@ -87,10 +88,10 @@ class Gossiper:
         while (replica.position.hash, replica.adoptions) == milestone:
             state, result = replica.state, None
             match None if replica.ahead() else self._readiness.verdict():
-                case Start(labels, members) if replica.shape:
-                    turnout = Turnout.of(members)
-                    started = self._replica.rules.started(state, replica.shape, labels, turnout)
-                    result = _passed(started, turnout.rows, labels, turnout.tags)
+                case Start(opening, members) if replica.shape:
+                    turnout = Turnout.of(members, known=())
+                    started = self._replica.rules.started(state, replica.shape, opening, turnout)
+                    result = _passed(started, turnout.rows, opening, turnout.tags)
                 case Finish() if state:
                     live = self._membership.live
                     result = await self._final(self._replica.rules.cut_short(state, tickets(live)), live)

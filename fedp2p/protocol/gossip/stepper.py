@@ -84,7 +84,7 @@ class Stepper:
         self._link.note(Timing(self._exchanger.pace_s, self._waited_s() - waited_s))
 
         before = state
-        turnout = Turnout.of(member for member in members if not member.lagging)
+        turnout = Turnout.of((member for member in members if not member.lagging), state.progress.turns)
         state = await self._offload(lambda: rules.stepped(before, update, turnout))
         if self._moments:
             self._moments.give_back(state.memory)

@@ -10,7 +10,7 @@ from fedp2p.protocol.gossip.exchange import Exchanger
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.state.state import State
-from fedp2p.protocol.sums.kinds import Sum, sum_for
+from fedp2p.protocol.sums.kinds import Sum, Validation, sum_for
 from fedp2p.protocol.sums.source import Portion, TermSource, Unable
 from fedp2p.protocol.tasks import TaskSet, abandon, now
 from fedp2p.protocol.timing import usual_seconds
@@ -25,7 +25,8 @@ async def own_term(source: TermSource, kind: Sum, rows: int = 0, rescoring: bool
     """Partners read it, so it carries all of its noise itself. Raises `Unable`."""
     noise = source.budget.noise if source.budget else 0.0
     term = await kind.term(source, Portion(rows=rows, rescoring=rescoring, noise=noise))
-    source.disclose(None)
+    stage = "step" if kind.is_step else "score" if isinstance(kind, Validation) else "solve"
+    source.disclose(kind.state.with_progress(stage=stage))
     return term
 
 

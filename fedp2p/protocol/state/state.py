@@ -12,7 +12,7 @@ from fedp2p.algorithms.model import Floats, Model
 from fedp2p.algorithms.strategies.strategy import Memory
 from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.config.plan import MAX_WIDE
-from fedp2p.protocol.records import Epsilon, Lineage, MemberId, Number, Origin, Position, Sentence, Tags, Word
+from fedp2p.protocol.records import Epsilon, Lineage, MemberId, Number, Origin, Participants, Position, RequestIds, Sentence, Tags, Word
 
 MAX_HISTORY = 200
 MAX_CREDITS = 4 * MAX_MEMBERS
@@ -25,12 +25,20 @@ class Progress(Struct, frozen=True, kw_only=True):
     stage: Word  # the kind of sum that comes next, or "done"
     step: Number
     steps: Annotated[int, Meta(ge=1, le=2**62)]
-    round: Number  # finished, over all runs
-    # For each offer's tag, how many runs' worth of steps its rows have had their say in.
+    round: Number  # finished
+    version: Number = 1  # the number that this run's model has, or will have
+    members: Participants = ()
+    former: Participants = ()  # members of earlier runs, who may still hold their versions
+    answered: RequestIds = {}  # each member's last request that a run has started for
+    erasures: Number = 0  # runs so far that have asked for all older versions to be dropped
+    repeats: Number = 0  # runs in a row that only made up for members who had missed the one before
+    replanned: bool = False  # the plan has changed, so this state has no model, and a run is due
+    # For each offer's tag, the share of a whole run's steps that its rows have had their say in.
     credit: Annotated[dict[Word, Annotated[float, Meta(ge=0, le=1e9)]], Meta(max_length=MAX_CREDITS)]
-    turns: Annotated[dict[Word, Number], Meta(max_length=MAX_CREDITS)] = {}  # likewise, steps of this run
+    turns: Annotated[dict[Word, Number], Meta(max_length=MAX_CREDITS)] = {}  # likewise, the steps
     founders: Tags = ()  # whose rows the head is solved from
     wide: Annotated[int, Meta(ge=0, le=MAX_WIDE)] = 0  # the random features that their rows can hide
+    head_is_partial: bool = False  # rows were held back from its sum
     head_lacks_rows: bool = False  # a founder was missing when it was solved
     head_is_owed: bool = False  # and it is to be solved again when all are here
     head_is_unsolved: bool = False  # its sum could not be taken
@@ -42,7 +50,7 @@ class Progress(Struct, frozen=True, kw_only=True):
     history: Annotated[tuple[Metrics, ...], Meta(max_length=MAX_HISTORY)] = ()
     latest: Metrics | None = None
     served_metrics: Metrics | None = None
-    served_is: Literal["solved", "tuned", "earlier"] = "tuned"  # "earlier": an earlier run's model
+    served_is: Literal["solved", "tuned", "earlier"] = "tuned"  # "earlier" comes only from format 1
     scored_on_all: bool = True  # whether `served_metrics` cover every member's validation rows
     best: Metrics | None = None  # the lowest loss on the rows of `scorers`
     floor: float | None = None  # the solved head's accuracy plus macro-F1 on those rows
@@ -74,6 +82,11 @@ class State:
     @property
     def done(self) -> bool:
         return self.progress.stage == "done"
+
+    @property
+    def is_version(self) -> bool:
+        """Whether its run has finished a model."""
+        return self.done and self.served is not None and not self.progress.failure
 
     @property
     def model_hash(self) -> str:

@@ -11,19 +11,19 @@ from fedp2p.algorithms import recipe
 from fedp2p.algorithms.fixed_point import SMALLEST_RANGE, first_ranges
 from fedp2p.algorithms.model import Floats, Model, Shape
 from fedp2p.algorithms.strategies.strategy import Memory, Strategy, blame
+from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.config.plan import Plan
 from fedp2p.privacy.cover import spare_features
 from fedp2p.protocol.environment import Invalid
-from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Origin, Position, Turnout
+from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Opening, Origin, Participants, Position, Turnout
 from fedp2p.protocol.state.serving import Scores, judged, tuning_is_futile
 from fedp2p.protocol.state.state import MAX_CREDITS, Progress, State, short_hash
 
 SCORES_PER_RUN = 6
 GOSSIP_STEPS_PER_SCORE = 6  # at the least, since agreeing on a score takes about that long
-# Rows whose credit is under a half ask for another run. Each such run also earns them a quarter,
-# so a member that keeps failing can ask only twice.
+# Rows that took part in under half of a run ask for another, but members that keep failing only twice.
 ENOUGH_CREDIT = 0.5
-CREDIT_FOR_ASKING = 0.25
+MOST_REPEATS = 2
 NO_BUDGET = "the members' privacy budgets were spent before its first step"
 
 
@@ -36,51 +36,53 @@ class Rules:
     plan: Plan
     strategy: Strategy
 
-    def started(self, parent: State | None, shape: Shape, labels: tuple[str, ...], turnout: Turnout) -> State:
-        if parent is None:
-            progress = Progress(
-                position=Position(),
-                origin=Origin(short_hash(turnout.tags)),  # tags are keyed by their members' secrets
-                aggregator=None,
-                stage="done",
-                step=0,
-                steps=1,
-                round=0,
-                credit=credited({}, turnout.tags, 0.0),
-            )
-        else:
-            credit = credited(parent.progress.credit, turnout.tags, CREDIT_FOR_ASKING)
-            progress = structs.replace(parent.progress, credit=credit, served_is="earlier")
-        solves = self.plan.start == "solved"
-        needs_head = solves and (progress.head_is_unsolved or bool(parent and labels != parent.model.labels))
-        # A few steps would hardly teach a finished model a new label. So such a run begins anew, unless
-        # that would lose what the model has learnt from members who are away.
-        all_here = set(progress.turns) <= set(turnout.tags)
-        anew = parent is None or not progress.origin.finished or (needs_head and all_here)
-        if anew:
-            wide = min(self.plan.wide, spare_features(turnout.hiding, shape.width))
-            progress = structs.replace(progress, founders=turnout.tags, wide=wide, head_is_owed=False)
-        goes_on = parent and not anew and not can_solve_again(parent, turnout.tags)
-        if goes_on:
-            progress = structs.replace(progress, head_is_unsolved=needs_head)
-        else:
-            credit = {tag: earned * (tag in turnout.tags) for tag, earned in progress.credit.items()}
-            progress = structs.replace(progress, credit=credit)
-        model = parent.model.with_labels(labels) if parent and goes_on else Model.blank(shape, labels)
-        progress = structs.replace(
-            progress,
-            position=structs.replace(progress.position, run=progress.position.run + 1),
-            stage="solve" if solves and not goes_on else "step",
+    def started(self, parent: State | None, shape: Shape, opening: Opening, turnout: Turnout) -> State:
+        """From the pretrained encoder. Of its parent, a run keeps only what the federation must remember."""
+        past = parent.progress if parent else _no_past(turnout)
+        present = {member.id for member in turnout.newcomers}
+        repeat = past.stage == "done" and not (past.failure or past.replanned or opening.requests)
+        progress = Progress(
+            position=structs.replace(past.position, run=past.position.run + 1),
+            origin=past.origin,
+            aggregator=past.aggregator,
+            stage="solve" if self.plan.start == "solved" else "step",
             step=0,
             steps=self._steps(turnout.rows),
+            round=0,
+            version=past.version + bool(parent and parent.is_version),
+            former=tuple(one for one in _joined(past.former, past.members) if one.id not in present and one.rows),
+            answered=dict(list((past.answered | opening.requests).items())[-MAX_MEMBERS:]),
+            erasures=past.erasures + opening.erase,
+            repeats=past.repeats + 1 if repeat and past.credit.keys() >= set(turnout.tags) else 0,
+            credit=dict.fromkeys(turnout.tags, 0.0),
             turns=dict.fromkeys(turnout.tags, 0),
-            head_is_stale=False,
-            stopped_early=False,
-            failure="",
-            tried_by=(),
+            founders=turnout.tags,
+            wide=min(self.plan.wide, spare_features(turnout.hiding, shape.width)),
         )
-        ranges = np.full(self.first_ranges(model).size, SMALLEST_RANGE, np.float32)
-        return _counting(State(progress, model, parent.served if parent else None, {}, ranges), turnout)
+        # Other rows get other random features, so that no two wide Gram matrices can be subtracted.
+        draw = int(short_hash(turnout.tags)[:8], 16) + 1 if parent else 0
+        return _counting(self._blank(progress, shape, opening.labels, draw), turnout)
+
+    def replanned(self, earlier: State, shape: Shape) -> State:
+        """Carries the federation over to this plan, in which the earlier state's models mean nothing."""
+        past = earlier.progress
+        progress = Progress(
+            position=structs.replace(past.position, hash=short_hash(past.position.hash, "replanned")),
+            origin=past.origin,
+            aggregator=None,
+            stage="done",
+            step=0,
+            steps=1,
+            round=0,
+            version=past.version + earlier.is_version,
+            members=past.members,
+            former=past.former,
+            answered=past.answered,
+            erasures=past.erasures,
+            replanned=True,
+            credit=dict.fromkeys(past.credit, 0.0),
+        )
+        return self._blank(progress, shape, earlier.model.labels, 0)
 
     def solved(self, state: State, model: Model, turnout: Turnout) -> State:
         state = _counting(replace(state, model=model), turnout).with_progress(
@@ -93,12 +95,10 @@ class Rules:
         return _noting_absence(state, turnout).with_progress(stage="score")
 
     def unsolved(self, state: State, turnout: Turnout) -> State:
-        """Steps go on from the served model. With none, they train the head from zero, which takes more."""
+        """Steps train the head from zero, which takes more of them."""
         model, progress = state.model, state.progress
         state = state if self.plan.private else _noting_absence(state, turnout)
         state = state.with_progress(stage="step", head_is_unsolved=True)
-        if state.served:
-            return state.with_model(state.served.with_labels(model.labels))
         gain, steps = recipe.unsolved_head(self.plan, model.shape.width, progress.steps)
         frame = np.stack([model.frame[0], model.frame[1] * np.float32(gain)])
         return state.with_model(model.with_head(model.head, frame)).with_progress(steps=steps)
@@ -169,6 +169,10 @@ class Rules:
             except StepFailed:
                 return False
         return True
+
+    def _blank(self, progress: Progress, shape: Shape, labels: tuple[str, ...], draw: int) -> State:
+        model = Model.blank(shape, labels, draw=draw, multi_label=self.plan.multi_label)
+        return State(progress, model, None, {}, np.full(self.first_ranges(model).size, SMALLEST_RANGE, np.float32))
 
     def _stage_after_step(self, state: State) -> str:
         progress, model = state.progress, state.model
@@ -241,17 +245,30 @@ def credited(credit: dict[str, float], tags: Iterable[str], amount: float) -> di
     return dict([*idle, *earned.items()][-MAX_CREDITS:])
 
 
+def _no_past(turnout: Turnout) -> Progress:
+    origin = Origin(short_hash(turnout.tags))  # tags are keyed by their members' secrets
+    return Progress(
+        position=Position(), origin=origin, aggregator=None, stage="done", step=0, steps=1, round=0, credit={}
+    )
+
+
+def _joined(members: Participants, newcomers: Participants) -> Participants:
+    """One that comes with other rows takes its own place."""
+    return tuple({member.id: member for member in (*members, *newcomers)}.values())[-MAX_MEMBERS:]
+
+
 def _noting_absence(state: State, turnout: Turnout) -> State:
     """A head is owed only once, so that a founder that keeps failing can't cause run after run."""
     progress = state.progress
     lacks_rows = not set(progress.founders) <= set(turnout.tags)
-    return state.with_progress(
-        head_lacks_rows=lacks_rows, head_is_owed=lacks_rows and not progress.head_is_owed
-    )
+    return state.with_progress(head_lacks_rows=lacks_rows, head_is_owed=lacks_rows and not progress.repeats)
 
 
 def _counting(state: State, turnout: Turnout) -> State:
-    """The state with these members' privacy guarantee counted in."""
-    if turnout.epsilon <= state.progress.epsilon:
+    """The state with these members, and their privacy guarantee, counted in."""
+    progress = state.progress
+    if turnout.epsilon <= progress.epsilon and not turnout.newcomers:
         return state
-    return state.with_progress(epsilon=turnout.epsilon)
+    return state.with_progress(
+        epsilon=max(progress.epsilon, turnout.epsilon), members=_joined(progress.members, turnout.newcomers)
+    )

@@ -15,10 +15,11 @@ import numpy as np
 
 from fedp2p.algorithms.learner import Holdings, Learner, Turn
 from fedp2p.algorithms.model import Doubles, Floats
+from fedp2p.algorithms.spelling import as_spelt_in
 from fedp2p.algorithms.strategies.strategy import Assignment, Memory, blame
 from fedp2p.errors import Failure
 from fedp2p.privacy.budget import Account, Budget, gaussian_noise
-from fedp2p.privacy.disclosure import Cover
+from fedp2p.privacy.disclosure import Cover, WholeSum
 from fedp2p.protocol.environment import Environment
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Offer
@@ -32,6 +33,12 @@ FIRST_TRIAL_S = 2.0
 LONGEST_TRIAL_PAUSE_S = 60.0
 TRIAL_ROWS = 16
 TRAINING_ROWS_PER_VALIDATION_ROW = 9
+TERM_NAMES = {
+    "solve": "the head's statistics",
+    "step": "updates",
+    "refit": "the tuned head's statistics",
+    "score": "validation counts",
+}
 SPENT = "its privacy budget is spent, so it sends nothing more from its rows"
 
 
@@ -66,6 +73,7 @@ class TermSource:
         self._offer_again: Callable[[], None] | None = None  # if the offer could not be recorded
         self._run = 0
         self._cursor = 0
+        self._offers = 0  # that were withdrawn
         self._own_memory: Memory = {}
 
     @property
@@ -89,11 +97,16 @@ class TermSource:
             self.fail(str(failure))
             return
         self._membership.update_me(offer=offer.with_digest(), excuse=None, trouble="")
-        # The last scraps of a budget may finish a run, but would only spoil a new one.
-        if self.budget and self.budget.releases_left < (
-            1 if self._membership.me.origin else self.budget.releases / 2
-        ):
-            self._sit_out("spent", SPENT)
+        if self.budget:
+            self._membership.update_me(needs_budget=not self.budget.affords_a_run)
+            if not (self.budget.releases_left if self._membership.me.origin else self.budget.affords_a_run):
+                self._sit_out("spent", SPENT)
+
+    def withdraw(self) -> None:
+        """Until the next `offer`, which may be of other rows."""
+        self._learner = self._offer_again = None
+        self._cursor, self._offers = 0, self._offers + 1
+        self._membership.update_me(offer=None, excuse=None, trouble="")
 
     def fail(self, reason: str) -> Unable:
         return self._sit_out("faulty", reason)
@@ -102,23 +115,25 @@ class TermSource:
         try:
             values = await answer
         except Failure as failure:
-            raise self.fail(str(failure)) from failure
+            raise (self.fail(str(failure)) if self._learner else Unable(str(failure))) from failure
         if not np.isfinite(values).all():
             raise self.fail(f"its {what} is not finite; check its rows, or lower --rate")
         return values
 
-    def claim(self, inputs: list[str], roster: str) -> None:
+    def claim(self, inputs: list[str], wanted: WholeSum, new_features: bool) -> None:
         """Two whole sums of one input, over rosters that differ by a member, would give that member away."""
         try:
-            if not self._environment.journal.claim(inputs, roster):
+            if not self._environment.journal.claim(inputs, wanted, new_features):
                 raise AlreadySummed("this peer has given that input to another roster")
         except Failure as failure:
             raise self.fail(str(failure)) from failure
 
-    def disclose(self, cover: Cover | None) -> None:
-        """Before a term leaves. With no `cover`, another member can read it."""
+    def disclose(self, state: State, cover: Cover | None = None, masked: bool = False) -> None:
+        """Before a term for the state's stage leaves. With no `cover`, another member can read it."""
         journal, closed = self._environment.journal, self._environment.closed
         try:
+            kind = TERM_NAMES[state.progress.stage] + (" with noise" if self.budget else "")
+            journal.note_term(state.progress.version, kind, masked, cover is not None)
             journal.record(journal.disclosure.with_term(cover, closed=closed, noisy=bool(self.budget)))
         except Failure as failure:
             raise self.fail(str(failure)) from failure
@@ -130,6 +145,7 @@ class TermSource:
             afforded = self.budget.charge(account, noise)
         except Failure as failure:
             raise self.fail(str(failure)) from failure
+        self._membership.update_me(needs_budget=not self.budget.affords_a_run)
         if not self.budget.releases_left:
             self._sit_out("spent", SPENT)
         if not afforded:
@@ -141,6 +157,8 @@ class TermSource:
         """Each call moves on to new rows, and each restart to a new order, so no batch is summed twice."""
         if state.position.run != self._run:
             self._run, self._cursor, self._own_memory = state.position.run, 0, {}
+        if self._membership.me.offer is None:
+            raise Unable("it is reading its rows again")
         if portion.rows == 0:
             return np.zeros(self._rules.update_size(state), np.float32)
         left_in_shuffle = -self._cursor % self._membership.me.rows
@@ -167,7 +185,8 @@ class TermSource:
 
     async def _passes_trial(self, state: State) -> bool:
         me, model = self._membership.me, state.model
-        state = state.with_model(model.with_labels(tuple(sorted({*model.labels, *me.labels}))))
+        lacking = set(me.labels) - as_spelt_in(model.labels, me.labels).keys()
+        state = state.with_model(model.with_labels(tuple(sorted({*model.labels, *lacking}))))
         try:
             self._environment.journal.check_writable()
             await self._update(state, self._next_turn(min(TRIAL_ROWS, me.rows)), {})
@@ -202,7 +221,7 @@ class TermSource:
         return Offer(tag, rows, holdings.labels, validation_rows, budget.noise, budget.guarantee)
 
     def _next_turn(self, rows: int) -> Turn:
-        seed = int(short_hash(self._rules.plan.seed, self._run, self._membership.me.boot)[:8], 16)
+        seed = int(short_hash(self._rules.plan.seed, self._run, self._membership.me.boot)[:8], 16) + self._offers
         self._cursor += rows
         return Turn(seed, self._cursor - rows, rows)
 

@@ -1,0 +1,53 @@
+"""This peer's rows, as its files were when it last read them."""
+
+from dataclasses import dataclass
+
+from fedp2p.daemon.settings import Settings
+from fedp2p.data.dataset import Dataset
+from fedp2p.data.extra import read_extra, with_extra
+from fedp2p.data.fingerprint import in_validation_share, text_hash
+from fedp2p.data.reading import read_dataset
+from fedp2p.storage.audit import Audit
+
+MOST_TRIAL_ROWS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class OwnRows:
+    dataset: Dataset | None = None
+    test: Dataset | None = None
+
+    @classmethod
+    def read(cls, settings: Settings, private: bool) -> "OwnRows":
+        dataset = read_dataset(settings.data, settings.reading) if settings.data else settings.rows
+        test_reading = settings.reading.knowing(dataset.labels if dataset else ())
+        test = read_dataset([settings.test], test_reading) if settings.test else settings.test_rows
+        if dataset and settings.extra:
+            own_texts = dataset.texts + (test.texts if test else [])
+            extra = read_extra(settings.extra, settings.extra_reading, own_texts, private=private)
+            dataset = with_extra(dataset, extra)
+        return cls(dataset, test)
+
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        return self.dataset.text_columns if self.dataset else ()
+
+    def summary(self) -> list[str]:
+        if (dataset := self.dataset) is None:
+            return []
+        dropped = "".join(f"; dropped {count}, {reason}" for reason, count in dataset.dropped.items())
+        extra = f", {dataset.extra_rows} of them extra" if dataset.extra_rows else ""
+        return [f"read {len(dataset.texts)} rows{extra}{dropped}", *dataset.warnings]
+
+    def record(self, audit: Audit) -> None:
+        if dataset := self.dataset:
+            rows, labels = len(dataset.texts), len(dataset.label_counts())
+            audit.note("rows", f"This member read {rows:,} rows, with {labels:,} labels.", rows=rows, labels=labels)
+
+    def for_trials(self) -> Dataset | None:
+        """Its validation rows. A text's hash decides which those are, so they stay the same over versions."""
+        if (dataset := self.dataset) is None:
+            return None
+        hashes = map(text_hash, dataset.texts[: len(dataset.texts) - dataset.extra_rows])
+        held = sorted((one, row) for row, one in enumerate(hashes) if in_validation_share(one))
+        return dataset.select([row for _, row in held[:MOST_TRIAL_ROWS]]) if held else None

@@ -1,0 +1,99 @@
+"""Decides whether this member serves a new version, and drops the versions that it need not keep."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from fedp2p.algorithms.comparison import worse_on_recorded_scores
+from fedp2p.errors import Failure
+from fedp2p.protocol.environment import Offload
+from fedp2p.protocol.node import Node
+from fedp2p.storage.versions import DEFAULT_KEPT, Version, VersionStore
+
+log = logging.getLogger(__name__)
+
+CHECK_S = 0.25
+RETRY_S = 5.0
+Promote = Literal["auto", "manual"]
+Trial = Callable[[Version, Version], Awaitable[str]]  # how the second is worse on this member's rows, or ""
+
+
+@dataclass(frozen=True)
+class Policy:
+    promote: Promote = "auto"
+    keep: int = DEFAULT_KEPT
+
+
+class Promoter:
+    """Each step is decided from the store alone, so after a crash the same steps follow."""
+
+    def __init__(
+        self,
+        node: Node,
+        store: VersionStore,
+        policy: Policy,
+        trial: Trial,
+        is_saved: Callable[[], bool],
+        offload: Offload,
+    ) -> None:
+        self.problem = ""
+        self._node = node
+        self._store = store
+        self._policy = policy
+        self._trial = trial
+        self._is_saved = is_saved
+        self._offload = offload
+        self._settled_at: object = None
+
+    async def run(self) -> None:
+        while True:
+            moment = self._moment()
+            if moment == self._settled_at:
+                await asyncio.sleep(CHECK_S)
+                continue
+            try:
+                await self._settle()
+            except Failure as failure:
+                if str(failure) != self.problem:
+                    log.error("%s", failure)
+                self.problem = str(failure)
+                await asyncio.sleep(RETRY_S)
+            else:
+                self.problem, self._settled_at = "", moment
+
+    def _moment(self) -> object:
+        state = self._node.state
+        finished = state and state.is_version and self._is_saved() and state.position
+        return self._store.stamp(), finished, state and (state.progress.origin.id, state.progress.erasures)
+
+    async def _settle(self) -> None:
+        store = self._store
+        records, choice = store.records(), store.serving()
+        if records and choice.reviewed != (newest := records[-1].version):
+            objection = "" if choice.version == newest else await self._objection(choice.pinned, newest)
+            await self._offload(lambda: store.review(choice.version, newest, objection))
+            if objection:
+                log.warning("version %s is not served: %s", newest, objection)
+        await self._offload(lambda: store.tidy(self._policy.keep))
+        # A checkpoint from before the erasure holds an old model until the new one is saved over it.
+        if (state := self._node.state) and state.is_version and self._is_saved():
+            self._node.erased(store.erasures_done(state.progress.origin.id, state.progress.erasures))
+
+    async def _objection(self, pinned: bool, newest: str) -> str:
+        if pinned:
+            return "this member's user has pinned another"
+        if self._policy.promote == "manual":
+            return "--promote manual leaves that to this member's user"
+        served, new = await self._offload(lambda: (self._store.open(), self._store.open(newest)))
+        assert served is not None and new is not None
+        if served.record.hash == new.record.hash:
+            return ""
+        if served.record.federation_id == new.record.federation_id and (
+            scores := worse_on_recorded_scores(served.record.metrics, new.record.metrics)
+        ):
+            return f"it is clearly worse than {served.name} on the federation's rows: {scores}"
+        if scores := await self._trial(served, new):
+            return f"it is clearly worse than {served.name} on this member's own rows: {scores}"
+        return ""

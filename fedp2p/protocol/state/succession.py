@@ -1,0 +1,79 @@
+"""When a federation owes a new version, and whom that waits for."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from fedp2p.config.plan import Plan
+from fedp2p.protocol.records import UNNAMED, Member, Participant, Request
+from fedp2p.protocol.state.state import State, short_hash
+from fedp2p.protocol.state.transitions import ENOUGH_CREDIT, MOST_REPEATS, can_solve_again
+
+
+def of_the_federation(state: State, live: Sequence[Member]) -> list[Member]:
+    """A peer with no state may yet join another federation that it has met."""
+    return [member for member in live if member.origin and member.origin.id == state.progress.origin.id]
+
+
+def next_number(state: State) -> int:
+    return state.progress.version + state.is_version
+
+
+def open_requests(state: State | None, live: Sequence[Member]) -> dict[str, Request]:
+    answered = state.progress.answered if state else {}
+    return {one.id: one.request for one in live if one.request and answered.get(one.id) != one.request.id}
+
+
+def excused(state: State, live: Sequence[Member]) -> set[str]:
+    return {member for request in open_requests(state, live).values() for member in request.without}
+
+
+def is_due(plan: Plan, state: State, live: Sequence[Member]) -> bool:
+    """After a run has ended."""
+    ours = of_the_federation(state, live)
+    if state.progress.replanned or open_requests(state, ours):
+        return True
+    # Only a user's request may go on without the members whose budget the last version spent.
+    if plan.private and not state.progress.failure and any(one.needs_budget or one.excuse for one in ours):
+        return False
+    head_is_due = can_solve_again(state, [member.tag for member in ours if member.ready])
+    return head_is_due or any(asks_for_a_run(state, member) for member in ours)
+
+
+def is_outdated(state: State, live: Sequence[Member]) -> bool:
+    """While a run is under way: whether it has rows that are no more, or a user wants another."""
+    tags = {member.id: member.tag for member in state.progress.members}
+    ours = of_the_federation(state, live)
+    return bool(open_requests(state, ours)) or any(
+        member.ready and tags.get(member.id, member.tag) != member.tag for member in ours
+    )
+
+
+def asks_for_a_run(state: State, member: Member) -> bool:
+    progress = state.progress
+    if not member.ready or member.needs_budget:
+        return False
+    if progress.failure:
+        return tickets([member])[0] not in progress.tried_by
+    if member.tag not in progress.credit:
+        return True
+    return progress.credit[member.tag] < ENOUGH_CREDIT and progress.repeats < MOST_REPEATS
+
+
+def tickets(members: Iterable[Member]) -> tuple[str, ...]:
+    """One for each member with rows, which changes when it restarts or its rows do."""
+    return tuple(short_hash(member.id, member.boot, member.tag) for member in members if member.offer)
+
+
+def whereabouts(state: State, live: Sequence[Member]) -> list[tuple[Participant, Member | None]]:
+    """Each member of the last run, and the live peer that it is. A peer may have had to change its id."""
+    likenesses: list[Callable[[Participant, Member], bool]] = [
+        lambda was, now: was.tag == now.tag,
+        lambda was, now: was.name == now.name,
+        lambda was, now: was.name.startswith(UNNAMED) and not was.rows and now.has_data,
+    ]
+    unclaimed = {member.id: member for member in live}
+    found = {one: unclaimed.pop(one.id, None) for one in state.progress.members}
+    for is_like in likenesses:
+        for participant in [one for one, member in found.items() if member is None]:
+            match = next((one for one in unclaimed.values() if is_like(participant, one)), None)
+            found[participant] = unclaimed.pop(match.id) if match else None
+    return list(found.items())

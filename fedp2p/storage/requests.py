@@ -1,0 +1,74 @@
+"""How `fedp2p retrain` reaches its peer. Only those who may write to the state folder can ask."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from fedp2p.errors import BadInput, Failure
+from fedp2p.protocol.records import Request
+from fedp2p.storage.files import Damaged, private_folder, read_record, write_record
+
+FORMAT = 1
+ORDERS, STANDING = "orders", "request.json"
+POLL_S = 0.05
+
+
+class Order(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    erase: bool = False
+    without: tuple[str, ...] = ()  # names
+
+
+class Reply(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    lines: tuple[str, ...] = ()
+    exit_status: int = 0  # if not 0, the one line is the error
+
+
+class Standing(msgspec.Struct, frozen=True, kw_only=True):
+    """The user's latest request. A restart makes it again."""
+
+    format: int = FORMAT
+    request: Request
+    cache_to_clear: bool = False
+
+
+def send_order(state_dir: Path, order: Order, peer_runs: Callable[[], object]) -> tuple[str, ...]:
+    """Waits for the peer's reply. Raises what the peer raised."""
+    path = private_folder(state_dir / ORDERS) / f"{secrets.token_hex(8)}.order"
+    write_record(path, order)
+    try:
+        while (reply := read_record(path.with_suffix(".reply"), Reply, FORMAT)) is None:
+            if not peer_runs():
+                raise Failure("the peer stopped before it answered: start it, and give this command again")
+            time.sleep(POLL_S)
+    finally:
+        path.unlink(missing_ok=True)
+        path.with_suffix(".reply").unlink(missing_ok=True)
+    if reply.exit_status:
+        raise (BadInput if reply.exit_status == BadInput.exit_status else Failure)(reply.lines[0])
+    return reply.lines
+
+
+def waiting_orders(state_dir: Path) -> Iterator[tuple[Path, Order]]:
+    for path in sorted((state_dir / ORDERS).glob("*.order")):
+        with suppress(Damaged, BadInput):
+            if not path.with_suffix(".reply").exists() and (order := read_record(path, Order, FORMAT)):
+                yield path, order
+
+
+def send_reply(order_path: Path, reply: Reply) -> None:
+    write_record(order_path.with_suffix(".reply"), reply)
+    order_path.unlink(missing_ok=True)
+
+
+def read_standing(path: Path) -> Standing | None:
+    return read_record(path, Standing, FORMAT)
+
+
+def write_standing(state_dir: Path, standing: Standing) -> None:
+    write_record(state_dir / STANDING, standing)

@@ -1,0 +1,335 @@
+"""A member's finished models, and its choice of the one that it serves.
+
+A version is one file, which is written once and never changed, so a crash leaves it whole or absent.
+The peer and its user's commands both change this store, under one lock. Readers need no lock.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+from msgspec import structs
+
+from fedp2p.algorithms.model import Model
+from fedp2p.errors import BadInput, Failure
+from fedp2p.protocol.state.state import State
+from fedp2p.protocol.view import shortfalls
+from fedp2p.storage import files
+from fedp2p.storage.audit import Audit, today
+from fedp2p.storage.checkpoint import (
+    NEWEST,
+    PREVIOUS,
+    Checkpoint,
+    Provenance,
+    VersionRecord,
+    encoded,
+    read_checkpoint,
+    read_provenance,
+)
+from fedp2p.storage.files import Damaged, private_folder, read_record
+
+FORMAT = 1
+VERSIONS, SERVING = "versions", "serving.json"
+FORMAT_2_MODELS = "finished"
+LATEST = "latest"
+DEFAULT_KEPT = 10
+
+
+class Serving(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    version: str = ""
+    pinned: bool = False  # the user chose it, and only the user changes it
+    reviewed: str = ""  # the newest version that has been taken or passed over
+    passed_over: str = ""  # why that one is not served, if it isn't
+
+
+@dataclass(frozen=True, eq=False)
+class Version:
+    record: VersionRecord
+    checkpoint: Checkpoint
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, place: int = 0) -> "Version":
+        """A state whose run has not finished gives a stand-in, with the best model so far."""
+        record = checkpoint.provenance.record or _record(checkpoint, place)
+        return cls(record, Checkpoint(structs.replace(checkpoint.provenance, record=record), checkpoint.state))
+
+    @property
+    def name(self) -> str:
+        return self.record.version
+
+    @property
+    def model(self) -> Model:
+        assert self.checkpoint.state.served is not None
+        return self.checkpoint.state.served
+
+    @property
+    def provenance(self) -> Provenance:
+        return self.checkpoint.provenance
+
+    @property
+    def finished(self) -> bool:
+        return self.checkpoint.state.is_version
+
+
+def name_of(state: State) -> str:
+    assert state.served is not None
+    return f"{state.progress.version}-{state.served.hash[:6] if state.is_version else 'unfinished'}"
+
+
+def earlier_model(checkpoint: Checkpoint) -> Checkpoint | None:
+    """The finished model in a checkpoint. Format 1 kept no other copy of it during a later run."""
+    state = checkpoint.state
+    if state.is_version:
+        return checkpoint
+    if not (state.served and state.progress.origin.finished and state.progress.served_is == "earlier"):
+        return None
+    position = structs.replace(state.position, run=state.position.run - 1)
+    state = State(state.progress, state.served, state.served, {}, state.ranges).with_progress(
+        position=position, version=1, stage="done", failure="", served_is="tuned", step=state.progress.steps
+    )
+    return Checkpoint(checkpoint.provenance, state)
+
+
+class VersionStore:
+    def __init__(self, state_dir: Path) -> None:
+        self.state_dir = state_dir
+        self._folder = state_dir / VERSIONS
+        self._audit = Audit(state_dir)
+        self._records: dict[str, VersionRecord] = {}  # by name; they never change
+
+    # Reading
+
+    def stamp(self) -> object:
+        """Changes whenever the versions or the choice do, and costs two system calls."""
+        return _stamp(self.state_dir / SERVING), _stamp(self._folder)
+
+    def kept(self) -> list[VersionRecord]:
+        names = {path.name for path in self._folder.glob("[0-9]*-*")}
+        records = {name: record for name, record in self._records.items() if name in names}
+        for name in names - records.keys():
+            provenance = read_provenance(self._folder / name)
+            if provenance and provenance.record and provenance.record.version == name:
+                records[name] = provenance.record
+        self._records = records
+        return sorted(records.values(), key=lambda record: record.place)
+
+    def records(self) -> list[VersionRecord]:
+        """Oldest first. A folder that no peer of this release has opened has its one model listed."""
+        kept = self.kept()
+        unkept = None if kept else self._from_checkpoint()
+        return [unkept.record] if unkept and unkept.finished else kept
+
+    def serving(self) -> Serving:
+        """Before a choice is on record, or if its version is gone, the newest is served."""
+        choice, names = self._choice(), [record.version for record in self.kept()]
+        return choice if choice.version in names else Serving(version=names[-1] if names else "")
+
+    def find(self, wanted: str) -> VersionRecord:
+        """By name, by number, by the start of its hash, or as `latest`."""
+        records, word = self.records(), wanted.strip().lower()
+        number = word.removeprefix("v")
+        found = [one for one in records if number in (one.version, str(one.number))] or [
+            one for one in records if len(word) >= 4 and one.hash.startswith(word)
+        ]
+        found = records[-1:] if word == LATEST else found
+        if len(found) == 1 or len({one.hash for one in found}) == 1:
+            return found[-1]
+        if found:
+            raise BadInput(f"{wanted} could be {' or '.join(one.version for one in found)}: give the whole name")
+        known = f"the versions are {', '.join(one.version for one in records)}" if records else "it has none yet"
+        raise BadInput(f"there is no version {wanted} in {self.state_dir}: {known}")
+
+    def open(self, wanted: str | None = None) -> Version | None:
+        """By default the served version or, while there is none, the best model of an unfinished run."""
+        kept = self.kept()
+        name = self.find(wanted).version if wanted else self.serving().version if kept else ""
+        if not kept:
+            return self._from_checkpoint()
+        try:
+            checkpoint = read_checkpoint(self._folder / name)
+        except Damaged as error:
+            raise BadInput(
+                f"version {name} in {self.state_dir} is damaged ({error}): copy {VERSIONS}/{name} from a "
+                "backup, or choose another with `fedp2p models use`"
+            ) from error
+        return Version.of(checkpoint) if checkpoint else self.open(wanted)  # it was dropped just now
+
+    def erasures_done(self, federation_id: str, so_far: int) -> int:
+        """How many of a federation's erasures no kept version is older than."""
+        return min((one.erasures for one in self.kept() if one.federation_id == federation_id), default=so_far)
+
+    # Changing
+
+    def keep(self, checkpoint: Checkpoint) -> None:
+        with self._locked():
+            kept = self.kept()
+            checkpoint = Checkpoint(structs.replace(checkpoint.provenance, record=None), checkpoint.state)
+            version = Version.of(checkpoint, place=kept[-1].place + 1 if kept else 1)
+            record = version.record
+            # An old checkpoint must not bring back a version that has been dropped.
+            outdated = any(one.federation_id == record.federation_id and one.run > record.run for one in kept)
+            if outdated or record.version in {one.version for one in kept}:
+                return
+            if kept and self._choice().version != self.serving().version:
+                self._write(self.serving())  # or the newcomer would be served unreviewed
+            files.write_atomically(private_folder(self._folder) / record.version, encoded(version.checkpoint))
+            self._audit.note(
+                "version",
+                f"Version {record.version} was finished by {', '.join(record.members) or 'its members'}.",
+                version=record.version,
+                hash=record.hash,
+                rows=list(zip(record.members, record.rows, strict=True)),
+                labels=len(record.labels),
+                metrics=record.metrics and record.metrics.brief(),
+                epsilon=record.epsilon,
+            )
+
+    def adopt_older_formats(self, saved: Checkpoint | None) -> None:
+        places = sorted((self.state_dir / FORMAT_2_MODELS).glob(f"*/{NEWEST}"), key=lambda one: one.stat().st_mtime)
+        for place in places:
+            with suppress(Damaged):
+                if (checkpoint := read_checkpoint(place)) and (finished := earlier_model(checkpoint)):
+                    self.keep(finished)
+                    self.review(self.serving().version, self.kept()[-1].version, "")
+                    shutil.rmtree(place.parent)
+        if saved and (finished := earlier_model(saved)):
+            self.keep(finished)
+
+    def review(self, served: str, candidate: str, objection: str) -> None:
+        """Serve the candidate unless there is an objection. Nothing happens if the user has just chosen."""
+        with self._locked():
+            choice = self.serving()
+            if choice.version != served or choice.reviewed == candidate or (choice.pinned and not objection):
+                return
+            if objection:
+                self._write(structs.replace(choice, reviewed=candidate, passed_over=objection))
+                summary = f"Version {candidate} is not served: {objection}."
+                self._audit.note("passed over", summary, version=candidate, served=served)
+            else:
+                self._write(Serving(version=candidate, reviewed=candidate))
+                self._audit.note("promoted", f"Version {candidate} is served.", version=candidate)
+
+    def use(self, wanted: str) -> Serving:
+        """The user's choice. `latest` also lets later versions be promoted again."""
+        if not self.kept() and (unkept := self._from_checkpoint()) and unkept.finished:
+            self.keep(unkept.checkpoint)
+        with self._locked():
+            version = self.open(wanted)  # so that a damaged one is never chosen
+            assert version is not None
+            newest, pinned = self.records()[-1].version, wanted.strip().lower() != LATEST
+            why = "" if version.name == newest else f"this member's user chose {version.name}"
+            self._write(choice := Serving(version=version.name, pinned=pinned, reviewed=newest, passed_over=why))
+            summary = f"The user chose version {version.name}{', until further notice' if pinned else ''}."
+            self._audit.note("chosen", summary, version=version.name, pinned=pinned)
+        return choice
+
+    def drop(self, wanted: str) -> str:
+        with self._locked():
+            name = self.find(wanted).version
+            if name == self.serving().version:
+                raise BadInput(f"version {name} is served: choose another with `fedp2p models use` first")
+            if name == self.records()[-1].version:
+                raise BadInput(f"version {name} is the newest, which is always kept: retrain first")
+            self._remove(name, "the user asked")
+        return name
+
+    def tidy(self, most: int | None = None) -> list[str]:
+        """Drops what the served version asks to be erased, then the oldest beyond `most`."""
+        with self._locked():
+            kept, name = self.kept(), self.serving().version
+            served = next((one for one in kept if one.version == name), None)
+            if served is None:
+                return []
+            erased = [
+                one for one in kept if one.federation_id == served.federation_id and one.erasures < served.erasures
+            ]
+            if erased:
+                self._remove_old_checkpoints(served)  # first, so that a crash here is made up for
+            for record in erased:
+                self._remove(record.version, f"version {name} erases it")
+            spare = [one.version for one in kept[:-1] if one is not served and one not in erased]
+            surplus = spare[: max(0, len(kept) - len(erased) - most)] if most else []
+            for old in surplus:
+                self._remove(old, f"{most} versions are kept")
+            return [*(record.version for record in erased), *surplus]
+
+    def _remove_old_checkpoints(self, served: VersionRecord) -> None:
+        for path in (*self.state_dir.glob(f"{NEWEST}*.damaged-*"), *self._folder.glob(".*.partial")):
+            files.remove(path)
+        with suppress(Damaged):
+            previous = read_checkpoint(self.state_dir / PREVIOUS)
+            if previous is None or previous.state.progress.erasures >= served.erasures:
+                return
+        files.remove(self.state_dir / PREVIOUS)
+
+    def _remove(self, name: str, reason: str) -> None:
+        files.remove(self._folder / name)
+        self._audit.note("dropped", f"Version {name} was dropped, as {reason}.", version=name)
+
+    def _write(self, choice: Serving) -> None:
+        files.write_record(self.state_dir / SERVING, choice)
+
+    def _choice(self) -> Serving:
+        try:
+            return read_record(self.state_dir / SERVING, Serving, FORMAT) or Serving()
+        except Damaged as error:
+            # The newest version may be the very one that the user rolled back from.
+            raise BadInput(
+                f"{self.state_dir / SERVING} is damaged, so the served version is unknown: "
+                "delete that file, and then choose with `fedp2p models use`"
+            ) from error
+
+    def _from_checkpoint(self) -> Version | None:
+        for name in (NEWEST, PREVIOUS):
+            with suppress(Damaged):
+                checkpoint = read_checkpoint(self.state_dir / name)
+                if checkpoint and checkpoint.state.served:
+                    return Version.of(earlier_model(checkpoint) or checkpoint)
+        return None
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        try:
+            with FileLock(self.state_dir / f"{VERSIONS}.lock", mode=0o600):
+                yield
+        except OSError as error:
+            raise Failure(
+                f"can't write in {self.state_dir}: {error.strerror}; free some space or fix the folder"
+            ) from error
+
+
+def _record(checkpoint: Checkpoint, place: int) -> VersionRecord:
+    state, plan = checkpoint.state, checkpoint.provenance.plan
+    progress, served = state.progress, state.served
+    assert served is not None
+    members = sorted(progress.members, key=lambda member: member.name)
+    metrics = progress.served_metrics
+    return VersionRecord(
+        version=name_of(state),
+        number=progress.version,
+        hash=served.hash,
+        finished=today(),
+        members=tuple(member.name for member in members),
+        rows=tuple(member.rows for member in members),
+        labels=served.labels,
+        metrics=metrics and structs.replace(metrics, confusion=()),
+        epsilon=progress.epsilon if plan.private and progress.epsilon else None,
+        warnings=tuple(shortfalls(progress) if checkpoint.provenance.format > 1 else ()),
+        federation_id=progress.origin.id,
+        run=progress.position.run,
+        erasures=progress.erasures,
+        place=place,
+    )
+
+
+def _stamp(path: Path) -> object:
+    try:
+        facts = path.stat()
+    except OSError:
+        return None
+    return facts.st_ino, facts.st_mtime_ns, facts.st_size
