@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from fedp2p.algorithms.gain import Gain
 from fedp2p.algorithms.metrics import Metrics
 from fedp2p.algorithms.model import Floats
 from fedp2p.privacy.statement import Privacy
@@ -46,6 +47,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     alone: Metrics
     shared: Metrics
     labels_alone: tuple[str, ...]  # all that a model fitted alone could ever answer
+    gain: Gain | None = None  # the fair part: on this peer's own labels, and apart from them
 
 
 class DataStatus(Struct, frozen=True, kw_only=True):

@@ -24,6 +24,12 @@ MAX_NAMED_LABELS = 12
 
 
 def summary(metrics: Metrics) -> str:
+    if metrics.micro_f1 is not None:
+        baseline = 2 * metrics.majority_accuracy / (1 + metrics.majority_accuracy)  # as micro-F1
+        return (
+            f"micro-F1 {metrics.micro_f1:.1%}, macro-F1 {metrics.macro_f1:.1%} on {metrics.rows:,} rows "
+            f"(majority baseline {baseline:.1%} and {metrics.majority_macro_f1:.1%})"
+        )
     return (
         f"accuracy {metrics.accuracy:.1%}, macro-F1 {metrics.macro_f1:.1%} on {metrics.rows:,} rows "
         f"(majority baseline {metrics.majority_accuracy:.1%} and {metrics.majority_macro_f1:.1%})"
@@ -121,6 +127,8 @@ def _loss_trend(history: Sequence[Metrics], ascii_only: bool) -> str:
 
 
 def _comparison(comparison: Comparison, labels: Sequence[str]) -> str:
+    if comparison.gain:
+        return comparison.gain.summary
     rows = "own validation rows" if comparison.scored_on == "validation" else "test rows"
     words = (
         f"macro-F1 {comparison.shared.macro_f1:.1%} shared, {comparison.alone.macro_f1:.1%} alone, "

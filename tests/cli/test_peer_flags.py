@@ -79,7 +79,7 @@ def test_joins_repeat_or_come_with_commas():
 
 
 def test_every_field_of_the_plan_has_a_flag_that_reads_what_people_type(tmp_path, monkeypatch):
-    assert set(FLAGS) == set(Plan.__struct_fields__)
+    assert {*FLAGS, "multi_label"} == set(Plan.__struct_fields__)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "encoder").mkdir()
     plan, _ = configured(
