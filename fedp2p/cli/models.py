@@ -60,7 +60,11 @@ def _list(store: VersionStore, arguments: Namespace) -> None:
     if choice.passed_over:
         print(printable(f"Version {choice.reviewed} is not served: {choice.passed_over}."))
     if (receipt := read_receipt(store.state_dir)) and (holding := receipt.names(dropped=False)):
-        print(printable(f"Not known to have dropped the versions before {receipt.version}: {', '.join(holding)}."))
+        print(
+            printable(
+                f"Not known to have dropped the versions before {receipt.version}: {', '.join(holding)}."
+            )
+        )
 
 
 def _use(store: VersionStore, arguments: Namespace) -> None:
@@ -78,19 +82,27 @@ def _drop(store: VersionStore, arguments: Namespace) -> None:
 def _receipt(store: VersionStore, arguments: Namespace) -> None:
     receipt = read_receipt(store.state_dir)
     if receipt is None:
-        raise BadInput("this member has no version that follows a `fedp2p retrain --erase`, so it has no receipt")
+        raise BadInput(
+            "this member has no version that follows a `fedp2p retrain --erase`, so it has no receipt"
+        )
     holders = sorted(receipt.holders.values(), key=lambda one: one.name)
     if arguments.json:
         print(json.dumps({"version": receipt.version, "members": msgspec.to_builtins(holders)}, indent=2))
         return
     print(f"Versions from before {receipt.version}, as each member's peer has reported:")
     for one in holders:
-        fate = f"dropped them, heard {one.dropped_at}" if one.dropped_at else "has not dropped them, or has not said so"
+        fate = (
+            f"dropped them, heard {one.dropped_at}"
+            if one.dropped_at
+            else "has not dropped them, or has not said so"
+        )
         print(printable(f"  {one.name} {fate}"))
 
 
 def _as_json(record: VersionRecord, choice: Serving) -> dict[str, object]:
-    fields = {name: value for name, value in msgspec.to_builtins(record).items() if name not in INTERNAL_FIELDS}
+    fields = {
+        name: value for name, value in msgspec.to_builtins(record).items() if name not in INTERNAL_FIELDS
+    }
     return fields | {"served": record.version == choice.version}
 
 

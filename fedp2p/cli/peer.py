@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedp2p.cli.flags.access import add_access_flags, allowed_hosts_from, token_from
 from fedp2p.cli.flags.config import fill_from_config
-from fedp2p.cli.flags.data import add_reading_flags, reading_from
+from fedp2p.cli.flags.data import add_extra_flags, add_reading_flags, extra_reading_from, reading_from
 from fedp2p.cli.flags.machine import add_machine_flags, count
 from fedp2p.cli.flags.parser import Parser
 from fedp2p.cli.flags.plan import add_plan_flags, plan_flags_from
@@ -16,8 +16,6 @@ from fedp2p.config.plan import Plan, draft
 from fedp2p.daemon.planning.restart import find_state_dir, restore
 from fedp2p.daemon.plug_in import read_plug_in
 from fedp2p.daemon.settings import Settings
-from fedp2p.data.labels import parse_label_map
-from fedp2p.data.reading import Reading
 from fedp2p.errors import BadInput, printable
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.machine.resources import lasting_objects
@@ -49,8 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="labelled rows; repeatable; none to only serve",
     )
-    add("--extra", type=Path, metavar="FILE", help="rows of another set, to train on and never to score")
-    add("--extra-label-map", metavar="OLD=NEW,...", help="which labels of --extra to use, and as what")
+    add_extra_flags(parser)
     add("--test", type=Path, metavar="FILE", help="labelled rows to report on; they steer nothing")
     add(
         "--config",
@@ -71,7 +68,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--state-dir", type=Path, metavar="DIR", help="default: by federation and data path")
     add("--cache-dir", type=Path, metavar="DIR", help="for frozen features (default: in the state folder)")
     add("--cache-limit", type=_gigabytes, metavar="GB", help="the most that the cache may take (default: 10)")
-    add("--promote", choices=["auto", "manual"], help="auto (default) serves a new version unless it is worse")
+    add(
+        "--promote", choices=["auto", "manual"], help="auto (default) serves a new version unless it is worse"
+    )
     add("--keep-versions", type=count, metavar="N", help=f"the oldest go first (default: {DEFAULT_KEPT})")
     switch("--fresh", "leave the saved federation; versions, the audit record and privacy records stay")
     add("--key-file", type=Path, metavar="FILE", help="default: the key saved for this user, if any")
@@ -118,9 +117,9 @@ def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
         plan_note=restored.note,
         data=data,
         extra=arguments.extra,
-        extra_reading=_extra_reading(arguments, plan),
+        extra_reading=extra_reading_from(arguments, plan.labels, plan.multi_label),
         test=arguments.test,
-        reading=reading_from(arguments, plan.labels),
+        reading=reading_from(arguments, plan.labels, plan.multi_label),
         listen=listen,
         status=(
             parse_endpoint(arguments.status, "--status", STATUS_PORT, status_host)
@@ -164,16 +163,6 @@ def _gigabytes(text: str) -> int:
         if 0.001 <= (size := float(text.upper().removesuffix("GB"))) <= 1e6:
             return int(size * 1e9)
     raise ArgumentTypeError(f"{text!r} is no size in gigabytes, such as 0.5 or 20")
-
-
-def _extra_reading(arguments: Namespace, plan: Plan) -> Reading:
-    if arguments.extra is None and arguments.extra_label_map is None:
-        return Reading()
-    if not (arguments.data and arguments.extra and arguments.extra_label_map):
-        raise BadInput(
-            "--extra needs --data and --extra-label-map, as in negative=1,positive=0: give all three"
-        )
-    return Reading(label_map=parse_label_map(arguments.extra_label_map), labels=plan.labels)
 
 
 def _saved_key_file() -> Path | None:

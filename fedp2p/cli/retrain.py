@@ -10,7 +10,9 @@ from fedp2p.storage.state_folder import is_in_use
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--erase", action="store_true", help="clear deleted rows from the cache, and have older versions dropped"
+        "--erase",
+        action="store_true",
+        help="clear deleted rows from the cache, and have older versions dropped",
     )
     parser.add_argument(
         "--without", action="append", metavar="NAME", help="a member not to wait for; repeatable"

@@ -20,7 +20,11 @@ PAUSE_S = 3.0  # the most training that a power cut loses, beside the round unde
 
 class Checkpointer:
     def __init__(
-        self, resources: Resources, node: Node, finished: list[State], text_columns: Callable[[], tuple[str, ...]]
+        self,
+        resources: Resources,
+        node: Node,
+        finished: list[State],
+        text_columns: Callable[[], tuple[str, ...]],
     ) -> None:
         """`finished` fills with the node's finished states, and is emptied as they are kept."""
         self.problem = ""
@@ -70,7 +74,11 @@ class Checkpointer:
             del self._unkept[0]
         state = self._node.state
         # Until a run starts under a new plan, the user can still go back to the old one.
-        if state and not state.progress.replanned and not (self.current and self._saved and self._saved.provenance == provenance):
+        if (
+            state
+            and not state.progress.replanned
+            and not (self.current and self._saved and self._saved.provenance == provenance)
+        ):
             checkpoint = Checkpoint(provenance, state)
             await asyncio.to_thread(write_checkpoint, folder.path, checkpoint)
             self._saved = checkpoint
@@ -91,5 +99,8 @@ class Checkpointer:
 
     def _has_unsaved_model(self) -> bool:
         state = self._node.state
-        news = state and ((state.done and not (self.current or state.progress.replanned)) or (state.served and not self.has_model))
+        news = state and (
+            (state.done and not (self.current or state.progress.replanned))
+            or (state.served and not self.has_model)
+        )
         return bool((self._unkept or news) and not self.problem)

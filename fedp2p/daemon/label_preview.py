@@ -28,7 +28,9 @@ def with_label_preview(status: Status, view: View, state: State | None) -> Statu
             others[shared] |= {own} - {shared}
     listed = max(1, MOST_NAMES // max(1, len(labels)))
     preview = tuple(
-        LabelStatus(label=label, members=tuple(holders[label][:listed]), other_spellings=tuple(sorted(others[label])))
+        LabelStatus(
+            label=label, members=tuple(holders[label][:listed]), other_spellings=tuple(sorted(others[label]))
+        )
         for label in labels
     )
     return structs.replace(status, label_holders=preview, likely_twins=twins)

@@ -42,7 +42,9 @@ class OwnRows:
     def record(self, audit: Audit) -> None:
         if dataset := self.dataset:
             rows, labels = len(dataset.texts), len(dataset.label_counts())
-            audit.note("rows", f"This member read {rows:,} rows, with {labels:,} labels.", rows=rows, labels=labels)
+            audit.note(
+                "rows", f"This member read {rows:,} rows, with {labels:,} labels.", rows=rows, labels=labels
+            )
 
     def for_trials(self) -> Dataset | None:
         """Its validation rows. A text's hash decides which those are, so they stay the same over versions."""

@@ -73,7 +73,9 @@ def run_peer(plan: Plan, settings: Settings, embedding: Embedding | None = None)
         tell_how_to_use(settings.state_dir)
 
 
-async def _run(resources: Resources, settings: Settings, adoption: Adoption, embedding: Embedding | None) -> bool | None:
+async def _run(
+    resources: Resources, settings: Settings, adoption: Adoption, embedding: Embedding | None
+) -> bool | None:
     """Whether it leaves a model to use. None if it must run again, under another id or encoder."""
     peer = Peer(resources, settings, adoption)
     try:
@@ -112,7 +114,7 @@ class Peer:
         self._evaluator = Evaluator(
             self.node,
             self._supervisor,
-            self._versions.model_to_score,
+            self._versions.state_to_score,
             named_cache or resources.folder.path,
             resources.rules.plan.private,
         )
@@ -188,7 +190,14 @@ class Peer:
         elif saved:
             log.info("resuming from round %d", saved.progress.round)
         return Node(
-            info, resources.rules, settings.min_peers, environment, saved, on_finished, self._met_other_plan, replanned=bool(change)
+            info,
+            resources.rules,
+            settings.min_peers,
+            environment,
+            saved,
+            on_finished,
+            self._met_other_plan,
+            replanned=bool(change),
         )
 
     def _met_other_plan(self, hello: Hello) -> str:
@@ -200,7 +209,12 @@ class Peer:
     async def _serve_status(self, embedding: Embedding | None) -> web.AppRunner:
         settings, sock = self._settings, self._resources.status_socket.dup()
         host, port = sock.getsockname()[:2]
-        names = [socket.gethostname(), f"{socket.gethostname()}.local", settings.status.host, *settings.allowed_hosts]
+        names = [
+            socket.gethostname(),
+            f"{socket.gethostname()}.local",
+            settings.status.host,
+            *settings.allowed_hosts,
+        ]
         runner = await serve_status(
             sock,
             self._reporter.status,

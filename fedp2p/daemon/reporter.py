@@ -103,7 +103,7 @@ class Reporter:
             warnings=tuple(filter(None, [*folder.warnings, *own_warnings, *view.warnings])),
             version=__version__,
         )
-        return with_label_preview(self.versions.added_to(status), view, state)
+        return with_label_preview(self.versions.added_to(status, self.evaluator.evaluated), view, state)
 
     def _data(self) -> DataStatus | None:
         """The status port is no part of a privacy budget, so it shows only the count that members have."""
@@ -125,7 +125,9 @@ class Reporter:
             rows = f"{done / total:.0%} of the rows"
         if situation.phase == "preparing":
             if not (self.supervisor.loaded and rows):
-                return Situation("preparing", "reading its rows" if self.supervisor.loaded else "loading the model"), None
+                return Situation(
+                    "preparing", "reading its rows" if self.supervisor.loaded else "loading the model"
+                ), None
             return Situation("preparing", f"running the frozen layers over {rows}"), done / total
         if situation.phase == "done":
             if not (self.checkpointer.current or self.checkpointer.problem):

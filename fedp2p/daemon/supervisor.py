@@ -100,7 +100,9 @@ class LearnerSupervisor:
     async def _prepare(self, rows: OwnRows) -> None:
         dataset, holdings, when_cleared = rows.dataset, None, self._when_cleared
         if dataset:
-            holdings = await self.process.prepare(dataset.texts, dataset.labels, dataset.extra_rows, dataset.annotates)
+            holdings = await self.process.prepare(
+                dataset.texts, dataset.labels, dataset.extra_rows, dataset.annotates
+            )
         if when_cleared:
             await self.process.clear_cache()
         tag = await asyncio.to_thread(self._tag, dataset) if dataset else ""

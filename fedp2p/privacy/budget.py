@@ -35,7 +35,7 @@ class Budget:
         self.releases = FIRST_RELEASES + recipe.private_steps(plan) + SPARE_RELEASES
         # The limit is a total. What the user has added to it is shared out among one more run's releases.
         spent, allowance = max(journal.spent("training"), journal.spent("validation")), journal.allowance
-        raised = self._limit > max(allowance.limit, spent * (1 + LEAST_RAISE)) 
+        raised = self._limit > max(allowance.limit, spent * (1 + LEAST_RAISE))
         self.allowance = Allowance(self._limit, spent) if raised else allowance
         share = self._limit - self.allowance.spent_before
         self.noise = math.sqrt(self.releases / (share if share > 0 else self._limit)) * (1 + ROUNDING)

@@ -92,10 +92,14 @@ class Claims(Struct, frozen=True, kw_only=True):
             free = free or given or has_changed
             heads = (*heads, wanted) if free and not given else heads
         # Whatever is asked about counts as new, so that a model which stays served is never forgotten.
-        asked = {name: self.rosters.get(name, wanted.roster) for name in inputs if free or name in self.rosters}
+        asked = {
+            name: self.rosters.get(name, wanted.roster) for name in inputs if free or name in self.rosters
+        }
         others = {name: held for name, held in self.rosters.items() if name not in asked}
         kept = [HEAD, *list(others)[-KEPT_INPUTS:]]
-        return Claims(rosters={name: others[name] for name in kept if name in others} | asked, heads=heads), free
+        return Claims(
+            rosters={name: others[name] for name in kept if name in others} | asked, heads=heads
+        ), free
 
 
 class Journal(Protocol):

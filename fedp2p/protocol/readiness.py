@@ -100,7 +100,9 @@ def decide(
     if state.done:
         is_due = succession.is_due(plan, state, live)
         return _next_run(plan, state, live, min_peers, removed) if is_due else Rest()
-    next_run = _next_run(plan, state, live, min_peers, removed) if succession.is_outdated(state, live) else None
+    next_run = (
+        _next_run(plan, state, live, min_peers, removed) if succession.is_outdated(state, live) else None
+    )
     # A private run goes on while it can, since the budget that it has spent would be lost.
     if isinstance(next_run, Start) and not plan.private:
         return next_run
@@ -170,7 +172,9 @@ def _going_on(plan: Plan, state: State, live: Sequence[Member], min_peers: int, 
 def lacking(plan: Plan, labels: Collection[str], members: Sequence[Member]) -> Wait | None:
     """Without one of the labels, training would teach the model never to answer it."""
     missing = set(labels).difference(*(member.labels for member in members))
-    if missing and (missing := missing.difference(*(as_spelt_in(labels, one.labels).values() for one in members))):
+    if missing and (
+        missing := missing.difference(*(as_spelt_in(labels, one.labels).values() for one in members))
+    ):
         return Wait(f"paused: no ready member holds rows labelled {listed(missing)}")
     if plan.masking == "required" and not covers(rows := [member.rows for member in members]):
         return Wait(
@@ -215,7 +219,9 @@ def _start(plan: Plan, state: State | None, members: list[Member], live: Sequenc
         )
     requests = succession.open_requests(state, live)
     opening = Opening(
-        labels, {member: one.id for member, one in requests.items()}, any(one.erase for one in requests.values())
+        labels,
+        {member: one.id for member, one in requests.items()},
+        any(one.erase for one in requests.values()),
     )
     return lacking(plan, labels, members) or Start(opening, members)
 

@@ -108,7 +108,7 @@ class Status(Struct, frozen=True, kw_only=True):
     version: str = ""  # of fedp2p
     served_version: str | None = None
     pinned: bool = False
-    scored_version: str | None = None  # that `metrics`, `test` and `comparison` are of
+    scored_version: str | None = None  # that `metrics` are of
     versions: tuple[VersionStatus, ...] = ()  # oldest first
     erasure: ErasureStatus | None = None
     label_holders: tuple[LabelStatus, ...] = ()  # until a run starts

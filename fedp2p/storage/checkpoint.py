@@ -140,7 +140,8 @@ def _numbered(state: State) -> State:
     progress = state.progress
     tags = list(progress.credit)[:MAX_MEMBERS] if progress.position.run == 1 else []
     members = tuple(
-        Participant(2 * short_hash(tag), f"{UNNAMED}{number}", tag, 0) for number, tag in enumerate(sorted(tags), 1)
+        Participant(2 * short_hash(tag), f"{UNNAMED}{number}", tag, 0)
+        for number, tag in enumerate(sorted(tags), 1)
     )
     second = progress.origin.finished and not state.is_version
     return state.with_progress(version=1 + second, members=members)

@@ -48,7 +48,9 @@ class FileJournal:
         self._folder = folder
         self._noted: set[tuple[int, str, bool, bool]] = set()
         summed = summed or Summed()
-        self._claims = Claims(rosters=dict.fromkeys(summed.keys, UNKNOWN_ROSTER) | summed.rosters, heads=summed.heads)
+        self._claims = Claims(
+            rosters=dict.fromkeys(summed.keys, UNKNOWN_ROSTER) | summed.rosters, heads=summed.heads
+        )
         try:
             self._ledger = read_record(folder / LEDGER, Ledger, FORMAT) or Ledger(costs={})
         except Damaged as error:
@@ -69,9 +71,13 @@ class FileJournal:
     def note_term(self, version: int, kind: str, masked: bool, covered: bool) -> None:
         """Once for each kind of term in a version, and again whenever it is hidden less or more."""
         if (version, kind, masked, covered) not in self._noted:
-            how = "masked" if covered else "masked, but among too few rows to hide it" if masked else "unmasked"
+            how = (
+                "masked" if covered else "masked, but among too few rows to hide it" if masked else "unmasked"
+            )
             summary = f"For version {version}, this member gave {kind}, {how}."
-            Audit(self._folder).add("sent", summary, number=version, kind=kind, masked=masked, covered=covered)
+            Audit(self._folder).add(
+                "sent", summary, number=version, kind=kind, masked=masked, covered=covered
+            )
             self._noted.add((version, kind, masked, covered))
 
     def claim(self, inputs: Sequence[str], wanted: WholeSum, new_features: bool = False) -> bool:

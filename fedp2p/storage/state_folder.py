@@ -28,7 +28,15 @@ Key = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
 
 FORMAT = 2
 IDENTITY, MEMBERS, LOCK = "identity.json", "members.json", "lock"
-FORGOTTEN_BY_FRESH = (IDENTITY, MEMBERS, FLAGS, STANDING, journal.SUMMED, checkpoint.NEWEST, checkpoint.PREVIOUS)
+FORGOTTEN_BY_FRESH = (
+    IDENTITY,
+    MEMBERS,
+    FLAGS,
+    STANDING,
+    journal.SUMMED,
+    checkpoint.NEWEST,
+    checkpoint.PREVIOUS,
+)
 CAUTIOUS_SUMMED = journal.Summed(rosters={"solve": journal.UNKNOWN_ROSTER})  # it may have been sent whole
 
 
@@ -187,7 +195,9 @@ def is_in_use(path: Path) -> bool:
     except Timeout:
         return True
     except OSError as error:
-        raise BadInput(f"can't use the folder {path}: {error.strerror}; run this as its peer's user") from error
+        raise BadInput(
+            f"can't use the folder {path}: {error.strerror}; run this as its peer's user"
+        ) from error
 
 
 def _unused_boot() -> int:

@@ -56,7 +56,9 @@ class Version:
     def of(cls, checkpoint: Checkpoint, place: int = 0) -> "Version":
         """A state whose run has not finished gives a stand-in, with the best model so far."""
         record = checkpoint.provenance.record or _record(checkpoint, place)
-        return cls(record, Checkpoint(structs.replace(checkpoint.provenance, record=record), checkpoint.state))
+        return cls(
+            record, Checkpoint(structs.replace(checkpoint.provenance, record=record), checkpoint.state)
+        )
 
     @property
     def name(self) -> str:
@@ -140,8 +142,12 @@ class VersionStore:
         if len(found) == 1 or len({one.hash for one in found}) == 1:
             return found[-1]
         if found:
-            raise BadInput(f"{wanted} could be {' or '.join(one.version for one in found)}: give the whole name")
-        known = f"the versions are {', '.join(one.version for one in records)}" if records else "it has none yet"
+            raise BadInput(
+                f"{wanted} could be {' or '.join(one.version for one in found)}: give the whole name"
+            )
+        known = (
+            f"the versions are {', '.join(one.version for one in records)}" if records else "it has none yet"
+        )
         raise BadInput(f"there is no version {wanted} in {self.state_dir}: {known}")
 
     def open(self, wanted: str | None = None) -> Version | None:
@@ -161,7 +167,9 @@ class VersionStore:
 
     def erasures_done(self, federation_id: str, so_far: int) -> int:
         """How many of a federation's erasures no kept version is older than."""
-        return min((one.erasures for one in self.kept() if one.federation_id == federation_id), default=so_far)
+        return min(
+            (one.erasures for one in self.kept() if one.federation_id == federation_id), default=so_far
+        )
 
     # Changing
 
@@ -190,7 +198,9 @@ class VersionStore:
             )
 
     def adopt_older_formats(self, saved: Checkpoint | None) -> None:
-        places = sorted((self.state_dir / FORMAT_2_MODELS).glob(f"*/{NEWEST}"), key=lambda one: one.stat().st_mtime)
+        places = sorted(
+            (self.state_dir / FORMAT_2_MODELS).glob(f"*/{NEWEST}"), key=lambda one: one.stat().st_mtime
+        )
         for place in places:
             with suppress(Damaged):
                 if (checkpoint := read_checkpoint(place)) and (finished := earlier_model(checkpoint)):
@@ -223,7 +233,9 @@ class VersionStore:
             assert version is not None
             newest, pinned = self.records()[-1].version, wanted.strip().lower() != LATEST
             why = "" if version.name == newest else f"this member's user chose {version.name}"
-            self._write(choice := Serving(version=version.name, pinned=pinned, reviewed=newest, passed_over=why))
+            self._write(
+                choice := Serving(version=version.name, pinned=pinned, reviewed=newest, passed_over=why)
+            )
             summary = f"The user chose version {version.name}{', until further notice' if pinned else ''}."
             self._audit.note("chosen", summary, version=version.name, pinned=pinned)
         return choice
@@ -246,7 +258,9 @@ class VersionStore:
             if served is None:
                 return []
             erased = [
-                one for one in kept if one.federation_id == served.federation_id and one.erasures < served.erasures
+                one
+                for one in kept
+                if one.federation_id == served.federation_id and one.erasures < served.erasures
             ]
             if erased:
                 self._remove_old_checkpoints(served)  # first, so that a crash here is made up for

@@ -81,7 +81,9 @@ def plan_change(saved: Provenance, current: Provenance) -> str:
     field = next((field for field in was if was[field] != now[field]), None)
     if field is None:
         return ""
-    return f"{field} has changed" if field == READING else f"--{field} was {was[field]}, and is now {now[field]}"
+    return (
+        f"{field} has changed" if field == READING else f"--{field} was {was[field]}, and is now {now[field]}"
+    )
 
 
 def check_plan_may_change(path: Path, saved: Checkpoint, current: Provenance) -> None:
@@ -112,7 +114,10 @@ def _after_training(wanted: PlanFlags, given: PlanFlags, saved: Checkpoint, stat
         derived.add("strategy")
     if changed.wide_possible != was.wide_possible:
         derived.add("wide")
-    if changed.model != was.model and pretrained.digest(pretrained.locate(changed.model)) != saved.provenance.model_digest:
+    if (
+        changed.model != was.model
+        and pretrained.digest(pretrained.locate(changed.model)) != saved.provenance.model_digest
+    ):
         derived.update(ENCODER_SETTINGS)
     flags = {field: value for field, value in flags.items() if field in given or field not in derived}
     check_plan_may_change(state_dir, saved, structs.replace(saved.provenance, plan=draft(flags)))

@@ -42,9 +42,13 @@ class History:
             progress.position.run,
             progress.members,
         ):
-            self._note_members(progress, last.members if last and last.origin.id == progress.origin.id else None)
+            self._note_members(
+                progress, last.members if last and last.origin.id == progress.origin.id else None
+            )
         if progress.failure:
-            self._audit.note("failed", f"The run for version {progress.version} failed.", number=progress.version)
+            self._audit.note(
+                "failed", f"The run for version {progress.version} failed.", number=progress.version
+            )
         if progress.stage == "done":
             self._note_traffic()
 
@@ -54,7 +58,9 @@ class History:
         earlier = set(names) if before is None else {member.name for member in before if member.rows}
         joined, left = sorted(set(names) - earlier) if earlier else [], sorted(earlier - set(names))
         listing = ", ".join(f"{member.name} ({member.rows:,} rows)" for member in members)
-        changes = [f" {words}: {', '.join(who)}." for words, who in (("New", joined), ("No longer", left)) if who]
+        changes = [
+            f" {words}: {', '.join(who)}." for words, who in (("New", joined), ("No longer", left)) if who
+        ]
         self._audit.note(
             "members",
             f"Version {progress.version} is trained by {listing}.{''.join(changes)}",
@@ -75,4 +81,9 @@ class History:
 
 
 def _gist(progress: Progress | None) -> object:
-    return progress and (progress.origin.id, progress.position.run, progress.members, progress.stage == "done")
+    return progress and (
+        progress.origin.id,
+        progress.position.run,
+        progress.members,
+        progress.stage == "done",
+    )

@@ -72,7 +72,9 @@ class Retrainer:
             rows = await self._offload(self._read_rows)
         except BadInput as error:
             # The message may quote a cell, so it goes only to the user who asked.
-            self.problem = "the last `fedp2p retrain` could not read this peer's files, so it has the rows from before"
+            self.problem = (
+                "the last `fedp2p retrain` could not read this peer's files, so it has the rows from before"
+            )
             log.warning("%s", self.problem)
             self._audit.note("refused", "A retraining was refused, as this member's files could not be read.")
             raise BadInput(f"{error}. The peer goes on with the rows and the model that it had") from error

@@ -41,7 +41,9 @@ class Standby:
         return self._starting.done() and self._process is not None and self._process.alive
 
     def suits(self, provenance: Provenance) -> bool:
-        usable = self.ready or not self._starting.done() or (not self._process and now() - self.used_at < RETRY_S)
+        usable = (
+            self.ready or not self._starting.done() or (not self._process and now() - self.used_at < RETRY_S)
+        )
         return usable and read_alike(provenance, self._provenance)
 
     async def predict(self, model: Model, texts: list[str]) -> Floats:
@@ -55,7 +57,9 @@ class Standby:
             await self._process.close()
 
     async def _start(self, settings: LearnerSettings) -> LearnerProcess:
-        self._process = LearnerProcess(self._provenance.plan, await asyncio.to_thread(self._encoder), settings)
+        self._process = LearnerProcess(
+            self._provenance.plan, await asyncio.to_thread(self._encoder), settings
+        )
         await self._process.start()
         return self._process
 

@@ -6,7 +6,6 @@ from contextlib import suppress
 from msgspec import structs
 
 from fedp2p import __version__
-from fedp2p.algorithms.model import Model
 from fedp2p.daemon.checkpointer import Checkpointer
 from fedp2p.daemon.own_rows import OwnRows
 from fedp2p.daemon.settings import Settings
@@ -19,6 +18,7 @@ from fedp2p.daemon.versions.receipts import ReceiptKeeper
 from fedp2p.daemon.versions.retraining import Retrainer
 from fedp2p.errors import Failure
 from fedp2p.protocol.node import Node
+from fedp2p.protocol.state.state import State
 from fedp2p.protocol.tasks import TaskSet
 from fedp2p.status.report import ErasureStatus, Status, VersionStatus
 from fedp2p.storage.checkpoint import VersionRecord
@@ -40,7 +40,9 @@ class Versions:
         self._node, self._store = node, folder.versions
         self.answerer = Answerer(node, self._store, supervisor, resources.provenance, settings.learner)
         policy = Policy(settings.promote, settings.keep_versions)
-        self._promoter = Promoter(node, self._store, policy, self.answerer.trial, lambda: checkpointer.current, offload)
+        self._promoter = Promoter(
+            node, self._store, policy, self.answerer.trial, lambda: checkpointer.current, offload
+        )
         self._retrainer = Retrainer(
             node, folder.path, folder.standing, lambda: OwnRows.read(settings, private), supervisor, offload
         )
@@ -57,18 +59,19 @@ class Versions:
         records, choice = self._choice()
         return bool(records) and choice.reviewed != records[-1].version and not self._promoter.problem
 
-    def model_to_score(self) -> Model | None:
-        """The served one, while no run is under way. None too if this peer's learner can't read it."""
+    def state_to_score(self) -> State | None:
+        """That of the served model, while no run is under way, and if this peer's learner can read it."""
         state, (_, choice) = self._node.state, self._choice()
         if not (state and state.done) or self.is_choosing:
             return None
-        if not choice.version or (state.is_version and choice.version == name_of(state)):
-            return state.served
+        if state.served and (not choice.version or choice.version == name_of(state)):
+            return state
         version = self.answerer.kept
         fits = version and version.name == choice.version and self.answerer.is_of_this_plan(version)
-        return version.model if version and fits else None
+        return version.checkpoint.state if version and fits else None
 
-    def added_to(self, status: Status) -> Status:
+    def added_to(self, status: Status, tested: State | None) -> Status:
+        """`tested` is the state that the status has the test scores and the comparison of."""
         state, (records, choice), receipt = self._node.state, self._choice(), self._receipts.receipt
         newest = name_of(state) if state and state.served else None
         warnings = [self._promoter.problem, self._retrainer.problem]
@@ -85,10 +88,14 @@ class Versions:
             versions=tuple(_listed(record, choice) for record in records),
             erasure=receipt
             and ErasureStatus(
-                version=receipt.version, dropped=receipt.names(dropped=True), holding=receipt.names(dropped=False)
+                version=receipt.version,
+                dropped=receipt.names(dropped=True),
+                holding=receipt.names(dropped=False),
             ),
             warnings=(*status.warnings, *filter(None, warnings)),
         )
+        if not (tested and name_of(tested) == status.served_version):
+            status = structs.replace(status, test=None, comparison=None)
         served = next((record for record in records if record.version == choice.version), None)
         if served is None or served.version == newest or status.state not in ("done", "failed"):
             return status

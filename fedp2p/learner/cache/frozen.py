@@ -29,7 +29,10 @@ class FrozenWork:
         self._encoder, self._pooling = encoder, pooling
         # With every layer frozen only the pooled vector is worth keeping, and embeddings are cheap.
         self._layers = layers if 0 < layers < encoder.architecture.depth and encoder.can_cut(layers) else 0
-        self._open(folder and folder / f"states-{self._layers}", folder and folder / f"pooled-{self._layers}-{pooling}")
+        self._open(
+            folder and folder / f"states-{self._layers}",
+            folder and folder / f"pooled-{self._layers}-{pooling}",
+        )
 
     def precision(self) -> torch.autocast:
         """Mixed precision for the encoder's matrix products, where that is faster."""
@@ -45,7 +48,9 @@ class FrozenWork:
         wanted, width = {key_of(piece): len(piece) for piece in pieces}, self._encoder.architecture.width
         pooled_record = HEADER.size + 4 * width * (2 if self._pooling == "minmax" else 1)
         pooled = pooled_record * sum(key not in self._pooled for key in wanted)
-        states = sum(HEADER.size + 2 * width * size for key, size in wanted.items() if key not in self._states)
+        states = sum(
+            HEADER.size + 2 * width * size for key, size in wanted.items() if key not in self._states
+        )
         if root and bytes_in(root) + pooled + states * bool(self._layers) > limit_bytes:
             with suppress(OSError):
                 self.keep_only(root, pieces)

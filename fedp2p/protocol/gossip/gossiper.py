@@ -18,8 +18,8 @@ from fedp2p.protocol.readiness import Fail, Finish, Readiness, Start, Train, lac
 from fedp2p.protocol.records import Member, Position, Turnout
 from fedp2p.protocol.replica import GOSSIP_SLACK, Replica
 from fedp2p.protocol.state.state import State, short_hash
-from fedp2p.protocol.state.transitions import StepFailed, failed
 from fedp2p.protocol.state.succession import tickets
+from fedp2p.protocol.state.transitions import StepFailed, failed
 from fedp2p.protocol.sums.kinds import HeadStatistics, sum_for
 from fedp2p.protocol.sums.source import TermSource, Unable
 from fedp2p.protocol.tasks import TaskSet, abandon

@@ -12,7 +12,19 @@ from fedp2p.algorithms.model import Floats, Model
 from fedp2p.algorithms.strategies.strategy import Memory
 from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.config.plan import MAX_WIDE
-from fedp2p.protocol.records import Epsilon, Lineage, MemberId, Number, Origin, Participants, Position, RequestIds, Sentence, Tags, Word
+from fedp2p.protocol.records import (
+    Epsilon,
+    Lineage,
+    MemberId,
+    Number,
+    Origin,
+    Participants,
+    Position,
+    RequestIds,
+    Sentence,
+    Tags,
+    Word,
+)
 
 MAX_HISTORY = 200
 MAX_CREDITS = 4 * MAX_MEMBERS

@@ -50,7 +50,9 @@ class Rules:
             steps=self._steps(turnout.rows),
             round=0,
             version=past.version + bool(parent and parent.is_version),
-            former=tuple(one for one in _joined(past.former, past.members) if one.id not in present and one.rows),
+            former=tuple(
+                one for one in _joined(past.former, past.members) if one.id not in present and one.rows
+            ),
             answered=dict(list((past.answered | opening.requests).items())[-MAX_MEMBERS:]),
             erasures=past.erasures + opening.erase,
             repeats=past.repeats + 1 if repeat and past.credit.keys() >= set(turnout.tags) else 0,
@@ -172,7 +174,9 @@ class Rules:
 
     def _blank(self, progress: Progress, shape: Shape, labels: tuple[str, ...], draw: int) -> State:
         model = Model.blank(shape, labels, draw=draw, multi_label=self.plan.multi_label)
-        return State(progress, model, None, {}, np.full(self.first_ranges(model).size, SMALLEST_RANGE, np.float32))
+        return State(
+            progress, model, None, {}, np.full(self.first_ranges(model).size, SMALLEST_RANGE, np.float32)
+        )
 
     def _stage_after_step(self, state: State) -> str:
         progress, model = state.progress, state.model

@@ -221,7 +221,9 @@ class TermSource:
         return Offer(tag, rows, holdings.labels, validation_rows, budget.noise, budget.guarantee)
 
     def _next_turn(self, rows: int) -> Turn:
-        seed = int(short_hash(self._rules.plan.seed, self._run, self._membership.me.boot)[:8], 16) + self._offers
+        seed = (
+            int(short_hash(self._rules.plan.seed, self._run, self._membership.me.boot)[:8], 16) + self._offers
+        )
         self._cursor += rows
         return Turn(seed, self._cursor - rows, rows)
 
