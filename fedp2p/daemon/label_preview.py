@@ -21,7 +21,7 @@ def with_label_preview(status: Status, view: View, state: State | None) -> Statu
     twins = likely_twins(tuple(frozenset(own.values()) for own in spellings.values()))[:MOST_TWINS]
     if status.state not in ("preparing", "waiting"):
         return structs.replace(status, likely_twins=twins)
-    holders, others = defaultdict(list), defaultdict(set)
+    holders, others = defaultdict[str, list[str]](list), defaultdict[str, set[str]](set)
     for name in sorted(spellings):
         for own, shared in spellings[name].items():
             holders[shared].append(name)

@@ -92,8 +92,8 @@ def check_plan_may_change(path: Path, saved: Checkpoint, current: Provenance) ->
     if was.plan.federation != current.plan.federation:
         raise BadInput(
             f"{path} belongs to another federation (--federation was {was.plan.federation}, and is now "
-            f"{current.plan.federation}): go back to that one, or give another --state-dir; or add --fresh to "
-            "leave it, which keeps its versions"
+            f"{current.plan.federation}): go back to that one, or give another --state-dir; or add --fresh "
+            "to leave it, which keeps its versions"
         )
     same_files = plan_change(was, structs.replace(current, plan=was.plan)) == ""
     deliberate = same_files or was.plan.model != current.plan.model

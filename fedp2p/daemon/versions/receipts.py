@@ -54,7 +54,7 @@ class ReceiptKeeper:
 
 
 def _new_receipt(state: State, last: Receipt | None) -> Receipt:
-    """Former members are on it, since they may hold old versions too. One that took a new id is on it once."""
+    """Former members may hold old versions too. One that has taken a new id is listed once."""
     progress = state.progress
     names = {key: one.name for key, one in last.holders.items()} if last else {}
     names |= {member.id: member.name for member in progress.former}

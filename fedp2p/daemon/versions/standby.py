@@ -1,4 +1,4 @@
-"""A second learner's process, which only answers: for a version of another plan, or while the first is busy."""
+"""A second learner, which only answers: for a version of another plan, or while the first is busy."""
 
 import asyncio
 from dataclasses import replace
@@ -15,10 +15,10 @@ from fedp2p.protocol.tasks import abandon, now
 from fedp2p.storage.checkpoint import Provenance
 
 RETRY_S = 60.0  # for an encoder that could not be had
-TRAINING_FIELDS = frozenset(
-    ["federation", "model", "mode", "strategy", "epochs", "local_epochs", "fraction", "labels"]
-    + ["rate", "batch_size", "start", "bits", "masking", "robust", "epsilon"]
-)
+TRAINING_FIELDS = {
+    *("federation", "model", "mode", "strategy", "epochs", "local_epochs", "fraction", "labels"),
+    *("rate", "batch_size", "start", "bits", "masking", "robust", "epsilon"),
+}
 
 
 def read_alike(one: Provenance, other: Provenance) -> bool:

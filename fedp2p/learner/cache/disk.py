@@ -36,7 +36,7 @@ def features_folder(weights_folder: Path | None, config_digest: str) -> Path | N
 
 class Cache:
     def __init__(self, folder: Path | None, room_bytes: int | None = None, spare_disk_bytes: int = 0) -> None:
-        """With no folder, records last as long as this object. Past its room, or on a full disk, it declines."""
+        """With no folder, records last as long as this object. It declines those that it has no room for."""
         self.folder = folder
         self.room_bytes = room_bytes
         self._spare_disk_bytes = spare_disk_bytes

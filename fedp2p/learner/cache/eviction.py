@@ -35,7 +35,7 @@ def _is_all_wanted(path: Path, keys: Collection[bytes]) -> bool:
 
 
 def _copy_wanted(path: Path, keys: Collection[bytes]) -> None:
-    if places = [(offset, size) for key, offset, size in records_in(path) if key in keys]:
+    if places := [(offset, size) for key, offset, size in records_in(path) if key in keys]:
         descriptor, _ = tempfile.mkstemp(".records", dir=path.parent)
         with os.fdopen(descriptor, "wb") as copy, path.open("rb", buffering=0) as original:
             for offset, size in places:
