@@ -17,6 +17,9 @@ from fedp2p.algorithms.tags.truth import Marks
 LEAST_LEAD = 0.02  # of a tag's rows over the mean row, where a perfect fit has 1
 LEAST_UNEXPLAINED = 0.1
 MOST_COMMON = 0.99
+# In logits, between typical rows with a tag and without. Discriminant analysis alone is far too sure of
+# a tag that it separates well, and adapters learn little under a head that is sure.
+MOST_LEAD = 12.0
 
 
 def statistics_size(width: int, labels: int) -> int:
@@ -63,6 +66,7 @@ def solve(model: Model, statistics: Doubles) -> Model:
     gap = lead / (1 - prior)  # between the mean outputs of rows with the tag and without
     unexplained = (1 - gap * axes.rows / annotated).clip(LEAST_UNEXPLAINED, 1 - LEAST_LEAD)
     separation = (1 - unexplained) / (unexplained * prior * (1 - prior))  # that gap in variances
-    weights = (axes.basis @ shrunk * (separation / gap)).T
-    bias = np.where(present, separation * (prior - 0.5) + np.log(prior / (1 - prior)), ridge.ABSENT_LOGIT)
-    return ridge.with_solution(model, axes, weights, bias)
+    calm = np.minimum(1, MOST_LEAD / separation)
+    weights = (axes.basis @ shrunk * (calm * separation / gap)).T
+    bias = calm * (separation * (prior - 0.5) + np.log(prior / (1 - prior)))
+    return ridge.with_solution(model, axes, weights, np.where(present, bias, ridge.ABSENT_LOGIT))
