@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from filelock import AsyncFileLock
@@ -22,43 +23,48 @@ from fedp2p.status.report import Comparison
 
 log = logging.getLogger(__name__)
 
-CHECK_S = 0.5
+CHECK_S = 0.2
 POLL_S = 0.05  # for a new run, while the test rows are scored
 
 
 class Evaluator:
     def __init__(
-        self, node: Node, supervisor: LearnerSupervisor, test: Dataset | None, lock_dir: Path, private: bool
+        self,
+        node: Node,
+        supervisor: LearnerSupervisor,
+        subject: Callable[[], State | None],
+        lock_dir: Path,
+        private: bool,
     ) -> None:
+        """`subject` gives the finished state to score, if there is one."""
         self.test: Metrics | None = None
         self.comparison: Comparison | None = None
         self._node = node
         self._supervisor = supervisor
-        self._rows = test
+        self._subject = subject
+        self._rows: Dataset | None = None
         self._lock_dir = lock_dir
         self._private = private
-        self._evaluated: State | None = None
+        self.evaluated: State | None = None
 
     @property
     def current(self) -> bool:
-        return self._evaluated is self._node.state
+        subject = self._subject()
+        return subject is None or (self.evaluated is subject and self._rows is self._supervisor.test)
 
     async def run(self) -> None:
         while True:
-            state = self._node.state
-            if not (state and state.done and state.served and self._supervisor.prepared) or self.current:
-                await self._await_change(state)
-                continue
-            await self._evaluate_while_current(state)
-
-    async def _await_change(self, state: State | None) -> None:
-        await self._node.until(lambda: self._node.state is not state, CHECK_S)
+            state = self._subject()
+            if state and self._supervisor.prepared and not self.current:
+                await self._evaluate_while_current(state)
+            else:
+                await asyncio.sleep(CHECK_S)
 
     async def _evaluate_while_current(self, state: State) -> None:
         """A new run needs the learner, which drops a cancelled call at its next batch."""
         evaluation = asyncio.create_task(self._evaluate(state))
         try:
-            while not evaluation.done() and self._node.state is state:
+            while not evaluation.done() and self._subject() is state and self._supervisor.prepared:
                 await asyncio.wait([evaluation], timeout=POLL_S)
             if evaluation.done():
                 evaluation.result()
@@ -67,7 +73,8 @@ class Evaluator:
 
     async def _evaluate(self, state: State) -> None:
         process = self._supervisor.process  # the supervisor may replace it meanwhile
-        self.test = self.comparison = None
+        self.test = self.comparison = self.evaluated = None
+        self._rows = self._supervisor.test
         try:
             if self._rows:
                 # Peers that share a cache take turns, so that only the first runs the frozen layers.
@@ -82,9 +89,9 @@ class Evaluator:
             )
             log.warning("could not %s: %s", what, failure)
             if not process.alive:
-                await asyncio.sleep(2 * CHECK_S)
+                await asyncio.sleep(5 * CHECK_S)
                 return
-        self._evaluated = state
+        self.evaluated = state
 
     async def _compare(self, process: LearnerProcess, state: State) -> None:
         me, model = self._node.me, state.model

@@ -11,13 +11,17 @@ from fedp2p.learner.encoder.tokens import Tokens, batches_by_length
 PASS_TOKENS = 2048  # one text can hold many times a batch's tokens
 
 
+def pieces_of(rows: Sequence[Tokens], max_tokens: int) -> list[Tokens]:
+    return [row[start : start + max_tokens] for row in rows for start in range(0, len(row), max_tokens)]
+
+
 def pool_pieces(
     rows: Sequence[Tokens], max_tokens: int, pooling: str, pool: Callable[[Sequence[Tokens]], Tensor]
 ) -> Tensor:
     """`pool` gives a vector for each piece. A row's pieces all have `max_tokens`, except its last."""
     if all(len(row) <= max_tokens for row in rows):
         return pool(rows)
-    pieces = [row[start : start + max_tokens] for row in rows for start in range(0, len(row), max_tokens)]
+    pieces = pieces_of(rows, max_tokens)
     lengths = [len(piece) for piece in pieces]
     batches = list(batches_by_length(lengths, PASS_TOKENS))
     vectors = torch.cat([pool([pieces[place] for place in batch]) for batch in batches])

@@ -13,6 +13,7 @@ class LearnerSettings:
     threads: int | None = None
     trainer_slots: Path | None = None  # a folder of locks, shared by the peers on one host
     trainers: int = 1  # how many of them may train every weight at once
+    cache_bytes: int = 10**10
 
 
 @dataclass(frozen=True)

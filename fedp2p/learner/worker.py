@@ -19,6 +19,7 @@ from fedp2p.learner.batching import Batcher
 from fedp2p.learner.classifier import Classifier
 from fedp2p.learner.device import choose_device
 from fedp2p.learner.encoder.tokens import Tokens
+from fedp2p.learner.pieces import pieces_of
 from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.random_features import random_features
 from fedp2p.learner.rows import Rows, split_for_validation
@@ -59,6 +60,9 @@ class Worker:
         held = frozenset(tag for entry in set(labels) for tag in split_tags(entry))
         says_all = annotates == EVERY_TAG or not self._classifier.plan.multi_label
         annotated = None if says_all else frozenset(held if annotates is None else annotates)
+        self._classifier.frozen.make_room(
+            self._settings.cache_dir, self._settings.cache_bytes, self._pieces(tokens)
+        )
         rows = Rows(self._cached(tokens), labels, annotated)
         sides = split_for_validation(texts, labels, extra_rows, private=self._classifier.plan.private)
         self._training, self._validation = map(rows.at, sides)
@@ -67,6 +71,12 @@ class Worker:
 
     def prepare_test(self, texts: Sequence[str]) -> None:
         self._test = self._cached(self._read(texts)[0])
+
+    def clear_cache(self) -> None:
+        self._test = []
+        if self._settings.cache_dir:
+            held = [*self._training.tokens, *self._validation.tokens]
+            self._classifier.frozen.keep_only(self._settings.cache_dir, self._pieces(held))
 
     def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
         return_freed_memory()  # the gaps that gradient steps leave are too small for these arrays
@@ -145,6 +155,9 @@ class Worker:
             long_rows += was_cut
             self._batcher.tick()
         return rows, long_rows
+
+    def _pieces(self, rows: Sequence[Tokens]) -> list[Tokens]:
+        return pieces_of(rows, self._classifier.max_tokens)
 
     def _cached(self, tokens: list[Tokens]) -> list[Tokens]:
         _ = self._classifier.standardizer  # computed now, so that no later call needs the frozen layers

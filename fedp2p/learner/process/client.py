@@ -105,6 +105,10 @@ class LearnerProcess:
     async def prepare_test(self, texts: Sequence[str]) -> None:
         await self._call("prepare_test", _encodable(texts))
 
+    async def clear_cache(self) -> None:
+        """Of all but the rows given to `prepare`, whichever encoder or peer put them there."""
+        await self._call("clear_cache")
+
     async def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
         return channel.restore(await self._call("statistics", model, sample, wide), Doubles)
 

@@ -45,6 +45,7 @@ class Sum(ABC):
     rules: Rules
     state: State
     partial: bool = False  # members hold rows back
+    tags: tuple[str, ...] = ()  # of the roster, once there is one
 
     @abstractmethod
     def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
@@ -92,7 +93,7 @@ class HeadStatistics(Sum):
             return roster.of_all_rows(members)
         if complete and not repeated:
             return roster.of_all_rows(founders or members)  # format 1 recorded no founders
-        seats = roster.of_all_rows(members, holding_back=True)
+        seats = roster.of_all_rows(founders if complete and founders else members, holding_back=True)
         return seats if beside_the_largest([seat.held_back for seat in seats]) >= FEWEST_ROWS else ()
 
     def inputs(self, announcement: Announcement) -> list[str]:
@@ -100,8 +101,12 @@ class HeadStatistics(Sum):
 
     @property
     def wide(self) -> int:
-        """The few rows by which a partial sum differs from a whole one could hide no random features."""
-        return 0 if self.partial else self.state.progress.wide
+        """The few rows by which two sums differ could hide no random features that both have.
+
+        A later version's are drawn for its founders, so the founders' own sum shares them with no other.
+        """
+        has_its_own = self.state.model.draw and self.tags == self.state.progress.founders
+        return 0 if self.partial and not has_its_own else self.state.progress.wide
 
     def size(self, rescoring: bool) -> int:
         model = self.state.model
@@ -126,7 +131,8 @@ class HeadStatistics(Sum):
         return as_bytes(np.concatenate([part.ravel() for part in parts]).astype("<f4"))
 
     def applied(self, outcome: Outcome, payload: Bytes) -> State:
-        return self.rules.solved(self.state, self._received(payload), outcome.turnout)
+        state = self.state.with_progress(head_is_partial=self.partial)
+        return self.rules.solved(state, self._received(payload), outcome.turnout)
 
     def skipped(self, turnout: Turnout) -> State:
         return self.rules.unsolved(self.state, turnout)
@@ -156,7 +162,11 @@ class TunedStatistics(HeadStatistics):
         """Tuned features are close to the first ones, so only the first sum's roster may give them."""
         founders = [member for member in members if member.tag in self.state.progress.founders]
         complete = len(founders) == len(self.state.progress.founders)
-        return roster.of_all_rows(founders) if complete and not repeated else ()
+        return (
+            roster.of_all_rows(founders, self.state.progress.head_is_partial)
+            if complete and not repeated
+            else ()
+        )
 
     def solution(self, total: Doubles, rows: int) -> Model:
         """The solved head and the stepped one err on different rows, so their mean beats both."""
@@ -334,9 +344,11 @@ KINDS: dict[str, tuple[type[Sum], type[Sum]]] = {
 }
 
 
-def sum_for(rules: Rules, state: State, stage: str | None = None, *, partial: bool = False) -> Sum:
+def sum_for(
+    rules: Rules, state: State, stage: str | None = None, *, partial: bool = False, tags: tuple[str, ...] = ()
+) -> Sum:
     """By default, the one that is due."""
-    return KINDS[stage or state.progress.stage][rules.plan.private](rules, state, partial)
+    return KINDS[stage or state.progress.stage][rules.plan.private](rules, state, partial, tags)
 
 
 def _wide(payload: Bytes, count: int) -> Doubles:
