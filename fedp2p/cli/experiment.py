@@ -1,5 +1,6 @@
 """`fedp2p experiment`: run a grid of federations, and write a report."""
 
+import logging
 import os
 from argparse import ArgumentParser, Namespace
 from functools import partial
@@ -53,6 +54,8 @@ def run(arguments: Namespace) -> None:
     }:
         raise BadInput(f"{taken.pop()} is an input and would be overwritten: give another folder with --out")
     log_to_stderr()
+    for warning in inputs.warnings:
+        logging.getLogger(__name__).warning("%s", warning)
     sweep = Sweep(
         inputs=inputs,
         runner=definition.runner,

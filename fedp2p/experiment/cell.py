@@ -6,8 +6,10 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from importlib.metadata import version
+from itertools import chain, compress
 from pathlib import Path
 from statistics import mean
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,11 +17,14 @@ from filelock import FileLock
 from msgspec import structs
 
 from fedp2p import __version__
-from fedp2p.algorithms.metrics import Scoresheet
+from fedp2p.algorithms.calibration import Calibration
+from fedp2p.algorithms.metrics import Metrics, Scoresheet
 from fedp2p.algorithms.model import Floats, Model
+from fedp2p.algorithms.spelling import as_spelt_in
+from fedp2p.algorithms.tags.metrics import TagSheet
 from fedp2p.config.plan import FEW_LABELS
-from fedp2p.data.dataset import Dataset
-from fedp2p.data.extra import deal_extra
+from fedp2p.data.dataset import Dataset, join_tags
+from fedp2p.data.extra import deal_extra, with_extra
 from fedp2p.data.partition import partition
 from fedp2p.experiment.job import Job, Result, Score
 from fedp2p.experiment.runners import as_processes, in_simulator, new_worker
@@ -29,19 +34,23 @@ from fedp2p.storage.files import private_folder
 
 log = logging.getLogger(__name__)
 
-# A model's labels, and what gives its probabilities for a block of the test rows.
-Answers = tuple[tuple[str, ...], Callable[[slice], Floats]]
 LONG_S = 5.0
+
+
+class Answers(NamedTuple):
+    labels: tuple[str, ...]
+    calibration: Calibration
+    scores: Callable[[slice], Floats]  # for a block of the test rows
 
 
 def run_cell(job: Job) -> Result:
     shards = partition(job.rows, job.cell.split, job.cell.plan.seed)
     extras = deal_extra(job.extra, shards, job.cell.plan.seed)
-    mixes = [dict(Counter(shard.labels + extra.labels)) for shard, extra in zip(shards, extras, strict=True)]
+    mixes = [rows.label_counts() for rows in map(with_extra, shards, extras)]
     result = Result(label_mixes=mixes, threads=job.threads, versions=_versions())
     if job.cell.kind == "majority":
-        commonest = Counter(job.rows.labels).most_common(1)[0][0]
-        return structs.replace(result, test=_score(job, [_always(commonest, job.test)]))
+        commonest = Counter(chain.from_iterable(job.rows.tags())).most_common(1)[0][0]
+        return structs.replace(result, test=_score(job, [_always((commonest,), job.test)]))
     scorer, frozen_s = _with_features_cached(job)
     result = structs.replace(result, frozen_seconds=frozen_s)
     train = in_simulator if job.runner == "simulator" else as_processes
@@ -49,8 +58,8 @@ def run_cell(job: Job) -> Result:
     if job.cell.kind == "alone":
         answers = [
             _answers(scorer, train(job, [shard], [extra]).state.model)
-            if len(set(shard.labels)) > 1
-            else _always(shard.labels[0], job.test)
+            if len(shard.label_counts()) > 1
+            else _always(tuple(shard.label_counts()), job.test)
             for shard, extra in zip(shards, extras, strict=True)
         ]
         return structs.replace(result, test=_score(job, answers), seconds=time.monotonic() - began)
@@ -64,7 +73,7 @@ def run_cell(job: Job) -> Result:
         model_hash=state.model_hash,
         seconds=seconds,
         megabytes=trained.megabytes,
-        probe_answers=[state.model.labels[row.argmax()] for row in scorer.predict(state.model, job.probe)],
+        probe_answers=_probe_answers(scorer, state.model, job.probe),
     )
 
 
@@ -83,28 +92,55 @@ def _with_features_cached(job: Job) -> tuple[Worker, float]:
 
 
 def _answers(scorer: Worker, model: Model) -> Answers:
-    return model.labels, lambda block: scorer.predict_test(model, block.start, block.stop)
+    return Answers(
+        model.labels, model.calibration, lambda block: scorer.predict_test(model, block.start, block.stop)
+    )
 
 
-def _always(label: str, test: Dataset) -> Answers:
-    return (label,), lambda block: np.ones((len(test.texts[block]), 1), np.float32)
+def _always(labels: tuple[str, ...], test: Dataset) -> Answers:
+    """Gives every text these labels: one, or perhaps no tag at all."""
+    calibration = Calibration(multi_label=test.multi_label)
+    return Answers(
+        labels, calibration, lambda block: np.ones((len(test.texts[block]), len(labels)), np.float32)
+    )
+
+
+def _probe_answers(scorer: Worker, model: Model, texts: list[str]) -> list[str]:
+    given = model.calibration.chosen(scorer.predict(model, texts)).tolist() if texts else []
+    return [join_tags(compress(model.labels, row)) for row in given]
 
 
 def _score(job: Job, answers: list[Answers]) -> Score:
-    labels = tuple(sorted({*job.rows.labels, *job.test.labels}))
+    trained = job.rows.label_counts()
+    respelt = as_spelt_in(trained, tested := job.test.label_counts())
+    labels = tuple(sorted({*trained, *(tested.keys() - respelt.keys())}))
+    if job.rows.multi_label:
+        scores = [_tag_metrics(one, job.test) for one in answers]
+        micro_f1 = mean(one.micro_f1 or 0.0 for one in scores)
+        return Score(*_means(scores), labels, [], micro_f1=micro_f1)
     sheets = [_scoresheet(one, labels, job.test) for one in answers]
     scores = [sheet.metrics(0) for sheet in sheets]
     return Score(
-        mean(one.accuracy for one in scores),
-        mean(one.macro_f1 for one in scores),
+        *_means(scores),
         labels,
         np.sum([score.confusion for score in scores], axis=0).tolist(),
         [pair for sheet in sheets for pair in sheet.mistakes().tolist()] if len(labels) > FEW_LABELS else [],
     )
 
 
+def _means(scores: list[Metrics]) -> tuple[float, float]:
+    return mean(one.accuracy for one in scores), mean(one.macro_f1 for one in scores)
+
+
+def _tag_metrics(answers: Answers, test: Dataset) -> Metrics:
+    sheet = TagSheet(answers.labels, answers.calibration, test.tags(), [True] * len(answers.labels))
+    for block in sheet.blocks():
+        sheet.add(answers.scores(block))
+    return sheet.metrics(0)
+
+
 def _scoresheet(answers: Answers, labels: tuple[str, ...], test: Dataset) -> Scoresheet:
-    known, predict = answers
+    known, _, predict = answers
     sheet, places = Scoresheet.of(labels, test.labels), {label: place for place, label in enumerate(labels)}
     for block in sheet.blocks():
         probabilities = predict(block)

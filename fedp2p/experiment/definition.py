@@ -22,15 +22,26 @@ LINEAR_HEAD = "linear"
 
 
 class Columns(Struct, frozen=True, kw_only=True):
-    text_column: str | int | None = None
-    label_column: str | int | None = None
+    text_column: str | int | list[str | int] | None = None
+    label_column: str | int | list[str | int] | None = None
     label_map: dict[str, str | int] = {}
+    label_separator: str | None = None
+    encoding: str | None = None
+    sheet: str | int | None = None
 
     @property
     def reading(self) -> Reading:
-        text, label = (None if name is None else str(name) for name in (self.text_column, self.label_column))
+        text, label, sheet = map(_as_flag, (self.text_column, self.label_column, self.sheet))
         renaming = {canonical_label(old): canonical_label(str(new)) for old, new in self.label_map.items()}
-        return Reading(text, label, renaming)
+        return Reading(
+            text, label, renaming, encoding=self.encoding, sheet=sheet, label_separator=self.label_separator
+        )
+
+
+def _as_flag(value: str | int | list[str | int] | None) -> str | None:
+    if isinstance(value, list):
+        return ",".join('"' + str(name).replace('"', '""') + '"' for name in value)
+    return None if value is None else str(value)
 
 
 class Augmentation(Columns, frozen=True, kw_only=True):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from fedp2p.algorithms.spelling import as_spelt_in
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.extra import read_extra
 from fedp2p.data.fingerprint import text_hash
@@ -47,24 +48,30 @@ class Inputs:
     extras: dict[tuple[str, bool], Dataset]  # by augmentation, and whether the plan is private
     sources: list[Source]
     model_digests: dict[str, str]
+    warnings: list[str]  # from reading the data
 
 
 def gather(definition: Definition, files: Files, folder: Path, cells: Sequence[Cell]) -> Inputs:
-    sources = []
+    sources, notes = [], list[str]()
+    multi_label = _is_multi_label(cells)
+    reading = replace(definition.reading, multi_label=multi_label)
 
     def noted(role: str, path: Path, rows: Dataset) -> Dataset:
-        sources.append(Source(role, path, len(rows.texts), hashlib.sha256(path.read_bytes()).hexdigest()))
+        sources.append(Source(role, path, len(rows.texts), _sha256(path, rows)))
+        notes.extend(rows.warnings if role == "data" else ())
         return rows
 
-    rows = noted("data", files.data, read_dataset([files.data], definition.reading))
+    rows = noted("data", files.data, read_dataset([files.data], reading))
     if files.test:
-        test = noted("test", files.test, read_dataset([files.test], definition.reading.knowing(rows.labels)))
+        test = noted("test", files.test, read_dataset([files.test], reading.knowing(rows.label_counts())))
     else:
         rows, test = _hold_out(rows)
     labels = _checked_labels(rows, test)
     probe = NO_ROWS
     if files.probe:
-        probe = noted("probe", files.probe, read_dataset([files.probe], Reading().knowing(labels)))
+        # A probe is typed by hand, so it need not have the data's columns.
+        own = Reading(label_map=reading.label_map, multi_label=multi_label, trained_columns=rows.text_columns)
+        probe = noted("probe", files.probe, read_dataset([files.probe], own.knowing(labels)))
     if len(probe.texts) > MAX_PROBE_ROWS:
         raise BadInput(f"{files.probe} has over {MAX_PROBE_ROWS} rows, and the report lists each: keep fewer")
     extras = {(NO_AUGMENTATION, private): NO_ROWS for private in (False, True)}
@@ -76,14 +83,14 @@ def gather(definition: Definition, files: Files, folder: Path, cells: Sequence[C
                 raise BadInput(
                     f"the augmentation {name} needs a label-map, and a file: its own, or --extra FILE"
                 )
-            reading = replace(augmentation.reading, labels=labels)
-            extra = read_extra(path, reading, rows.texts + test.texts + probe.texts, private=private)
+            own = replace(augmentation.reading, labels=labels, multi_label=multi_label)
+            extra = read_extra(path, own, rows.texts + test.texts + probe.texts, private=private)
             extras[name, private] = extra if (name, False) in extras else noted(name, path, extra)
     for split in {cell.split for cell in cells}:
         partition(rows, split, seed=0)  # refuses one that these rows can't fill
     models = dict.fromkeys(cell.plan.model for cell in cells if cell.kind != "majority")
     digests = {model: pretrained.digest(pretrained.locate(model)) for model in models}
-    return Inputs(rows, test, files.test is None, probe, extras, sources, digests)
+    return Inputs(rows, test, files.test is None, probe, extras, sources, digests, notes)
 
 
 def rows_digest(*datasets: Dataset) -> str:
@@ -93,8 +100,19 @@ def rows_digest(*datasets: Dataset) -> str:
     ).hexdigest()
 
 
+def _sha256(path: Path, rows: Dataset) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else rows_digest(rows)
+
+
+def _is_multi_label(cells: Sequence[Cell]) -> bool:
+    kinds = {cell.plan.multi_label for cell in cells if cell.kind != "majority"}
+    if len(kinds) > 1:
+        raise BadInput("all cells share their rows, so give every grid the same multi-label")
+    return kinds.pop()
+
+
 def _hold_out(rows: Dataset) -> tuple[Dataset, Dataset]:
-    kept, held = Dataset([], []), Dataset([], [])
+    kept, held = rows.select([]), rows.select([])
     for text, label in zip(rows.texts, rows.labels, strict=True):
         side = (
             held if (text_hash(text) >> 32) % HELD_OUT_ONE_IN == 0 else kept
@@ -107,10 +125,10 @@ def _hold_out(rows: Dataset) -> tuple[Dataset, Dataset]:
 
 
 def _checked_labels(rows: Dataset, test: Dataset) -> tuple[str, ...]:
-    labels = tuple(sorted(set(rows.labels)))
+    labels = tuple(rows.label_counts())
     if len(labels) < 2:
         raise BadInput("the rows to train on have fewer than two labels: a classifier needs two")
-    if not set(test.labels) & set(labels):
+    if not as_spelt_in(labels, test.label_counts()):
         raise BadInput(
             f"the test rows have none of the labels {', '.join(labels[:8])}: match them with label-map"
         )

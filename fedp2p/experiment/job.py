@@ -42,6 +42,7 @@ class Score(Struct, frozen=True):
     labels: tuple[str, ...]
     confusion: list[list[int]]  # [true label][predicted label], up to FEW_LABELS
     mistakes: list[list[int]] = []  # beyond that: the true label, the predicted one and the rows
+    micro_f1: float | None = None  # only where a text may have several labels
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -55,6 +56,6 @@ class Result(Struct, frozen=True, kw_only=True):
     frozen_seconds: float = 0.0  # of adding to the cache what it lacked
     megabytes: float | None = None  # sent and received by the mean peer
     label_mixes: list[dict[str, int]] = []
-    probe_answers: list[str] = []
+    probe_answers: list[str] = []  # as entries of `Dataset.labels`
     threads: int = 1
     versions: dict[str, str] = {}  # where it ran

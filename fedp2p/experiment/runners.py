@@ -11,7 +11,7 @@ from random import Random
 from msgspec import structs
 
 from fedp2p.daemon.plug_in import strategy_for
-from fedp2p.data.dataset import Dataset
+from fedp2p.data.dataset import EVERY_TAG, Dataset
 from fedp2p.data.extra import with_extra
 from fedp2p.data.partition import write_shards
 from fedp2p.errors import Failure
@@ -49,13 +49,15 @@ def new_worker(job: Job) -> Worker:
 
 def in_simulator(job: Job, shards: list[Dataset], extras: list[Dataset]) -> Trained:
     """The peers take turns in this process, so only one trainer is ever in memory."""
-    labels = tuple(sorted({label for shard in shards for label in shard.labels}))
+    labels = tuple(sorted({label for shard in shards for label in shard.label_counts()}))
     world = World(structs.replace(job.cell.plan, labels=labels), job.cell.plan.seed, len(shards))
     world.strategy_for = lambda plan: strategy_for(plan, job.cell.plug_in)
     world.network.meter = meter = Counter[str]()
     for rows in map(with_extra, shards, extras):
         worker = new_worker(job)
-        holdings, world.shape = worker.prepare(rows.texts, rows.labels, rows.extra_rows), worker.shape()
+        # Shards of one file were checked for the same tags.
+        holdings = worker.prepare(rows.texts, rows.labels, rows.extra_rows, EVERY_TAG)
+        world.shape = worker.shape()
         world.add_host(RealLearner(worker, holdings, Random(world.random.random())))
     return Trained(run_in_virtual_time(_run_to_the_end(world)), 2 * meter.total() / len(shards) / 1e6)
 
@@ -102,7 +104,8 @@ def as_processes(job: Job, shards: list[Dataset], extras: list[Dataset]) -> Trai
             shards=shards,
             test=None,
             folder=folder,
-            peer_flags=[f"--device={job.device}"] if job.device else [],
+            peer_flags=[f"--device={job.device}"] * bool(job.device)
+            + ["--annotates=all"] * job.rows.multi_label,
             inputs=[],
             plug_in=plug_in,
             own_flags=list(map(_extra_flags, extras, write_shards(extras, folder / "extra"))),
@@ -116,5 +119,5 @@ def as_processes(job: Job, shards: list[Dataset], extras: list[Dataset]) -> Trai
 
 
 def _extra_flags(extra: Dataset, file: Path) -> list[str]:
-    pairs = ('"{0}={0}"'.format(label.replace('"', '""')) for label in sorted(set(extra.labels)))
+    pairs = ('"{0}={0}"'.format(label.replace('"', '""')) for label in extra.label_counts())
     return [f"--extra={file}", f"--extra-label-map={','.join(pairs)}"] if extra.texts else []

@@ -11,7 +11,7 @@ def test_with_many_labels_confusions_are_listed_and_summed_over_peers_and_seeds(
     labels = [f"topic {k:03}" for k in range(FEW_LABELS + 1)]
     test = Dataset(["a text"] * 4, [labels[7]] * 3 + [labels[0]])
     job = SimpleNamespace(rows=Dataset([], labels), test=test)
-    score = _score(job, [_always(labels[0], test), _always(labels[7], test)])
+    score = _score(job, [_always((labels[0],), test), _always((labels[7],), test)])
     group = Group("alone", {}, [(None, Result(test=score))] * 2)
     assert (score.accuracy, score.confusion) == (0.5, [])
     assert group.commonest_confusions == [((labels[7], labels[0]), 6), ((labels[0], labels[7]), 2)]

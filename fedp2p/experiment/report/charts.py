@@ -1,81 +1,111 @@
-"""Charts as data URLs of SVG images, so that the report needs no other file."""
+"""Charts as data URLs of SVG images, so that the report needs no other file.
+
+Each panel is an image of a phone's width, and the legend is the page's own text, so both stay legible.
+"""
 
 import base64
 import io
 from collections.abc import Callable, Sequence
-from textwrap import fill
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from fedp2p.algorithms.metrics import Metrics
 from fedp2p.experiment.report.groups import Group, describe
 
-STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "fedp2p", "font.size": 9}
+STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "fedp2p", "font.size": 10}
+PANEL_INCHES = (3.8, 2.9)
 MOST_LINES = 20
-LEGEND_CHARS = 110
-DASHES = {"federation": "-", "pooled": "--", "alone": ":"}
+COLOURS = 10
+STROKES = {"federation": "solid", "pooled": "dashed", "alone": "dotted"}
 
 
-def learning_curves(groups: Sequence[Group]) -> str | None:
+@dataclass(frozen=True)
+class Line:
+    name: str
+    colour: str
+    stroke: str  # as both matplotlib and CSS call it
+    crosses: bool  # in place of dots, once the colours have run out
+
+    @classmethod
+    def numbered(cls, number: int, name: str, kind: str) -> "Line":
+        return cls(name, to_hex(f"C{number % COLOURS}"), STROKES[kind], number >= COLOURS)
+
+    @property
+    def style(self) -> dict[str, Any]:
+        return {"color": self.colour, "linestyle": self.stroke, "marker": "x" if self.crosses else "."}
+
+
+@dataclass(frozen=True)
+class Chart:
+    panels: dict[str, str]  # what each shows, and its URL
+    lines: list[Line]
+
+
+def learning_curves(groups: Sequence[Group]) -> Chart | None:
     """Each line is the mean over seeds, against the share of the run, since runs differ in length."""
 
-    def draw(scores: Axes, losses: Axes) -> None:
-        for number, group in enumerate(shown):
+    def draw(axes: Axes, figure: str, unit: float) -> None:
+        for group, line in zip(shown, lines, strict=True):
             curves = [result.curve for result in group.finished if result.curve]
             shares = _shares(curves[0])
-            for axes, figure, unit in [(scores, "macro_f1", 100), (losses, "loss", 1)]:
-                values = [
-                    np.interp(shares, _shares(one), [getattr(at, figure) for at in one]) for one in curves
-                ]
-                style = ".x"[number // 10] + DASHES[group.kind]  # there are ten colours
-                axes.plot(shares, unit * np.mean(values, axis=0), style, label=fill(group.name, LEGEND_CHARS))
-        scores.set(xlabel="share of the rounds", ylabel="validation macro-F1")
-        losses.set(xlabel="share of the rounds", ylabel="validation loss")
+            values = [np.interp(shares, _shares(one), [getattr(at, figure) for at in one]) for one in curves]
+            axes.plot(shares, unit * np.mean(values, axis=0), **line.style)
+        axes.set(xlabel="share of the rounds")
 
     shown = [group for group in groups if any(result.curve for result in group.finished)][:MOST_LINES]
-    return _chart(draw, len(shown)) if shown else None
+    lines = [Line.numbered(number, group.name, group.kind) for number, group in enumerate(shown)]
+    return _chart(draw, lines, {"validation macro-F1": ("macro_f1", 100), "validation loss": ("loss", 1)})
 
 
-def against_peers(groups: Sequence[Group]) -> str | None:
-    def draw(scores: Axes, times: Axes) -> None:
-        for name, line in list(lines.items())[:MOST_LINES]:
-            line = sorted(line, key=lambda group: group.varied["peers"])
-            for axes, figure, unit in [(scores, "macro_f1", 100), (times, "seconds", 1)]:
-                spreads = [spread for group in line if (spread := group.spread(figure))]
-                axes.errorbar(
-                    [group.varied["peers"] for group in line],
-                    [unit * spread.mean for spread in spreads],
-                    [unit * (spread.deviation or 0) for spread in spreads],
-                    fmt=f"o{DASHES[line[0].kind]}",
-                    capsize=3,
-                    label=fill(name, LEGEND_CHARS),
-                )
-        counts = sorted({group.varied["peers"] for line in lines.values() for group in line})
-        scores.set(xlabel="peers", ylabel="macro-F1", xticks=counts)
-        times.set(xlabel="peers", ylabel="seconds", xticks=counts, ylim=0)
+def against_peers(groups: Sequence[Group]) -> Chart | None:
+    def draw(axes: Axes, figure: str, unit: float) -> None:
+        for line in lines:
+            points = sorted(series[line.name], key=lambda group: group.varied["peers"])
+            spreads = [spread for group in points if (spread := group.spread(figure))]
+            axes.errorbar(
+                [group.varied["peers"] for group in points],
+                [unit * spread.mean for spread in spreads],
+                [unit * (spread.deviation or 0) for spread in spreads],
+                capsize=3,
+                **line.style,
+            )
+        axes.set(
+            xlabel="peers", xticks=sorted({one.varied["peers"] for row in series.values() for one in row})
+        )
+        if figure == "seconds":
+            axes.set_ylim(0)
 
-    lines: dict[str, list[Group]] = {}
+    series: dict[str, list[Group]] = {}
     for group in groups:
         if "peers" in group.varied and group.finished:
             others = {key: value for key, value in group.varied.items() if key != "peers"}
-            lines.setdefault(describe(group.kind, others), []).append(group)
-    return _chart(draw, min(len(lines), MOST_LINES)) if lines else None
+            series.setdefault(describe(group.kind, others), []).append(group)
+    lines = [Line.numbered(number, name, series[name][0].kind) for number, name in enumerate(series)]
+    del lines[MOST_LINES:]
+    return _chart(draw, lines, {"macro-F1": ("macro_f1", 100), "seconds": ("seconds", 1)})
 
 
 def _shares(curve: Sequence[Metrics]) -> list[float]:
     return [point.round / max(1, curve[-1].round) for point in curve]
 
 
-def _chart(draw: Callable[[Axes, Axes], None], lines: int) -> str:
-    with rc_context(STYLE):  # type: ignore[arg-type]
-        figure = Figure(figsize=(9, 3 + 0.2 * lines), layout="constrained")
-        left, right = figure.subplots(1, 2)
-        draw(left, right)
-        for axes in (left, right):
+def _chart(
+    draw: Callable[[Axes, str, float], None], lines: list[Line], panels: dict[str, tuple[str, float]]
+) -> Chart | None:
+    def url(title: str) -> str:
+        with rc_context(STYLE):  # type: ignore[arg-type]
+            figure = Figure(figsize=PANEL_INCHES, layout="constrained")
+            axes = figure.subplots()
+            draw(axes, *panels[title])
+            axes.set_ylabel(title)
             axes.grid(alpha=0.3)
-        figure.legend(*left.get_legend_handles_labels(), loc="outside lower center", frameon=False)
-        figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+            figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
+        return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+
+    return Chart({title: url(title) for title in panels}, lines) if lines else None

@@ -7,7 +7,7 @@ from statistics import mean, stdev
 
 import numpy as np
 
-from fedp2p.algorithms.metrics import LISTED_CONFUSIONS
+from fedp2p.algorithms.metrics import LISTED_CONFUSIONS, mistakes_in
 from fedp2p.experiment.definition import Table, as_key
 from fedp2p.experiment.grid import Grid
 from fedp2p.experiment.job import Cell, Result
@@ -27,6 +27,7 @@ FIGURES: dict[str, Callable[[Result], float | None]] = {
     "rounds": lambda result: result.curve[-1].round if result.curve else None,
     "seconds": lambda result: result.seconds if result.test else None,
     "megabytes": lambda result: result.megabytes,
+    "micro_f1": lambda result: result.test.micro_f1 if result.test else None,
 }
 
 
@@ -36,7 +37,7 @@ class Spread:
     deviation: float | None  # the sample's standard deviation; None for one seed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Group:
     kind: str
     varied: Table
@@ -56,6 +57,15 @@ class Group:
         return [(cell.plan.seed, result.error or "") for cell, result in self.runs if result.test is None]
 
     @property
+    def fallbacks(self) -> int:
+        """The seeds that tuned a model, and served the solved head of round 1 after all."""
+        return sum(
+            cell.plan.start == "solved" and result.validation.round == 1 < result.curve[-1].round
+            for cell, result in self.runs
+            if result.validation and result.curve
+        )
+
+    @property
     def confusion(self) -> list[list[int]]:
         total: list[list[int]] = np.sum(
             [one.test.confusion for one in self.finished if one.test], axis=0
@@ -66,7 +76,8 @@ class Group:
     def commonest_confusions(self) -> list[tuple[tuple[str, str], int]]:
         total = Counter[tuple[str, str]]()
         for score in [one.test for one in self.finished if one.test]:
-            for truth, answer, rows in score.mistakes:
+            listed = mistakes_in(np.array(score.confusion)).tolist() if score.confusion else score.mistakes
+            for truth, answer, rows in listed:
                 total[score.labels[truth], score.labels[answer]] += rows
         return total.most_common(LISTED_CONFUSIONS)
 
@@ -82,6 +93,15 @@ def groups_of(grid: Grid, results: dict[Cell, Result]) -> list[Group]:
         group = groups.setdefault((cell.kind, *varied.items()), Group(cell.kind, varied, []))
         group.runs.append((cell, results[cell]))
     return list(groups.values())
+
+
+def best_of(groups: list[Group]) -> list[Group]:
+    """The federations with the highest mean macro-F1, as the report rounds it. None, if all are level."""
+    spreads = [(group, group.spread("macro_f1")) for group in groups if group.kind == "federation"]
+    scores = [(group, round(spread.mean, 3)) for group, spread in spreads if spread]
+    highest = max((score for _, score in scores), default=0)
+    best = [group for group, score in scores if score == highest]
+    return best if len(best) < len(scores) else []
 
 
 def describe(kind: str, settings: Table) -> str:

@@ -5,12 +5,14 @@ from pathlib import Path
 import msgspec
 from jinja2 import Environment, StrictUndefined
 
+from fedp2p.config.plan import FEW_LABELS
+from fedp2p.data.dataset import split_tags
 from fedp2p.experiment.definition import Definition, as_key
 from fedp2p.experiment.grid import Grid
 from fedp2p.experiment.inputs import Inputs
 from fedp2p.experiment.job import Cell, Result
 from fedp2p.experiment.report import charts
-from fedp2p.experiment.report.groups import KIND_WORDS, groups_of
+from fedp2p.experiment.report.groups import KIND_WORDS, best_of, groups_of
 from fedp2p.experiment.report.sheets import cells_sheet, summary_sheet
 from fedp2p.storage.files import write_atomically
 
@@ -25,11 +27,14 @@ def write_report(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"as_key": as_key, "as_json": lambda value: msgspec.json.encode(value).decode()}
+    environment.filters["as_labels"] = lambda entry: ", ".join(split_tags(entry)) or "no tag"
     page = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
         definition=definition,
         inputs=inputs,
         grids=grouped,
         charts=charts,
+        best_of=best_of,
+        few_labels=FEW_LABELS,
         kind_words=KIND_WORDS,
         failed=sum(result.test is None for result in results.values()),
         cells=len(results),
