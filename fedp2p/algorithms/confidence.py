@@ -30,6 +30,8 @@ ROWS_PER_NOISE = 40
 USUAL_SHARE = 0.99
 USUAL_SPREADS, HALVING_SPREADS = 2.0, 0.5
 SPREADS_TO_NINTH_DECILE = 1.28
+# Texts from a few templates lie so close together that one new word would make a text strange.
+LEAST_USUAL, LEAST_FAR = 0.5, 0.6
 
 
 def tally(outputs: NDArray[np.floating], truth: NDArray[np.integer]) -> Doubles:
@@ -95,7 +97,8 @@ def _usual_and_far(counts: Doubles, noise: float) -> tuple[float, float]:
         return 0.0, 0.0
     spread = (decile - median) / SPREADS_TO_NINTH_DECILE
     usual = max(last, median + USUAL_SPREADS * spread)
-    return round(float(usual), 4), round(float(usual + HALVING_SPREADS * spread), 4)
+    far = usual + HALVING_SPREADS * spread
+    return round(max(float(usual), LEAST_USUAL), 4), round(max(float(far), LEAST_FAR), 4)
 
 
 def _parts(total: Doubles) -> tuple[Doubles, Doubles, Doubles]:

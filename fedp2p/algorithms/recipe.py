@@ -13,12 +13,13 @@ MANY_ROWS = 5_000  # from here on a round is twice as large, which halves the tr
 EPOCHS = 3
 SMALL_TASK_STEPS = 100  # a small task gets more epochs, to reach this many steps...
 SMALL_TASK_EPOCHS = 10  # ...but no more than these
+SMALL_TAG_TASK_STEPS = 250  # each tag is a task of its own, with few rows
 LARGE_TASK_STEPS = 1_000  # a large task gets fewer epochs, down to one
 WARM_UP_SHARE = 0.1
 FINAL_RATE_SHARE = 0.02
 PRIVATE_STEPS = 60
 HEAD_REACH = 75  # 33 steps of a base-sized encoder
-SOFTENING = 0.45  # of a wide head's logits, before adapters train under it
+SOFTENING = 0.45  # of the logits of a wide head or one of tags, before adapters train under it
 
 SYNC_RATES = {"head": 5e-4, "lora": 3e-3, "full": 5e-5}
 LOCAL_RATES = {"head": 3e-4, "lora": 1e-3, "full": 3e-5}
@@ -38,7 +39,8 @@ def rows_per_round(plan: Plan, total_rows: int) -> int:
 def sync_steps(plan: Plan, total_rows: int) -> int:
     """The rows of a run don't depend on --batch-size, so a larger one always gives fewer rounds."""
     usual_round = rows_per_round(Plan(), total_rows)
-    fewest = min(SMALL_TASK_STEPS * usual_round, SMALL_TASK_EPOCHS * total_rows)
+    enough = SMALL_TAG_TASK_STEPS if plan.multi_label else SMALL_TASK_STEPS
+    fewest = min(enough * usual_round, SMALL_TASK_EPOCHS * total_rows)
     most = max(LARGE_TASK_STEPS * usual_round, total_rows)
     rows = plan.epochs * total_rows if plan.epochs else max(fewest, min(EPOCHS * total_rows, most))
     return max(1, -(-rows // rows_per_round(plan, total_rows)))
@@ -53,7 +55,7 @@ def sync_rate(plan: Plan, step: int, steps: int) -> float:
 def relearns_head(plan: Plan, steps: int, width: int) -> bool:
     """Adapters learn less under a head that fits the rows already, so a run long enough starts anew."""
     if plan.multi_label:
-        return False
+        return False  # a tag has too few rows in a step for its weights to be learnt in time
     if plan.mode == "gossip":
         return False  # a head from zero can swing between skewed peers' labels until nothing is learnt
     reach = _peak_rate(plan, SYNC_RATES) * steps * width  # in proportion to how far Adam can move a logit

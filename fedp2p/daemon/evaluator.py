@@ -119,6 +119,7 @@ class Evaluator:
             alone=sheets[0].metrics(0),
             shared=self.test or sheets[1].metrics(state.progress.round),
             labels_alone=me.labels,
+            gain=contest.gain(state.progress.metrics),
         )
 
 

@@ -135,7 +135,7 @@ async def test_tuning_that_helps_runs_to_the_end():
 
 
 @simulated
-async def test_a_frozen_encoder_needs_one_round_and_a_late_members_rows_get_steps():
+async def test_a_frozen_encoder_needs_one_round_and_a_late_member_gets_a_version_that_is_solved_again():
     world = federation("ab", "ab", "ab", epochs=None, tune="head")
     await world.until(lambda: world.settled)
     await asyncio.sleep(30)
@@ -144,4 +144,5 @@ async def test_a_frozen_encoder_needs_one_round_and_a_late_members_rows_get_step
     late = world.add("ab")
     late.start()
     await world.until(lambda: host.state.position.run == 2 and world.settled)
-    assert host.state.progress.turns[late.tag] == host.state.progress.steps
+    progress = host.state.progress
+    assert late.tag in progress.founders and (progress.step, progress.head_is_partial) == (0, True)
