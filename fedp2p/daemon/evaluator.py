@@ -24,6 +24,7 @@ from fedp2p.status.report import Comparison
 log = logging.getLogger(__name__)
 
 CHECK_S = 0.2
+SILENT_TAGS_SHARE = 0.1  # a peer may lack a few rare tags by chance
 POLL_S = 0.05  # for a new run, while the test rows are scored
 
 
@@ -51,6 +52,21 @@ class Evaluator:
     def current(self) -> bool:
         subject = self._subject()
         return subject is None or (self.evaluated is subject and self._rows is self._supervisor.test)
+
+    @property
+    def silent_tags_warning(self) -> str | None:
+        """No score can show it if rows that say nothing of a tag were meant as its negatives."""
+        state, dataset, own = self._node.state, self._supervisor.rows.dataset, self._node.me.labels
+        if not (state and state.model.multi_label and own and dataset and dataset.annotates is None):
+            return None
+        tags = len(state.model.labels)
+        silent = tags - len(as_spelt_in(state.model.labels, own))
+        if silent <= SILENT_TAGS_SHARE * tags:
+            return None
+        return (
+            f"this peer never uses {silent:,} of the {tags:,} tags, so its rows say nothing about those: "
+            "give --annotates all if the rows were checked for them, or else list this peer's own tags there"
+        )
 
     async def run(self) -> None:
         while True:

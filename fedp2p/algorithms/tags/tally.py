@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fedp2p.algorithms.calibration import SHARPNESSES, Calibration, sigmoid
 from fedp2p.algorithms.metrics import Metrics
 from fedp2p.algorithms.model import Doubles, Floats
-from fedp2p.algorithms.tags.metrics import summed_loss, tag_metrics
+from fedp2p.algorithms.tags.metrics import tag_metrics
 from fedp2p.algorithms.tags.truth import Truth
 
 TAIL = np.array([7, 8, 10, 12, 16, 22, 30])
@@ -33,11 +33,11 @@ class TagTally:
 
     @property
     def size(self) -> int:
-        return (2 * BINS + 1) * len(self.labels) + BINS + 2
+        return (2 * BINS + 1) * len(self.labels) + BINS + 1
 
     def count(self, truth: Truth, outputs_for: Callable[[slice], Floats]) -> Doubles:
         total = np.zeros(self.size)
-        histograms, annotated, negatives, ends = self._parts(total)
+        histograms, annotated, negatives, rows = self._parts(total)
         for block in truth.blocks():
             logits, (present, known) = outputs_for(block)[:, :-1], truth.marks(block)
             bins = np.searchsorted(EDGES, logits, side="right")
@@ -45,19 +45,19 @@ class TagTally:
             histograms += np.bincount(cells.ravel(), minlength=histograms.size).reshape(histograms.shape)
             annotated += known.sum(axis=0)
             negatives += np.bincount(bins[known & ~present], minlength=BINS)
-            ends += len(logits), summed_loss(sigmoid(logits), present, known)
+            rows += len(logits)
         return total
 
     def rows_in(self, term: Doubles) -> float:
-        histograms, annotated, negatives, (rows, _) = self._parts(term)
+        histograms, annotated, negatives, (rows,) = self._parts(term)
         claims = rows, annotated.max(), histograms.sum(axis=(0, 2)).max(), negatives.sum() / len(self.labels)
         return float(max(claims) if term.min() >= 0 else np.inf)
 
     def read(self, total: Doubles, round_number: int) -> tuple[Metrics, Calibration] | None:
-        (untagged, tagged), annotated, negatives, (rows, loss) = self._parts(total.clip(0))
+        (untagged, tagged), annotated, negatives, (rows,) = self._parts(total.clip(0))
         if rows < 0.5:
             return None
-        sharpness, shift = _platt(tagged.sum(axis=0), negatives)
+        sharpness, shift, loss = _platt(tagged.sum(axis=0), negatives)
         chances = sigmoid(sharpness * MIDDLES + shift).astype(np.float64).round(4)
         lacking = _known_to_lack(untagged, negatives, (annotated / rows).clip(0, 1), chances)
         # Each is (labels, edges): the counts if a tag is given from that edge up.
@@ -73,19 +73,19 @@ class TagTally:
         )
 
     def _parts(self, total: Doubles) -> tuple[Doubles, Doubles, Doubles, Doubles]:
-        """Views, so a change to one is a change to the sum. The last is the rows and their loss."""
+        """Views, so a change to one is a change to the sum."""
         labels = len(self.labels)
-        histograms, annotated, negatives, ends = np.split(total, np.cumsum([2 * labels * BINS, labels, BINS]))
-        return histograms.reshape(2, labels, BINS), annotated, negatives, ends
+        histograms, annotated, negatives, rows = np.split(total, np.cumsum([2 * labels * BINS, labels, BINS]))
+        return histograms.reshape(2, labels, BINS), annotated, negatives, rows
 
 
-def _platt(positives: Doubles, negatives: Doubles) -> tuple[float, float]:
-    """The sharpness and shift of least loss, which all tags share."""
+def _platt(positives: Doubles, negatives: Doubles) -> tuple[float, float, float]:
+    """The sharpness and shift of least loss, which all tags share, and that loss."""
     logits = SHARPNESSES[:, None, None] * MIDDLES + SHIFTS[:, None]
     loss = np.logaddexp(0, -logits) @ positives + np.logaddexp(0, logits) @ negatives
     cost = loss + STRAYING_COST * (np.log2(SHARPNESSES)[:, None] ** 2 + SHIFTS**2)
     sharpness, shift = np.unravel_index(np.argmin(cost), cost.shape)
-    return float(SHARPNESSES[sharpness]), float(SHIFTS[shift])
+    return float(SHARPNESSES[sharpness]), float(SHIFTS[shift]), round(float(loss[sharpness, shift]), 3)
 
 
 def _known_to_lack(untagged: Doubles, negatives: Doubles, annotated: Doubles, chances: Doubles) -> Doubles:
