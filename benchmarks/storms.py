@@ -19,12 +19,12 @@ from fedp2p.simulation.storm import Mode, simulate
 BATCH = 500
 
 
-def run_batch(mode: Mode, seeds: range) -> dict[str, Any]:
+def run_batch(mode: Mode, seeds: range, invited: bool) -> dict[str, Any]:
     failures, faults = {}, Counter[str]()
     for seed in seeds:
         gc.collect()  # once a seed is much cheaper than on every few allocations
         try:
-            faults += simulate(seed, mode).faults
+            faults += simulate(seed, mode, invited).faults
         except Exception as error:
             failures[seed] = f"{type(error).__name__}: {error}"
     return {"failures": failures, "faults": faults}
@@ -40,11 +40,12 @@ def main() -> None:
     parser.add_argument("mode", choices=["aggregate", "gossip"])
     parser.add_argument("seeds", type=int, nargs="?", default=10_000)
     parser.add_argument("--replay", type=int, metavar="SEED")
+    parser.add_argument("--invited", action="store_true", help="with certificates, relays and removals")
     arguments = parser.parse_args()
     if arguments.replay is not None:
         logging.basicConfig(level=logging.INFO)
         logging.getLogger().handlers[0].setFormatter(VirtualTime())
-        print(simulate(arguments.replay, arguments.mode))
+        print(simulate(arguments.replay, arguments.mode, arguments.invited))
         return
     logging.disable()
     gc.freeze()
@@ -52,7 +53,8 @@ def main() -> None:
     failures, faults = {}, Counter[str]()
     for first in range(0, arguments.seeds, BATCH):
         seeds = range(first, min(first + BATCH, arguments.seeds))
-        batch = measured("storms", f"{arguments.mode} {seeds}", partial(run_batch, arguments.mode, seeds))
+        key = f"{arguments.mode} {seeds}{' invited' * arguments.invited}"
+        batch = measured("storms", key, partial(run_batch, arguments.mode, seeds, arguments.invited))
         failures |= batch["failures"]
         faults.update(batch["faults"])
         for seed, reason in batch["failures"].items():

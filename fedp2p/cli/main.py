@@ -24,6 +24,10 @@ COMMANDS = {
     "evaluate": "score the model on a labelled file",
     "export": "write the model as a Hugging Face folder",
     "experiment": "run a grid of federations, and write a report",
+    "invite": "invite a member to an invite-only federation",
+    "members": "list an invite-only federation's members",
+    "remove": "remove a member from an invite-only federation",
+    "check": "try the way to an invite-only federation, step by step",
     "key": "create or import the key of a closed federation",
 }
 INTERRUPTED = 130

@@ -9,11 +9,12 @@ from fedp2p.cli.flags.access import add_access_flags, allowed_hosts_from, token_
 from fedp2p.cli.flags.config import fill_from_config
 from fedp2p.cli.flags.data import add_extra_flags, add_reading_flags, extra_reading_from, reading_from
 from fedp2p.cli.flags.machine import add_machine_flags, count
+from fedp2p.cli.flags.membership import add_membership_flags, placement_from
 from fedp2p.cli.flags.parser import Parser
 from fedp2p.cli.flags.plan import add_plan_flags, plan_flags_from
 from fedp2p.cli.logs import log_to_stderr
 from fedp2p.config.plan import Plan, draft
-from fedp2p.daemon.planning.restart import find_state_dir, restore
+from fedp2p.daemon.planning.restart import restore
 from fedp2p.daemon.plug_in import read_plug_in
 from fedp2p.daemon.settings import Settings
 from fedp2p.errors import BadInput, printable
@@ -82,6 +83,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--trainer-slots", type=Path, help=SUPPRESS)
     add("--trainers", type=count, help=SUPPRESS)
     add_access_flags(parser)
+    add_membership_flags(parser)
     add_reading_flags(parser)
     add_plan_flags(parser)
     add_machine_flags(parser)
@@ -102,17 +104,18 @@ def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
         add_arguments(parser)
         fill_from_config(arguments, arguments.config, parser)
     given, data, fresh = plan_flags_from(arguments), tuple(arguments.data or ()), bool(arguments.fresh)
-    state_dir = arguments.state_dir or find_state_dir(given, data, fresh)
-    restored = restore(given, state_dir, fresh)
+    placement = placement_from(arguments, given)
+    state_dir, invite_only = placement.state_dir, placement.invite_only
+    restored = restore(placement.given, state_dir, fresh)
     plan = draft(restored.flags)
-    key_file = arguments.key_file or _saved_key_file()
+    key_file = None if invite_only else arguments.key_file or _saved_key_file()
     every_host = every_interface()
     listen = parse_endpoint(
         every_host if arguments.listen is None else arguments.listen, "--listen", PEER_PORT, every_host
     )
-    status_host = "127.0.0.1" if key_file and not listen.is_loopback else listen.host
+    status_host = "127.0.0.1" if (key_file or invite_only) and not listen.is_loopback else listen.host
     return plan, Settings(
-        name=_name(arguments.name, data),
+        name=placement.name or _name(arguments.name, data),
         plan_flags=restored.flags,
         plan_note=restored.note,
         data=data,
@@ -134,10 +137,11 @@ def configuration(arguments: Namespace) -> tuple[Plan, Settings]:
         ),
         advertise=parse_destination(arguments.advertise, "--advertise") if arguments.advertise else None,
         mdns=not arguments.no_mdns and not listen.is_loopback,
-        min_peers=arguments.min_peers or DEFAULT_MIN_PEERS,
+        min_peers=arguments.min_peers or placement.min_peers or DEFAULT_MIN_PEERS,
         state_dir=state_dir,
         fresh=fresh,
         key=read_key(key_file) if key_file else None,
+        invite_only=invite_only,
         open=bool(arguments.open),
         predict_for_others=bool(arguments.predict_for_others),
         token=token_from(arguments),

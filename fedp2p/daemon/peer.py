@@ -16,8 +16,8 @@ from aiohttp import web
 
 from fedp2p.config.plan import Plan
 from fedp2p.daemon.checkpointer import Checkpointer
-from fedp2p.daemon.discovery import advertise, own_addresses
 from fedp2p.daemon.evaluator import Evaluator
+from fedp2p.daemon.network import open_network
 from fedp2p.daemon.planning.adoption import Adoption
 from fedp2p.daemon.progress_log import LastLine, log_progress, tell_how_to_use
 from fedp2p.daemon.reporter import Reporter
@@ -27,7 +27,6 @@ from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.daemon.versions.wiring import Versions
 from fedp2p.errors import Failure
 from fedp2p.machine.resources import keep_freed_memory
-from fedp2p.privacy.statement import OPEN
 from fedp2p.protocol.environment import CopiedIdentity, Environment
 from fedp2p.protocol.messages import MAX_SOURCE_CHARS, Hello
 from fedp2p.protocol.node import Node, PeerInfo
@@ -36,11 +35,7 @@ from fedp2p.protocol.tasks import TaskSet, now
 from fedp2p.status.server import serve_status
 from fedp2p.storage import registry
 from fedp2p.storage.files import private_folder
-from fedp2p.storage.key import fingerprint
-from fedp2p.transport.client import HttpTransport
 from fedp2p.transport.endpoints import EVERY_INTERFACE, Endpoint
-from fedp2p.transport.server import PeerServer
-from fedp2p.transport.tls import tls_from
 from fedp2p.transport.wire import Meter
 
 log = logging.getLogger(__name__)
@@ -99,10 +94,8 @@ class Peer:
         self.told_to_stop = False
         self._resources, self._settings, self._adoption = resources, settings, adoption
         self._tasks = TaskSet()
-        self._listening = Endpoint(*resources.peer_socket.getsockname()[:2])
-        self._tls = tls_from(settings.key) if settings.key else None
         self._meter = Meter()
-        self._transport = HttpTransport(self._tls.client if self._tls else None, self._meter)
+        self._network = open_network(resources, settings, self._meter)
         finished: list[State] = []
         self.node = self._new_node(finished.append)
         # The learner does without its own cache on a full disk, so only one that the user named must exist.
@@ -126,6 +119,7 @@ class Peer:
             self._evaluator,
             self._meter,
             self._versions,
+            self._network,
         )
 
     async def run(self, embedding: Embedding | None = None) -> None:
@@ -136,17 +130,12 @@ class Peer:
         else:
             self._listen_for_stop()
         async with AsyncExitStack() as closing:
-            closing.push_async_callback(self._transport.close)
+            closing.push_async_callback(self._network.close)
             closing.push_async_callback((await self._serve_status(embedding)).cleanup)
             closing.push_async_callback(self.checkpointer.save)
             closing.push_async_callback(self.node.leave)
-            for address in (*map(str, settings.join), *self._resources.folder.addresses):
-                self.node.heard_of(address)
-            peer_socket = closing.enter_context(self._resources.peer_socket.dup())  # it may be needed again
-            server = PeerServer(self.node.handle, self._meter)
-            tasks.start(server.serve(peer_socket, self._tls.server if self._tls else None))
+            tasks.start(self._network.run(self.node))
             tasks.start(self.node.run())
-            tasks.start(advertise(self.node, settings, self._listening))
             tasks.start(self._supervisor.run())
             tasks.start(self.checkpointer.run())
             tasks.start(self._evaluator.run())
@@ -166,9 +155,9 @@ class Peer:
         plan, identity = resources.rules.plan, resources.folder.identity
         info = PeerInfo(
             name=settings.name,
-            addresses=own_addresses(settings, self._listening),
             has_data=resources.rows.dataset is not None,
-            secret_key=identity.secret_key,
+            addresses=self._network.addresses,
+            secret_key=self._network.secret_key,
             boot=identity.boot,
             plan_fields=resources.choice.fields,
             model_name=Path(plan.model).name[:100],
@@ -177,12 +166,13 @@ class Peer:
             standing=resources.choice.standing,
         )
         environment = Environment(
-            self._transport,
+            self._network.transport,
             resources.folder.journal,
             asyncio.to_thread,
             random.Random(),
             random.SystemRandom(),
-            closed=bool(self._tls),
+            closed=self._network.closed,
+            certified=self._network.certified,
         )
         saved = resources.folder.checkpoint.state if resources.folder.checkpoint else None
         if change := resources.plan_change:
@@ -219,7 +209,7 @@ class Peer:
             sock,
             self._reporter.status,
             self._versions.answerer.score,
-            remote_predict=settings.predict_for_others or not settings.key,
+            remote_predict=settings.predict_for_others or not self._network.closed,
             host_names=[*names, *([settings.advertise.host] if settings.advertise else [])],
             token=settings.token,
         )
@@ -227,11 +217,7 @@ class Peer:
         registry.register(settings.state_dir, url)
         if embedding:
             embedding.on_url(url)
-        log.info("%s listens on %s; status and dashboard at %s", settings.name, self._listening, url)
-        if settings.key:
-            log.info("this federation is closed, with key %s", fingerprint(settings.key))
-        else:
-            log.warning(OPEN)
+        log.info("%s %s; status and dashboard at %s", settings.name, self._network.reach, url)
         return runner
 
     def _listen_for_stop(self) -> None:

@@ -9,6 +9,7 @@ from fedp2p.config.plan import FEW_LABELS
 from fedp2p.daemon.checkpointer import Checkpointer
 from fedp2p.daemon.evaluator import Evaluator
 from fedp2p.daemon.label_preview import with_label_preview
+from fedp2p.daemon.network import Network
 from fedp2p.daemon.startup import Resources
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.daemon.versions.wiring import Versions
@@ -50,6 +51,7 @@ class Reporter:
     evaluator: Evaluator
     meter: Meter
     versions: Versions
+    network: Network
     forecast: Forecast = field(default_factory=Forecast)
 
     async def keep_forecast(self) -> None:
@@ -63,7 +65,7 @@ class Reporter:
         folder, progress = self.resources.folder, state.progress if state else None
         situation, share = self._situation(view)
         run = state if state and not state.progress.replanned else None
-        own_warnings = [self.checkpointer.problem, self.supervisor.long_rows_warning]
+        own_warnings = [self.checkpointer.problem, self.supervisor.long_rows_warning, *self.network.warnings]
         dataset = self.supervisor.rows.dataset
         own_warnings += dataset.warnings if dataset and not plan.private else ()
         status = Status(
@@ -79,6 +81,7 @@ class Reporter:
             labels=run.model.labels if run else merged([one.member.labels for one in view.members]),
             aggregator=view.aggregator,
             members=_members(view, situation),
+            membership=self.network.status,
             refused=self._refusals(view),
             metrics=progress.metrics if progress else None,
             test=self.evaluator.test,

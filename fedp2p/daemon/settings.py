@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from fedp2p.config.plan import PlanFlags
+from fedp2p.daemon.invited.settings import InviteOnly
 from fedp2p.daemon.plug_in import PlugIn
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.reading import Reading
@@ -34,6 +35,7 @@ class Settings:
     state_dir: Path
     fresh: bool
     key: bytes | None
+    invite_only: InviteOnly | None = None
     open: bool  # the user knows that a closed federation's model will be served without its key
     predict_for_others: bool
     token: str | None = None  # that callers of POST /predict must send

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedp2p.config.plan import Plan
+from fedp2p.daemon.discovery import published_addresses
+from fedp2p.daemon.invited.enrolment import enrol
 from fedp2p.daemon.own_rows import OwnRows
 from fedp2p.daemon.planning.adoption import first_choice
 from fedp2p.daemon.planning.completion import Choice
@@ -66,6 +68,8 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
             check_plan_may_change(folder.path, folder.checkpoint, provenance)
         folder.count_boot()
         folder.remember_flags(settings.plan_flags)
+        if settings.invite_only:
+            enrol(settings, folder, published_addresses(settings, peer_socket), choice)
         if settings.plan_note:
             log.info("%s", settings.plan_note)
         for moved, sock, flag in [
@@ -88,13 +92,13 @@ def _provenance(choice: Choice, settings: Settings) -> Provenance:
         plan=choice.plan,
         model_digest=choice.model_digest,
         reading_digest=choice.reading_digest,
-        key=fingerprint(settings.key) if settings.key else "",
         has_data=bool(settings.data or settings.rows),
+        key=fingerprint(settings.key) if settings.key else "invite-only" if settings.invite_only else "",
     )
 
 
 def _check_key(path: Path, saved: Provenance, settings: Settings) -> None:
-    if saved.key and not settings.key and not settings.open:
+    if saved.key and not (settings.key or settings.invite_only or settings.open):
         raise BadInput(
             f"{path} holds the model of a closed federation, and its key ({saved.key}) is missing: give "
             "--key-file or run `fedp2p key import`, or add --open to let anyone on the network take the model"

@@ -13,7 +13,7 @@ WEAK_EPSILON = 10.0  # above this, the bound allows a row to change the odds ove
 
 OPEN = (
     "Anyone who can reach this federation can join it, read its traffic and take the model. "
-    "Close it with `fedp2p key create`."
+    "Close it with `--invite-only`, or with `fedp2p key create`."
 )
 THIN_COVER = (
     "some of this peer's terms were in sums with too few other members or rows to hide them; "
@@ -111,7 +111,7 @@ def _key(sent: Disclosure, closed: bool | None) -> Safeguard:
         )
     if not closed:
         return Safeguard("key", False, "This federation is open", OPEN)
-    text = "Only machines with its key can join, and traffic between them is encrypted."
+    text = "Only machines with its key or an invitation can join, and traffic between them is encrypted."
     earlier = " This peer has also sent terms while it had no key." if sent.without_key else ""
     return Safeguard("key", True, "This federation is closed", text + earlier)
 

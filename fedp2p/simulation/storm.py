@@ -9,9 +9,11 @@ from typing import Any, Literal
 from fedp2p.config.plan import Plan
 from fedp2p.protocol.records import Opening, Origin, Position, Turnout
 from fedp2p.protocol.state.state import State
+from fedp2p.protocol.state.succession import open_requests
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.protocol.view import shortfalls
 from fedp2p.simulation.clock import run_in_virtual_time
+from fedp2p.simulation.invited import InvitedWorld
 from fedp2p.simulation.network import Conditions
 from fedp2p.simulation.referee import Referee, Violation, pooled_accuracy
 from fedp2p.simulation.toy import SIGNED_BODY, ToyLearner
@@ -24,7 +26,7 @@ FAULT_LENGTHS_S = (1.0, 3.0, 10.0)  # the longest outlasts every timeout of memb
 RECOVERY_S = 600.0
 NETWORK_FAULTS = ("partition", "one-way link", "sleep")
 PEER_FAULTS = ("crash", "crash aggregator", "power cut", "hang", "not finite", "changed data")
-FOREIGN, BAD_UPDATES = "foreign federation", "bad updates"
+FOREIGN, BAD_UPDATES, RETRAIN = "foreign federation", "bad updates", "retrain"
 SHARPENING = 0.2  # mild, or a run's exact length would decide its score
 ABOUT_AS_GOOD = 0.2  # in accuracy; a few dozen rows and steps vary by nearly that much
 
@@ -36,15 +38,20 @@ class Result:
     rounds: int
 
 
-def simulate(seed: int, mode: Mode) -> Result:
+def simulate(seed: int, mode: Mode, invited: bool = False) -> Result:
     """Raises `Violation`. The faults of a seed are the same in both modes."""
-    return run_in_virtual_time(_storm(seed, mode))
+    return run_in_virtual_time(_storm(seed, mode, invited))
 
 
-async def _storm(seed: int, mode: Mode) -> Result:
+async def _storm(seed: int, mode: Mode, invited: bool) -> Result:
     random = Random(seed)
     world = _federation(random, seed, mode)
-    sound_network = random.random() < 0.3
+    mishaps = []
+    if invited:
+        world = InvitedWorld(world)
+        mishaps.append(world.mishaps(Random(seed), FIRST_FAULT_S, FIRST_FAULT_S + STORM_S))
+    mishaps.append(_retrain(world, Random(f"retrain {seed}")))
+    sound_network = random.random() < 0.3 and not invited
     if not sound_network:
         world.network.conditions = Conditions(
             loss=random.choice([0, 0.02, 0.2]),
@@ -59,6 +66,7 @@ async def _storm(seed: int, mode: Mode) -> Result:
             for host in world.hosts
         ),
         *(_fault(world, random.choice(kinds), Random(random.random())) for _ in range(random.randint(1, 4))),
+        *mishaps,
     )
     world.network.conditions = Conditions()
     members = list(world.hosts)
@@ -117,6 +125,11 @@ async def _check_models(world: World, members: list[Host], seed: int, mode: Mode
     for origin, state in states.items():
         if state.progress.failure and not world.plan.private:
             raise Violation(f"the run failed though every fault was mended: {state.progress.failure}")
+        for host in (host for host in members if host.origin == origin and host.up and host.request):
+            if open_requests(state, [host.node.me]) or state.progress.erasures < bool(
+                host.request and host.request.erase
+            ):
+                raise Violation(f"no version answered the request of {host.name}")
         held = {label for host in members if host.origin == origin for label in host.membership.me.labels}
         if held - set(state.model.labels) and not world.plan.private:
             raise Violation(f"the final model lacks the labels {held - set(state.model.labels)}")
@@ -169,6 +182,16 @@ async def _meet_a_stranger(world: World, labels: str) -> None:
     stranger.start()
     await world.until(lambda: "another federation" in "".join(stranger.handshake.problems().values()), 60)
     world.network.faults[FOREIGN] += 1
+
+
+async def _retrain(world: World, random: Random) -> None:
+    """In the storm or just after it. Budgets would allow no second version."""
+    if random.random() > 0.3 or world.plan.private:
+        return
+    await asyncio.sleep(FIRST_FAULT_S + random.uniform(0, 2 * STORM_S))
+    if world.running:
+        random.choice(world.running).retrain(erase=random.random() < 0.5)
+        world.network.faults[RETRAIN] += 1
 
 
 async def _arrive(host: Host, after_s: float) -> None:

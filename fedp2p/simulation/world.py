@@ -11,6 +11,7 @@ from fedp2p.algorithms.strategies.choice import built_in_strategy
 from fedp2p.algorithms.strategies.strategy import Strategy
 from fedp2p.config.plan import Plan, settle, shared_fields
 from fedp2p.privacy.disclosure import Allowance, Claims, Disclosure, WholeSum
+from fedp2p.privacy.masks import Masker
 from fedp2p.protocol.aggregate.aggregator import Aggregator
 from fedp2p.protocol.aggregate.contributor import Contributor
 from fedp2p.protocol.environment import Environment
@@ -20,6 +21,7 @@ from fedp2p.protocol.membership.rpc import Rpc
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.messages import Envelope
 from fedp2p.protocol.node import Node, PeerInfo
+from fedp2p.protocol.records import Request
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.transitions import Rules
@@ -85,6 +87,10 @@ class Host:
         self.prepare_s = 1.0
         self.journal = MemoryJournal()
         self.checkpoint: State | None = None
+        self.replanned = False  # its checkpoint is of an earlier plan
+        self.request: Request | None = None
+        self.edition = 0  # of its rows
+        self.on_finished: Callable[[State], None] = lambda _: None
         self.boots = 0
         self.started_at = 0.0
         self.secret_key = world.random.randbytes(32)
@@ -146,7 +152,9 @@ class Host:
 
     @property
     def tag(self) -> str:
-        return f"{self.name} {self.learner.holdings.training_rows}" if self.learner else ""
+        return (
+            f"{self.name} {self.learner.holdings.training_rows}{'+' * self.edition}" if self.learner else ""
+        )
 
     @property
     def round(self) -> int:
@@ -169,7 +177,17 @@ class Host:
         random = Random(world.random.random())
         rules = Rules(self.plan, world.strategy_for(self.plan))
         environment = Environment(self, self.journal, world.offload, random, random)
-        node = Node(info, rules, world.min_peers, environment, self.checkpoint)
+        node = Node(
+            info,
+            rules,
+            world.min_peers,
+            environment,
+            self.checkpoint,
+            self.on_finished,
+            replanned=self.replanned,
+        )
+        if self.request:
+            node.ask(self.request)
         for other in world.hosts if join is None else join:
             if other.boots and other is not self:
                 node.heard_of(other.address)
@@ -179,6 +197,17 @@ class Host:
             watch(self)
         self._life = asyncio.create_task(self._live(node))
         self._life.add_done_callback(world.note_ending)
+
+    def take_rows(self, learner: PreparedLearner) -> None:
+        """Without a restart."""
+        self.learner, self.edition = learner, self.edition + 1
+        self.node.rows_withdrawn()
+        self.node._tasks.start(self._prepare(self.node))
+
+    def retrain(self, erase: bool = False, without: Sequence["Host"] = ()) -> None:
+        ids = tuple(Masker(host.secret_key).member_id for host in without)
+        self.request = Request(f"{self.name} {now()}", erase, ids)
+        self.node.ask(self.request)
 
     def crash(self) -> None:
         if self._life and self.up:
@@ -196,12 +225,16 @@ class Host:
     async def _prepare_and_save(self, node: Node) -> None:
         await asyncio.sleep(self.prepare_s / 2)
         node.learner_loaded(self.world.shape)
+        await self._prepare(node)
+        while True:
+            await asyncio.sleep(SAVE_EVERY_S)
+            if node.state and not node.state.progress.replanned:
+                self.checkpoint, self.replanned = node.state, False
+
+    async def _prepare(self, node: Node) -> None:
         await asyncio.sleep(self.prepare_s / 2)
         if self.learner:
             node.learner_prepared(self.learner, self.learner.holdings, self.tag)
-        while True:
-            await asyncio.sleep(SAVE_EVERY_S)
-            self.checkpoint = node.state
 
 
 class World:

@@ -8,6 +8,7 @@ from fedp2p.algorithms.gain import Gain
 from fedp2p.algorithms.metrics import Metrics
 from fedp2p.algorithms.model import Floats
 from fedp2p.privacy.statement import Privacy
+from fedp2p.status.membership import MembershipStatus
 
 PeerState = Literal["preparing", "waiting", "training", "done", "failed"]
 
@@ -93,6 +94,7 @@ class Status(Struct, frozen=True, kw_only=True):
     labels: tuple[str, ...] = ()
     aggregator: str | None = None
     members: tuple[MemberStatus, ...] = ()
+    membership: MembershipStatus | None = None  # of an invite-only federation
     refused: tuple[Refusal, ...] = ()
     metrics: Metrics | None = None
     test: Metrics | None = None

@@ -10,7 +10,7 @@ import msgspec
 from fedp2p.config.plan import Plan, PlanFlags
 from fedp2p.errors import BadInput
 from fedp2p.storage import checkpoint
-from fedp2p.storage.checkpoint import Checkpoint, read_checkpoint, read_provenance
+from fedp2p.storage.checkpoint import Checkpoint, Provenance, read_checkpoint, read_provenance
 from fedp2p.storage.files import Damaged, read_record, write_record
 from fedp2p.storage.places import default_state_dir
 
@@ -53,6 +53,11 @@ def last_checkpoint(folder: Path) -> Checkpoint | None:
             if saved := read_checkpoint(folder / name):
                 return saved
     return None
+
+
+def trained_with(folder: Path) -> Provenance | None:
+    saved = last_checkpoint(folder)
+    return saved.provenance if saved else None
 
 
 def default_folders(data: Sequence[Path]) -> dict[str, Path]:

@@ -152,9 +152,8 @@ class VersionStore:
 
     def open(self, wanted: str | None = None) -> Version | None:
         """By default the served version or, while there is none, the best model of an unfinished run."""
-        kept = self.kept()
-        name = self.find(wanted).version if wanted else self.serving().version if kept else ""
-        if not kept:
+        name = self.find(wanted).version if wanted else self.serving().version
+        if not self.kept():
             return self._from_checkpoint()
         try:
             checkpoint = read_checkpoint(self._folder / name)
@@ -295,7 +294,7 @@ class VersionStore:
             # The newest version may be the very one that the user rolled back from.
             raise BadInput(
                 f"{self.state_dir / SERVING} is damaged, so the served version is unknown: "
-                "delete that file, and then choose with `fedp2p models use`"
+                "choose one with `fedp2p models use`"
             ) from error
 
     def _from_checkpoint(self) -> Version | None:

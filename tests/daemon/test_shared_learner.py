@@ -13,6 +13,7 @@ from fedp2p.algorithms.learner import Turn
 from fedp2p.algorithms.model import Model
 from fedp2p.config.plan import Plan
 from fedp2p.daemon.evaluator import Evaluator
+from fedp2p.daemon.own_rows import OwnRows
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.fingerprint import text_hash
@@ -58,7 +59,7 @@ async def peer_of_one_row(cache, **fields):
     resources = SimpleNamespace(
         rules=SimpleNamespace(plan=plan),
         model_folder=pretrained.locate(TINY_MODEL),
-        dataset=Dataset([HELD_BACK], ["a"]),
+        rows=OwnRows(Dataset([HELD_BACK], ["a"])),
         folder=SimpleNamespace(identity=SimpleNamespace(rows_key=bytes(32))),
     )
     supervisor = LearnerSupervisor(resources, SimpleNamespace(learner=LearnerSettings(cache, "cpu", 1)), node)

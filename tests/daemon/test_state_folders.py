@@ -8,9 +8,11 @@ from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
+from fedp2p.cli.main import run_command
 from fedp2p.data.dataset import SAMPLE_TRAIN
 from fedp2p.status.client import request_predictions
-from fedp2p.storage.checkpoint import FINISHED, NEWEST, read_checkpoint
+from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
+from fedp2p.storage.versions import VersionStore
 from fedp2p.testbed.federation import (
     PATIENCE_S,
     Federation,
@@ -41,8 +43,7 @@ def test_a_copy_of_a_state_folder_joins_as_itself_and_the_first_model_is_kept(fe
     )
     assert "runs from a copy of this state folder" in copy.log_path.read_text()
     assert sum(member.rows for member in statuses[0].members) > 300
-    kept = read_checkpoint(original.state_dir / FINISHED / alone.model_hash[:12] / NEWEST)
-    assert kept.state.served.hash == alone.model_hash != statuses[0].model_hash
+    assert VersionStore(original.state_dir).open("1").model.hash == alone.model_hash != statuses[0].model_hash
 
 
 def test_a_strategy_that_raises_fails_the_run_and_its_health_check(federation, tmp_path):
@@ -74,6 +75,9 @@ def serve_from_a_full_disk(disk, demo_state, data):
         assert "No space left" in log and "only in memory" in log
         assert "training goes on" not in log and "taking part again" not in log and "use the model" not in log
         (disk / "filler").unlink()
+        until([peer], lambda seen: "waits for" in seen[0].detail, "it waiting for the demo's members")
+        names = VersionStore(disk).open().record.members
+        run_command(["retrain", f"--state-dir={disk}", *(f"--without={name}" for name in names)])
         until([peer], lambda seen: agree_on_the_end(seen) and seen[0].run == 2, "the run finished")
         assert read_checkpoint(disk / NEWEST).state.position.run == 2
 

@@ -1,6 +1,7 @@
 import errno
 import json
 import shutil
+from dataclasses import replace
 from unittest.mock import Mock
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from fedp2p.algorithms.learner import Turn
 from fedp2p.learner.cache import frozen
-from fedp2p.learner.cache.disk import Cache
+from fedp2p.learner.cache.disk import Cache, records_in
 from fedp2p.learner.encoder.forward import ForwardPass
 
 ROWS = [np.arange(n, dtype=np.int32) for n in (2, 3, 4)]
@@ -24,19 +25,49 @@ def records(folder):
     return {path: path.stat().st_size for path in folder.rglob("*.records")}
 
 
-@pytest.mark.parametrize("cap_bytes", [0, 5_000])
-def test_cached_equals_recomputed(cap_bytes, worker, trained, tmp_path, monkeypatch):
+@pytest.mark.parametrize("limit", [0, 20_000])
+def test_cached_equals_recomputed(limit, worker, trained, tmp_path):
     cached = worker(cache=tmp_path / "roomy")
     model = trained(cached)
-    monkeypatch.setattr(frozen, "STATES_CAP_BYTES", cap_bytes)
     capped = worker(cache=tmp_path / "capped")
+    capped._settings = replace(capped._settings, cache_bytes=limit)
     trained(capped)
-    assert sum(
-        size for path, size in records(tmp_path / "capped").items() if "states" in path.parent.name
-    ) < (cap_bytes + 100)
+    assert sum(records(tmp_path / "capped").values()) <= limit < sum(records(tmp_path / "roomy").values())
     turn = Turn(0, 0, 40)
     np.testing.assert_allclose(capped.gradient(model, turn), cached.gradient(model, turn), atol=2e-3)
     np.testing.assert_allclose(capped.score(model), cached.score(model), atol=0.01)
+
+
+def keys_in(folder):
+    return {key for path in records(folder) for key, _, _ in records_in(path)}
+
+
+def test_a_full_cache_evicts_all_but_the_rows_that_are_held_now(worker, task, tmp_path):
+    texts = sorted(set(task.texts))
+    old, new = texts[::2], texts[1::2]
+    learner = worker(cache=tmp_path)
+    learner.prepare(old, ["a"] * len(old))
+    (other := tmp_path / "another-encoder" / "pooled").mkdir(parents=True)
+    Cache(other).put(ROWS[0], b"features")
+    before, limit = keys_in(tmp_path), int(1.5 * sum(records(tmp_path).values()))
+    learner._settings = replace(learner._settings, cache_bytes=limit)
+    learner.prepare([old[0], *new], ["a"] * (1 + len(new)))
+    assert len(keys_in(tmp_path) & before) == 1 and len(keys_in(tmp_path)) > len(new) // 2
+    assert sum(records(tmp_path).values()) <= limit
+
+
+def test_clearing_leaves_only_the_rows_that_are_held_and_no_torn_record(worker, trained, task, tmp_path):
+    learner = worker(cache=tmp_path)
+    model = trained(learner)
+    learner.prepare(task.texts[:12], task.labels[:12])
+    expected = learner.gradient(model, Turn(0, 0, 8))
+    learner.clear_cache()
+    with next(iter(records(tmp_path))).open("ab") as file:
+        file.write(b"half a record of a deleted row")
+    learner.clear_cache()
+    assert len(keys_in(tmp_path)) == len(set(task.texts[:12]))
+    assert not any(b"deleted row" in path.read_bytes() for path in records(tmp_path))
+    assert (learner.gradient(model, Turn(0, 0, 8)) == expected).all()
 
 
 @pytest.mark.parametrize(("cap_bytes", "all_fit"), [(10**6, True), (5_000, False)])

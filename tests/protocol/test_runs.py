@@ -42,15 +42,15 @@ async def test_nobody_waits_for_a_late_joiner_which_takes_part_once_ready(mode):
 
 @pytest.mark.parametrize("labels", ["ab", "c"])
 @simulated
-async def test_rows_that_come_after_the_end_lead_to_another_run_while_the_model_is_served(mode, labels):
+async def test_rows_that_come_after_the_end_lead_to_a_new_version(mode, labels):
     world = federation("ab", "ab", mode=mode)
     await world.until(lambda: world.settled)
-    first, served = world.hosts[0], world.hosts[0].state.served
+    first = world.hosts[0]
     late = world.add(labels)
     late.start()
     phases = []
     await world.until(lambda: phases.append(late.situation.phase) or first.state.position.run == 2)
-    assert "done" not in phases and first.state.served.labels == served.labels
+    assert "done" not in phases and first.state.progress.version == 2
     await world.until(lambda: world.settled)
     assert first.state.position.run == 2 and set(first.state.model.labels) == {"a", "b", *labels}
     assert learnt(world)
@@ -62,7 +62,7 @@ async def test_a_new_label_in_mid_run_waits_for_the_next_run(mode):
     await world.until(lambda: world.hosts[0].round >= 5)
     late = world.add("bc")
     late.start()
-    await world.until(lambda: "join the next run" in detail(late))
+    await world.until(lambda: "join the next version" in detail(late))
     await world.until(lambda: world.settled)
     assert late.state.model.labels == ("a", "b", "c")
 

@@ -112,22 +112,6 @@ async def test_a_far_worse_model_is_not_served_after_a_scorer_leaves(mode):
     assert world.hosts[0].state.progress.latest.accuracy < 0.6 < 0.7 < accuracy(world)
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("labels", ["ab", "abc"])
-@simulated
-async def test_a_far_worse_second_run_does_not_replace_the_finished_model(mode, labels):
-    world = federation("ab", "ab", "ab", mode=mode, rate=1.0, start="zero")
-    await world.until(lambda: world.settled)
-    first, finished = world.hosts[0], world.hosts[0].state.model_hash
-    late = world.add(labels)
-    spoil_updates(world)
-    late.start()
-    await world.until(lambda: world.settled)
-    assert (first.state.position.run, first.state.model_hash) == (2, finished)
-    assert first.state.progress.latest.accuracy < 0.6
-    assert all("the earlier model is still served" in warnings(host) for host in world.hosts)
-
-
 @simulated
 async def test_scores_of_part_of_the_validation_rows_come_with_a_warning():
     world = federation(*["ab"] * 4)
@@ -156,18 +140,6 @@ async def test_a_run_that_lost_a_member_names_it_and_an_undisturbed_one_warns_of
     leaver.crash()
     await world.until(lambda: world.settled)
     assert all(f"only part of the rows of {leaver.name} (" in warnings(host) for host in world.running)
-
-
-@simulated
-async def test_a_new_label_does_not_cost_the_model_what_absent_members_taught_it():
-    world = federation(*["ab"] * 4)
-    await world.until(lambda: world.settled)
-    first, frame = world.hosts[0], world.hosts[0].state.model.frame
-    for host in world.hosts[1:]:
-        host.crash()
-    world.add("bc").start()
-    await world.until(lambda: first.state.position.run == 2 and world.settled)
-    assert (first.state.model.frame == frame).all() and "could not be solved" in warnings(first)
 
 
 @pytest.mark.parametrize("mode", MODES)

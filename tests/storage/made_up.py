@@ -1,6 +1,7 @@
 """A small state folder with every kind of file. `format1/` holds the same, as format 1 wrote it."""
 
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,8 @@ from msgspec import structs
 from fedp2p.algorithms.metrics import metrics_from
 from fedp2p.algorithms.model import Model, Shape
 from fedp2p.config.plan import Plan, settle
-from fedp2p.privacy.disclosure import Disclosure
-from fedp2p.protocol.records import Origin, Position
+from fedp2p.privacy.disclosure import Disclosure, WholeSum
+from fedp2p.protocol.records import Origin, Participant, Position
 from fedp2p.protocol.state.state import Progress, State, short_hash
 from fedp2p.storage.checkpoint import Checkpoint, Provenance, write_checkpoint
 from fedp2p.storage.state_folder import Identity, StateFolder
@@ -37,6 +38,7 @@ def checkpoint(round_number, plan=None, model_digest="d" * 32):
         steps=9,
         round=round_number,
         credit={"tag": 0.5},
+        members=(Participant(2 * short_hash("tag"), "unnamed-1", "tag", 0),),
         history=(metrics.brief(),),
         latest=metrics,
         served_metrics=metrics,
@@ -47,6 +49,21 @@ def checkpoint(round_number, plan=None, model_digest="d" * 32):
     state = State(progress, model, model.with_values(-model.values), memory, RANGES)
     plan = plan or settle(Plan(federation="ward", labels=LABELS, epsilon=3.0))
     return Checkpoint(Provenance(plan=plan, model_digest=model_digest, epsilon_spent=1.5), state)
+
+
+def finished(number, erasures=0, federation="id", metrics=None):
+    """The checkpoint at the end of a version's run."""
+    saved = checkpoint(number)
+    progress = saved.state.progress
+    state = replace(saved.state, model=saved.state.served, memory={}).with_progress(
+        position=Position(number, 100, 9, "h" * 32),
+        origin=Origin(federation, finished=True),
+        stage="done",
+        version=number,
+        erasures=erasures,
+        served_metrics=metrics or progress.served_metrics,
+    )
+    return replace(saved, state=state)
 
 
 def contents(saved):
@@ -69,7 +86,7 @@ def fill(path):
         folder.identity = Identity(secret_key=SECRET_KEY, boot=4)
         folder.count_boot()
         folder.remember(ADDRESSES)
-        folder.journal.claim(["solve"], "roster")
+        folder.journal.claim(["solve"], WholeSum("roster"))
         folder.journal.record(Disclosure(exposed=True))
         folder.journal.spend("training", 0.25)
         for round_number in (1, 2):
@@ -78,4 +95,6 @@ def fill(path):
 
 
 def files_in(path):
-    return {file.name: file.read_bytes() for file in path.iterdir() if file.name != "lock"}
+    return {
+        file.name: file.read_bytes() for file in path.iterdir() if file.is_file() and "lock" not in file.name
+    }

@@ -2,16 +2,13 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 
 from fedp2p.errors import BadInput, Failure
-from fedp2p.privacy.disclosure import Disclosure
-from fedp2p.protocol.records import Origin
-from fedp2p.storage.checkpoint import FINISHED, NEWEST, read_checkpoint, write_checkpoint
+from fedp2p.privacy.disclosure import KEPT_INPUTS, Disclosure, WholeSum
+from fedp2p.storage.checkpoint import read_checkpoint, write_checkpoint
 from fedp2p.storage.files import Damaged
-from fedp2p.storage.journal import KEPT_INPUTS
 from fedp2p.storage.key import read_key
 from fedp2p.storage.state_folder import StateFolder
 from tests.storage import made_up
@@ -44,7 +41,10 @@ def assert_whole(folder):
     assert (folder.addresses, folder.warnings) == (made_up.ADDRESSES, [])
     assert made_up.contents(folder.checkpoint) == made_up.contents(made_up.checkpoint(2))
     assert read_checkpoint(folder.path / "checkpoint.previous").state.progress.round == 1
-    assert (folder.journal.spent("training"), folder.journal.claim(["solve"], "another")) == (0.25, False)
+    assert (folder.journal.spent("training"), folder.journal.claim(["solve"], WholeSum("another"))) == (
+        0.25,
+        False,
+    )
 
 
 def test_a_restart_finds_everything_and_counts_a_boot(reopen):
@@ -65,7 +65,7 @@ def test_fresh_forgets_all_but_the_privacy_records_and_the_users_files(path, reo
     (path / "notes").touch()
     folder = reopen(fresh=True)
     assert (
-        set(made_up.files_in(path)) == {"ledger.json", "sent.json", "notes"}
+        set(made_up.files_in(path)) == {"ledger.json", "sent.json", "audit.jsonl", "notes"}
         and folder.journal.disclosure.exposed
     )
     assert (folder.checkpoint, folder.addresses) == (None, ())
@@ -116,18 +116,20 @@ def test_statistics_are_never_summed_again_after_their_record_was_damaged(path, 
     damage(path / "summed.json")
     with full_disk(), pytest.raises(Failure, match="No space"):
         reopen()
-    assert not reopen().journal.claim(["solve"], "roster")
-    assert not reopen().journal.claim(["solve"], "roster")
+    assert not reopen().journal.claim(["solve"], WholeSum("roster"))
+    assert not reopen().journal.claim(["solve"], WholeSum("roster"))
 
 
 def test_the_record_of_sums_stays_small_and_forgets_neither_the_statistics_nor_a_served_model(reopen):
     journal, last = reopen().journal, KEPT_INPUTS + 5
     for k in range(last + 1):
-        assert journal.claim([f"score {k}"], "one")
-        assert journal.claim(["score 0"], "one") and not journal.claim(["score 0", "new"], "another")
+        assert journal.claim([f"score {k}"], WholeSum("one"))
+        assert journal.claim(["score 0"], WholeSum("one")) and not journal.claim(
+            ["score 0", "new"], WholeSum("another")
+        )
     journal = reopen().journal
     asked = ["solve", f"score {last}", "score 0", "score 1", "new"]
-    assert [journal.claim([name], "third") for name in asked] == [False, False, False, True, True]
+    assert [journal.claim([name], WholeSum("third")) for name in asked] == [False, False, False, True, True]
 
 
 def test_a_damaged_record_of_what_was_sent_leaves_the_history_unknown(path, reopen):
@@ -142,13 +144,10 @@ def test_a_checkpoint_without_its_privacy_records_has_an_unknown_history(path, r
     assert not reopen().journal.disclosure.complete
 
 
-def test_fresh_keeps_a_finished_model(path, reopen):
-    saved = made_up.checkpoint(2)
-    finished = saved.state.with_progress(origin=Origin("id", finished=True))
-    write_checkpoint(path, replace(saved, state=finished))
-    assert reopen(fresh=True).checkpoint is None
-    (kept,) = (path / FINISHED).iterdir()
-    assert read_checkpoint(kept / NEWEST).state.served.hash == finished.served.hash
+def test_a_peer_that_leaves_for_another_federation_keeps_its_versions(path, reopen):
+    write_checkpoint(path, saved := made_up.finished(2))
+    folder = reopen(fresh=True)
+    assert folder.checkpoint is None and folder.versions.open().model.hash == saved.state.served.hash
 
 
 def test_a_start_that_cannot_be_recorded_takes_a_new_id_and_keeps_the_tag_of_its_rows(reopen, full_disk):
@@ -164,8 +163,8 @@ def test_what_could_not_be_written_is_not_taken_as_recorded(reopen, full_disk):
         with pytest.raises(Failure, match="ledger"):
             journal.spend("training", 1.0)
         with pytest.raises(Failure, match="summed"):
-            journal.claim(["score"], "one")
-    assert (journal.spent("training"), journal.claim(["score"], "another")) == (0.25, True)
+            journal.claim(["score"], WholeSum("one"))
+    assert (journal.spent("training"), journal.claim(["score"], WholeSum("another"))) == (0.25, True)
 
 
 @pytest.mark.parametrize("fresh", [False, True])
@@ -182,9 +181,9 @@ def test_a_damaged_ledger_stops_the_peer(path, reopen, ledger, fresh):
 @pytest.mark.parametrize("name", FILES)
 def test_a_newer_format_is_refused_with_every_file_untouched(path, reopen, name, fresh):
     damage(path / ("members.json" if name == "identity.json" else "identity.json"))
-    (path / name).write_bytes(b'{"format":3,"new":"layout"}\n')
+    (path / name).write_bytes(b'{"format":9,"new":"layout"}\n')
     before = made_up.files_in(path)
-    with pytest.raises(BadInput, match=rf"{name} has format 3, and this fedp2p reads up to 2: upgrade"):
+    with pytest.raises(BadInput, match=rf"{name} has format 9, and this fedp2p reads up to \d: upgrade"):
         reopen(fresh)
     assert made_up.files_in(path) == before
 

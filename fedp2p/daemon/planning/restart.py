@@ -108,7 +108,8 @@ def _after_training(wanted: PlanFlags, given: PlanFlags, saved: Checkpoint, stat
     """The saved plan with the wanted flags. What had followed from a flag that changes follows anew."""
     was = saved.provenance.plan
     flags = structs.asdict(was) | dict(wanted)
-    changed = Plan(**flags)
+    changed, usual = Plan(**flags), draft(given)
+    settled = {field: getattr(usual, field) for field in given}
     derived: set[str] = set()
     if changed.tune != was.tune and was.strategy == structs.replace(was, strategy=None).strategy_name:
         derived.add("strategy")
@@ -120,7 +121,9 @@ def _after_training(wanted: PlanFlags, given: PlanFlags, saved: Checkpoint, stat
     ):
         derived.update(ENCODER_SETTINGS)
     flags = {field: value for field, value in flags.items() if field in given or field not in derived}
-    check_plan_may_change(state_dir, saved, structs.replace(saved.provenance, plan=draft(flags)))
+    check_plan_may_change(
+        state_dir, saved, structs.replace(saved.provenance, plan=Plan(**(structs.asdict(was) | settled)))
+    )
     return flags
 
 

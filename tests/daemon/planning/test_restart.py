@@ -5,14 +5,17 @@ import shutil
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
 from fedp2p.config.plan import DEFAULT_MODEL, FORMAT_1_MODEL, Plan, settle
 from fedp2p.daemon.startup import acquire
 from fedp2p.errors import BadInput
+from fedp2p.learner.encoder import pretrained
 from fedp2p.storage import registry
 from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, Checkpoint, write_checkpoint
 from fedp2p.storage.places import default_state_dir
 from fedp2p.storage.saved_plan import FLAGS
+from fedp2p.storage.versions import VersionStore
 from tests.cli.peer_flags import configured
 from tests.storage import made_up
 
@@ -20,10 +23,10 @@ pytestmark = pytest.mark.usefixtures("fetched")
 MOMENTUM = Path(__file__).parents[3] / "examples" / "momentum.py"
 
 
-def start(*flags, train=False):
+def start(*flags, train=False, finish=False):
     with acquire(*configured("--listen=127.0.0.1:0", "--status=127.0.0.1:0", *flags)) as resources:
-        if train:
-            state = made_up.checkpoint(3).state
+        if train or finish:
+            state = (made_up.finished(1) if finish else made_up.checkpoint(3)).state
             write_checkpoint(resources.folder.path, Checkpoint(resources.provenance, state))
         return resources.rules.plan
 
@@ -41,13 +44,34 @@ def test_a_restart_with_no_flags_has_the_same_plan_and_says_so(train, caplog):
     assert configured()[1].reading.labels == ("a", "b")
 
 
-def test_a_given_flag_must_match_the_checkpoint_until_fresh():
+def test_a_given_flag_must_match_an_unfinished_first_run_until_fresh():
     plan = start("--model=old/bert", "--epochs=2", "--tune=full", train=True)
     assert start("--epochs=2") == plan
     for flag in ("--epochs=3", "--hidden=8", "--epsilon=3", "--model=third/bert"):
         with pytest.raises(BadInput, match=f"another plan .{flag.partition('=')[0]} was"):
             start(flag)
     assert start("--fresh") == start() == start("--state-dir=new")
+
+
+def test_once_there_is_a_version_the_plan_may_change_and_may_be_changed_back():
+    first = start("--epochs=2", finish=True)
+    assert start("--epochs=3") == structs.replace(first, epochs=3)
+    assert start() == first
+    assert start("--tune=full").strategy == "fedavg"
+    assert start("--hidden=8").wide == 0
+    other = start("--model=old/bert")
+    assert (other.epochs, other.prompt, other.pooling) == (2, "", "first") and first.prompt
+    assert [record.number for record in VersionStore(state_dir()).records()] == [1]
+    assert start("--epsilon=3").private and start().private
+
+
+def test_neither_the_federation_nor_the_encoders_files_change_unasked(monkeypatch):
+    start("--state-dir=here", finish=True)
+    with pytest.raises(BadInput, match=r"another federation .* --fresh .* keeps its versions"):
+        start("--state-dir=here", "--federation=other")
+    monkeypatch.setattr(pretrained, "digest", lambda folder: "changed")
+    with pytest.raises(BadInput, match=r"another plan .--model was"):
+        start("--state-dir=here")
 
 
 def test_a_folder_of_format_1_keeps_its_encoder_and_has_no_wide_head():
