@@ -108,7 +108,7 @@ class Rules:
     def before_steps(self, state: State) -> State:
         """The solved head stays served. Adapters learn little under a head that is sure of every row."""
         model = state.model
-        if model.random_features and model.shape.body:
+        if (model.random_features or model.multi_label) and model.shape.body:
             model = model.softened(recipe.SOFTENING)
         elif recipe.relearns_head(self.plan, state.progress.steps, model.shape.width):
             model = model.with_head(np.zeros_like(model.head), model.frame)
