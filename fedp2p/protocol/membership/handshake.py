@@ -96,7 +96,7 @@ class Handshake:
 
     def problems(self) -> dict[str, str]:
         return {
-            address: contact.problem
+            self._shown(address): contact.problem
             for address, contact in self._contacts.items()
             if contact.problem
             and not self._membership.is_live(contact.member_id)
@@ -241,7 +241,11 @@ class Handshake:
         """Strangers must not be able to fill the log."""
         if len(self._logged_at) < MAX_LOG_LINES or now() - self._logged_at[0] > FORGET_AFTER_S:
             self._logged_at.append(now())
-            log.warning("%s: %s", address, problem)
+            log.warning("%s: %s", self._shown(address), problem)
+
+    def _shown(self, address: str) -> str:
+        """Under certificates an address is only a handle, which begins with the member's name."""
+        return address.rpartition(".")[0] if self._membership.certified else address
 
     def _has_left(self, contact: Contact) -> bool:
         entry = self._membership.entries.get(contact.member_id or "")

@@ -1,0 +1,146 @@
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+from msgspec import structs
+
+from fedp2p.daemon.invited import desk, enrolment, terms
+from fedp2p.errors import Failure
+from fedp2p.privacy.masks import Masker
+from fedp2p.storage.membership import KEYS, REGISTER
+from fedp2p.testbed.federation import TINY_MODEL
+from fedp2p.transport.mesh.frames import Terms
+from fedp2p.trust.invitation import Invitation
+
+RELEASED = Path(__file__).parents[2] / "storage" / "released"
+
+
+def test_one_pasted_word_gives_a_member_its_name_and_the_whole_plan(founder, start, fedp2p, until, capsys):
+    code = fedp2p(founder, "invite", "Bank B")
+    member = start("b", f"--invitation={code}")
+    assert "--epochs 7" in capsys.readouterr().err
+    assert member.resources.choice.fields == founder.resources.choice.fields
+    assert (member.settings.name, member.settings.min_peers, member.settings.key) == ("Bank B", 3, None)
+    until(lambda: founder.paths == {"founder": "self", "Bank B": "direct"})
+    for flags in ([f"--invitation={code}"], [], [f"--model={TINY_MODEL}"]):
+        member.stop()
+        member = start("b", *flags)
+        assert member.resources.choice.fields == founder.resources.choice.fields
+        assert member.settings.min_peers == 3
+        until(lambda: member.paths["founder"] == "direct")  # noqa: B023
+    keys = (member.folder / KEYS).read_text().split('"')[5::4]
+    assert (member.folder / KEYS).stat().st_mode & 0o077 == 0 and len(keys[0]) == 44
+    assert not any(key in path.read_text() for key in keys for path in founder.folder.glob("*.json*"))
+
+
+def test_each_bad_invitation_has_its_own_message(founder, start, fedp2p, refused, monkeypatch, tmp_path):
+    used, withdrawn, expired = (fedp2p(founder, "invite", name) for name in ("used", "withdrawn", "expired"))
+    replaced, good = (fedp2p(founder, "invite", "good", "--expires=30d") for _ in range(2))
+    member = start("used", f"--invitation={used}")
+    fedp2p(founder, "invite", "withdrawn", "--withdraw")
+    later = time.time() + 8 * 86400
+    monkeypatch.setattr(desk, "time", type("IssuersClock", (), {"time": lambda: later}))
+    parsed = Invitation.parse(good)
+    foreign = structs.replace(parsed, founder=bytes(16)).code
+    for code, words in [
+        (used, "used already"),
+        (withdrawn, "withdrawn"),
+        (replaced, "withdrawn"),
+        (expired, "has expired"),
+        (good[:-9] + good[-8:], "mistyped"),
+        ("invitation.txt", "no invitation, and no file"),
+        (structs.replace(parsed, secret=bytes(16)).code, "not one that its issuer knows"),
+    ]:
+        with refused(words):
+            start("new", f"--invitation={code}")
+    with pytest.raises(Failure, match="belongs to another federation"):
+        start("new", f"--invitation={foreign}")
+    member.stop()
+    for code, words in [(foreign, "from another federation"), (good, "the member used already")]:
+        with refused(words):
+            start("used", f"--invitation={code}")
+    (tmp_path / "mail.txt").write_text(f"{good[:60]}\r\n{good[60:]}\r\n", encoding="utf-16")
+    assert start("new", f"--invitation={tmp_path / 'mail.txt'}").settings.name == "good"
+
+
+def test_a_flag_that_the_plan_would_override_stops_the_join_and_spares_the_invitation(
+    founder, start, fedp2p, refused, tmp_path
+):
+    invitation = f"--invitation={fedp2p(founder, 'invite', 'b')}"
+    for flag, words in [
+        ("--epsilon=3", "trains without --epsilon"),
+        ("--masking=required", "--masking is required here and auto in the federation"),
+        ("--federation=other", "--federation is other here"),
+        (f"--data={tmp_path / 'missing.csv'}", "missing.csv"),
+    ]:
+        with refused(words):
+            start("b", invitation, flag)
+    start("private", f"--model={TINY_MODEL}", "--invite-only", "--epsilon=3").stop()
+    for name in (KEYS, REGISTER):
+        (tmp_path / "private" / name).unlink()
+    with refused("trains without --epsilon"):
+        start("private", invitation)  # it was given at an earlier start
+    assert start("b", invitation, "--epochs=7").settings.name == "b"
+
+
+def offer(**plan):
+    return Terms("b", "a", {"model": "intfloat/e5-small-v2", **plan}, "", "", 2)
+
+
+def test_a_member_keeps_its_own_epsilon_and_otherwise_takes_the_issuers():
+    assert terms.agreed_flags(offer(epsilon=8.0), {"epsilon": 1.0})["epsilon"] == 1.0
+    assert terms.agreed_flags(offer(epsilon=8.0), {})["epsilon"] == 8.0
+
+
+def test_a_plan_never_names_code_or_a_local_file(refused, tmp_path, monkeypatch):
+    with refused("code is never taken"):
+        terms.agreed_flags(offer(strategy="sync+Mine-0123"), {})
+    assert terms.agreed_flags(offer(strategy="sync+Mine-0123"), {"strategy": "sync+Mine-0123"})
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "here").mkdir()
+    for model in (str(tmp_path), "../elsewhere", "here"):
+        with refused("can't be fetched by name"):
+            terms.agreed_flags(offer(model=model), {})
+    with refused("plan can't be used"):
+        terms.agreed_flags(offer(novelty=1), {})
+
+
+def test_a_join_whose_answer_was_lost_can_be_repeated(founder, start, fedp2p, refused, monkeypatch):
+    invitation = f"--invitation={fedp2p(founder, 'invite', 'b')}"
+
+    async def losing(*arguments, **named):
+        await terms.knock(*arguments, **named)
+        raise Failure("the connection broke")
+
+    with monkeypatch.context() as patch, pytest.raises(Failure, match="broke"):
+        patch.setattr(enrolment, "knock", losing)
+        start("b", invitation)
+    with refused("used already"):
+        start("c", invitation)
+    assert start("b", invitation).settings.name == "b"
+
+
+def test_a_shared_key_federation_moves_to_invitations_with_its_models_and_ids(
+    start, join, until, refused, tmp_path
+):
+    for name in ("finished", "behind"):
+        shutil.copytree(RELEASED / name, tmp_path / name)
+    founder = start("finished", "--invite-only", f"--key-file={RELEASED / 'key.txt'}")
+    member = join(founder, "behind")
+    until(lambda: member.paths["finished"] == "direct")
+    for peer in (founder, member):
+        folder = peer.resources.folder
+        assert folder.checkpoint and peer.network.closed and peer.settings.key is None
+        assert Masker(peer.network.secret_key).member_id == Masker(folder.identity.secret_key).member_id
+    member.stop()
+    with refused("can't be opened"):
+        start("behind", "--open")
+
+
+@pytest.mark.parametrize("name", [KEYS, REGISTER])
+def test_a_damaged_file_stops_the_peer_and_never_opens_it(founder, start, refused, name):
+    founder.stop()
+    (founder.folder / name).write_text((founder.folder / name).read_text()[:-20])
+    with refused("is damaged"):
+        start("founder")

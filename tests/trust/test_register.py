@@ -1,0 +1,170 @@
+import os
+from random import Random
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from fedp2p.trust.certificates import Signer, shown
+from fedp2p.trust.deeds import Deed, Removal, Whereabouts, signed
+from fedp2p.trust.register import MAX_CHAIN, Register
+
+
+def certified(sponsor, name, member_id=None):
+    key = Ed25519PrivateKey.generate()
+    return Signer(
+        sponsor.certify(name, member_id or os.urandom(32).hex(), key.public_key().public_bytes_raw()), key
+    )
+
+
+def admit(register, sponsor, name, admin=False):
+    member = certified(sponsor, name)
+    assert register.merge([Deed(member.certificate.der)])
+    assert not admin or register.promote(member.member_id, sponsor)
+    return member
+
+
+def copy(register):
+    return Register(register.federation, register.deeds.values())
+
+
+def names(register):
+    return sorted(one.name for one in register.members.values())
+
+
+@pytest.fixture
+def founder():
+    return Signer.founder("founder", "f" * 64, Ed25519PrivateKey.generate())
+
+
+@pytest.fixture
+def register(founder):
+    return Register(founder.certificate.fingerprint, [Deed(founder.certificate.der)])
+
+
+def test_only_an_admin_admits_promotes_or_removes(register, founder):
+    member, other = admit(register, founder, "member"), admit(register, founder, "other")
+    assert not register.merge([Deed(certified(member, "guest").certificate.der)])
+    assert not register.promote(member.member_id, member)
+    assert not register.remove(other.member_id, member)
+    assert register.promote(member.member_id, founder) and register.remove(other.member_id, member)
+    assert names(copy(register)) == ["founder", "member"]
+
+
+def test_a_deed_in_the_founders_name_needs_the_founders_key(register, founder):
+    member = admit(register, founder, "member")
+    impostor = Signer(founder.certificate, member.key)
+    assert not register.merge([Deed(certified(impostor, "guest").certificate.der)])
+    assert not register.remove(founder.member_id, impostor)
+    assert not register.place(("192.0.2.1:443",), impostor)
+
+
+def test_another_founder_starts_no_register(founder):
+    other = Signer.founder("founder", founder.member_id, Ed25519PrivateKey.generate())
+    assert not Register(founder.certificate.fingerprint, [Deed(other.certificate.der)]).members
+
+
+def test_not_even_an_admin_can_certify_a_members_id_again(register, founder):
+    member = admit(register, founder, "member")
+    double = certified(founder, "member", member.member_id).certificate
+    assert not register.merge([Deed(double.der)]) and not register.vouches_for(double)
+
+
+def test_a_removal_outlasts_every_older_deed_and_frees_the_name(register, founder):
+    member = admit(register, founder, "member")
+    before = copy(register)
+    register.remove(member.member_id, founder)
+    assert not register.merge(before.deeds.values()) and names(register) == ["founder"]
+    again = admit(register, founder, "member")
+    assert register.named("member") == [again.certificate]
+
+
+def test_the_federation_outlives_its_founder(register, founder):
+    deputy = admit(register, founder, "deputy", admin=True)
+    admit(register, founder, "member")
+    assert register.remove(founder.member_id, deputy)
+    admit(register, deputy, "late")
+    assert not register.merge([Deed(certified(founder, "guest").certificate.der)])
+    assert names(copy(register)) == ["deputy", "late", "member"]
+
+
+def test_what_a_removed_admin_got_past_an_unaware_member_lapses(register, founder):
+    admin = admit(register, founder, "admin", admin=True)
+    admit(register, admin, "earlier")
+    unaware = copy(register)
+    register.remove(admin.member_id, founder)
+    puppet = admit(unaware, admin, "puppet", admin=True)
+    admit(unaware, puppet, "puppet's puppet")
+    assert not register.merge(unaware.deeds.values())
+    assert unaware.merge(register.deeds.values())
+    assert names(unaware) == names(copy(unaware)) == names(register) == ["earlier", "founder"]
+    assert "admin had lost the right" in unaware.why_removed(puppet.member_id)
+
+
+def test_a_removed_admin_can_remove_nobody_where_its_removal_is_known(register, founder):
+    admin = admit(register, founder, "admin", admin=True)
+    admit(register, admin, "earlier")
+    register.remove(admin.member_id, founder)
+    assert not register.remove(founder.member_id, admin)
+    assert not register.merge([signed(Removal(admin.member_id, admin.member_id, ()), admin)])
+
+
+def test_removals_on_two_sides_of_a_partition_both_hold(register, founder):
+    admin = admit(register, founder, "admin", admin=True)
+    one, other = admit(register, founder, "one"), admit(register, founder, "other")
+    far = copy(register)
+    register.remove(one.member_id, founder)
+    far.remove(other.member_id, admin)
+    assert register.merge(far.deeds.values()) and far.merge(register.deeds.values())
+    assert names(register) == names(far) == ["admin", "founder"]
+
+
+def test_proofs_convince_a_member_that_knows_only_itself_and_name_no_bystander(register, founder):
+    member = admit(register, founder, "member")
+    early = copy(register)
+    admit(register, founder, "bystander")
+    deputy = admit(register, founder, "deputy", admin=True)
+    late = admit(register, deputy, "late")
+    register.remove(member.member_id, deputy)
+    early.merge(register.proof_of_admission(late.member_id))
+    early.merge(register.proof_of_removal(member.member_id))
+    assert names(early) == ["deputy", "founder", "late"]
+    assert early.why_removed(member.member_id) == "was removed by deputy"
+
+
+def test_two_members_of_one_name_are_told_apart(register, founder):
+    one, other = admit(register, founder, "twin"), admit(register, founder, "twin")
+    assert len(register.named("twin")) == 2 and len(set(register.names().values())) == 3
+    assert register.named(shown(other.certificate.fingerprint)) == [other.certificate]
+    assert register.named(register.names()[one.member_id]) == [one.certificate]
+
+
+def test_the_newest_whereabouts_win_in_any_order(register, founder):
+    deeds = [signed(Whereabouts(founder.member_id, n, (f"192.0.2.{n}:443",)), founder) for n in (1, 3, 2)]
+    register.merge(deeds)
+    assert register.addresses_of(founder.member_id) == ("192.0.2.3:443",)
+    assert register.place((), founder) and copy(register).addresses_of(founder.member_id) == ()
+
+
+def test_a_chain_of_admins_has_a_limit(register, founder):
+    sponsor = founder
+    for number in range(MAX_CHAIN - 1):
+        sponsor = admit(register, sponsor, str(number), admin=True)
+    assert not register.merge([Deed(certified(sponsor, "last").certificate.der)])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_damaged_deed_is_neither_taken_nor_an_error(register, founder):
+    member = admit(register, founder, "member")
+    blank = copy(register)
+    admit(register, founder, "other", admin=True)
+    register.remove(member.member_id, founder)
+    register.place(("192.0.2.1:443",), founder)
+    random = Random(0)
+    for deed in [one for digest, one in register.deeds.items() if digest not in blank.deeds]:
+        for at in range(len(deed.content)):
+            damaged = bytearray(deed.content)
+            damaged[at] ^= 1 << random.randrange(8)
+            assert not blank.merge(
+                [Deed(bytes(damaged), deed.signature), Deed(deed.content[:at], deed.signature)]
+            )
+        assert blank.merge([deed])
