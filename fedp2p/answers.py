@@ -39,6 +39,16 @@ class Asking(Struct, frozen=True, kw_only=True):
     min_score: MinScore | None = None
 
 
+class Repertoire(Struct, frozen=True):
+    """All that a model can answer."""
+
+    model: str
+    labels: tuple[str, ...]
+    thresholds: Annotated[
+        tuple[float, ...] | None, Meta(description="The score that each tag needs, in a multi-label model.")
+    ]
+
+
 @dataclass(frozen=True, eq=False)
 class Scores:
     """One model's scores for some texts."""
@@ -50,7 +60,13 @@ class Scores:
 
     @classmethod
     def of(cls, name: str, model: Model, probabilities: Floats) -> "Scores":
-        return cls(name, model.labels, probabilities)
+        thresholds = model.calibration.thresholds_for(len(model.labels)) if model.multi_label else None
+        return cls(name, model.labels, probabilities, thresholds)
+
+    @property
+    def repertoire(self) -> Repertoire:
+        thresholds = None if self.thresholds is None else tuple(self.thresholds.tolist())
+        return Repertoire(self.model, self.labels, thresholds)
 
 
 def worth_scoring(texts: Sequence[str]) -> list[str]:

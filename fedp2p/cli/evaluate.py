@@ -1,93 +1,129 @@
 """`fedp2p evaluate`: score the model on a labelled file."""
 
-import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from fedp2p.algorithms.metrics import Metrics, Scoresheet
-from fedp2p.algorithms.model import Floats
-from fedp2p.cli.flags.data import add_reading_flags, reading_from
-from fedp2p.cli.flags.saved_model import add_model_flags, load_model, with_progress
-from fedp2p.data.dataset import Dataset
-from fedp2p.data.labels import parse_labels
-from fedp2p.data.reading import Reading, read_dataset
-from fedp2p.errors import BadInput, printable
-from fedp2p.status.client import fetch_status, request_predictions
-from fedp2p.status.report import Prediction
+from fedp2p.algorithms.metrics import Metrics
+from fedp2p.algorithms.routing import TARGETS
+from fedp2p.algorithms.scoring import sheet_for
+from fedp2p.answers import Answer, Asking, answers_for
+from fedp2p.cli.flags.saved_model import predictor_from, tell
+from fedp2p.cli.labelled import add_labelled_flags, reading_for, rows_for, scored
+from fedp2p.cli.sheets import free_names, score_cell, tags_cell
+from fedp2p.data.dataset import Dataset, split_tags
+from fedp2p.data.formats.csv_writer import write_csv
+from fedp2p.errors import BadInput, Failure, printable
 from fedp2p.status.terminal import summary
+
+WRONG_COLUMNS = ("row", "text", "label", "answer", "score")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--data", type=Path, required=True, metavar="FILE", help="labelled rows")
-    parser.add_argument("--labels", metavar="A,B", help="keep only rows with these labels")
+    parser.add_argument("--wrong", type=Path, metavar="FILE", help="write the wrong rows to this CSV file")
     parser.add_argument("--json", action="store_true", help="print a metrics object")
-    add_reading_flags(parser)
-    add_model_flags(parser, from_url=True)
+    add_labelled_flags(parser, from_url=True)
 
 
 def run(arguments: Namespace) -> None:
-    kept = None if arguments.labels is None else parse_labels(arguments.labels)
-    metrics = (_of_a_peer if arguments.url else _of_a_saved_model)(arguments, reading_from(arguments, kept))
+    if arguments.wrong:
+        _check_free(arguments.wrong, arguments.data)
+    elif arguments.keep is not None:
+        raise BadInput("--keep copies columns to the file of wrong rows, so it needs --wrong")
+    predictor = predictor_from(arguments)
+    dataset, about = rows_for(predictor, [arguments.data], reading_for(predictor, arguments)), predictor.about
+    sheet = sheet_for(about.labels, about.calibration, dataset.tags(), dataset.annotated(about.labels))
+    answers: list[Answer] = []
+    for block, scores in scored(predictor, dataset.texts):
+        sheet.add(scores.probabilities)
+        answers += answers_for(dataset.texts[block], scores, Asking())
+    metrics = sheet.metrics(about.round)
     if arguments.json:
         print(msgspec.json.encode(metrics).decode())
-        return
-    print(summary(metrics))
-    for one in metrics.classes:
-        scores = f"precision {one.precision:.1%}, recall {one.recall:.1%}, F1 {one.f1:.1%}"
-        print(f"  {printable(one.label)}: {scores} ({one.rows:,} rows)")
+    else:
+        routing = () if predictor.multi_label else _routing(metrics, about.metrics, answers, sheet.wrong())
+        print(*map(printable, (summary(metrics), *routing, *_by_label(metrics))), sep="\n")
+    if arguments.wrong:
+        _write_wrong(arguments.wrong, dataset, answers, sheet.wrong())
+
+
+def _routing(
+    metrics: Metrics, validation: Metrics | None, answers: list[Answer], wrong: NDArray[np.bool_]
+) -> Iterator[str]:
+    """A minimum that is fitted to these rows flatters them. One from the validation rows doesn't."""
+    yield f"Calibration error: {metrics.calibration_error:.3f}"
+    yield "Routing, with a minimum score fitted to this file:"
+    routes = {route.target: route for route in metrics.routing}
+    for target in TARGETS:
+        route = routes.get(target)
+        outcome = route and _routed(route.score, route.share, route.accuracy)
+        yield f"  for {target:.0%} accuracy: {outcome or 'too few rows are that accurate, at any score'}"
+    if validation and validation.routing:
+        yield "Routing, with the minimum score that the members' validation rows gave:"
+        scores = np.array([answer.score for answer in answers])
+        for route in validation.routing:
+            routed = scores >= route.score
+            accuracy = 1 - wrong[routed].mean() if routed.any() else None
+            yield f"  for {route.target:.0%} accuracy: {_routed(route.score, routed.mean(), accuracy)}"
+
+
+def _routed(score: float, share: float, accuracy: float | None) -> str:
+    right = "" if accuracy is None else f", and {accuracy:.1%} of those are right"
+    return f"--min-score {score:.6g} routes {share:.1%} of the rows{right}"
+
+
+def _by_label(metrics: Metrics) -> Iterator[str]:
+    """A label that was neither due nor given is no part of the macro-F1, and is not listed."""
+    taken = {pair.predicted for pair in metrics.commonest_confusions}
+    yield "Labels, worst first:"
+    for one in sorted(metrics.classes, key=lambda one: (not one.rows, one.f1, -one.rows, one.label)):
+        if one.rows or one.label in taken:
+            scores = f"precision {one.precision:.1%}, recall {one.recall:.1%}, F1 {one.f1:.1%}"
+            yield f"  {one.label}: {scores} ({_rows(one.rows)})"
     if metrics.commonest_confusions:
-        print("Commonest confusions:")
+        yield "Commonest confusions:"
     for pair in metrics.commonest_confusions:
-        rows = f"{pair.rows:,} row{'s' * (pair.rows != 1)}"
-        print(printable(f"  {pair.true} taken for {pair.predicted}: {rows}"))
+        yield f"  {pair.true} taken for {pair.predicted}: {_rows(pair.rows)}"
 
 
-def _of_a_saved_model(arguments: Namespace, reading: Reading) -> Metrics:
-    saved = load_model(arguments)
-    dataset = _rows_for(saved.model.labels, arguments.data, reading)
-    sheet = Scoresheet.of(saved.model.labels, dataset.labels)
-    saved.classify(dataset.texts, sheet.add)
-    return sheet.metrics(saved.checkpoint.state.progress.round)
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
 
 
-def _of_a_peer(arguments: Namespace, reading: Reading) -> Metrics:
-    status = fetch_status(arguments.url)
-    dataset = _rows_for(status.labels, arguments.data, reading)
-    rows = len(dataset.texts)
-    predictions = list(with_progress(request_predictions(arguments.url, dataset.texts), rows, rows))
-    labels = tuple(sorted({*status.labels, *(one.label for one in predictions)}))
-    sheet = Scoresheet.of(labels, dataset.labels)
-    for block in sheet.blocks():
-        sheet.add(_probabilities(predictions[block], labels))
-    return sheet.metrics(status.round)
+def _check_free(path: Path, data: Path) -> None:
+    """An earlier file of wrong rows may be replaced, and no other."""
+    if not path.parent.is_dir():
+        raise BadInput(f"--wrong {path}: there is no folder {path.parent}; make it first")
+    if not path.exists():
+        return
+    with suppress(OSError), path.open("rb") as file:
+        ours = ",".join(f'"{name}"' for name in WRONG_COLUMNS).encode() + b"\n"
+        if file.readline(2**16).endswith(ours) and not path.samefile(data):
+            return
+    raise BadInput(f"--wrong {path} exists, and would be written over: name a new file, or delete it first")
 
 
-def _rows_for(answers: tuple[str, ...], path: Path, reading: Reading) -> Dataset:
-    dataset = read_dataset([path], reading.knowing(answers))
-    if answers:
-        _check_labels(dataset.labels, answers)
-    return dataset
+def _write_wrong(path: Path, dataset: Dataset, answers: list[Answer], wrong: NDArray[np.bool_]) -> None:
+    def cells(row: int) -> list[object]:
+        answer, label = answers[row], dataset.labels[row]
+        if answer.labels is None:
+            labels = [label, answer.label]
+        else:
+            labels = [tags_cell(split_tags(label)), tags_cell(answer.labels)]
+        kept = dataset.kept[row] if dataset.kept_names else ()
+        return [*kept, dataset.positions[row], dataset.texts[row], *labels, score_cell(answer.score)]
 
-
-def _check_labels(truth: list[str], answers: tuple[str, ...]) -> None:
-    unknown = sorted(set(truth) - set(answers))
-    problem = (
-        f"the file has the labels {', '.join(unknown[:8])}, and the model knows {', '.join(answers[:8])}"
-    )
-    if not set(truth) & set(answers):
-        raise BadInput(f"{problem}: match them with --label-map")
-    if unknown:
-        print(printable(f"Note: {problem}; those rows count as wrong"), file=sys.stderr)
-
-
-def _probabilities(predictions: list[Prediction], labels: tuple[str, ...]) -> Floats:
-    """A peer tells only its best label's score. With over two labels, the loss assumes the rest are even."""
-    places = {label: place for place, label in enumerate(labels)}
-    scores = np.array([one.score for one in predictions], np.float32)
-    rest = np.minimum((1 - scores) / max(1, len(labels) - 1), np.nextafter(scores, 0))
-    probabilities = np.repeat(rest[:, None], len(labels), axis=1)
-    probabilities[np.arange(len(predictions)), [places[one.label] for one in predictions]] = scores
-    return probabilities
+    surest_first = sorted(np.flatnonzero(wrong).tolist(), key=lambda row: -answers[row].score)
+    header = [*free_names(dataset.kept_names, WRONG_COLUMNS), *WRONG_COLUMNS]
+    try:
+        with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            write_csv(file, header, map(cells, surest_first))
+    except OSError as error:
+        raise Failure(f"can't write {path}: {error.strerror}; free some space or fix its folder") from None
+    tell(f"wrote {_rows(len(surest_first))} to {path}")

@@ -1,18 +1,41 @@
-"""`fedp2p export`: write the model as a Hugging Face folder."""
+"""`fedp2p export`: write the model as a folder for transformers or for ONNX Runtime."""
 
-import asyncio
+import shutil
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fedp2p.cli.flags.saved_model import SavedModel, add_model_flags, load_model
-from fedp2p.errors import BadInput, printable
-from fedp2p.learner.process.client import ModelCard
+from fedp2p.answers import worth_scoring
+from fedp2p.cli.flags.data import add_text_flags, text_reading_from
+from fedp2p.cli.flags.saved_model import add_model_flags, source_from, tell
+from fedp2p.data.dataset import SAMPLE_TEST
+from fedp2p.data.fingerprint import in_validation_share, text_hash
+from fedp2p.data.reading import read_dataset, read_texts
+from fedp2p.data.texts import open_texts
+from fedp2p.errors import BadInput, Failure, printable
+from fedp2p.learner.export.usage import in_words, lowers_strange_texts
+from fedp2p.learner.settings import ModelCard
 from fedp2p.privacy.statement import model_guarantee, statement
+from fedp2p.storage.sources import read_sources
+from fedp2p.storage.versions import Version
+
+if TYPE_CHECKING:
+    from fedp2p.serving.version import VersionRunner
+
+MOST_TRIAL_TEXTS = 1000
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR", help="a new or empty folder")
+    add("--format", choices=["transformers", "onnx"], default="transformers", help="default: transformers")
+    add("--bits", type=int, choices=[8, 32], help="for onnx (default: 8 if that gives the same answers)")
+    add("--data", type=Path, metavar="FILE", help="for onnx: texts to compare on (default: this member's)")
+    add_text_flags(parser)
     add_model_flags(parser, from_url=False)
 
 
@@ -20,16 +43,72 @@ def run(arguments: Namespace) -> None:
     folder: Path = arguments.folder
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInput(f"{folder} exists and is not an empty folder: name a new one, or delete it first")
-    note = asyncio.run(_export(load_model(arguments), folder.absolute()))
-    print(printable(f"Wrote {folder}"))
-    usage = f'Load it with transformers.pipeline("text-classification", {str(folder)!r}, truncation=True)'
-    print(printable(note or usage), file=sys.stderr)
+    if arguments.format != "onnx" and (arguments.bits or arguments.data):
+        raise BadInput("--bits and --data have no effect here; add --format onnx")
+    arguments.device = "cpu"  # an export's tensors are written from there
+    source = source_from(arguments)
+    if (version := source.version) is None:
+        raise BadInput(f"{source.folder} is an export already: give --state-dir the peer's state folder")
+    texts = _trial_texts(arguments, source.folder, version) if arguments.format == "onnx" else None
+    runner = source.runner(version)
+    with _whole_or_not_at_all(folder):
+        if texts is None:
+            notes = _as_transformers(runner, folder, _card(version))
+        else:
+            notes = _as_onnx(runner, folder, _card(version), texts, arguments)
+    print(printable(f"Wrote {folder}"), flush=True)
+    print(*map(printable, notes), sep="\n", file=sys.stderr)
 
 
-async def _export(saved: SavedModel, folder: Path) -> str | None:
-    provenance, progress = saved.checkpoint.provenance, saved.checkpoint.state.progress
+def _as_transformers(runner: "VersionRunner", folder: Path, card: ModelCard) -> list[str]:
+    from fedp2p.learner.export.folder import export  # imports transformers, which takes seconds
+
+    if note := export(runner.classifier, runner.model, folder, card):
+        return [note]
+    options = "truncation=True" + ", top_k=None" * runner.model.multi_label
+    usage = f'Load it with transformers.pipeline("text-classification", {str(folder)!r}, {options})'
+    if lowers_strange_texts(runner.model.calibration):
+        return ["The pipeline's scores are those of `predict`, but are not lowered for strange texts.", usage]
+    return ["The pipeline's scores are those of `predict`.", usage]
+
+
+def _as_onnx(
+    runner: "VersionRunner", folder: Path, card: ModelCard, texts: list[str], arguments: Namespace
+) -> list[str]:
+    from fedp2p.learner.export.onnx.folder import Trial, export_onnx
+
+    trial = Trial(texts, runner.probabilities)
+    if not texts:
+        tell("this member's rows are not at hand: to compare the export on real texts, give --data FILE")
+        names = [label.replace("_", " ") for label in runner.model.labels[:MOST_TRIAL_TEXTS]]
+        trial = Trial([*names, *read_texts(SAMPLE_TEST, None)], runner.probabilities, stand_ins=True)
+    tried = export_onnx(runner.classifier, runner.model, folder, card, trial, arguments.bits)
+    notes = [f"{in_words(agreement)}." for agreement in tried]
+    if len(tried) > 1:
+        notes.append("So it was written in 32 bits. With --bits 8 it would be smaller and quicker.")
+    return [*notes, f"Run it with `fedp2p serve {folder}`, or fedp2p.load({str(folder)!r})"]
+
+
+def _trial_texts(arguments: Namespace, state_dir: Path, version: Version) -> list[str]:
+    """All of --data. Or else this member's own, with those first that it never trained on."""
+    if arguments.data:
+        reading = replace(text_reading_from(arguments), trained_columns=version.provenance.text_columns)
+        with open_texts(arguments.data, reading) as rows:
+            if texts := worth_scoring([text for text, _ in rows]):
+                return texts
+        raise BadInput(f"{arguments.data}: every text is blank; check the cells, or --text-column")
+    sources = read_sources(state_dir)
+    with suppress(BadInput):  # the files may have moved
+        own = {text: text_hash(text) for text in read_dataset(sources.data, sources.reading).texts}
+        return sorted(own, key=lambda text: (not in_validation_share(own[text]), own[text]))[
+            :MOST_TRIAL_TEXTS
+        ]
+    return []
+
+
+def _card(version: Version) -> ModelCard:
+    provenance, progress, record = version.provenance, version.checkpoint.state.progress, version.record
     plan = provenance.plan
-    base_model = Path(plan.model).name if Path(plan.model).is_absolute() else plan.model  # no local path
     privacy = statement(
         plan,
         provenance.disclosure,
@@ -37,7 +116,35 @@ async def _export(saved: SavedModel, folder: Path) -> str | None:
         has_data=provenance.has_data,
         epsilon_spent=provenance.epsilon_spent,
     )
-    guarantee = model_guarantee(plan, None if progress.origin.inherited else progress.epsilon)
-    card = ModelCard(base_model, plan.federation, progress.served_metrics, guarantee, privacy.notes)
-    async with saved.learner() as learner:
-        return await learner.export(saved.model, folder, card)
+    epsilon = None if progress.origin.inherited else record.epsilon
+    cumulative = " It counts all that was spent on this version and on those before it." if epsilon else ""
+    return ModelCard(
+        base_model=Path(plan.model).name if Path(plan.model).is_absolute() else plan.model,  # no local path
+        federation=plan.federation,
+        metrics=record.metrics,
+        guarantee=model_guarantee(plan, epsilon) + cumulative,
+        statement=privacy.notes,
+        version=version.name,
+        round=progress.round,
+        members=record.members,
+        epsilon=epsilon,
+        text_columns=provenance.text_columns,
+    )
+
+
+@contextmanager
+def _whole_or_not_at_all(folder: Path) -> Iterator[None]:
+    """The folder was empty or absent, so all that it holds is the export's."""
+    existed = folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except BaseException as error:
+        for file in list(folder.iterdir()) if existed else ():
+            file.unlink()
+        if not existed:
+            shutil.rmtree(folder, ignore_errors=True)
+        if isinstance(error, OSError) or type(error).__name__ == "SafetensorError":
+            cause = getattr(error, "strerror", None) or error
+            raise Failure(f"can't write {folder} ({cause}): free some space, or name another") from None
+        raise

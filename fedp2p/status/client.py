@@ -14,7 +14,7 @@ from urllib.parse import quote, urlsplit
 
 import msgspec
 
-from fedp2p.answers import Answer, Asking
+from fedp2p.answers import Answer, Asking, Repertoire
 from fedp2p.errors import BadInput, Failure
 from fedp2p.status import limits
 from fedp2p.status.report import Status
@@ -40,6 +40,11 @@ class _Error(msgspec.Struct, frozen=True):
 def fetch_status(url: str) -> Status:
     base = base_url(url)
     return _decode(base, *_call(base, "/status", None, STATUS_SECONDS), Status)
+
+
+def fetch_repertoire(url: str, token: str | None = None) -> Repertoire:
+    base = base_url(url)
+    return _decode(base, *_call(base, "/labels", None, PREDICT_SECONDS, token), Repertoire)
 
 
 def request_predictions(
@@ -143,6 +148,6 @@ def _decode(base: str, code: int, body: bytes, shape: type[Shape]) -> Shape:
 
 def _not_a_peer(base: str) -> Failure:
     return Failure(
-        f"{base} is not the status address of a fedp2p peer; "
+        f"{base} is not the status address of a fedp2p peer of this release; "
         f"use the one that the peer printed (port {DEFAULT_PORT} by default)"
     )

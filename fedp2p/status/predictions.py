@@ -1,4 +1,4 @@
-"""`POST /predict`: check the caller, read a bounded body, and ask the model."""
+"""`POST /predict` and `GET /labels`: check the caller, read a bounded body, and ask the model."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -13,15 +13,14 @@ from fedp2p.answers import Asking, Scores, answers_for, worth_scoring
 from fedp2p.config.plan import MAX_LABELS
 from fedp2p.errors import Failure
 from fedp2p.status import callers, limits
-from fedp2p.status.report import Prediction
 from fedp2p.status.site import Refused
 
 # It gets one text at least, and no blank one. A `Failure` means that there is no model to ask yet.
-Score = Callable[[list[str]], Awaitable[Scores | list[Prediction]]]
+Score = Callable[[list[str]], Awaitable[Scores]]
 
 IGNORED_HEADER = "Fedp2p-Ignored-Fields"
 MOST_IGNORED, MAX_FIELD_CHARS = 10, 40  # proxies refuse long headers
-STAND_IN = "a"  # scored if all texts are blank, since their answers too name a model
+STAND_IN = "a"  # scored for want of a text, to learn which model answers
 
 
 class Request(Asking, frozen=True, kw_only=True):
@@ -30,15 +29,21 @@ class Request(Asking, frozen=True, kw_only=True):
     texts: Annotated[list[str], msgspec.Meta(extra_json_schema={"maxItems": limits.MAX_TEXTS})]
 
 
-class PredictRoute:
+class PredictRoutes:
     def __init__(self, score: Score, *, remote_predict: bool, token: str | None) -> None:
         self._score = score
         self._remote_predict, self._token = remote_predict, token
         self._queued = self._queued_bytes = 0
 
-    async def answer(self, request: web.Request) -> web.Response:
+    def routes(self) -> list[web.RouteDef]:
+        return [web.post("/predict", self._predict), web.get("/labels", self._labels)]
+
+    async def _labels(self, request: web.Request) -> web.Response:
         self._check_caller(request)
-        check_token(request, self._token)
+        return web.json_response(body=msgspec.json.encode((await self._scores([])).repertoire))
+
+    async def _predict(self, request: web.Request) -> web.Response:
+        self._check_caller(request)
         # Counted from before the body is read, so that the queue's bound is one on memory too.
         size = min(request.content_length or limits.MAX_BODY_BYTES, limits.MAX_BODY_BYTES)
         if self._queued >= limits.MAX_QUEUED_REQUESTS or self._queued_bytes + size > limits.MAX_QUEUED_BYTES:
@@ -50,14 +55,18 @@ class PredictRoute:
             asked, headers = _parsed(await _read_body(request))
             if not asked.texts:
                 return web.json_response([], headers=headers)
-            scores = await self._score(worth_scoring(asked.texts) or [STAND_IN])
-        except Failure as failure:
-            raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, str(failure)) from None
+            scores = await self._scores(asked.texts)
         finally:
             self._queued -= 1
             self._queued_bytes -= size
-        answers = scores if isinstance(scores, list) else answers_for(asked.texts, scores, asked)
+        answers = answers_for(asked.texts, scores, asked)
         return web.json_response(body=msgspec.json.encode(answers), headers=headers)
+
+    async def _scores(self, texts: list[str]) -> Scores:
+        try:
+            return await self._score(worth_scoring(texts) or [STAND_IN])
+        except Failure as failure:
+            raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, str(failure)) from None
 
     def _check_caller(self, request: web.Request) -> None:
         header = request.headers.get
@@ -72,12 +81,9 @@ class PredictRoute:
                 HTTPStatus.FORBIDDEN,
                 "this peer predicts only for its own machine, unless it is started with --predict-for-others",
             )
-
-
-def check_token(request: web.Request, token: str | None) -> None:
-    if token is not None and not callers.has_token(request.headers.get("Authorization"), token):
-        reason = "the token is missing or wrong; send the header `Authorization: Bearer TOKEN`"
-        raise Refused(HTTPStatus.UNAUTHORIZED, reason, {"WWW-Authenticate": "Bearer"})
+        if self._token is not None and not callers.has_token(header("Authorization"), self._token):
+            reason = "the token is missing or wrong; send the header `Authorization: Bearer TOKEN`"
+            raise Refused(HTTPStatus.UNAUTHORIZED, reason, {"WWW-Authenticate": "Bearer"})
 
 
 async def _read_body(request: web.Request) -> bytes:

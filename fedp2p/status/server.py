@@ -10,12 +10,12 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from fedp2p.status import prometheus
-from fedp2p.status.predictions import PredictRoute, Score
+from fedp2p.status.predictions import PredictRoutes, Score
 from fedp2p.status.report import Status
 from fedp2p.status.site import open_site
 
 SHUTDOWN_SECONDS = 0.1  # then waiting predictions are cancelled
-ROUTES = "GET /, /status, /metrics and /healthz, and POST /predict"
+ROUTES = "GET /, /status, /metrics, /healthz and /labels, and POST /predict"
 MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
 
@@ -46,7 +46,7 @@ async def serve_status(
         web.get("/status", status),
         web.get("/metrics", metrics),
         web.get("/healthz", health),
-        web.post("/predict", PredictRoute(score, remote_predict=remote_predict, token=token).answer),
+        *PredictRoutes(score, remote_predict=remote_predict, token=token).routes(),
     ]
     return await open_site(
         sock, routes, listing=ROUTES, host_names=host_names, shutdown_seconds=SHUTDOWN_SECONDS

@@ -22,9 +22,8 @@ def test_the_newest_model_is_used_and_named_and_a_peer_agrees(
     run_command(["predict", *TEXTS, "--json", "--from", serving_url])
     saved, served = json.loads(printed.out), json.loads(capsys.readouterr().out)
     assert [one["label"] for one in saved] == ["billing", "delivery"]
-    assert served == [
-        {"label": one["label"], "score": pytest.approx(one["score"], abs=0.01)} for one in saved
-    ]
+    assert served == [one | {"score": pytest.approx(one["score"], abs=0.01)} for one in saved]
+    assert saved[0].keys() == {"label", "score", "model"} and f"version {saved[0]['model']}" in printed.err
 
 
 def test_a_file_comes_back_as_csv_whose_texts_stay_text(serving_url, tmp_path, capsys):

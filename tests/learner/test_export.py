@@ -4,13 +4,20 @@ import stat
 
 import numpy as np
 import pytest
-import transformers
 
 from fedp2p.algorithms import metrics
+from fedp2p.algorithms.calibration import Calibration
 from fedp2p.config.plan import Plan
+from fedp2p.errors import Failure
 from fedp2p.learner import classifier
 from fedp2p.learner.export.card import card_text
+from fedp2p.learner.export.folder import export
+from fedp2p.learner.export.onnx import eight_bits, graph
+from fedp2p.learner.export.onnx.folder import Trial, export_onnx
+from fedp2p.learner.export.usage import stock_usage
 from fedp2p.learner.settings import ModelCard
+from fedp2p.serving.exports import open_export
+from fedp2p.serving.machine import Machine
 
 CARD = ModelCard("some/encoder", "clinics")
 TEXTS = ["rain again", "We talked about golf for hours.", "Cake!", "", "soup and snow " * 40]
@@ -28,22 +35,50 @@ STOCK_PLANS = [
     ("distilbert", {"pooling": "first", "wide": 100}),
     ("bert", {"prompt": "query: "}),
     ("mpnet", {"prompt": "query: "}),
+    ("bert", {"tags": True}),
+    ("distilbert", {"tags": True}),
+    ("bert", {"pooling": "mean", "tags": True}),
+    ("bert", {"pooling": "mean", "wide": 8, "tags": True}),
 ]
+
+
+def calibrated(model, multi_label=False):
+    """With a temperature, and with a distance that makes some of the texts strange."""
+    width, random = model.shape.width, np.random.default_rng(2)
+    main = np.linalg.qr(random.normal(size=(width, 2)))[0].T
+    model = model.with_usual(np.vstack([model.frame[0], np.ones(width), main]).astype(np.float32))
+    if multi_label:
+        tags = Calibration(multi_label=True, sharpness=0.5, shift=-1.0, thresholds=(0.2, 0.5, 0.7))
+        return model.with_calibration(tags)
+    return model.with_calibration(Calibration(sharpness=0.5, usual_distance=0.05, far_distance=1.0))
+
+
+def by_the_card(folder):
+    script = {"folder": str(folder)}
+    exec(re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1], script)
+    return script["classify"]
+
+
+def loaded(folder):
+    return open_export(folder, Machine(device="cpu")).scores(TEXTS).probabilities
 
 
 @pytest.mark.parametrize(("family", "plan"), STOCK_PLANS, ids=str)
 def test_the_stock_pipeline_gives_our_probabilities(family, plan, worker, trained, tmp_path, monkeypatch):
-    model = trained(worker(family, max_length=32, **plan), plan.get("wide", 0))
+    plan, tags = {name: one for name, one in plan.items() if name != "tags"}, "tags" in plan
+    model = calibrated(trained(worker(family, max_length=32, **plan), plan.get("wide", 0)), tags)
     monkeypatch.setattr(classifier, "has_fast_bfloat16", lambda _: True)  # which predictions must not use
     learner = worker(family, max_length=32, **plan)
-    assert learner.export(model, tmp_path, CARD) is None
-    answers = transformers.pipeline("text-classification", str(tmp_path), device="cpu")(
-        TEXTS, top_k=None, truncation=True
-    )
+    assert export(learner._classifier, model, tmp_path, CARD) is None
+    answers = by_the_card(tmp_path)(TEXTS, top_k=None, truncation=True)
     theirs = [
         [{a["label"]: a["score"] for a in answer}[label] for label in model.labels] for answer in answers
     ]
-    np.testing.assert_allclose(theirs, learner.predict(model, TEXTS), atol=0.001)
+    ours = learner.predict(model, TEXTS)
+    familiarity = 1 if tags else ours.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(theirs, ours / familiarity, atol=0.001)
+    assert tags or (familiarity.min() < 0.95 and "can't lower" in (tmp_path / "README.md").read_text())
+    np.testing.assert_allclose(loaded(tmp_path), ours, atol=0.001)
 
 
 @pytest.mark.parametrize(
@@ -63,12 +98,60 @@ def test_the_stock_pipeline_gives_our_probabilities(family, plan, worker, traine
 )
 def test_other_classifiers_load_with_the_code_in_their_card(family, plan, worker, trained, tmp_path):
     learner = worker(family, max_length=32, **plan)
-    model = trained(learner, plan.get("wide", 0))
-    assert "head.safetensors" in learner.export(model, tmp_path, CARD)
-    script = {"folder": str(tmp_path)}
-    exec(re.search(r"```python\n(.*?)```", (tmp_path / "README.md").read_text(), re.DOTALL)[1], script)
-    theirs = [[script["classify"](text)[label] for label in model.labels] for text in TEXTS]
-    np.testing.assert_allclose(theirs, learner.predict(model, TEXTS), atol=0.005)
+    model = calibrated(trained(learner, plan.get("wide", 0)), multi_label=family == "roberta")
+    assert "head.safetensors" in export(learner._classifier, model, tmp_path, CARD)
+    classify, ours = by_the_card(tmp_path), learner.predict(model, TEXTS)
+    np.testing.assert_allclose([list(classify(text).values()) for text in TEXTS], ours, atol=0.005)
+    np.testing.assert_allclose(loaded(tmp_path), ours, atol=0.005)
+
+
+def as_onnx(learner, model, folder, bits, texts=TEXTS):
+    trial = Trial(texts, lambda texts: learner.predict(model, texts))
+    return export_onnx(learner._classifier, model, folder, CARD, trial, bits)
+
+
+@pytest.mark.parametrize(
+    ("family", "plan"),
+    [
+        ("distilbert", {"hidden": (8,)}),
+        ("roberta", {"pooling": "minmax", "pieces": 3}),
+        ("mpnet", {"pooling": "mean", "wide": 8, "prompt": "query: "}),
+        ("modernbert", {"pooling": "mean"}),
+    ],
+    ids=str,
+)
+def test_an_onnx_graph_gives_our_scores(family, plan, worker, trained, tmp_path):
+    learner = worker(family, max_length=32, **plan)
+    model = calibrated(trained(learner, plan.get("wide", 0)), multi_label=family == "roberta")
+    (agreement,) = as_onnx(learner, model, tmp_path, bits=32)
+    classify, ours = by_the_card(tmp_path), learner.predict(model, TEXTS)
+    np.testing.assert_allclose([list(classify(text).values()) for text in TEXTS], ours, atol=0.001)
+    np.testing.assert_allclose(loaded(tmp_path), ours, atol=0.001)
+    assert agreement.same_answers == 1 and agreement.largest_difference < 0.001
+
+
+def test_eight_bits_are_kept_only_if_they_agree(worker, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(eight_bits, "LARGEST", 1)  # so coarse that answers change
+    learner = worker("bert", max_length=32)
+    model = trained(learner)
+    coarse, whole = as_onnx(learner, model, tmp_path, bits=None)
+    assert (coarse.bits, whole.bits) == (8, 32) and coarse.mean_difference > 0.02
+    np.testing.assert_allclose(loaded(tmp_path), learner.predict(model, TEXTS), atol=0.001)
+    assert "In 32 bits" in (tmp_path / "README.md").read_text()
+
+
+def test_no_two_neighbouring_weights_can_overflow_sixteen_bits():
+    matrix = np.random.default_rng(0).normal(size=(64, 50)).astype(np.float32)
+    integers, _ = eight_bits._rounded(matrix, eight_bits._bounds(matrix))
+    assert 255 * 126 <= 255 * np.abs(integers.astype(int).reshape(32, 2, -1).sum(axis=1)).max() < 2**15
+
+
+def test_a_graph_that_computes_something_else_is_refused(worker, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(graph, "_calibrated", lambda outputs, _: (outputs[:, :-1] / 50).softmax(1))
+    learner = worker("bert", max_length=32)
+    with pytest.raises(Failure, match="computes something else"):
+        as_onnx(learner, trained(learner), tmp_path, bits=None)
+    assert not (tmp_path / "model.onnx").exists()
 
 
 @pytest.mark.parametrize("umask", [0o022, 0o077])
@@ -76,7 +159,7 @@ def test_every_file_follows_the_umask(umask, worker, trained, tmp_path):
     learner = worker("bert", pooling="max")
     model, before = trained(learner), os.umask(umask)
     try:
-        learner.export(model, tmp_path, CARD)
+        export(learner._classifier, model, tmp_path, CARD)
     finally:
         os.umask(before)
     assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o666 & ~umask}
@@ -85,9 +168,11 @@ def test_every_file_follows_the_umask(umask, worker, trained, tmp_path):
 def test_the_card_states_scores_and_keeps_names_as_text():
     labels = ("<script>x</script>", "[link](http://example.invalid)\n# heading")
     scores = metrics.metrics_from(np.array([6.0, 1, 1, 2, 3]), labels, 9)
-    text = card_text(
-        ModelCard("some/encoder", "`a`|b", scores, "At ε = 3.", ("A note.",)), Plan(), labels, stock=True
+    card = ModelCard(
+        "some/encoder", "`a`|b", scores, "At ε = 3.", ("A note.",), "3-9f2c1a", 9, ("north", *labels)
     )
+    text = card_text(card, Plan(), labels, stock_usage(Calibration()))
+    assert "version 3-9f2c1a. It was trained on the rows of north, " in text
     assert "80.0%" in text
     assert "At ε = 3." in text and "- A note." in text
     assert not any(markup in text for markup in ("<script", "](", "\n# heading", "`a`"))
@@ -97,9 +182,7 @@ def test_the_card_states_scores_and_keeps_names_as_text():
 def test_a_plan_that_allows_a_wide_head_exports_a_narrow_one_too(pooling, worker, trained, tmp_path):
     learner = worker("bert", max_length=32, pooling=pooling, wide=8)
     model = trained(learner)
-    assert (learner.export(model, tmp_path, CARD) is None) == (pooling == "mean")
-    script = {"folder": str(tmp_path)}
-    exec(re.search(r"```python\n(.*?)```", (tmp_path / "README.md").read_text(), re.DOTALL)[1], script)
-    answer = script["classify"](TEXTS[0])
+    assert (export(learner._classifier, model, tmp_path, CARD) is None) == (pooling == "mean")
+    answer = by_the_card(tmp_path)(TEXTS[0])
     best = answer[0]["score"] if pooling == "mean" else max(answer.values())
     assert best == pytest.approx(learner.predict(model, TEXTS[:1]).max(), abs=0.001)

@@ -77,9 +77,9 @@ async def test_nothing_else_is_served(peer, route, code):
 @pytest.mark.parametrize("headers", [{}, {"Content-Type": "application/x-www-form-urlencoded"}])
 async def test_a_script_needs_no_content_type(peer, headers):
     answer = await post(
-        peer, data='{"texts": ["é", ""]}', headers=headers, skip_auto_headers=["Content-Type"]
+        peer, data='{"texts": ["é"]}', headers=headers, skip_auto_headers=["Content-Type"]
     )
-    assert answer == (200, [{"label": "é", "score": 0.9}, {"label": "", "score": 0.9}])
+    assert answer == (200, [{"label": "é", "score": 0.9, "model": "1-9f2c1a"}])
 
 
 async def test_no_texts_need_no_model(peer):

@@ -5,9 +5,6 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
-_QUOTED = r'"(?:[^"]++|"")*+"'
-_SHARD = re.compile(rf'"text","label"\n(?:{_QUOTED},{_QUOTED}\n)*+')
-
 # Cells that already start with apostrophes get one more, which makes the guard reversible.
 _ACTIVE = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(?:\.[0-9]+)?")  # harmless, and a common label
@@ -19,11 +16,6 @@ def write_csv(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[obj
     writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerow(map(_guard, header))
     writer.writerows(map(_guard, row) for row in rows)
-
-
-def is_shard(content: str) -> bool:
-    """Whether a file is laid out exactly as our shards are. In any other, an apostrophe is the user's own."""
-    return bool(_SHARD.fullmatch(content))
 
 
 def restore(cell: str) -> str:

@@ -1,1 +1,1 @@
-"""A trained model as a Hugging Face folder, with its card."""
+"""A trained model as a folder that loads without fedp2p, with its card, and running such a folder."""

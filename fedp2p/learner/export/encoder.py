@@ -33,6 +33,10 @@ def encoder_state(classifier: Classifier, weights: Weights, stock: Any) -> Weigh
     return state
 
 
+def merged_weights(classifier: Classifier, weights: Weights) -> Weights:
+    return {name: _merged(weights, name).cpu() for name in classifier.pretrained.tensors}
+
+
 def _merged(weights: Weights, name: str) -> Tensor:
     part = name.removesuffix(".weight")
     if f"{part}.B" not in weights:

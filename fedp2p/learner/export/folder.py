@@ -4,18 +4,22 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
+from msgspec import structs
 from safetensors.torch import save_file
 from torch import Tensor
 
 from fedp2p.algorithms.model import Model
 from fedp2p.learner.classifier import Classifier, Parameters
 from fedp2p.learner.encoder.weights import Weights
-from fedp2p.learner.export.card import HEAD_FILE, card_text
+from fedp2p.learner.export.card import card_text
 from fedp2p.learner.export.encoder import encoder_state, fits_stock_classifier
 from fedp2p.learner.export.head_layer import Dense, fits_head_layer, head_layer
+from fedp2p.learner.export.manifest import FAMILIARITY_FILE, HEAD_FILE, Manifest
 from fedp2p.learner.export.tokenizer import save_tokenizer
+from fedp2p.learner.export.usage import lowers_strange_texts, own_head_usage, stock_usage
 from fedp2p.learner.settings import ModelCard
 
 # Each stock head is a square dense layer on the first token, an activation, and the classifier.
@@ -25,33 +29,47 @@ STOCK_HEADS = {
 }
 ROBERTA_HEAD = ("classifier.dense", "tanh", "classifier.out_proj")
 TANH_SHRINK = 2048  # tanh(x / 2048) * 2048 is within 0.001 of x for logits up to 20
-RELU_SHIFT = 64  # a logit this far below the mean of its row has no probability left to lose
+RELU_SHIFT = 64  # a logit this far below zero has no probability left to lose
 
 
 def export(classifier: Classifier, model: Model, folder: Path, card: ModelCard) -> str | None:
     """Returns a note if no stock class can hold the head."""
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    parameters = classifier.parameters(model)
+    plan, calibration = classifier.plan, model.calibration
+    manifest = Manifest.of(card, plan, model, classifier.max_tokens)
+    parameters = classifier.parameters(_centred(model.as_calibrated()))
     layers = _head_layers(classifier, parameters)
     stock_head, extra_layer = _for_the_pipeline(classifier, parameters, layers)
     folder.mkdir(parents=True, exist_ok=True)
     _stock_model(classifier, model, parameters.weights | extra_layer, stock_head).save_pretrained(folder)
-    save_tokenizer(classifier, folder)
-    text = card_text(card, classifier.plan, model.labels, stock=stock_head is not None)
-    (folder / "README.md").write_text(text, encoding="utf-8")
-    if stock_head is not None:
-        (folder / HEAD_FILE).unlink(missing_ok=True)
-    else:
-        save_file(_own_head(classifier, parameters, layers), folder / HEAD_FILE)
+    save_tokenizer(classifier.reader.tokenizer, classifier.max_tokens, folder)
+    below = _below_the_output(classifier, parameters, layers, standardized=bool(extra_layer))
+    if stock_head is None:
+        save_file(below | _output_layer(parameters, layers), folder / HEAD_FILE)
+    elif lowers_strange_texts(calibration):
+        arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in below.items()}
+        np.savez(folder / FAMILIARITY_FILE, **arrays)
+        manifest = structs.replace(manifest, familiarity_layer=classifier.architecture.depth)
+    manifest.write(folder)
+    usage = own_head_usage(plan, calibration) if stock_head is None else stock_usage(calibration)
+    (folder / "README.md").write_text(card_text(card, plan, model.labels, usage), encoding="utf-8")
     for weights in folder.glob("*.safetensors"):  # that library ignores the umask
         shutil.copymode(folder / "README.md", weights)
     if stock_head is not None:
         return None
     return (
         "no stock transformers class holds this classifier, so pipeline() can't use the folder: "
-        f"load the encoder with AutoModel and the head from {HEAD_FILE}, as its README.md shows"
+        f"use fedp2p.load, or AutoModel and the head in {HEAD_FILE}, as its README.md shows"
     )
+
+
+def _centred(model: Model) -> Model:
+    """Softmax ignores what all logits share, and small logits pass through the stock layers best."""
+    if model.multi_label:
+        return model
+    wide = model.wide - model.wide.mean(axis=0) if model.wide.size else model.wide
+    return model.with_head(model.head - model.head.mean(axis=0), model.frame, wide)
 
 
 def _head_layers(classifier: Classifier, parameters: Parameters) -> list[Dense]:
@@ -81,19 +99,23 @@ def _for_the_pipeline(
     return _as_stock_head(classifier, [first_units]), head_layer(classifier, parameters, layers[0])
 
 
-def _own_head(classifier: Classifier, parameters: Parameters, layers: list[Dense]) -> Weights:
-    """What the card's code loads."""
-    if not classifier.plan.wide:
-        return _named({str(place): layer for place, layer in enumerate(_on_pooled(classifier, layers))})
-    ((linear, bias),), count = layers, parameters.wide.shape[1]
+def _below_the_output(
+    classifier: Classifier, parameters: Parameters, layers: list[Dense], *, standardized: bool
+) -> Weights:
+    """From the pooled vector to the features, and where the training rows' features lie."""
+    centre, scale = classifier.standardizer.centre, classifier.standardizer.scale
+    if standardized:
+        centre, scale = torch.zeros_like(centre), torch.ones_like(scale)
+    fixed = {"centre": centre, "scale": scale, "usual": parameters.usual}
+    hidden = _named({str(place): layer for place, layer in enumerate(layers[:-1])})
+    return hidden | {name: tensor.cpu().clone().contiguous() for name, tensor in fixed.items()}
+
+
+def _output_layer(parameters: Parameters, layers: list[Dense]) -> Weights:
+    (linear, bias), count = layers[-1], parameters.wide.shape[1]
     weight = torch.cat([linear, parameters.wide.reshape(len(bias), count)], dim=1)
-    standardizer = classifier.standardizer
-    fixed = {
-        "centre": standardizer.centre,
-        "scale": standardizer.scale,
-        "random": classifier.directions[:count],
-    }
-    return _named({"0": (weight, bias)}) | {name: tensor.cpu().clone() for name, tensor in fixed.items()}
+    random = parameters.directions[:count].cpu().clone()
+    return _named({str(len(layers) - 1): (weight, bias)}) | {"random": random}
 
 
 def _fold(layer: Dense, centre: Tensor, scale: Tensor) -> Dense:
@@ -117,7 +139,7 @@ def _as_stock_head(classifier: Classifier, layers: list[Dense]) -> dict[str, Ten
 
 def _through_activation(layer: Dense, activation: str) -> list[Dense]:
     """One linear layer as two, which keep its outputs where the activation between them is linear."""
-    weight, bias = (part - part.mean(dim=0) for part in layer)  # softmax ignores what all logits share
+    weight, bias = layer
     identity = torch.eye(len(bias))
     if activation == "relu":
         return [(weight, bias + RELU_SHIFT), (identity, torch.full_like(bias, -RELU_SHIFT))]
@@ -128,7 +150,7 @@ def _stock_model(classifier: Classifier, model: Model, weights: Weights, stock_h
     config = transformers.AutoConfig.from_pretrained(classifier.folder, trust_remote_code=False)
     config.id2label = dict(enumerate(model.labels))
     config.label2id = {label: place for place, label in enumerate(model.labels)}
-    config.problem_type = "single_label_classification"
+    config.problem_type = f"{'multi' if model.multi_label else 'single'}_label_classification"
     config.name_or_path = ""
     config.tokenizer_class = None  # tokenizer_config.json names it
     if (extra := weights.get(f"{classifier.architecture.depth}.up.bias")) is not None:

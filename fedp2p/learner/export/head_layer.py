@@ -46,7 +46,7 @@ def head_layer(classifier: Classifier, parameters: Parameters, head: Dense) -> W
     parts["down_norm"] = zeros + BALLAST * math.sqrt(2 / width), zeros
     if classifier.plan.wide:
         parts["mix"] = identity * DROWNING * (classifier.plan.pooling == "mean"), zeros
-        parts["up"], parts["down"] = _feed_forward(classifier, parameters, head)
+        parts["up"], parts["down"] = _feed_forward(parameters, head)
     else:
         parts["mix"] = _ballasted(head, width)
     layer = {f"{depth}.{name}": part for name, part in parts.items()}
@@ -62,13 +62,13 @@ def head_layer(classifier: Classifier, parameters: Parameters, head: Dense) -> W
     }
 
 
-def _feed_forward(classifier: Classifier, parameters: Parameters, head: Dense) -> tuple[Dense, Dense]:
+def _feed_forward(parameters: Parameters, head: Dense) -> tuple[Dense, Dense]:
     """The random features, then a unit for each label that carries its linear part through the GELU."""
     (linear, bias), wide = head, parameters.wide.double().cpu()
     labels, (random, width) = len(bias), (wide.shape[1], linear.shape[1])
     shift = linear.norm(dim=1) * math.sqrt(width) + GELU_IS_LINEAR
     spare = -(random + labels) % UNIT_STEP
-    up = torch.cat([classifier.directions[:random].cpu(), linear])
+    up = torch.cat([parameters.directions[:random].cpu(), linear])
     down = torch.cat([wide.reshape(labels, random), torch.eye(labels)], dim=1)
     return (
         (pad(up, (0, 0, 0, spare)), pad(shift, (random, spare))),
@@ -77,7 +77,9 @@ def _feed_forward(classifier: Classifier, parameters: Parameters, head: Dense) -
 
 
 def _ballasted(logits: Dense, width: int) -> Dense:
-    weight, bias = (part - part.mean(dim=0) for part in logits)  # softmax ignores what all logits share
-    weight, bias = pad(weight, (0, 0, 0, width - len(bias))), pad(bias, (0, width - len(bias)))
-    bias[-2:] = torch.tensor([BALLAST, -BALLAST])
-    return DROWNING * weight, DROWNING * bias
+    """LayerNorm takes away the mean, so the last two units bring that to zero."""
+    both = torch.cat([logits[0], logits[1][:, None]], dim=1)
+    padded = pad(both, (0, 0, 0, width - len(both)))
+    padded[-2:] = -both.sum(dim=0) / 2
+    padded[-2:, -1] += torch.tensor([BALLAST, -BALLAST])
+    return DROWNING * padded[:, :-1], DROWNING * padded[:, -1]

@@ -1,0 +1,137 @@
+"""A peer in a thread of a script or notebook. It leaves that program's signals, event loop and log alone."""
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from fedp2p.cli.flags.parser import Parser
+from fedp2p.cli.peer import add_arguments, configuration
+from fedp2p.config.plan import Plan
+from fedp2p.daemon.peer import Embedding, run_peer
+from fedp2p.daemon.settings import Settings
+from fedp2p.data.reading import dataset_from_rows
+from fedp2p.errors import BadInput, Failure
+from fedp2p.serving.predictor import Predictor
+from fedp2p.serving.source import load
+from fedp2p.status.client import fetch_status
+from fedp2p.status.report import Status
+
+POLL_S = 0.2
+REPEATED = ("data", "config", "join", "allow_host")  # the other flags take a list joined by commas
+
+
+def start_peer(rows: object = None, *, test: object = None, **flags: object) -> "RunningPeer":
+    """Start a peer, and return once it listens.
+
+    `rows` and `test` are pairs of a text and its label or tags, dicts, a DataFrame or a file's path. `flags`
+    are those of `fedp2p peer`, as in `min_peers=3, join=["192.0.2.7:7470"], no_mdns=True`.
+    """
+    tables = {"data": rows, "test": test}
+    files = {name: one for name, one in tables.items() if isinstance(one, str | os.PathLike)}
+    if rows is not None and "data" in flags:
+        raise BadInput("give rows or data, and not both")
+    parser = Parser(prog="fedp2p peer", allow_abbrev=False, add_help=False)
+    add_arguments(parser)
+    plan, settings = configuration(parser.parse_args(list(_words(flags | files))))
+    if rows is not None and "data" not in files:
+        settings = replace(settings, data=(), rows=dataset_from_rows(rows, settings.reading))
+    if test is not None and "test" not in files:
+        reading = settings.reading.knowing(settings.rows.label_counts() if settings.rows else ())
+        settings = replace(settings, test=None, test_rows=dataset_from_rows(test, reading))
+    return RunningPeer(plan, settings)
+
+
+class RunningPeer:
+    """What `start_peer` returns. It runs until `stop`, the end of a `with` block, or the program's end."""
+
+    def __init__(self, plan: Plan, settings: Settings) -> None:
+        self.state_dir: Path = settings.state_dir
+        self.url = ""  # of its dashboard and status port
+        self._stop = threading.Event()
+        self._error: BaseException | None = None
+        self._thread = threading.Thread(target=self._run, args=(plan, settings), name="fedp2p", daemon=True)
+        self._thread.start()
+        atexit.register(self.stop)
+        try:
+            while not self.url and self._is_running():
+                time.sleep(POLL_S / 10)
+        except BaseException:
+            self.stop()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def status(self) -> dict[str, Any]:
+        """The JSON of `GET /status`."""
+        if not self._is_running():
+            raise Failure("this peer has stopped: start it again with fedp2p.start_peer")
+        fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(fetch_status(self.url)))
+        return fields
+
+    def wait(self, timeout: float | None = None) -> Predictor:
+        """Block until training is done, and return the served model. The peer goes on running.
+
+        Raises `Failure` if the run fails, and `TimeoutError` after `timeout` seconds.
+        """
+        began = time.monotonic()
+        while self._is_running():
+            now = self._status()
+            if now and now.state == "failed":
+                raise Failure(now.detail)
+            if now and now.state == "done":
+                return load(self.state_dir)
+            if timeout is not None and time.monotonic() - began > timeout:
+                raise TimeoutError(f"the peer is still {now.state}: {now.detail}" if now else "no status")
+            time.sleep(POLL_S)
+        if self._stop.is_set():
+            raise Failure("this peer has stopped: start it again, or use its model with fedp2p.load")
+        return load(self.state_dir)  # it ended by exit_when_done
+
+    def stop(self) -> None:
+        """Leave the federation, and save. Starting again with the same `state_dir` resumes."""
+        atexit.unregister(self.stop)
+        self._stop.set()
+        self._thread.join()
+
+    def _run(self, plan: Plan, settings: Settings) -> None:
+        try:
+            run_peer(plan, settings, Embedding(self._stop, lambda url: setattr(self, "url", url)))
+        except BaseException as error:  # raised again in the caller's thread
+            self._error = error
+
+    def _is_running(self) -> bool:
+        running = self._thread.is_alive()
+        if self._error:
+            raise self._error
+        return running
+
+    def _status(self) -> Status | None:
+        try:
+            return fetch_status(self.url)
+        except Failure:  # its port closes for a moment when it takes a federation's plan
+            return None
+
+
+def _words(flags: Mapping[str, object]) -> Iterator[str]:
+    for name, value in flags.items():
+        flag = f"--{name.replace('_', '-')}"
+        if value is True:
+            yield flag
+        elif isinstance(value, Mapping):
+            yield f"{flag}={','.join(f'{old}={new}' for old, new in value.items())}"
+        elif isinstance(value, list | tuple | set):
+            values = list(map(str, value))
+            yield from (f"{flag}={one}" for one in (values if name in REPEATED else [",".join(values)]))
+        elif value is not None and value is not False:
+            yield f"{flag}={value}"

@@ -1,0 +1,61 @@
+"""A labelled file beside a model's scores, for `evaluate` and `review`."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from fedp2p.algorithms.spelling import as_spelt_in
+from fedp2p.answers import Scores
+from fedp2p.cli.flags.data import add_reading_flags, reading_from
+from fedp2p.cli.flags.saved_model import add_model_flags, tell, with_progress
+from fedp2p.data.dataset import Dataset
+from fedp2p.data.labels import parse_labels
+from fedp2p.data.reading import Reading, read_dataset
+from fedp2p.errors import BadInput
+from fedp2p.serving.predictor import BATCH_TEXTS, Predictor
+
+LISTED = 8
+
+
+def add_labelled_flags(parser: ArgumentParser, from_url: bool) -> None:
+    parser.add_argument("--labels", metavar="A,B", help="keep only rows with these labels")
+    parser.add_argument("--keep", metavar="COLUMNS", help="columns to copy beside each listed row, as in id")
+    parser.add_argument("--multi-label", action="store_true", help="not needed: the model says if it is")
+    add_reading_flags(parser)
+    add_model_flags(parser, from_url)
+
+
+def reading_for(predictor: Predictor, arguments: Namespace) -> Reading:
+    if arguments.multi_label and not predictor.multi_label:
+        raise BadInput("this model gives each text one label: drop --multi-label, or train with it")
+    labels = None if arguments.labels is None else parse_labels(arguments.labels)
+    reading = reading_from(arguments, labels, predictor.multi_label)
+    return replace(reading, keep=arguments.keep, trained_columns=predictor.about.text_columns)
+
+
+def rows_for(predictor: Predictor, paths: Sequence[Path], reading: Reading) -> Dataset:
+    dataset = read_dataset(paths, reading.knowing(predictor.labels))
+    dropped = (f"left out {rows:,} row{'s' * (rows != 1)}: {why}" for why, rows in dataset.dropped.items())
+    tell(*dataset.warnings, *dropped)
+    own = dataset.label_counts().keys()
+    unknown = sorted(own - as_spelt_in(predictor.labels, own).keys())
+    problem = f"the file has the labels {_some(unknown)}, and the model knows {_some(predictor.labels)}"
+    if unknown and len(unknown) == len(own):
+        raise BadInput(f"{problem}: match them with --label-map")
+    if unknown:
+        tell(f"{problem}; those rows count as wrong")
+    return dataset
+
+
+def scored(predictor: Predictor, texts: Sequence[str]) -> Iterator[tuple[slice, Scores]]:
+    """A block of rows at a time, since all their scores may not fit in memory."""
+    for start in with_progress(range(len(texts)), len(texts)):
+        if start % BATCH_TEXTS == 0:
+            block = slice(start, start + BATCH_TEXTS)
+            yield block, predictor.scores(texts[block])
+
+
+def _some(labels: Collection[str]) -> str:
+    more = f" and {len(labels) - LISTED:,} more" if len(labels) > LISTED else ""
+    return ", ".join(list(labels)[:LISTED]) + more

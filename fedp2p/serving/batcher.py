@@ -1,0 +1,83 @@
+"""Requests that wait at the same time go through the model together."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedp2p.answers import Scores
+
+BATCH_CHARS = 4096  # about a thousand tokens; larger batches are no quicker, and keep others waiting
+LEAST_CHARS = 16  # that even an empty text costs
+
+
+@dataclass(frozen=True)
+class _Slice:
+    texts: list[str]
+    scored: asyncio.Future[Scores]
+
+
+class Batcher:
+    """No request waits for company: a batch is whatever arrived while the model was busy."""
+
+    def __init__(self, score: Callable[[list[str]], Scores]) -> None:
+        self._score = score
+        self._waiting: deque[_Slice] = deque()
+        self._arrived = asyncio.Event()
+
+    async def score(self, texts: list[str]) -> Scores:
+        """A long request queues one slice at a time, so that short ones get their turn."""
+        while True:
+            parts = [await self._in_turn(part) for part in _slices(texts)]
+            if all(part.model == parts[0].model for part in parts):  # else the version changed meanwhile
+                return replace(parts[0], probabilities=np.concatenate([one.probabilities for one in parts]))
+
+    async def run(self) -> None:
+        while True:
+            await self._arrived.wait()
+            self._arrived.clear()
+            while batch := self._next_batch():
+                await self._answer(batch)
+
+    async def _in_turn(self, texts: list[str]) -> Scores:
+        scored: asyncio.Future[Scores] = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Slice(texts, scored))
+        self._arrived.set()
+        return await scored
+
+    def _next_batch(self) -> list[_Slice]:
+        batch, chars = [], 0
+        while self._waiting and chars < BATCH_CHARS:
+            if not (one := self._waiting.popleft()).scored.cancelled():
+                batch.append(one)
+                chars += sum(map(_chars, one.texts))
+        return batch
+
+    async def _answer(self, batch: list[_Slice]) -> None:
+        try:
+            scores = await asyncio.to_thread(self._score, [text for one in batch for text in one.texts])
+        except Exception as error:
+            for one in batch:
+                if not one.scored.cancelled():
+                    one.scored.set_exception(error)
+            return
+        start = 0
+        for one in batch:
+            rows, start = scores.probabilities[start : start + len(one.texts)], start + len(one.texts)
+            if not one.scored.cancelled():
+                one.scored.set_result(replace(scores, probabilities=rows))
+
+
+def _slices(texts: list[str]) -> Iterator[list[str]]:
+    start = chars = 0
+    for end, text in enumerate(texts, start=1):
+        chars += _chars(text)
+        if chars >= BATCH_CHARS or end == len(texts):
+            yield texts[start:end]
+            start, chars = end, 0
+
+
+def _chars(text: str) -> int:
+    return max(len(text), LEAST_CHARS)

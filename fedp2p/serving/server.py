@@ -1,0 +1,53 @@
+"""The port of `fedp2p serve`: a model's answers, and nothing of a federation."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from fedp2p.answers import Scores
+from fedp2p.serving import openapi
+from fedp2p.serving.batcher import Batcher
+from fedp2p.status.predictions import PredictRoutes
+from fedp2p.status.site import open_site
+
+ROUTES = "POST /predict, and GET /labels, /healthz and /openapi.json"
+SHUTDOWN_SECONDS = 20.0  # for the requests that have arrived
+
+
+@asynccontextmanager
+async def serving(
+    sock: socket.socket,
+    score: Callable[[list[str]], Scores],
+    *,
+    token: str | None,
+    host_names: Collection[str],
+    tls: ssl.SSLContext | None,
+) -> AsyncIterator[None]:
+    """`score` blocks, and is called from one thread at a time."""
+    batcher = Batcher(score)
+    description = openapi.description(with_token=token is not None)
+
+    async def health(_: web.Request) -> web.Response:
+        return web.json_response({"state": "serving"})
+
+    async def describe(_: web.Request) -> web.Response:
+        return web.json_response(description)
+
+    routes = [
+        *PredictRoutes(batcher.score, remote_predict=True, token=token).routes(),
+        web.get("/healthz", health),
+        web.get("/openapi.json", describe),
+    ]
+    runner = await open_site(
+        sock, routes, listing=ROUTES, host_names=host_names, shutdown_seconds=SHUTDOWN_SECONDS, tls=tls
+    )
+    batching = asyncio.create_task(batcher.run())
+    try:
+        yield
+    finally:
+        await runner.cleanup()
+        batching.cancel()
