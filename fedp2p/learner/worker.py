@@ -23,7 +23,7 @@ from fedp2p.learner.pieces import pieces_of
 from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.random_features import random_features
 from fedp2p.learner.rows import Rows, split_for_validation
-from fedp2p.learner.settings import LearnerSettings, ModelCard
+from fedp2p.learner.settings import LearnerSettings
 from fedp2p.machine.resources import return_freed_memory
 from fedp2p.privacy import private_head
 from fedp2p.privacy.cover import spare_features
@@ -139,11 +139,6 @@ class Worker:
             raise LearnerError("this peer has too few rows to fit a model alone") from None
         scored = validation.tally_for(alone, noisy=False).read(self.score(alone), 0)
         return alone.with_calibration(scored[1]) if scored else alone
-
-    def export(self, model: Model, folder: Path, card: ModelCard) -> str | None:
-        from fedp2p.learner.export.folder import export  # imports transformers, which takes seconds
-
-        return export(self._classifier, model, folder, card)
 
     def _read(self, texts: Sequence[str]) -> tuple[list[Tokens], int]:
         """Each text's tokens, and how many texts were too long to be read whole."""

@@ -14,6 +14,7 @@ from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.tokenizer import FolderTokenizer, needs_transformers
 from fedp2p.learner.encoder.tokens import TextReader
+from fedp2p.learner.export.folder import export as write_export
 from fedp2p.learner.settings import ModelCard
 
 WORDS = [
@@ -100,9 +101,8 @@ def laid_out(folders, tmp_path_factory):
 def export(worker, tmp_path):
     def run(folder):
         learner = worker(folder=folder, max_length=8)
-        learner.export(
-            Model.blank(learner.shape(), ("a", "b")), tmp_path, ModelCard("some/encoder", "clinics")
-        )
+        model, card = Model.blank(learner.shape(), ("a", "b")), ModelCard("some/encoder", "clinics")
+        write_export(learner._classifier, model, tmp_path, card)
         return tmp_path
 
     return run

@@ -33,6 +33,16 @@ def locate(name_or_dir: str | Path) -> Path:
     return folder
 
 
+def locate_same(name_or_dir: str, weights: str, reading: str | None) -> Path:
+    """The folder of the encoder that has these digests. Format 1 stored none of its reading."""
+    folder = locate(name_or_dir)
+    if digest(folder) != weights or reading not in (None, reading_digest(folder)):
+        raise BadInput(
+            f"{name_or_dir} is not the encoder that this model was trained on: name that one with --model"
+        )
+    return folder
+
+
 def notes_folder() -> Path:
     """For what is known about models, and about nobody's rows. All of a user's peers share it."""
     from huggingface_hub import constants

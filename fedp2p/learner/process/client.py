@@ -17,10 +17,10 @@ from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.process import channel
 from fedp2p.learner.process.channel import COUNTER_BYTES, SharedCounters
 from fedp2p.learner.process.environment import child_environment
-from fedp2p.learner.settings import LearnerSettings, ModelCard
+from fedp2p.learner.settings import LearnerSettings
 from fedp2p.machine.resources import memory_file
 
-__all__ = ["LearnerProcess", "LearnerSettings", "ModelCard", "child_environment"]
+__all__ = ["LearnerProcess", "LearnerSettings", "child_environment"]
 
 PIECE_BYTES = 2**20  # the event loop gets a turn after each
 
@@ -144,11 +144,6 @@ class LearnerProcess:
     async def fit_alone(self, model: Model) -> Model:
         """A model of the same labels, with a zero body and a head solved from this peer's rows alone."""
         return channel.restore(await self._call("fit_alone", model), Model)
-
-    async def export(self, model: Model, folder: Path, card: ModelCard) -> str | None:
-        """Write a Hugging Face folder. Returns a note if the stock pipeline can't load it."""
-        note: str | None = await self._call("export", model, folder, card)
-        return note
 
     def _spawn(self) -> None:
         self._socket, theirs = socket.socketpair()
