@@ -61,10 +61,6 @@ class Classifier:
         self.frozen.refresh()
         return Standardizer.of(self.pretrained_vectors([self.reader.tokens(text) for text in SENTENCES]))
 
-    @cached_property
-    def directions(self) -> Tensor:
-        return self._directions_for(0)
-
     def pretrained_vectors(self, rows: Sequence[Tokens]) -> Tensor:
         """The untrained encoder's pooled vectors, through the cache."""
         return self._by_pieces(rows, self.frozen.pooled)

@@ -1,0 +1,24 @@
+"""Whole federations of real peers on given shards, for benchmarks that then ask the model."""
+
+from pathlib import Path
+from typing import Any
+
+from benchmarks.records import OUT
+from fedp2p.data.dataset import Dataset
+from fedp2p.status.report import Status
+from fedp2p.testbed.demo import Demo, run_demo
+
+
+def trained(name: str, shards: list[Dataset], **plan: Any) -> tuple[Path, Status]:
+    """The folder of the shards and peers, and the first peer's last status. An interrupted run resumes."""
+    folder = OUT / name
+    demo = Demo(
+        plan_flags=plan,
+        shards=shards,
+        test=None,
+        folder=folder,
+        peer_flags=[],
+        inputs=[],
+        cache_dir=OUT / "cache",
+    )
+    return folder, run_demo(demo).peers[0]
