@@ -105,6 +105,6 @@ def _stored(path: Path) -> Result | None:
 def _outcome(result: Result) -> str:
     if result.test is None:
         return f"failed: {result.error}"
-    return (
-        f"accuracy {result.test.accuracy:.1%}, macro-F1 {result.test.macro_f1:.1%}, in {result.seconds:.0f} s"
-    )
+    test = result.test
+    first = f"accuracy {test.accuracy:.1%}" if test.micro_f1 is None else f"micro-F1 {test.micro_f1:.1%}"
+    return f"{first}, macro-F1 {test.macro_f1:.1%}, in {result.seconds:.0f} s"

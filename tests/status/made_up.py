@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from fedp2p.algorithms.gain import Gain
 from fedp2p.algorithms.metrics import Metrics, metrics_from, metrics_of
 from fedp2p.answers import Scores
 from fedp2p.config.plan import Plan
@@ -14,11 +15,14 @@ from fedp2p.privacy.statement import Privacy, statement
 from fedp2p.status.report import (
     Comparison,
     DataStatus,
+    ErasureStatus,
     GossipStatus,
+    LabelStatus,
     MemberStatus,
     Refusal,
     Status,
     Traffic,
+    VersionStatus,
 )
 from fedp2p.status.server import serve_status
 
@@ -42,6 +46,32 @@ def scored_on_many(labels: tuple[str, ...]) -> Metrics:
     """Each label has one row, and every other label is mistaken for the next."""
     answers = np.arange(len(labels)) | 1
     return metrics_of(np.eye(len(labels), dtype=np.float32)[answers], labels, labels, 0)
+
+
+def gain(alone: float, shared: float, new_labels: tuple[str, ...] = (), margin: float = 0.03) -> Gain:
+    return Gain(
+        measure="accuracy",
+        rows=400,
+        alone=alone,
+        shared=shared,
+        margin=margin,
+        new_labels=new_labels,
+        new_labels_f1=None,
+        summary=f"The shared model has {shared:.1%} accuracy, and a head solved alone has {alone:.1%}.",
+    )
+
+
+def version(name: str, metrics: Metrics | None, *, served: bool = False, **changes: Any) -> VersionStatus:
+    listed = VersionStatus(
+        version=name,
+        hash="9f2c" * 16,
+        finished="2026-03-04T12:00:00+00:00",
+        members=("ward-1", "ward-2"),
+        label_count=len(LABELS),
+        metrics=metrics and metrics.brief(),
+        served=served,
+    )
+    return replace(listed, **changes)
 
 
 def bare(**changes: Any) -> Status:
@@ -116,7 +146,18 @@ def hostile() -> Status:
             closed=True, masked=False, epsilon=1.2, epsilon_limit=3, delta=1e-5, notes=(HOSTILE,)
         ),
         gossip=GossipStatus(partners=labels[1:], distance=0.004, exchanges=120),
-        comparison=Comparison(scored_on="validation", alone=metrics, shared=metrics, labels_alone=labels[1:]),
+        comparison=Comparison(
+            scored_on="validation",
+            alone=metrics,
+            shared=metrics,
+            labels_alone=labels[1:],
+            gain=gain(0.8, 0.8, labels),
+        ),
+        served_version=HOSTILE,
+        versions=(version(HOSTILE, metrics, served=True, members=labels),),
+        erasure=ErasureStatus(version=HOSTILE, dropped=labels, holding=labels),
+        label_holders=tuple(LabelStatus(label=one, members=labels, other_spellings=labels) for one in labels),
+        likely_twins=((HOSTILE, labels[2]),),
         warnings=(HOSTILE,),
         version=HOSTILE,
     )

@@ -1,13 +1,28 @@
 """The page in a real browser, against made-up statuses."""
 
+import numpy as np
+import pytest
 from msgspec.structs import replace
 from playwright.async_api import expect
 
+from fedp2p.algorithms.metrics import metrics_from
+from fedp2p.algorithms.routing import Route
 from fedp2p.config.plan import FEW_LABELS, MAX_LABELS
 from fedp2p.errors import Failure
 from fedp2p.privacy.statement import Privacy
-from fedp2p.status.report import Comparison, GossipStatus
-from tests.status.made_up import HOSTILE, LABELS, bare, hostile, scored, scored_on_many, training
+from fedp2p.status.membership import AdmittedMember, MembershipStatus
+from fedp2p.status.report import GossipStatus, LabelStatus
+from tests.status.made_up import (
+    HOSTILE,
+    LABELS,
+    bare,
+    gain,
+    hostile,
+    scored,
+    scored_on_many,
+    training,
+    version,
+)
 
 PHONE = {"width": 360, "height": 740}
 
@@ -61,6 +76,8 @@ async def test_hostile_names_stay_text_and_fit_a_phone(page, peer):
     await classify(page, markup)
     for part in ("name", "detail", "warnings", "members", "refused", "comparison", "mistakes", "prediction"):
         await expect(page.locator(f"#{part}")).to_contain_text(markup)
+    for part in ("versions", "erasure", "twins", "holders", "classes", "confusion"):
+        await expect(page.locator(f"#{part}")).to_contain_text(markup)
     assert await page.locator("[onerror]").count() == 0
     assert await page.evaluate("window.hacked") is None
     assert "\u202e" not in await page.inner_text("body")
@@ -76,6 +93,11 @@ async def test_missing_and_extreme_figures_leave_the_page_whole(page, peer):
     await show(page, peer, bare())
     await classify(page, "too early")
     await expect(page.locator("#prediction")).to_contain_text("there is no model yet")
+    del peer.predict
+    peer.status = training()
+    await expect(page.locator("#predicted-label")).to_have_text("too early")
+    await page.fill("#sentence", "another")
+    await expect(page.locator("#prediction")).to_be_empty()
 
     perfect = scored(1.0, ("only",))
     many = scored(0.7, tuple(f"topic {k}" for k in range(FEW_LABELS)), rows=90_000)
@@ -85,16 +107,18 @@ async def test_missing_and_extreme_figures_leave_the_page_whole(page, peer):
             state="failed", mode="gossip", gossip=GossipStatus(partners=("gone",), distance=None, exchanges=0)
         ),
         bare(state="done", test=perfect, privacy=Privacy(closed=True, masked=True, epsilon_limit=3)),
-        bare(metrics=perfect, history=(perfect,), progress=0.0),
+        bare(
+            metrics=perfect, history=(perfect,), progress=0.0, versions=(version("1-a", None, finished=""),)
+        ),
         training(metrics=many, test=perfect),
     ):
         await show(page, peer, status)
         drawn = await page.inner_html("body")
-        assert not [word for word in ("null", "undefined", "NaN", "Infinity") if word in drawn]
+        assert not [word for word in ("null", "undefined", "NaN", "Infinity", "Invalid") if word in drawn]
         assert await fits_the_screen(page)
 
     await expect(page.locator("[data-label]")).to_have_count(FEW_LABELS)
-    await expect(page.locator("#confusion canvas")).to_be_visible()
+    await expect(page.locator("#confusion table")).to_be_visible()
     await page.select_option("#label-rows", "test")
     await expect(page.locator("[data-label]")).to_have_count(1)
 
@@ -111,15 +135,112 @@ async def test_missing_and_extreme_figures_leave_the_page_whole(page, peer):
 
 
 async def test_the_verdict_claims_no_more_than_the_rows_show(page, peer):
-    lopsided = replace(scored(0.9), macro_f1=0.4)
-    for verdict, alone, shared, scored_on, labels_alone in (
-        ("better", scored(0.7), scored(0.85), "test", LABELS[:2]),
-        ("worse", scored(0.85), scored(0.7), "validation", LABELS),
-        ("mixed", lopsided, scored(0.8), "test", LABELS),
-        ("close", scored(0.7, rows=30), scored(0.85, rows=30), "validation", LABELS),
-        ("broader", scored(1.0), scored(0.8), "validation", LABELS[:1]),
-    ):
-        comparison = Comparison(scored_on=scored_on, alone=alone, shared=shared, labels_alone=labels_alone)
-        await show(page, peer, training(comparison=comparison))
+    for verdict, gained in {
+        "better": gain(0.7, 0.85),
+        "worse": gain(0.85, 0.7),
+        "mixed": gain(0.85, 0.7, LABELS[:1]),
+        "close": gain(0.7, 0.85, margin=0.2),
+        "broader": gain(0.86, 0.85, LABELS[:1]),
+    }.items():
+        await show(page, peer, training(comparison=replace(peer.status.comparison, gain=gained)))
         assert await page.get_attribute("#comparison", "data-verdict") == verdict
-    await expect(page.locator("#comparison")).to_contain_text("flatter the lone model")
+    await expect(page.locator("#comparison")).to_contain_text(gained.summary)
+    await expect(page.locator("#comparison")).to_contain_text("never answer “billing”")
+
+
+async def test_77_labels_can_be_read_on_a_phone_and_by_keyboard(page, peer):
+    labels = tuple(f"card_payment_{k:02}_not_recognised_abroad" for k in range(77))
+    confusion = 10.0 * np.eye(77)
+    confusion[40, [3, 76]] = 30, 5
+    confusion[76, 76] = 0  # no row has it, and it is answered
+    await page.set_viewport_size(PHONE)
+    await show(page, peer, training(metrics=metrics_from(np.append(confusion, 1), labels, 40)))
+
+    rows = page.locator("[data-label]")
+    await expect(rows.first.locator("th")).to_have_text(labels[40])
+    shown = [float(cell.strip("%")) for cell in await rows.locator("td:last-child").all_inner_texts()]
+    assert np.mean(shown) == pytest.approx(100 * peer.status.metrics.macro_f1, abs=0.05)
+    await expect(page.locator("#classes-note")).to_contain_text("77 labels, with 0% for 1 that no row has")
+    matrix = page.locator("#confusion tbody tr")
+    await expect(matrix.locator("th bdi")).to_have_text([labels[40], labels[3], labels[76]])
+    await expect(matrix.first.locator("td")).to_have_text(["10", "30", "5", "0"])
+    for part in ("classes", "confusion"):
+        assert await page.locator(f"#{part}").evaluate("node => node.scrollWidth <= node.clientWidth")
+    assert await fits_the_screen(page)
+
+    await page.focus("#label-search")
+    await page.keyboard.type("payment 1")
+    await expect(rows).to_have_count(10)
+    for key in ("Tab", "End", "Tab", "Tab", "ArrowDown"):
+        await page.keyboard.press(key)
+    await expect(page.locator("#label-order")).to_have_value("name")
+    await expect(matrix.locator("th bdi")).to_have_text([labels[0]])
+
+
+async def test_the_headline_is_the_marked_point_of_the_version_that_it_names(page, peer):
+    run = training(9, state="done", scored_version="2-b")
+    early = replace(run.history[3], routing=(Route(0.95, 0.61, 0.82, 0.96),))
+    versions = (version("1-a", scored(0.5)), version("2-b", early, served=True))
+    await show(page, peer, replace(run, metrics=early, versions=versions))
+    await expect(page.locator("[data-score=accuracy] .dot")).to_have_attribute("data-round", "3")
+    await expect(page.locator("#scores-source")).to_contain_text("later rounds did no better")
+    await expect(page.locator("#routing td")).to_have_text(["0.61", "82%", "not shown by these rows"])
+    await expect(page.locator("[data-version]").first).to_contain_text(f"{early.macro_f1:.1%}")
+
+    versions = tuple(replace(one, served=not one.served) for one in versions)
+    await show(
+        page, peer, replace(run, metrics=scored(0.5), versions=versions, scored_version="1-a", pinned=True)
+    )
+    await expect(page.locator('[data-version="1-a"] .tag')).to_have_text("served, pinned")
+    await expect(page.locator("#scores-source")).to_contain_text("Version 1-a")
+    await expect(page.locator("[data-score=accuracy]")).to_have_attribute("data-points", "0")
+
+    await show(page, peer, training(run=2, progress=0.15, metrics=replace(early, micro_f1=0.875), history=()))
+    await expect(page.locator("#time-left")).to_contain_text("15% of this run")
+    await expect(page.locator("#micro-f1")).to_have_text("87.5%")
+    await expect(page.locator("#routing-card")).to_be_hidden()
+
+
+async def test_a_waiting_peer_shows_who_holds_each_label_and_how_members_are_reached(page, peer):
+    def admitted(name, path, **more):
+        fields = {"fingerprint": f"3fa9-{name}", "admin": False, "removed": False} | more
+        return AdmittedMember(name=name, path=path, **fields)
+
+    members = (
+        admitted("ward-1", "direct", admin=True, address="203.0.113.9:443", last_contact_s=1),
+        admitted("ward-2", "self"),
+        admitted("ward-3", "relayed", via="ward-1", last_contact_s=2),
+        admitted("ward-4", "none", last_contact_s=600),
+        admitted("ward-5", "none", removed=True),
+    )
+    hebrew = "\u05d7\u05d9\u05d5\u05d1", "\u05de\u05e9\u05dc\u05d5\u05d7"
+    status = training(
+        state="waiting",
+        membership=MembershipStatus(fingerprint="3fa9-ward-1", members=members, sole_relay="ward-1"),
+        label_holders=(
+            LabelStatus(
+                label="card linking", members=("ward-1", "ward-2"), other_spellings=("card_linking",)
+            ),
+            LabelStatus(label="stolen", members=("ward-3",)),
+        ),
+        likely_twins=(("stolen", "stolen card"),),
+        warnings=("“{}” and “{}”: 3 rows".format(*hebrew),),
+    )
+    await show(page, peer, status)
+    await expect(page.locator("[data-held] td")).to_have_text(["“ward-3”", "“ward-1” and “ward-2”"])
+    await expect(page.locator("#twins li")).to_have_text("“stolen” and “stolen card”")
+    await expect(page.locator("[data-member=ward-1] .tag")).to_have_text(
+        ["aggregator", "admin", "sole relay"]
+    )
+    await expect(page.locator("[data-member=ward-3]")).to_contain_text("3fa9-ward-3Relayed by “ward-1”")
+    await expect(page.locator("[data-absent]")).to_contain_text(["10 minutes ago", "Removed"])
+    assert "192.0.2." not in await page.inner_text("#members")
+    names = [await name.bounding_box() for name in await page.locator("#warnings bdi").all()]
+    assert len(names) == 2 and names[0]["x"] < names[1]["x"]
+
+    await peer.stop()
+    await peer.start(token="a-long-enough-token")
+    await classify(page, "billing")
+    await expect(page.locator("#token")).to_be_focused()
+    await page.keyboard.type("a-long-enough-token\n")
+    await expect(page.locator("#predicted-label")).to_have_text("billing")

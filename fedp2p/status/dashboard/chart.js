@@ -6,16 +6,18 @@ const HEIGHT = 170;
 const MARGIN = { top: 22, right: 8, bottom: 24, left: 44 };
 const MIN_SPAN = 0.04; // or the noise on a flat curve would fill the chart
 
-// `points` are [round, value] pairs, and there is at least one. `baseline` may be null.
-export function chart({ title, points, baseline, lastRound, width, format, tick, ceiling }) {
-  const values = points.map(([, value]) => value).concat(baseline ?? []);
+// `points` are [round, value] pairs, and there is at least one. `marked` is the pair that the figure above
+// the chart gives, which may be an earlier round's. `baseline` may be null.
+export function chart({ title, points, marked, baseline, lastRound, width, format, tick, ceiling }) {
+  const values = points.map(([, value]) => value).concat(baseline ?? [], marked[1]);
   const ticks = ticksAround(Math.min(...values), Math.max(...values), ceiling);
   const [left, right, floor] = [MARGIN.left, width - MARGIN.right, HEIGHT - MARGIN.bottom];
   const x = (round) => left + ((right - left) * round) / lastRound;
   const y = (value) => floor - ((floor - MARGIN.top) * (value - ticks[0])) / (ticks.at(-1) - ticks[0]);
   const level = (value, kind) =>
     svg("line", { class: kind, x1: left, x2: right, y1: y(value), y2: y(value) });
-  const dot = ([round, value]) => svg("circle", { class: "dot", cx: x(round), cy: y(value), r: 3.5 });
+  const dot = ([round, value]) =>
+    svg("circle", { class: "dot", "data-round": round, cx: x(round), cy: y(value), r: 3.5 });
   const told = ([round, value]) => `${format(value)} after round ${round}`;
 
   const pointed = svg("g");
@@ -34,7 +36,7 @@ export function chart({ title, points, baseline, lastRound, width, format, tick,
       class: "curve",
       points: points.map(([round, value]) => [x(round), y(value)]).join(" "),
     }),
-    dot(points.at(-1)),
+    marked[0] >= points[0][0] && dot(marked),
     pointed,
   );
 

@@ -1,6 +1,8 @@
 // The only way that words reach the page: as text nodes, never as markup.
 
 const SVG = "http://www.w3.org/2000/svg";
+const RTL_LETTER = "[\\u0590-\\u08ff\\ufb1d-\\ufdff\\ufe70-\\ufefc]";
+const RIGHT_TO_LEFT = new RegExp(`(${RTL_LETTER}(?:[ _\\d\\u200c-]*${RTL_LETTER})*)`);
 
 // Control characters are spelt out, so that a name can't reverse the words around it.
 export const printable = (text) =>
@@ -14,9 +16,17 @@ export const byId = (id) => document.getElementById(id);
 // Children may be nested lists. Those that are null or false are left out.
 export function fill(node, ...children) {
   const kept = children.flat(Infinity).filter((child) => child != null && child !== false);
-  node.replaceChildren(...kept.map((child) => (child instanceof Node ? child : printable(child))));
+  const isolates = node instanceof HTMLElement && node.tagName !== "OPTION";
+  const words = (text) => (isolates ? isolated(printable(text)) : printable(text));
+  node.replaceChildren(...kept.flatMap((child) => (child instanceof Node ? child : words(child))));
   return node;
 }
+
+// Left to itself, a right-to-left name takes the quotes and numbers after it, and the next such name, with it.
+const isolated = (text) =>
+  text.split(RIGHT_TO_LEFT).map((part, place) => {
+    return place % 2 ? Object.assign(document.createElement("bdi"), { textContent: part }) : part;
+  });
 
 function build(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -37,6 +47,18 @@ export const bar = (share, kind = "") =>
   html("span", { class: `bar ${kind}`, "--share": share, "aria-hidden": "true" });
 
 export const quiet = (...words) => html("p", { class: "quiet" }, words);
+
+// A label that may wrap after its underscores, and not in the middle of a word.
+export const breakable = (label) =>
+  html("bdi", {}, label.split(/(?<=_)(?=[a-z])/).map((part, place) => [place > 0 && html("wbr"), part]));
+
+export const table = (kind, headings, rows) =>
+  html(
+    "table",
+    { class: kind },
+    html("thead", {}, html("tr", {}, headings.map((heading) => html("th", { scope: "col" }, heading)))),
+    html("tbody", {}, rows),
+  );
 
 const shown = new WeakMap();
 

@@ -5,13 +5,26 @@ import { byId, say } from "./elements.js";
 import { showLabels } from "./labels.js";
 import { showMembers } from "./members.js";
 import { showOverview } from "./overview.js";
+import { showLabelPreview } from "./preview.js";
 import { showPrivacy } from "./privacy.js";
+import { showRouting } from "./routing.js";
 import { showScores } from "./scores.js";
-import { listenForSentences } from "./sentence.js";
+import { listenForSentences, refreshAnswer } from "./sentence.js";
+import { showVersions } from "./versions.js";
 
 const POLL_MS = 1000;
 const TIMEOUT_MS = 5000;
-const PARTS = [showOverview, showScores, showComparison, showPrivacy, showMembers, showLabels];
+const PARTS = [
+  showOverview,
+  showLabelPreview,
+  showScores,
+  showRouting,
+  showComparison,
+  showPrivacy,
+  showVersions,
+  showMembers,
+  showLabels,
+];
 
 let latest = null;
 let heardAt = null;
@@ -44,12 +57,12 @@ async function poll() {
   if (status) {
     [latest, heardAt] = [status, new Date()];
     show();
+    refreshAnswer(status, document.body.dataset.connection === "lost");
   }
   showConnection(status !== null);
 }
 
 addEventListener("resize", () => latest && showScores(latest));
-byId("label-rows").addEventListener("change", () => showLabels(latest));
-byId("label-search").addEventListener("input", () => showLabels(latest));
+byId("labels-card").addEventListener("input", () => showLabels(latest));
 listenForSentences();
 poll();

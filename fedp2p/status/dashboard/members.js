@@ -1,16 +1,16 @@
 // The members, who exchanges updates with whom, and the peers that were turned away.
 
 import { html, quiet, say, svg, update } from "./elements.js";
-import { capital, count, listed, percent, shortened } from "./wording.js";
+import { capital, count, duration, listed, percent, shortened } from "./wording.js";
 
 const MAX_NAMED = 10;
 const MAX_DRAWN = 60;
 const RING = { width: 400, height: 190, x: 105, y: 66 };
 
 export function showMembers(status) {
-  const { name, members, aggregator, refused } = status;
+  const { name, members, aggregator, refused, membership } = status;
   const partners = status.gossip?.partners ?? [];
-  const inputs = [name, members, aggregator, partners];
+  const inputs = [name, members, aggregator, partners, membership?.sole_relay];
   say("member-count", members.length);
   say("roles", roles(status));
   update(
@@ -18,7 +18,14 @@ export function showMembers(status) {
     inputs,
     () => members.length > 1 && members.length <= MAX_DRAWN && network(status, partners),
   );
-  update("members", inputs, () => members.map((member) => row(member, status, partners)));
+  const admitted = new Map((membership?.members ?? []).map((one) => [one.name, one]));
+  const absent = [...admitted.values()].filter((one) => one.removed || !members.some((live) => live.name === one.name));
+  const present = members.filter((member) => !admitted.get(member.name)?.removed);
+  say("fingerprint", membership && `Invite-only, with the fingerprint ${membership.fingerprint}.`);
+  update("members", [inputs, [...admitted.values()].map((one) => [one.fingerprint, one.admin, reach(one)])], () => [
+    present.map((member) => row(member, admitted.get(member.name), status, partners)),
+    absent.map(absentRow),
+  ]);
   update("refused", refused, () => refused.length > 0 && refusals(refused));
 }
 
@@ -38,12 +45,42 @@ function roles({ mode, name, aggregator, gossip }) {
   );
 }
 
-function row(member, { name, aggregator }, partners) {
+// Of an invite-only federation's member. Seconds would redraw the list at every poll, so they are not shown.
+function reach({ path, via, address, last_contact_s, problem, removed }) {
+  if (removed || path === "self") return null;
+  const heard =
+    last_contact_s == null
+      ? "not heard from since this peer started"
+      : `last heard ${last_contact_s < 90 ? "just now" : `${duration(last_contact_s)} ago`}`;
+  const way = { direct: `direct${address ? `, ${address}` : ""}`, relayed: `relayed by “${via}”`, none: problem };
+  return [way[path], heard].filter(Boolean).join(" · ");
+}
+
+const tagged = (tags) =>
+  tags.filter(Boolean).map((tag) => [" ", html("span", { class: "tag", "data-role": tag }, tag)]);
+
+const credentials = (admitted) => [
+  quiet(html("code", {}, admitted.fingerprint)),
+  reach(admitted) && quiet(capital(reach(admitted))),
+];
+
+const absentRow = (admitted) =>
+  html(
+    "li",
+    { "data-absent": admitted.name },
+    html("div", {}, html("b", {}, admitted.name), tagged([admitted.admin && "admin"]), credentials(admitted)),
+    html("span", { class: "state", "data-state": "absent" }, admitted.removed ? "Removed" : "Absent"),
+  );
+
+function row(member, admitted, { name, aggregator, membership }, partners) {
   const tags = [
     member.name === name && "this peer",
     member.name === aggregator && "aggregator",
     partners.includes(member.name) && "partner",
-  ].filter(Boolean);
+    admitted?.admin && "admin",
+    member.name === membership?.sole_relay && "sole relay",
+  ];
+  const address = membership ? "" : `${member.address} · `;
   const labels = member.label_count ? ` · ${count(member.label_count, "label")}` : "";
   return html(
     "li",
@@ -51,13 +88,14 @@ function row(member, { name, aggregator }, partners) {
     html(
       "div",
       {},
-      html("b", { dir: "auto" }, member.name),
-      tags.map((tag) => [" ", html("span", { class: "tag", "data-role": tag }, tag)]),
+      html("b", {}, member.name),
+      tagged(tags),
       html(
         "p",
         { class: "quiet", title: listed(member.labels, 20, member.label_count) },
-        `${member.address} · ${member.rows ? count(member.rows, "row") : "no rows"}${labels}`,
+        `${address}${member.rows ? count(member.rows, "row") : "no rows"}${labels}`,
       ),
+      admitted && credentials(admitted),
     ),
     html("span", { class: "state", "data-state": member.state }, capital(member.state)),
   );

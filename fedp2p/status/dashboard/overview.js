@@ -6,8 +6,8 @@ import { bytes, capital, duration, percent, whole } from "./wording.js";
 export function showOverview(status) {
   document.title = printable(`${status.name}: ${status.state} · fedp2p`);
   say("name", status.name);
-  const run = status.run > 1 ? ` · run ${status.run}` : "";
-  say("federation", `Federation “${status.federation}” · ${status.mode} mode${run}`);
+  const serving = status.served_version ? ` · serving version ${status.served_version}` : "";
+  say("federation", `Federation “${status.federation}” · ${status.mode} mode${serving}`);
   const model = status.model_hash ? ` · model ${status.model_hash.slice(0, 12)}` : "";
   say("version", `fedp2p ${status.version}${model}`);
   showProgress(status);
@@ -17,7 +17,7 @@ export function showOverview(status) {
   update("traffic", [status.traffic, status.data], () => counts(status));
 }
 
-function showProgress({ state, detail, progress, seconds_left }) {
+function showProgress({ state, detail, progress, seconds_left, run }) {
   byId("state").dataset.state = state;
   say("state", capital(state));
   say("detail", detail);
@@ -25,13 +25,16 @@ function showProgress({ state, detail, progress, seconds_left }) {
   byId("progress").hidden = !moving;
   byId("progress").value = progress ?? 0;
   const left = seconds_left == null ? "" : ` · about ${duration(seconds_left)} left`;
-  say("time-left", moving ? `${percent(progress, 0)}${left}` : "");
+  // Rounds may be counted over several runs, and the share is of one.
+  const scope = state === "training" && run > 1 ? " of this run" : "";
+  say("time-left", moving ? `${percent(progress, 0)}${scope}${left}` : "");
 }
 
 function counts({ traffic, data }) {
   const entries = [
     data && ["Rows used", whole(data.rows)],
     data && ["Rows dropped", whole(data.dropped)],
+    data?.long_rows > 0 && ["Rows read in part", whole(data.long_rows)],
     ["Sent", bytes(traffic.sent_bytes)],
     ["Received", bytes(traffic.received_bytes)],
     traffic.refused_messages > 0 && ["Messages refused", whole(traffic.refused_messages)],

@@ -2,11 +2,11 @@
 
 import { bar, byId, html, quiet, say, update } from "./elements.js";
 
-export function showPrivacy({ privacy }) {
+export function showPrivacy({ privacy, membership }) {
   const access = byId("access");
   access.hidden = false;
   access.dataset.closed = privacy.closed;
-  say("access", privacy.closed ? "Closed federation" : "Open federation");
+  say("access", `${membership ? "Invite-only" : privacy.closed ? "Closed" : "Open"} federation`);
   update("privacy", privacy, () =>
     html("ul", { class: "safeguards" }, ...privacy.safeguards.map((one) => safeguard(one, privacy))),
   );

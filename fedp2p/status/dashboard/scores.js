@@ -9,14 +9,14 @@ const SCORES = [
   {
     ...SHARE,
     field: "accuracy",
-    baseline: "majority_accuracy",
+    baseline: (metrics) => metrics.majority_accuracy,
     title: "Accuracy",
     meaning: "The share of texts that it labels correctly.",
   },
   {
     ...SHARE,
     field: "macro_f1",
-    baseline: "majority_macro_f1",
+    baseline: (metrics) => metrics.majority_macro_f1,
     title: "Macro-F1",
     meaning: "Counts rare labels as much as common ones.",
   },
@@ -29,13 +29,21 @@ const SCORES = [
     ceiling: Infinity,
   },
 ];
+// In place of the accuracy, where a text may have several labels.
+const MICRO_F1 = {
+  ...SHARE,
+  field: "micro_f1",
+  baseline: (metrics) => majorityMicroF1(metrics),
+  title: "Micro-F1",
+  meaning: "Counts every tag that is missed or wrongly given.",
+};
 const MIN_CHART_PX = 240;
 const GAP_PX = 28; // as in figures.css
 
 export function showScores(status) {
   const { metrics, test } = status;
   const latest = metrics ?? test;
-  const history = metrics ? latestRun(status.history) : [];
+  const history = metrics && !isOlder(status) ? latestRun(status.history) : [];
   say("scores-source", source(status));
   byId("test").hidden = !(metrics && test);
   say("test", test && testSummary(test));
@@ -46,9 +54,14 @@ export function showScores(status) {
   const lastRound = Math.max(status.rounds, history.at(-1)?.round ?? 0, 1);
   update("curves", [latest, history, lastRound, width], (node) => {
     node.style.setProperty("--columns", columns);
-    return latest && SCORES.map((score) => figure(score, latest, history, lastRound, width));
+    const scores = latest?.micro_f1 == null ? SCORES : [MICRO_F1, ...SCORES.slice(1)];
+    return latest && scores.map((score) => figure(score, latest, history, lastRound, width));
   });
 }
+
+// After a rollback the scores are the served version's, and the history is still the newest one's.
+const isOlder = ({ scored_version, versions }) =>
+  versions.slice(0, -1).some(({ version }) => version === scored_version);
 
 // Rounds count from 0 in each run, and a curve must not double back.
 const latestRun = (history) =>
@@ -59,11 +72,14 @@ const latestRun = (history) =>
     ),
   );
 
-function source({ metrics, test, state }) {
+function source(status) {
+  const { metrics, test, state, history, scored_version } = status;
   if (metrics) {
+    const earlier = state === "done" && !isOlder(status) && metrics.round < history.at(-1)?.round;
     return (
-      `Measured after round ${metrics.round} on ${count(metrics.rows, "validation row")}, ` +
-      "which the members keep out of training."
+      `${scored_version ? `Version ${scored_version}, measured` : "Measured"} after round ${metrics.round} on ${count(metrics.rows, "validation row")}, ` +
+      "which the members keep out of training." +
+      (earlier ? " That round's model is the one that was kept, as later rounds did no better." : "")
     );
   }
   if (test) return `Measured on the ${count(test.rows, "row")} of this peer's test file.`;
@@ -71,14 +87,24 @@ function source({ metrics, test, state }) {
   return over ? "No scores were measured. Start the peer with --test FILE to get some." : "No scores yet.";
 }
 
-const testSummary = (test) =>
-  `On this peer's test file of ${count(test.rows, "row")}: accuracy ${percent(test.accuracy)} and macro-F1 ` +
-  `${percent(test.macro_f1)}, against ${percent(test.majority_accuracy)} and ` +
-  `${percent(test.majority_macro_f1)} for always guessing the commonest label.`;
+// For tags, the accuracy is the share of right ones among those given or due, from which F1 follows.
+const majorityMicroF1 = ({ majority_accuracy }) => (2 * majority_accuracy) / (1 + majority_accuracy);
+
+function testSummary(test) {
+  const [first, baseline] =
+    test.micro_f1 == null
+      ? [`accuracy ${percent(test.accuracy)}`, test.majority_accuracy]
+      : [`micro-F1 ${percent(test.micro_f1)}`, majorityMicroF1(test)];
+  return (
+    `On this peer's test file of ${count(test.rows, "row")}: ${first} and macro-F1 ${percent(test.macro_f1)}, ` +
+    `against ${percent(baseline)} and ${percent(test.majority_macro_f1)} for always guessing the commonest label.`
+  );
+}
 
 function figure(score, latest, history, lastRound, width) {
   const points = history.map((entry) => [entry.round, entry[score.field]]);
-  const baseline = score.baseline ? latest[score.baseline] : null;
+  const marked = [latest.round, latest[score.field]];
+  const baseline = score.baseline?.(latest) ?? null;
   return html(
     "figure",
     { "data-score": score.field, "data-points": points.length },
@@ -89,7 +115,7 @@ function figure(score, latest, history, lastRound, width) {
       html("p", { id: score.field.replace("_", "-"), class: "big" }, score.format(latest[score.field])),
       quiet(score.meaning),
     ),
-    points.length > 0 && chart({ ...score, points, baseline, lastRound, width }),
+    points.length > 0 && chart({ ...score, points, marked, baseline, lastRound, width }),
     baseline != null && html("p", { class: "quiet legend" }, `Guessing the commonest: ${percent(baseline)}`),
   );
 }

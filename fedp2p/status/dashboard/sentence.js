@@ -1,14 +1,42 @@
 // The box that classifies one sentence.
 
-import { byId, fill, html, quiet } from "./elements.js";
+import { breakable, byId, fill, html, quiet } from "./elements.js";
 import { percent } from "./wording.js";
 
 const TIMEOUT_MS = 120_000;
+const RUNNERS_UP = 2;
+const SCORED_TAGS = 10;
+
+let asked = 0;
+let answeredBy = null;
+
+function clear() {
+  asked++;
+  delete byId("prediction").dataset.outcome;
+  fill(byId("prediction"));
+}
+
+// An answer or an error is out of date once the peer has moved on, so the sentence is asked again.
+export function refreshAnswer({ state, served_version }, returned) {
+  const now = `${state} ${served_version}`;
+  if ((returned || now !== answeredBy) && byId("prediction").dataset.outcome) ask();
+  answeredBy = now;
+}
+
+async function ask() {
+  const [turn, result] = [++asked, byId("prediction")];
+  const answer = await classify(byId("sentence").value, byId("token").value.trim());
+  if (turn !== asked) return false; // the sentence has changed
+  result.dataset.outcome = answer.error ? "error" : "label";
+  fill(result, answer.error ? html("p", { class: "notice" }, answer.error) : told(answer));
+  if (answer.needsToken) byId("token-field").hidden = false;
+  return answer.needsToken;
+}
 
 export function listenForSentences() {
   const [form, sentence, result] = ["try", "sentence", "prediction"].map(byId);
-  let asked = 0;
 
+  sentence.addEventListener("input", clear);
   sentence.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
@@ -17,34 +45,46 @@ export function listenForSentences() {
 
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
-    const turn = ++asked;
     result.dataset.outcome = "pending";
     fill(result, quiet("Asking the model…"));
-    const { label, score, error } = await classify(sentence.value);
-    if (turn !== asked) return; // a newer sentence is on its way
-    result.dataset.outcome = error ? "error" : "label";
-    fill(
-      result,
-      error
-        ? html("p", { class: "notice" }, error)
-        : html(
-            "p",
-            { class: "aside" },
-            html("b", { id: "predicted-label", class: "verdict", dir: "auto" }, label),
-            html("span", { class: "quiet" }, ` with a score of ${percent(score, 0)}`),
-          ),
-    );
+    if (await ask()) byId("token").focus();
   });
 }
 
-async function classify(text) {
+function told({ label, labels, score, top = [], model }) {
+  const given = labels ?? (label == null ? [] : [label]);
+  if (given.length === 0 && top.length === 0) return quiet("A blank text gets no label.");
+  const others = top.filter((one) => !given.includes(one.label)).slice(0, RUNNERS_UP);
+  const scores = given.map((name) => (name === label ? score : top.find((one) => one.label === name)?.score));
+  return html(
+    "div",
+    { class: "aside" },
+    given.length === 0 && html("p", { class: "verdict" }, "No tag applies."),
+    given.map((name, k) =>
+      html(
+        "p",
+        {},
+        html("b", { id: k === 0 ? "predicted-label" : null, class: "verdict" }, breakable(name)),
+        scores[k] != null && html("span", { class: "quiet" }, ` with a score of ${percent(scores[k], 0)}`),
+      ),
+    ),
+    others.length > 0 && quiet(`Next: ${others.map((one) => `“${one.label}”, ${percent(one.score, 0)}`).join("; ")}`),
+    Boolean(model) && quiet(`Answered by model ${model}`),
+  );
+}
+
+async function classify(text, token) {
+  if (/[^ -~]/.test(token)) return { error: "A token has only ASCII characters.", needsToken: true };
   try {
     const response = await fetch("predict", {
       method: "POST",
-      headers: { "Content-Type": "application/json" },
-      body: JSON.stringify({ texts: [text] }),
+      headers: { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) },
+      body: JSON.stringify({ texts: [text], top_k: SCORED_TAGS }),
       signal: AbortSignal.timeout(TIMEOUT_MS),
     });
+    if (response.status === 401) {
+      return { error: token ? "That token is wrong." : "This peer needs its token.", needsToken: true };
+    }
     const body = await response.json();
     return response.ok ? body[0] : { error: `No answer: ${body.error}` };
   } catch {

@@ -22,6 +22,10 @@ export function duration(seconds) {
   return `${significant(seconds / 3600)} hours`;
 }
 
+// Versions from before dates were kept have none.
+export const moment = (iso) =>
+  iso && new Date(iso).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
+
 export function listed(names, most = 4, total = names.length) {
   const named = names.slice(0, most).map((name) => `“${name}”`);
   if (total > most) named.push(`${whole(total - most)} more`);

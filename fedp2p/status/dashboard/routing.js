@@ -1,0 +1,37 @@
+// What share of the texts can be handled with no person looking.
+
+import { bar, byId, html, quiet, table, update } from "./elements.js";
+import { count, percent } from "./wording.js";
+
+const TARGETS = [0.95, 0.98];
+
+export function showRouting({ metrics, test, state, privacy }) {
+  // Validation scores that carry noise have no thresholds.
+  const scores = privacy.epsilon_limit == null ? (metrics ?? test) : test;
+  const known = scores != null && scores.micro_f1 == null && (state === "done" || scores.routing.length > 0);
+  byId("routing-card").hidden = !known;
+  if (!known) return;
+  const rows = count(scores.rows, scores === test ? "test row" : "validation row");
+  update("routing", [scores.routing, rows], () => [
+    table(
+      "scores",
+      ["To be right", "Minimum score", "Texts routed"],
+      TARGETS.map((target) => row(target, scores.routing.find((route) => route.target === target))),
+    ),
+    quiet(
+      `Measured on ${rows}. Give the score to `,
+      html("code", {}, "--min-score"),
+      ", and send the texts that get no label to a person.",
+    ),
+  ]);
+}
+
+const row = (target, route) =>
+  html(
+    "tr",
+    { "data-target": target },
+    html("th", { scope: "row" }, percent(target, 0)),
+    route
+      ? [html("td", {}, String(route.score)), html("td", {}, bar(route.share), percent(route.share, 0))]
+      : html("td", { colspan: 2, class: "quiet" }, "not shown by these rows"),
+  );
