@@ -22,6 +22,7 @@ HEAD_REACH = 75  # 33 steps of a base-sized encoder
 SOFTENING = 0.45  # of the logits of a wide head or one of tags, before adapters train under it
 
 SYNC_RATES = {"head": 5e-4, "lora": 3e-3, "full": 5e-5}
+TAG_SYNC_RATES = SYNC_RATES | {"lora": 6e-3}
 LOCAL_RATES = {"head": 3e-4, "lora": 1e-3, "full": 3e-5}
 UNSOLVED_HEAD_RATE = 3e-3  # a head that trains alone from zero has much further to go
 UNSOLVED_HEAD_WIDTH = 768  # that rate's; fewer features move a logit less
@@ -49,7 +50,8 @@ def sync_steps(plan: Plan, total_rows: int) -> int:
 def sync_rate(plan: Plan, step: int, steps: int) -> float:
     """The shared AdamW's rate for a step counted from 0."""
     gossips = plan.mode == "gossip" and plan.strategy_name == "sync" and plan.rate is None
-    return _peak_rate(plan, SYNC_RATES) * (GOSSIP_RATE_FACTOR if gossips else 1) * _rise_and_fall(step, steps)
+    peak = _peak_rate(plan, TAG_SYNC_RATES if plan.multi_label and not gossips else SYNC_RATES)
+    return peak * (GOSSIP_RATE_FACTOR if gossips else 1) * _rise_and_fall(step, steps)
 
 
 def relearns_head(plan: Plan, steps: int, width: int) -> bool:
