@@ -47,6 +47,7 @@ class Repertoire(Struct, frozen=True):
     thresholds: Annotated[
         tuple[float, ...] | None, Meta(description="The score that each tag needs, in a multi-label model.")
     ]
+    text_columns: Annotated[tuple[str, ...], Meta(description="Joined with a space, these made its texts.")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,16 +58,19 @@ class Scores:
     labels: tuple[str, ...]
     probabilities: Floats  # (texts, labels)
     thresholds: Floats | None = None  # (labels,), of a multi-label model
+    text_columns: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, name: str, model: Model, probabilities: Floats) -> "Scores":
+    def of(
+        cls, name: str, model: Model, probabilities: Floats, text_columns: tuple[str, ...] = ()
+    ) -> "Scores":
         thresholds = model.calibration.thresholds_for(len(model.labels)) if model.multi_label else None
-        return cls(name, model.labels, probabilities, thresholds)
+        return cls(name, model.labels, probabilities, thresholds, text_columns)
 
     @property
     def repertoire(self) -> Repertoire:
         thresholds = None if self.thresholds is None else tuple(self.thresholds.tolist())
-        return Repertoire(self.model, self.labels, thresholds)
+        return Repertoire(self.model, self.labels, thresholds, self.text_columns)
 
 
 def worth_scoring(texts: Sequence[str]) -> list[str]:

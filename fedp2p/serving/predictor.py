@@ -53,7 +53,7 @@ class Predictor:
         encodable = [text if text.isascii() else text.encode(errors="replace").decode() for text in texts]
         rows = self._probabilities(encodable) if texts else np.zeros((0, len(self.labels)), np.float32)
         thresholds = self.about.calibration.thresholds_for(len(self.labels)) if self.multi_label else None
-        return Scores(self.version, self.labels, rows, thresholds)
+        return Scores(self.version, self.labels, rows, thresholds, self.about.text_columns)
 
     def _answers(self, texts: Sequence[str], asking: Asking) -> Iterable[Answer]:
         return answers_for(texts, self.scores(worth_scoring(texts)), asking)

@@ -22,7 +22,13 @@ class RemotePredictor(Predictor):
             round_number = fetch_status(url).round
         tagging = known.thresholds is not None
         calibration = Calibration(multi_label=tagging, thresholds=known.thresholds or ())
-        about = About(version=known.model, labels=known.labels, calibration=calibration, round=round_number)
+        about = About(
+            version=known.model,
+            labels=known.labels,
+            calibration=calibration,
+            text_columns=known.text_columns,
+            round=round_number,
+        )
         super().__init__(about, self._of_every_label)
 
     def _answers(self, texts: Sequence[str], asking: Asking) -> Iterable[Answer]:

@@ -93,12 +93,7 @@ class Source:
     def runner(self, version: Version) -> "VersionRunner":
         provenance = version.provenance
         name = self._machine.encoder or provenance.plan.model
-        folder = pretrained.locate(name)
-        reads_alike = provenance.reading_digest in (None, pretrained.reading_digest(folder))
-        if pretrained.digest(folder) != provenance.model_digest or not reads_alike:
-            raise BadInput(
-                f"{name} is not the encoder that this model was trained on: name that one with --model"
-            )
+        folder = pretrained.locate_same(name, provenance.model_digest, provenance.reading_digest)
         device = self._machine.torch_device()
         from fedp2p.learner.classifier import Classifier  # these import torch
         from fedp2p.serving.version import VersionRunner

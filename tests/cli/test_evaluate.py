@@ -1,9 +1,11 @@
+import csv
 import json
+import re
 
 import pytest
 
 from fedp2p.cli.main import run_command
-from fedp2p.data.dataset import SAMPLE_TEST
+from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
 from fedp2p.errors import BadInput
 
 ONE_ROW = 1.5 / 90  # cached features are rounded, which can tip a close call
@@ -39,3 +41,44 @@ def test_a_file_of_other_labels_is_refused_until_they_are_mapped(
             run_command(["evaluate", f"--data={path}", source])
     run_command(["evaluate", f"--data={path}", f"--from={serving_url}", "--label-map=0=billing,1=delivery"])
     assert "accuracy 100.0%" in capsys.readouterr().out
+
+
+def test_the_suggested_minimum_routes_as_said_and_the_wrong_rows_are_written(finished_demo, tmp_path, capsys):
+    places = [f"--data={SAMPLE_TRAIN}", f"--state-dir={finished_demo.state_dir}"]
+    run_command(["evaluate", *places, f"--wrong={tmp_path / 'wrong.csv'}"])
+    printed = capsys.readouterr().out
+    least, share, right = re.search(
+        r"95% accuracy: (--min-score \S+) routes (\S+) .* and (\S+)", printed
+    ).groups()
+    f1 = [float(one) for one in re.findall(r", F1 ([\d.]+)%", printed)]
+    assert len(f1) == 3 and f1 == sorted(f1)
+
+    run_command(["predict", *places, *least.split(), "--top-k=1", "--keep=label", "--json"])
+    answers = json.loads(capsys.readouterr().out)
+    routed = [one["label"] == one["kept"]["label"] for one in answers if one["label"]]
+    assert (f"{len(routed) / len(answers):.1%}", f"{sum(routed) / len(routed):.1%}") == (share, right)
+    mistakes = {
+        (str(line), one["kept"]["label"], one["top"][0]["label"]) for line, one in enumerate(answers, start=2)
+    }
+    written = {
+        (row["row"], row["label"], row["answer"]) for row in csv.DictReader((tmp_path / "wrong.csv").open())
+    }
+    assert written and written == {row for row in mistakes if row[1] != row[2]}
+
+
+def test_only_an_earlier_file_of_wrong_rows_is_written_over(serving_url, tmp_path):
+    path = tmp_path / "rows.csv"
+    path.write_text(rows := "text,label\nYou charged my card twice.,delivery\nMy parcel is lost.,billing\n")
+    words = ["evaluate", f"--data={path}", f"--from={serving_url}"]
+    for _ in range(2):
+        run_command([*words, f"--wrong={tmp_path / 'wrong.csv'}"])
+    with pytest.raises(BadInput, match="would be written over"):
+        run_command([*words, f"--wrong={path}"])
+    assert path.read_text() == rows
+
+
+def test_a_few_of_many_labels_are_not_listed_as_if_they_were_all(serving_url, tmp_path):
+    path = tmp_path / "rows.csv"
+    path.write_text("text,label\n" + "".join(f"This is text {n}.,topic {n % 20}\n" for n in range(60)))
+    with pytest.raises(BadInput, match="topic 15 and 12 more, and the model knows"):
+        run_command(["evaluate", f"--data={path}", f"--from={serving_url}"])

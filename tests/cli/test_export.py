@@ -1,9 +1,13 @@
+import errno
+
 import pytest
 
+import fedp2p
+from fedp2p.answers import Asking
 from fedp2p.cli.main import run_command
 from fedp2p.data.dataset import SAMPLE_TEST
 from fedp2p.data.reading import read_texts
-from fedp2p.errors import BadInput
+from fedp2p.errors import BadInput, Failure
 from fedp2p.status.client import request_predictions
 
 
@@ -21,9 +25,18 @@ def test_the_stock_pipeline_agrees_with_a_peer(finished_demo, serving_url, tmp_p
     classify = eval(usage, {"transformers": transformers})
     assert len(classify("a text that is too long " * 200)) == 1
     stock = classify(texts, top_k=None)
-    for ours, theirs in zip(request_predictions(serving_url, texts), stock, strict=True):
-        scores = {one["label"]: one["score"] for one in theirs}
-        assert (scores[ours.label], max(scores.values())) == pytest.approx((ours.score, ours.score), abs=0.01)
+    served = list(request_predictions(serving_url, texts, Asking(top_k=3)))
+    for ours, theirs in zip(served, stock, strict=True):
+        familiarity = sum(one.score for one in ours.top)
+        expected = {one.label: one.score / familiarity for one in ours.top}
+        assert {one["label"]: one["score"] for one in theirs} == pytest.approx(expected, abs=0.01)
+    assert f"version {served[0].model}. It was trained on the rows of peer1, peer2, peer3." in card
+    scores = [one.score for one in fedp2p.load(folder).predict(texts)]
+    assert scores == pytest.approx([one.score for one in served], abs=0.01)
+
+    (folder / "fedp2p.json").unlink()  # as earlier releases wrote none
+    older = fedp2p.load(folder).predict(texts)
+    assert [(one.label, one.model) for one in older] == [(one[0]["label"], "exported") for one in stock]
 
 
 @pytest.mark.parametrize("target", [".", "notes.txt"])
@@ -38,3 +51,17 @@ def test_with_no_model_no_folder_is_made(tmp_path):
     with pytest.raises(BadInput, match="no trained model"):
         run_command(["export", str(tmp_path / "exported")])
     assert not (tmp_path / "exported").exists()
+
+
+def test_a_failed_export_leaves_nothing(finished_demo, tmp_path, monkeypatch):
+    def fill_the_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("fedp2p.learner.export.onnx.folder.trace", fill_the_disk)
+    (tmp_path / "empty").mkdir()
+    for name in ("empty", "new"):
+        with pytest.raises(Failure, match="No space left"):
+            run_command(
+                ["export", str(tmp_path / name), "--format=onnx", f"--state-dir={finished_demo.state_dir}"]
+            )
+    assert [path.name for path in tmp_path.rglob("*")] == ["empty"]

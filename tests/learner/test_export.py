@@ -1,6 +1,8 @@
+import builtins
 import os
 import re
 import stat
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from fedp2p.learner.export.card import card_text
 from fedp2p.learner.export.folder import export
 from fedp2p.learner.export.onnx import eight_bits, graph
 from fedp2p.learner.export.onnx.folder import Trial, export_onnx
+from fedp2p.learner.export.onnx.runner import open_session
 from fedp2p.learner.export.usage import stock_usage
 from fedp2p.learner.settings import ModelCard
 from fedp2p.serving.exports import open_export
@@ -186,3 +189,19 @@ def test_a_plan_that_allows_a_wide_head_exports_a_narrow_one_too(pooling, worker
     answer = by_the_card(tmp_path)(TEXTS[0])
     best = answer[0]["score"] if pooling == "mean" else max(answer.values())
     assert best == pytest.approx(learner.predict(model, TEXTS[:1]).max(), abs=0.001)
+
+
+def test_onnx_runtime_is_told_to_send_nothing_before_it_is_imported(monkeypatch):
+    """With a stand-in for the library, so that a failure here sends nothing either."""
+    seen, real_import = [], builtins.__import__
+
+    def watched(name, *rest):
+        if name != "onnxruntime":
+            return real_import(name, *rest)
+        seen.append(os.environ.get("ORT_DISABLE_TELEMETRY"))
+        return MagicMock()
+
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "0")
+    monkeypatch.setattr(builtins, "__import__", watched)
+    open_session(b"")
+    assert seen == ["1"]

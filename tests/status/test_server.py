@@ -76,9 +76,7 @@ async def test_nothing_else_is_served(peer, route, code):
 
 @pytest.mark.parametrize("headers", [{}, {"Content-Type": "application/x-www-form-urlencoded"}])
 async def test_a_script_needs_no_content_type(peer, headers):
-    answer = await post(
-        peer, data='{"texts": ["é"]}', headers=headers, skip_auto_headers=["Content-Type"]
-    )
+    answer = await post(peer, data='{"texts": ["é"]}', headers=headers, skip_auto_headers=["Content-Type"])
     assert answer == (200, [{"label": "é", "score": 0.9, "model": "1-9f2c1a"}])
 
 
@@ -192,3 +190,47 @@ async def test_texts_stay_out_of_the_log_whatever_goes_wrong(peer, caplog):
     peer.predict = broken
     assert (await post(peer, json=ONE_TEXT))[0] == 500
     assert "ValueError" in caplog.text and SECRET not in caplog.text
+
+
+async def test_a_request_may_ask_for_top_labels_and_a_minimum_score(peer):
+    _, answers = await post(peer, json={"texts": ["a", " ", "b"], "top_k": 1, "min_score": 0.95})
+    unsure = {"label": None, "score": 0.9, "model": "1-9f2c1a"}
+    assert answers == [
+        unsure | {"top": [{"label": "a", "score": 0.9}]},
+        unsure | {"score": 0.0, "top": []},
+        unsure | {"top": [{"label": "b", "score": 0.9}]},
+    ]
+    assert peer.batches == [["a", "b"]]
+    assert await post(peer, json={"texts": [""]}) == (200, [unsure | {"score": 0.0}])
+
+
+@pytest.mark.parametrize("fields", [{"top_k": 0}, {"top_k": 1.5}, {"min_score": 90}, {"min_score": "high"}])
+async def test_a_bad_option_is_named(peer, fields):
+    code, answer = await post(peer, json=ONE_TEXT | fields)
+    assert code == 400 and next(iter(fields)) in answer["error"]
+
+
+async def test_an_answer_too_large_to_hold_is_refused_before_any_work(peer):
+    code, answer = await post(peer, json={"texts": ["a"] * limits.MAX_TEXTS, "top_k": 10**30})
+    assert code == 413 and "top_k" in answer["error"] and peer.batches == []
+
+
+async def test_unknown_fields_are_accepted_and_named_in_a_header(peer):
+    odd = {"threshold": 0.5, "é\r\nSet-Cookie: a": None} | {f"{n}" * 1000: n for n in range(50)}
+    async with aiohttp.request("POST", f"{peer.url}/predict", json=ONE_TEXT | odd) as response:
+        ignored = response.headers["Fedp2p-Ignored-Fields"]
+        assert response.status == 200 and "Set-Cookie" not in response.headers
+    assert ignored.startswith("threshold, %C3%A9%0D%0ASet-Cookie%3A%20a, ") and len(ignored) < 500
+    async with aiohttp.request("POST", f"{peer.url}/predict", json=ONE_TEXT) as response:
+        assert "Fedp2p-Ignored-Fields" not in response.headers
+
+
+async def test_a_token_guards_the_model_and_not_the_status(peer):
+    await peer.stop()
+    await peer.start(token="s3cret")
+    for wrong in ({}, *({"Authorization": one} for one in ("Bearer s3cre", "Basic s3cret", "Bearer é", ""))):
+        assert (await post(peer, json=ONE_TEXT, headers=wrong))[0] == 401
+        assert (await call(peer, "GET", "/labels", headers=wrong))[0] == 401
+    assert peer.batches == []
+    assert (await post(peer, json=ONE_TEXT, headers={"Authorization": "bearer s3cret"}))[0] == 200
+    assert (await call(peer, "GET", "/healthz"))[0] == 200
