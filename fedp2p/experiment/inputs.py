@@ -108,7 +108,7 @@ def _is_multi_label(cells: Sequence[Cell]) -> bool:
     kinds = {cell.plan.multi_label for cell in cells if cell.kind != "majority"}
     if len(kinds) > 1:
         raise BadInput("all cells share their rows, so give every grid the same multi-label")
-    return kinds.pop()
+    return True in kinds
 
 
 def _hold_out(rows: Dataset) -> tuple[Dataset, Dataset]:

@@ -89,7 +89,7 @@ def test_under_epsilon_a_peer_keeps_an_extra_row_by_its_own_text_alone(flags, ex
         "--status=127.0.0.1:0",
     ]
     with acquire(*configured(*files, *rest, *flags)) as resources:
-        assert resources.dataset.texts[20:] == expected != NOTES
+        assert resources.rows.dataset.texts[20:] == expected != NOTES
 
 
 def test_an_experiment_chooses_extra_rows_as_each_cells_peers_would(notes):

@@ -85,7 +85,8 @@ def test_the_quick_example_is_interrupted_resumes_and_reports(tmp_path):
     served = [float(row["served_round"]) for row in rows[:4]]
     assert served[1] == served[3] == 1 < max(served)  # local epochs fail on one-class peers
     page = (tmp_path / "report.html").read_text()
-    assert page.count("data:image/svg+xml") == 2 and "Confusion" in page and "label mix" in page
+    assert page.count("data:image/svg+xml") == 4 and "Confusion" in page and "label mix" in page
+    assert page.count("solved head served") == served.count(1) + (float(rows[4]["served_round"]) == 1)
     assert hashlib.sha256(SAMPLE_TRAIN.read_bytes()).hexdigest() in page and "torch " in page
     texts = read_dataset([SAMPLE_TRAIN, SAMPLE_TEST], Reading()).texts
     stored = "".join(path.read_text() for path in tmp_path.glob("cells/*.json"))

@@ -184,7 +184,7 @@ async def test_the_headline_is_the_marked_point_of_the_version_that_it_names(pag
     await show(page, peer, replace(run, metrics=early, versions=versions))
     await expect(page.locator("[data-score=accuracy] .dot")).to_have_attribute("data-round", "3")
     await expect(page.locator("#scores-source")).to_contain_text("later rounds did no better")
-    await expect(page.locator("#routing td")).to_have_text(["0.61", "82%", "not shown by these rows"])
+    await expect(page.locator("#routing td")).to_have_text(["0.61", "82%", "out of reach on these rows"])
     await expect(page.locator("[data-version]").first).to_contain_text(f"{early.macro_f1:.1%}")
 
     versions = tuple(replace(one, served=not one.served) for one in versions)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import msgspec
 from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
 
 from fedp2p.config.plan import FEW_LABELS
 from fedp2p.data.dataset import split_tags
@@ -27,7 +28,7 @@ def write_report(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"as_key": as_key, "as_json": lambda value: msgspec.json.encode(value).decode()}
-    environment.filters["as_labels"] = lambda entry: ", ".join(split_tags(entry)) or "no tag"
+    environment.filters["as_labels"] = _as_labels
     page = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
         definition=definition,
         inputs=inputs,
@@ -47,3 +48,8 @@ def write_report(
     )
     for name, content in [(CELLS, cells_sheet(grouped)), (SUMMARY, summary_sheet(grouped)), (PAGE, page)]:
         write_atomically(folder / name, [content.encode(errors="replace")])
+
+
+def _as_labels(entry: str) -> Markup:
+    """Long labels wrap after their underscores."""
+    return Markup("_<wbr>").join((", ".join(split_tags(entry)) or "no tag").split("_"))

@@ -3,10 +3,10 @@
 import { breakable, byId, html, table, update } from "./elements.js";
 import { count, whole } from "./wording.js";
 
-const MAX_WHOLE_MATRIX = 8; // labels; of more, one is shown among those that it is confused with
-const NEIGHBOURS = 5;
+const MAX_WHOLE_MATRIX = 7; // labels; of more, one is shown among those that it is confused with
+const NEIGHBOURS = 4;
 const MAX_HEADING_CHARS = 9;
-const MAX_NAMED_COLUMNS = 4;
+const MAX_NAMED_COLUMNS = 3;
 
 // `worstFirst` is the classes, each with its `place` in the matrix.
 export function showConfusions({ classes, confusion, commonest_confusions }, worstFirst) {
@@ -61,7 +61,9 @@ function matrix(labels, confusion, places) {
       ),
     );
   });
-  return table("matrix", ["True label", ...headings, ...(partial ? ["Other"] : [])], rows);
+  const drawn = table("matrix", ["True label", ...headings, ...(partial ? ["Rest"] : [])], rows);
+  drawn.style.setProperty("--columns", places.length);
+  return drawn;
 }
 
 const mistake = (pair) =>

@@ -33,5 +33,5 @@ const row = (target, route) =>
     html("th", { scope: "row" }, percent(target, 0)),
     route
       ? [html("td", {}, String(route.score)), html("td", {}, bar(route.share), percent(route.share, 0))]
-      : html("td", { colspan: 2, class: "quiet" }, "not shown by these rows"),
+      : html("td", { colspan: 2, class: "quiet" }, "out of reach on these rows"),
   );

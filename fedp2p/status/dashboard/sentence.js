@@ -69,7 +69,7 @@ function told({ label, labels, score, top = [], model }) {
       ),
     ),
     others.length > 0 && quiet(`Next: ${others.map((one) => `“${one.label}”, ${percent(one.score, 0)}`).join("; ")}`),
-    Boolean(model) && quiet(`Answered by model ${model}`),
+    Boolean(model) && quiet(`Answered by version ${model}`),
   );
 }
 
