@@ -20,7 +20,7 @@ class OwnRows:
     @classmethod
     def read(cls, settings: Settings, private: bool) -> "OwnRows":
         dataset = read_dataset(settings.data, settings.reading) if settings.data else settings.rows
-        test_reading = settings.reading.knowing(dataset.labels if dataset else ())
+        test_reading = settings.reading.knowing(dataset.label_counts() if dataset else ())
         test = read_dataset([settings.test], test_reading) if settings.test else settings.test_rows
         if dataset and settings.extra:
             own_texts = dataset.texts + (test.texts if test else [])

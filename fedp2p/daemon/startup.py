@@ -20,6 +20,7 @@ from fedp2p.errors import BadInput
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.storage.checkpoint import Provenance
 from fedp2p.storage.key import fingerprint
+from fedp2p.storage.sources import write_sources
 from fedp2p.storage.state_folder import StateFolder
 from fedp2p.transport.endpoints import bind
 
@@ -68,6 +69,7 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
             check_plan_may_change(folder.path, folder.checkpoint, provenance)
         folder.count_boot()
         folder.remember_flags(settings.plan_flags)
+        write_sources(folder.path, settings.data, settings.reading)
         if settings.invite_only:
             enrol(settings, folder, published_addresses(settings, peer_socket), choice)
         if settings.plan_note:

@@ -16,6 +16,8 @@ SCORES = {
     "loss": "Mean cross-entropy",
     "accuracy": "Share of rows labelled correctly",
     "macro_f1": "F1 averaged over labels",
+    "micro_f1": "F1 over all tags together",
+    "calibration_error": "Expected gap between the best label's score and its accuracy",
     "majority_accuracy": "Accuracy of always answering the commonest label",
     "majority_macro_f1": "Macro-F1 of always answering the commonest label",
 }
@@ -84,7 +86,8 @@ def _scores(status: Status) -> Iterator[Metric]:
     for field, meaning in SCORES.items():
         family = GaugeMetricFamily(f"fedp2p_{field}", meaning, labels=["split"])
         for split, metrics in scored:
-            family.add_metric([split], getattr(metrics, field))
+            if (value := getattr(metrics, field)) is not None:
+                family.add_metric([split], value)
         yield family
     for field in ("precision", "recall", "f1", "rows"):
         family = GaugeMetricFamily(f"fedp2p_label_{field}", f"One label's {field}", labels=["split", "label"])

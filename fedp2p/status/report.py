@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from fedp2p.algorithms.gain import Gain
 from fedp2p.algorithms.metrics import Metrics
-from fedp2p.algorithms.model import Floats
 from fedp2p.privacy.statement import Privacy
 from fedp2p.status.membership import MembershipStatus
 
@@ -115,12 +114,3 @@ class Status(Struct, frozen=True, kw_only=True):
     erasure: ErasureStatus | None = None
     label_holders: tuple[LabelStatus, ...] = ()  # until a run starts
     likely_twins: tuple[tuple[str, str], ...] = ()
-
-
-class Prediction(Struct, frozen=True):
-    label: str
-    score: float
-
-
-def predictions_from(probabilities: Floats, labels: tuple[str, ...]) -> list[Prediction]:
-    return [Prediction(labels[row.argmax()], float(row.max())) for row in probabilities]

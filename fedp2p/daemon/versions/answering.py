@@ -107,7 +107,7 @@ class Answerer:
             # The learner takes calls in order, so with one slice in its queue a round is always next.
             async with self._turn:
                 parts.append(await self._slice(version, part))
-        return Scores.of(version.name, version.model, np.concatenate(parts))
+        return Scores.of(version.name, version.model, np.concatenate(parts), version.provenance.text_columns)
 
     async def _slice(self, version: Version, texts: list[str]) -> Floats:
         standby = self._standby

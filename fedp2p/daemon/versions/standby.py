@@ -7,7 +7,6 @@ from pathlib import Path
 from msgspec import structs
 
 from fedp2p.algorithms.model import Floats, Model
-from fedp2p.errors import Failure
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.process.client import LearnerProcess
 from fedp2p.learner.settings import LearnerSettings
@@ -65,11 +64,6 @@ class Standby:
 
     def _encoder(self) -> Path:
         provenance = self._provenance
-        folder = pretrained.locate(provenance.plan.model)
-        reads_alike = provenance.reading_digest in (None, pretrained.reading_digest(folder))
-        if pretrained.digest(folder) != provenance.model_digest or not reads_alike:
-            raise Failure(
-                "the served version's encoder has changed since it was trained: "
-                "restore that encoder, or choose another version with `fedp2p models use`"
-            )
-        return folder
+        return pretrained.locate_same(
+            provenance.plan.model, provenance.model_digest, provenance.reading_digest
+        )
