@@ -33,6 +33,8 @@ class InvitedHost(Host):
 
     world: "InvitedWorld"
     member: MeshMember
+    signer: Signer
+    register: Register
 
     def __init__(self, world: "InvitedWorld", name: str, learner: PreparedLearner | None) -> None:
         super().__init__(world, name, learner)
