@@ -12,7 +12,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from fedp2p.transport.endpoints import STATUS_PORT
 
 BRIDGE = "lan"
 NETWORK = ipaddress.ip_network("10.77.0.0/24")
+BEHIND_ROUTERS = ipaddress.ip_network("10.77.1.0/24")
 UNSHARE = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
 SET_UP = """
 mkdir -p /run/netns
@@ -43,12 +44,12 @@ done
 class HostPeer:
     """`fedp2p peer` on one host, with the given flags and no others."""
 
-    def __init__(self, host: int, folder: Path, *flags: str) -> None:
+    def __init__(self, host: int, folder: Path, *flags: str, launcher: Sequence[str] = ()) -> None:
         require_private_lan(host)  # such a peer multicasts, and dials whoever answers
         self.host = host
         self.address = address_of(host)
         self.log_path = folder / f"h{host}.log"
-        command = inside(host, sys.executable, "-m", "fedp2p", "peer", *flags)
+        command = inside(host, *launcher, sys.executable, "-m", "fedp2p", "peer", *flags)
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
 
@@ -91,7 +92,7 @@ def require_private_lan(hosts: int) -> None:
         outward = [
             one for one in found if not one.is_loopback and not (one.version == 6 and one.is_link_local)
         ]
-        if not outward or any(one not in NETWORK for one in outward):
+        if not outward or any(one not in NETWORK and one not in BEHIND_ROUTERS for one in outward):
             sys.exit(
                 f"this needs a private LAN: run it under `python -m fedp2p.testbed.lan {hosts} COMMAND...`"
             )
@@ -111,9 +112,11 @@ def cut_off(host: int) -> Iterator[None]:
     others = f"{NETWORK[1]}-{NETWORK[253]}"
     incoming = f"type filter hook input priority 0; ip saddr {others} drop;"
     outgoing = f"type filter hook output priority 0; ip daddr {others} drop;"
-    on_host(
-        host, "nft", f"table ip cut {{ chain incoming {{ {incoming} }}; chain outgoing {{ {outgoing} }}; }}"
+    passing = f"type filter hook forward priority 0; ip saddr {others} drop; ip daddr {others} drop;"
+    chains = (
+        f"chain incoming {{ {incoming} }}; chain outgoing {{ {outgoing} }}; chain passing {{ {passing} }};"
     )
+    on_host(host, "nft", f"table ip cut {{ {chains} }}")
     try:
         yield
     finally:
