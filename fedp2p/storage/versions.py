@@ -180,11 +180,15 @@ class VersionStore:
             record = version.record
             # An old checkpoint must not bring back a version that has been dropped.
             outdated = any(one.federation_id == record.federation_id and one.run > record.run for one in kept)
-            if outdated or record.version in {one.version for one in kept}:
+            # The same model from another federation takes the place of its twin.
+            if outdated or (record.version, record.federation_id) in {
+                (one.version, one.federation_id) for one in kept
+            }:
                 return
             if kept and self._choice().version != self.serving().version:
                 self._write(self.serving())  # or the newcomer would be served unreviewed
             files.write_atomically(private_folder(self._folder) / record.version, encoded(version.checkpoint))
+            self._records.pop(record.version, None)
             self._audit.note(
                 "version",
                 f"Version {record.version} was finished by {', '.join(record.members) or 'its members'}.",

@@ -77,17 +77,22 @@ def test_the_oldest_are_dropped_but_never_the_served_or_the_newest(store, comman
 
 
 def test_an_erasure_waits_for_the_user_and_then_reaches_every_older_model_of_its_federation(store, command):
-    add(store, 1, "another task", federation="earlier")
+    add(store, 7, "another task", federation="earlier")
     add(store, 4, "manual", erasures=1)
     (store.state_dir / "checkpoint.damaged-1").write_bytes(b"most of an old model")
     assert (store.tidy(), store.erasures_done("id", 1)) == ([], 0)
     assert "these versions were dropped" in command("models", "use", "latest")
-    assert (numbers(store), store.erasures_done("id", 1)) == ([1, 4], 1)
+    assert (numbers(store), store.erasures_done("id", 1)) == ([7, 4], 1)
     assert not list(store.state_dir.glob("checkpoint.*"))
     store.keep(made_up.finished(3))  # as a stale checkpoint would have it
-    assert numbers(store) == [1, 4]
-    command("models", "drop", "1")
+    assert numbers(store) == [7, 4]
+    command("models", "drop", "7")
     assert numbers(store) == [4]
+
+
+def test_a_model_that_another_federation_arrives_at_too_is_its_newest_version(store):
+    add(store, 1, federation="later")
+    assert (numbers(store), store.open().record.federation_id) == ([2, 3, 1], "later")
 
 
 def test_a_damaged_version_is_named_and_never_chosen(store, command):

@@ -1,17 +1,21 @@
 """A second learner, which only answers: for a version of another plan, or while the first is busy."""
 
 import asyncio
+import logging
 from dataclasses import replace
 from pathlib import Path
 
 from msgspec import structs
 
 from fedp2p.algorithms.model import Floats, Model
+from fedp2p.errors import BadInput, Failure
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.process.client import LearnerProcess
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.protocol.tasks import abandon, now
 from fedp2p.storage.checkpoint import Provenance
+
+log = logging.getLogger(__name__)
 
 RETRY_S = 60.0  # for an encoder that could not be had
 TRAINING_FIELDS = {
@@ -64,6 +68,13 @@ class Standby:
 
     def _encoder(self) -> Path:
         provenance = self._provenance
-        return pretrained.locate_same(
-            provenance.plan.model, provenance.model_digest, provenance.reading_digest
-        )
+        try:
+            return pretrained.locate_same(
+                provenance.plan.model, provenance.model_digest, provenance.reading_digest
+            )
+        except BadInput as error:
+            log.error("the served version can't answer: %s", error)
+            raise Failure(
+                "the served version's encoder is gone or has changed: "
+                "restore that encoder, or choose another version with `fedp2p models use`"
+            ) from error
