@@ -66,7 +66,6 @@ class Reporter:
         situation, share = self._situation(view)
         run = state if state and not state.progress.replanned else None
         own_warnings = [self.checkpointer.problem, self.supervisor.long_rows_warning, *self.network.warnings]
-        own_warnings = [self.checkpointer.problem, self.supervisor.long_rows_warning]
         own_warnings.append(self.evaluator.silent_tags_warning)
         dataset = self.supervisor.rows.dataset
         own_warnings += dataset.warnings if dataset and not plan.private else ()
