@@ -238,9 +238,11 @@ def listed(words: Iterable[str]) -> str:
 
 def elect(state: State | None, live: Sequence[Member]) -> str:
     """The last round's aggregator while it lives; else the lowest id, among the ready if there are any,
-    and among those that need no relay.
+    and among those that need no relay. An aggregator that needs one gives way to a ready member that doesn't.
 
     No vote is needed: if views differ for a while, the fork rule settles it.
     """
     incumbent = state.progress.aggregator if state else None
+    if any(one.ready and not one.relayed for one in live):
+        live = [one for one in live if not one.relayed]
     return min(live, key=lambda one: (one.id != incumbent, not one.ready, one.relayed, one.id)).id

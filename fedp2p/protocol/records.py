@@ -242,6 +242,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     contributors: Annotated[int, Meta(ge=0, le=MAX_MEMBERS)] = 0  # to a sum
     rescoring: bool = False
     partial: bool = False
+    stride: Number = 1  # that the aggregator would like from now on
     cause: Sentence = ""  # of a run that fails
     tried_by: Tags = ()
 

@@ -54,6 +54,7 @@ def next_state(rules: Rules, parent: State | None, outcome: Outcome, payload: By
         raise Invalid("no run is under way")
     elif outcome.link == "sum":
         state = sum_for(rules, parent, partial=outcome.partial, tags=turnout.tags).applied(outcome, payload)
+        state = rules.paced(state, outcome.stride)
     elif outcome.link == "skip":
         state = sum_for(rules, parent).skipped(turnout)
     elif outcome.link == "finish":

@@ -32,6 +32,7 @@ from fedp2p.protocol.state.succession import tickets
 from fedp2p.protocol.sums.kinds import Sum, sum_for
 from fedp2p.protocol.sums.roster import is_covered
 from fedp2p.protocol.tasks import abandon, now
+from fedp2p.protocol.timing import Pacer
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class Aggregator:
         self._readiness = readiness
         self._rpc = rpc
         self._offload = offload
-        self._backoff = Backoff()
+        self._backoff, self._pacer = Backoff(), Pacer()
         self._attempts = self._membership.me.boot << 32
         self._repeated: Position | None = None  # a member has given its input to another roster
         self._unusable: Counter[Position] = Counter()
@@ -138,8 +139,11 @@ class Aggregator:
         try:
             if not await self._sum_while_in_office(summation):
                 return None
+            stride = state.progress.stride
+            if kind.is_step:
+                stride = self._pacer.stride_after(summation.timing, stride, members)
             payload = await self._offload(lambda: kind.result(announcement, summation.totals))
-            await self._replica.extend(_outcome_of(announcement, turnout), payload)
+            await self._replica.extend(_outcome_of(announcement, turnout, stride), payload)
         except Dropout as dropout:
             return await self._discard(announcement, dropout)
         except (Invalid, ValueError) as error:
@@ -211,7 +215,7 @@ class Aggregator:
         await replica.extend(outcome, NO_PAYLOAD)
 
 
-def _outcome_of(announcement: Announcement, turnout: Turnout) -> Outcome:
+def _outcome_of(announcement: Announcement, turnout: Turnout, stride: int) -> Outcome:
     return Outcome(
         parent=announcement.parent,
         link="sum",
@@ -220,4 +224,5 @@ def _outcome_of(announcement: Announcement, turnout: Turnout) -> Outcome:
         contributors=len(announcement.roster),
         rescoring=announcement.rescoring,
         partial=announcement.partial,
+        stride=stride,
     )

@@ -37,6 +37,7 @@ class Progress(Struct, frozen=True, kw_only=True):
     stage: Word  # the kind of sum that comes next, or "done"
     step: Number
     steps: Annotated[int, Meta(ge=1, le=2**62)]
+    stride: Annotated[int, Meta(ge=1, le=64)] = 1  # the steps whose rows the next round takes
     round: Number  # finished
     version: Number = 1  # the number that this run's model has, or will have
     members: Participants = ()
@@ -75,7 +76,8 @@ class Progress(Struct, frozen=True, kw_only=True):
     @property
     def rounds(self) -> int:
         """What `round` will be at the end of this run."""
-        left = 0 if self.stage == "done" else max(self.steps - self.step, 0) + (self.stage == "solve")
+        strides = -(-max(self.steps - self.step, 0) // self.stride)
+        left = 0 if self.stage == "done" else strides + (self.stage == "solve")
         return self.round + left
 
 

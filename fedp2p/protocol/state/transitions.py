@@ -20,6 +20,7 @@ from fedp2p.protocol.state.serving import Scores, judged, tuning_is_futile
 from fedp2p.protocol.state.state import MAX_CREDITS, Progress, State, short_hash
 
 SCORES_PER_RUN = 6
+LONGEST_STRIDE, FEWEST_STRIDES = 8, 40
 GOSSIP_STEPS_PER_SCORE = 6  # at the least, since agreeing on a score takes about that long
 # Rows that took part in under half of a run ask for another, but members that keep failing only twice.
 ENOUGH_CREDIT = 0.5
@@ -47,6 +48,7 @@ class Rules:
             aggregator=past.aggregator,
             stage="solve" if self.plan.start == "solved" else "step",
             step=0,
+            stride=1,
             steps=self._steps(turnout.rows),
             round=0,
             version=past.version + bool(parent and parent.is_version),
@@ -118,20 +120,31 @@ class Rules:
         """Raises `StepFailed`."""
         progress = state.progress
         values, memory = self._applied(state, mean)
+        if progress.stride > 1:  # fewer steps, each on more rows, can each go further
+            gain = np.float32(math.sqrt(math.sqrt(progress.stride)))
+            values = state.model.values + gain * (values - state.model.values)
         if not np.isfinite(values).all():
             raise StepFailed("a step would leave the model not finite; lower --rate")
         state = _counting(replace(state, model=state.model.with_values(values), memory=memory), turnout)
         full_run = max(
             progress.steps, self._steps(max(1, turnout.rows))
         )  # it may have begun with far fewer rows
-        turns = progress.turns | {tag: progress.turns.get(tag, 0) + 1 for tag in turnout.tags}
+        taken = max(1, min(progress.stride, progress.steps - progress.step))
+        turns = progress.turns | {tag: progress.turns.get(tag, 0) + taken for tag in turnout.tags}
         state = state.with_progress(
-            step=progress.step + 1,
+            step=progress.step + taken,
             round=progress.round + 1,
-            credit=credited(progress.credit, turnout.tags, 1 / full_run),
+            credit=credited(progress.credit, turnout.tags, taken / full_run),
             turns=dict(list(turns.items())[-MAX_CREDITS:]),
         )
         return state.with_progress(stage=self._stage_after_step(state))
+
+    def paced(self, state: State, stride: int) -> State:
+        """On slow links, a round takes the rows of several steps. Enough rounds must remain to learn in."""
+        plan = self.plan
+        may_stride = plan.strategy_name == "sync" and plan.batch_size is None and not plan.private
+        longest = min(LONGEST_STRIDE, state.progress.steps // FEWEST_STRIDES) if may_stride else 1
+        return state.with_progress(stride=max(1, min(stride, longest)))
 
     def scored(self, state: State, scores: Scores) -> State:
         state = judged(_counting(state, scores.turnout), scores)
@@ -181,7 +194,8 @@ class Rules:
     def _stage_after_step(self, state: State) -> str:
         progress, model = state.progress, state.model
         if progress.step < progress.steps:
-            return "score" if self.score_is_due(progress.step, progress.steps) else "step"
+            passed = range(progress.step, progress.step - progress.stride, -1)
+            return "score" if any(self.score_is_due(step, progress.steps) for step in passed) else "step"
         # A head solved from the founders' rows alone would forget what others have taught it.
         founders_alone = set(progress.turns) == set(progress.founders)
         return "refit" if model.random_features and model.shape.body and founders_alone else "score"

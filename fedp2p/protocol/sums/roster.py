@@ -39,7 +39,7 @@ def of_a_step(
     plan, members = rules.plan, _ordered(members)
     seed, batch = (
         (plan.seed, progress.position.run),
-        recipe.rows_per_round(plan, sum(m.rows for m in members)),
+        progress.stride * recipe.rows_per_round(plan, sum(m.rows for m in members)),
     )
     hiding = plan.masks_possible and covers([member.rows for member in members])
     if plan.fraction < 1:
