@@ -135,6 +135,16 @@ def test_a_nested_field_does_not_displace_one_at_the_top(read):
     )
 
 
+def test_doccanos_empty_comments_are_not_the_text(read):
+    assert read(json_lines({"data": text, "label": [label], "Comments": []} for text, label in ROWS)) == ROWS
+
+
+def test_marked_spans_are_not_labels(refusal):
+    spans = json_lines({"text": text, "label": [{"start": 3, "name": "secret"}]} for text, _ in ROWS)
+    message = refusal(spans, multi_label=True)
+    assert "lists or records" in message and "secret" not in message
+
+
 def test_a_folder_for_each_label(tmp_path):
     for number, (text, label) in enumerate(ROWS):
         (tmp_path / "train" / label).mkdir(parents=True, exist_ok=True)

@@ -81,6 +81,10 @@ def test_a_piece_of_a_text_is_not_a_label(refusal, line):
     assert refusal(labelled(["late", "lost"] * 2) + line).startswith("line 6 seems to have text in its label")
 
 
+def test_a_rare_label_may_stand_beside_another_column_of_labels(read):
+    assert len(read(labelled(["late,late", "late,late", "lost,late"], "text,label,guess"))) == 3
+
+
 def test_a_map_entry_that_matches_nothing_in_any_file_gets_a_warning(save):
     files = [save(labelled(["billing"] * 2), "a.csv"), save(labelled(["late"] * 2), "b.csv")]
     assert not read_dataset(files, Reading(label_map={"billing": "a", "late": "b"})).warnings

@@ -30,10 +30,16 @@ def flags(tags):
 
 
 CELLS = {
-    **{f"joined by {mark!r}": in_cells(mark.join) for mark in [",", ", ", ";", "|", "#", "\n"]},
+    **{f"joined by {mark!r}": in_cells(mark.join) for mark in [",", ", ", ";", "|", "#", "\n", "/", " + "]},
     "joined in two ways": in_cells(lambda tags: (";" if "bill" in tags else ",").join(tags)),
     "json in a cell": in_cells(json.dumps),
     "python": in_cells(repr),
+    "tuples": in_cells(lambda tags: repr(tuple(tags))),
+    "stack exchange": in_cells(lambda tags: "".join(f"<{tag}>" for tag in tags)),
+    "github": json_lines({"body": text, "labels": [{"name": tag} for tag in tags]} for text, tags in ROWS),
+    "label studio's short json": json_lines(
+        {"text": text, "topic": tags[0] if len(tags) == 1 else {"choices": tags}} for text, tags in ROWS
+    ),
     "numpy": in_cells(lambda tags: str(np.array(tags))),
     "postgres": in_cells(lambda tags: "{" + ",".join(tags) + "}"),
     "label studio's csv": in_cells(lambda tags: json.dumps({"choices": tags}) if tags[1:] else "".join(tags)),
@@ -80,7 +86,16 @@ def test_joined_ids_are_not_taken_for_scores(refusal):
 
 
 @pytest.mark.parametrize(
-    "cells", [("1", "1,5", "2", "5"), ("late", "late, damaged"), ("c", "c#"), ("[deleted]", "kept")]
+    "cells",
+    [
+        ("1", "1,5", "2", "5"),
+        ("late", "late, damaged"),
+        ("c", "c#"),
+        ("1", "2", "1/2"),
+        ("news", "news/sport"),
+        ("(none)", "<unk>"),
+        ("[deleted]", "kept"),
+    ],
 )
 def test_one_label_may_hold_a_separator(read, cells):
     assert {label for _, label in read(labelled(*cells))} == set(cells)

@@ -168,7 +168,9 @@ class Columns:
         others = [index for index in others if self.name(index) not in self._source.label_names]
         ours = self._source.is_shard or self._source.unit == "file"
         written = [index for index in others if ours or not self._profiles[index].coded]
-        named = self._best_named(written, TEXT_NAMES)
+        # An empty column is the text only if it is plainly called so, or if nothing else could be.
+        has_prose = any(self._profiles[index].prose for index in written)
+        named = self._best_named(written, TEXT_NAMES[:1] if has_prose else TEXT_NAMES)
         written = [index for index in written if self._profiles[index].filled]
         if named := self._best_named(written, TEXT_NAMES) or named:
             return self._only(named, "text")

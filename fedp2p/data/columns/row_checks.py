@@ -8,11 +8,12 @@ from difflib import get_close_matches
 from fedp2p.config.plan import MAX_LABEL_CHARS
 from fedp2p.data.columns.header import Header
 from fedp2p.data.columns.label_checks import is_sentence
-from fedp2p.data.formats.table import Table, cell_at
+from fedp2p.data.formats.table import Row, Table, cell_at
 from fedp2p.data.labels import canonical_label, is_number
 from fedp2p.errors import BadInput
 
 _QUOTE_IT = "put any text that holds the separator in double quotes, or save as xlsx"
+_SAMPLE_ROWS = 200
 _LONGEST_NAME_WORDS = 6
 _PROSE = re.compile(
     r"[!?.](?:\s|$)|\b(?:i|me|you|he|she|we|they|it|this|that|is|are|was|were|has|have|please)\b"
@@ -61,19 +62,32 @@ def check_lone_labels(table: Table, lone: list[tuple[int, str]], column: int, co
     most_words = max((len(label.split()) for label in usual), default=0)
     usually_prose = any(is_sentence(label) and _PROSE.search(label) for label in usual)
     rarely_padded = sum(_is_padded(table, index) for index in table.typed) <= max(1, counts.total() / 10)
+    sample = table.rows[:: len(table.rows) // _SAMPLE_ROWS + 1] if lone else []
+    holding = Counter(at for row in sample for at in _label_places(row, counts))  # as a model's guesses would
     for index, label in lone:
         row = table.rows[index]
         cell = cell_at(row, column)
-        misplaced = any(counts[canonical_label(other)] > 1 for other in row[column + 1 :] if other != cell)
-        cut_at_comma = rarely_padded and _is_padded(table, index) and not _resembles(label, usual)
-        swapped = any(counts[canonical_label(other)] > 1 for other in row[:column])
+        strays = [at for at in _label_places(row, counts) if at != column and holding[at] < 2]
+        misplaced = any(at > column for at in strays)
+        by_the_text = column == len(row) - 1 or len(row) == 2
+        cut_at_comma = (
+            rarely_padded and by_the_text and _is_padded(table, index) and not _resembles(label, usual)
+        )
         prose = not usually_prose and (_PROSE.search(label) or cell.endswith("."))
         too_long = len(label.split()) > max(2 * most_words, _LONGEST_NAME_WORDS)
-        if misplaced or cut_at_comma or (is_sentence(label) and (swapped or prose or too_long)):
+        if misplaced or cut_at_comma or (is_sentence(label) and (strays or prose or too_long)):
             raise BadInput(
                 f"{table.place(index)} seems to have text in its label cell; {_QUOTE_IT}; "
                 "if it is a real label, list the labels with --labels"
             )
+
+
+def _label_places(row: Row, counts: Counter[str]) -> list[int]:
+    return [
+        at
+        for at, cell in enumerate(row)
+        if len(cell) <= MAX_LABEL_CHARS and counts[canonical_label(cell)] > 1
+    ]
 
 
 def _is_padded(table: Table, index: int) -> bool:

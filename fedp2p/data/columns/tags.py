@@ -17,6 +17,7 @@ _MAX_LIST_CHARS = 20_000
 _BETWEEN_QUOTES = re.compile(r"(?<=[^\[,\s]')\s+(?=')")  # NumPy prints ['a' 'b']
 _WHOLE_NUMBERS = re.compile(r"\[\s*(\d+(?:\s+\d+)+)\s*\]")
 _POSTGRES_ITEM = re.compile(r'"([^"]*)"|([^,"]+)')
+_ANGLED = re.compile(r"<[^<>]+>")
 _GRADE = re.compile(r"-?\d+,(?:00?|50?|25|75)")  # with a decimal comma
 _FRACTION = re.compile(r"-?\d+,\d+")
 
@@ -29,18 +30,22 @@ def _as_list(cell: Cell) -> Row | None:
     """The items of a list as JSON, Python, NumPy, PostgreSQL or Label Studio writes it in a cell."""
     if isinstance(cell, tuple):
         return cell
-    if cell[:1] + cell[-1:] not in ("[]", "{}") or len(cell) > _MAX_LIST_CHARS:
+    if cell[:1] + cell[-1:] not in ("[]", "{}", "()", "<>") or len(cell) > _MAX_LIST_CHARS:
         return None
+    if cell[0] == "<":  # Stack Exchange's <python><pandas>
+        return tuple(cell[1:-1].split("><")) if "><" in cell else None
     if numbers := _WHOLE_NUMBERS.fullmatch(cell):
         return tuple(numbers[1].split())
     try:
         with warnings.catch_warnings(action="ignore"):
             value = ast.literal_eval(_BETWEEN_QUOTES.sub(", ", cell))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        bare = cell[0] == "{" or "," in cell  # "[deleted]" is one label
+        bare = cell[0] == "{" or (cell[0] == "[" and "," in cell)  # "[deleted]" is one label
         return tuple(map("".join, _POSTGRES_ITEM.findall(cell[1:-1]))) if bare and ":" not in cell else None
     items = value.get("choices") if isinstance(value, dict) and value else value
-    if not isinstance(items, list | set | dict) or any(isinstance(item, list | dict) for item in items):
+    if not isinstance(items, list | set | tuple | dict) or any(
+        isinstance(item, list | dict) for item in items
+    ):
         return None
     return tuple(map(cell_text, items))
 
@@ -48,6 +53,8 @@ def _as_list(cell: Cell) -> Row | None:
 def split_cells(cells: Collection[Cell], separator: str | None, whole: Collection[str]) -> dict[Cell, Row]:
     """Each cell's tags, in canonical form. A label in `whole` is never split."""
     found = {cell: items for cell in cells if (items := _as_list(cell)) is not None}
+    if any("><" in cell for cell in found):
+        found |= {cell: (cell[1:-1],) for cell in cells if isinstance(cell, str) and _ANGLED.fullmatch(cell)}
     if _are_flags(found.values()):
         found = {
             cell: tuple(str(at) for at, flag in enumerate(row) if flag == "1") for cell, row in found.items()
@@ -90,12 +97,20 @@ def rows_that_join_labels(counts: Counter[str]) -> int:
     suspects = [label for label in counts if not (decimal and _FRACTION.fullmatch(label))]
     several: set[str] = set()
     for separator in _SEPARATORS:
-        joined = {label: parts for label in suspects if len(parts := _parts(label, separator)) > 1}
+        joined = {
+            label: parts
+            for label in suspects
+            if separator in label and len(parts := _parts(label, separator)) > 1
+        }
         if any(
             all(part in counts for part in parts) or (parts[0] in counts and all(map(str.isdigit, parts)))
             for parts in joined.values()
         ):
             several.update(joined)
+    words = [label for label in counts if not label[0].isdigit()]
+    for separator in _IN_NAMES_TOO.strip():
+        if _mostly_joins(separator, words, set(words)):
+            several.update(label for label in words if len(_parts(label, separator)) > 1)
     return sum(counts[label] for label in several)
 
 
@@ -124,11 +139,13 @@ def _find_separator(cells: list[str], whole: Collection[str]) -> str | None:
     if scores:
         return max(scores, key=scores.__getitem__)
     alone = {*map(canonical_label, cells), *whole}
-    for separator in _IN_NAMES_TOO:
-        joined = [parts for cell in cells if len(parts := set(_parts(cell, separator))) > 1]
-        if sum(parts <= alone for parts in joined) > len(joined) / 2:
-            return separator
-    return None
+    return next((one for one in _IN_NAMES_TOO if _mostly_joins(one, cells, alone)), None)
+
+
+def _mostly_joins(separator: str, cells: list[str], alone: set[str]) -> bool:
+    splits = (set(_parts(cell, separator)) for cell in cells if separator in cell)
+    joined = [parts for parts in splits if len(parts) > 1]
+    return sum(parts <= alone for parts in joined) > len(joined) / 2
 
 
 def _are_flags(lists: Collection[Row]) -> bool:

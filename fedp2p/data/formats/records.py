@@ -30,11 +30,13 @@ def read_records(
     names: list[str] = []
     label_names: set[str] = set()
     columns: dict[str, int] = {}
+    of_labels: list[bool] = []
 
     def column(key: object) -> int:
         if (name := _name_of(key)) not in columns:
             columns[name] = len(names)
             names.append(cell_text(key))
+            of_labels.append(name in wanted or name_rank(name, LABEL_NAMES + TAG_NAMES) is not None)
             limits.check_shape(1, len(names))
         return columns[name]
 
@@ -44,15 +46,17 @@ def read_records(
         given = sorted(name for name in wanted if "." in name or "[" in name)
         paths = {path: _PATH_STEP.findall(path) for path in given + _known_paths([one for one, _ in top])}
         for number, (record, unlabelled) in enumerate(chain(top, plain), 1):
-            cells = {column(key): _cell(value) for key, value in record.items()}
+            cells = {
+                (at := column(key)): _cell(value, of_labels=of_labels[at]) for key, value in record.items()
+            }
             if len(cells) < len(record):
                 raise BadInput(
                     f"{unit} {number} has two keys that differ only in case or spacing; rename one"
                 )
             for path, steps in paths.items():
                 if (value := _follow(record, steps)) is not None:
-                    cells.setdefault(column(path), _cell(value))
-            yield Record(number, tuple(cells.get(at, "") for at in range(len(names))), "", unlabelled)
+                    cells.setdefault(column(path), _cell(value, of_labels=True))
+            yield Record(number, tuple(cells.get(place, "") for place in range(len(names))), "", unlabelled)
 
     def guarded() -> Iterator[Record]:
         try:
@@ -67,7 +71,7 @@ def read_memory(rows: Any, wanted: frozenset[str]) -> Source:
     if hasattr(rows, "to_dicts"):  # polars
         rows = rows.to_dicts()
     elif hasattr(rows, "iloc") and hasattr(rows, "columns"):  # pandas
-        rows = rows.astype(object).where(rows.notna(), None).to_dict("records")
+        rows = rows.to_dict("records")
     elif isinstance(rows, Mapping):
         if any(not isinstance(cells, Sized) or isinstance(cells, str) for cells in rows.values()):
             raise BadInput(_SHAPES)
@@ -90,15 +94,33 @@ def _fields(row: Any) -> Fields:
             fields = named
         case _:
             raise BadInput(_SHAPES)
-    return {key: value.tolist() if hasattr(value, "tolist") else value for key, value in fields.items()}
+    return {key: _plain(value) for key, value in fields.items()}
 
 
-def _cell(value: object) -> str:
-    """A record of flags, as in spaCy's {"billing": 1, "delivery": 0}, is the list of those that are set."""
-    if not isinstance(value, dict):
-        return cell_text(value)
-    flags = all(isinstance(flag, int | float) and flag in (0, 1) for flag in value.values())
-    return cell_text([name for name, flag in value.items() if flag]) if flags else ""
+def _plain(value: Any) -> object:
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
+        return None
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _cell(value: object, *, of_labels: bool) -> str:
+    """A record is no cell, unless it stands where labels do."""
+    if not of_labels:
+        return "" if isinstance(value, dict) else cell_text(value)
+    return cell_text(list(map(_labels, value)) if isinstance(value, list) else _labels(value))
+
+
+def _labels(value: object) -> object:
+    match value:
+        case {"choices": list(choices)}:  # Label Studio's short export
+            return choices
+        case {"name": str(name), **rest} if (
+            "start" not in rest
+        ):  # GitHub's and Jira's, and not a span of text
+            return name
+        case dict() if all(isinstance(flag, int | float) and flag in (0, 1) for flag in value.values()):
+            return [name for name, flag in value.items() if flag]  # spaCy's
+    return value
 
 
 def _follow(value: object, steps: list[str]) -> object:
