@@ -57,6 +57,8 @@ def placement_from(arguments: Namespace, given: PlanFlags) -> Placement:
     if not (invitation or arguments.invite_only or files.exist):
         if arguments.dial_out_only:
             raise BadInput("--dial-out-only needs an invite-only federation: give --invitation")
+        if not (arguments.state_dir or state_dir.exists()):
+            _warn_of_other_membership()
         return Placement(state_dir, given)
     _adapt_addresses(arguments)
     dials_out_only = bool(arguments.dial_out_only)
@@ -153,6 +155,13 @@ def _is_new_here(invitation: Invitation, files: MembershipFiles, fresh: bool) ->
             f"{files.folder} is the member {name} already: drop --invitation, or give another --state-dir"
         )
     return True
+
+
+def _warn_of_other_membership() -> None:
+    """A default folder goes by the data's path, so other files silently make another peer."""
+    for folder in [one for one in registry.state_dirs() if MembershipFiles(one).exist][:1]:
+        warning = f"this is a new peer, outside the invite-only federation of {folder}"
+        print(printable(f"warning: {warning}; to be that member, give it to --state-dir"), file=sys.stderr)
 
 
 def _adapt_addresses(arguments: Namespace) -> None:

@@ -42,6 +42,7 @@ class InvitedNetwork:
         self._files = MembershipFiles(settings.state_dir)
         keys, self._register = self._files.member()
         self._signer = keys.signer(self._register)
+        published = {one for _, place in self._register.whereabouts.values() for one in place.addresses}
         self._member = member = MeshMember(
             self._signer,
             self._register,
@@ -49,7 +50,7 @@ class InvitedNetwork:
             self._receive_visitor,
             meter,
             Random(),
-            [str(address) for address in settings.join],
+            [*map(str, settings.join), *(one for one in self._files.saved().dialled if one not in published)],
         )
         self._desk = Desk(
             self._files,

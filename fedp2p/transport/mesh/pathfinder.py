@@ -60,6 +60,7 @@ class Pathfinder:
         self._relayed: dict[str, _Attempts] = {}
         self._was_direct: dict[str, bool] = {}  # of the members that had a link at the last look
         self._seen_at: dict[str, str | None] = {}  # the address or calling host of each member's last link
+        self._answered_at: dict[str, str] = {}
         self._tasks = TaskSet()
 
     def problem_with(self, member_id: str) -> str:
@@ -97,6 +98,8 @@ class Pathfinder:
         self._was_direct = linked
         for link in self._links.all:
             member_id, route = link.member.member_id, link.route
+            if route.dialled and route.address:
+                self._answered_at[member_id] = route.address
             if link is self._links.best(member_id):
                 self._seen_at[member_id] = route.address
             if not link.is_direct and route.dialled and link.is_idle and member_id in neighbours:
@@ -106,6 +109,8 @@ class Pathfinder:
         wanted: list[tuple[str | None, str]] = [
             (member_id, address) for member_id in others for address in self._register.addresses_of(member_id)
         ]
+        # A member that restarts without its --advertise is still where it last answered.
+        wanted += [(one, self._answered_at[one]) for one in others if one in self._answered_at]
         wanted += [(None, address) for address in self._extra_addresses if not self._mesh.is_removed]
         self._direct = {key: self._direct.get(key) or _Attempts(now()) for key in wanted}
         room = MAX_DIALS - sum(one.busy and not one.link for one in self._direct.values())

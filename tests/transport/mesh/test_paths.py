@@ -214,3 +214,16 @@ async def test_megabytes_cross_a_relay_whole_while_heartbeats_pass_them():
 @pytest.mark.parametrize("mode", ["aggregate", "gossip"])
 def test_a_storm_has_hidden_members_dying_relays_and_removals(mode):
     assert set(+simulate(STORM_SEED, mode, invited=True).faults) >= set(invited.FAULTS)
+
+
+@simulated
+async def test_a_relay_that_publishes_a_wrong_address_is_still_found_where_it_was():
+    world = mesh_of(1, 1)
+    relay, member = world.hosts
+    await all_met(world)
+    relay.register.place((), relay.signer)
+    relay.member.mesh.register_changed()
+    await world.until(lambda: not member.register.addresses_of(relay.id))
+    (link,) = member.member.links.all
+    member.lose_connections()
+    await world.until(lambda: member.member.links.best(relay.id) not in (None, link), 20)
