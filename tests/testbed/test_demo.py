@@ -43,6 +43,8 @@ def test_json_holds_each_peers_last_status(finished_demo):
         assert min(peer["traffic"]["sent_bytes"], peer["traffic"]["received_bytes"]) > 0
         assert peer["privacy"].items() >= {"closed": False, "masked": True, "epsilon": None}.items()
         assert peer["comparison"]["shared"] == peer["test"]
+        assert peer["comparison"]["gain"]["shared"] == pytest.approx(peer["test"]["accuracy"])
+        assert peer["test"]["calibration_error"] < 0.2
 
 
 def test_the_same_seed_gives_the_same_model(finished_demo, tmp_path):
@@ -107,6 +109,16 @@ def test_a_demo_that_could_never_finish_is_refused(flags, reason, monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     with pytest.raises(BadInput, match=reason):
         run_command(["demo", *SHORT_PLAN, *flags])
+
+
+def test_a_demo_of_tags_tells_its_peers_that_they_annotate_them_all(monkeypatch):
+    def refuse(demo):
+        raise Failure(" ".join([*demo_module.plan_words(demo.plan, None), *demo.peer_flags]))
+
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("fedp2p.cli.demo.run_demo", refuse)
+    with pytest.raises(Failure, match=r"--wide=0 .*--multi-label --annotates=all"):
+        run_command(["demo", *SHORT_PLAN, "--multi-label"])
 
 
 LASTING = {"peer1/checkpoint", "peer2/checkpoint", "peer2/ledger.json", "peer1.log"}
