@@ -1,7 +1,7 @@
 import pytest
 
 from fedp2p.simulation.network import Conditions
-from tests.simulated import federation, simulated
+from tests.simulated import federation, learnt, simulated, warnings
 
 
 async def notices(delay_s, call_s=0.1, **plan):
@@ -28,3 +28,23 @@ async def test_under_local_training_the_remedy_is_more_local_epochs():
 @simulated
 async def test_a_quick_link_or_a_slower_learner_draws_no_notice(mode, delay_s, call_s):
     assert await notices(delay_s, call_s, mode=mode) == ["", "", ""]
+
+
+@simulated
+async def test_rounds_take_more_rows_on_slow_links_and_the_run_still_learns_from_all_of_them():
+    world = federation("ab", "ab", "ab", call_s=0.1, epochs=32)
+    world.network.conditions = Conditions(delay_s=1.2)
+    await world.until(lambda: world.settled, 1000)
+    progress = world.hosts[0].state.progress
+    assert progress.step == progress.steps == 128 and progress.stride == 3 and progress.round < 55
+    assert sum(turn.rows for host in world.hosts for turn in host.learner.turns) >= 32 * 120
+    assert learnt(world) and len(progress.history) == 7 and "part of the rows" not in warnings(world.hosts[0])
+
+
+@pytest.mark.parametrize(("delay_s", "plan"), [(0.05, {}), (1.2, {"batch_size": 30})])
+@simulated
+async def test_a_quick_link_or_a_given_batch_size_keeps_the_rounds_as_they_are(delay_s, plan):
+    world = federation("ab", "ab", "ab", call_s=0.1, epochs=32, **plan)
+    world.network.conditions = Conditions(delay_s=delay_s)
+    await world.until(lambda: world.hosts[0].round > 16)
+    assert world.hosts[0].state.progress.step < world.hosts[0].round
