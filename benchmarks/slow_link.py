@@ -1,9 +1,10 @@
-"""Five peers, each behind a link of 20 Mbit/s each way, with a round trip of 50 ms between any two.
+"""Five skewed Banking77 peers, each behind a link of 20 Mbit/s each way, with a round trip of 80 ms.
 
-    python -m fedp2p.testbed.lan 5 python -m benchmarks.slow_link DATA_DIR [CASE...]
+    python -m fedp2p.testbed.lan 5 python -m benchmarks.slow_link DATA_DIR [CASE...] [--tiny]
 
 Needs root and Debian's vde-switch and vde-wirefilter, which delay packets where the kernel lacks netem.
-The feature cache is shared and filled beforehand, so the time is that of start-up and rounds.
+`lan` is the same run with no slow links. Each case is a whole run, from empty caches, in an invite-only
+federation. --tiny takes a tiny encoder, only to try the benchmark.
 """
 
 import json
@@ -18,14 +19,25 @@ from typing import Any
 
 from benchmarks.gauges import interface_megabytes
 from benchmarks.quality import fedp2p_json
-from benchmarks.records import OUT, case_parser, measured
-from fedp2p.testbed.federation import WHOLE_RUN_S, agree_on_the_end, scratch_folder, shards_of, until
-from fedp2p.testbed.lan import BRIDGE, HostPeer, address_of, inside, on_host, require_private_lan
+from benchmarks.records import case_parser, measured
+from benchmarks.sites import Organisations
+from fedp2p.data.partition import Split, partition, write_shards
+from fedp2p.data.reading import Reading, read_dataset
+from fedp2p.testbed.federation import (
+    TINY_MODEL,
+    WHOLE_RUN_S,
+    agree_on_the_end,
+    scratch_folder,
+    until,
+)
+from fedp2p.testbed.lan import BRIDGE, address_of, inside, on_host, require_private_lan
 
 HOSTS = range(1, 6)
-DELAY_MS = 12.5  # a round trip crosses two links twice
+DELAY_MS = 20  # a round trip crosses two links twice
 SHAPER = ["root", "tbf", "rate", "20mbit", "burst", "32k", "latency", "200ms"]
-CASES = {"aggregate": "", "fewer-rounds": "--batch-size=192 --bits=8", "gossip": "--mode=gossip"}
+CASES = {"lan": "", "slow": "", "slow-8-bits": "--bits=8"}
+SKEWED = Split(len(HOSTS), "dirichlet", alpha=0.1)
+TINY = (f"--model={TINY_MODEL}", "--max-length=32", "--wide=0", "--epochs=2")
 ECHO = "import socket; socket.create_server(('', 7)).accept()"
 DIAL = """
 import socket, sys, time
@@ -70,26 +82,28 @@ def round_trip_ms() -> float:
     return 1000 * min(dialled() for _ in range(3))
 
 
-def run_case(data: Path, name: str) -> dict[str, Any]:
-    flags = [*CASES[name].split(), f"--min-peers={len(HOSTS)}", f"--cache-dir={OUT / 'cache'}"]
-    with scratch_folder() as folder, ExitStack() as running:
-        shards = shards_of(data / "depression-train.csv", len(HOSTS), folder)
+def run_case(data: Path, name: str, tiny: bool) -> dict[str, Any]:
+    plan = [*CASES[name].split(), f"--min-peers={len(HOSTS)}", *(TINY if tiny else ())]
+    with scratch_folder() as folder, Organisations(folder, ["open"] * len(HOSTS)) as members:
+        shards = write_shards(
+            partition(read_dataset([data / "banking-train.csv"], Reading()), SKEWED, 0), folder
+        )
         before, began = [interface_megabytes(host) for host in HOSTS], time.monotonic()
         peers = [
-            running.enter_context(HostPeer(host, folder, f"--data={shards[host - 1]}", *flags))
-            for host in HOSTS
+            members.start(host, f"--data={shards[host - 1]}", *(plan if host == 1 else ())) for host in HOSTS
         ]
         until(peers[:1], agree_on_the_end, "the end", WHOLE_RUN_S, poll_s=1)
         statuses = until(peers, agree_on_the_end, "one model")
         seconds = time.monotonic() - began
         moved = sorted(interface_megabytes(host) - before[host - 1] for host in HOSTS)
         logs = [peer.log_path.read_text() for peer in peers]
-        test = fedp2p_json("evaluate", "--data", data / "depression-test.csv")
+        test = fedp2p_json("evaluate", "--data", data / "banking-test.csv", "--state-dir", folder / "h1")
     return {
         "seconds": seconds,
         "rounds": statuses[0].round,
-        "accuracy": test["accuracy"],
-        "macro_f1": test["macro_f1"],
+        **{
+            score: test[score] for score in ("accuracy", "macro_f1", "majority_accuracy", "majority_macro_f1")
+        },
         "megabytes_moved": moved,
         "peers_that_name_the_link": sum("the network takes" in log for log in logs),
         "false_deaths": sum(log.count("stopped answering") for log in logs),
@@ -97,19 +111,25 @@ def run_case(data: Path, name: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    arguments = case_parser(__doc__, CASES).parse_args()
+    parser = case_parser(__doc__, CASES)
+    parser.add_argument("--tiny", action="store_true")
+    arguments = parser.parse_args()
     require_private_lan(len(HOSTS))
-    if not (OUT / "cache").exists():
-        sys.exit("fill the feature cache first: python -m benchmarks.quality DATA_DIR pooled")
+
+    def report(name: str) -> None:
+        key = name + " tiny" * arguments.tiny
+        result = measured("slow_link", key, partial(run_case, arguments.data, name, arguments.tiny))
+        print(f"{key}: {json.dumps(result)}", flush=True)
+
+    if "lan" in arguments.cases:
+        report("lan")
     with scratch_folder() as folder, ExitStack() as links:
         for host in HOSTS:
             links.enter_context(slowed(host, folder))
         print(f"round trip: {round_trip_ms():.0f} ms", flush=True)
         for name in arguments.cases:
-            print(
-                f"{name}: {json.dumps(measured('slow_link', name, partial(run_case, arguments.data, name)))}",
-                flush=True,
-            )
+            if name != "lan":
+                report(name)
 
 
 if __name__ == "__main__":
