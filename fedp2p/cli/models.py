@@ -14,7 +14,7 @@ from fedp2p.storage.checkpoint import VersionRecord
 from fedp2p.storage.receipt import read_receipt
 from fedp2p.storage.versions import Serving, VersionStore
 
-INTERNAL_FIELDS = ("place", "run")
+INTERNAL_FIELDS = ("place", "run", "inherited")
 HEADINGS = ("", "Version", "Finished", "Labels", "Accuracy", "Macro-F1", "Majority", "Members")
 
 

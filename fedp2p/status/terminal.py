@@ -63,7 +63,8 @@ def _facts(status: Status, ascii_only: bool) -> Iterator[tuple[str, str]]:
         yield "Progress", f"{status.progress:.0%}{left}"
     yield from (("Warning", warning) for warning in status.warnings)
     if status.metrics:
-        yield "Validation", summary(status.metrics)
+        version = f" for version {status.scored_version}" if status.scored_version else ""
+        yield "Validation", summary(status.metrics) + version
     if len(status.history) > 1:
         yield "Loss", _loss_trend(status.history, ascii_only)
     if status.test:
@@ -78,6 +79,13 @@ def _facts(status: Status, ascii_only: bool) -> Iterator[tuple[str, str]]:
         )
     if status.data:
         yield "Own rows", f"{status.data.rows:,} usable, {status.data.dropped:,} dropped"
+    yield from _label_preview(status)
+    if status.served_version:
+        kept = f", of {len(status.versions)} kept" if len(status.versions) > 1 else ""
+        yield "Serving", f"version {status.served_version}{' (pinned)' * status.pinned}{kept}"
+    if status.erasure and status.erasure.holding:
+        names = ", ".join(status.erasure.holding)
+        yield "Erasure", f"not known to have dropped the versions before {status.erasure.version}: {names}"
     if status.model_hash:
         yield "Model", status.model_hash[:16]
     if gossip := status.gossip:
@@ -91,6 +99,18 @@ def _facts(status: Status, ascii_only: bool) -> Iterator[tuple[str, str]]:
     )
     yield from (("" if place else "Privacy", note) for place, note in enumerate(status.privacy.notes))
     yield from (("Refused", f"{refusal.address}: {refusal.reason}") for refusal in status.refused)
+
+
+def _label_preview(status: Status) -> Iterator[tuple[str, str]]:
+    """Labels that the same members hold share a line."""
+    held: dict[tuple[str, ...], list[str]] = {}
+    for one in status.label_holders:
+        also = f" (also {', '.join(one.other_spellings)})" if one.other_spellings else ""
+        held.setdefault(one.members, []).append(one.label + also)
+    for place, (members, labels) in enumerate(sorted(held.items(), key=lambda pair: len(pair[0]))):
+        yield "" if place else "Held by", f"{', '.join(members)}: {', '.join(labels)}"
+    for place, (label, twin) in enumerate(status.likely_twins if status.label_holders else ()):
+        yield "" if place else "Likely twins", f"{label} and {twin}; --label-map can make them one"
 
 
 def _members(status: Status) -> RenderableType:

@@ -39,6 +39,7 @@ class VersionRecord(msgspec.Struct, frozen=True, kw_only=True):
     epsilon: float | None  # the most that any of the members had spent, over all versions
     warnings: tuple[str, ...]
     federation_id: str
+    inherited: bool  # the federation began under format 1
     run: int
     erasures: int
     place: int  # in the order in which this member got its versions

@@ -16,6 +16,7 @@ from msgspec import structs
 
 from fedp2p.algorithms.model import Model
 from fedp2p.errors import BadInput, Failure
+from fedp2p.protocol.records import Origin
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.view import shortfalls
 from fedp2p.storage import files
@@ -164,11 +165,17 @@ class VersionStore:
             ) from error
         return Version.of(checkpoint) if checkpoint else self.open(wanted)  # it was dropped just now
 
-    def erasures_done(self, federation_id: str, so_far: int) -> int:
-        """How many of a federation's erasures no kept version is older than."""
-        return min(
-            (one.erasures for one in self.kept() if one.federation_id == federation_id), default=so_far
+    def erasures_done(self, origin: Origin, so_far: int) -> int:
+        """How many of a federation's erasures no kept version is older than.
+
+        Under format 1, one federation may have had several ids. Only the user can tell, and drop those.
+        """
+        ours = (
+            one
+            for one in self.kept()
+            if one.federation_id == origin.id or (one.inherited and origin.inherited)
         )
+        return min((one.erasures for one in ours), default=so_far)
 
     # Changing
 
@@ -338,6 +345,7 @@ def _record(checkpoint: Checkpoint, place: int) -> VersionRecord:
         epsilon=progress.epsilon if plan.private and progress.epsilon else None,
         warnings=tuple(shortfalls(progress) if checkpoint.provenance.format > 1 else ()),
         federation_id=progress.origin.id,
+        inherited=progress.origin.inherited,
         run=progress.position.run,
         erasures=progress.erasures,
         place=place,

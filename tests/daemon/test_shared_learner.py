@@ -4,13 +4,15 @@ import asyncio
 import os
 import signal
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from msgspec import structs
 
 from fedp2p.algorithms.learner import Turn
-from fedp2p.algorithms.model import Model
+from fedp2p.algorithms.model import Model, Shape
 from fedp2p.config.plan import Plan
 from fedp2p.daemon.evaluator import Evaluator
 from fedp2p.daemon.own_rows import OwnRows
@@ -20,7 +22,10 @@ from fedp2p.data.fingerprint import text_hash
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.protocol.tasks import Signal
+from fedp2p.storage.checkpoint import Checkpoint, Provenance
+from fedp2p.storage.versions import VersionStore
 from fedp2p.testbed.federation import TINY_MODEL
+from tests.storage import made_up
 
 LABELS = ("a", "b")
 HELD_BACK = next(text for number in range(100) if text_hash(text := f"note {number}") % 10 == 0)
@@ -63,10 +68,20 @@ async def peer_of_one_row(cache, **fields):
         folder=SimpleNamespace(identity=SimpleNamespace(rows_key=bytes(32))),
     )
     supervisor = LearnerSupervisor(resources, SimpleNamespace(learner=LearnerSettings(cache, "cpu", 1)), node)
-    async with running(supervisor.run()):
+    provenance = Provenance(plan=plan, model_digest=pretrained.digest(resources.model_folder))
+    store = VersionStore(cache)
+    answerer = answering.Answerer(node, store, supervisor, provenance, LearnerSettings(None, "cpu", 1))
+    async with running(supervisor.run()), running(answerer.run()):
         await until(lambda: supervisor.prepared)
         yield SimpleNamespace(
-            supervisor=supervisor, node=node, changed=changed, holdings=offers[0], cache=cache
+            supervisor=supervisor,
+            node=node,
+            changed=changed,
+            holdings=offers[0],
+            cache=cache,
+            answerer=answerer,
+            store=store,
+            provenance=provenance,
         )
 
 
@@ -76,21 +91,54 @@ async def peer(tmp_path):
         yield peer
 
 
-def hold(peer, answer, done):
-    """A new state, whose model gives every text this answer."""
-    blank = Model.blank(peer.holdings.shape, LABELS)
+def answering_always(answer, shape, done=True):
+    blank = Model.blank(shape, LABELS)
     head = np.zeros_like(blank.head)
     head[LABELS.index(answer), -1] = 1
     model = blank.with_head(head, blank.frame)
-    state = SimpleNamespace(model=model, served=model, done=done, progress=SimpleNamespace(round=1))
-    peer.node.state = state
+    state = replace(
+        made_up.finished(1).state, model=model, served=model, ranges=np.ones(model.values.size, np.float32)
+    )
+    return state.with_progress(stage="done" if done else "step")
+
+
+def hold(peer, answer, done):
+    """A new state, whose model gives every text this answer."""
+    peer.node.state = answering_always(answer, peer.holdings.shape, done)
     peer.changed.notify()
-    return model
+    return peer.node.state.model
 
 
-async def test_rounds_go_on_during_long_requests_and_each_request_has_one_model(peer):
+def labels_in(scores):
+    return [scores.labels[row.argmax()] for row in scores.probabilities]
+
+
+def evaluator_of(peer, test):
+    peer.supervisor.rows = replace(peer.supervisor.rows, test=test)
+
+    def finished():
+        return peer.node.state if peer.node.state and peer.node.state.done else None
+
+    return Evaluator(peer.node, peer.supervisor, finished, peer.cache, False)
+
+
+async def test_a_second_process_answers_while_the_learner_is_held_up_and_for_another_plan(peer):
+    hold(peer, "a", done=False)
+    os.kill(peer.supervisor.process.pid, signal.SIGSTOP)
+    assert labels_in(await peer.answerer.score(["held up"])) == ["a"]
+    os.kill(peer.supervisor.process.pid, signal.SIGCONT)
+
+    plan = structs.replace(peer.provenance.plan, pooling="minmax")
+    wider = Shape(0, 2 * peer.holdings.shape.width)
+    peer.store.keep(Checkpoint(structs.replace(peer.provenance, plan=plan), answering_always("b", wider)))
+    scores = await peer.answerer.score(["of an earlier plan"])
+    assert (labels_in(scores), scores.model) == (["b"], peer.store.serving().version)
+
+
+async def test_rounds_go_on_during_long_requests_and_each_request_has_one_model(peer, monkeypatch):
+    monkeypatch.setattr(answering, "PATIENCE_S", PATIENCE_S)
     model, texts = hold(peer, "a", done=False), ["a long text " * 30] * 256
-    requests = [asyncio.create_task(peer.supervisor.predict(texts)) for _ in range(4)]
+    requests = [asyncio.create_task(peer.answerer.score(texts)) for _ in range(4)]
     await asyncio.sleep(0)  # all four are now ahead of the first round
     hold(peer, "b", done=False)
     rounds = 0
@@ -99,16 +147,13 @@ async def test_rounds_go_on_during_long_requests_and_each_request_has_one_model(
         rounds += 1
     assert rounds > 2 * len(requests)
     for answers in await asyncio.gather(*requests):
-        assert [answer.label for answer in answers] == ["a"] * len(texts)
-    assert [answer.label for answer in await peer.supervisor.predict(["later"])] == ["b"]
+        assert labels_in(answers) == ["a"] * len(texts)
+    assert labels_in(await peer.answerer.score(["later"])) == ["b"]
 
 
 async def test_a_new_run_takes_the_learner_from_the_test_rows_which_are_scored_after_it(peer):
     test = Dataset([f"text {number} " * 30 for number in range(1500)], ["b"] * 1500)
-    evaluator, process = (
-        Evaluator(peer.node, peer.supervisor, test, peer.cache, False),
-        peer.supervisor.process,
-    )
+    evaluator, process = (evaluator_of(peer, test), peer.supervisor.process)
     async with running(evaluator.run()):
         os.kill(process.pid, signal.SIGSTOP)  # so that it can't finish before the new run begins
         hold(peer, "a", done=True)
@@ -125,7 +170,7 @@ async def test_a_new_run_takes_the_learner_from_the_test_rows_which_are_scored_a
 
 
 async def test_a_peer_of_one_row_has_a_test_score_and_no_comparison(peer, caplog):
-    evaluator = Evaluator(peer.node, peer.supervisor, Dataset(["one", "two"], ["a", "b"]), peer.cache, False)
+    evaluator = evaluator_of(peer, Dataset(["one", "two"], ["a", "b"]))
     hold(peer, "a", done=True)
     async with running(evaluator.run()):
         await until(lambda: evaluator.current)

@@ -11,6 +11,7 @@ import pytest
 from fedp2p.cli.main import run_command
 from fedp2p.privacy.statement import THIN_COVER
 from fedp2p.storage.checkpoint import read_checkpoint
+from fedp2p.storage.state_folder import StateFolder
 from fedp2p.testbed.federation import agree_on_the_end, all_see_each_other, until
 from fedp2p.testbed.local_peer import LocalPeer
 
@@ -88,7 +89,9 @@ def test_folders_of_three_ages_started_one_by_one_end_as_one_closed_federation(r
     assert {warning for status in statuses for warning in status.warnings} == {
         THIN_COVER
     }  # it began with two
-    assert_recorded_answers(predicted(capsys, f"--from={peers[0].url}"), "finished")
+    answers = predicted(capsys, f"--from={peers[0].url}")
+    assert_recorded_answers(answers, "finished")
+    assert {answer["model"] for answer in answers} == {f"1-{FOLDERS['finished']['hash'][:6]}"}
 
 
 def test_a_folder_resumes_with_no_plan_flags_and_new_peers_take_its_encoder(resume, released):
@@ -132,6 +135,18 @@ def test_a_private_folder_serves_its_model_and_remembers_what_it_spent(resume, c
 @pytest.mark.parametrize("name", ["midway", "adapted"])
 def test_predict_gives_the_recorded_answers(name, released, capsys):
     assert_recorded_answers(predicted(capsys, f"--state-dir={released / name}"), name)
+
+
+@pytest.mark.parametrize("name", ["finished", "adapted", "private"])
+def test_a_finished_model_is_the_first_version_before_and_after_its_folder_is_upgraded(
+    name, released, capsys
+):
+    for _ in range(2):
+        run_command(["models", "--json", f"--state-dir={released / name}"])
+        (only,) = json.loads(capsys.readouterr().out)
+        assert (only["number"], only["hash"], only["served"]) == (1, FOLDERS[name]["hash"], True)
+        StateFolder(released / name, fresh=False).close()
+    assert (released / name / "versions" / only["version"]).exists()
 
 
 def test_stored_scores_gain_their_commonest_confusions():

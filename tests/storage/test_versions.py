@@ -6,6 +6,7 @@ import pytest
 
 from fedp2p.cli.main import run_command
 from fedp2p.errors import BadInput
+from fedp2p.protocol.records import Origin
 from fedp2p.storage.audit import AUDIT, Audit
 from fedp2p.storage.checkpoint import write_checkpoint
 from fedp2p.storage.versions import SERVING, VERSIONS, VersionStore
@@ -80,9 +81,9 @@ def test_an_erasure_waits_for_the_user_and_then_reaches_every_older_model_of_its
     add(store, 7, "another task", federation="earlier")
     add(store, 4, "manual", erasures=1)
     (store.state_dir / "checkpoint.damaged-1").write_bytes(b"most of an old model")
-    assert (store.tidy(), store.erasures_done("id", 1)) == ([], 0)
+    assert (store.tidy(), store.erasures_done(Origin("id"), 1)) == ([], 0)
     assert "these versions were dropped" in command("models", "use", "latest")
-    assert (numbers(store), store.erasures_done("id", 1)) == ([7, 4], 1)
+    assert (numbers(store), store.erasures_done(Origin("id"), 1)) == ([7, 4], 1)
     assert not list(store.state_dir.glob("checkpoint.*"))
     store.keep(made_up.finished(3))  # as a stale checkpoint would have it
     assert numbers(store) == [7, 4]

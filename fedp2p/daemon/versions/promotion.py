@@ -79,7 +79,7 @@ class Promoter:
         await self._offload(lambda: store.tidy(self._policy.keep))
         # A checkpoint from before the erasure holds an old model until the new one is saved over it.
         if (state := self._node.state) and state.is_version and self._is_saved():
-            self._node.erased(store.erasures_done(state.progress.origin.id, state.progress.erasures))
+            self._node.erased(store.erasures_done(state.progress.origin, state.progress.erasures))
 
     async def _objection(self, pinned: bool, newest: str) -> str:
         if pinned:
