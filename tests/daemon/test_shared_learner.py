@@ -17,6 +17,7 @@ from fedp2p.config.plan import Plan
 from fedp2p.daemon.evaluator import Evaluator
 from fedp2p.daemon.own_rows import OwnRows
 from fedp2p.daemon.supervisor import LearnerSupervisor
+from fedp2p.daemon.versions import answering
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.fingerprint import text_hash
 from fedp2p.learner.encoder import pretrained
