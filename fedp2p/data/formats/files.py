@@ -48,6 +48,7 @@ def _source(content: Content, reading: Reading) -> Source:
     for (offset, magic), complaint in _UNSUPPORTED.items():
         if content.head.startswith(magic, offset):
             raise BadInput(f"the file is {complaint}")
+    content.check_counts("\n")
     opening = list(islice(filter(str.strip, content.lines(longest=2**16)), _OPENING_LINES))
     if content.name.suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON_START.match("".join(opening)):
         return read_json_rows(content, wanted)

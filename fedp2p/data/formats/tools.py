@@ -79,8 +79,6 @@ def is_fasttext(line: str) -> bool:
 
 
 def read_fasttext(content: Content) -> Source:
-    content.check_counts("\n")
-
     def records() -> Iterator[Record]:
         for number, line in enumerate(content.lines(), 1):
             if line.strip():
