@@ -17,10 +17,13 @@ from fedp2p.protocol.records import (
     Lineage,
     Member,
     Offer,
+    Opening,
     Origin,
     Outcome,
     Packed,
+    Participant,
     Position,
+    Request,
     Seat,
     Turnout,
 )
@@ -55,10 +58,16 @@ def largest_bodies():
         has_data=True,
         offer=offer,
         origin=Origin("o" * 32),
+        request=Request("r" * 32, without=(ID,)),
     )
     tags = ("t" * 16,) * MAX_MEMBERS
     outcome = Outcome(
-        parent=Position(), link="sum", aggregator=ID, turnout=Turnout(1, tags), tried_by=tags, labels=labels
+        parent=Position(),
+        link="sum",
+        aggregator=ID,
+        turnout=Turnout(1, tags, newcomers=(Participant(ID, "n" * 80, "t" * 16, 10**6),) * MAX_MEMBERS),
+        tried_by=tags,
+        opening=Opening(labels, {f"{number:064x}": "r" * 32 for number in range(MAX_MEMBERS)}),
     )
     announcement = Announcement(
         ID, Position(), 1, "step", (Seat(ID, 1, "t" * 16, 10**6, 64, 64, 0, 0.5),) * MAX_MEMBERS

@@ -1,5 +1,6 @@
 """The connection check, and so the dialling that peers do too, against servers on loopback."""
 
+import asyncio
 import select
 import socket
 import socketserver
@@ -10,7 +11,12 @@ import pytest
 from msgspec import structs
 
 from fedp2p.errors import Failure
-from fedp2p.transport.tls import wrapper_context
+from fedp2p.protocol.environment import Incompatible
+from fedp2p.protocol.messages import Envelope, Inquiry
+from fedp2p.protocol.records import Position
+from fedp2p.transport.client import HttpTransport
+from fedp2p.transport.tls import tls_from, wrapper_context
+from fedp2p.transport.wire import Meter
 from fedp2p.trust.invitation import Invitation
 
 NAME = "federation.invalid"
@@ -152,3 +158,16 @@ def test_a_member_checks_its_way_to_each_other_and_their_plans(founder, start, j
     member.stop()
     with fails("plan", "--epochs is 9 here and 7"):
         fedp2p(start("b", "--epochs=9"), "check")
+
+
+@pytest.mark.parametrize("key", [None, bytes(32)])
+def test_a_peer_with_a_shared_key_or_none_is_told_that_the_federation_is_invite_only(founder, key):
+    async def greet():
+        transport = HttpTransport(tls_from(key).client if key else None, Meter())
+        try:
+            await transport.call(founder.address, Envelope("a" * 64, None, Position(), Inquiry()), 30)
+        finally:
+            await transport.close()
+
+    with pytest.raises(Incompatible, match="invite-only"):
+        asyncio.run(greet())

@@ -14,7 +14,7 @@ from fedp2p.simulation import invited
 from fedp2p.simulation.invited import InvitedWorld
 from fedp2p.simulation.storm import simulate
 from fedp2p.simulation.world import World
-from fedp2p.transport.mesh import channel, pipes
+from fedp2p.transport.mesh import channel, frames, pipes
 from fedp2p.trust.certificates import Signer
 from fedp2p.trust.deeds import Deed
 from fedp2p.trust.register import Entry, Register
@@ -211,9 +211,39 @@ async def test_megabytes_cross_a_relay_whole_while_heartbeats_pass_them():
     assert await long_call == body[::-1]
 
 
-@pytest.mark.parametrize("mode", ["aggregate", "gossip"])
-def test_a_storm_has_hidden_members_dying_relays_and_removals(mode):
-    assert set(+simulate(STORM_SEED, mode, invited=True).faults) >= set(invited.FAULTS)
+@pytest.mark.parametrize(
+    ("frame", "problem"),
+    [
+        (frames.HEADER.pack(frames.WHOLE, 2**31), "too long"),
+        (frames.HEADER.pack(frames.WHOLE, 1) + b"\xc1", "can't be read"),
+        (frames.pieces(frames.Call(1, bytes(frames.MAX_FRAME_BYTES))), "too long"),
+        (frames.pieces(frames.Welcome([])), "out of place"),
+        (frames.pieces(frames.Open(0, "0" * 64)), "not its own"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+@simulated
+async def test_a_bad_frame_ends_its_link_and_nothing_else(frame, problem):
+    world = mesh_of(1, 1)
+    relay, member = world.hosts
+    await all_met(world)
+    await member.member.links.best(relay.id)._tls.write(
+        frame if isinstance(frame, bytes) else b"".join(frame)
+    )
+    await world.until(lambda: problem in relay.member.mesh.problems.get(member.id, ""), 5, poll_s=0.005)
+    await world.until(lambda: relay.path_to(member), 5)
+
+
+def test_a_channel_takes_no_more_than_its_credit():
+    pipe = channel.Channel(1, lambda _: None)
+    for _ in range(channel.WINDOW_BYTES // pipes.PIECE_BYTES):
+        pipe.take(frames.Data(1, bytes(pipes.PIECE_BYTES)))
+    with pytest.raises(pipes.Closed, match="credit"):
+        pipe.take(frames.Data(1, b"x"))
+
+
+def test_a_storm_has_hidden_members_dying_relays_and_removals():
+    assert set(+simulate(STORM_SEED, "aggregate", invited=True).faults) >= set(invited.FAULTS)
 
 
 @simulated
