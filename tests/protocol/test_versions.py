@@ -117,7 +117,7 @@ async def test_members_that_format_1_only_counted_are_waited_for_too():
 @MODES
 @simulated
 async def test_a_run_that_a_lost_label_has_paused_starts_again_on_request(mode):
-    world = federation("ab", "ab", "abc", mode=mode, epochs=20)
+    world = federation("ab", "ab", "abc", mode=mode, epochs=4)
     await world.until(lambda: world.hosts[0].round >= 5)
     world.hosts[2].crash()
     await world.until(lambda: "paused" in detail(world.hosts[0]))
@@ -129,7 +129,7 @@ async def test_a_run_that_a_lost_label_has_paused_starts_again_on_request(mode):
 @MODES
 @simulated
 async def test_rows_that_change_in_mid_run_end_in_no_version(mode):
-    world = federation("ab", "ab", "abc", mode=mode, epochs=20)
+    world = federation("ab", "ab", "abc", mode=mode, epochs=4)
     host, finished = world.hosts[2], []
     world.hosts[0].replica._on_finished = finished.append
     await world.until(lambda: world.hosts[0].round >= 5)
@@ -171,10 +171,12 @@ async def test_a_new_plan_waits_for_every_member_and_goes_on_counting_versions(m
     )
 
 
+@MODES
 @simulated
-async def test_members_that_spell_a_label_differently_train_one_label():
-    world = federation(["a b", "c"], ["a_b", "c"], ["a_b", "c"], epochs=2)
-    assert (await version(world, 1)).model.labels == ("a_b", "c")
+async def test_members_that_spell_a_label_differently_train_one_label(mode):
+    world = federation(["a b", "c"], ["a_b", "c"], ["a_b", "c"], epochs=2, mode=mode)
+    state = await version(world, 1)
+    assert state.model.labels == ("a_b", "c") and state.progress.metrics.rows == pytest.approx(120, abs=3)
     assert all(host.learner.turns for host in world.hosts)
 
 

@@ -8,6 +8,7 @@ from random import Random
 import numpy as np
 
 from fedp2p.algorithms.model import Doubles, Floats
+from fedp2p.algorithms.spelling import are_among
 from fedp2p.protocol.gossip.exchange import Exchanger, Pool
 from fedp2p.protocol.membership.rpc import CALL_ERRORS, Rpc
 from fedp2p.protocol.membership.table import Membership
@@ -104,7 +105,7 @@ class Mixer:
         state = self._replica.state
         ready = [member for member in self._membership.others if member.ready]
         labels = set(state.model.labels) if state else None
-        return [member for member in ready if labels is None or labels.issuperset(member.labels)]
+        return [member for member in ready if labels is None or are_among(member.labels, labels)]
 
     def _choose(self, pool: Pool, candidates: list[Member], met: list[str]) -> str | None:
         free = [member for member in candidates if self.exchanger.is_free(member.id, pool)]
