@@ -10,15 +10,20 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedp2p.cli.flags.membership import member_folder_from
+from fedp2p.cli.flags.membership import checked_member_folder, folder_from
 from fedp2p.cli.flags.state_dir import add_state_dir_flag
 from fedp2p.daemon.invited.administration import Administration
 from fedp2p.daemon.invited.overview import overview
 from fedp2p.errors import Failure, printable
 from fedp2p.status.client import fetch_status
 from fedp2p.status.membership import AdmittedMember, MembershipStatus
+from fedp2p.status.report import Status
 from fedp2p.storage import registry
+from fedp2p.storage.membership import MembershipFiles
 
+NO_CERTIFICATES = (
+    "These are the live members. Only those of an invite-only federation have keys of their own."
+)
 PIPE_WIDTH = 1000  # a pipe has no width, and folded lines would defeat grep
 
 
@@ -30,20 +35,20 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    folder = member_folder_from(arguments)
-    administration = Administration(folder)
+    folder = folder_from(arguments)
+    if (
+        not MembershipFiles(folder).exist
+        and arguments.make_admin is None
+        and (url := registry.running_in(folder))
+    ):
+        return _show(_uncertified(fetch_status(url)), arguments.json, [NO_CERTIFICATES])
+    administration = Administration(checked_member_folder(folder))
     if arguments.make_admin is not None:
         member = administration.promote(arguments.make_admin.strip())
         return print(printable(f"{member.name} is an admin, from when it next hears from this peer."))
     live = live_membership(folder)
     membership = live or overview(administration.register, administration.own_id, None)
     members = [one for one in membership.members if arguments.all or not one.removed or one.path == "self"]
-    if arguments.json:
-        return print(json.dumps(msgspec.to_builtins(members), indent=2))
-    console = Console()
-    if not console.is_terminal:
-        console.width = PIPE_WIDTH
-    console.print(_table(members))
     notes = [f"The federation's fingerprint is {membership.fingerprint}."]
     notes += [] if live else ["This peer is not running, so it has no paths."]
     if membership.sole_relay:
@@ -52,7 +57,7 @@ def run(arguments: Namespace) -> None:
         notes.append(
             f"{issued.name} is invited, until {datetime.fromtimestamp(issued.expires_at):%Y-%m-%d %H:%M}."
         )
-    return print("\n".join(map(printable, notes)))
+    return _show(members, arguments.json, notes)
 
 
 def live_membership(folder: Path) -> MembershipStatus | None:
@@ -60,6 +65,30 @@ def live_membership(folder: Path) -> MembershipStatus | None:
         return fetch_status(url).membership if (url := registry.running_in(folder)) else None
     except Failure:
         return None
+
+
+def _uncertified(status: Status) -> list[AdmittedMember]:
+    return [
+        AdmittedMember(
+            name=one.name,
+            fingerprint="",
+            admin=False,
+            removed=False,
+            path="self" if one.name == status.name else "direct",
+            address=one.address,
+        )
+        for one in status.members
+    ]
+
+
+def _show(members: list[AdmittedMember], as_json: bool, notes: list[str]) -> None:
+    if as_json:
+        return print(json.dumps(msgspec.to_builtins(members), indent=2))
+    console = Console()
+    if not console.is_terminal:
+        console.width = PIPE_WIDTH
+    console.print(_table(members))
+    return print("\n".join(map(printable, notes)))
 
 
 def _table(members: list[AdmittedMember]) -> Table:

@@ -12,7 +12,7 @@ class AdmittedMember(Struct, frozen=True, kw_only=True):
     removed: bool
     path: Literal["self", "direct", "relayed", "none"]
     via: str | None = None  # the relay's name
-    address: str | None = None  # that was dialled, or the host that called
+    address: str | None = None  # that was dialled, or the host that called; or this peer's own
     last_contact_s: float | None = None  # ago; none since this peer started
     problem: str = ""  # why there is no path
 
@@ -21,3 +21,8 @@ class MembershipStatus(Struct, frozen=True, kw_only=True):
     fingerprint: str  # the founder's
     members: tuple[AdmittedMember, ...]  # absent and removed ones too
     sole_relay: str | None = None
+
+    def address_of(self, name: str) -> str:
+        """Or, where there is none, the way to that member."""
+        member = next((one for one in self.members if one.name == name), None)
+        return member.address or (f"via {member.via}" if member.via else "") if member else ""

@@ -4,8 +4,11 @@ import asyncio
 import re
 import sys
 from argparse import ArgumentParser, Namespace
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import structs
 
 from fedp2p.cli.flags.state_dir import state_dir_from
 from fedp2p.config.plan import PlanFlags, draft
@@ -74,6 +77,8 @@ def placement_from(arguments: Namespace, given: PlanFlags) -> Placement:
     last = {} if fresh or trained_with(state_dir) else last_flags(state_dir) or {}
     if "strategy" in given or draft(last).base_strategy == draft(last).strategy_name:
         given = {**last, **given}  # so that one more flag does not drop the plan that was taken
+    if fresh:
+        given = {"federation": files.saved().federation_name, **given}
     name = register.certificates[keys.member_id].name
     return Placement(
         state_dir, given, InviteOnly(dials_out_only=dials_out_only), name, files.saved().min_peers
@@ -95,7 +100,7 @@ def invitation_from(word: str) -> Invitation:
     raise BadInput(MISTYPED if len(word) > LONGEST_FILE_NAME else f"{word!r} is no invitation, and no file")
 
 
-def member_folder_from(arguments: Namespace) -> Path:
+def folder_from(arguments: Namespace) -> Path:
     """By default, of this machine's newest peer that is in an invite-only federation."""
     if getattr(arguments, "state_dir", None) is None:
         revisions = {
@@ -106,7 +111,14 @@ def member_folder_from(arguments: Namespace) -> Path:
             if len(revisions) > 1:
                 print(printable(f"Using the peer in {folder}"), file=sys.stderr)
             return folder
-    folder = state_dir_from(arguments)
+    return state_dir_from(arguments, running=True)
+
+
+def member_folder_from(arguments: Namespace) -> Path:
+    return checked_member_folder(folder_from(arguments))
+
+
+def checked_member_folder(folder: Path) -> Path:
     if not MembershipFiles(folder).exist:
         raise BadInput(
             f"the peer in {folder} is in no invite-only federation: `fedp2p peer --invite-only` founds one"
@@ -114,9 +126,10 @@ def member_folder_from(arguments: Namespace) -> Path:
     return folder
 
 
-def own_privacy_flags(state_dir: Path) -> PlanFlags:
+def _own_privacy_flags(state_dir: Path) -> PlanFlags:
     """Those of an earlier start, which are never lost by omission."""
-    last = last_flags(state_dir) or {}
+    saved = trained_with(state_dir)
+    last = {**(structs.asdict(saved.plan) if saved else {}), **(last_flags(state_dir) or {})}
     required = {"masking": "required"} if last.get("masking") == "required" else {}
     return required | ({"epsilon": last["epsilon"]} if last.get("epsilon") else {})
 
@@ -126,8 +139,9 @@ def _joining(
 ) -> Placement:
     from fedp2p.daemon.invited import terms  # it takes a moment, and most starts need none of it
 
-    joining = asyncio.run(terms.ask_for_terms(invitation, files.new_keys()))
-    offer, kept = joining.terms, {} if fresh else own_privacy_flags(files.folder)
+    with ThreadPoolExecutor(1) as thread:  # a notebook's own thread has a running loop
+        joining = thread.submit(asyncio.run, terms.ask_for_terms(invitation, files.new_keys())).result()
+    offer, kept = joining.terms, {} if fresh else _own_privacy_flags(files.folder)
     print(printable(f"{offer.issuer} invites this peer as {offer.name}. The plan is:"), file=sys.stderr)
     print(" ", printable(terms.as_flags(terms.plan_of(offer))), file=sys.stderr)
     if not fresh and "model" not in offer.plan and (model := (last_flags(files.folder) or {}).get("model")):

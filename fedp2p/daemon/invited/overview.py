@@ -19,6 +19,7 @@ def overview(register: Register, own_id: str, running: MeshMember | None) -> Mem
             admin=member_id in register.admins,
             removed=removed,
             path="self" if member_id == own_id else "none",
+            address=next(iter(register.addresses_of(own_id)), None) if member_id == own_id else None,
             problem=register.why_removed(member_id) if removed else "",
         )
         if running and member_id != own_id:

@@ -96,6 +96,10 @@ def agreed_flags(terms: Terms, own: PlanFlags) -> PlanFlags:
     theirs = plan_of(terms)
     if own.get("epsilon") and not theirs.private:
         raise BadInput(f"the federation trains without --epsilon, and this peer was given it. {UNUSED}")
+    if own.get("masking") == theirs.masking == "auto" and not theirs.masks_possible:
+        raise BadInput(
+            f"the federation's --mode or --robust rules masks out, and this peer asks for them. {UNUSED}"
+        )
     if theirs.base_strategy != theirs.strategy_name and own.get("strategy") != theirs.strategy:
         raise BadInput(
             f"the federation uses a strategy file ({theirs.strategy}), and code is never taken from it: get "
@@ -108,8 +112,9 @@ def agreed_flags(terms: Terms, own: PlanFlags) -> PlanFlags:
         )
     if differences := differences_from(theirs, own):
         raise BadInput(f"{differences}: drop or change those flags here. {UNUSED}")
-    own_choices = {field: own[field] for field in ("model", "epsilon") if own.get(field)}
-    return structs.asdict(theirs) | own_choices
+    flags = structs.asdict(theirs) | {field: own[field] for field in ("model", "epsilon") if own.get(field)}
+    # An unset ε would count as the user's wish to drop one that the state folder remembers.
+    return {field: value for field, value in flags.items() if field != "epsilon" or value}
 
 
 def differences_from(theirs: Plan, own: PlanFlags) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -12,11 +13,13 @@ from fedp2p.cli.main import run_command
 from fedp2p.daemon.network import open_network
 from fedp2p.daemon.startup import acquire
 from fedp2p.errors import BadInput
+from fedp2p.learner.encoder import pretrained
 from fedp2p.testbed.federation import TINY_MODEL
 from fedp2p.transport.wire import Meter
 from tests.cli.peer_flags import configured
 
 PATIENCE_S = 60
+READING_DIGEST = cache(pretrained.reading_digest)  # or it would be most of each start
 
 
 class IdleNode:
@@ -68,7 +71,8 @@ class NetworkOnly:
 
 
 @pytest.fixture
-def start(tmp_path):
+def start(tmp_path, monkeypatch):
+    monkeypatch.setattr(pretrained, "reading_digest", READING_DIGEST)
     with ExitStack() as running:
 
         def started(name, *flags):

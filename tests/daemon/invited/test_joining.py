@@ -91,6 +91,17 @@ def offer(**plan):
 def test_a_member_keeps_its_own_epsilon_and_otherwise_takes_the_issuers():
     assert terms.agreed_flags(offer(epsilon=8.0), {"epsilon": 1.0})["epsilon"] == 1.0
     assert terms.agreed_flags(offer(epsilon=8.0), {})["epsilon"] == 8.0
+    assert "epsilon" not in terms.agreed_flags(offer(), {})
+
+
+def test_no_plan_is_taken_that_rules_out_masks_or_the_epsilon_of_an_old_folder(
+    founder, join, refused, tmp_path
+):
+    with refused("rules masks out"):
+        terms.agreed_flags(offer(mode="gossip"), {"masking": "auto"})
+    shutil.copytree(RELEASED / "private", tmp_path / "private")
+    with refused("trains without --epsilon"):
+        join(founder, "private")
 
 
 def test_a_plan_never_names_code_or_a_local_file(refused, tmp_path, monkeypatch):
