@@ -100,14 +100,14 @@ def decide(
     if state.done:
         is_due = succession.is_due(plan, state, live)
         return _next_run(plan, state, live, min_peers, removed) if is_due else Rest()
-    next_run = (
-        _next_run(plan, state, live, min_peers, removed) if succession.is_outdated(state, live) else None
-    )
-    # A private run goes on while it can, since the budget that it has spent would be lost.
-    if isinstance(next_run, Start) and not plan.private:
-        return next_run
     verdict = _going_on(plan, state, live, min_peers, resuming)
-    return next_run if next_run and isinstance(verdict, Wait) and not verdict.fault else verdict
+    is_stuck = isinstance(verdict, Wait) and verdict.lasting and not verdict.fault
+    lost_for_good = is_stuck and any(member.id in removed for member in state.progress.members)
+    if not (lost_for_good or succession.is_outdated(state, live)):
+        return verdict
+    next_run = _next_run(plan, state, live, min_peers, removed)
+    # A private run goes on while it can, since the budget that it has spent would be lost.
+    return next_run if is_stuck or (isinstance(next_run, Start) and not plan.private) else verdict
 
 
 def _next_run(
@@ -115,7 +115,7 @@ def _next_run(
 ) -> Wait | Start:
     ours = succession.of_the_federation(state, live)
     ready = [member for member in ours if member.ready and not member.needs_budget]
-    excused = {*removed, *succession.excused(state, ours)}
+    excused = {*removed, *succession.excused(state, ours)} & {one.id for one in state.progress.members}
     if not (state.progress.origin.finished and state.progress.members):
         return _gathering(live, 1 if excused else min_peers) or _start(plan, state, ready, ours)
     if wait := _gathering(live, 1):

@@ -85,6 +85,17 @@ async def test_no_version_waits_for_a_removed_member():
 
 
 @simulated
+async def test_a_run_that_needs_a_removed_members_label_starts_again_without_it():
+    world = federation("ab", "ab", "abc", epochs=4)
+    await world.until(lambda: world.hosts[0].round >= 5)
+    removed = world.hosts[2].node.me.id
+    world.hosts[2].crash()
+    for host in world.running:
+        host.node.removed([removed])
+    assert (await version(world, 1)).model.labels == ("a", "b")
+
+
+@simulated
 async def test_a_member_that_lost_its_identity_is_known_by_its_name():
     world = federation("ab", "ab", "ab", epochs=2)
     await version(world, 1)
