@@ -17,6 +17,7 @@ from fedp2p.privacy.statement import statement
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.tasks import now
 from fedp2p.protocol.view import Situation, View
+from fedp2p.status.membership import MembershipStatus
 from fedp2p.status.report import DataStatus, GossipStatus, MemberStatus, Refusal, Status, Traffic
 from fedp2p.transport.wire import Meter
 
@@ -64,6 +65,7 @@ class Reporter:
         view, state, plan = self.node.view(), self.node.state, self.resources.rules.plan
         folder, progress = self.resources.folder, state.progress if state else None
         situation, share = self._situation(view)
+        membership = self.network.status
         run = state if state and not state.progress.replanned else None
         own_warnings = [self.checkpointer.problem, self.supervisor.long_rows_warning, *self.network.warnings]
         own_warnings.append(self.evaluator.silent_tags_warning)
@@ -81,8 +83,8 @@ class Reporter:
             model_hash=run.model_hash if run else None,
             labels=run.model.labels if run else merged([one.member.labels for one in view.members]),
             aggregator=view.aggregator,
-            members=_members(view, situation),
-            membership=self.network.status,
+            members=_members(view, situation, membership),
+            membership=membership,
             refused=self._refusals(view),
             metrics=progress.metrics if progress else None,
             test=self.evaluator.test,
@@ -158,12 +160,14 @@ class Reporter:
         return tuple(refusals[:MAX_REFUSALS])
 
 
-def _members(view: View, situation: Situation) -> tuple[MemberStatus, ...]:
+def _members(
+    view: View, situation: Situation, membership: MembershipStatus | None
+) -> tuple[MemberStatus, ...]:
     listed = max(FEW_LABELS, MEMBERS_LABELS // len(view.members))
     members = [
         MemberStatus(
             name=one.name,
-            address=one.address,
+            address=membership.address_of(one.name) if membership else one.address,
             state=situation.phase if one.name == view.name else one.member.phase,
             rows=one.member.rows,
             labels=one.member.labels[:listed],
