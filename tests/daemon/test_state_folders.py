@@ -8,10 +8,11 @@ from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
-from fedp2p.cli.main import run_command
 from fedp2p.data.dataset import SAMPLE_TRAIN
+from fedp2p.protocol.records import Request
 from fedp2p.status.client import request_predictions
 from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
+from fedp2p.storage.requests import Standing, write_standing
 from fedp2p.storage.versions import VersionStore
 from fedp2p.testbed.federation import (
     PATIENCE_S,
@@ -67,6 +68,8 @@ def serve_from_a_full_disk(disk, demo_state, data):
     with closing(Federation(disk.parent, *SHORT_PLAN)) as federation:
         shutil.copytree(demo_state, disk, dirs_exist_ok=True)
         (disk / "members.json").unlink()
+        absent = tuple(member.id for member in read_checkpoint(disk / NEWEST).state.progress.members)
+        write_standing(disk, Standing(request=Request("alone", without=absent)))
         subprocess.run(f"cat /dev/zero > {disk}/filler", shell=True, capture_output=True)
         peer = federation.start(disk.name, f"--data={data}", "--min-peers=1")
         until([peer], lambda seen: "sits out" in seen[0].detail and seen[0].warnings, "it sitting out")
@@ -75,9 +78,6 @@ def serve_from_a_full_disk(disk, demo_state, data):
         assert "No space left" in log and "only in memory" in log
         assert "training goes on" not in log and "taking part again" not in log and "use the model" not in log
         (disk / "filler").unlink()
-        until([peer], lambda seen: "waits for" in seen[0].detail, "it waiting for the demo's members")
-        names = VersionStore(disk).open().record.members
-        run_command(["retrain", f"--state-dir={disk}", *(f"--without={name}" for name in names)])
         until([peer], lambda seen: agree_on_the_end(seen) and seen[0].run == 2, "the run finished")
         assert read_checkpoint(disk / NEWEST).state.position.run == 2
 
