@@ -60,6 +60,8 @@ def _runner(folder: Path, manifest: Manifest, machine: Machine) -> Callable[[Seq
 
 def _of_an_older_export(folder: Path) -> Manifest:
     """Before exports had a manifest, they had no version either, so the folder's name stands for one."""
+    if (folder / files.ONNX_FILE).exists():
+        raise Damaged(f"it lacks {files.FILE}")
     config = msgspec.json.decode((folder / STOCK_CONFIG).read_bytes(), type=_StockConfig)
     if (folder / files.HEAD_FILE).exists():
         raise BadInput(

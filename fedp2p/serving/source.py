@@ -64,6 +64,8 @@ class Source:
                 raise BadInput(f"{folder} is an export, which holds one version: drop --version")
             self.folder = folder
             return
+        if folder is not None and folder.is_file():
+            raise BadInput(f"{folder} is a file: name a state folder, or an export's folder")
         for self.folder in [folder] if folder else _newest_first():
             self._store = VersionStore(self.folder)
             self._stamp = self._store.stamp()

@@ -46,6 +46,7 @@ def source_from(arguments: Namespace) -> Source:
     else:
         line = f"Using the model in {source.folder}, the best so far of an unfinished run"
     print(printable(line), file=sys.stderr)
+    tell(*source.version.record.warnings if source.version else ())
     return source
 
 

@@ -26,6 +26,7 @@ from fedp2p.learner.settings import ModelCard
 LEAST_AGREEMENT = 0.99
 MOST_MEAN_DIFFERENCE = 0.02
 TRACE_TOLERANCE = 0.005
+UNFAITHFUL = "this encoder computes something else as an ONNX graph: use --format transformers"
 CLEAR_LEAD = 0.1  # of the best score, or over a tag's threshold
 
 
@@ -64,6 +65,8 @@ def export_onnx(
         tried.append(_agreement(8 if width == 8 else 32, scores, expected, model.calibration, trial))
         if is_close(tried[-1]):
             break
+    if tried[-1].bits == 32 and tried[-1].mean_difference > TRACE_TOLERANCE:
+        raise Failure(UNFAITHFUL)
     (folder / ONNX_FILE).write_bytes(written)
     manifest = structs.replace(manifest, agreement=tried[-1])
     manifest.write(folder)
@@ -84,7 +87,7 @@ def _check_trace(runner: OnnxRunner, trial: Trial) -> None:
     except Exception:  # ONNX Runtime's errors have no common class
         alike = False
     if not alike:
-        raise Failure("this encoder computes something else as an ONNX graph: use --format transformers")
+        raise Failure(UNFAITHFUL)
 
 
 def _agreement(
