@@ -40,7 +40,9 @@ def _states(status: Status) -> Iterator[Metric]:
     names = {key: printable(getattr(status, key)) for key in ("name", "federation", "mode", "version")}
     yield InfoMetricFamily("fedp2p_peer", "Which peer this is", value=names)
     if status.served_version:
-        yield InfoMetricFamily("fedp2p_model", "The served version", value={"version": status.served_version})
+        yield InfoMetricFamily(
+            "fedp2p_model", "The served version", value={"version": printable(status.served_version)}
+        )
     own = GaugeMetricFamily("fedp2p_state", "1 for this peer's state", labels=["state"])
     members = GaugeMetricFamily("fedp2p_members", "Live members, this peer included", labels=["state"])
     counts = Counter(member.state for member in status.members)

@@ -1,5 +1,6 @@
 import io
 
+from msgspec import structs
 from rich.console import Console
 
 from fedp2p.errors import printable
@@ -9,7 +10,7 @@ from tests.status.made_up import HOSTILE, bare, hostile, scored, training
 
 def shown(status, **options):
     screen = io.StringIO()
-    Console(file=screen, width=500, color_system=None).print(render(status, **options))
+    Console(file=screen, width=1000, color_system=None).print(render(status, **options))
     return screen.getvalue()
 
 
@@ -31,7 +32,9 @@ def test_a_peer_that_knows_nothing_yet_shows_no_blanks():
 
 
 def test_a_lone_model_that_lacks_labels_is_said_to_be_flattered():
-    assert "flatter" in shown(hostile()) and "flatter" not in shown(training())
+    status = hostile()
+    unfair = structs.replace(status, comparison=structs.replace(status.comparison, gain=None))
+    assert "flatter" in shown(unfair) and "flatter" not in shown(status)
 
 
 def test_a_terminal_without_unicode_gets_no_bars():
