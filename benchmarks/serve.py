@@ -2,9 +2,10 @@
 
     python -m benchmarks.serve DATA_DIR [CASE...] [--state-dir DIR] [--seconds N]
 
-DATA_DIR holds banking-train.csv and banking-test.csv. The cases are:
+DATA_DIR holds banking-train.csv, banking-test.csv, tags-train.jsonl and tags-test.jsonl. The cases are:
   agreement  how many test rows each export answers as `fedp2p predict` does
   speed      texts a second, delays and memory of `serve` with 32 clients, beside the stock pipeline
+  tags       both exports of a multi-label model beside `fedp2p predict`, on NLU++
   streaming  the memory of `predict --data` on files of 3,000 and 30,000 rows
 
 Only `speed` needs a quiet machine. Its clients share the cores with the server.
@@ -31,12 +32,22 @@ from benchmarks.decisions import SKEWED, rows_of
 from benchmarks.federations import trained
 from benchmarks.gauges import PeakMemory
 from benchmarks.records import OUT, case_parser, measured
+from benchmarks.tags import FIVE
 from fedp2p.data.partition import partition
+from fedp2p.data.reading import Reading, read_dataset, read_texts
 
 FEDP2P = [sys.executable, "-m", "fedp2p"]
 CLIENTS = 32
 PIPELINE_BATCHES = (1, 8, 32)
 STREAMED_ROWS = (3_000, 30_000)
+
+
+def trained_for(data: Path, case: str) -> Path:
+    """The same federations as in benchmarks.tags and benchmarks.decisions, so each is trained once."""
+    if case == "tags":
+        rows = read_dataset([data / "tags-train.jsonl"], Reading(multi_label=True))
+        return trained("nlu", partition(rows, FIVE, 0), multi_label=True)[0] / "peer1"
+    return trained("scores", partition(rows_of(data, "banking-train"), SKEWED, 0))[0] / "peer1"
 
 
 def exported(state_dir: Path, kind: str) -> Path:
@@ -79,6 +90,25 @@ def agreement(data: Path, state_dir: Path, _seconds: float) -> dict[str, Any]:
             "within_a_thousandth": (differences <= 0.001).mean(),
         }
     return result
+
+
+def tags(data: Path, state_dir: Path, _seconds: float) -> dict[str, Any]:
+    texts, model = read_texts(data / "tags-test.jsonl", None), fedp2p.load(state_dir)
+    folder, full, chosen = exported(state_dir, "onnx"), model.scores(texts), model.about.calibration.chosen
+    by_label = [
+        {one["label"]: one["score"] for one in row} for row in stock_pipeline(state_dir)(texts, top_k=None)
+    ]
+    others = {
+        "onnx": fedp2p.load(folder).scores(texts).probabilities,
+        "pipeline": np.array([[row[label] for label in model.labels] for row in by_label]),
+    }
+    return {"reported": json.loads((folder / "fedp2p.json").read_text())["agreement"]} | {
+        name: {
+            "same_tags": (chosen(scores) == chosen(full.probabilities)).all(axis=1).mean(),
+            "largest_difference": float(np.abs(scores - full.probabilities).max()),
+        }
+        for name, scores in others.items()
+    }
 
 
 def speed(data: Path, state_dir: Path, seconds: float) -> dict[str, Any]:
@@ -156,7 +186,7 @@ def streaming(data: Path, state_dir: Path, _seconds: float) -> dict[str, Any]:
     return {"megabytes": peaks}
 
 
-CASES = {"agreement": agreement, "speed": speed, "streaming": streaming}
+CASES = {"agreement": agreement, "speed": speed, "tags": tags, "streaming": streaming}
 
 
 def main() -> None:
@@ -164,11 +194,8 @@ def main() -> None:
     parser.add_argument("--state-dir", type=Path, help="a trained model; by default, one is trained")
     parser.add_argument("--seconds", type=float, default=20, help="of each timed load")
     arguments = parser.parse_args()
-    state_dir = arguments.state_dir
-    if state_dir is None:  # the same federation as in benchmarks.decisions
-        shards = partition(rows_of(arguments.data, "banking-train"), SKEWED, 0)
-        state_dir = trained("scores", shards)[0] / "peer1"
     for name in arguments.cases:
+        state_dir = arguments.state_dir or trained_for(arguments.data, name)
         measure = partial(CASES[name], arguments.data, state_dir, arguments.seconds)
         result = measured("serve", f"{name} {arguments.seconds:g} {state_dir}", measure)
         print(f"{name}: {json.dumps(result, indent=2)}", flush=True)
