@@ -77,13 +77,16 @@ def _as_onnx(
 ) -> list[str]:
     from fedp2p.learner.export.onnx.folder import Trial, export_onnx
 
-    trial = Trial(texts, runner.probabilities)
+    trained_on = 0 if arguments.data else sum(not in_validation_share(text_hash(text)) for text in texts)
+    trial = Trial(texts, runner.probabilities, trained_on=trained_on)
     if not texts:
         tell("this member's rows are not at hand: to compare the export on real texts, give --data FILE")
         names = [label.replace("_", " ") for label in runner.model.labels[:MOST_TRIAL_TEXTS]]
         trial = Trial([*names, *read_texts(SAMPLE_TEST, None)], runner.probabilities, stand_ins=True)
     tried = export_onnx(runner.classifier, runner.model, folder, card, trial, arguments.bits)
     notes = [f"{in_words(agreement)}." for agreement in tried]
+    if trained_on and tried[-1].bits == 8:
+        notes.append("To decide on new texts, give --data FILE. With --bits 32, no answer changes.")
     if len(tried) > 1:
         notes.append("So it was written in 32 bits. With --bits 8 it would be smaller and quicker.")
     return [*notes, f"Run it with `fedp2p serve {folder}`, or fedp2p.load({str(folder)!r})"]

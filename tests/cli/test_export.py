@@ -1,4 +1,5 @@
 import errno
+import json
 
 import pytest
 
@@ -51,6 +52,16 @@ def test_with_no_model_no_folder_is_made(tmp_path):
     with pytest.raises(BadInput, match="no trained model"):
         run_command(["export", str(tmp_path / "exported")])
     assert not (tmp_path / "exported").exists()
+
+
+def test_an_agreement_on_training_rows_says_so(finished_demo, tmp_path, capsys):
+    run_command(
+        ["export", str(tmp_path), "--format=onnx", "--bits=8", f"--state-dir={finished_demo.state_dir}"]
+    )
+    agreement = json.loads((tmp_path / "fedp2p.json").read_text())["agreement"]
+    assert 0 < agreement["trained_on"] < agreement["texts"] == finished_demo.peers[0]["data"]["rows"]
+    warning = f"It trained on {agreement['trained_on']} of these texts"
+    assert warning in capsys.readouterr().err and warning in (tmp_path / "README.md").read_text()
 
 
 def test_a_failed_export_leaves_nothing(finished_demo, tmp_path, monkeypatch):

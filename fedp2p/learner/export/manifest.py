@@ -34,6 +34,7 @@ class Agreement(msgspec.Struct, frozen=True, kw_only=True):
     bits: Literal[8, 32]
     texts: int
     stand_ins: bool
+    trained_on: int = 0  # of the texts; the model is surer of those, so fewer of their answers change
     same_answers: float
     mean_difference: float  # of each text's largest difference in a score
     largest_difference: float

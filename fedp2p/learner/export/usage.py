@@ -122,10 +122,11 @@ def onnx_usage(manifest: Manifest) -> Usage:
 
 def in_words(agreement: Agreement) -> str:
     texts = "stand-in texts, toss-ups aside" if agreement.stand_ins else "texts"
+    flattery = f". It trained on {agreement.trained_on:,} of these texts, and agrees less often on new ones"
     return (
         f"In {agreement.bits} bits, it answers as `fedp2p predict` does for {agreement.same_answers:.1%} of "
         f"{agreement.texts:,} {texts}. Scores differ by {agreement.mean_difference:.4f} on average, and "
-        f"{agreement.largest_difference:.4f} at most"
+        f"{agreement.largest_difference:.4f} at most{flattery if agreement.trained_on else ''}"
     )
 
 

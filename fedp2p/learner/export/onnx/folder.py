@@ -37,6 +37,7 @@ class Trial:
     texts: Sequence[str]
     predict: Callable[[Sequence[str]], Floats]
     stand_ins: bool = False  # unlike real rows, these are mostly toss-ups, which any rounding tips
+    trained_on: int = 0
 
 
 def export_onnx(
@@ -101,6 +102,7 @@ def _agreement(
         bits=bits,
         texts=len(scores),
         stand_ins=trial.stand_ins,
+        trained_on=trial.trained_on,
         same_answers=float(same.all(axis=1).mean()),
         mean_difference=float(differences.mean()),
         largest_difference=float(differences.max()),
