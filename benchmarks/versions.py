@@ -42,7 +42,7 @@ def warm(data: Path) -> dict[str, float]:
         one.select(sorted(Random(0).sample(range(len(one.texts)), round(len(one.texts) / (1 + GROWTH)))))
         for one in shards
     ]
-    flags = (f"--min-peers={PEERS}",)
+    flags = (f"--min-peers={PEERS}", "--epochs=1")  # the steps come after the head, and are not timed
     with scratch_folder() as folder, closing(Federation(folder, *flags)) as federation:
         paths = write_shards(fewer, folder / "rows")
         began = time.monotonic()
@@ -77,11 +77,15 @@ def late(data: Path, together: bool, *flags: str) -> dict[str, Any]:
         *paths, last = write_shards([*founders, newcomer], folder / "rows")
         for number, path in enumerate(paths, 1):
             federation.start(f"peer{number}", f"--data={path}", *flags, *first_plan)
+        replanning = list(federation.peers) if first_plan and not flags else []
         if not together:
             until(federation.running, agree_on_the_end, "the first version", WHOLE_RUN_S, poll_s=1)
-            for name in list(federation.peers) if first_plan != flags else []:
-                federation.restart(name, "--tune=lora")
+        for name in replanning[:-1]:
+            federation.restart(name, "--tune=lora")
         tested = federation.start("newcomer", f"--data={last}", f"--test={data / 'banking-test.csv'}", *flags)
+        for name in replanning[-1:]:  # last, so that the second version has the newcomer
+            until([tested], lambda seen: len(seen[0].members) == PEERS - 1, "the newcomer's arrival")
+            federation.restart(name, "--tune=lora")
 
         def has_every_label(seen: list[Status]) -> bool:
             return agree_on_the_end(seen) and own <= set(seen[0].labels)
