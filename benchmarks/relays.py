@@ -116,6 +116,7 @@ def capture(mode: str, data: Path, _: bool) -> dict[str, Any]:
             for kind in ("own", "plain")
         )
     tensors = [plain[at : at + SAMPLE_BYTES] for at in range(0, len(plain), SAMPLE_BYTES)]
+    tensors = [sample for sample in tensors if any(sample)]  # TLS pads its first message with zeros
     needles = {"labels": [label.encode() for label in statuses[0].labels], "tensors": tensors}
     return {
         "masked": all(status.privacy.masked for status in statuses[1:]),
