@@ -3,7 +3,7 @@
     python -m fedp2p.testbed.lan 5 python -m benchmarks.relays DATA_DIR [CASE...] [--tiny]
 
 DATA_DIR holds banking-train.csv and banking-test.csv. Needs root, and the programs that sites.py names.
-`direct` and `nat` are whole runs with the default plan and empty caches, to compare. The other
+`direct` and `nat` are whole runs of skewed peers with the default plan and empty caches, to compare. The other
 cases, and those two under --tiny, use a tiny encoder on a quarter of the rows.
 """
 
@@ -21,6 +21,8 @@ from benchmarks.quality import fedp2p_json
 from benchmarks.records import case_parser, measured
 from benchmarks.sites import IDLE_S, Organisations, Site
 from benchmarks.tapped_peer import SAMPLE_BYTES
+from fedp2p.data.partition import Split, partition, write_shards
+from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.status.report import Status
 from fedp2p.storage.membership import REGISTER
 from fedp2p.testbed.federation import (
@@ -31,7 +33,6 @@ from fedp2p.testbed.federation import (
     kill,
     past_round,
     scratch_folder,
-    shards_of,
     until,
 )
 from fedp2p.testbed.lan import HostPeer, address_of, cut_off, require_private_lan
@@ -54,7 +55,10 @@ def federation(
     """The first `relays` members have no data."""
     with scratch_folder() as folder, Organisations(folder, sites) as members:
         holders = len(sites) - relays
-        shards = shards_of(data / "banking-train.csv", holders * (4 if tiny else 1), folder)
+        split = Split(4 * holders) if tiny else Split(holders, "dirichlet", alpha=0.1)
+        shards = write_shards(
+            partition(read_dataset([data / "banking-train.csv"], Reading()), split, 0), folder
+        )
         for host in members.sites:
             flags = [f"--data={shards[host - 1 - relays]}"] if host > relays else []
             flags += [*plan, *(TINY if tiny else ()), f"--min-peers={holders}"] if host == 1 else []
