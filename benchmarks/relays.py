@@ -3,7 +3,7 @@
     python -m fedp2p.testbed.lan 5 python -m benchmarks.relays DATA_DIR [CASE...] [--tiny]
 
 DATA_DIR holds banking-train.csv and banking-test.csv. Needs root, and the programs that sites.py names.
-`direct` and `nat` are whole runs of skewed peers with the default plan and empty caches, to compare. The other
+`direct` and `nat` are whole runs of skewed peers, with the default plan and empty caches. The other
 cases, and those two under --tiny, use a tiny encoder on a quarter of the rows.
 """
 
