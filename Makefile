@@ -3,6 +3,8 @@ BIN := $(VENV)/bin
 LOWEST_VENV ?= .venv-lowest
 PYTHON ?= python3
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+# Tests of real peers spend much of their time waiting, so there is one worker more than two cores.
+WORKERS := --numprocesses 3 --dist worksteal
 
 # Tests start hundreds of processes. Each module is compiled once, and only if it is imported.
 unexport PYTHONDONTWRITEBYTECODE
@@ -15,13 +17,13 @@ demo: $(VENV)/installed
 test: check
 	tests/install_tools.sh
 	$(BIN)/python -m tests.fetch_model
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest $(WORKERS)
 
 # The oldest versions that pyproject.toml allows. Use Python 3.11: some have no wheels for later ones.
 test-lowest: $(LOWEST_VENV)/installed
 	tests/install_tools.sh
 	$(LOWEST_VENV)/bin/python -m tests.fetch_model
-	$(LOWEST_VENV)/bin/pytest --numprocesses 2
+	$(LOWEST_VENV)/bin/pytest $(WORKERS)
 
 check: $(VENV)/installed-dev
 	$(BIN)/ruff check .

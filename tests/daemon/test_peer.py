@@ -3,12 +3,10 @@
 import signal
 from contextlib import closing
 
-import pytest
-
 from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
-from fedp2p.errors import BadInput
 from fedp2p.status.client import request_predictions
 from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
+from fedp2p.storage.versions import VersionStore
 from fedp2p.testbed.federation import PATIENCE_S, Federation, agree_on_the_end, processes_of, until
 from tests.finished_demo import SHORT_PLAN
 
@@ -30,7 +28,7 @@ def test_a_lone_peer_says_what_it_waits_for_and_why_another_is_no_member(federat
     assert "max-length differs" in statuses[0].detail
 
 
-def test_one_peer_learns_alone_exits_when_done_and_keeps_to_its_plan(federation):
+def test_one_peer_learns_alone_exits_when_done_and_may_change_its_plan(federation):
     flags = [f"--data={SAMPLE_TRAIN}", f"--test={SAMPLE_TEST}", "--min-peers=1", "--epochs=3"]
     peer = federation.start("alone", *flags, "--exit-when-done")
     assert peer.process.wait(PATIENCE_S) == 0
@@ -42,12 +40,11 @@ def test_one_peer_learns_alone_exits_when_done_and_keeps_to_its_plan(federation)
     assert state.model.body.any()
     assert state.progress.metrics.accuracy > state.progress.metrics.majority_accuracy
 
-    peer = federation.restart("alone", "--epochs=4")
-    assert peer.process.wait(PATIENCE_S) == BadInput.exit_status
-    with pytest.raises(
-        BadInput, match=r"--epochs was 3, and is now 4\): go back to that plan.*--state-dir.*--fresh"
-    ):
-        peer.check_running()
+    peer = federation.restart("alone", "--tune=head")
+    assert peer.process.wait(PATIENCE_S) == 0
+    assert "--tune was lora, and is now head" in peer.log_path.read_text()
+    first, second = (VersionStore(peer.state_dir).open(number) for number in "12")
+    assert first.model.hash == state.model_hash and second.model.body.size == 0
 
 
 def test_a_peer_with_no_data_fetches_and_serves_the_model_and_signals_leave_politely(finished_demo, tmp_path):

@@ -12,6 +12,7 @@ from filelock import FileLock
 from fedp2p.algorithms import ridge
 from fedp2p.algorithms.learner import LearnerError, LocalTraining, Turn
 from fedp2p.algorithms.model import Model
+from fedp2p.algorithms.validation import tally_for
 from fedp2p.config.plan import Plan
 from fedp2p.errors import BadInput
 from fedp2p.learner.process.channel import SharedCounters
@@ -66,7 +67,7 @@ async def test_every_call_crosses_to_the_child_and_back(learner, task):
     gradient = await learner.gradient(model, turn)
     result = await learner.train(model, LocalTraining(turn, 1e-3, 8, 0.1, np.zeros_like(gradient)))
     np.testing.assert_allclose(result.mean_gradient, gradient, atol=1e-6)
-    assert (await learner.score(model)).shape == (10,)
+    assert (await learner.score(model)).shape == (tally_for(model, noisy=False).size,)
     assert (await learner.clipped_features(model)).shape == (16,)
     assert (await learner.clipped_gradient(model)).shape == (3 * 17,)
 
@@ -87,7 +88,7 @@ async def test_a_wait_for_a_trainer_slot_shows_life_and_can_be_cancelled(learner
         await until(lambda: learner.ticks > ticks + 3)
         assert not waiting.done()
         waiting.cancel()
-        assert (await learner.score(model)).shape == (10,)
+        assert (await learner.score(model)).shape == (tally_for(model, noisy=False).size,)
     assert (await learner.gradient(model, Turn(0, 0, 4))).shape == model.values.shape
 
 

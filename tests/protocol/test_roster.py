@@ -44,7 +44,7 @@ def step_rosters(rows, steps, **plan):
     ]
     rules = Rules(Plan(**plan), Sync(Plan(**plan)))
     return [
-        of_a_step(rules, SimpleNamespace(position=Position(), step=step), members, {})
+        of_a_step(rules, SimpleNamespace(position=Position(), step=step, stride=1), members, {})
         for step in range(steps)
     ]
 

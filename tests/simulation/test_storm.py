@@ -28,6 +28,7 @@ def test_quick_seeds_pass_and_fire_every_kind_of_fault(mode):
         *storm.PEER_FAULTS,
         storm.FOREIGN,
         storm.BAD_UPDATES,
+        storm.RETRAIN,
         "loss",
         "duplicate",
         "cut",
