@@ -27,10 +27,10 @@ from fedp2p.transport.endpoints import bind
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Resources:
     rules: Rules
-    rows: OwnRows  # as they were at the start
+    rows: OwnRows  # as last read, or erased rows would return with a new id or encoder
     choice: Choice
     provenance: Provenance
     peer_socket: socket.socket

@@ -37,7 +37,6 @@ class LearnerSupervisor:
         self._node = node
         self._changed = Signal()
         self._when_cleared: Callable[[], None] | None = None
-        self.rows = resources.rows
         self.process = self._new_process()
         self.loaded = False
         self.prepared = False
@@ -51,11 +50,15 @@ class LearnerSupervisor:
         return _long_rows_note(self.long_rows) if many else None
 
     @property
+    def rows(self) -> OwnRows:
+        return self._resources.rows
+
+    @property
     def test(self) -> Dataset | None:
         return self.rows.test
 
     def take_rows(self, rows: OwnRows) -> None:
-        self.rows, self.prepared = rows, False
+        self._resources.rows, self.prepared = rows, False
         self._node.rows_withdrawn()
         self._changed.notify()
 

@@ -101,6 +101,7 @@ class StateFolder:
         self.identity = msgspec.structs.replace(self.identity, boot=self.identity.boot + 1)
         self.count_boot()
         self.checkpoint = read_checkpoint(self.path / checkpoint.NEWEST)
+        self.standing = read_standing(self.path / STANDING)
 
     def remember_flags(self, flags: PlanFlags) -> None:
         with suppress(Failure):  # `count_boot` has warned of the disk

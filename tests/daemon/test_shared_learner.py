@@ -60,6 +60,7 @@ async def peer_of_one_row(cache, **fields):
         me=SimpleNamespace(offer=True, labels=("a",)),
         until=changed.until,
         learner_loaded=lambda _: None,
+        rows_withdrawn=offers.clear,
         learner_prepared=lambda _, holdings, tag: offers.append(holdings),
     )
     resources = SimpleNamespace(
@@ -82,6 +83,7 @@ async def peer_of_one_row(cache, **fields):
             cache=cache,
             answerer=answerer,
             store=store,
+            resources=resources,
             provenance=provenance,
         )
 
@@ -115,7 +117,7 @@ def labels_in(scores):
 
 
 def evaluator_of(peer, test):
-    peer.supervisor.rows = replace(peer.supervisor.rows, test=test)
+    peer.resources.rows = replace(peer.supervisor.rows, test=test)
 
     def finished():
         return peer.node.state if peer.node.state and peer.node.state.done else None
@@ -177,6 +179,12 @@ async def test_a_peer_of_one_row_has_a_test_score_and_no_comparison(peer, caplog
         await until(lambda: evaluator.current)
     assert "too few rows to fit a model alone" in caplog.text
     assert (evaluator.test.accuracy, evaluator.comparison) == (0.5, None)
+
+
+async def test_new_rows_outlast_a_start_within_the_same_process(peer):
+    peer.supervisor.take_rows(rows := OwnRows(Dataset(["other"], ["b"])))
+    settings = SimpleNamespace(learner=LearnerSettings(peer.cache))
+    assert LearnerSupervisor(peer.resources, settings, peer.node).rows is rows
 
 
 async def test_a_private_peer_whose_rows_are_all_held_back_sums_zeros(tmp_path):
