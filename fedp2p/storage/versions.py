@@ -272,8 +272,11 @@ class VersionStore:
                 for one in kept
                 if one.federation_id == served.federation_id and one.erasures < served.erasures
             ]
-            if erased:
-                self._remove_old_checkpoints(served)  # first, so that a crash here is made up for
+            if erased:  # these go first, so that a crash here is made up for
+                for path in (*self.state_dir.glob(f"{NEWEST}*.damaged-*"), *self._folder.glob(".*.partial")):
+                    files.remove(path)
+            if served.erasures:  # an old checkpoint may have become the previous one since
+                self._remove_old_checkpoint(served)
             for record in erased:
                 self._remove(record.version, f"version {name} erases it")
             spare = [one.version for one in kept[:-1] if one is not served and one not in erased]
@@ -282,12 +285,15 @@ class VersionStore:
                 self._remove(old, f"{most} versions are kept")
             return [*(record.version for record in erased), *surplus]
 
-    def _remove_old_checkpoints(self, served: VersionRecord) -> None:
-        for path in (*self.state_dir.glob(f"{NEWEST}*.damaged-*"), *self._folder.glob(".*.partial")):
-            files.remove(path)
+    def _remove_old_checkpoint(self, served: VersionRecord) -> None:
         with suppress(Damaged):
             previous = read_checkpoint(self.state_dir / PREVIOUS)
-            if previous is None or previous.state.progress.erasures >= served.erasures:
+            progress = previous and previous.state.progress
+            if (
+                not progress
+                or progress.origin.id != served.federation_id
+                or progress.erasures >= served.erasures
+            ):
                 return
         files.remove(self.state_dir / PREVIOUS)
 

@@ -91,6 +91,15 @@ def test_an_erasure_waits_for_the_user_and_then_reaches_every_older_model_of_its
     assert numbers(store) == [4]
 
 
+def test_an_erasure_reaches_a_checkpoint_that_is_replaced_only_after_the_versions_have_gone(store):
+    store.keep(erasing := made_up.finished(4, erasures=1))
+    store.use("latest")
+    assert store.tidy()
+    write_checkpoint(store.state_dir, erasing)
+    store.tidy()
+    assert [path.name for path in store.state_dir.glob("checkpoint*")] == ["checkpoint"]
+
+
 def test_a_model_that_another_federation_arrives_at_too_is_its_newest_version(store):
     add(store, 1, federation="later")
     assert (numbers(store), store.open().record.federation_id) == ([2, 3, 1], "later")

@@ -74,9 +74,10 @@ class Promoter:
         if records and choice.reviewed != (newest := records[-1].version):
             objection = "" if choice.version == newest else await self._objection(choice.pinned, newest)
             await self._offload(lambda: store.review(choice.version, newest, objection))
-        await self._offload(lambda: store.tidy(self._policy.keep))
         # A checkpoint from before the erasure holds an old model until the new one is saved over it.
-        if (state := self._node.state) and state.is_version and self._is_saved():
+        state = self._node.state if self._is_saved() else None
+        await self._offload(lambda: store.tidy(self._policy.keep))
+        if state and state.is_version:
             self._node.erased(store.erasures_done(state.progress.origin, state.progress.erasures))
 
     async def _objection(self, pinned: bool, newest: str) -> str:
