@@ -288,12 +288,7 @@ class VersionStore:
     def _remove_old_checkpoint(self, served: VersionRecord) -> None:
         with suppress(Damaged):
             previous = read_checkpoint(self.state_dir / PREVIOUS)
-            progress = previous and previous.state.progress
-            if (
-                not progress
-                or progress.origin.id != served.federation_id
-                or progress.erasures >= served.erasures
-            ):
+            if previous is None or previous.state.progress.erasures >= served.erasures:
                 return
         files.remove(self.state_dir / PREVIOUS)
 
