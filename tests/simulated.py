@@ -30,7 +30,7 @@ def federation(*holdings, seed=0, rows=40, call_s=0.3, min_peers=2, **plan):
 
 
 def aggregator_of(world):
-    elected = world.running[0].aggregator.elected
+    elected = world.running[0].office.elected
     return next(host for host in world.hosts if host.up and host.membership.me.id == elected)
 
 

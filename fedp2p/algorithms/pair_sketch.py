@@ -20,13 +20,9 @@ SIDE = 32  # of the grid of points
 MULTIPLIERS = (0x278DDF, 0x1A827B, 0x2ED9EB)  # one for each part; odd, so they can be undone
 SHAPE = (len(MULTIPLIERS), 2**CELL_BITS, 4)  # a cell is its rows, x, y, and x² + y²
 SIZE = int(np.prod(SHAPE))
-# Keeps every value near its count of rows, so that gossip's distances are not all about this table.
-UNITS = np.array([1, SIDE, SIDE, SIDE**2])
 # About 20,000 different pairs can be read back, so the sum of nine members' tables always can.
 MAX_PAIRS = 2048
 MAX_PASSES = 64
-FLOAT_ERROR = 2e-3  # of a cell's spread for each row, after gossip has averaged it in float32
-LEAST_WEIGHT = 0.05  # gossip may have heard only part of a row
 
 
 def sketch(pairs: Counts) -> Doubles:
@@ -34,7 +30,7 @@ def sketch(pairs: Counts) -> Doubles:
     truth, answer, rows = pairs[:MAX_PAIRS].T
     table = np.zeros(SHAPE)
     _add(table, truth << LABEL_BITS | answer, rows.astype(np.float64))
-    return np.asarray(table / UNITS).ravel()
+    return table.ravel()
 
 
 def rows_in(sketches: Doubles) -> Doubles:
@@ -44,14 +40,12 @@ def rows_in(sketches: Doubles) -> Doubles:
 
 def pairs_in(total: Doubles, labels: int) -> Counts:
     """Rows of (true, predicted, rows), in no order. A table that is too full gives only some of its pairs."""
-    table = total.reshape(SHAPE) * UNITS
-    is_exact = np.array_equal(table, np.rint(table))
-    slack = np.abs(table[..., 0]) * (0 if is_exact else FLOAT_ERROR)
+    table = total.reshape(SHAPE).copy()
     found = [np.zeros((0, 2))]
     for _ in range(MAX_PASSES):
         before = sum(map(len, found))
         for part in range(len(MULTIPLIERS)):
-            numbers, rows = _lone_pairs(table[part], slack[part], part)
+            numbers, rows = _lone_pairs(table[part], part)
             _add(table, numbers, -rows)
             found.append(np.column_stack([numbers, rows]))
         if sum(map(len, found)) == before:
@@ -63,14 +57,14 @@ def pairs_in(total: Doubles, labels: int) -> Counts:
     return np.asarray(np.column_stack([truth, answer, counts])[possible])
 
 
-def _lone_pairs(cells: Doubles, slack: Doubles, part: int) -> tuple[Counts, Doubles]:
+def _lone_pairs(cells: Doubles, part: int) -> tuple[Counts, Doubles]:
     """Were no row at the point that is read, the spread would be at least 1 for each row."""
-    places = np.flatnonzero(cells[:, 0] >= np.maximum(LEAST_WEIGHT, 5 * slack))
+    places = np.flatnonzero(cells[:, 0] >= 1)
     rows, sum_x, sum_y, squares = cells[places].T
     x = np.rint(sum_x / rows).clip(0, SIDE - 1)
     y = np.rint(sum_y / rows).clip(0, 2**POINT_BITS // SIDE - 1)
     spread = squares - 2 * (x * sum_x + y * sum_y) + rows * (x * x + y * y)
-    alone = np.abs(spread) <= slack[places]
+    alone = spread == 0
     scrambled = places << POINT_BITS | (y * SIDE + x).astype(np.int64)
     return _scrambled(scrambled[alone], pow(MULTIPLIERS[part], -1, 2**PAIR_BITS)), rows[alone]
 

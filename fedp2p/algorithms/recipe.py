@@ -28,8 +28,6 @@ UNSOLVED_HEAD_RATE = 3e-3  # a head that trains alone from zero has much further
 UNSOLVED_HEAD_WIDTH = 768  # that rate's; fewer features move a logit less
 UNSOLVED_HEAD_STEPS = 4  # times the usual number
 PRIVATE_RATE = 2e-2
-# A gossip peer's Adam also sees what mixing left uneven, and so takes shorter steps.
-GOSSIP_RATE_FACTOR = 1.5
 
 
 def rows_per_round(plan: Plan, total_rows: int) -> int:
@@ -49,17 +47,13 @@ def sync_steps(plan: Plan, total_rows: int) -> int:
 
 def sync_rate(plan: Plan, step: int, steps: int) -> float:
     """The shared AdamW's rate for a step counted from 0."""
-    gossips = plan.mode == "gossip" and plan.strategy_name == "sync" and plan.rate is None
-    peak = _peak_rate(plan, TAG_SYNC_RATES if plan.multi_label and not gossips else SYNC_RATES)
-    return peak * (GOSSIP_RATE_FACTOR if gossips else 1) * _rise_and_fall(step, steps)
+    return _peak_rate(plan, TAG_SYNC_RATES if plan.multi_label else SYNC_RATES) * _rise_and_fall(step, steps)
 
 
 def relearns_head(plan: Plan, steps: int, width: int) -> bool:
     """Adapters learn less under a head that fits the rows already, so a run long enough starts anew."""
     if plan.multi_label:
         return False  # a tag has too few rows in a step for its weights to be learnt in time
-    if plan.mode == "gossip":
-        return False  # a head from zero can swing between skewed peers' labels until nothing is learnt
     reach = _peak_rate(plan, SYNC_RATES) * steps * width  # in proportion to how far Adam can move a logit
     return plan.tune == "lora" and plan.base_strategy == "sync" and reach >= HEAD_REACH
 

@@ -73,7 +73,7 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def masks_possible(self) -> bool:
-        return self.masking != "off" and self.mode == "aggregate" and self.robust == "off"
+        return self.masking != "off" and self.robust == "off"
 
     @property
     def wide_possible(self) -> bool:
@@ -93,16 +93,10 @@ def settle(plan: Plan) -> Plan:
     gossip = plan.mode == "gossip"
     conflicts = [
         (
-            gossip and plan.masking == "required",
-            "--masking required needs --mode aggregate: gossip partners see each other's terms",
-        ),
-        (
             plan.robust != "off" and plan.masking == "required",
             "--robust must see each update, and --masking required hides them: choose one",
         ),
         (gossip and plan.robust != "off", "--robust needs --mode aggregate: no gossip peer sees all updates"),
-        (gossip and plan.base_strategy != plan.strategy_name, "a --strategy file needs --mode aggregate"),
-        (gossip and plan.fraction < 1, "--fraction needs --mode aggregate: gossip has no draw"),
         (
             plan.private and (plan.tune == "full" or plan.strategy_name != "sync" or bool(plan.hidden)),
             "--epsilon trains a linear head by sync steps: drop --tune full, --strategy and --hidden",

@@ -123,7 +123,7 @@ def _masks(plan: Plan, sent: Disclosure, silent: bool) -> Safeguard:
     if silent:
         return off("This peer sends no updates", "It has no rows, and has sent nothing about any.")
     if not plan.masks_possible:
-        reader = "Gossip partners" if plan.mode == "gossip" else "The aggregator"
+        reader = "Other members" if plan.mode == "gossip" else "The aggregator"
         return off("Updates are not masked", f"{reader} can read them, and an update can give texts away.")
     if sent.exposed:
         return off(

@@ -9,12 +9,13 @@ from fedp2p.config.plan import Labels
 from fedp2p.protocol.records import (
     Announcement,
     Blob,
+    Fault,
+    Group,
     Lineage,
     Member,
     MemberId,
     Number,
     Outcome,
-    Packed,
     Position,
     Rows,
     Rumour,
@@ -116,40 +117,43 @@ class Term(_Message, frozen=True):
     compute_s: Seconds = 0.0
 
 
-class Swap(_Message, frozen=True):
-    """Offers a slice of a gossip pool for averaging. A repeat of `serial` gets the first answer again."""
+class Gather(_Message, frozen=True):
+    """Asks the first group's leader for the sum of these groups; `Working` means ask again."""
 
-    pool: Word
-    serial: Number
-    offset: Number
-    weight: Rows
-    pace: Seconds  # that the sender's last update took
-    values: Packed
-
-
-class Swapped(_Message, frozen=True):
-    """How far the partner moved. The asker moves back by as much, in proportion to their weights."""
-
-    weight: Rows
-    pace: Seconds
-    move: Packed
+    announcement: Announcement
+    groups: Annotated[tuple[Group, ...], Meta(min_length=1, max_length=MAX_MEMBERS)]
+    patience_s: Seconds  # with a member whose work does not move
+    limit_s: Seconds = 0.0  # for a group's terms, if not zero
+    commit: Commit | None = None
+    timing: Timing | None = None
 
 
-class AwaitHeight(_Message, frozen=True):
-    """Answered with a `Nudge` once the partner has reached `height`, or after a short while."""
+class Gathered(_Message, frozen=True):
+    blob: Blob | None  # None if no group came
+    seconds: Annotated[dict[MemberId, Seconds], Meta(max_length=MAX_MEMBERS)]  # that each term in it took
+    faults: Annotated[tuple[Fault, ...], Meta(max_length=MAX_MEMBERS)] = ()
 
-    height: Number
+
+class Prepare(_Message, frozen=True):
+    """Asks a slow member to compute a term for some later step."""
+
+    parent: Position
+    rows: Rows
+
+
+class Prepared(_Message, frozen=True):
+    rows: Number  # of the term that is ready; none means ask again
 
 
 class Refused(_Message, frozen=True):
     """`kind` is for the program and `reason` for people.
 
     stranger: not a member here, so greet first.  absent: the addressee is not at this address.
-    stale: outdated or replayed.  repeat: would give one input to two rosters.  early: ask again soon.
+    stale: outdated or replayed.  repeat: would give one input to two rosters.
     unable: this peer can't do it now.  invalid: breaks the protocol.
     """
 
-    kind: Literal["stranger", "absent", "stale", "repeat", "early", "unable", "invalid"]
+    kind: Literal["stranger", "absent", "stale", "repeat", "unable", "invalid"]
     reason: Sentence = ""
 
 
@@ -168,9 +172,10 @@ Message = (
     | Contribute
     | Working
     | Term
-    | Swap
-    | Swapped
-    | AwaitHeight
+    | Gather
+    | Gathered
+    | Prepare
+    | Prepared
     | Refused
 )
 

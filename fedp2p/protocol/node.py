@@ -11,11 +11,10 @@ from fedp2p.algorithms.learner import Holdings, Learner
 from fedp2p.algorithms.model import Shape
 from fedp2p.privacy.masks import Masker
 from fedp2p.protocol.aggregate.aggregator import Aggregator
-from fedp2p.protocol.aggregate.contributor import Contributor
 from fedp2p.protocol.environment import Environment
-from fedp2p.protocol.gossip.exchange import Exchanger
-from fedp2p.protocol.gossip.gossiper import Gossiper
-from fedp2p.protocol.gossip.mixer import Mixer
+from fedp2p.protocol.gossip.chair import Chair
+from fedp2p.protocol.gossip.leader import Leader
+from fedp2p.protocol.gossip.partner import Partner
 from fedp2p.protocol.membership.chunks import ChunkStore
 from fedp2p.protocol.membership.failure_detector import FailureDetector
 from fedp2p.protocol.membership.handshake import Handshake
@@ -24,22 +23,24 @@ from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.membership.vocabulary import LabelFetcher
 from fedp2p.protocol.messages import (
     AskLabels,
-    AwaitHeight,
     CatchUp,
     Contribute,
     Envelope,
     Fetch,
+    Gather,
     Hello,
     Inquiry,
     Message,
     Nudge,
     Ping,
+    Prepare,
     Refused,
-    Swap,
 )
 from fedp2p.protocol.readiness import Readiness
 from fedp2p.protocol.records import Lineage, Member, Request, Standing
 from fedp2p.protocol.replica import Replica
+from fedp2p.protocol.rounds.contributor import Contributor
+from fedp2p.protocol.rounds.office import Office
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.protocol.sums.source import TermSource
@@ -116,19 +117,16 @@ class Node:
         self._source = source = TermSource(rules, membership, environment)
         self._readiness = readiness = Readiness(rules.plan, membership, replica, min_peers)
 
-        self._aggregator: Aggregator | None = None
-        self._contributor: Contributor | None = None
-        self._gossiper: Gossiper | None = None
-        if rules.plan.mode == "gossip":
-            mixer = Mixer(membership, replica, rpc, random, Exchanger(membership, replica, rpc, tasks))
-            self._gossiper = Gossiper(
-                membership, replica, readiness, source, mixer, self._link, tasks, environment
-            )
-        else:
-            self._aggregator = Aggregator(membership, replica, readiness, rpc, offload)
-            self._contributor = Contributor(
-                membership, replica, source, masker, self._chunk_store, self._link, tasks, offload
-            )
+        gossips = rules.plan.mode == "gossip"
+        self._contributor = (Partner if gossips else Contributor)(
+            membership, replica, source, masker, self._chunk_store, self._link, tasks, offload
+        )
+        self._leader = Leader(membership, replica, rpc, self._chunk_store, tasks) if gossips else None
+        self._office: Office = (
+            Chair(membership, replica, readiness, rpc, offload, self._leader)
+            if self._leader
+            else Aggregator(membership, replica, readiness, rpc, offload)
+        )
         self._earlier = saved if replanned else None
         if saved and not replanned:
             replica.hold(saved)
@@ -148,17 +146,19 @@ class Node:
         return self._source.budget.epsilon_spent if self._source.budget else None
 
     def view(self) -> View:
-        membership, gossiper, names = self._membership, self._gossiper, self._membership.names()
+        membership, contributor, names = self._membership, self._contributor, self._membership.names()
+        in_office = names[self._office.elected]
+        gossip = GossipView.of(contributor, in_office, names) if isinstance(contributor, Partner) else None
         return View(
             name=names[self.me.id],
             situation=self._situation(),
             members=member_views(membership, self._replica.position),
-            aggregator=names[self._aggregator.elected] if self._aggregator else None,
-            gossip=GossipView.of(gossiper, names) if gossiper else None,
+            aggregator=None if gossip else in_office,
+            gossip=gossip,
             problems=self._handshake.problems(),
             addresses=tuple(entry.address for entry in membership.entries.values()),
             warnings=warnings_of(membership, self._replica, self._journal.disclosure, self._link),
-            refused_messages=self._refused_messages,
+            refused_messages=self._refused_messages + (self._leader.bad_terms if self._leader else 0),
         )
 
     async def until(self, condition: Callable[[], object], timeout_s: float) -> bool:
@@ -211,13 +211,12 @@ class Node:
         """Until cancelled. Raises `CopiedIdentity`."""
         tasks = self._tasks
         tasks.start(self._handshake.run(tasks))
-        tasks.start(self._failure_detector.run(tasks, self._watched))
+        tasks.start(self._failure_detector.run(tasks, lambda: self._office.watched))
         tasks.start(self._label_fetcher.run(tasks))
         tasks.start(self._replica.follow())
         tasks.start(self._source.recover(lambda: self.state))
         tasks.start(self._keep_up())
-        if mode := self._aggregator or self._gossiper:
-            tasks.start(mode.run())
+        tasks.start(self._office.run())
         await tasks.supervise()
 
     async def handle(self, envelope: Envelope, host: str | None = None) -> Envelope:
@@ -265,25 +264,20 @@ class Node:
                 return self._replica.answer(self._membership.entries[sender].position, message)
             case Fetch():
                 return self._chunk_store.answer(sender, message)
-            case Contribute() if self._contributor:
+            case Contribute():
                 return await self._contributor.answer(sender, message)
-            case Swap() if self._gossiper:
-                return self._gossiper.mixer.exchanger.answer(sender, message)
-            case AwaitHeight() if self._gossiper:
-                return await self._gossiper.mixer.answer(message)
+            case Gather() if self._leader:
+                return await self._leader.answer(sender, message)
+            case Prepare() if isinstance(self._contributor, Partner):
+                return await self._contributor.prepare(message)
         return Refused("invalid", f"{type(message).__name__} is no request in this mode")
 
     def _situation(self) -> Situation:
-        pause, overdue = (
-            (self._aggregator.pause, self._aggregator.overdue) if self._aggregator else (None, [])
-        )
-        return situation_of(self._membership, self._replica, self._readiness.verdict(), pause, overdue)
+        office, verdict = self._office, self._readiness.verdict()
+        return situation_of(self._membership, self._replica, verdict, office.pause, office.overdue)
 
     def _lineage(self) -> Lineage | None:
         return self.state.lineage if self.state else None
-
-    def _watched(self) -> str | None:
-        return self._aggregator.elected if self._aggregator and self.state and not self.state.done else None
 
     async def _keep_up(self) -> None:
         while True:

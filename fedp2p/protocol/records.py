@@ -1,7 +1,7 @@
 """The facts that messages are made of."""
 
 import hashlib
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container, Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, msgpack, structs
@@ -25,6 +25,9 @@ Phase = Literal["preparing", "waiting", "training", "done", "failed"]
 # How firmly a peer holds to its encoder, weakest first: by default, by --model, or by a run that has begun.
 Standing = Literal["default", "named", "trained"]
 Link = Literal["start", "sum", "skip", "finish", "fail"]
+Group = Annotated[tuple[MemberId, ...], Meta(max_length=MAX_MEMBERS)]  # its leader comes first
+MOST_MISSED = 12  # steps that a member can make up for at once
+Missed = Annotated[int, Meta(ge=0, le=MOST_MISSED)]
 UNNAMED = "unnamed-"  # begins the name of a participant that format 1 knew only by its rows
 MAX_CARRIED_LABEL_BYTES = 512  # in a member's record, which rides on every heartbeat
 
@@ -117,7 +120,6 @@ class Member(Struct, frozen=True, kw_only=True):
     origin: Origin | None = None  # of the state that it holds
     excuse: Literal["faulty", "spent"] | None = None  # why it sits out
     trouble: Sentence = ""  # the same, for people
-    lagging: bool = False  # in gossip, its last step had no update from its own rows
     relayed: bool = False  # it reaches some member only through a relay
     left: bool = False
     request: Request | None = None  # its user's latest
@@ -174,17 +176,29 @@ class Seat(Struct, frozen=True, array_like=True):
     weight: Number  # in a mean; its turn may be longer to give cover, or shorter to save time
     held_back: Number = 0  # rows that it leaves out, so that no two sums differ by one member alone
     noise: Noise = 0.0
+    prepared: bool = False  # it has computed its term beforehand
 
 
 class Announcement(Struct, frozen=True):
     """One attempt at one sum. `attempt` never repeats for an aggregator, even across restarts."""
 
-    aggregator: MemberId
+    aggregator: MemberId  # in gossip mode, the chair
     parent: Position
     attempt: Number
     task: Word  # the stage that the sum is for
     roster: Annotated[tuple[Seat, ...], Meta(min_length=1, max_length=MAX_MEMBERS)]
     rescoring: bool = False  # the served model is scored too
+    # Of a whole step in groups, whose roster is cut down to the groups that its receiver deals with.
+    step_seats: Annotated[int, Meta(ge=0, le=MAX_MEMBERS)] = 0
+    step_weight: Number = 0
+
+    @property
+    def in_groups(self) -> bool:
+        return self.step_seats > 0
+
+    @property
+    def contributors(self) -> int:
+        return max(self.step_seats, len(self.roster))
 
     @property
     def partial(self) -> bool:
@@ -195,7 +209,23 @@ class Announcement(Struct, frozen=True):
         return tuple(sorted(seat.tag for seat in self.roster))
 
     def share_of(self, seat: Seat) -> float:
-        return seat.weight / max(1, sum(other.weight for other in self.roster))
+        return seat.weight / max(1, self.step_weight, sum(other.weight for other in self.roster))
+
+
+class Fault(Struct, frozen=True, array_like=True):
+    """Why a term did not come. A garbled sum is put down to its leader, as nobody knows whose term it was."""
+
+    id: MemberId
+    kind: Literal["failed", "repeat", "hung", "late", "garbled"]
+    reason: Sentence
+
+
+class Weights(Struct, frozen=True, array_like=True):
+    """Of a step in groups."""
+
+    dealt: Annotated[int, Meta(ge=1, le=2**62)]  # to its seats
+    summed: Annotated[int, Meta(ge=1, le=2**62)]  # of the groups that came
+    due: Annotated[int, Meta(ge=1, le=2**62)]  # to all members, for one step
 
 
 class Turnout(Struct, frozen=True):
@@ -206,6 +236,9 @@ class Turnout(Struct, frozen=True):
     epsilon: Epsilon = 0.0  # the weakest guarantee among them
     hiding: Number = 0  # the rows beside those of the largest, or all of a lone member's
     newcomers: Participants = ()  # those that the run has not counted before
+    weights: Weights | None = None
+    made_up: Annotated[dict[Word, Missed], Meta(max_length=MAX_MEMBERS)] = {}  # earlier steps, by tag
+    all_but: Tags | None = None  # if set, the run's other known members belong to `tags` too
 
     @classmethod
     def of(cls, members: Iterable[Member], known: Container[str] | None = None) -> "Turnout":
@@ -222,6 +255,19 @@ class Turnout(Struct, frozen=True):
         epsilon = max((one.epsilon for one in offers), default=0.0)
         return cls(sum(rows), tags, epsilon, sum(rows[:-1] or rows), newcomers)
 
+    def abridged(self, known: Collection[str]) -> "Turnout":
+        """Its size then follows who is missing, and not how many there are."""
+        absent, new = set(known).difference(self.tags), set(self.tags).difference(known)
+        if len(absent) + len(new) >= len(self.tags):
+            return self
+        return structs.replace(self, tags=tuple(sorted(new)), all_but=tuple(sorted(absent)))
+
+    def spelt_out(self, known: Collection[str]) -> "Turnout":
+        if self.all_but is None:
+            return self
+        tags = set(known).difference(self.all_but).union(self.tags)
+        return structs.replace(self, tags=tuple(sorted(tags)), all_but=None)
+
 
 class Opening(Struct, frozen=True):
     """What a run starts with, beside its members."""
@@ -231,27 +277,45 @@ class Opening(Struct, frozen=True):
     erase: bool = False
 
 
+class Timing(Struct, frozen=True, array_like=True):
+    """Where a round's time went."""
+
+    compute_s: Seconds
+    link_s: Seconds
+
+
+class Lag(Struct, frozen=True, array_like=True):
+    slow_steps: Number = 0  # in a row
+    missed: Missed = 0  # steps since its last term
+    prepared: Number = 0  # the rows of a term that it has ready
+
+
+class Pace(Struct, frozen=True):
+    """What one chair of gossip mode leaves for the next."""
+
+    step_s: Seconds = 0.0  # that a step usually takes...
+    stride: Number = 1  # ...at this stride
+    patience_s: Seconds = 0.0
+    lags: Annotated[dict[MemberId, Lag], Meta(max_length=MAX_MEMBERS)] = {}
+    timing: Timing | None = None  # of the last whole step
+    timings: Annotated[tuple[Timing, ...], Meta(max_length=16)] = ()  # that the next stride will follow from
+
+
 class Outcome(Struct, frozen=True, kw_only=True):
     """With its payload, all that a member needs to take the parent state one link further."""
 
     parent: Position
     link: Link
-    aggregator: MemberId | None
+    aggregator: MemberId | None  # for the next link
     turnout: Turnout
     opening: Opening | None = None  # of a run that starts
     contributors: Annotated[int, Meta(ge=0, le=MAX_MEMBERS)] = 0  # to a sum
     rescoring: bool = False
     partial: bool = False
     stride: Number = 1  # that the aggregator would like from now on
+    pace: Pace | None = None
     cause: Sentence = ""  # of a run that fails
     tried_by: Tags = ()
-
-
-class Timing(Struct, frozen=True, array_like=True):
-    """Where a round's time went."""
-
-    compute_s: Seconds
-    link_s: Seconds
 
 
 class Blob(Struct, frozen=True, array_like=True):
@@ -260,11 +324,3 @@ class Blob(Struct, frozen=True, array_like=True):
     key: Word
     size: Number
     first: Annotated[bytes, Meta(max_length=CHUNK_BYTES)]
-
-
-class Packed(Struct, frozen=True, array_like=True):
-    """Floats as little-endian integers with a scale per block, or as they are at 32 bits."""
-
-    bits: Literal[8, 16, 32]
-    scales: bytes
-    data: bytes

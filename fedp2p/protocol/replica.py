@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec import structs
 
 from fedp2p.algorithms.fixed_point import Bytes
 from fedp2p.algorithms.model import Shape
@@ -28,7 +29,6 @@ LOG_LINKS = 16
 LOG_BYTES = 8 * 2**20  # the newest link is kept whatever its size
 GRACE_S = 2.0  # for a result that is probably on its way with the next announcement
 DISTRUST_S = 5.0
-GOSSIP_SLACK = 8  # steps between gossip peers beyond which one adopts the other's state
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +39,13 @@ class _Logged:
 
 
 def outranks(theirs: Position, ours: Position) -> bool:
-    """Gossip peers keep one hash while they step, and close small gaps by averaging."""
-    return theirs > ours and (theirs.hash != ours.hash or abs(theirs.height - ours.height) > GOSSIP_SLACK)
+    """The fork rule."""
+    return theirs > ours
 
 
 def next_state(rules: Rules, parent: State | None, outcome: Outcome, payload: Bytes, shape: Shape) -> State:
     """The same bits on every member. Raises `Invalid` if the outcome doesn't fit its parent."""
-    turnout = outcome.turnout
+    turnout = outcome.turnout.spelt_out(parent.progress.turns if parent else ())
     if outcome.link == "start":
         if outcome.opening is None or len(set(outcome.opening.labels)) < 2 or not turnout.rows:
             raise Invalid("a run can't start with that")
@@ -53,8 +53,9 @@ def next_state(rules: Rules, parent: State | None, outcome: Outcome, payload: By
     elif parent is None or parent.done or not turnout.rows:
         raise Invalid("no run is under way")
     elif outcome.link == "sum":
-        state = sum_for(rules, parent, partial=outcome.partial, tags=turnout.tags).applied(outcome, payload)
-        state = rules.paced(state, outcome.stride)
+        kind = sum_for(rules, parent, partial=outcome.partial, tags=turnout.tags)
+        state = rules.paced(kind.applied(structs.replace(outcome, turnout=turnout), payload), outcome.stride)
+        state = state.with_progress(pace=outcome.pace) if outcome.pace else state
     elif outcome.link == "skip":
         state = sum_for(rules, parent).skipped(turnout)
     elif outcome.link == "finish":
@@ -81,6 +82,7 @@ class Replica:
         self.shape: Shape | None = None  # known once the learner has loaded, or from a checkpoint
         self.ticks = 0  # grows while catching up
         self.adoptions = 0  # states taken whole from a member
+        self.moved_at = now()
         self.has_grown = False  # by a link, since this peer started
         self._on_finished = on_finished
         self._nudging: set[str] = set()
@@ -103,7 +105,7 @@ class Replica:
 
     def hold(self, state: State) -> None:
         self.state, self.shape = state, state.model.shape
-        self._revision += 1
+        self._revision, self.moved_at = self._revision + 1, now()
         self._membership.update_me(origin=state.progress.origin)
         if state.is_version:
             self._on_finished(state)
@@ -146,8 +148,11 @@ class Replica:
             else None
         )
 
-    def last_commit(self) -> Commit | None:
-        return self.commit_after(next(reversed(self._log))) if self._log else None
+    def commit_for(self, member_id: str) -> Commit | None:
+        """The last link, unless that member is known to have it."""
+        entry = self._membership.entries.get(member_id)
+        behind = entry and entry.position != self.position
+        return self.commit_after(next(reversed(self._log))) if behind and self._log else None
 
     def reach(self, sender: str, commit: Commit | None = None) -> None:
         """A member wants this peer where that member is, and may have sent the link that leads there."""

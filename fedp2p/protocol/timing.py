@@ -18,23 +18,22 @@ SLOW_LINK_S = 0.5  # of a round; below this, timing has no say in the model
 LINK_SHARE = 0.25  # of the time spent computing, that the network should take at most
 
 
-class Pacer:
-    """Says how many steps' rows a round should take. A round's bytes are the same however many they are."""
+def paced(
+    timings: tuple[Timing, ...], timing: Timing, stride: int, members: Sequence[Member]
+) -> tuple[int, tuple[Timing, ...]]:
+    """How many steps' rows a round should take, and the timings to pass in next time.
 
-    def __init__(self) -> None:
-        self._timings: list[Timing] = []
-
-    def stride_after(self, timing: Timing, stride: int, members: Sequence[Member]) -> int:
-        """`timing` is of a round with this stride. The quickest of a few decides, so a hiccup doesn't."""
-        self._timings.append(Timing(timing.compute_s / stride, timing.link_s))
-        if len(self._timings) < PACING_ROUNDS:
-            return stride
-        timings, self._timings = self._timings, []
-        link_s, step_s = min(one.link_s for one in timings), min(one.compute_s for one in timings)
-        on_one_machine = all(member.addresses[0].startswith("127.") for member in members)
-        if link_s < SLOW_LINK_S or on_one_machine:
-            return 1
-        return math.ceil(link_s / max(LINK_SHARE * step_s, 1e-3))
+    `timing` is of a round with this stride. A round's bytes are the same whatever its stride. The quickest
+    of a few rounds decides, so a hiccup doesn't.
+    """
+    timings = (*timings, Timing(timing.compute_s / stride, timing.link_s))
+    if len(timings) < PACING_ROUNDS:
+        return stride, timings
+    link_s, step_s = min(one.link_s for one in timings), min(one.compute_s for one in timings)
+    on_one_machine = all(member.addresses[0].startswith("127.") for member in members)
+    if link_s < SLOW_LINK_S or on_one_machine:
+        return 1, ()
+    return math.ceil(link_s / max(LINK_SHARE * step_s, 1e-3)), ()
 
 
 class LinkMonitor:

@@ -7,7 +7,7 @@ from fedp2p.config.plan import Plan
 from fedp2p.privacy.cover import FEWEST_MEMBERS
 from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.privacy.statement import THIN_COVER
-from fedp2p.protocol.gossip.gossiper import Gossiper
+from fedp2p.protocol.gossip.partner import Partner
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.readiness import Rest, Train, Verdict, Wait, listed
 from fedp2p.protocol.records import Member, Phase, Position
@@ -37,13 +37,12 @@ class MemberView:
 @dataclass(frozen=True)
 class GossipView:
     partners: tuple[str, ...]
-    distance: float | None
+    chair: str
     exchanges: int
 
     @classmethod
-    def of(cls, gossiper: Gossiper, names: Mapping[str, str]) -> "GossipView":
-        partners = tuple(names[partner] for partner in gossiper.mixer.partners if partner in names)
-        return cls(partners, gossiper.distance, gossiper.mixer.exchanger.exchanges)
+    def of(cls, partner: Partner, chair: str, names: Mapping[str, str]) -> "GossipView":
+        return cls(tuple(names[one] for one in partner.partners if one in names), chair, partner.terms_given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +94,7 @@ def warnings_of(
 def situation_of(
     membership: Membership, replica: Replica, verdict: Verdict, pause: Wait | None, overdue: Sequence[str]
 ) -> Situation:
-    """`pause` and `overdue` are what the aggregator waits for, if this peer is it."""
+    """`pause` and `overdue` are what this peer waits for, if it is in office."""
     me, state, plan = membership.me, replica.state, replica.rules.plan
     if me.preparing or replica.shape is None:
         return Situation("preparing", "preparing")

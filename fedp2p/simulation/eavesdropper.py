@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from fedp2p.algorithms.fixed_point import Integers
 from fedp2p.protocol.messages import Refused, Term
 from fedp2p.protocol.records import Announcement
@@ -23,17 +25,21 @@ class _Sum:
 
 
 class Eavesdropper:
-    """A sum counts as read once all its terms exist, even if the aggregator threw it away."""
+    """A sum counts as read by every member once all its terms exist, even if it was thrown away.
+
+    In gossip mode, each group of a step has a sum of its own.
+    """
 
     def __init__(self, world: World, fail: Callable[[str], None]) -> None:
         self._world, self._fail = world, fail
         self._under_way: dict[Announcement, _Sum] = {}
         self._read: dict[str, list[RowsByHost]] = {}  # by subject
+        self._summed: set[int] = set()  # the uses that are in some step's term, by identity
         world.on_start.append(self._watch)
 
     def _watch(self, host: Host) -> None:
         contributor, learner = host.contributor, host.learner
-        if contributor is None or not isinstance(learner, ToyLearner):
+        if not isinstance(learner, ToyLearner):
             return
         work, mask = contributor._work, contributor._masker.mask
 
@@ -41,11 +47,17 @@ class Eavesdropper:
             self._under_way.setdefault(announcement, _Sum()).masked.add(host)
             mask(term, announcement, member_ids)
 
-        async def noted_work(announcement: Announcement) -> Term | Refused:
+        async def noted_work(announcement: Announcement, asker: str) -> Term | Refused:
             before = len(learner.uses)
-            reply = await work(announcement)
+            reply = await work(announcement, asker)
             if isinstance(reply, Term):
-                self._note(host, announcement, learner.uses[before:])
+                # A slow member computes a step's term beforehand, perhaps beside another sum's.
+                uses = learner.uses[before:]
+                if announcement.in_groups:
+                    uses = [use for use in learner.uses if use.subject is None][-1:]
+                elif not self._world.plan.private:
+                    uses = [use for use in uses if (use.subject is None) == (announcement.task == "step")]
+                self._note(host, announcement, uses)
             return reply
 
         contributor._work, contributor._masker.mask = noted_work, noted_mask  # type: ignore[method-assign]
@@ -53,6 +65,9 @@ class Eavesdropper:
     def _note(self, host: Host, announcement: Announcement, uses: list[Use]) -> None:
         terms = self._under_way.setdefault(announcement, _Sum())
         terms.uses[host] = uses
+        if announcement.in_groups and id(uses[0]) in self._summed:
+            self._fail(f"a term of {host.name} entered two sums")
+        self._summed.update(map(id, uses))
         if uses and host not in terms.masked:
             self._check_admitted(host, f"its {announcement.task} had no mask")
         if len(terms.uses) < len(announcement.roster):
@@ -80,6 +95,7 @@ class Eavesdropper:
         """A step may lack cover only if the members on its roster hold too few rows to give it."""
         held = sorted(seat.rows for seat in announcement.roster)
         could_hide = len(held) > OTHER_MEMBERS and sum(held[:-1]) >= OTHER_ROWS
+        could_hide |= len(held) < announcement.contributors  # its group could have joined another
         if announcement.task == "step" and self._world.plan.masks_possible and could_hide:
             self._fail("a step had too little cover, though its members had the rows for it")
 
@@ -89,16 +105,32 @@ class Eavesdropper:
             self._fail("a Gram matrix had more random features than the rows that hide a member")
 
     def _check_differences(self, subject: str, rows: RowsByHost) -> None:
-        for earlier in self._read.get(subject, []):
-            nothing: frozenset[tuple[int, int]] = frozenset()
-            differing = [
-                one for one in {**earlier, **rows} if earlier.get(one, nothing) != rows.get(one, nothing)
-            ]
-            if len(differing) == 1:
-                self._check_admitted(
-                    differing[0], f"two sums of its {subject.split()[0]} differ by its rows alone"
-                )
-        self._read.setdefault(subject, []).append(rows)
+        sums = self._read.setdefault(subject, [])
+        if rows not in sums:
+            sums.append(rows)
+            for host in _isolated(sums) if len(sums) > 1 else []:
+                self._check_admitted(host, f"two sums or more of its {subject.split()[0]} give its rows away")
+
+
+def _isolated(sums: Sequence[RowsByHost]) -> list[Host]:
+    """Those of whom some reader gets rows alone, by any linear combination of these sums and its own terms.
+
+    That is so if the sums have a lower rank once that member's rows are left out too.
+    """
+    nothing: frozenset[tuple[int, int]] = frozenset()
+    grams = {
+        host: np.array(
+            [[len(one.get(host, nothing) & other.get(host, nothing)) for one in sums] for other in sums]
+        )
+        for host in {host: None for rows in sums for host in rows}
+    }
+    whole, rank = sum(grams.values()), np.linalg.matrix_rank
+    unknown = {reader: whole - gram for reader, gram in grams.items()}
+    return [
+        host
+        for host, gram in grams.items()
+        if any(rank(left - gram) < rank(left) for reader, left in unknown.items() if reader is not host)
+    ]
 
 
 def _hides(rows: RowsByHost) -> bool:

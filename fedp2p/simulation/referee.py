@@ -9,7 +9,6 @@ import numpy as np
 
 from fedp2p.algorithms import recipe
 from fedp2p.algorithms.model import Floats, Model
-from fedp2p.protocol.messages import Envelope, Message, Swap, Swapped
 from fedp2p.protocol.records import Turnout
 from fedp2p.protocol.replica import outranks
 from fedp2p.protocol.state.state import State
@@ -43,11 +42,9 @@ class Referee:
         self._sound_network = sound_network
         self._made: set[str] = set()
         self._replacements: set[tuple[str, str]] = set()
-        self._moves: dict[tuple[object, ...], Message] = {}
         self._weights: dict[Host, Counter[str]] = {}
         Eavesdropper(world, self._fail)
         world.on_start.append(self._watch)
-        world.network.taps.append(self._check_envelope)
 
     def check_rows(self) -> None:
         """At the end: no row went into two sums of one shuffle, and each member's rows got their weight."""
@@ -81,14 +78,14 @@ class Referee:
                 self._fail(
                     f"a contribution counted twice or not at all: a mean of {WITNESS} came to {mean[0]}"
                 )
-            in_office = host.aggregator and host.aggregator.elected == host.membership.me.id
+            in_office = host.office.elected == host.membership.me.id
             if state.model.shape.body == SIGNED_BODY and in_office:
                 self._note_weights(mean, turnout)
             return stepped(state, mean, turnout)
 
         plan = self._world.plan
         replica.hold = checked_hold  # type: ignore[method-assign]
-        if plan.mode == "aggregate" and plan.robust == "off" and not plan.private:
+        if plan.robust == "off" and not plan.private:
             object.__setattr__(rules, "stepped", checked_step)  # the rules are frozen
 
     def _check_succession(self, host: Host, old: State, new: State, adopted: bool) -> None:
@@ -122,9 +119,11 @@ class Referee:
 
     def _note_weights(self, mean: Floats, turnout: Turnout) -> None:
         batch = recipe.rows_per_round(self._world.plan, turnout.rows)
+        weight = turnout.weights.summed if turnout.weights else turnout.rows
         for host in self._world.hosts:
             if isinstance(host.learner, ToyLearner) and host.tag in turnout.tags:
-                due = host.learner.holdings.training_rows / turnout.rows
+                steps = 1 + turnout.made_up.get(host.tag, 0)
+                due = steps * host.learner.holdings.training_rows / weight
                 earned = {
                     "due": due,
                     "rows": due * batch,
@@ -134,7 +133,7 @@ class Referee:
 
     def _check_built_on_newest(self, maker: Host) -> None:
         """Only a partition may fork the chain: a successor must not pass over a round that a member holds."""
-        if not self._sound_network or self._world.plan.mode != "aggregate":
+        if not self._sound_network:
             return
         established = [host for host in self._world.running if now() - host.started_at > ESTABLISHED_S]
         parent = maker.replica.position
@@ -143,16 +142,6 @@ class Referee:
                 self._fail(
                     f"{maker.name} lost a round: it built on {parent}, though {holder.name} is further"
                 )
-
-    def _check_envelope(self, address: str, request: Envelope, reply: Envelope) -> None:
-        relayed = request.relay  # seen again on its second leg
-        if isinstance(request.message, Swap) and isinstance(reply.message, Swapped) and not relayed:
-            boot = self._world.network.nodes[address].me.boot
-            if (
-                self._moves.setdefault((address, boot, request.sender, request.message.serial), reply.message)
-                != reply.message
-            ):
-                self._fail(f"a contribution counted twice: {address} applied one exchange again")
 
     def _fail(self, reason: str) -> None:
         self._world.errors.append(Violation(reason))

@@ -27,6 +27,7 @@ RECOVERY_S = 600.0
 NETWORK_FAULTS = ("partition", "one-way link", "sleep")
 PEER_FAULTS = ("crash", "crash aggregator", "power cut", "hang", "not finite", "changed data")
 FOREIGN, BAD_UPDATES, RETRAIN = "foreign federation", "bad updates", "retrain"
+CROWDS = [26] + [8, 9, 12] * 9 + [0] * 72  # in gossip mode, for several groups and a tree of three levels
 SHARPENING = 0.2  # mild, or a run's exact length would decide its score
 ABOUT_AS_GOOD = 0.2  # in accuracy; a few dozen rows and steps vary by nearly that much
 
@@ -39,7 +40,7 @@ class Result:
 
 
 def simulate(seed: int, mode: Mode, invited: bool = False) -> Result:
-    """Raises `Violation`. The faults of a seed are the same in both modes."""
+    """Raises `Violation`."""
     return run_in_virtual_time(_storm(seed, mode, invited))
 
 
@@ -99,9 +100,9 @@ def _federation(random: Random, seed: int, mode: Mode) -> World:
     sizes = [140, 170] if "wide" in flavour else sizes  # enough to hide the random features
     count = max(random.choice([2, 3, 3, 4, 5]), 3 if flavour.get("masking") == "required" else 2)
     if mode == "gossip":
-        flavour = {
-            name: value for name, value in flavour.items() if name not in ("fraction", "masking", "robust")
-        }
+        flavour.pop("robust", None)
+        if not flavour.keys() & {"wide", "batch_size"} and (crowd := Random(f"crowd {seed}").choice(CROWDS)):
+            count, flavour["batch_size"] = crowd, 3 * crowd
     bad_updates = random.random() < 0.15  # then only the serving rule stands between training and the users
     flavour["rate"] = 1.0 if bad_updates else 0.05
     world = World(Plan(mode=mode, **{"epochs": 1, "batch_size": 12, **flavour}), seed, body=SIGNED_BODY)
@@ -236,6 +237,6 @@ async def _fault(world: World, kind: str, random: Random) -> None:
 
 
 def _victims(kind: str, one: Host, running: list[Host]) -> list[Host]:
-    elected = one.aggregator.elected if one.aggregator else None
+    elected = one.office.elected
     in_office = [host for host in running if host.membership.me.id == elected]
     return {"crash": [one], "crash aggregator": in_office or [one], "power cut": running}[kind]

@@ -12,10 +12,7 @@ from fedp2p.algorithms.strategies.strategy import Strategy
 from fedp2p.config.plan import Plan, settle, shared_fields
 from fedp2p.privacy.disclosure import Allowance, Claims, Disclosure, WholeSum
 from fedp2p.privacy.masks import Masker
-from fedp2p.protocol.aggregate.aggregator import Aggregator
-from fedp2p.protocol.aggregate.contributor import Contributor
 from fedp2p.protocol.environment import Environment
-from fedp2p.protocol.gossip.gossiper import Gossiper
 from fedp2p.protocol.membership.handshake import Handshake
 from fedp2p.protocol.membership.rpc import Rpc
 from fedp2p.protocol.membership.table import Membership
@@ -23,6 +20,8 @@ from fedp2p.protocol.messages import Envelope
 from fedp2p.protocol.node import Node, PeerInfo
 from fedp2p.protocol.records import Request
 from fedp2p.protocol.replica import Replica
+from fedp2p.protocol.rounds.contributor import Contributor
+from fedp2p.protocol.rounds.office import Office
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.protocol.sums.source import TermSource
@@ -131,16 +130,12 @@ class Host:
         return self.node._handshake
 
     @property
-    def aggregator(self) -> Aggregator | None:
-        return self.node._aggregator
+    def office(self) -> Office:
+        return self.node._office
 
     @property
-    def contributor(self) -> Contributor | None:
+    def contributor(self) -> Contributor:
         return self.node._contributor
-
-    @property
-    def gossiper(self) -> Gossiper | None:
-        return self.node._gossiper
 
     @property
     def state(self) -> State | None:

@@ -82,7 +82,7 @@ def _counters(status: Status) -> Iterator[Metric]:
     yield CounterMetricFamily("fedp2p_received_bytes", "Received from other peers", traffic.received_bytes)
     yield CounterMetricFamily("fedp2p_refused_messages", "Messages turned away", traffic.refused_messages)
     if status.gossip:
-        yield CounterMetricFamily("fedp2p_gossip_exchanges", "Exchanges made", status.gossip.exchanges)
+        yield CounterMetricFamily("fedp2p_gossip_exchanges", "Terms given", status.gossip.exchanges)
 
 
 def _scores(status: Status) -> Iterator[Metric]:

@@ -35,9 +35,10 @@ class Traffic(Struct, frozen=True, kw_only=True):
 
 
 class GossipStatus(Struct, frozen=True, kw_only=True):
-    partners: tuple[str, ...]  # the latest, by name
-    distance: float | None  # from the partners' models, as a share of this one's size
-    exchanges: int
+    partners: tuple[str, ...]  # in this peer's last group, by name
+    distance: float | None = 0.0  # from the partners' models, which are all the same
+    exchanges: int  # the terms that this peer has given
+    chair: str = ""
 
 
 class Comparison(Struct, frozen=True, kw_only=True):

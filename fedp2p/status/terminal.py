@@ -89,8 +89,7 @@ def _facts(status: Status, ascii_only: bool) -> Iterator[tuple[str, str]]:
     if status.model_hash:
         yield "Model", status.model_hash[:16]
     if gossip := status.gossip:
-        apart = "" if gossip.distance is None else f"; models {gossip.distance:.2%} apart"
-        yield "Gossip", f"{gossip.exchanges:,} exchanges{apart}"
+        yield "Gossip", f"{gossip.exchanges:,} terms given"
     traffic = status.traffic
     refused = f", {traffic.refused_messages:,} messages refused" if traffic.refused_messages else ""
     yield (

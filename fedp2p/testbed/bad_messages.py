@@ -20,7 +20,6 @@ from fedp2p.protocol.records import (
     Blob,
     Member,
     Outcome,
-    Packed,
     Position,
     Rumour,
     Seat,
@@ -40,7 +39,6 @@ HUGE_COUNTS = [
 ]
 VERSIONED = bytes([0x92, wire.PROTOCOL_VERSION])
 NESTINGS = [b"\x91", b"\x81\xa1a", b"\xdc\x04\x00"]
-NOT_FINITE = Packed(32, b"", b"\x00\x00\xc0\x7f" * 4)
 
 
 @dataclass(frozen=True)
@@ -144,7 +142,7 @@ class BadMessages:
         fields: list[tuple[m.Message, str]] = [
             (m.CatchUp(), "whole"),
             (m.Fetch("state 0 1", 0), "offset"),
-            (m.Swap("model x", 1, 0, 1, 0.0, NOT_FINITE), "pace"),
+            (m.Prepare(Position(), 1), "rows"),
         ]
         message, field = self._random.choice(fields)
         wrong: object = self._random.choice([math.nan, math.inf, -1, "1", [], None])
@@ -192,15 +190,16 @@ class BadMessages:
             m.AskLabels("digest"),
             m.CatchUp(whole=True),
             m.Fetch("../identity.json", number),
-            m.AwaitHeight(number),
+            m.Prepare(Position(), 1),
             m.Contribute(announcement, commit),
-            m.Swap("model x", number, 0, 1, 0.0, NOT_FINITE),
+            m.Gather(announcement, ((stranger,),), 1.0, commit=commit),
             commit,
             m.Snapshot(blob),
             m.Chunk(b"data"),
             m.Working(number),
             m.Term(blob),
-            m.Swapped(1, 0.0, NOT_FINITE),
+            m.Gathered(blob, {stranger: 0.0}),
+            m.Prepared(number),
             m.Refused("stale", "no"),
         ]
 

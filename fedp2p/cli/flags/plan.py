@@ -19,7 +19,7 @@ FLAGS = {
     "mode": ("aggregate|gossip", "an elected aggregator, or none (default: aggregate)"),
     "strategy": (
         "NAME",
-        "sync (default), fedavg (with --tune full), fedprox, fedadam, scaffold, FILE.py; in gossip, average",
+        "sync (default), fedavg (with --tune full), fedprox, fedadam, scaffold, average, or FILE.py",
     ),
     "tune": ("head|lora|full", "which weights train (default: lora)"),
     "epochs": ("N", "passes over all rows in a run (default: 3; more for few rows, fewer for many)"),

@@ -1,1 +1,1 @@
-"""Gossip mode: no aggregator. Each peer steps on its own, and averages with changing partners."""
+"""Gossip mode: small, changing groups add up their terms, and pass the sums along a tree."""

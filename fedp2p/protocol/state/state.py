@@ -18,6 +18,7 @@ from fedp2p.protocol.records import (
     MemberId,
     Number,
     Origin,
+    Pace,
     Participants,
     Position,
     RequestIds,
@@ -33,11 +34,12 @@ MAX_CREDITS = 4 * MAX_MEMBERS
 class Progress(Struct, frozen=True, kw_only=True):
     position: Position
     origin: Origin = Origin("")
-    aggregator: MemberId | None  # it stays in office until it fails
+    aggregator: MemberId | None  # in office for the next link
     stage: Word  # the kind of sum that comes next, or "done"
     step: Number
     steps: Annotated[int, Meta(ge=1, le=2**62)]
     stride: Annotated[int, Meta(ge=1, le=64)] = 1  # the steps whose rows the next round takes
+    pace: Pace = Pace()
     round: Number  # finished
     version: Number = 1  # the number that this run's model has, or will have
     members: Participants = ()

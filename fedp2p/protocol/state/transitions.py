@@ -21,7 +21,6 @@ from fedp2p.protocol.state.state import MAX_CREDITS, Progress, State, short_hash
 
 SCORES_PER_RUN = 6
 LONGEST_STRIDE, FEWEST_STRIDES = 8, 40
-GOSSIP_STEPS_PER_SCORE = 6  # at the least, since agreeing on a score takes about that long
 # Rows that took part in under half of a run ask for another, but members that keep failing only twice.
 ENOUGH_CREDIT = 0.5
 MOST_REPEATS = 2
@@ -119,6 +118,9 @@ class Rules:
     def stepped(self, state: State, mean: Floats, turnout: Turnout) -> State:
         """Raises `StepFailed`."""
         progress = state.progress
+        weights = turnout.weights
+        if weights and weights.summed != weights.due:  # so each row has its weight, if not in each step
+            mean = mean * np.float32(weights.summed / weights.due)
         values, memory = self._applied(state, mean)
         if progress.stride > 1:  # fewer steps, each on more rows, can each go further
             gain = np.float32(math.sqrt(math.sqrt(progress.stride)))
@@ -130,11 +132,12 @@ class Rules:
             progress.steps, self._steps(max(1, turnout.rows))
         )  # it may have begun with far fewer rows
         taken = max(1, min(progress.stride, progress.steps - progress.step))
-        turns = progress.turns | {tag: progress.turns.get(tag, 0) + taken for tag in turnout.tags}
+        says = {tag: taken * (1 + turnout.made_up.get(tag, 0)) for tag in turnout.tags}
+        turns = progress.turns | {tag: progress.turns.get(tag, 0) + say for tag, say in says.items()}
         state = state.with_progress(
             step=progress.step + taken,
             round=progress.round + 1,
-            credit=credited(progress.credit, turnout.tags, taken / full_run),
+            credit=credited(progress.credit, {tag: say / full_run for tag, say in says.items()}),
             turns=dict(list(turns.items())[-MAX_CREDITS:]),
         )
         return state.with_progress(stage=self._stage_after_step(state))
@@ -152,7 +155,7 @@ class Rules:
             return self._finished(state)
         if self._stops_early(state):
             # The served head has all of the founders' rows, so they need not ask for another run.
-            credit = credited(state.progress.credit, state.progress.founders, 1.0)
+            credit = credited(state.progress.credit, dict.fromkeys(state.progress.founders, 1.0))
             return self._finished(state.with_progress(credit=credit, stopped_early=True))
         return state.with_progress(stage="step") if state.progress.step else self.before_steps(state)
 
@@ -164,8 +167,6 @@ class Rules:
 
     def score_is_due(self, step: int, steps: int) -> bool:
         interval = math.ceil(steps / SCORES_PER_RUN)
-        if self.plan.mode == "gossip" and not self.strategy.trains_locally:
-            interval = max(interval, GOSSIP_STEPS_PER_SCORE)
         return step >= steps or (not self.plan.private and step % interval == 0)
 
     def update_size(self, state: State) -> int:
@@ -257,8 +258,8 @@ def can_solve_again(state: State, tags: Iterable[str]) -> bool:
     return state.progress.head_is_owed and set(state.progress.founders) <= set(tags)
 
 
-def credited(credit: dict[str, float], tags: Iterable[str], amount: float) -> dict[str, float]:
-    earned = {tag: credit.get(tag, 0.0) + amount for tag in tags}
+def credited(credit: dict[str, float], amounts: dict[str, float]) -> dict[str, float]:
+    earned = {tag: credit.get(tag, 0.0) + amount for tag, amount in amounts.items()}
     idle = [(tag, value) for tag, value in credit.items() if tag not in earned]
     return dict([*idle, *earned.items()][-MAX_CREDITS:])
 

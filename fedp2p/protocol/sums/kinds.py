@@ -69,7 +69,7 @@ class Sum(ABC):
     async def term(self, source: TermSource, portion: Portion) -> Doubles | Floats: ...
 
     def result(self, announcement: Announcement, totals: Integers) -> Bytes:
-        """What the aggregator publishes. `totals` has one row; under a robust rule, one for each seat."""
+        """What is published. `totals` has one row; under a robust rule, one for each seat."""
         return as_bytes(totals[0])
 
     @abstractmethod
@@ -237,6 +237,8 @@ class Update(Sum):
             mean = coding.decode(decompressed(payload, coding.dtype, self.size(False)))
         except ValueError as error:
             raise Invalid(str(error)) from error
+        if (weights := outcome.turnout.weights) and weights.summed != weights.dealt:
+            mean *= np.float32(weights.dealt / weights.summed)
         ranges = next_ranges(self.state.ranges, mean, narrow_bits(self.rules.plan.bits, outcome.contributors))
         return self.rules.stepped(replace(self.state, ranges=ranges), mean, outcome.turnout)
 

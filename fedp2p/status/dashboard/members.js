@@ -37,12 +37,9 @@ function roles({ mode, name, aggregator, gossip }) {
       "members' updates. If it stops, another takes over."
     );
   }
-  if (!gossip?.partners.length) return "No member is in charge: each averages with changing partners.";
-  const apart = gossip.distance == null ? "" : ` Their models are ${percent(gossip.distance, 2)} apart.`;
-  return (
-    `This peer last gossiped with ${listed(gossip.partners)}, and has made ` +
-    `${count(gossip.exchanges, "exchange")}.${apart}`
-  );
+  const changing = "No member is in charge: small groups add up their updates, and change with each step.";
+  if (!gossip?.partners.length) return changing;
+  return `${changing} This peer was last with ${listed(gossip.partners)}, and has given ${count(gossip.exchanges, "term")}.`;
 }
 
 // Of an invite-only federation's member. Seconds would redraw the list at every poll, so they are not shown.

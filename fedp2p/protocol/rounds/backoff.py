@@ -1,4 +1,4 @@
-"""How the aggregator treats members that fail or lag.
+"""How the member in office treats members that fail or lag.
 
 A member that fails an attempt sits out for longer each time. One that is only slow is always waited
 for, so that its rows keep their weight. If it stays slow it is given fewer rows at that weight.
@@ -48,6 +48,9 @@ class Backoff:
     @property
     def efforts(self) -> dict[str, float]:
         return {member_id: record.effort for member_id, record in self._records.items()}
+
+    def is_served(self, time: float) -> bool:
+        return any(record.failed_until > time for record in self._records.values())
 
     def patience_s(self, member_id: str) -> float:
         return self._records[member_id].patience_s

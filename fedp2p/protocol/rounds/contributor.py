@@ -1,8 +1,6 @@
 """A member's side of a sum: check the announcement, compute the term, mask it, hand it over."""
 
-import asyncio
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,33 +13,18 @@ from fedp2p.privacy.disclosure import Cover, WholeSum
 from fedp2p.privacy.masks import Masker, UnusableKey, is_masked
 from fedp2p.protocol.environment import Offload
 from fedp2p.protocol.membership.chunks import ChunkStore
-from fedp2p.protocol.membership.rpc import CALL_TIMEOUT_S
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.messages import Contribute, Refused, Term, Working
 from fedp2p.protocol.readiness import elect
 from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Announcement, Position, Seat
 from fedp2p.protocol.replica import Replica
+from fedp2p.protocol.rounds.calls import Job
 from fedp2p.protocol.state.state import short_hash
-from fedp2p.protocol.sums.kinds import sum_for
+from fedp2p.protocol.sums.kinds import Sum, sum_for
 from fedp2p.protocol.sums.roster import is_covered
 from fedp2p.protocol.sums.source import AlreadySummed, Portion, TermSource, Unable
 from fedp2p.protocol.tasks import TaskSet, now
 from fedp2p.protocol.timing import LinkMonitor
-
-POLL_S = 1.0
-
-
-@dataclass(frozen=True)
-class _Job:
-    announcement: Announcement
-    task: asyncio.Task[Term | Refused]
-    began_at: float
-
-    def outdates(self, other: Announcement) -> bool:
-        """Only while an envelope can be under way, so that one wrong number blocks nothing for good."""
-        ours = self.announcement
-        rival = (other.aggregator, other.parent) == (ours.aggregator, ours.parent)
-        return rival and other.attempt <= ours.attempt and now() - self.began_at < CALL_TIMEOUT_S
 
 
 class Contributor:
@@ -65,7 +48,7 @@ class Contributor:
         self._link = link
         self._tasks = tasks
         self._offload = offload
-        self._job: _Job | None = None
+        self._job: Job[Term] | None = None
         self._answered: set[tuple[Position, str, int]] = set()  # attempts whose masks have been used
         self._lost: Floats | None = None  # by the last 8-bit term; the next one makes up for it
         self._ticks = 0
@@ -73,48 +56,63 @@ class Contributor:
 
     async def answer(self, sender: str, request: Contribute) -> Term | Working | Refused:
         announcement = request.announcement
-        if announcement.aggregator != sender:
-            return Refused("invalid", "only the aggregator may ask for a term")
-        if self._job is None or self._job.announcement != announcement:
-            if refusal := self._refusal(sender, announcement):
+        if not self._may_ask(sender, announcement):
+            return Refused("invalid", "only the member that adds up a sum may ask for a term")
+        if self._job is None or (self._job.announcement, self._job.asker) != (announcement, sender):
+            if refusal := self._refusal(announcement):
                 return refusal
             self._replica.reach(sender, request.commit)
             if request.timing:
                 self._link.note(request.timing)
             self._drop_job()
-            self._job = _Job(announcement, self._tasks.start(self._work(announcement)), now())
-        task = self._job.task
-        await asyncio.wait([task], timeout=POLL_S)
-        if not task.done():
-            ticks = self._source.ticks + self._replica.ticks
-            self._ticks, self._moves = ticks, self._moves + (ticks != self._ticks)
-            return Working(self._moves)
-        return Refused("stale", "another attempt took its place") if task.cancelled() else task.result()
+            self._job = Job(announcement, sender, self._tasks.start(self._work(announcement, sender)), now())
+        if reply := await self._job.reply():
+            return reply
+        ticks = self._source.ticks + self._replica.ticks
+        self._ticks, self._moves = ticks, self._moves + (ticks != self._ticks)
+        return Working(self._moves)
 
-    def _refusal(self, sender: str, announcement: Announcement) -> Refused | None:
+    def _may_ask(self, sender: str, announcement: Announcement) -> bool:
+        return announcement.aggregator == sender and not announcement.in_groups
+
+    async def _computed(self, kind: Sum, portion: Portion, seat: Seat) -> tuple[Doubles | Floats, float]:
+        """The term, and the seconds that it took."""
+        began_at = now()
+        return await kind.term(self._source, portion), now() - began_at
+
+    def _finished(self, term: Integers, announcement: Announcement) -> Integers:
+        """As it is masked and sent."""
+        return term
+
+    def _note_given(self, announcement: Announcement, asker: str) -> None:
+        """For the status."""
+
+    def _longest_turn(self) -> int:
+        me = self._membership.me
+        validation_rows = me.offer.validation_rows if me.offer else 0
+        return max(me.rows * self._plan.local_epochs, validation_rows, self._plan.batch_size or 1024)
+
+    def _refusal(self, announcement: Announcement) -> Refused | None:
         roster = announcement.roster
         me, seat = self._membership.me, self._seat(announcement)
         if seat is None or len({s.id for s in roster}) != len(roster):
             return Refused("invalid", "the roster is not well formed")
         if not any(other.turn for other in roster):
             return Refused("invalid", "the round has no rows at all")
-        replayed = (announcement.parent, sender, announcement.attempt) in self._answered
+        replayed = (announcement.parent, announcement.aggregator, announcement.attempt) in self._answered
         if replayed or seat.boot != me.boot or (self._job and self._job.outdates(announcement)):
             return Refused("stale", "that attempt is over")
         if announcement.parent < self._replica.position:
             return Refused("stale", "this peer holds a newer state")
         if me.offer is None or (seat.tag, seat.rows) != (me.tag, me.rows) or seat.noise < me.offer.noise:
             return Refused("unable", "the roster does not match what this peer offers")
-        longest = max(
-            me.rows * self._plan.local_epochs, me.offer.validation_rows, self._plan.batch_size or 1024
-        )
-        if seat.turn > longest:
+        if seat.turn > self._longest_turn():
             return Refused("invalid", "the turn is longer than the plan allows")
         if self._plan.masking == "required" and not is_covered(roster):
             return Refused("unable", "this peer sends no term that its sum can't hide")
         return None
 
-    async def _work(self, announcement: Announcement) -> Term | Refused:
+    async def _work(self, announcement: Announcement, asker: str) -> Term | Refused:
         """Reach the announced state, compute the term, encode it, mask it, and record what leaves."""
         await self._membership.changed.until(
             lambda: self._agrees(announcement) or self._replica.position > announcement.parent
@@ -132,16 +130,18 @@ class Contributor:
         self._answered.add((state.position, announcement.aggregator, announcement.attempt))
 
         kind = sum_for(self._replica.rules, state, partial=announcement.partial, tags=announcement.tags)
-        roster, began_at = announcement.roster, now()
-        masked, coding = is_masked(self._plan, len(roster)), kind.coding(len(roster))
+        roster = announcement.roster
+        masked, coding = is_masked(self._plan, len(roster)), kind.coding(announcement.contributors)
         try:
             if self._plan.masks_possible and not announcement.partial:
                 self._source.claim(kind.inputs(announcement), _whole(announcement), bool(state.model.draw))
-            values = await kind.term(self._source, self._portion(announcement, seat, masked))
+            values, compute_s = await self._computed(kind, self._portion(announcement, seat, masked), seat)
             if seat.tag != self._membership.me.tag:
                 raise Unable("this peer's rows have changed")
-            share = announcement.share_of(seat)
-            term = await self._offload(lambda: self._encoded(values, coding, share))
+            share, computed_at = announcement.share_of(seat), now()
+            term = await self._offload(
+                lambda: self._finished(self._encoded(values, coding, share), announcement)
+            )
             if masked:
                 await self._offload(lambda: self._masker.mask(term, announcement, [one.id for one in roster]))
             if seat.turn:
@@ -150,8 +150,9 @@ class Contributor:
             return Refused(
                 "repeat" if isinstance(error, AlreadySummed) else "unable", str(error)[:MAX_SENTENCE_CHARS]
             )
-        blob = self._chunk_store.put(_key(announcement), [as_bytes(term)], announcement.aggregator)
-        return Term(blob, now() - began_at)
+        blob = self._chunk_store.put(_key(announcement), [as_bytes(term)], asker)
+        self._note_given(announcement, asker)
+        return Term(blob, compute_s + now() - computed_at)
 
     def _agrees(self, announcement: Announcement) -> bool:
         """Views lag a little after a failover or an arrival, so this is waited for and not demanded."""

@@ -1,0 +1,211 @@
+"""A chair is in office for one sum. It deals the groups, adds the few sums at the top, and names the next."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec import structs
+
+from fedp2p.algorithms.fixed_point import Integers
+from fedp2p.privacy.cover import covers
+from fedp2p.protocol.environment import Offload
+from fedp2p.protocol.gossip import groups, pace
+from fedp2p.protocol.gossip.gathering import GARBLED, Gathering
+from fedp2p.protocol.gossip.leader import Leader
+from fedp2p.protocol.gossip.seal import is_sound, unsealed
+from fedp2p.protocol.membership.rpc import CALL_ERRORS, Rpc
+from fedp2p.protocol.membership.table import Membership
+from fedp2p.protocol.messages import Gather, Prepare, Prepared
+from fedp2p.protocol.readiness import Readiness
+from fedp2p.protocol.records import Announcement, Lag, Member, Outcome, Pace, Position, Seat, Timing, Weights
+from fedp2p.protocol.replica import Replica
+from fedp2p.protocol.rounds.calls import Dropout
+from fedp2p.protocol.rounds.office import Garbled, Office, outcome_of
+from fedp2p.protocol.state.state import Progress, State
+from fedp2p.protocol.sums.kinds import Sum
+from fedp2p.protocol.sums.roster import ordered
+from fedp2p.protocol.tasks import abandon, now
+from fedp2p.protocol.timing import paced
+
+log = logging.getLogger(__name__)
+
+OVERDUE_MARGIN_S = 0.5
+
+
+class Chair(Office):
+    def __init__(
+        self,
+        membership: Membership,
+        replica: Replica,
+        readiness: Readiness,
+        rpc: Rpc,
+        offload: Offload,
+        leader: Leader,
+    ) -> None:
+        super().__init__(membership, replica, readiness, rpc, offload)
+        self._leader = leader
+        self._tried_at: Position | None = None
+
+    @property
+    def watched(self) -> str | None:
+        """Few members hear from a chair, so only a state that stands still is a reason to probe it."""
+        state = self._replica.state
+        overdue = state and now() - self._replica.moved_at > state.progress.pace.step_s + OVERDUE_MARGIN_S
+        return super().watched if overdue else None
+
+    def _was_handed_office(self) -> bool:
+        state = self._replica.state
+        return bool(state and self._replica.has_grown and state.progress.aggregator == self._membership.me.id)
+
+    async def _round(self, state: State, members: list[Member]) -> None:
+        await super()._round(state, members)
+        # The next chair gets the result from here, or whoever takes its place.
+        position = self._replica.position
+        while self._replica.position == position and not self._in_office():
+            chair = self.elected
+            self._replica.nudge(member for member in self._membership.live if member.id == chair)
+            await self._membership.changed.until(
+                lambda: self._replica.position != position or self.elected != chair  # noqa: B023 (awaited here)
+            )
+
+    async def _sum(
+        self, kind: Sum, announcement: Announcement, members: list[Member]
+    ) -> tuple[Outcome, Integers]:
+        progress = kind.state.progress
+        if kind.is_step and groups.steps_in_groups(self._plan):
+            outcome, gathering = await self._step_in_groups(kind, announcement, ordered(members))
+        else:
+            hands = groups.dealt(announcement.roster, self._seed(progress), hiding=False)
+            gathering = await self._gather(kind, announcement, hands)
+            outcome = outcome_of(kind, announcement, members, progress.stride, pace=progress.pace)
+        assert outcome.pace is not None
+        notes = structs.replace(outcome.pace, patience_s=self._patience_s(progress, announcement.roster))
+        stride = progress.stride
+        if kind.is_step and not gathering.faults:
+            timing = _timing_of(gathering)
+            stride, timings = paced(notes.timings, timing, stride, members)
+            notes = structs.replace(notes, timing=timing, timings=timings)
+        outcome = structs.replace(
+            outcome,
+            aggregator=self._successor(gathering, notes),
+            turnout=outcome.turnout.abridged(progress.turns),
+            stride=stride,
+            pace=notes,
+        )
+        return outcome, unsealed(gathering.total)[None]
+
+    async def _step_in_groups(
+        self, kind: Sum, announcement: Announcement, members: list[Member]
+    ) -> tuple[Outcome, Gathering]:
+        progress, due = kind.state.progress, sum(member.rows for member in members)
+        hiding = self._plan.masks_possible and covers([member.rows for member in members])
+        seats, apart = self._seated(kind.state, members, hiding)
+        hands = groups.dealt(seats, self._seed(progress), hiding)
+        roster, weight = tuple(seat for hand in hands for seat in hand), sum(seat.weight for seat in seats)
+        announcement = structs.replace(
+            announcement, roster=roster, step_seats=len(roster), step_weight=weight
+        )
+        can_go_on = len(hands) > 1 and self._tried_at != progress.position  # a second try takes its time
+        self._tried_at = progress.position
+        limit_s = pace.time_limit(progress.pace, progress.stride, seats) if can_go_on else 0.0
+
+        prepared: dict[str, int] = {}
+        preparing = [asyncio.create_task(self._prepare(seat, progress.position, prepared)) for seat in apart]
+        try:
+            gathering = await self._gather(kind, announcement, hands, limit_s)
+        finally:
+            for task in preparing:
+                abandon(task)
+
+        seconds, before = gathering.seconds, progress.pace
+        slow = pace.slow_among(roster, seconds)
+        at_fault = {fault.id for fault in gathering.faults if fault.kind != "garbled"}
+        if needed := pace.needed(self._plan, kind.state.model.labels, members, before, at_fault):
+            raise Dropout(next(fault for fault in gathering.faults if fault.id in needed))
+        took_s = before.step_s if gathering.faults else now() - gathering.started_at
+        notes = structs.replace(
+            before,
+            step_s=pace.step_seconds(before, took_s, seconds, slow),
+            stride=progress.stride,
+            lags=pace.lags_after(before, members, seconds, slow, at_fault, prepared),
+        )
+        summed = [seat for seat in roster if seat.id in seconds]
+        outcome = outcome_of(
+            kind, announcement, [one for one in members if one.id in seconds], progress.stride, pace=notes
+        )
+        turnout = structs.replace(
+            outcome.turnout,
+            weights=Weights(weight, sum(seat.weight for seat in summed), due),
+            made_up={seat.tag: seat.weight // seat.rows - 1 for seat in summed if seat.weight > seat.rows},
+        )
+        return structs.replace(outcome, turnout=turnout), gathering
+
+    def _seated(self, state: State, members: list[Member], hiding: bool) -> tuple[list[Seat], list[Seat]]:
+        """Those in the step, and those that work apart. Cover comes before speed."""
+        progress, rows = state.progress, sum(member.rows for member in members)
+        lags = {member.id: pace.lag_of(progress.pace, member.id) for member in members}
+
+        def seats(chosen: Sequence[Member]) -> list[Seat]:
+            return [groups.seat_of(self._plan, progress, one, rows, lags[one.id]) for one in chosen]
+
+        apart = pace.working_apart(self._plan, state.model.labels, members, progress.pace)
+        seated = seats([member for member in members if member.id not in apart])
+        if not hiding or groups.can_cover(seated):
+            return seated, seats([member for member in members if member.id in apart])
+        lags = {member_id: Lag(missed=lag.missed) for member_id, lag in lags.items()}
+        return seats(members), []
+
+    async def _gather(
+        self, kind: Sum, announcement: Announcement, hands: list[list[Seat]], limit_s: float = 0.0
+    ) -> Gathering:
+        """Raises `Dropout` or `Garbled` if nothing came of it."""
+        progress = kind.state.progress
+        self._tell_all_but(announcement.roster)
+        tree = groups.as_tree(hands, self._membership.me.id, self._unfit(progress.pace))
+        patience_s = self._patience_s(progress, announcement.roster)
+        timing = progress.pace.timing if kind.is_step else None
+        request = Gather(announcement, tree, patience_s, limit_s, timing=timing)
+        self._under_way = gathering = self._leader.gathering(request, kind)
+        await gathering.run()
+        if not announcement.in_groups and not is_sound(gathering.total, announcement, len(gathering.seconds)):
+            self._leader.count_bad_term()
+            raise Garbled(GARBLED)
+        if not gathering.seconds:
+            fault = min(gathering.faults, key=lambda one: one.kind == "garbled")
+            raise Garbled(GARBLED) if fault.kind == "garbled" else Dropout(fault)
+        for fault in gathering.faults:
+            name = self._membership.names().get(fault.id, "a lost member")
+            log.warning("a step goes on without the group of %s: %s", name, fault.reason)
+            self._membership.doubt(fault.id)
+        return gathering
+
+    async def _prepare(self, seat: Seat, parent: Position, prepared: dict[str, int]) -> None:
+        with suppress(*CALL_ERRORS):
+            while not prepared.get(seat.id):
+                reply = await self._rpc.ask(seat.id, Prepare(parent, seat.turn), Prepared)
+                prepared[seat.id] = reply.rows
+
+    def _successor(self, gathering: Gathering, notes: Pace) -> str:
+        """The next by id. A chair stays while a member serves a back-off, which only that chair knows of."""
+        me, unfit = self._membership.me.id, self._unfit(notes)
+        if self._backoff.is_served(now()):
+            return me
+        return min([me, *gathering.seconds], key=lambda one: (unfit.get(one, 0), one <= me, one))
+
+    def _unfit(self, notes: Pace) -> dict[str, int]:
+        """To carry others' sums."""
+        slow = {one: 1 for one, lag in notes.lags.items() if lag.slow_steps >= pace.SLOW_STEPS}
+        return slow | {member.id: 2 for member in self._membership.live if member.relayed}
+
+    def _patience_s(self, progress: Progress, seats: Sequence[Seat]) -> float:
+        return max(progress.pace.patience_s, *(self._backoff.patience_s(seat.id) for seat in seats))
+
+    def _seed(self, progress: Progress) -> object:
+        return self._plan.seed, progress.position.run, progress.step, progress.stage
+
+
+def _timing_of(gathering: Gathering) -> Timing:
+    waited_for = [seat.id for seat in gathering.announcement.roster if not seat.prepared]
+    compute_s = max((gathering.seconds[one] for one in waited_for), default=0.0)
+    return Timing(compute_s, max(0.0, now() - gathering.started_at - compute_s))

@@ -1,0 +1,89 @@
+"""Deals a sum's members into groups, and the groups into a tree.
+
+A group lists its leader first. Of a list of groups, the first one's leader adds up all of them: its own
+group's terms, and one sum from each branch of the rest.
+"""
+
+from collections.abc import Container, Mapping, Sequence
+from itertools import pairwise
+from random import Random
+from typing import TypeVar
+
+from msgspec import structs
+
+from fedp2p.algorithms import recipe
+from fedp2p.config.plan import Plan
+from fedp2p.privacy.cover import covers, topped_up
+from fedp2p.protocol.records import Group, Lag, Member, Seat
+from fedp2p.protocol.state.state import Progress, short_hash
+
+T = TypeVar("T")
+
+GROUP_SIZE = 4  # at the least; three members would each need many more rows than their share for cover
+BRANCHES = 4
+
+
+def steps_in_groups(plan: Plan) -> bool:
+    """Whether a group's sum may be read by itself. That takes terms on new rows, and no shared noise."""
+    return plan.strategy_name == "sync" and plan.fraction == 1 and not plan.private
+
+
+def seat_of(plan: Plan, progress: Progress, member: Member, total_rows: int, lag: Lag) -> Seat:
+    """It weighs by its rows, and makes up for the steps that it has missed."""
+    batch = progress.stride * recipe.rows_per_round(plan, total_rows)
+    turn = lag.prepared or max(1, round(batch * member.rows / total_rows))
+    weight = member.rows * (1 + lag.missed)
+    return Seat(member.id, member.boot, member.tag, member.rows, turn, weight, prepared=bool(lag.prepared))
+
+
+def can_cover(seats: Sequence[Seat]) -> bool:
+    return covers([_most_rows(seat) for seat in seats])
+
+
+def dealt(seats: Sequence[Seat], seed: object, hiding: bool) -> list[list[Seat]]:
+    """With `hiding`, each group's sum has cover of its own. The seats as a whole must be able to give it."""
+    deck = list(seats)
+    Random(short_hash(seed)).shuffle(deck)
+    count = max(1, len(deck) // GROUP_SIZE)
+    groups = [deck[first::count] for first in range(count)]
+    if not hiding:
+        return groups
+    while len(groups) > 1 and (thin := next((group for group in groups if not can_cover(group)), None)):
+        groups.remove(thin)
+        min(groups, key=len).extend(thin)
+    return [_topped_up(group) for group in groups]
+
+
+def as_tree(groups: Sequence[Sequence[Seat]], chair: str, unfit: Mapping[str, int]) -> tuple[Group, ...]:
+    """The chair's group comes first, even if it has none. The others are led by their least `unfit`."""
+    ordered = [
+        tuple(sorted((seat.id for seat in group), key=lambda one: (one != chair, unfit.get(one, 0))))
+        for group in groups
+    ]
+    own = next((group for group in ordered if group[0] == chair), ())
+    return (own, *(group for group in ordered if group != own))
+
+
+def branches(groups: Sequence[T]) -> list[Sequence[T]]:
+    """Of all but the first."""
+    rest = groups[1:]
+    edges = [len(rest) * number // BRANCHES for number in range(BRANCHES + 1)]
+    return [rest[start:stop] for start, stop in pairwise(edges) if stop > start]
+
+
+def depth(groups: Sequence[Group]) -> int:
+    return 1 + max(map(depth, branches(groups)[-1:]), default=0)
+
+
+def whole_groups(groups: Sequence[Group], present: Container[str]) -> set[str]:
+    """The members of those groups that lack nobody."""
+    return {one for group in groups if all(member in present for member in group) for one in group}
+
+
+def _most_rows(seat: Seat) -> int:
+    return min(seat.turn, seat.rows) if seat.prepared else seat.rows
+
+
+def _topped_up(group: list[Seat]) -> list[Seat]:
+    turns = topped_up([seat.turn for seat in group], [_most_rows(seat) for seat in group])
+    return [structs.replace(seat, turn=turn) for seat, turn in zip(group, turns, strict=True)]

@@ -1,0 +1,91 @@
+"""A member's side of leading a group: check the request, gather, and hand the sum up the tree."""
+
+from fedp2p.algorithms.fixed_point import as_bytes
+from fedp2p.protocol.gossip.gathering import Gathering
+from fedp2p.protocol.membership.chunks import ChunkStore
+from fedp2p.protocol.membership.rpc import Rpc
+from fedp2p.protocol.membership.table import Membership
+from fedp2p.protocol.messages import Gather, Gathered, Refused, Working
+from fedp2p.protocol.records import Announcement
+from fedp2p.protocol.replica import Replica
+from fedp2p.protocol.rounds.calls import Dropout, Job
+from fedp2p.protocol.sums.kinds import Sum, sum_for
+from fedp2p.protocol.tasks import TaskSet, now
+
+VIEW_LAG_S = 1.5  # for news of a member that the chair has had first
+
+
+class Leader:
+    def __init__(
+        self, membership: Membership, replica: Replica, rpc: Rpc, chunk_store: ChunkStore, tasks: TaskSet
+    ) -> None:
+        self.bad_terms = 0
+        self._membership = membership
+        self._replica = replica
+        self._rpc = rpc
+        self._chunk_store = chunk_store
+        self._tasks = tasks
+        self._job: Job[Gathered] | None = None
+        self._request: Gather | None = None
+        self._polls = 0
+
+    def gathering(self, request: Gather, kind: Sum) -> Gathering:
+        return Gathering(self._replica, self._rpc, request, kind, self.count_bad_term)
+
+    def count_bad_term(self) -> None:
+        self.bad_terms += 1
+
+    async def answer(self, sender: str, request: Gather) -> Gathered | Working | Refused:
+        announcement, known = request.announcement, self._request
+        if (
+            self._job is None
+            or not known
+            or (known.announcement, known.groups) != (announcement, request.groups)
+        ):
+            if refusal := self._refusal(request):
+                return refusal
+            self._replica.reach(sender, request.commit)
+            if self._job:
+                self._job.task.cancel()
+                self._chunk_store.remove(_key(self._job.announcement))
+            self._request = request
+            self._job = Job(announcement, sender, self._tasks.start(self._work(request)), now())
+        reply = await self._job.reply()
+        # Once it holds the announced state, it watches its own members' progress.
+        self._polls += self._replica.position == announcement.parent
+        return reply or Working(self._polls + self._replica.ticks)
+
+    def _refusal(self, request: Gather) -> Refused | None:
+        announcement, groups = request.announcement, request.groups
+        members = [one for group in groups for one in group]
+        seated = {seat.id for seat in announcement.roster}
+        if not all(groups) or groups[0][0] != self._membership.me.id:
+            return Refused("invalid", "this peer does not lead those groups")
+        if len(set(members)) != len(members) or not seated.issuperset(members):
+            return Refused("invalid", "the groups do not match the roster")
+        if announcement.parent < self._replica.position or (self._job and self._job.outdates(announcement)):
+            return Refused("stale", "that attempt is over")
+        return None
+
+    async def _work(self, request: Gather) -> Gathered | Refused:
+        announcement, membership, replica = request.announcement, self._membership, self._replica
+        await membership.changed.until(lambda: replica.position >= announcement.parent)
+        if not announcement.in_groups:  # such a sum is costly to repeat
+            members = [one for group in request.groups for one in group]
+            await membership.changed.until(lambda: all(map(membership.is_live, members)), VIEW_LAG_S)
+        state = replica.state
+        if state is None or state.position != announcement.parent or state.done:
+            return Refused("stale", "this peer holds a newer state")
+        kind = sum_for(replica.rules, state, partial=announcement.partial, tags=announcement.tags)
+        gathering = self.gathering(request, kind)
+        try:
+            await gathering.run()
+        except Dropout as dropout:
+            return Gathered(None, {}, (dropout.fault,))
+        pieces = [as_bytes(gathering.total)]
+        blob = self._chunk_store.put(_key(announcement), pieces) if gathering.seconds else None
+        return Gathered(blob, gathering.seconds, tuple(gathering.faults))
+
+
+def _key(announcement: Announcement) -> str:
+    return f"sum {announcement.aggregator[:16]} {announcement.attempt}"

@@ -1,0 +1,97 @@
+"""Whom a step waits for, and for how long. The `Pace` is part of the state, so each chair has the last one's.
+
+A member that is slow, or whose term did not come, works apart. Nobody waits for it. Once it has a term, it
+is seated in the next step, with the weight of the steps that it missed.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from msgspec import structs
+
+from fedp2p.config.plan import Plan
+from fedp2p.protocol.readiness import lacking
+from fedp2p.protocol.records import MOST_MISSED, Lag, Member, Pace, Seat
+from fedp2p.protocol.timing import usual_seconds
+
+SLOW_FACTOR = 2.5  # times the usual, both for a term and for a row of it
+SLOW_MARGIN_S = 0.05
+SLOW_STEPS = 3  # in a row, after which a member works apart
+LIMIT_FACTOR, LIMIT_MARGIN_S = 2.0, 1.0  # for a group's terms, from the usual time of a step
+STEP_DECAY = 0.8
+
+
+def lag_of(pace: Pace, member_id: str) -> Lag:
+    return pace.lags.get(member_id, Lag())
+
+
+def is_slow(pace: Pace, member_id: str) -> bool:
+    lag = lag_of(pace, member_id)
+    return lag.slow_steps >= SLOW_STEPS and not lag.prepared
+
+
+def working_apart(plan: Plan, labels: Sequence[str], members: Sequence[Member], pace: Pace) -> set[str]:
+    """Never most of the rows, and never for long the only holder of a label."""
+    apart = {member.id for member in members if is_slow(pace, member.id)}
+    if 2 * sum(member.rows for member in members if member.id in apart) > sum(one.rows for one in members):
+        return set()
+    return apart - needed(plan, labels, members, pace, apart)
+
+
+def needed(
+    plan: Plan, labels: Sequence[str], members: Sequence[Member], pace: Pace, absent: Collection[str]
+) -> set[str]:
+    """Those that can make up for no more steps, if the model would forget a label without them."""
+    overdue = {member_id for member_id in absent if lag_of(pace, member_id).missed == MOST_MISSED}
+    rest = [member for member in members if member.id not in overdue]
+    return overdue if overdue and lacking(plan, labels, rest) else set()
+
+
+def time_limit(pace: Pace, stride: int, seats: Sequence[Seat]) -> float:
+    """Zero is none."""
+    if not pace.step_s or stride != pace.stride or any(is_slow(pace, seat.id) for seat in seats):
+        return 0.0
+    return LIMIT_FACTOR * pace.step_s + LIMIT_MARGIN_S
+
+
+def slow_among(seats: Sequence[Seat], seconds: Mapping[str, float]) -> set[str]:
+    """A member is not slow for having more rows to do."""
+    timed = [(seconds[seat.id], seat) for seat in seats if seat.id in seconds]
+    usual = usual_seconds([(took, seat.rows) for took, seat in timed])
+    usual_for_a_row = usual_seconds([(took / seat.turn, seat.rows) for took, seat in timed])
+    return {
+        seat.id
+        for took, seat in timed
+        if took > SLOW_FACTOR * max(usual, usual_for_a_row * seat.turn) + SLOW_MARGIN_S
+    }
+
+
+def lags_after(
+    pace: Pace,
+    members: Sequence[Member],
+    summed: Collection[str],
+    slow: Collection[str],
+    at_fault: Collection[str],
+    prepared: Mapping[str, int],
+) -> dict[str, Lag]:
+    lags = {}
+    for member in members:
+        lag = lag_of(pace, member.id)
+        if member.id in slow:
+            lag = Lag(slow_steps=min(lag.slow_steps + 1, SLOW_STEPS))
+        elif member.id in summed:  # one that comes back is on probation
+            lag = Lag(slow_steps=SLOW_STEPS - 1 if lag.slow_steps >= SLOW_STEPS else 0)
+        else:
+            lag = structs.replace(
+                lag,
+                slow_steps=SLOW_STEPS if member.id in at_fault else lag.slow_steps,
+                missed=min(lag.missed + 1, MOST_MISSED),
+                prepared=prepared.get(member.id, 0),
+            )
+        if lag != Lag():
+            lags[member.id] = lag
+    return lags
+
+
+def step_seconds(pace: Pace, took_s: float, seconds: Mapping[str, float], slow: Collection[str]) -> float:
+    """It covers every member that is not slow, even one whose term was ready beforehand."""
+    return max(took_s, STEP_DECAY * pace.step_s, *(took for one, took in seconds.items() if one not in slow))
