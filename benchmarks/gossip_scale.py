@@ -1,78 +1,90 @@
-"""How gossip's cost grows with the federation, in the simulator. Draws docs/images/gossip-scale.png.
+"""A peer's bytes for one step, in simulated federations of any size. Draws docs/images/gossip-scale.png.
 
 python -m benchmarks.gossip_scale
 """
 
-import asyncio
 import logging
 from collections import Counter
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks.records import measured
-from fedp2p.protocol.gossip.exchange import Pool
-from fedp2p.simulation.averaging import idle_federation, open_pools, weighted_mean
+from fedp2p.config.plan import Plan
+from fedp2p.protocol.messages import Envelope, Ping
+from fedp2p.protocol.records import Rumour
 from fedp2p.simulation.clock import run_in_virtual_time
+from fedp2p.simulation.storm import Mode
+from fedp2p.simulation.world import World
+from fedp2p.transport import wire
 
 SIZES = [8, 16, 32, 64, 128, 256, 512]
-VALUES = 1000
-AGREEMENT = 1e-3  # the farthest peer's distance from the exact mean, as a share of what it was at first
-QUIET_S = 5.0
+MODES: list[Mode] = ["gossip", "aggregate"]
+LARGEST_AGGREGATE = 128  # its masks take a time that grows with the square of the peers
+VALUES = 10_000  # far fewer than a real model has, so that rosters and headers show
+FIRST_STEP, STEPS = 5, 8  # the first steps are sent at 32 bits
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "gossip-scale.png"
 
 
-def spread(pools: list[Pool]) -> float:
-    mean = weighted_mean(pools)
-    return max(float(np.linalg.norm(pool.values - mean)) for pool in pools)
+async def introduced(mode: Mode, peers: int) -> World:
+    """Members hear of each other directly, which saves simulating the greetings."""
+    world = World(Plan(mode=mode, start="zero", epochs=100, rate=0.01), min_peers=peers, body=VALUES)
+    for _ in range(peers):
+        world.add().start(join=[])
+    memberships = [host.membership for host in world.hosts]
+    await world.until(lambda: all(membership.me.phase == "waiting" for membership in memberships))
+    for membership in memberships:
+        for other in memberships:
+            membership.hear(Rumour(other.me))
+        membership.tellings.clear()
+    return world
 
 
-async def measure(peers: int) -> dict[str, float]:
-    world = await idle_federation(np.random.default_rng(0).integers(20, 200, peers).tolist(), seed=0)
-    world.network.meter = meter = Counter[str]()
-    await asyncio.sleep(QUIET_S)
-    membership = 2 * meter["Ping"] / peers / QUIET_S  # each message is sent by one peer and received by one
+async def measure(mode: Mode, peers: int) -> dict[str, float]:
+    world = await introduced(mode, peers)
+    addresses = {host.node.me.id: host.address for host in world.hosts}
+    moved, heartbeats = Counter[str](), Counter[str]()
 
-    pools = open_pools(world, VALUES, bits=16)
-    mixers = [host.gossiper.mixer for host in world.hosts if host.gossiper]
-    goal, exchanges = AGREEMENT * spread(pools), 0
-    while spread(pools) > goal:
-        await asyncio.gather(*(mixer.mix(pool, 1, lag=1) for mixer, pool in zip(mixers, pools, strict=True)))
-        exchanges += 1
-    return {"exchanges": exchanges, "bytes": 2 * meter["Swap"] / peers, "membership_bytes_per_s": membership}
+    def count(address: str, request: Envelope, reply: Envelope) -> None:
+        size = len(wire.encode(request)) + len(wire.encode(reply))
+        meter = heartbeats if isinstance(request.message, Ping) else moved
+        meter.update({address: size, addresses[request.sender]: size})
+
+    def reached(step: int) -> bool:
+        return max(host.round for host in world.hosts) >= step
+
+    await world.until(lambda: reached(FIRST_STEP), poll_s=0.01)
+    world.network.taps.append(count)
+    seconds = await world.until(lambda: reached(FIRST_STEP + STEPS), poll_s=0.01)
+    return {
+        "mean": moved.total() / peers / STEPS,
+        "busiest": max(moved.values()) / STEPS,
+        "heartbeats a second": heartbeats.total() / peers / seconds,
+        "seconds a step": seconds / STEPS,
+    }
 
 
-def plot(results: list[dict[str, float]]) -> None:
+def plot(results: dict[Mode, dict[int, dict[str, float]]]) -> None:
     from matplotlib import pyplot
 
-    panels = [
-        ("exchanges", "Exchanges that a peer starts,\nuntil all agree to 0.1%", 1),
-        ("bytes", f"kB a peer until then,\nfor {VALUES:,} values", 1e-3),
-        ("membership_bytes_per_s", "Membership traffic,\nkB a second a peer", 1e-3),
-    ]
-    figure, axes = pyplot.subplots(1, 3, figsize=(10, 3), layout="constrained")
-    for axis, (key, title, unit) in zip(axes, panels, strict=True):
-        values = [result[key] * unit for result in results]
-        axis.semilogx(SIZES, values, "o-", base=2)
-        axis.set(
-            title=title,
-            xlabel="peers (log scale)",
-            xticks=SIZES,
-            xticklabels=SIZES,
-            ylim=(0, 1.2 * max(values)),
-        )
+    figure, axis = pyplot.subplots(figsize=(7, 4), layout="constrained")
+    for (mode, by_size), colour in zip(results.items(), ("C0", "C1"), strict=True):
+        for key, style in (("mean", "o-"), ("busiest", "s--")):
+            kilobytes = [result[key] / 1e3 for result in by_size.values()]
+            axis.loglog(list(by_size), kilobytes, style, color=colour, label=f"{mode}, {key} peer")
+    axis.set(xlabel="peers", ylabel=f"kB a step, for {VALUES:,} values", xticks=SIZES, xticklabels=SIZES)
+    axis.set_xticks([], minor=True)
+    axis.legend()
     figure.savefig(PLOT, dpi=90)
 
 
 def main() -> None:
     logging.disable()
-    results = []
-    for peers in SIZES:
-        results.append(
-            measured("gossip_scale", str(peers), partial(lambda n: run_in_virtual_time(measure(n)), peers))
-        )
-        print(peers, results[-1], flush=True)
+    results: dict[Mode, dict[int, dict[str, float]]] = {mode: {} for mode in MODES}
+    for mode in MODES:
+        for peers in (size for size in SIZES if mode == "gossip" or size <= LARGEST_AGGREGATE):
+            run = partial(lambda *case: run_in_virtual_time(measure(*case)), mode, peers)
+            results[mode][peers] = result = measured("gossip_scale", f"{mode} {peers}", run)
+            print(mode, peers, {key: round(value, 2) for key, value in result.items()}, flush=True)
     plot(results)
 
 

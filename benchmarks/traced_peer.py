@@ -16,7 +16,16 @@ from fedp2p.cli.main import run_command
 SAMPLE_EVERY_S = 0.1
 SMALLEST_BYTES = 2**16
 MARK = "transfer bytes: "
-FILES = ("summation.py", "calls.py", "replica.py", "chunks.py", "fedp2p/transport/", "aiohttp/", "asyncio/", "msgpack/")
+FILES = (
+    "summation.py",
+    "calls.py",
+    "replica.py",
+    "chunks.py",
+    "fedp2p/transport/",
+    "aiohttp/",
+    "asyncio/",
+    "msgpack/",
+)
 _lines, _first = inspect.getsourcelines(Narrow.encode)
 ENCODING = {(inspect.getfile(Narrow), line) for line in range(_first, _first + len(_lines))}
 

@@ -90,13 +90,15 @@ def draft(flags: PlanFlags) -> Plan:
 
 def settle(plan: Plan) -> Plan:
     """Refuse flags that can't work together, and fill in what follows from the rest."""
-    gossip = plan.mode == "gossip"
     conflicts = [
         (
             plan.robust != "off" and plan.masking == "required",
             "--robust must see each update, and --masking required hides them: choose one",
         ),
-        (gossip and plan.robust != "off", "--robust needs --mode aggregate: no gossip peer sees all updates"),
+        (
+            plan.mode == "gossip" and plan.robust != "off",
+            "--robust needs --mode aggregate: no gossip peer sees all updates",
+        ),
         (
             plan.private and (plan.tune == "full" or plan.strategy_name != "sync" or bool(plan.hidden)),
             "--epsilon trains a linear head by sync steps: drop --tune full, --strategy and --hidden",

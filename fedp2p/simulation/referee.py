@@ -18,6 +18,7 @@ from fedp2p.simulation.toy import SIGNED_BODY, WITNESS, ToyLearner
 from fedp2p.simulation.world import Host, World
 
 WITNESS_TOLERANCE = {16: 0.015, 8: 0.25}  # at 16 bits, above rounding and below one row's share of a round
+FEW_TERMS = 6  # that those tolerances are for
 ESTABLISHED_S = 8.0  # by when a restarted peer has met the others on a sound network
 FAR_WORSE = 0.35  # in accuracy; a storm's few validation rows can't tell less apart
 ROWS_TO_JUDGE_WEIGHT = 16  # a member may by chance get none of fewer
@@ -74,7 +75,9 @@ class Referee:
             hold(state)
 
         def checked_step(state: State, mean: Floats, turnout: Turnout) -> State:
-            if not np.isclose(mean[0], WITNESS, rtol=WITNESS_TOLERANCE[plan.bits]):
+            rounding = max(1, len(turnout.tags) / FEW_TERMS)  # equal terms all round the same way
+            rounding *= turnout.weights.dealt / turnout.weights.summed if turnout.weights else 1
+            if not np.isclose(mean[0], WITNESS, rtol=WITNESS_TOLERANCE[plan.bits] * rounding):
                 self._fail(
                     f"a contribution counted twice or not at all: a mean of {WITNESS} came to {mean[0]}"
                 )

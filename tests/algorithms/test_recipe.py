@@ -34,7 +34,6 @@ def test_explicit_epochs_are_never_capped():
     [
         (Plan(), 100, 768, True),
         (Plan(), 35, 768, True),
-        (Plan(mode="gossip"), 100, 768, False),
         (Plan(), 10, 768, False),
         (Plan(), 100, 32, False),
         (Plan(rate=1e-4), 100, 768, False),

@@ -64,9 +64,6 @@ async def test_a_strategy_runs_to_one_model_that_a_late_peer_can_fetch(name):
     assert world.hosts[-1].replica.adoptions and world.hosts[0].round == 21
 
 
-@pytest.mark.parametrize(
-    ("mode", "name"), [("aggregate", "average"), ("gossip", "scaffold"), ("gossip", "x")]
-)
-def test_a_strategy_that_the_mode_lacks_is_refused_with_the_choices(mode, name):
-    with pytest.raises(BadInput, match="choose from sync, fedavg"):
-        built_in_strategy(Plan(mode=mode, strategy=name))
+def test_an_unknown_strategy_is_refused_with_the_choices():
+    with pytest.raises(BadInput, match="choose from sync, average, fedavg"):
+        built_in_strategy(Plan(strategy="x"))

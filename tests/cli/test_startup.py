@@ -66,7 +66,7 @@ def start(tmp_path, monkeypatch, capsys):
         (["--model=."], r"config\.json"),
         (["--strategy=average"], "choose from sync, fedavg"),
         (["--epochs=0"], "--epochs can't be '0'"),
-        (["--mode=gossip", "--masking=required"], "needs --mode aggregate"),
+        (["--mode=gossip", "--robust=clip"], "needs --mode aggregate"),
         (["--key-file=file"], "is damaged"),
         (["--key-file=none"], "fedp2p key create"),
         (["--config=file"], "not valid TOML"),

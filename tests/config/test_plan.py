@@ -7,10 +7,8 @@ from fedp2p.errors import BadInput
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
-        ({"mode": "gossip", "masking": "required"}, "--masking required needs --mode aggregate"),
         ({"robust": "median", "masking": "required"}, "--robust must see each update"),
         ({"mode": "gossip", "robust": "clip"}, "--robust needs --mode aggregate"),
-        ({"mode": "gossip", "fraction": 0.5}, "--fraction needs --mode aggregate"),
         ({"epsilon": 3, "tune": "full"}, "--epsilon trains a linear head"),
         ({"epsilon": 3, "strategy": "fedavg"}, "--epsilon trains a linear head"),
         ({"epsilon": 3, "hidden": (8,)}, "--epsilon trains a linear head"),
@@ -55,6 +53,6 @@ def test_members_that_tokenize_differently_differ():
     assert shared_fields(Plan(), "digest", "cased") != shared_fields(Plan(), "digest", "uncased")
 
 
-def test_masks_need_an_aggregator_that_only_sums():
+def test_masks_need_members_that_only_sum():
     plans = [Plan(), Plan(masking="off"), Plan(mode="gossip"), Plan(robust="clip")]
-    assert [plan.masks_possible for plan in plans] == [True, False, False, False]
+    assert [plan.masks_possible for plan in plans] == [True, False, True, False]

@@ -53,7 +53,6 @@ def test_a_config_names_a_plug_in_from_its_own_folder(tmp_path):
         ("def", [], "SyntaxError"),
         ("from fedp2p.strategy import Strategy", [], "one subclass .* not 0"),
         (EXAMPLE.read_text() + "class Second(Momentum): pass", [], "one subclass .* not 2"),
-        (EXAMPLE.read_text(), ["--mode=gossip"], "needs --mode aggregate"),
         (EXAMPLE.read_text(), ["--epsilon=3"], "drop .* --strategy"),
     ],
 )

@@ -41,7 +41,7 @@ GRID = f'data = "sample"\n[grid]\nmodel = "{TINY_MODEL}"\n'
         (GRID + "pooling = 'cls'", "choose from first, mean, max, minmax"),
         (GRID + "strategy = 'fedsgd'", "no strategy 'fedsgd'"),
         (GRID + "strategy = 'none.py'", "can't read the strategy"),
-        (GRID + "mode = 'gossip'\nfraction = [0.5, 1]", "needs --mode aggregate"),
+        (GRID + "mode = 'gossip'\nrobust = ['off', 'clip']", "needs --mode aggregate"),
         (GRID + "masking = 'required'\npeers = 2", "3 peers or more"),
         (GRID + "alpha = 0.1", 'add split = "dirichlet"'),
         (GRID + "batch-size = 1\nbatch_size = 2", "twice"),

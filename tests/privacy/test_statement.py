@@ -35,7 +35,12 @@ def safeguard(privacy, name):
             (False, "Earlier updates may not have been masked"),
         ),
         (Plan(masking="off"), Disclosure(exposed=True), True, (False, "Updates are not masked")),
-        (Plan(mode="gossip"), Disclosure(exposed=True), True, (False, "Updates are not masked")),
+        (
+            Plan(mode="gossip", masking="off"),
+            Disclosure(exposed=True),
+            True,
+            (False, "Updates are not masked"),
+        ),
     ],
 )
 def test_masks_are_claimed_only_if_every_term_ever_sent_was_hidden(plan, sent, has_data, expected):

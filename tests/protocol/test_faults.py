@@ -184,7 +184,7 @@ async def test_a_peer_that_stops_during_the_heads_sum_costs_no_part_of_the_solve
     stopped = world.hosts[victim]
     stopped.learner.call_s = 1.0
     await world.until(lambda: stopped.state, poll_s=0.01)
-    await asyncio.sleep(0.5 if mode == "aggregate" else 0)
+    await asyncio.sleep(0.5)
     assert stopped.state.progress.stage == "solve"
     world.separate([stopped]) if how == "freeze" else stopped.crash()
     stopped.learner.hung = True
@@ -195,8 +195,7 @@ async def test_a_peer_that_stops_during_the_heads_sum_costs_no_part_of_the_solve
     bring_back(world, stopped)
     await world.until(lambda: world.settled)
     assert accuracy(world) >= accuracy(calm) - 0.01 and not stopped.state.progress.head_lacks_rows
-    if mode == "aggregate":  # gossip's averages are not exact
-        np.testing.assert_allclose(stopped.state.model.head, calm.hosts[0].state.model.head, atol=1e-3)
+    np.testing.assert_allclose(stopped.state.model.head, calm.hosts[0].state.model.head, atol=1e-3)
 
 
 @simulated

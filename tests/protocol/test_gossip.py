@@ -1,158 +1,145 @@
 import asyncio
+from collections import Counter, defaultdict
+from random import Random
 
 import numpy as np
 import pytest
 from msgspec import structs
 
-from fedp2p.algorithms.strategies.adam import adam_direction
-from fedp2p.protocol.gossip.exchange import SLICE
-from fedp2p.protocol.gossip.moments import Moments
-from fedp2p.protocol.gossip.packing import pack
-from fedp2p.protocol.messages import Refused, Swap, Swapped
-from fedp2p.protocol.records import Packed
+from fedp2p.algorithms.fixed_point import SMALLEST_RANGE
+from fedp2p.config.plan import Plan
+from fedp2p.privacy.cover import covers
+from fedp2p.protocol.gossip import groups
+from fedp2p.protocol.gossip.seal import is_sound, sealed
+from fedp2p.protocol.messages import Contribute, Gather, Gathered, Prepare, Refused, Term
+from fedp2p.protocol.records import Announcement, Position, Seat, Turnout
 from fedp2p.protocol.tasks import now
-from fedp2p.simulation.averaging import idle_federation, open_pools, weighted_mean
-from fedp2p.simulation.network import Conditions
-from tests.simulated import accuracy, federation, learnt, simulated
+from fedp2p.simulation.referee import Referee
+from fedp2p.simulation.toy import SIGNED_BODY
+from fedp2p.simulation.world import World
+from tests.simulated import accuracy, aggregator_of, federation, learnt, record_terms, simulated, warnings
 
-ROWS = [5, 40, 500, 17, 60, 2000, 33, 8]
+
+def refereed(*holdings, rows=40, call_s=0.3, **plan):
+    world = World(Plan(**{"mode": "gossip", "epochs": 6, "rate": 0.05, **plan}), body=SIGNED_BODY)
+    world.referee = Referee(world, sound_network=True)
+    for labels in holdings:
+        world.add(labels, rows, call_s).start()
+    return world
 
 
-async def mix_all(world, pools, exchanges):
-    mixers = [host.gossiper.mixer for host in world.hosts]
-    await asyncio.gather(
-        *(mixer.mix(pool, exchanges, lag=1) for mixer, pool in zip(mixers, pools, strict=True))
+def record_steps(world):
+    """Fills with the time and the turnout of each step, as its chair takes it."""
+    steps = []
+
+    def watch(host):
+        extend = host.replica.extend
+
+        async def noted(outcome, payload, expected_hash=None):
+            if expected_hash is None and outcome.turnout.weights:
+                steps.append((now(), outcome.turnout.spelt_out(host.state.progress.turns)))
+            await extend(outcome, payload, expected_hash)
+
+        host.replica.extend = noted
+
+    for host in world.hosts:
+        watch(host)
+    return steps
+
+
+def bystander(world):
+    """The member that was the chair before last, so its turn is far off."""
+    by_id = sorted(world.hosts, key=lambda host: host.node.me.id)
+    return by_id[by_id.index(aggregator_of(world)) - 2]
+
+
+def seats_of(rows):
+    return [Seat(f"{number:064x}", 0, f"t{number}", count, 1, count) for number, count in enumerate(rows)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_member_is_dealt_once_into_a_group_with_cover_and_keeps_its_weight(seed):
+    random = Random(seed)
+    seats = seats_of([20, 20, 20, *random.choices([1, 2, 9, 500], k=random.randrange(60))])
+    hands = groups.dealt(seats, seed, hiding=True)
+    assert sorted((seat.id, seat.weight) for hand in hands for seat in hand) == [
+        (seat.id, seat.weight) for seat in seats
+    ]
+    assert all(covers([min(seat.turn, seat.rows) for seat in hand]) for hand in hands)
+
+
+@pytest.mark.parametrize(("members", "levels"), [(2, 1), (7, 1), (8, 2), (23, 2), (24, 3), (1024, 5)])
+def test_groups_stay_small_and_the_tree_shallow(members, levels):
+    hands = groups.dealt(seats_of([100] * members), 0, hiding=members > 2)
+    assert max(map(len, hands)) < 8 and groups.depth(groups.as_tree(hands, hands[0][0].id, {})) == levels
+
+
+@pytest.mark.parametrize("dtype", ["<i1", "<i2", "<i4", "<i8"])
+def test_a_seal_survives_adding_and_shows_a_changed_missing_or_stale_term(dtype):
+    announcement = Announcement("a" * 64, Position(), 1, "step", ())
+    terms = np.random.default_rng(0).integers(-(2**63), 2**63, (3, 101)).astype(dtype)
+    first, second, third = (sealed(term, announcement) for term in terms)
+    assert is_sound(first + second + third, announcement, 3) and not is_sound(first + second, announcement, 3)
+    assert not is_sound(
+        first + second + sealed(terms[2], structs.replace(announcement, attempt=0)), announcement, 3
     )
+    third[17] ^= 1
+    assert not is_sound(first + second + third, announcement, 3)
 
 
-@pytest.mark.parametrize(("seed", "bits"), [(0, 8), (1, 16), (2, 32)])
-@simulated
-async def test_the_average_reaches_the_exact_mean_by_rows_through_loss_and_repeats(seed, bits):
-    world = await idle_federation(ROWS, seed)
-    pools = open_pools(world, size=20, bits=bits)
-    exact = weighted_mean(pools)
-    world.network.conditions = Conditions(loss=0.2, duplication=0.2, delay_s=0.1)
-    for _ in range(8):
-        await mix_all(world, pools, 10)
-        await asyncio.sleep(35)  # an exchange whose reply vanished is repeated only after a long timeout
-    await asyncio.sleep(60)
-    assert world.network.faults["loss"] > 100 and world.network.faults["duplicate"] > 100
-    np.testing.assert_allclose(weighted_mean(pools), exact, atol=2e-6)
-    for pool in pools:  # narrower values leave each peer within their own rounding of it
-        np.testing.assert_allclose(pool.values, exact, atol={8: 2e-2, 16: 1e-4, 32: 1e-5}[bits])
+@pytest.mark.parametrize("absent", [0, 1, 9])
+def test_an_abridged_turnout_names_the_same_members(absent):
+    known = [f"t{number}" for number in range(10)]
+    turnout = Turnout(5, tuple(sorted([*known[absent:], "new"])))
+    short = turnout.abridged(known)
+    assert short.spelt_out(known) == turnout and len(short.tags) + len(short.all_but or ()) <= 2
 
 
 @simulated
-async def test_an_exchange_that_is_cut_half_way_is_completed_after_the_partition():
-    world = await idle_federation([10, 30], seed=0)
-    pools = open_pools(world, size=4, bits=32)
-    exact, before = weighted_mean(pools), pools[0].values.copy()
-    world.network.taps.append(
-        lambda _, request, reply: isinstance(reply.message, Swapped) and world.separate(world.hosts[:1])
-    )
-    await world.hosts[0].gossiper.mixer.mix(pools[0], 1, lag=1)
-    await asyncio.sleep(60)
-    assert (pools[0].values == before).all() and not np.allclose(weighted_mean(pools), exact)
-    world.network.taps.clear()
-    world.network.cuts.clear()
-    await asyncio.sleep(20)
-    np.testing.assert_allclose([pool.values for pool in pools], [exact, exact], atol=1e-6)
+async def test_ten_peers_are_masked_in_changing_groups_under_changing_chairs():
+    world = refereed(*"aaaaabbbcc", masking="required")
+    terms = record_terms(world)
+    await world.until(lambda: world.settled)
+    world.referee.check_rows()
+    steps = [announcement for _, announcement, _ in terms if announcement.task == "step"]
+    rosters = {frozenset(seat.id for seat in step.roster) for step in steps}
+    assert {len(roster) for roster in rosters} == {5} and len(rosters) > 40
+    chairs = Counter(step.aggregator for step in steps)
+    assert len(chairs) == 10 and max(chairs.values()) < 0.2 * len(steps)
+    for host in world.hosts:
+        view, sent = host.node.view(), host.journal.disclosure
+        assert sent.masked and sent.cover.members == 4 and not view.warnings
+        assert view.aggregator is None and len(view.gossip.partners) in (1, 4) and view.gossip.exchanges > 30
+    assert learnt(world)
 
 
 @simulated
-async def test_a_death_loses_only_what_that_peer_held():
-    world = await idle_federation(ROWS, seed=1)
-    pools = open_pools(world, size=4, bits=32)
-    await mix_all(world, pools, 1)
-    world.hosts.pop(2).crash()
-    del pools[2]
-    exact = weighted_mean(pools)
-    await mix_all(world, pools, 30)
-    np.testing.assert_allclose(pools[0].values, exact, atol=1e-4)
-
-
-@simulated
-async def test_a_pool_larger_than_a_message_is_averaged_in_slices():
-    world = await idle_federation([10, 30], seed=0)
-    pools = open_pools(world, size=SLICE + 7, bits=16)
-    exact = weighted_mean(pools)
-    await world.hosts[0].gossiper.mixer.mix(pools[0], 1, lag=1)
-    np.testing.assert_allclose(pools[0].values, exact, atol=1e-3)
+async def test_two_peers_train_unmasked():
+    world = refereed("ab", "ab", epochs=16)
+    await world.until(lambda: world.settled)
+    assert learnt(world) and not any(host.journal.disclosure.masked for host in world.hosts)
 
 
 @pytest.mark.parametrize(
-    "change",
-    [
-        {"values": pack(np.ones(5, np.float32), 16)},
-        {"values": Packed(32, b"", np.array([0, 0, np.nan, 0], "<f4").tobytes())},
-        {"values": Packed(8, np.array([np.inf], "<f4").tobytes(), b"\1\1\1\1")},
-        {"values": Packed(32, b"", np.full(4, 3e38, "<f4").tobytes())},
-        {"offset": 1},
-        {"offset": SLICE},
-        {"pool": "model of another run"},
-        {"pool": "nonsense"},
-        {"serial": 4},
-    ],
+    "plan", [{"tune": "head", "epochs": None}, {"strategy": "fedavg"}, {"fraction": 0.5}], ids=str
 )
 @simulated
-async def test_a_bad_exchange_is_refused_and_counted_and_changes_nothing(change):
-    world = await idle_federation([10, 30], seed=0)
-    pool = open_pools(world, size=4, bits=32)[1]
-    asker, partner = (host.node for host in world.hosts)
-    good = Swap(pool.name, 5, 0, 10, 0.0, pack(np.ones(4, np.float32), 32))
-    envelope = asker._rpc.envelope(partner.me.id, good)
-    assert isinstance((await partner.handle(envelope)).message, Swapped)
-    before, refused = pool.values.copy(), partner.view().refused_messages
-
-    bad = structs.replace(good, **{"serial": 6, **change})
-    assert isinstance((await partner.handle(structs.replace(envelope, message=bad))).message, Refused)
-    assert (pool.values == before).all() and partner.view().refused_messages == refused + 1
+async def test_sums_that_are_not_in_groups_give_the_very_model_of_aggregate_mode(plan):
+    worlds = [refereed(*"aaabbbccc", mode=mode, **{"epochs": 2, **plan}) for mode in ("aggregate", "gossip")]
+    await worlds[0].until(lambda: worlds[0].settled)
+    await worlds[1].until(lambda: worlds[1].settled)
+    assert len({world.hosts[0].state.model_hash for world in worlds}) == 1
 
 
 @pytest.mark.parametrize("strategy", ["sync", "average", "fedavg"])
 @simulated
 async def test_each_strategy_ends_with_one_model_and_the_federations_metrics(strategy):
-    world = federation(*["abc"] * 5, mode="gossip", strategy=strategy)
+    world = federation(*["abc"] * 5, mode="gossip", strategy=strategy, start="zero")
     await world.until(lambda: world.settled)
-    progress = world.hosts[0].state.progress
-    assert progress.aggregator is None and len(progress.history) >= 5
-    assert progress.metrics.rows == pytest.approx(200, abs=3)
-    assert progress.metrics.accuracy == pytest.approx(accuracy(world), abs=0.02)
-
-
-@pytest.mark.parametrize("seed", range(3))
-@simulated
-async def test_quick_peers_do_not_agree_without_a_late_one(seed):
-    world = await idle_federation([10, 20, 30, 40, 100], seed)
-    pools = open_pools(world, size=20, bits=32)
-    exact, gossipers = weighted_mean(pools), [host.gossiper for host in world.hosts]
-    gossipers[-1].mixer.exchanger.close_all()
-
-    async def agreed(gossiper, pool, delay_s):
-        await asyncio.sleep(delay_s)
-        await gossiper.mixer.agree(gossiper.mixer.exchanger.open(pool))
-        return pool.values.copy()
-
-    for values in await asyncio.gather(*map(agreed, gossipers, pools, [0, 0, 0, 0, 10])):
-        np.testing.assert_allclose(values, exact, atol=0.02)
-
-
-def test_each_adam_takes_on_the_moments_of_its_pools_whatever_partners_did_to_them():
-    random = np.random.default_rng(0)
-    memory = adam_direction(np.ones(3, np.float32), {})[1]
-    moments = Moments(memory, 3, "", 1, 32)
-    for _ in range(5):
-        moments.add(random.normal(size=3).astype(np.float32))
-        moments.momentum.values += random.normal(size=3)  # an exchange
-        moments.scale.values += random.random(3)
-        momentum, scale = moments.momentum.values.copy(), moments.scale.values.copy()
-        gradient, memory = moments.take(memory)
-        np.testing.assert_allclose(memory["second"] / (1 - memory["powers"][1]), scale**2, rtol=1e-4)
-        moments.give_back(memory := adam_direction(gradient, memory)[1])
-        np.testing.assert_allclose(memory["first"], 0.1 * momentum, rtol=1e-4)
-        np.testing.assert_allclose(
-            moments.scale.values**2, memory["second"] / (1 - memory["powers"][1]), rtol=1e-4
-        )
+    metrics = world.hosts[0].state.progress.metrics
+    assert (
+        metrics.rows == 200 and metrics.accuracy == pytest.approx(accuracy(world)) and accuracy(world) > 0.6
+    )
 
 
 async def final_loss(world):
@@ -163,31 +150,184 @@ async def final_loss(world):
 
 
 @simulated
-async def test_one_class_peers_learn_as_well_as_under_an_aggregator():
-    plan = {"start": "zero", "epochs": 12}
-    aggregated = await final_loss(federation(*"aaaaabbbcc", **plan))
-    assert await final_loss(federation(*"aaaaabbbcc", mode="gossip", **plan)) < aggregated * 1.1
+async def test_a_slow_peer_holds_nobody_up_and_its_label_keeps_its_weight():
+    plan = {"start": "zero", "epochs": 16}
+    aggregated = await final_loss(federation(*"aaaabbbbc", **plan))
+    world = refereed(*"aaaabbbbc", **plan)
+    slow, steps = world.hosts[-1], record_steps(world)
+    slow.learner.call_s = 1.5
+    assert await final_loss(world) < 1.1 * aggregated
+    world.referee.check_rows()
+    assert len(slow.learner.turns) < len(steps) / 3
+    assert np.median(np.diff([at for at, _ in steps])) < 0.4 and not warnings(slow)
+    assert sum(turnout.weights.summed for _, turnout in steps) == pytest.approx(360 * len(steps), rel=0.02)
 
 
-@pytest.mark.parametrize(("rows", "call_s"), [(40, 3.0), (4000, 0.3)], ids=["slower", "larger"])
 @simulated
-async def test_an_uneven_peer_neither_stalls_nor_skews_the_rest(rows, call_s):
-    losses = {}
-    for mode, odd_call_s in [("aggregate", 0.3), ("gossip", call_s)]:
-        world = federation("a", "a", "b", "b", mode=mode, start="zero", epochs=30 if rows == 40 else 2)
-        world.add("c" if rows == 40 else "abc", rows, odd_call_s).start()
-        began = now()
-        losses[mode] = await final_loss(world)
-        steps = world.hosts[0].state.progress.steps
-        assert now() - began < 0.6 * steps + 20
-    assert losses["gossip"] < losses["aggregate"] * 1.15
+async def test_a_member_with_many_more_rows_is_not_taken_for_slow():
+    world = refereed(*["ab"] * 8, call_s=0.01, epochs=2)
+    world.add("ab", 200, 0.01).start()
+    for host in world.hosts:
+        host.learner.row_s = 0.05
+    steps = record_steps(world)
+    await world.until(lambda: world.settled)
+    assert len(steps) > 10 and all(len(turnout.tags) == 9 for _, turnout in steps)
 
 
-@pytest.mark.parametrize("victim", range(3))
+@pytest.mark.parametrize("fault", ["crash", "freeze", "hang"])
 @simulated
-async def test_killing_any_one_peer_does_not_stop_the_rest(victim):
-    world = federation("ab", "ab", "ab", mode="gossip")
-    await world.until(lambda: world.hosts[0].round >= 10)
-    world.hosts[victim].crash()
-    await world.until(lambda: world.settled, 30)
+async def test_a_lost_peer_costs_one_step_of_its_own_group_which_makes_up_for_it(fault):
+    world = refereed(*["ab"] * 12, epochs=12)
+    steps = record_steps(world)
+    await world.until(lambda: len(steps) == 17, poll_s=0.01)
+    lost = bystander(world)
+    {
+        "crash": lost.crash,
+        "freeze": lambda: world.separate([lost]),
+        "hang": lambda: setattr(lost.learner, "hung", True),
+    }[fault]()
+    await world.until(lambda: len(steps) >= 24)
+    present = [len(turnout.tags) for _, turnout in steps[17:24]]
+    assert present.count(8) == 1 and present[-1] == 11 and set(present) <= {12, 8, 11}
+    assert list(steps[18 + present.index(8)][1].made_up.values()) == [1, 1, 1]
+    assert max(np.diff([at for at, _ in steps[17:24]])) < 3
+
+
+@simulated
+async def test_steps_pause_for_the_only_holder_of_a_label_once_it_has_missed_too_many():
+    world = refereed(*"aaaabbbbc", epochs=40)
+    await world.until(lambda: world.hosts[0].round >= 2)
+    world.hosts[-1].learner.hung = True
+    await asyncio.sleep(100)
+    assert 12 < world.hosts[0].round < 20
+    world.hosts[-1].learner.hung = False
+    await world.until(lambda: world.hosts[0].round >= 25)
+
+
+@simulated
+async def test_the_groups_below_a_dead_leader_are_asked_directly():
+    world = refereed(*["ab"] * 24, rows=20, epochs=3)
+    steps, answer = record_steps(world), {}
+    await world.until(lambda: len(steps) >= 2)
+
+    def die_as_an_inner_leader(host):
+        async def answer_or_die(sender, request):
+            if len(request.groups) > 1 and request.announcement.in_groups and len(world.running) == 24:
+                host.crash()
+            return await answer[host](sender, request)
+
+        answer[host], host.node._leader.answer = host.node._leader.answer, answer_or_die
+
+    for host in world.hosts:
+        die_as_an_inner_leader(host)
+    await world.until(lambda: len(steps) >= 6)
+    assert len(world.running) == 23 and min(len(turnout.tags) for _, turnout in steps) == 20
+
+
+def spoil_one(world, kind, spoil, task="step"):
+    """The next such answer that crosses the network is changed. Fills with that answer."""
+    spoilt, earlier = [], defaultdict(list)
+    for host in world.hosts:
+
+        async def call(address, envelope, timeout_s, call=host.call):
+            reply = await call(address, envelope, timeout_s)
+            if isinstance(reply.message, kind) and envelope.message.announcement.task == task:
+                earlier[address].append(reply.message)
+                if not spoilt and len(earlier[address]) > (6 if task == "step" else 0):
+                    spoilt.append(spoil(reply.message, earlier[address][-2:][0]))
+                    return structs.replace(reply, message=spoilt[0])
+            return reply
+
+        host.call = call
+    return spoilt
+
+
+def with_bytes(message, data):
+    return structs.replace(message, blob=structs.replace(message.blob, first=data, size=len(data)))
+
+
+FLAWS = {
+    "short": lambda message, _: with_bytes(message, message.blob.first[:-2]),
+    "flipped": lambda message, _: with_bytes(
+        message, bytes([message.blob.first[0] ^ 4]) + message.blob.first[1:]
+    ),
+    "stale": lambda message, earlier: with_bytes(message, earlier.blob.first),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "spoil"),
+    [
+        *((kind, flaw) for kind in (Term, Gathered) for flaw in FLAWS.values()),
+        (Gathered, lambda message, _: structs.replace(message, seconds={"f" * 64: 0.0})),
+    ],
+)
+@simulated
+async def test_a_bad_term_or_sum_costs_one_groups_step_and_is_counted(kind, spoil):
+    world = refereed(*["ab"] * 8, epochs=16)
+    steps, spoilt = record_steps(world), spoil_one(world, kind, spoil)
+    await world.until(lambda: spoilt)
+    count = len(steps)
+    await world.until(lambda: len(steps) > count + 6)
+    present = [len(turnout.tags) for _, turnout in steps]
+    assert present.count(4) == 1 and present[-1] == 8
+    assert sum(host.node.view().refused_messages for host in world.hosts) == 1
+
+
+@simulated
+async def test_a_damaged_term_of_the_heads_sum_is_asked_for_again():
+    calm = refereed(*"aabbccab", tune="head", epochs=None)
+    await calm.until(lambda: calm.settled)
+    world = refereed(*"aabbccab", tune="head", epochs=None)
+    spoilt = spoil_one(world, Term, FLAWS["flipped"], "solve")
+    await world.until(lambda: world.settled)
+    assert spoilt and world.hosts[0].state.model_hash == calm.hosts[0].state.model_hash
+    assert sum(host.node.view().refused_messages for host in world.hosts) == 1
+
+
+@simulated
+async def test_forged_requests_are_refused_and_spoil_no_later_step():
+    world = refereed(*["ab"] * 4, epochs=16)
+    await world.until(lambda: world.hosts[0].round >= 3)
+    asker, asked = (host.node for host in world.hosts[:2])
+    ids = tuple(host.node.me.id for host in world.hosts)
+    roster = tuple(Seat(one.id, 0, one.tag, one.rows, 8, 8) for one in (host.node.me for host in world.hosts))
+    step = Announcement(ids[0], asked.state.position, 2**40, "step", roster, step_seats=4, step_weight=32)
+    forged = [
+        Gather(step, (ids,), 8.0),
+        Gather(step, ((), ids[1:]), 8.0),
+        Gather(step, (ids[1:], ids[2:]), 8.0),
+        Gather(step, ((ids[1], "f" * 64),), 8.0),
+        Gather(structs.replace(step, parent=Position()), (ids[1:],), 8.0),
+        Contribute(structs.replace(step, roster=roster[1:])),
+        Contribute(structs.replace(step, task="score")),
+        Prepare(Position(), 10**6),
+    ]
+    for message in forged:
+        assert isinstance((await asked.handle(asker._rpc.envelope(ids[1], message))).message, Refused)
+    assert asked.view().refused_messages == len(forged)
+    await world.until(lambda: world.settled)
     assert learnt(world)
+
+
+@simulated
+async def test_a_run_saved_while_each_peer_had_a_model_of_its_own_goes_on():
+    """As wire version 3 and earlier left it: one hash for all steps, no chair, and no ranges."""
+    world = federation("ab", "ab", "ab", mode="gossip", epochs=30)
+    await world.until(
+        lambda: all(host.checkpoint and host.checkpoint.progress.step > 5 for host in world.hosts)
+    )
+    state = world.hosts[0].checkpoint
+    for number, host in enumerate(world.hosts):
+        host.crash()
+        host.checkpoint = type(state)(
+            structs.replace(state.progress, aggregator=None),
+            state.model.with_values(state.model.values + np.float32(0.01 * number)),
+            state.served,
+            state.memory,
+            np.full_like(state.ranges, SMALLEST_RANGE),
+        )
+    for host in world.hosts:
+        host.start()
+    await world.until(lambda: world.settled)
+    assert learnt(world) and world.hosts[0].state.position.run == 1

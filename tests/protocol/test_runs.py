@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import pytest
 
-from fedp2p.protocol.replica import GOSSIP_SLACK
 from fedp2p.protocol.tasks import now
 from tests.simulated import accuracy, detail, federation, learnt, simulated
 
@@ -33,9 +32,7 @@ async def test_nobody_waits_for_a_late_joiner_which_takes_part_once_ready(mode):
     late.start(join=[first])
     times = {}
     await world.until(lambda: times.setdefault(first.round, now()) and first.round >= 150, poll_s=0.1)
-    # Preparing holds nobody up. Once ready, a gossip peer may be a few steps behind, and makes them up.
-    longest_s = 2 if mode == "aggregate" else (GOSSIP_SLACK + 1) * late.learner.call_s
-    assert max(later - earlier for earlier, later in pairwise(times.values())) < longest_s
+    assert max(later - earlier for earlier, later in pairwise(times.values())) < 2
     await world.until(lambda: world.settled)
     assert len(late.learner.turns) > 100 and late.state.position.run == 1
 
@@ -138,10 +135,7 @@ async def test_the_solved_head_is_scored_and_served_while_only_an_aggregator_lea
     await world.until(lambda: first.state and first.state.progress.step >= 8)
 
     served = first.state.served
-    if mode == "gossip":
-        assert heads[0] == pytest.approx(served.head, abs=0.05)
-    else:
-        assert not heads[0].any()
+    assert not heads[0].any()
     assert heads[-1].any()
     counts = sum(host.learner.tally(served) for host in world.hosts)[:-1].reshape(2, 2)
     assert not served.body.any() and served.head.any()

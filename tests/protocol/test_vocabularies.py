@@ -39,9 +39,8 @@ async def test_hundreds_of_labels_train_and_are_scored_as_if_pooled(plan):
     scores = state.progress.metrics
     pooled = metrics_from(sum(host.learner.tally(state.model) for host in world.hosts), LABELS, 0)
     assert state.model.labels == LABELS and scores.confusion == () and len(scores.classes) == len(LABELS)
-    slack = 4 if "mode" in plan else 0  # gossip peers score models that only nearly agree
-    assert (scores.rows, scores.accuracy) == (720, pytest.approx(pooled.accuracy, abs=slack / 720))
-    assert len(set(scores.commonest_confusions) & set(pooled.commonest_confusions)) >= 20 - slack
+    assert (scores.rows, scores.accuracy) == (720, pytest.approx(pooled.accuracy))
+    assert len(set(scores.commonest_confusions) & set(pooled.commonest_confusions)) >= 20
     assert not any(one.commonest_confusions for one in state.progress.history)
 
 

@@ -7,12 +7,14 @@ import pytest
 from msgspec import structs
 
 from fedp2p.protocol import replica
-from fedp2p.protocol.aggregate import aggregator, summation
-from fedp2p.protocol.gossip.exchange import Exchanger
+from fedp2p.protocol.aggregate import summation
+from fedp2p.protocol.gossip import chair, groups, partner
 from fedp2p.protocol.membership import handshake, table
+from fedp2p.protocol.readiness import elect
 from fedp2p.protocol.state import serving, transitions
 from fedp2p.protocol.sums import kinds, roster, source
 from fedp2p.simulation import storm
+from fedp2p.simulation.eavesdropper import _isolated
 from fedp2p.simulation.referee import Referee, Violation
 from fedp2p.simulation.storm import simulate
 from tests.simulated import federation, simulated
@@ -47,11 +49,11 @@ def test_a_model_that_a_newcomers_rows_rightly_favour_is_no_violation():
 def keep_the_terms_of_a_failed_attempt(monkeypatch):
     leftovers, start = {}, summation.Summation.__init__
 
-    def reuse(self, membership, *arguments):
-        start(self, membership, *arguments)
+    def reuse(self, replica, *arguments):
+        start(self, replica, *arguments)
         if self.announcement.task == "step":
             self.totals = leftovers.setdefault(
-                (membership, self.announcement.parent, self.totals.dtype), self.totals
+                (replica, self.announcement.parent, self.totals.dtype), self.totals
             )
 
     monkeypatch.setattr(summation.Summation, "__init__", reuse)
@@ -61,11 +63,7 @@ def take_office_without_catching_up(monkeypatch):
     follow = replica.Replica.ahead
 
     def blind_in_office(self):
-        return (
-            None
-            if aggregator.elect(self.state, self._membership.live) == self._membership.me.id
-            else follow(self)
-        )
+        return None if elect(self.state, self._membership.live) == self._membership.me.id else follow(self)
 
     monkeypatch.setattr(replica.Replica, "ahead", blind_in_office)
 
@@ -107,8 +105,21 @@ def credit_a_member_whose_rows_have_no_weight(monkeypatch):
     monkeypatch.setattr(roster, "of_a_step", without_the_largest)
 
 
-def apply_a_repeated_exchange_again(monkeypatch):
-    monkeypatch.setattr(Exchanger, "answer", lambda self, sender, swap: self._meet(sender, swap))
+def use_a_prepared_term_again(monkeypatch):
+    monkeypatch.setattr(partner.Partner, "_take_preparation", lambda self: self._preparation)
+
+
+def give_cover_to_the_step_but_not_its_groups(monkeypatch):
+    monkeypatch.setattr(groups, "_topped_up", lambda group: group)
+
+
+def mask_the_heads_sum_by_groups(monkeypatch):
+    def by_group(self, groups):
+        members = {one for group in groups for one in group}
+        roster = tuple(seat for seat in self.announcement.roster if seat.id in members)
+        return structs.replace(self.announcement, roster=roster)
+
+    monkeypatch.setattr(chair.Gathering, "_announcement_for", by_group)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +133,6 @@ def apply_a_repeated_exchange_again(monkeypatch):
         (count_empty_turns_as_cover, "aggregate", 0, "too little cover"),
         (drop_the_guard_when_scorers_change, "aggregate", 109, "replaced a served model"),
         (credit_a_member_whose_rows_have_no_weight, "aggregate", 0, "had no weight"),
-        (apply_a_repeated_exchange_again, "gossip", 0, "counted twice"),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, mode, first_seed, finding):
@@ -146,3 +156,31 @@ async def test_a_planted_rule_that_adopts_the_longest_chain_is_caught(monkeypatc
     world.network.cuts.clear()
     with pytest.raises(Violation, match="lost a round"):
         await world.until(lambda: world.settled)
+
+
+@pytest.mark.parametrize(
+    ("plant", "finding"),
+    [
+        (use_a_prepared_term_again, "entered two sums"),
+        (give_cover_to_the_step_but_not_its_groups, "too little cover"),
+        (mask_the_heads_sum_by_groups, "give its rows away|random features"),
+    ],
+)
+@simulated
+async def test_a_planted_bug_in_groups_is_caught(monkeypatch, plant, finding):
+    plant(monkeypatch)
+    world = federation(mode="gossip", batch_size=16, wide=128)
+    Referee(world, sound_network=True)
+    for call_s in [1.5] + [0.3] * 7:
+        world.add(call_s=call_s).start()
+    with pytest.raises(Violation, match=finding):
+        await world.until(lambda: world.settled)
+
+
+def test_the_eavesdropper_combines_more_than_two_sums():
+    def sums(*rosters):
+        return [dict.fromkeys(roster, frozenset({(0, 0)})) for roster in rosters]
+
+    assert not _isolated(sums("abcdef", "abc"))
+    assert _isolated(sums("abcdefg", "abc", "def")) == ["g"]
+    assert _isolated(sums("abcde", "abc")) == ["d", "e"]  # each to the other

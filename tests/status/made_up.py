@@ -145,7 +145,7 @@ def hostile() -> Status:
         privacy=Privacy(
             closed=True, masked=False, epsilon=1.2, epsilon_limit=3, delta=1e-5, notes=(HOSTILE,)
         ),
-        gossip=GossipStatus(partners=labels[1:], distance=0.004, exchanges=120),
+        gossip=GossipStatus(partners=labels[1:], exchanges=120),
         comparison=Comparison(
             scored_on="validation",
             alone=metrics,

@@ -103,9 +103,7 @@ async def test_missing_and_extreme_figures_leave_the_page_whole(page, peer):
     many = scored(0.7, tuple(f"topic {k}" for k in range(FEW_LABELS)), rows=90_000)
     for status in (
         bare(),
-        bare(
-            state="failed", mode="gossip", gossip=GossipStatus(partners=("gone",), distance=None, exchanges=0)
-        ),
+        bare(state="failed", mode="gossip", gossip=GossipStatus(partners=("gone",), exchanges=0)),
         bare(state="done", test=perfect, privacy=Privacy(closed=True, masked=True, epsilon_limit=3)),
         bare(
             metrics=perfect, history=(perfect,), progress=0.0, versions=(version("1-a", None, finished=""),)

@@ -8,8 +8,7 @@ from msgspec import structs
 from fedp2p.config.limits import CHUNK_BYTES, MAX_MEMBERS, MAX_MESSAGE_BYTES
 from fedp2p.config.plan import MAX_LABEL_CHARS, MAX_LABELS, Plan, shared_fields
 from fedp2p.protocol.environment import Invalid
-from fedp2p.protocol.gossip.exchange import SLICE
-from fedp2p.protocol.messages import Chunk, Commit, Contribute, Hello, LabelList, Swap
+from fedp2p.protocol.messages import Chunk, Commit, Contribute, Gather, Hello, LabelList
 from fedp2p.protocol.records import (
     MAX_CARRIED_LABEL_BYTES,
     Announcement,
@@ -20,7 +19,6 @@ from fedp2p.protocol.records import (
     Opening,
     Origin,
     Outcome,
-    Packed,
     Participant,
     Position,
     Request,
@@ -31,15 +29,7 @@ from fedp2p.transport import wire
 
 ID = "c" * 64
 POSITION = [0, 0, 0, ""]
-SWAP = {
-    "type": "Swap",
-    "pool": "p",
-    "serial": 1,
-    "offset": 0,
-    "weight": 1,
-    "pace": 0.5,
-    "values": [32, b"", b""],
-}
+TERM = {"type": "Term", "blob": ["p", 1, b""], "compute_s": 0.5}
 
 
 def packed(body, sender=ID, position=POSITION):
@@ -83,7 +73,13 @@ def largest_bodies():
         LabelList(labels),
         Contribute(announcement, Commit(outcome, Blob("key", 500 * 2**20, bytes(CHUNK_BYTES)), "hash")),
         Chunk(bytes(CHUNK_BYTES)),
-        Swap("statistics x", 1, 0, 1, 0.0, Packed(32, b"", bytes(4 * SLICE))),
+        Gather(
+            announcement,
+            ((ID,) * 4,) * (MAX_MEMBERS // 4),
+            8.0,
+            1.0,
+            Commit(outcome, Blob("key", 1, bytes(CHUNK_BYTES)), ""),
+        ),
     ]
 
 
@@ -96,8 +92,8 @@ def test_the_largest_real_messages_fit_and_come_back_equal(envelope, body):
 
 
 def test_every_truncation_and_any_trailing_byte_is_refused():
-    data = packed(SWAP)
-    assert wire.decode(data).message.pace == 0.5
+    data = packed(TERM)
+    assert wire.decode(data).message.compute_s == 0.5
     for broken in [*(data[:length] for length in range(len(data))), data + b"\0"]:
         with pytest.raises(Invalid):
             wire.decode(broken)
@@ -106,23 +102,23 @@ def test_every_truncation_and_any_trailing_byte_is_refused():
 MALFORMED = {
     "no letter": wire.encode(None),
     "unknown type": packed({"type": "Unpickle"}),
-    "id with a line break": packed(SWAP, sender=ID + "\n"),
-    "negative height": packed(SWAP, position=[0, 0, -1, ""]),
-    "NaN": packed(SWAP | {"pace": math.nan}),
-    "infinity": packed(SWAP | {"pace": math.inf}),
-    "huge number": packed(SWAP | {"serial": 2**64 - 1}),
-    "no rows": packed(SWAP | {"weight": 0}),
-    "text for bytes": packed(SWAP | {"values": [32, "", "AAAA"]}),
-    "extension": packed(SWAP | {"pace": msgpack.ExtType(1, b"x")}),
-    "integer key": packed(SWAP | {1: 1}),
-    "not UTF-8": packed(SWAP).replace(b"\xa1p", b"\xa1\xff"),
+    "id with a line break": packed(TERM, sender=ID + "\n"),
+    "negative height": packed(TERM, position=[0, 0, -1, ""]),
+    "NaN": packed(TERM | {"compute_s": math.nan}),
+    "infinity": packed(TERM | {"compute_s": math.inf}),
+    "huge number": packed(TERM | {"blob": ["p", 2**64 - 1, b""]}),
+    "no rows": packed({"type": "Prepare", "parent": POSITION, "rows": 0}),
+    "text for bytes": packed(TERM | {"blob": ["p", 1, "AAAA"]}),
+    "extension": packed(TERM | {"compute_s": msgpack.ExtType(1, b"x")}),
+    "integer key": packed(TERM | {1: 1}),
+    "not UTF-8": packed(TERM).replace(b"\xa1p", b"\xa1\xff"),
     "deep lists": b"\x92\x02" + b"\x91" * 10**6,
     "deep maps": b"\x92\x02" + b"\x81\xa1a" * 10**6,
     "deep wide lists": b"\xdc\x04\x00" * 1000,
     "four billion items": b"\xdd\xff\xff\xff\xff",
     "four gigabytes": b"\xc6\xff\xff\xff\xff",
-    "a million lists": packed(SWAP | {"extra": [[[]] * 1000] * 1000}),
-    "a million values": packed(SWAP | {"extra": [[0] * 1000] * 1000}),
+    "a million lists": packed(TERM | {"extra": [[[]] * 1000] * 1000}),
+    "a million values": packed(TERM | {"extra": [[0] * 1000] * 1000}),
 }
 
 

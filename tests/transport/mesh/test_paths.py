@@ -60,7 +60,7 @@ async def test_members_that_only_dial_out_train_through_a_relay_that_reads_nothi
     relay, one, other, _ = world.hosts
     await world.until(lambda: world.settled)
     assert relay.round > 12 and (one.path_to(relay), one.path_to(other)) == ("direct", relay.name)
-    assert mode == "gossip" or all(host.journal.disclosure.masked for host in world.hosts[1:])
+    assert all(host.journal.disclosure.masked for host in world.hosts[1:])
     assert {host.member.links.sole_relay(host.id) for host in world.hosts} == {relay.id}
     label = LABELS[0].encode()
     assert label in b"".join(decrypted) and len(relayed) > 100 and label not in b"".join(relayed)
