@@ -74,12 +74,17 @@ async def _storm(seed: int, mode: Mode, invited: bool) -> Result:
     try:
         if random.random() < 0.2:
             await _meet_a_stranger(world, random.choice(["ab", "xy"]))
-        await world.until(lambda: world.settled_apart, RECOVERY_S)
+        await world.until(lambda: world.settled_apart and _all_mended(world), RECOVERY_S)
     except TimeoutError as error:
         raise Violation(f"training did not end in agreement: {error}") from error
     referee.check_rows()
     await _check_models(world, members, seed, mode)
     return Result(referee.trace.hexdigest(), world.network.faults, members[0].round)
+
+
+def _all_mended(world: World) -> bool:
+    """A member whose fault is over still sits out until its next trial."""
+    return not any(host.node.me.excuse == "faulty" for host in world.running)
 
 
 def _federation(random: Random, seed: int, mode: Mode) -> World:

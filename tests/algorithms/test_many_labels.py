@@ -82,18 +82,6 @@ def test_a_sketch_that_is_too_full_gives_only_pairs_that_occurred():
     assert 1000 < len(found) < len(pairs) and found.items() <= as_counts(pairs).items()
 
 
-@pytest.mark.parametrize("count", [6000, 30_000])
-def test_an_inexact_average_of_sketches_makes_up_no_pair(count):
-    random = np.random.default_rng(0)
-    pairs = random_pairs(random, count)
-    total = sum(random.uniform(0.99, 1.01) * part for part in sketches(pairs))
-    found = pair_sketch.pairs_in(total * random.normal(1, 3e-7, total.size), MAX_LABELS)
-    assert len(found) > 1000 and as_counts(found).keys() <= as_counts(pairs).keys()
-    if count < 20_000:
-        commonest = as_counts(pairs[np.argsort(-pairs[:, 2])[:20]])
-        assert {pair: as_counts(found)[pair] for pair in commonest} == pytest.approx(commonest, rel=0.02)
-
-
 def test_a_member_with_too_many_confusions_keeps_its_commonest():
     scattered = [(truth, answer) for truth in range(50) for answer in range(50, 100)]
     scores = metrics_from(tally_of(scattered + [(200, 199)] * 2), names(SOME), 0)

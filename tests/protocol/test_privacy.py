@@ -178,7 +178,7 @@ async def test_only_the_aggregator_gets_a_term():
     asker = next(host for host in others(world, aggregator_of(world)) if host is not giver)
     envelope = asker.rpc.envelope(giver.membership.me.id, Contribute(said))
     assert (await giver.node.handle(envelope)).message == Refused(
-        "invalid", "only the aggregator may ask for a term"
+        "invalid", "only the member that adds up a sum may ask for a term"
     )
 
 

@@ -223,7 +223,7 @@ async def test_a_late_member_is_learnt_as_well_as_a_founder_and_no_difference_of
 @simulated
 async def test_the_referee_does_find_the_late_member_once_nothing_is_held_back(monkeypatch):
     monkeypatch.setattr(source.TermSource, "claim", lambda *_: None)
-    with pytest.raises(Violation, match="h4 claims to be masked, though two sums of its statistics differ"):
+    with pytest.raises(Violation, match="h4 claims to be masked, though two sums or more of its statistics"):
         await late_member_brings_three_labels()
 
 
