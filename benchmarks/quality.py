@@ -50,7 +50,6 @@ CASES = {
     "depression": ("depression", ONE_CLASS, 3),
     "depression-pooled": ("depression", "--peers 1", 3),
     "depression-epsilon-3": ("depression", f"{ONE_CLASS} --epsilon 3", 3),
-    "depression-gossip": ("depression", f"{ONE_CLASS} --mode gossip", 1),
     "emotion": ("emotion", "--peers 4 --split one-class", 3),
     "many-labels": (MADE_UP, "--peers 3", 1),
     "german-cut": ("german-news", MULTILINGUAL, 1),

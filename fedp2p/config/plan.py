@@ -76,6 +76,13 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return self.masking != "off" and self.robust == "off"
 
     @property
+    def steps_in_groups(self) -> bool:
+        """Whether a group's sum may be read by itself. That takes terms on new rows, and no shared noise."""
+        return (
+            self.mode == "gossip" and self.strategy_name == "sync" and self.fraction == 1 and not self.private
+        )
+
+    @property
     def wide_possible(self) -> bool:
         return self.start == "solved" and not (self.hidden or self.private or self.multi_label)
 

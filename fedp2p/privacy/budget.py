@@ -30,7 +30,7 @@ class Budget:
     def __init__(self, plan: Plan, journal: Journal) -> None:
         assert plan.epsilon is not None
         self._journal = journal
-        self._limit = limit_of(plan.epsilon)
+        self._limit = _noise_for(plan.epsilon) ** -2 * (1 - ROUNDING)
         self._epsilon = plan.epsilon
         self.releases = FIRST_RELEASES + recipe.private_steps(plan) + SPARE_RELEASES
         # The limit is a total. What the user has added to it is shared out among one more run's releases.
@@ -86,10 +86,6 @@ def gaussian_noise(count: int, random: Random) -> Doubles:
     first, second = bits.reshape(2, -1) / 2**53
     radius, angle = np.sqrt(-2 * np.log1p(-first)), 2 * np.pi * second
     return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])[:count]
-
-
-def limit_of(epsilon: float) -> float:
-    return _noise_for(epsilon) ** -2 * (1 - ROUNDING)
 
 
 def epsilon_spent(journal: Journal) -> float:

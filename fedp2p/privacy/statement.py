@@ -36,8 +36,12 @@ SAME_ROWS = (
     "the head's sum is sent whole again, and a member that read both sums learns what changed."
 )
 WHOLE_TURNS = (
-    "Under local training, a round that is repeated without a member covers the same rows, so the "
-    "difference of the two sums is close to that member's update."
+    "Under any strategy but `sync`, a round that is repeated without a member has nearly the same terms, so "
+    "the difference of the two sums is close to that member's update."
+)
+GROUPS = (
+    "In gossip mode, other members read the sum of each group of a step. A label's sole holder in its group, "
+    "or a member that makes up for missed steps, stands out in that sum."
 )
 NOISE_SCOPE = (
     "The ε covers every sum, score and row count that this peer sends, against adding or removing one row. "
@@ -181,6 +185,7 @@ def _limits(plan: Plan, sent: Disclosure) -> tuple[str, ...]:
         FEW_ROWS: masks_alone and plan.start == "solved",
         SAME_ROWS: masks_alone and plan.start == "solved",
         UNEVEN: plan.masks_possible,
+        GROUPS: plan.masks_possible and plan.steps_in_groups,
         COMING_AND_GOING: masks_alone,
         WHOLE_TURNS: masks_alone and plan.base_strategy != "sync",
         NOISE_SCOPE: plan.private,

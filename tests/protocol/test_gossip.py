@@ -194,6 +194,27 @@ async def test_a_lost_peer_costs_one_step_of_its_own_group_which_makes_up_for_it
 
 
 @simulated
+async def test_a_peer_that_stays_hung_holds_up_no_score_in_mid_run():
+    world = refereed(*["ab"] * 8, epochs=24)
+    steps = record_steps(world)
+    await world.until(lambda: len(steps) >= 3)
+    world.hosts[0].learner.hung = True
+    await world.until(lambda: len(steps) >= 45)
+    assert max(np.diff([at for at, _ in steps])) < 3 and len(steps[-1][1].tags) == 7
+
+
+@simulated
+async def test_a_step_is_taken_again_soon_after_its_chair_dies():
+    world = refereed(*["ab"] * 8, epochs=12)
+    steps = record_steps(world)
+    await world.until(lambda: len(steps) >= 3)
+    await asyncio.sleep(0.1)
+    aggregator_of(world).crash()
+    await world.until(lambda: world.settled)
+    assert 1 < max(np.diff([at for at, _ in steps])) < 4 and learnt(world)
+
+
+@simulated
 async def test_steps_pause_for_the_only_holder_of_a_label_once_it_has_missed_too_many():
     world = refereed(*"aaaabbbbc", epochs=40)
     await world.until(lambda: world.hosts[0].round >= 2)

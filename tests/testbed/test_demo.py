@@ -78,10 +78,10 @@ def test_only_the_owner_can_read_state_and_cache(finished_demo):
 
 
 def test_gossip_reaches_one_model_with_no_aggregator(tmp_path):
-    peers = FinishedDemo.run(tmp_path, "--mode=gossip", "--split=one-class").peers
+    peers = FinishedDemo.run(tmp_path, "--mode=gossip", "--masking=required", "--split=one-class").peers
     assert_one_useful_model(peers)
     assert all(peer["aggregator"] is None and peer["gossip"]["exchanges"] > 0 for peer in peers)
-    assert not any(peer["privacy"]["masked"] for peer in peers)
+    assert {(peer["privacy"]["masked"], peer["privacy"]["hidden_among"]) for peer in peers} == {(True, 2)}
 
 
 def test_a_private_run_reports_and_records_its_budget(tmp_path):

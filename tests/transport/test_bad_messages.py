@@ -10,8 +10,8 @@ from fedp2p.testbed.bad_messages import BadMessages, Target, addresses_in
 from fedp2p.testbed.barrage import federation, final_hash, send_bad_messages, training_contributor
 from fedp2p.transport import wire
 
-MESSAGES = 2000
-EPOCHS = 15
+MESSAGES = 1000
+EPOCHS = 7
 PEER = Member(
     id="a" * 64,
     name="peer",

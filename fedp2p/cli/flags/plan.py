@@ -16,7 +16,7 @@ from fedp2p.errors import BadInput
 FLAGS = {
     "federation": ("NAME", "keeps federations on one network apart (default: default)"),
     "model": ("NAME_OR_DIR", f"the encoder (default: the federation's, or else {DEFAULT_MODEL})"),
-    "mode": ("aggregate|gossip", "an elected aggregator, or none (default: aggregate)"),
+    "mode": ("aggregate|gossip", "an elected aggregator, or small changing groups (default: aggregate)"),
     "strategy": (
         "NAME",
         "sync (default), fedavg (with --tune full), fedprox, fedadam, scaffold, average, or FILE.py",

@@ -1,7 +1,6 @@
 """Asks an invitation's issuer for the federation's plan, and squares it with the user's own flags."""
 
 import asyncio
-import os
 from typing import get_args
 
 import msgspec
@@ -9,6 +8,7 @@ from msgspec import structs
 
 from fedp2p.config.plan import Plan, PlanFlags, settle, shared_fields
 from fedp2p.daemon.invited.settings import Joining
+from fedp2p.daemon.planning.adoption import why_unfetchable
 from fedp2p.errors import BadInput, Failure
 from fedp2p.storage.membership import Keys
 from fedp2p.transport.mesh.dialling import Step, StepFailed
@@ -105,7 +105,7 @@ def agreed_flags(terms: Terms, own: PlanFlags) -> PlanFlags:
             f"the federation uses a strategy file ({theirs.strategy}), and code is never taken from it: get "
             f"the file from {terms.issuer}, read it, and give it to --strategy. {UNUSED}"
         )
-    if "model" not in own and not is_fetchable(terms.plan.get("model", "")):
+    if "model" not in own and why_unfetchable(terms.plan.get("model", "")):
         raise BadInput(
             f"the federation's encoder, {theirs.model}, can't be fetched by name: copy its folder from "
             f"{terms.issuer}, and give the copy to --model. {UNUSED}"
@@ -127,13 +127,3 @@ def differences_from(theirs: Plan, own: PlanFlags) -> str:
         for flag in here
         if here[flag] != there[flag]
     )
-
-
-def is_fetchable(model: str) -> bool:
-    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined, unused-ignore]
-
-    try:
-        validate_repo_id(model)
-    except ValueError:
-        return False
-    return not os.path.lexists(model)  # it would be opened in place of the download

@@ -54,7 +54,7 @@ def first_choice(settings: Settings) -> Choice:
 
     def merit(hello: Hello) -> tuple[bool, bool, bool]:
         fits = _differing(ours, hello) <= _open_fields(flags, "default")
-        return fits, not _why_unfetchable(hello), hello.standing == "trained"
+        return fits, not _refusal_to_fetch(hello), hello.standing == "trained"
 
     return _taken(flags, max(greetings, key=merit), None)
 
@@ -74,7 +74,7 @@ class Adoption:
             return ""
         if failure := self._failures.get(_encoder_of(hello)):
             return failure
-        if differing & ENCODER_FIELDS and (reason := _why_unfetchable(hello)):
+        if differing & ENCODER_FIELDS and (reason := _refusal_to_fetch(hello)):
             return reason
         if len(self._failures) >= MAX_FAILURES:
             return ""
@@ -108,7 +108,7 @@ def _taken(flags: PlanFlags, hello: Hello, current: Choice | None) -> Choice:
 
 
 def _fetched(flags: PlanFlags, hello: Hello) -> Choice:
-    if reason := _why_unfetchable(hello):
+    if reason := _refusal_to_fetch(hello):
         raise BadInput(reason)
     try:
         choice = Choice.of({**flags, "model": hello.model_source})
@@ -119,18 +119,23 @@ def _fetched(flags: PlanFlags, hello: Hello) -> Choice:
     return choice
 
 
-def _why_unfetchable(hello: Hello) -> str:
+def why_unfetchable(source: str) -> str:
+    """What is wrong with a name that another peer gives for its encoder, if anything."""
     from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined, unused-ignore]
 
-    if not hello.model_source:
-        return _refusal(hello, "is a folder on that machine")
+    if not source:
+        return "is a folder on that machine"
     try:
-        validate_repo_id(hello.model_source)
+        validate_repo_id(source)
     except ValueError:
-        return _refusal(hello, "has no valid Hugging Face name")
-    if os.path.lexists(hello.model_source):  # it would be opened in place of the download
-        return _refusal(hello, "has the name of a file or folder here")
-    return ""
+        return "has no valid Hugging Face name"
+    # It would be opened in place of the download.
+    return "has the name of a file or folder here" if os.path.lexists(source) else ""
+
+
+def _refusal_to_fetch(hello: Hello) -> str:
+    problem = why_unfetchable(hello.model_source)
+    return problem and _refusal(hello, problem)
 
 
 def _refusal(hello: Hello, problem: str) -> str:

@@ -59,8 +59,15 @@ class Chair(Office):
         return bool(state and self._replica.has_grown and state.progress.aggregator == self._membership.me.id)
 
     async def _round(self, state: State, members: list[Member]) -> None:
+        progress = state.progress
+        is_optional = progress.stage == "score" and progress.step < progress.steps
+        if is_optional and any(pace.is_overdue(progress.pace, member.id) for member in members):
+            return await self._decree("skip", members)
         await super()._round(state, members)
-        # The next chair gets the result from here, or whoever takes its place.
+        return await self._hand_over()
+
+    async def _hand_over(self) -> None:
+        """To the next chair, or to whoever takes its place."""
         position = self._replica.position
         while self._replica.position == position and not self._in_office():
             chair = self.elected
@@ -73,7 +80,7 @@ class Chair(Office):
         self, kind: Sum, announcement: Announcement, members: list[Member]
     ) -> tuple[Outcome, Integers]:
         progress = kind.state.progress
-        if kind.is_step and groups.steps_in_groups(self._plan):
+        if kind.is_step and self._plan.steps_in_groups:
             outcome, gathering = await self._step_in_groups(kind, announcement, ordered(members))
         else:
             hands = groups.dealt(announcement.roster, self._seed(progress), hiding=False)

@@ -23,11 +23,6 @@ GROUP_SIZE = 4  # at the least; three members would each need many more rows tha
 BRANCHES = 4
 
 
-def steps_in_groups(plan: Plan) -> bool:
-    """Whether a group's sum may be read by itself. That takes terms on new rows, and no shared noise."""
-    return plan.strategy_name == "sync" and plan.fraction == 1 and not plan.private
-
-
 def seat_of(plan: Plan, progress: Progress, member: Member, total_rows: int, lag: Lag) -> Seat:
     """It weighs by its rows, and makes up for the steps that it has missed."""
     batch = progress.stride * recipe.rows_per_round(plan, total_rows)

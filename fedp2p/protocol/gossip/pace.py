@@ -29,6 +29,11 @@ def is_slow(pace: Pace, member_id: str) -> bool:
     return lag.slow_steps >= SLOW_STEPS and not lag.prepared
 
 
+def is_overdue(pace: Pace, member_id: str) -> bool:
+    """Whether it can make up for no more steps."""
+    return lag_of(pace, member_id).missed == MOST_MISSED
+
+
 def working_apart(plan: Plan, labels: Sequence[str], members: Sequence[Member], pace: Pace) -> set[str]:
     """Never most of the rows, and never for long the only holder of a label."""
     apart = {member.id for member in members if is_slow(pace, member.id)}
@@ -40,8 +45,8 @@ def working_apart(plan: Plan, labels: Sequence[str], members: Sequence[Member], 
 def needed(
     plan: Plan, labels: Sequence[str], members: Sequence[Member], pace: Pace, absent: Collection[str]
 ) -> set[str]:
-    """Those that can make up for no more steps, if the model would forget a label without them."""
-    overdue = {member_id for member_id in absent if lag_of(pace, member_id).missed == MOST_MISSED}
+    """The overdue ones, if the model would forget a label without them."""
+    overdue = {member_id for member_id in absent if is_overdue(pace, member_id)}
     rest = [member for member in members if member.id not in overdue]
     return overdue if overdue and lacking(plan, labels, rest) else set()
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from fedp2p.algorithms.fixed_point import Integers
 from fedp2p.algorithms.model import Doubles, Floats
 from fedp2p.algorithms.spelling import are_among
-from fedp2p.protocol.gossip.groups import steps_in_groups
 from fedp2p.protocol.gossip.seal import sealed
 from fedp2p.protocol.messages import Prepare, Prepared, Refused
 from fedp2p.protocol.records import Announcement, Seat
@@ -41,7 +40,7 @@ class Partner(Contributor):
     _preparation: _Preparation | None = None
 
     async def prepare(self, request: Prepare) -> Prepared | Refused:
-        if not steps_in_groups(self._plan) or request.rows > self._longest_turn():
+        if not self._plan.steps_in_groups or request.rows > self._longest_turn():
             return Refused("invalid", "the plan has no such turn")
         await self._membership.changed.until(lambda: self._replica.position >= request.parent, POLL_S)
         state, me = self._replica.state, self._membership.me
@@ -61,7 +60,7 @@ class Partner(Contributor):
         return Prepared(preparation.rows if preparation.result else 0)
 
     def _may_ask(self, sender: str, announcement: Announcement) -> bool:
-        fits_the_plan = steps_in_groups(self._plan) and announcement.task == "step"
+        fits_the_plan = self._plan.steps_in_groups and announcement.task == "step"
         return announcement.in_groups == fits_the_plan and any(
             one.id == sender for one in announcement.roster
         )
