@@ -40,8 +40,8 @@ WHOLE_TURNS = (
     "the difference of the two sums is close to that member's update."
 )
 GROUPS = (
-    "In gossip mode, other members read the sum of each group of a step. A label's sole holder in its group, "
-    "or a member that makes up for missed steps, stands out in that sum."
+    "In gossip mode, other members read the sum of each group of a step. A member stands out in that sum if "
+    "it holds most of the group's rows, is a label's sole holder there, or makes up for missed steps."
 )
 NOISE_SCOPE = (
     "The ε covers every sum, score and row count that this peer sends, against adding or removing one row. "

@@ -137,7 +137,6 @@ class Gathered(_Message, frozen=True):
 class Prepare(_Message, frozen=True):
     """Asks a slow member to compute a term for some later step."""
 
-    parent: Position
     rows: Rows
 
 

@@ -122,11 +122,15 @@ class Referee:
 
     def _note_weights(self, mean: Floats, turnout: Turnout) -> None:
         batch = recipe.rows_per_round(self._world.plan, turnout.rows)
-        weight = turnout.weights.summed if turnout.weights else turnout.rows
-        for host in self._world.hosts:
-            if isinstance(host.learner, ToyLearner) and host.tag in turnout.tags:
-                steps = 1 + turnout.made_up.get(host.tag, 0)
-                due = steps * host.learner.holdings.training_rows / weight
+        dues = {
+            host: (1 + turnout.made_up.get(host.tag, 0)) * host.learner.holdings.training_rows
+            for host in self._world.hosts
+            if host.learner and host.tag in turnout.tags
+        }
+        whole = max(turnout.rows, sum(dues.values()))
+        for host, rows in dues.items():
+            if isinstance(host.learner, ToyLearner):
+                due = rows / whole
                 earned = {
                     "due": due,
                     "rows": due * batch,

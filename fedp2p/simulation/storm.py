@@ -27,7 +27,7 @@ RECOVERY_S = 600.0
 NETWORK_FAULTS = ("partition", "one-way link", "sleep")
 PEER_FAULTS = ("crash", "crash aggregator", "power cut", "hang", "not finite", "changed data")
 FOREIGN, BAD_UPDATES, RETRAIN = "foreign federation", "bad updates", "retrain"
-CROWDS = [26] + [8, 9, 12] * 9 + [0] * 72  # in gossip mode, for several groups and a tree of three levels
+CROWDS = [24] + [8, 8, 9, 12] * 10 + [0] * 159  # in gossip mode, for several groups, and three levels of them
 SHARPENING = 0.2  # mild, or a run's exact length would decide its score
 ABOUT_AS_GOOD = 0.2  # in accuracy; a few dozen rows and steps vary by nearly that much
 

@@ -142,7 +142,7 @@ class BadMessages:
         fields: list[tuple[m.Message, str]] = [
             (m.CatchUp(), "whole"),
             (m.Fetch("state 0 1", 0), "offset"),
-            (m.Prepare(Position(), 1), "rows"),
+            (m.Prepare(1), "rows"),
         ]
         message, field = self._random.choice(fields)
         wrong: object = self._random.choice([math.nan, math.inf, -1, "1", [], None])
@@ -190,7 +190,7 @@ class BadMessages:
             m.AskLabels("digest"),
             m.CatchUp(whole=True),
             m.Fetch("../identity.json", number),
-            m.Prepare(Position(), 1),
+            m.Prepare(1),
             m.Contribute(announcement, commit),
             m.Gather(announcement, ((stranger,),), 1.0, commit=commit),
             commit,

@@ -91,6 +91,6 @@ def test_a_models_guarantee_has_its_delta_or_is_unknown():
 def test_the_manual_has_every_limit_word_for_word():
     (page,) = (Path(__file__).parents[2] / "docs").rglob("privacy.md")
     manual = " ".join(page.read_text().split())
-    plans = [Plan(strategy="fedavg"), PRIVATE]
+    plans = [Plan(strategy="fedavg"), Plan(mode="gossip"), PRIVATE]
     limits = {limit for plan in plans for limit in said(plan, Disclosure(complete=False)).limits}
-    assert len(limits) == 8 and [limit for limit in limits if limit not in manual] == []
+    assert len(limits) == 9 and [limit for limit in limits if limit not in manual] == []

@@ -68,6 +68,12 @@ def test_every_member_is_dealt_once_into_a_group_with_cover_and_keeps_its_weight
     assert all(covers([min(seat.turn, seat.rows) for seat in hand]) for hand in hands)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_no_large_member_is_left_in_a_group_of_small_ones(seed):
+    for hand in groups.dealt(seats_of([2000] * 4 + [20] * 8), seed, hiding=True):
+        assert sum(seat.rows == 2000 for seat in hand) != 1
+
+
 @pytest.mark.parametrize(("members", "levels"), [(2, 1), (7, 1), (8, 2), (23, 2), (24, 3), (1024, 5)])
 def test_groups_stay_small_and_the_tree_shallow(members, levels):
     hands = groups.dealt(seats_of([100] * members), 0, hiding=members > 2)
@@ -121,10 +127,12 @@ async def test_two_peers_train_unmasked():
 
 
 @pytest.mark.parametrize(
-    "plan", [{"tune": "head", "epochs": None}, {"strategy": "fedavg"}, {"fraction": 0.5}], ids=str
+    "plan",
+    [{"tune": "head", "epochs": None}, {"strategy": "fedavg"}, {"fraction": 0.5}, {"batch_size": 90}],
+    ids=str,
 )
 @simulated
-async def test_sums_that_are_not_in_groups_give_the_very_model_of_aggregate_mode(plan):
+async def test_gossip_gives_the_very_model_of_aggregate_mode_if_no_group_needs_more_rows(plan):
     worlds = [refereed(*"aaabbbccc", mode=mode, **{"epochs": 2, **plan}) for mode in ("aggregate", "gossip")]
     await worlds[0].until(lambda: worlds[0].settled)
     await worlds[1].until(lambda: worlds[1].settled)
@@ -160,7 +168,7 @@ async def test_a_slow_peer_holds_nobody_up_and_its_label_keeps_its_weight():
     world.referee.check_rows()
     assert len(slow.learner.turns) < len(steps) / 3
     assert np.median(np.diff([at for at, _ in steps])) < 0.4 and not warnings(slow)
-    assert sum(turnout.weights.summed for _, turnout in steps) == pytest.approx(360 * len(steps), rel=0.02)
+    assert np.mean([one.weights.summed / one.weights.due for _, one in steps]) == pytest.approx(1, abs=0.02)
 
 
 @simulated
@@ -191,6 +199,41 @@ async def test_a_lost_peer_costs_one_step_of_its_own_group_which_makes_up_for_it
     assert present.count(8) == 1 and present[-1] == 11 and set(present) <= {12, 8, 11}
     assert list(steps[18 + present.index(8)][1].made_up.values()) == [1, 1, 1]
     assert max(np.diff([at for at, _ in steps[17:24]])) < 3
+
+
+@simulated
+async def test_a_member_whose_link_turns_slow_still_has_its_say():
+    world = refereed(*["ab"] * 9, epochs=24)
+    steps = record_steps(world)
+    await world.until(lambda: len(steps) >= 3)
+    far = bystander(world)
+    for host in world.hosts:
+
+        async def call(address, envelope, timeout_s, call=host.call):
+            reply = await call(address, envelope, timeout_s)
+            if address == far.address and isinstance(reply.message, Term):
+                await asyncio.sleep(3)
+            return reply
+
+        host.call = call
+    await world.until(lambda: world.settled, 600)
+    assert any(far.tag not in turnout.tags for _, turnout in steps)
+    assert not warnings(far) and far.state.position.run == 1
+
+
+@simulated
+async def test_a_member_that_keeps_failing_is_backed_off_for_longer_each_time():
+    world = refereed(*["ab"] * 5, epochs=60)
+    await world.until(lambda: world.hosts[0].round >= 3)
+    refusals = []
+
+    async def refuse(*_):
+        refusals.append(now())
+        return Refused("unable")
+
+    world.hosts[0].contributor.answer = refuse
+    await asyncio.sleep(20)
+    assert np.diff(refusals) == pytest.approx([1, 2, 4, 8], abs=0.5)
 
 
 @simulated
@@ -322,7 +365,7 @@ async def test_forged_requests_are_refused_and_spoil_no_later_step():
         Gather(structs.replace(step, parent=Position()), (ids[1:],), 8.0),
         Contribute(structs.replace(step, roster=roster[1:])),
         Contribute(structs.replace(step, task="score")),
-        Prepare(Position(), 10**6),
+        Prepare(10**6),
     ]
     for message in forged:
         assert isinstance((await asked.handle(asker._rpc.envelope(ids[1], message))).message, Refused)

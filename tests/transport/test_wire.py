@@ -107,7 +107,7 @@ MALFORMED = {
     "NaN": packed(TERM | {"compute_s": math.nan}),
     "infinity": packed(TERM | {"compute_s": math.inf}),
     "huge number": packed(TERM | {"blob": ["p", 2**64 - 1, b""]}),
-    "no rows": packed({"type": "Prepare", "parent": POSITION, "rows": 0}),
+    "no rows": packed({"type": "Prepare", "rows": 0}),
     "text for bytes": packed(TERM | {"blob": ["p", 1, "AAAA"]}),
     "extension": packed(TERM | {"compute_s": msgpack.ExtType(1, b"x")}),
     "integer key": packed(TERM | {1: 1}),

@@ -24,7 +24,7 @@ BINS = len(MIDDLES)
 SHIFTS = np.arange(-32, 33) / 8
 STRAYING_COST = 2.0  # in summed loss, of a shift by 1 or a doubled sharpness, so that few rows move little
 SHARED_ROWS = 30  # a tag with this many validation rows has as much say in its threshold as all tags have
-FULLY_ANNOTATED = 0.99  # of the rows
+FULLY_ANNOTATED = 0.9999  # of the rows, as sums are rounded
 
 
 @dataclass(frozen=True)

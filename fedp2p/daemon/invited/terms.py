@@ -97,9 +97,7 @@ def agreed_flags(terms: Terms, own: PlanFlags) -> PlanFlags:
     if own.get("epsilon") and not theirs.private:
         raise BadInput(f"the federation trains without --epsilon, and this peer was given it. {UNUSED}")
     if own.get("masking") == theirs.masking == "auto" and not theirs.masks_possible:
-        raise BadInput(
-            f"the federation's --mode or --robust rules masks out, and this peer asks for them. {UNUSED}"
-        )
+        raise BadInput(f"the federation's --robust rules masks out, and this peer asks for them. {UNUSED}")
     if theirs.base_strategy != theirs.strategy_name and own.get("strategy") != theirs.strategy:
         raise BadInput(
             f"the federation uses a strategy file ({theirs.strategy}), and code is never taken from it: get "

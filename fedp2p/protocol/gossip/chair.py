@@ -24,7 +24,6 @@ from fedp2p.protocol.rounds.calls import Dropout
 from fedp2p.protocol.rounds.office import Garbled, Office, outcome_of
 from fedp2p.protocol.state.state import Progress, State
 from fedp2p.protocol.sums.kinds import Sum
-from fedp2p.protocol.sums.roster import ordered
 from fedp2p.protocol.tasks import abandon, now
 from fedp2p.protocol.timing import paced
 
@@ -81,13 +80,14 @@ class Chair(Office):
     ) -> tuple[Outcome, Integers]:
         progress = kind.state.progress
         if kind.is_step and self._plan.steps_in_groups:
-            outcome, gathering = await self._step_in_groups(kind, announcement, ordered(members))
+            outcome, gathering = await self._step_in_groups(kind, announcement, members)
         else:
             hands = groups.dealt(announcement.roster, self._seed(progress), hiding=False)
             gathering = await self._gather(kind, announcement, hands)
             outcome = outcome_of(kind, announcement, members, progress.stride, pace=progress.pace)
         assert outcome.pace is not None
-        notes = structs.replace(outcome.pace, patience_s=self._patience_s(progress, announcement.roster))
+        self._backoff.cleared(member.id for member in members)
+        notes = structs.replace(outcome.pace, patience_s=self._patience_s(progress))
         stride = progress.stride
         if kind.is_step and not gathering.faults:
             timing = _timing_of(gathering)
@@ -105,9 +105,9 @@ class Chair(Office):
     async def _step_in_groups(
         self, kind: Sum, announcement: Announcement, members: list[Member]
     ) -> tuple[Outcome, Gathering]:
-        progress, due = kind.state.progress, sum(member.rows for member in members)
+        progress, due = kind.state.progress, groups.FINE * sum(seat.weight for seat in announcement.roster)
         hiding = self._plan.masks_possible and covers([member.rows for member in members])
-        seats, apart = self._seated(kind.state, members, hiding)
+        seats, apart = self._seated(kind.state, announcement.roster, members, hiding)
         hands = groups.dealt(seats, self._seed(progress), hiding)
         roster, weight = tuple(seat for hand in hands for seat in hand), sum(seat.weight for seat in seats)
         announcement = structs.replace(
@@ -118,7 +118,7 @@ class Chair(Office):
         limit_s = pace.time_limit(progress.pace, progress.stride, seats) if can_go_on else 0.0
 
         prepared: dict[str, int] = {}
-        preparing = [asyncio.create_task(self._prepare(seat, progress.position, prepared)) for seat in apart]
+        preparing = [asyncio.create_task(self._prepare(seat, prepared)) for seat in apart]
         try:
             gathering = await self._gather(kind, announcement, hands, limit_s)
         finally:
@@ -130,38 +130,38 @@ class Chair(Office):
         at_fault = {fault.id for fault in gathering.faults if fault.kind != "garbled"}
         if needed := pace.needed(self._plan, kind.state.model.labels, members, before, at_fault):
             raise Dropout(next(fault for fault in gathering.faults if fault.id in needed))
-        took_s = before.step_s if gathering.faults else now() - gathering.started_at
+        # A prepared term can be late only by its link, and then the limit has to grow.
+        limit_was_short = any(seat.prepared and seat.id in at_fault for seat in roster)
+        took_s = now() - gathering.started_at if limit_was_short or not gathering.faults else before.step_s
         notes = structs.replace(
             before,
             step_s=pace.step_seconds(before, took_s, seconds, slow),
             stride=progress.stride,
-            lags=pace.lags_after(before, members, seconds, slow, at_fault, prepared),
+            lags=pace.lags_after(before, [*roster, *apart], seconds, slow, at_fault, prepared),
         )
         summed = [seat for seat in roster if seat.id in seconds]
+        missed = {seat.tag: pace.lag_of(before, seat.id).missed for seat in summed}
         outcome = outcome_of(
             kind, announcement, [one for one in members if one.id in seconds], progress.stride, pace=notes
         )
         turnout = structs.replace(
             outcome.turnout,
             weights=Weights(weight, sum(seat.weight for seat in summed), due),
-            made_up={seat.tag: seat.weight // seat.rows - 1 for seat in summed if seat.weight > seat.rows},
+            made_up={tag: steps for tag, steps in missed.items() if steps},
         )
         return structs.replace(outcome, turnout=turnout), gathering
 
-    def _seated(self, state: State, members: list[Member], hiding: bool) -> tuple[list[Seat], list[Seat]]:
+    def _seated(
+        self, state: State, roster: Sequence[Seat], members: list[Member], hiding: bool
+    ) -> tuple[list[Seat], list[Seat]]:
         """Those in the step, and those that work apart. Cover comes before speed."""
-        progress, rows = state.progress, sum(member.rows for member in members)
-        lags = {member.id: pace.lag_of(progress.pace, member.id) for member in members}
-
-        def seats(chosen: Sequence[Member]) -> list[Seat]:
-            return [groups.seat_of(self._plan, progress, one, rows, lags[one.id]) for one in chosen]
-
-        apart = pace.working_apart(self._plan, state.model.labels, members, progress.pace)
-        seated = seats([member for member in members if member.id not in apart])
-        if not hiding or groups.can_cover(seated):
-            return seated, seats([member for member in members if member.id in apart])
-        lags = {member_id: Lag(missed=lag.missed) for member_id, lag in lags.items()}
-        return seats(members), []
+        notes = state.progress.pace
+        seats = groups.making_up(roster, notes.lags)
+        apart = pace.working_apart(self._plan, state.model.labels, members, notes)
+        seated = [seat for seat in seats if seat.id not in apart]
+        if groups.can_cover(seated) if hiding else any(seat.turn for seat in seated):
+            return seated, [structs.replace(one, turn=max(1, one.turn)) for one in seats if one.id in apart]
+        return groups.making_up(roster, {one: Lag(missed=lag.missed) for one, lag in notes.lags.items()}), []
 
     async def _gather(
         self, kind: Sum, announcement: Announcement, hands: list[list[Seat]], limit_s: float = 0.0
@@ -170,7 +170,7 @@ class Chair(Office):
         progress = kind.state.progress
         self._tell_all_but(announcement.roster)
         tree = groups.as_tree(hands, self._membership.me.id, self._unfit(progress.pace))
-        patience_s = self._patience_s(progress, announcement.roster)
+        patience_s = self._patience_s(progress)
         timing = progress.pace.timing if kind.is_step else None
         request = Gather(announcement, tree, patience_s, limit_s, timing=timing)
         self._under_way = gathering = self._leader.gathering(request, kind)
@@ -187,16 +187,16 @@ class Chair(Office):
             self._membership.doubt(fault.id)
         return gathering
 
-    async def _prepare(self, seat: Seat, parent: Position, prepared: dict[str, int]) -> None:
+    async def _prepare(self, seat: Seat, prepared: dict[str, int]) -> None:
         with suppress(*CALL_ERRORS):
             while not prepared.get(seat.id):
-                reply = await self._rpc.ask(seat.id, Prepare(parent, seat.turn), Prepared)
+                reply = await self._rpc.ask(seat.id, Prepare(seat.turn), Prepared)
                 prepared[seat.id] = reply.rows
 
     def _successor(self, gathering: Gathering, notes: Pace) -> str:
-        """The next by id. A chair stays while a member serves a back-off, which only that chair knows of."""
+        """The next by id. A chair stays until a member's back-off is over, as only that chair knows of it."""
         me, unfit = self._membership.me.id, self._unfit(notes)
-        if self._backoff.is_served(now()):
+        if self._backoff.has_failures:
             return me
         return min([me, *gathering.seconds], key=lambda one: (unfit.get(one, 0), one <= me, one))
 
@@ -205,8 +205,8 @@ class Chair(Office):
         slow = {one: 1 for one, lag in notes.lags.items() if lag.slow_steps >= pace.SLOW_STEPS}
         return slow | {member.id: 2 for member in self._membership.live if member.relayed}
 
-    def _patience_s(self, progress: Progress, seats: Sequence[Seat]) -> float:
-        return max(progress.pace.patience_s, *(self._backoff.patience_s(seat.id) for seat in seats))
+    def _patience_s(self, progress: Progress) -> float:
+        return max(progress.pace.patience_s, self._backoff.longest_patience_s)
 
     def _seed(self, progress: Progress) -> object:
         return self._plan.seed, progress.position.run, progress.step, progress.stage

@@ -81,7 +81,8 @@ class Gathering:
                 self._count_bad()
                 raise Dropout(Fault(asked[0], "garbled", GARBLED))
         except TimeoutError:
-            self.faults += [Fault(one, "late", "its term was late") for one in asked if one in self._awaited]
+            late = [one for one in asked if one in self._awaited] or asked[:1]  # the last may just have come
+            self.faults += [Fault(one, "late", "its term was late") for one in late]
             return False
         except Dropout as dropout:
             self.faults.append(dropout.fault)

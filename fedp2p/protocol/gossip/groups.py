@@ -4,6 +4,7 @@ A group lists its leader first. Of a list of groups, the first one's leader adds
 group's terms, and one sum from each branch of the rest.
 """
 
+import math
 from collections.abc import Container, Mapping, Sequence
 from itertools import pairwise
 from random import Random
@@ -11,24 +12,29 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from fedp2p.algorithms import recipe
-from fedp2p.config.plan import Plan
 from fedp2p.privacy.cover import covers, topped_up
-from fedp2p.protocol.records import Group, Lag, Member, Seat
-from fedp2p.protocol.state.state import Progress, short_hash
+from fedp2p.protocol.records import Group, Lag, Seat
+from fedp2p.protocol.state.state import short_hash
 
 T = TypeVar("T")
 
 GROUP_SIZE = 4  # at the least; three members would each need many more rows than their share for cover
 BRANCHES = 4
+FINE = 1024
+MOST_OF_A_GROUP = 0.8  # of its rows, beyond which its sum is little more than one member's term
+LARGE_GROUP = 16  # that is no longer merged for that
 
 
-def seat_of(plan: Plan, progress: Progress, member: Member, total_rows: int, lag: Lag) -> Seat:
-    """It weighs by its rows, and makes up for the steps that it has missed."""
-    batch = progress.stride * recipe.rows_per_round(plan, total_rows)
-    turn = lag.prepared or max(1, round(batch * member.rows / total_rows))
-    weight = member.rows * (1 + lag.missed)
-    return Seat(member.id, member.boot, member.tag, member.rows, turn, weight, prepared=bool(lag.prepared))
+def making_up(roster: Sequence[Seat], lags: Mapping[str, Lag]) -> list[Seat]:
+    """Each seat with the weight of the steps that it has missed too, in units of 1 / `FINE`."""
+    for_a_row = sum(seat.weight for seat in roster) / sum(seat.rows for seat in roster)
+    seats = []
+    for seat in roster:
+        lag = lags.get(seat.id, Lag())
+        weight = FINE * seat.weight + math.ceil(FINE * lag.missed * seat.rows * for_a_row)
+        turn = lag.prepared or max(seat.turn, min(weight, 1))
+        seats.append(structs.replace(seat, turn=turn, weight=weight, prepared=bool(lag.prepared)))
+    return seats
 
 
 def can_cover(seats: Sequence[Seat]) -> bool:
@@ -37,16 +43,17 @@ def can_cover(seats: Sequence[Seat]) -> bool:
 
 def dealt(seats: Sequence[Seat], seed: object, hiding: bool) -> list[list[Seat]]:
     """With `hiding`, each group's sum has cover of its own. The seats as a whole must be able to give it."""
-    deck = list(seats)
+    deck = [seat for seat in seats if seat.turn]
     Random(short_hash(seed)).shuffle(deck)
     count = max(1, len(deck) // GROUP_SIZE)
     groups = [deck[first::count] for first in range(count)]
-    if not hiding:
-        return groups
-    while len(groups) > 1 and (thin := next((group for group in groups if not can_cover(group)), None)):
+    while hiding and len(groups) > 1 and (thin := next(filter(_is_thin, groups), None)):
         groups.remove(thin)
         min(groups, key=len).extend(thin)
-    return [_topped_up(group) for group in groups]
+    for seat in seats:
+        if not seat.turn:  # no cover for anyone, but it needs the last result
+            min(groups, key=len).append(seat)
+    return [_topped_up(group) for group in groups] if hiding else groups
 
 
 def as_tree(groups: Sequence[Sequence[Seat]], chair: str, unfit: Mapping[str, int]) -> tuple[Group, ...]:
@@ -75,8 +82,13 @@ def whole_groups(groups: Sequence[Group], present: Container[str]) -> set[str]:
     return {one for group in groups if all(member in present for member in group) for one in group}
 
 
+def _is_thin(group: Sequence[Seat]) -> bool:
+    rows = [seat.rows for seat in group]
+    return not can_cover(group) or (len(group) < LARGE_GROUP and max(rows) > MOST_OF_A_GROUP * sum(rows))
+
+
 def _most_rows(seat: Seat) -> int:
-    return min(seat.turn, seat.rows) if seat.prepared else seat.rows
+    return min(seat.turn, seat.rows) if seat.prepared or not seat.turn else seat.rows
 
 
 def _topped_up(group: list[Seat]) -> list[Seat]:

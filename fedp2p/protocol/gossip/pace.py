@@ -6,8 +6,6 @@ is seated in the next step, with the weight of the steps that it missed.
 
 from collections.abc import Collection, Mapping, Sequence
 
-from msgspec import structs
-
 from fedp2p.config.plan import Plan
 from fedp2p.protocol.readiness import lacking
 from fedp2p.protocol.records import MOST_MISSED, Lag, Member, Pace, Seat
@@ -18,6 +16,7 @@ SLOW_MARGIN_S = 0.05
 SLOW_STEPS = 3  # in a row, after which a member works apart
 LIMIT_FACTOR, LIMIT_MARGIN_S = 2.0, 1.0  # for a group's terms, from the usual time of a step
 STEP_DECAY = 0.8
+LONGEST_STEP_S = 3600.0
 
 
 def lag_of(pace: Pace, member_id: str) -> Lag:
@@ -60,7 +59,7 @@ def time_limit(pace: Pace, stride: int, seats: Sequence[Seat]) -> float:
 
 def slow_among(seats: Sequence[Seat], seconds: Mapping[str, float]) -> set[str]:
     """A member is not slow for having more rows to do."""
-    timed = [(seconds[seat.id], seat) for seat in seats if seat.id in seconds]
+    timed = [(seconds[seat.id], seat) for seat in seats if seat.turn and seat.id in seconds]
     usual = usual_seconds([(took, seat.rows) for took, seat in timed])
     usual_for_a_row = usual_seconds([(took / seat.turn, seat.rows) for took, seat in timed])
     return {
@@ -72,31 +71,31 @@ def slow_among(seats: Sequence[Seat], seconds: Mapping[str, float]) -> set[str]:
 
 def lags_after(
     pace: Pace,
-    members: Sequence[Member],
+    roster: Sequence[Seat],
     summed: Collection[str],
     slow: Collection[str],
     at_fault: Collection[str],
     prepared: Mapping[str, int],
 ) -> dict[str, Lag]:
     lags = {}
-    for member in members:
-        lag = lag_of(pace, member.id)
-        if member.id in slow:
-            lag = Lag(slow_steps=min(lag.slow_steps + 1, SLOW_STEPS))
-        elif member.id in summed:  # one that comes back is on probation
-            lag = Lag(slow_steps=SLOW_STEPS - 1 if lag.slow_steps >= SLOW_STEPS else 0)
-        else:
-            lag = structs.replace(
-                lag,
-                slow_steps=SLOW_STEPS if member.id in at_fault else lag.slow_steps,
+    for seat in roster:
+        lag = lag_of(pace, seat.id)
+        if seat.id not in summed:
+            lag = Lag(
+                slow_steps=SLOW_STEPS if seat.id in at_fault else lag.slow_steps,
                 missed=min(lag.missed + 1, MOST_MISSED),
-                prepared=prepared.get(member.id, 0),
+                prepared=prepared.get(seat.id, 0),
             )
+        elif seat.id in slow:
+            lag = Lag(slow_steps=min(lag.slow_steps + 1, SLOW_STEPS))
+        elif seat.turn:  # one that comes back is on probation
+            lag = Lag(slow_steps=SLOW_STEPS - 1 if lag.slow_steps >= SLOW_STEPS else 0)
         if lag != Lag():
-            lags[member.id] = lag
+            lags[seat.id] = lag
     return lags
 
 
 def step_seconds(pace: Pace, took_s: float, seconds: Mapping[str, float], slow: Collection[str]) -> float:
     """It covers every member that is not slow, even one whose term was ready beforehand."""
-    return max(took_s, STEP_DECAY * pace.step_s, *(took for one, took in seconds.items() if one not in slow))
+    longest = max((took for one, took in seconds.items() if one not in slow), default=0.0)
+    return min(LONGEST_STEP_S, max(took_s, longest, STEP_DECAY * pace.step_s))

@@ -42,11 +42,10 @@ class Partner(Contributor):
     async def prepare(self, request: Prepare) -> Prepared | Refused:
         if not self._plan.steps_in_groups or request.rows > self._longest_turn():
             return Refused("invalid", "the plan has no such turn")
-        await self._membership.changed.until(lambda: self._replica.position >= request.parent, POLL_S)
+        # On a slow link it may always be a result behind, so any state of the run's steps will do.
         state, me = self._replica.state, self._membership.me
-        if state is None or state.position < request.parent:
-            return Prepared(0)
-        if state.progress.stage != "step" or not (me.ready and are_among(me.labels, state.model.labels)):
+        in_steps = state and not state.done and (state.progress.step or state.progress.stage == "step")
+        if not (state and in_steps and me.ready and are_among(me.labels, state.model.labels)):
             return Refused("unable", "this peer has no step to take")
         preparation = self._preparation
         if preparation is None or preparation.purpose != self._purpose(state):
@@ -82,7 +81,7 @@ class Partner(Contributor):
         self.terms_given += 1
 
     async def _compute_ahead(self, state: State, rows: int) -> Computed | None:
-        began_at, kind = now(), sum_for(self._replica.rules, state)
+        began_at, kind = now(), sum_for(self._replica.rules, state, "step")
         try:
             return await kind.term(self._source, Portion(rows=rows, distinct=True)), now() - began_at
         except Unable:

@@ -4,7 +4,7 @@ A member that fails an attempt sits out for longer each time. One that is only s
 for, so that its rows keep their weight. If it stays slow it is given fewer rows at that weight.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fedp2p.protocol.records import Member, Seat
@@ -12,7 +12,7 @@ from fedp2p.protocol.timing import usual_seconds
 
 FIRST_PATIENCE_S = 8.0  # without any progress; it doubles for a member that has used it up
 LONGEST_PATIENCE_S = 600.0
-LONGEST_BACK_OFF_S = 30.0
+FIRST_BACK_OFF_S, LONGEST_BACK_OFF_S = 1.0, 30.0
 HUNG_FACTOR = 4.0  # seconds out for each second that the others waited in vain
 TOLERATED_DELAY_S = 2.0
 TOLERATED_DELAY_FACTOR = 2.0  # times what a round takes without the stragglers
@@ -24,7 +24,7 @@ LEAST_EFFORT = 0.25  # fewer rows would make its update too noisy for its weight
 class _Record:
     boot: int
     patience_s: float = FIRST_PATIENCE_S
-    back_off_s: float = 1.0
+    back_off_s: float = FIRST_BACK_OFF_S
     failed_until: float = 0.0
     late_rounds: int = 0
     effort: float = 1.0
@@ -49,8 +49,14 @@ class Backoff:
     def efforts(self) -> dict[str, float]:
         return {member_id: record.effort for member_id, record in self._records.items()}
 
-    def is_served(self, time: float) -> bool:
-        return any(record.failed_until > time for record in self._records.values())
+    @property
+    def has_failures(self) -> bool:
+        """That no finished sum has followed."""
+        return any(record.back_off_s > FIRST_BACK_OFF_S for record in self._records.values())
+
+    @property
+    def longest_patience_s(self) -> float:
+        return max(record.patience_s for record in self._records.values())
 
     def patience_s(self, member_id: str) -> float:
         return self._records[member_id].patience_s
@@ -62,11 +68,15 @@ class Backoff:
         if hung:
             record.patience_s = min(2 * record.patience_s, LONGEST_PATIENCE_S)
 
+    def cleared(self, member_ids: Iterable[str]) -> None:
+        for member_id in member_ids:
+            self._records[member_id].back_off_s = FIRST_BACK_OFF_S
+
     def finished(self, roster: Sequence[Seat], seconds: Mapping[str, float]) -> None:
+        self.cleared(seconds)
         usual = usual_seconds([(seconds[seat.id], seat.turn) for seat in roster])
         for seat in roster:
             record, delay = self._records[seat.id], seconds[seat.id] - usual
-            record.back_off_s = 1.0
             late = delay > max(TOLERATED_DELAY_S, TOLERATED_DELAY_FACTOR * usual)
             record.late_rounds = record.late_rounds + 1 if late else 0
             if record.late_rounds >= TOLERATED_LATE_ROUNDS:

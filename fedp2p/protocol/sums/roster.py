@@ -23,12 +23,12 @@ def is_covered(roster: Roster) -> bool:
 
 
 def of_all_rows(members: Sequence[Member], holding_back: bool = False) -> Roster:
-    return tuple(_seat_for(member, member.rows, holding_back) for member in ordered(members))
+    return tuple(_seat_for(member, member.rows, holding_back) for member in _ordered(members))
 
 
 def of_validation_rows(members: Sequence[Member], holding_back: bool) -> Roster:
     return tuple(
-        _seat_for(one, one.offer.validation_rows, holding_back) for one in ordered(members) if one.offer
+        _seat_for(one, one.offer.validation_rows, holding_back) for one in _ordered(members) if one.offer
     )
 
 
@@ -36,7 +36,7 @@ def of_a_step(
     rules: Rules, progress: Progress, members: Sequence[Member], efforts: Mapping[str, float]
 ) -> Roster:
     """`efforts` is the part of its turn that each slow member does. Its weight stays whole."""
-    plan, members = rules.plan, ordered(members)
+    plan, members = rules.plan, _ordered(members)
     seed, batch = (
         (plan.seed, progress.position.run),
         progress.stride * recipe.rows_per_round(plan, sum(m.rows for m in members)),
@@ -54,7 +54,8 @@ def of_a_step(
     weights = turns = sync_turns(batch, members, seed, progress.step)
     even = [batch * rows // sum(held) for rows in held]
     within_reach = [rows for rows, turn in zip(held, turns, strict=True) if turn]
-    if hiding and not (covers(even) and covers(within_reach)):
+    too_few_for_groups = plan.steps_in_groups and 2 * even.count(0) > len(even)
+    if too_few_for_groups or (hiding and not (covers(even) and covers(within_reach))):
         # Small members would often have no row. They give some every time, at their exact weight.
         weights, turns = held, [max(1, turn) for turn in even]
     turns = [
@@ -69,10 +70,10 @@ def _with_cover(drawn: list[Member], members: Sequence[Member], seed: object, st
     Random(short_hash(seed, step, "cover")).shuffle(spare)
     while not covers([member.rows for member in drawn]):
         drawn = [*drawn, spare.pop()]
-    return ordered(drawn)
+    return _ordered(drawn)
 
 
-def ordered(members: Sequence[Member]) -> list[Member]:
+def _ordered(members: Sequence[Member]) -> list[Member]:
     return sorted(members, key=lambda member: (member.rows, member.name, member.id))
 
 

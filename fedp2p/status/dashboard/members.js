@@ -1,7 +1,7 @@
 // The members, who exchanges updates with whom, and the peers that were turned away.
 
 import { html, quiet, say, svg, update } from "./elements.js";
-import { capital, count, duration, listed, percent, shortened } from "./wording.js";
+import { capital, count, duration, listed, shortened } from "./wording.js";
 
 const MAX_NAMED = 10;
 const MAX_DRAWN = 60;
