@@ -53,7 +53,7 @@ class Eavesdropper:
             if isinstance(reply, Term):
                 # A slow member computes a step's term beforehand, perhaps beside another sum's.
                 uses = learner.uses[before:]
-                if announcement.in_groups:
+                if any(seat.prepared and seat.id == host.node.me.id for seat in announcement.roster):
                     uses = [use for use in learner.uses if use.subject is None][-1:]
                 elif not self._world.plan.private:
                     uses = [use for use in uses if (use.subject is None) == (announcement.task == "step")]
@@ -65,7 +65,7 @@ class Eavesdropper:
     def _note(self, host: Host, announcement: Announcement, uses: list[Use]) -> None:
         terms = self._under_way.setdefault(announcement, _Sum())
         terms.uses[host] = uses
-        if announcement.in_groups and id(uses[0]) in self._summed:
+        if announcement.in_groups and not self._summed.isdisjoint(map(id, uses)):
             self._fail(f"a term of {host.name} entered two sums")
         self._summed.update(map(id, uses))
         if uses and host not in terms.masked:

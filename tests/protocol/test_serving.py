@@ -156,7 +156,7 @@ async def test_a_member_that_sat_out_the_whole_run_is_named(mode):
 @simulated
 async def test_a_gossip_peer_too_slow_to_make_up_for_its_steps_is_not_credited_with_them():
     world = federation(*["ab"] * 4, mode="gossip", start="zero", epochs=30)
-    world.hosts[0].learner.call_s = 12
+    world.hosts[0].learner.call_s = 6
     await world.until(lambda: world.hosts[1].state and world.hosts[1].state.done)
     assert "only part of the rows of h1" in warnings(world.hosts[1])
 
