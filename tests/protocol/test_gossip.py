@@ -158,17 +158,30 @@ async def final_loss(world):
 
 
 @simulated
-async def test_a_slow_peer_holds_nobody_up_and_its_label_keeps_its_weight():
+async def test_a_slow_peer_holds_nobody_up_and_the_labels_keep_their_weights_in_each_step():
     plan = {"start": "zero", "epochs": 16}
-    aggregated = await final_loss(federation(*"aaaabbbbc", **plan))
-    world = refereed(*"aaaabbbbc", **plan)
+    aggregated = await final_loss(federation(*"aaaaaabbb", **plan))
+    world = refereed(*"aaaaaabbb", **plan)
     slow, steps = world.hosts[-1], record_steps(world)
     slow.learner.call_s = 1.5
-    assert await final_loss(world) < 1.1 * aggregated
+    assert await final_loss(world) < 1.05 * aggregated
     world.referee.check_rows()
     assert len(slow.learner.turns) < len(steps) / 3
     assert np.median(np.diff([at for at, _ in steps])) < 0.4 and not warnings(slow)
-    assert np.mean([one.weights.summed / one.weights.due for _, one in steps]) == pytest.approx(1, abs=0.02)
+    assert [one.weights.summed / one.weights.due for _, one in steps] == pytest.approx(
+        [1] * len(steps), abs=1e-3
+    )
+
+
+@pytest.mark.parametrize(("rows", "waited_for"), [(40, True), (12, False)])
+@simulated
+async def test_the_slow_and_only_holder_of_a_label_is_waited_for_or_makes_up_for_its_steps(rows, waited_for):
+    world = refereed(*"aaaabbbb", epochs=10)
+    world.add("c", rows, 1.5).start()
+    steps = record_steps(world)
+    await world.until(lambda: world.settled)
+    assert all(len(turnout.tags) == 9 for _, turnout in steps) == waited_for
+    assert np.mean([one.weights.summed / one.weights.due for _, one in steps]) == pytest.approx(1, abs=0.01)
 
 
 @simulated

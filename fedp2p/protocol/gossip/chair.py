@@ -10,7 +10,7 @@ from msgspec import structs
 from fedp2p.algorithms.fixed_point import Integers
 from fedp2p.privacy.cover import covers
 from fedp2p.protocol.environment import Offload
-from fedp2p.protocol.gossip import groups, pace
+from fedp2p.protocol.gossip import groups, pace, weights
 from fedp2p.protocol.gossip.gathering import GARBLED, Gathering
 from fedp2p.protocol.gossip.leader import Leader
 from fedp2p.protocol.gossip.seal import is_sound, unsealed
@@ -105,7 +105,7 @@ class Chair(Office):
     async def _step_in_groups(
         self, kind: Sum, announcement: Announcement, members: list[Member]
     ) -> tuple[Outcome, Gathering]:
-        progress, due = kind.state.progress, groups.FINE * sum(seat.weight for seat in announcement.roster)
+        progress, due = kind.state.progress, weights.due(announcement.roster)
         hiding = self._plan.masks_possible and covers([member.rows for member in members])
         seats, apart = self._seated(kind.state, announcement.roster, members, hiding)
         hands = groups.dealt(seats, self._seed(progress), hiding)
@@ -156,12 +156,12 @@ class Chair(Office):
     ) -> tuple[list[Seat], list[Seat]]:
         """Those in the step, and those that work apart. Cover comes before speed."""
         notes = state.progress.pace
-        seats = groups.making_up(roster, notes.lags)
         apart = pace.working_apart(self._plan, state.model.labels, members, notes)
-        seated = [seat for seat in seats if seat.id not in apart]
+        seated = weights.reweighted(roster, members, notes.lags, apart)
         if groups.can_cover(seated) if hiding else any(seat.turn for seat in seated):
-            return seated, [structs.replace(one, turn=max(1, one.turn)) for one in seats if one.id in apart]
-        return groups.making_up(roster, {one: Lag(missed=lag.missed) for one, lag in notes.lags.items()}), []
+            return seated, [structs.replace(one, turn=max(1, one.turn)) for one in roster if one.id in apart]
+        unprepared = {member_id: Lag(missed=lag.missed) for member_id, lag in notes.lags.items()}
+        return weights.reweighted(roster, members, unprepared, ()), []
 
     async def _gather(
         self, kind: Sum, announcement: Announcement, hands: list[list[Seat]], limit_s: float = 0.0

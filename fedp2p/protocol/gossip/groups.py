@@ -4,7 +4,6 @@ A group lists its leader first. Of a list of groups, the first one's leader adds
 group's terms, and one sum from each branch of the rest.
 """
 
-import math
 from collections.abc import Container, Mapping, Sequence
 from itertools import pairwise
 from random import Random
@@ -13,28 +12,15 @@ from typing import TypeVar
 from msgspec import structs
 
 from fedp2p.privacy.cover import covers, topped_up
-from fedp2p.protocol.records import Group, Lag, Seat
+from fedp2p.protocol.records import Group, Seat
 from fedp2p.protocol.state.state import short_hash
 
 T = TypeVar("T")
 
 GROUP_SIZE = 4  # at the least; three members would each need many more rows than their share for cover
 BRANCHES = 4
-FINE = 1024
 MOST_OF_A_GROUP = 0.8  # of its rows, beyond which its sum is little more than one member's term
 LARGE_GROUP = 16  # that is no longer merged for that
-
-
-def making_up(roster: Sequence[Seat], lags: Mapping[str, Lag]) -> list[Seat]:
-    """Each seat with the weight of the steps that it has missed too, in units of 1 / `FINE`."""
-    for_a_row = sum(seat.weight for seat in roster) / sum(seat.rows for seat in roster)
-    seats = []
-    for seat in roster:
-        lag = lags.get(seat.id, Lag())
-        weight = FINE * seat.weight + math.ceil(FINE * lag.missed * seat.rows * for_a_row)
-        turn = lag.prepared or max(seat.turn, min(weight, 1))
-        seats.append(structs.replace(seat, turn=turn, weight=weight, prepared=bool(lag.prepared)))
-    return seats
 
 
 def can_cover(seats: Sequence[Seat]) -> bool:

@@ -15,6 +15,7 @@ SLOW_FACTOR = 2.5  # times the usual, both for a term and for a row of it
 SLOW_MARGIN_S = 0.05
 SLOW_STEPS = 3  # in a row, after which a member works apart
 LIMIT_FACTOR, LIMIT_MARGIN_S = 2.0, 1.0  # for a group's terms, from the usual time of a step
+COMMON_LABEL = 0.05  # of all rows
 STEP_DECAY = 0.8
 LONGEST_STEP_S = 3600.0
 
@@ -34,10 +35,14 @@ def is_overdue(pace: Pace, member_id: str) -> bool:
 
 
 def working_apart(plan: Plan, labels: Sequence[str], members: Sequence[Member], pace: Pace) -> set[str]:
-    """Never most of the rows, and never for long the only holder of a label."""
-    apart = {member.id for member in members if is_slow(pace, member.id)}
-    if 2 * sum(member.rows for member in members if member.id in apart) > sum(one.rows for one in members):
+    """Never most of the rows, nor the only holder of a common label, nor for long that of a rare one."""
+    rows, slow = sum(member.rows for member in members), [one for one in members if is_slow(pace, one.id)]
+    if 2 * sum(member.rows for member in slow) > rows:
         return set()
+    apart = {member.id for member in slow}
+    common = {member.id for member in slow if member.rows > COMMON_LABEL * rows * len(member.labels)}
+    if common and lacking(plan, labels, [member for member in members if member.id not in common]):
+        apart -= common
     return apart - needed(plan, labels, members, pace, apart)
 
 
