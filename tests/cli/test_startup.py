@@ -64,7 +64,7 @@ def start(tmp_path, monkeypatch, capsys):
         ([f"--data={SAMPLE_TRAIN}", "--text-column=body"], "body.*--text-column"),
         (["--model=./none"], "is not a folder: give --model"),
         (["--model=."], r"config\.json"),
-        (["--strategy=average"], "choose from sync, fedavg"),
+        (["--strategy=mean"], "choose from sync, average, fedavg"),
         (["--epochs=0"], "--epochs can't be '0'"),
         (["--mode=gossip", "--robust=clip"], "needs --mode aggregate"),
         (["--key-file=file"], "is damaged"),

@@ -138,7 +138,7 @@ def test_a_ray_cluster_gets_the_results_of_a_plain_run(tmp_path, pytestconfig):
     """The cluster lives on a private LAN, and ends with it."""
     if "CI" not in os.environ and not can_make_hosts():
         pytest.skip("network namespaces need root and iproute2")
-    file = written(tmp_path, SMALL + "mode = ['aggregate', 'gossip']")
+    file = written(tmp_path, SMALL + "mode = 'gossip'\nstrategy = ['sync', 'average']")
     experiment(file, tmp_path / "plain")
     on_lan = beside_lan(
         1, sys.executable, "-m", "tests.experiment.test_experiment", str(file), str(tmp_path / "ray")

@@ -25,7 +25,7 @@ TARGET = Target(PEER, structs.replace(PEER, id="b" * 64), {"mode": "aggregate", 
 
 
 def generated(seed):
-    return list(islice(BadMessages(seed, TARGET, 1), MESSAGES))
+    return list(islice(BadMessages(seed, TARGET, 1), 3 * MESSAGES))
 
 
 def test_a_seed_gives_the_same_messages_of_every_type_with_only_the_held_address():

@@ -98,7 +98,7 @@ def test_no_plan_is_taken_that_rules_out_masks_or_the_epsilon_of_an_old_folder(
     founder, join, refused, tmp_path
 ):
     with refused("rules masks out"):
-        terms.agreed_flags(offer(mode="gossip"), {"masking": "auto"})
+        terms.agreed_flags(offer(robust="clip"), {"masking": "auto"})
     shutil.copytree(RELEASED / "private", tmp_path / "private")
     with refused("trains without --epsilon"):
         join(founder, "private")
