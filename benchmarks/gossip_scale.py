@@ -42,25 +42,20 @@ async def introduced(mode: Mode, peers: int) -> World:
 async def measure(mode: Mode, peers: int) -> dict[str, float]:
     world = await introduced(mode, peers)
     addresses = {host.node.me.id: host.address for host in world.hosts}
-    moved, heartbeats = Counter[str](), Counter[str]()
+    moved = Counter[str]()
 
     def count(address: str, request: Envelope, reply: Envelope) -> None:
-        size = len(wire.encode(request)) + len(wire.encode(reply))
-        meter = heartbeats if isinstance(request.message, Ping) else moved
-        meter.update({address: size, addresses[request.sender]: size})
+        if not isinstance(request.message, Ping):  # heartbeats follow the clock, and not the steps
+            size = len(wire.encode(request)) + len(wire.encode(reply))
+            moved.update({address: size, addresses[request.sender]: size})
 
     def reached(step: int) -> bool:
         return max(host.round for host in world.hosts) >= step
 
     await world.until(lambda: reached(FIRST_STEP), poll_s=0.01)
     world.network.taps.append(count)
-    seconds = await world.until(lambda: reached(FIRST_STEP + STEPS), poll_s=0.01)
-    return {
-        "mean": moved.total() / peers / STEPS,
-        "busiest": max(moved.values()) / STEPS,
-        "heartbeats a second": heartbeats.total() / peers / seconds,
-        "seconds a step": seconds / STEPS,
-    }
+    await world.until(lambda: reached(FIRST_STEP + STEPS), poll_s=0.01)
+    return {"mean": moved.total() / peers / STEPS, "busiest": max(moved.values()) / STEPS}
 
 
 def plot(results: dict[Mode, dict[int, dict[str, float]]]) -> None:

@@ -145,6 +145,9 @@ def shortfalls(progress: Progress) -> list[str]:
     applying = {
         f"the last run had only part of the rows of {listed(absent)}": absent,
         f"the head was solved without a member's rows{again}": progress.head_lacks_rows,
+        "the head's sum was repeated with rows held back, so the head is not a wide one, and may be weaker": (
+            progress.head_is_narrowed
+        ),
         "the head could not be solved, so it was trained by steps alone, and may be weaker": (
             progress.head_is_unsolved
         ),

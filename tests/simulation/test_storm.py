@@ -46,6 +46,10 @@ def test_a_model_that_a_newcomers_rows_rightly_favour_is_no_violation():
     assert simulate(4584, "aggregate").faults["crash"]
 
 
+def test_a_head_that_lost_its_wide_part_to_a_repeated_sum_is_announced():
+    assert simulate(2758, "gossip").faults["power cut"]
+
+
 def keep_the_terms_of_a_failed_attempt(monkeypatch):
     leftovers, start = {}, summation.Summation.__init__
 

@@ -54,6 +54,7 @@ class Progress(Struct, frozen=True, kw_only=True):
     founders: Tags = ()  # whose rows the head is solved from
     wide: Annotated[int, Meta(ge=0, le=MAX_WIDE)] = 0  # the random features that their rows can hide
     head_is_partial: bool = False  # rows were held back from its sum
+    head_is_narrowed: bool = False  # and so it could have no random features
     head_lacks_rows: bool = False  # a founder was missing when it was solved
     head_is_owed: bool = False  # and it is to be solved again when all are here
     head_is_unsolved: bool = False  # its sum could not be taken

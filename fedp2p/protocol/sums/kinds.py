@@ -131,7 +131,9 @@ class HeadStatistics(Sum):
         return as_bytes(np.concatenate([part.ravel() for part in parts]).astype("<f4"))
 
     def applied(self, outcome: Outcome, payload: Bytes) -> State:
-        state = self.state.with_progress(head_is_partial=self.partial)
+        state = self.state.with_progress(
+            head_is_partial=self.partial, head_is_narrowed=self.wide < self.state.progress.wide
+        )
         return self.rules.solved(state, self._received(payload), outcome.turnout)
 
     def skipped(self, turnout: Turnout) -> State:
