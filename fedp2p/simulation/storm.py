@@ -107,7 +107,7 @@ def _federation(random: Random, seed: int, mode: Mode) -> World:
     if mode == "gossip":
         flavour.pop("robust", None)
         if not flavour.keys() & {"wide", "batch_size"} and (crowd := Random(f"crowd {seed}").choice(CROWDS)):
-            count, flavour["batch_size"] = crowd, 3 * crowd
+            count, flavour["batch_size"] = crowd, (6 if crowd > 20 else 3) * crowd
     bad_updates = random.random() < 0.15  # then only the serving rule stands between training and the users
     flavour["rate"] = 1.0 if bad_updates else 0.05
     world = World(Plan(mode=mode, **{"epochs": 1, "batch_size": 12, **flavour}), seed, body=SIGNED_BODY)

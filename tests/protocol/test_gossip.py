@@ -53,8 +53,8 @@ def bystander(world):
     return by_id[by_id.index(aggregator_of(world)) - 2]
 
 
-def seats_of(rows):
-    return [Seat(f"{number:064x}", 0, f"t{number}", count, 1, count) for number, count in enumerate(rows)]
+def seats_of(rows, turn=1):
+    return [Seat(f"{number:064x}", 0, f"t{number}", count, turn, count) for number, count in enumerate(rows)]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -76,8 +76,13 @@ def test_no_large_member_is_left_in_a_group_of_small_ones(seed):
 
 @pytest.mark.parametrize(("members", "levels"), [(2, 1), (7, 1), (8, 2), (23, 2), (24, 3), (1024, 5)])
 def test_groups_stay_small_and_the_tree_shallow(members, levels):
-    hands = groups.dealt(seats_of([100] * members), 0, hiding=members > 2)
+    hands = groups.dealt(seats_of([100] * members, turn=8), 0, hiding=members > 2)
     assert max(map(len, hands)) < 8 and groups.depth(groups.as_tree(hands, hands[0][0].id, {})) == levels
+
+
+def test_groups_grow_before_their_members_are_asked_for_more_rows():
+    hands = groups.dealt(seats_of([100] * 20, turn=3), 0, hiding=True)
+    assert sorted(map(len, hands)) == [8, 12] and {seat.turn for hand in hands for seat in hand} == {3}
 
 
 @pytest.mark.parametrize("dtype", ["<i1", "<i2", "<i4", "<i8"])
@@ -198,7 +203,7 @@ async def test_a_member_with_many_more_rows_is_not_taken_for_slow():
 @pytest.mark.parametrize("fault", ["crash", "freeze", "hang"])
 @simulated
 async def test_a_lost_peer_costs_one_step_of_its_own_group_which_makes_up_for_it(fault):
-    world = refereed(*["ab"] * 12, epochs=12)
+    world = refereed(*["ab"] * 12, epochs=18, batch_size=96)
     steps = record_steps(world)
     await world.until(lambda: len(steps) == 17, poll_s=0.01)
     lost = bystander(world)
@@ -283,7 +288,7 @@ async def test_steps_pause_for_the_only_holder_of_a_label_once_it_has_missed_too
 
 @simulated
 async def test_the_groups_below_a_dead_leader_are_asked_directly():
-    world = refereed(*["ab"] * 24, rows=20, epochs=3)
+    world = refereed(*["ab"] * 24, rows=40, epochs=6, batch_size=192)
     steps, answer = record_steps(world), {}
     await world.until(lambda: len(steps) >= 2)
 

@@ -4,7 +4,7 @@ A group lists its leader first. Of a list of groups, the first one's leader adds
 group's terms, and one sum from each branch of the rest.
 """
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from itertools import pairwise
 from random import Random
 from typing import TypeVar
@@ -33,9 +33,9 @@ def dealt(seats: Sequence[Seat], seed: object, hiding: bool) -> list[list[Seat]]
     Random(short_hash(seed)).shuffle(deck)
     count = max(1, len(deck) // GROUP_SIZE)
     groups = [deck[first::count] for first in range(count)]
-    while hiding and len(groups) > 1 and (thin := next(filter(_is_thin, groups), None)):
-        groups.remove(thin)
-        min(groups, key=len).extend(thin)
+    if hiding:
+        _merge(groups, _needs_more_rows, fewest=2)
+        _merge(groups, _is_thin, fewest=1)
     for seat in seats:
         if not seat.turn:  # no cover for anyone, but it needs the last result
             min(groups, key=len).append(seat)
@@ -66,6 +66,17 @@ def depth(groups: Sequence[Group]) -> int:
 def whole_groups(groups: Sequence[Group], present: Container[str]) -> set[str]:
     """The members of those groups that lack nobody."""
     return {one for group in groups if all(member in present for member in group) for one in group}
+
+
+def _merge(groups: list[list[Seat]], is_wanting: Callable[[Sequence[Seat]], bool], fewest: int) -> None:
+    while len(groups) > fewest and (wanting := next(filter(is_wanting, groups), None)):
+        groups.remove(wanting)
+        min(groups, key=len).extend(wanting)
+
+
+def _needs_more_rows(group: Sequence[Seat]) -> bool:
+    """Extra rows for cover take time, and make a step's batch larger than the one that its rate suits."""
+    return len(group) < 2 * GROUP_SIZE and not covers([min(seat.turn, seat.rows) for seat in group])
 
 
 def _is_thin(group: Sequence[Seat]) -> bool:
