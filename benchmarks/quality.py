@@ -47,7 +47,6 @@ CASES = {
     ),
     "banking-epsilon-3": ("banking", f"{SKEWED} --epsilon 3", 3),
     "banking-epsilon-8": ("banking", f"{SKEWED} --epsilon 8", 3),
-    "depression": ("depression", ONE_CLASS, 3),
     "depression-pooled": ("depression", "--peers 1", 3),
     "depression-epsilon-3": ("depression", f"{ONE_CLASS} --epsilon 3", 3),
     "emotion": ("emotion", "--peers 4 --split one-class", 3),
