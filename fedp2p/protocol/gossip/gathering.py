@@ -8,7 +8,7 @@ from msgspec import structs
 
 from fedp2p.algorithms.fixed_point import Integers
 from fedp2p.protocol.environment import Invalid
-from fedp2p.protocol.gossip.groups import branches, depth, whole_groups
+from fedp2p.protocol.gossip.groups import branches, depth, members_of, whole_groups
 from fedp2p.protocol.gossip.seal import is_sound, seal_size
 from fedp2p.protocol.membership.rpc import CALL_ERRORS, Rpc
 from fedp2p.protocol.messages import Contribute, Gather, Gathered, Term
@@ -127,7 +127,7 @@ class Gathering:
         return reply.seconds
 
     def _check(self, groups: Sequence[Group], reply: Gathered) -> None:
-        members = {one for group in groups for one in group}
+        members = set(members_of(groups))
         if (
             reply.seconds.keys() != whole_groups(groups, reply.seconds)
             or bool(reply.seconds) != bool(reply.blob)
@@ -138,7 +138,7 @@ class Gathering:
 
     def _announcement_for(self, groups: Sequence[Group]) -> Announcement:
         """Masks span its roster. So a sum that is not in groups can't be read before it is whole."""
-        announcement, members = self.announcement, {one for group in groups for one in group}
+        announcement, members = self.announcement, set(members_of(groups))
         if not announcement.in_groups:
             return announcement
         return structs.replace(

@@ -14,6 +14,7 @@ from msgspec import structs
 from fedp2p.privacy.cover import covers, topped_up
 from fedp2p.protocol.records import Group, Seat
 from fedp2p.protocol.state.state import short_hash
+from fedp2p.protocol.sums.roster import is_covered
 
 T = TypeVar("T")
 
@@ -63,6 +64,10 @@ def depth(groups: Sequence[Group]) -> int:
     return 1 + max(map(depth, branches(groups)[-1:]), default=0)
 
 
+def members_of(groups: Sequence[Group]) -> list[str]:
+    return [one for group in groups for one in group]
+
+
 def whole_groups(groups: Sequence[Group], present: Container[str]) -> set[str]:
     """The members of those groups that lack nobody."""
     return {one for group in groups if all(member in present for member in group) for one in group}
@@ -76,7 +81,7 @@ def _merge(groups: list[list[Seat]], is_wanting: Callable[[Sequence[Seat]], bool
 
 def _needs_more_rows(group: Sequence[Seat]) -> bool:
     """Extra rows for cover take time, and make a step's batch larger than the one that its rate suits."""
-    return len(group) < 2 * GROUP_SIZE and not covers([min(seat.turn, seat.rows) for seat in group])
+    return len(group) < 2 * GROUP_SIZE and not is_covered(tuple(group))
 
 
 def _is_thin(group: Sequence[Seat]) -> bool:

@@ -2,6 +2,7 @@
 
 from fedp2p.algorithms.fixed_point import as_bytes
 from fedp2p.protocol.gossip.gathering import Gathering
+from fedp2p.protocol.gossip.groups import members_of
 from fedp2p.protocol.membership.chunks import ChunkStore
 from fedp2p.protocol.membership.rpc import Rpc
 from fedp2p.protocol.membership.table import Membership
@@ -57,7 +58,7 @@ class Leader:
 
     def _refusal(self, request: Gather) -> Refused | None:
         announcement, groups = request.announcement, request.groups
-        members = [one for group in groups for one in group]
+        members = members_of(groups)
         seated = {seat.id for seat in announcement.roster}
         if not all(groups) or groups[0][0] != self._membership.me.id:
             return Refused("invalid", "this peer does not lead those groups")
@@ -71,7 +72,7 @@ class Leader:
         announcement, membership, replica = request.announcement, self._membership, self._replica
         await membership.changed.until(lambda: replica.position >= announcement.parent)
         if not announcement.in_groups:  # such a sum is costly to repeat
-            members = [one for group in request.groups for one in group]
+            members = members_of(request.groups)
             await membership.changed.until(lambda: all(map(membership.is_live, members)), VIEW_LAG_S)
         state = replica.state
         if state is None or state.position != announcement.parent or state.done:
