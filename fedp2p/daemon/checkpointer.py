@@ -32,6 +32,7 @@ class Checkpointer:
         self._node = node
         self._saved = resources.folder.checkpoint
         self._unkept = finished
+        self._refused: State | None = None  # the state at the last save, if that failed
         self._text_columns = text_columns
         self._lock = asyncio.Lock()
         self._inherited_addresses = resources.folder.addresses
@@ -39,6 +40,11 @@ class Checkpointer:
     @property
     def current(self) -> bool:
         return (self._saved and self._saved.state) is self._node.state and not self._unkept
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the node's state has yet to be tried. An earlier failure says nothing about it."""
+        return not self.current and self._refused is not self._node.state
 
     @property
     def has_model(self) -> bool:
@@ -57,15 +63,16 @@ class Checkpointer:
 
     async def save(self) -> None:
         async with self._lock:
+            state = self._node.state
             try:
                 await self._write()
             except Failure as failure:
                 problem = f"{failure}. Until then, the newest model is only in memory"
                 if not self.problem:
                     log.error(problem)
-                self.problem = problem
+                self.problem, self._refused = problem, state
             else:
-                self.problem = ""
+                self.problem, self._refused = "", None
 
     async def _write(self) -> None:
         folder, provenance = self._resources.folder, self._provenance()
@@ -99,8 +106,6 @@ class Checkpointer:
 
     def _has_unsaved_model(self) -> bool:
         state = self._node.state
-        news = state and (
-            (state.done and not (self.current or state.progress.replanned))
-            or (state.served and not self.has_model)
-        )
-        return bool((self._unkept or news) and not self.problem)
+        if state and state.done and not state.progress.replanned:
+            return self.is_behind
+        return bool((self._unkept or (state and state.served and not self.has_model)) and not self.problem)

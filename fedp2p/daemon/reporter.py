@@ -136,7 +136,7 @@ class Reporter:
                 ), None
             return Situation("preparing", f"running the frozen layers over {rows}"), done / total
         if situation.phase == "done":
-            if not (self.checkpointer.current or self.checkpointer.problem):
+            if self.checkpointer.is_behind:
                 return Situation("training", "saving the final model"), 1.0
             if self.versions.is_choosing:
                 return Situation("training", "comparing the new version with the served one"), 1.0

@@ -34,7 +34,7 @@ class Eavesdropper:
         self._world, self._fail = world, fail
         self._under_way: dict[Announcement, _Sum] = {}
         self._read: dict[str, list[RowsByHost]] = {}  # by subject
-        self._summed: set[int] = set()  # the uses that are in some step's term, by identity
+        self._summed: set[Use] = set()  # those that are in some term
         world.on_start.append(self._watch)
 
     def _watch(self, host: Host) -> None:
@@ -65,9 +65,9 @@ class Eavesdropper:
     def _note(self, host: Host, announcement: Announcement, uses: list[Use]) -> None:
         terms = self._under_way.setdefault(announcement, _Sum())
         terms.uses[host] = uses
-        if announcement.in_groups and not self._summed.isdisjoint(map(id, uses)):
+        if announcement.in_groups and not self._summed.isdisjoint(uses):
             self._fail(f"a term of {host.name} entered two sums")
-        self._summed.update(map(id, uses))
+        self._summed.update(uses)
         if uses and host not in terms.masked:
             self._check_admitted(host, f"its {announcement.task} had no mask")
         if len(terms.uses) < len(announcement.roster):

@@ -30,7 +30,7 @@ TICK_S = 0.5
 Rows = NDArray[np.intp]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Use:
     """Which rows went into an answer. Two answers with one `subject` are the same for the same rows."""
 

@@ -1,5 +1,7 @@
 """A quick set of fault seeds, and proof that the simulator's checks can fail."""
 
+import gc
+import weakref
 from collections import Counter
 from dataclasses import replace
 
@@ -14,7 +16,7 @@ from fedp2p.protocol.readiness import elect
 from fedp2p.protocol.state import serving, transitions
 from fedp2p.protocol.sums import kinds, roster, source
 from fedp2p.simulation import storm
-from fedp2p.simulation.eavesdropper import _isolated
+from fedp2p.simulation.eavesdropper import Eavesdropper, _isolated
 from fedp2p.simulation.referee import Referee, Violation
 from fedp2p.simulation.storm import simulate
 from tests.simulated import federation, simulated
@@ -188,3 +190,17 @@ def test_the_eavesdropper_combines_more_than_two_sums():
     assert not _isolated(sums("abcdef", "abc"))
     assert _isolated(sums("abcdefg", "abc", "def")) == ["g"]
     assert _isolated(sums("abcde", "abc")) == ["d", "e"]  # each to the other
+
+
+@simulated
+async def test_the_eavesdropper_keeps_the_uses_that_it_has_seen_so_that_no_later_one_passes_for_them():
+    world = federation("ab", "ab", "ab", mode="gossip")
+    Eavesdropper(world, pytest.fail)
+    for host in world.hosts:
+        world.on_start[-1](host)
+    learner = world.hosts[0].learner
+    await world.until(lambda: world.settled)
+    seen = weakref.ref(learner.uses[0])
+    learner.uses.clear()
+    gc.collect()
+    assert seen() is not None
