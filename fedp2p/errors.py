@@ -1,5 +1,9 @@
 """Errors that a user reads as one line, with no traceback."""
 
+from collections.abc import Iterable
+
+LISTED = 8
+
 
 class Failure(Exception):
     """The job could not be done. The message says what happened and what to do next."""
@@ -16,3 +20,9 @@ class BadInput(Failure):
 def printable(text: str) -> str:
     """The text on one line, with control characters spelt out, so that it can't act on a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def listed(words: Iterable[str]) -> str:
+    ordered = sorted(words)
+    more = f" and {len(ordered) - LISTED} more" if len(ordered) > LISTED else ""
+    return ", ".join(ordered[:LISTED]) + more

@@ -17,6 +17,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--without", action="append", metavar="NAME", help="a member not to wait for; repeatable"
     )
+    parser.add_argument(
+        "--fewer-rows",
+        action="store_true",
+        help="the files are meant to have lost over a quarter of their rows",
+    )
     add_state_dir_flag(parser)
 
 
@@ -24,6 +29,7 @@ def run(arguments: Namespace) -> None:
     folder = state_dir_from(arguments, running=True)
     if not is_in_use(folder):
         raise BadInput(f"no peer is running in {folder}: start it with `fedp2p peer`, and then retrain")
-    order = Order(erase=arguments.erase, without=tuple(name.strip() for name in arguments.without or ()))
+    without = tuple(name.strip() for name in arguments.without or ())
+    order = Order(erase=arguments.erase, without=without, fewer_rows=arguments.fewer_rows)
     for line in send_order(folder, order, lambda: is_in_use(folder)):
         print(printable(line[:1].upper() + line[1:] + "." * (not line.endswith("."))))

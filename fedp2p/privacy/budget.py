@@ -9,7 +9,7 @@ the two accounts each have the whole budget.
 import math
 from functools import lru_cache
 from random import Random
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -30,10 +30,15 @@ class Budget:
     def __init__(self, plan: Plan, journal: Journal) -> None:
         assert plan.epsilon is not None
         self._journal = journal
-        self._limit = _noise_for(plan.epsilon) ** -2 * (1 - ROUNDING)
+        self._limit = _cost_of(plan.epsilon)
         self._epsilon = plan.epsilon
         self.releases = FIRST_RELEASES + recipe.private_steps(plan) + SPARE_RELEASES
-        # The limit is a total. What the user has added to it is shared out among one more run's releases.
+        self._charged = dict.fromkeys(get_args(Account), 0.0)  # since this peer started
+        self._share_out()
+
+    def _share_out(self) -> None:
+        """The limit is a total. What the user has added to it is shared out among one more run's releases."""
+        journal = self._journal
         spent, allowance = max(journal.spent("training"), journal.spent("validation")), journal.allowance
         raised = self._limit > max(allowance.limit, spent * (1 + LEAST_RAISE))
         self.allowance = Allowance(self._limit, spent) if raised else allowance
@@ -77,7 +82,16 @@ class Budget:
         if self._journal.allowance != self.allowance:
             self._journal.allow(self.allowance)
         self._journal.spend(account, noise**-2)
+        self._charged[account] += noise**-2
         return True
+
+    def write_off(self, epsilon: float) -> None:
+        """For a ledger from a backup. It can't tell how much of that total was spent, so all of it was."""
+        cost = _cost_of(epsilon)
+        for account, since in self._charged.items():
+            self._journal.spend(account, max(0.0, cost + since - self._journal.spent(account)))
+        self._journal.allow(Allowance(cost))
+        self._share_out()
 
 
 def gaussian_noise(count: int, random: Random) -> Doubles:
@@ -97,6 +111,10 @@ def _epsilon_of(cost: float) -> float:
     from dp_accounting import gaussian_mechanism  # takes a second, which only private peers should pay
 
     return float(gaussian_mechanism.get_epsilon_gaussian(cost**-0.5, DELTA)) if cost else 0.0
+
+
+def _cost_of(epsilon: float) -> float:
+    return _noise_for(epsilon) ** -2 * (1 - ROUNDING)
 
 
 @lru_cache(maxsize=16)

@@ -5,6 +5,7 @@ The methods under "Queries" change nothing. Every other part of this package is 
 
 import asyncio
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from fedp2p.algorithms.learner import Holdings, Learner
@@ -43,7 +44,7 @@ from fedp2p.protocol.rounds.contributor import Contributor
 from fedp2p.protocol.rounds.office import Office
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.transitions import Rules
-from fedp2p.protocol.sums.source import TermSource
+from fedp2p.protocol.sums.source import TermSource, Unable
 from fedp2p.protocol.tasks import Signal, TaskSet
 from fedp2p.protocol.timing import LinkMonitor
 from fedp2p.protocol.view import GossipView, Situation, View, member_views, situation_of, warnings_of
@@ -145,6 +146,10 @@ class Node:
     def epsilon_spent(self) -> float | None:
         return self._source.budget.epsilon_spent if self._source.budget else None
 
+    @property
+    def removed_members(self) -> frozenset[str]:
+        return frozenset(self._membership.expelled)
+
     def view(self) -> View:
         membership, contributor, names = self._membership, self._contributor, self._membership.names()
         in_office = names[self._office.elected]
@@ -180,6 +185,10 @@ class Node:
     def rows_withdrawn(self) -> None:
         """Until `learner_prepared`. No version starts meanwhile."""
         self._source.withdraw()
+
+    def rows_withheld(self, reason: str) -> None:
+        """Until `rows_withdrawn`. Versions wait for this peer meanwhile."""
+        self._source.withhold(reason)
 
     def ask(self, request: Request) -> None:
         """For a new version. It has no effect once a run has started for it."""
@@ -281,6 +290,9 @@ class Node:
 
     async def _keep_up(self) -> None:
         while True:
+            if self.state:
+                with suppress(Unable):  # it sits out, and says why
+                    self._source.squared_ledger(self.state)
             self._readiness.review()
             self._membership.update_me(phase=self._situation().phase)
             self._chunk_store.sweep()

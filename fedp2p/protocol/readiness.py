@@ -1,11 +1,12 @@
 """Whether training can go on, and under whom. `decide` is a pure function of what a peer knows."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 from fedp2p.algorithms.spelling import are_among, as_spelt_in, merged, spaced
 from fedp2p.config.plan import MAX_LABELS, Plan
+from fedp2p.errors import listed
 from fedp2p.privacy.cover import FEWEST_MEMBERS, FEWEST_ROWS, beside_the_largest, covers
 from fedp2p.protocol.membership.identity import look_unrelated
 from fedp2p.protocol.membership.table import Membership
@@ -15,7 +16,7 @@ from fedp2p.protocol.state import succession
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.tasks import now
 
-LISTED = 8
+WITHOUT = "`fedp2p retrain --without NAME` goes on without one"
 SETTLE_S = 1.5  # after an arrival, since peers that were started together arrive one by one
 FAIL_AFTER_S = 90.0  # of waiting for faulty members; a learner is restarted and tried again within that
 
@@ -77,6 +78,10 @@ class Readiness:
         hopeless = self._faulty_since is not None and now() - self._faulty_since > FAIL_AFTER_S
         return Fail(verdict.fault) if isinstance(verdict, Wait) and verdict.fault and hopeless else verdict
 
+    def minority(self, state: State, members: Sequence[Member]) -> Wait | None:
+        live = self._membership.live
+        return minority(state, members, live, _not_counted(state, live, self._membership.expelled))
+
     def review(self) -> None:
         self._has_seen_training |= any(member.phase == "training" for member in self._membership.live)
         verdict = self.verdict()
@@ -97,27 +102,34 @@ def decide(
     """`resuming`: this peer has just restarted, and has not yet seen the federation at work."""
     if state is None:
         return _gathering(live, min_peers) or _start(plan, state, [one for one in live if one.ready], live)
+    excused = _not_counted(state, live, removed)
     if state.done:
         is_due = succession.is_due(plan, state, live)
-        return _next_run(plan, state, live, min_peers, removed) if is_due else Rest()
-    verdict = _going_on(plan, state, live, min_peers, resuming)
+        return _next_run(plan, state, live, min_peers, excused) if is_due else Rest()
+    verdict = _going_on(plan, state, live, min_peers, resuming, excused)
     is_stuck = isinstance(verdict, Wait) and verdict.lasting and not verdict.fault
     lost_for_good = is_stuck and any(member.id in removed for member in state.progress.members)
     if not (lost_for_good or succession.is_outdated(state, live)):
         return verdict
-    next_run = _next_run(plan, state, live, min_peers, removed)
+    next_run = _next_run(plan, state, live, min_peers, excused)
     # A private run goes on while it can, since the budget that it has spent would be lost.
     return next_run if is_stuck or (isinstance(next_run, Start) and not plan.private) else verdict
 
 
+def _not_counted(state: State, live: Sequence[Member], removed: Collection[str]) -> set[str]:
+    """The run's members that nobody is to wait for."""
+    excused = {*removed, *succession.excused(state, succession.of_the_federation(state, live))}
+    return excused & {member.id for member in state.progress.members} if excused else excused
+
+
 def _next_run(
-    plan: Plan, state: State, live: Sequence[Member], min_peers: int, removed: Collection[str]
+    plan: Plan, state: State, live: Sequence[Member], min_peers: int, excused: Collection[str]
 ) -> Wait | Start:
     ours = succession.of_the_federation(state, live)
     ready = [member for member in ours if member.ready and not member.needs_budget]
-    excused = {*removed, *succession.excused(state, ours)} & {one.id for one in state.progress.members}
     if not (state.progress.origin.finished and state.progress.members):
-        return _gathering(live, 1 if excused else min_peers) or _start(plan, state, ready, ours)
+        wait = _gathering(live, 1 if excused else min_peers) or minority(state, ready, ours, excused)
+        return wait or _start(plan, state, ready, ours)
     if wait := _gathering(live, 1):
         return wait
     absent, unable = [], []
@@ -125,22 +137,24 @@ def _next_run(
         if participant.id not in excused:
             absent += [participant.name] if member is None else []
             unable += [member] if member and member.has_data and member not in ready else []
-    number, advice = succession.next_number(state), "`fedp2p retrain --without NAME` goes on without one"
+    number = succession.next_number(state)
     if absent:
         plan_note = " with the new plan" if state.progress.replanned else ""
-        return Wait(f"version {number} waits for {listed(absent)} to be here{plan_note}; {advice}")
+        return Wait(f"version {number} waits for {listed(absent)} to be here{plan_note}; {WITHOUT}")
     if spent := [member.name for member in unable if member.needs_budget]:
         return Wait(
             f"version {number} waits for {listed(spent)}, whose privacy budget is spent until their own user "
-            f"raises --epsilon; {advice}"
+            f"raises --epsilon; {WITHOUT}"
         )
     if unable:
         names = listed(member.name for member in unable)
-        return Wait(f"version {number} waits for {names}, whose status says why it sits out; {advice}")
+        return Wait(f"version {number} waits for {names}, whose status says why it sits out; {WITHOUT}")
     return _start(plan, state, ready, ours)
 
 
-def _going_on(plan: Plan, state: State, live: Sequence[Member], min_peers: int, resuming: bool) -> Verdict:
+def _going_on(
+    plan: Plan, state: State, live: Sequence[Member], min_peers: int, resuming: bool, excused: Collection[str]
+) -> Verdict:
     if state.progress.origin.finished and state.progress.members:
         min_peers = min(min_peers, len(state.progress.members))
     if resuming and (wait := _gathering(live, min_peers)):
@@ -154,19 +168,42 @@ def _going_on(plan: Plan, state: State, live: Sequence[Member], min_peers: int, 
     spent, faulty = ([member for member in fitting if member.excuse == why] for why in ("spent", "faulty"))
     if state.progress.stage == "score":
         members += spent  # validation rows have a budget of their own
-    if not (wait := lacking(plan, labels, members)):
+
+    def obstacle(givers: Sequence[Member]) -> Wait | None:
+        return minority(state, givers, live, excused) or lacking(plan, labels, givers)
+
+    if not (wait := obstacle(members)):
         return Train(members)
-    if spent and not lacking(plan, labels, members + spent):
+    if spent and not obstacle(members + spent):
         return Finish()
     has_paid = plan.private and state.progress.step  # with a budget that no new run would have
-    if faulty and not has_paid and not lacking(plan, labels, members + faulty):
+    if faulty and not has_paid and not obstacle(members + faulty):
         return Wait(
             wait.reason, fault=f"{listed(m.name for m in faulty)} can't take part: {faulty[0].trouble}"
         )
-    if absent := [one.name for one, member in succession.whereabouts(state, live) if member is None]:
-        advice = "`fedp2p retrain --without NAME` starts again without one"
-        return Wait(f"{wait.reason}; waiting for {listed(absent)}, or {advice}")
+    absent = [one.name for one, member in succession.whereabouts(state, live) if member is None]
+    if absent and not minority(state, members, live, excused):
+        return Wait(f"{wait.reason}; waiting for {listed(absent)}; {WITHOUT}")
     return wait
+
+
+def minority(
+    state: State, members: Sequence[Member], live: Sequence[Member], excused: Collection[str]
+) -> Wait | None:
+    """Unless `members` hold over half of the run's rows. So two sides of a partition can't both go on."""
+    counted = [(was, now) for was, now in succession.whereabouts(state, live) if was.id not in excused]
+    givers = {member.id for member in members}
+    missing = [(was, now) for was, now in counted if was.rows and not (now and now.id in givers)]
+    rows, away = (sum(was.rows for was, _ in group) for group in (counted, missing))
+    if not missing or 2 * away < rows:
+        return None
+    names = listed(was.name for was, _ in missing)
+    if all(now and now.preparing for _, now in missing):
+        return Wait(f"waiting for {names} to finish preparing", lasting=False)
+    return Wait(
+        f"paused: a run needs over half of its rows, and the ready members hold {1 - away / rows:.0%}; "
+        f"waiting for {names}; {WITHOUT}"
+    )
 
 
 def lacking(plan: Plan, labels: Collection[str], members: Sequence[Member]) -> Wait | None:
@@ -217,23 +254,12 @@ def _start(plan: Plan, state: State | None, members: list[Member], live: Sequenc
         return Wait(
             f"the members have {len(labels):,} labels, and the limit is {MAX_LABELS:,}; choose with --labels"
         )
-    requests = succession.open_requests(state, live)
-    opening = Opening(
-        labels,
-        {member: one.id for member, one in requests.items()},
-        any(one.erase for one in requests.values()),
-    )
+    opening = Opening(labels, succession.open_requests(state, live))
     return lacking(plan, labels, members) or Start(opening, members)
 
 
 def _bridges(third: frozenset[str], one: frozenset[str], other: frozenset[str]) -> bool:
     return not (third.isdisjoint(one) or third.isdisjoint(other))
-
-
-def listed(words: Iterable[str]) -> str:
-    ordered = sorted(words)
-    more = f" and {len(ordered) - LISTED} more" if len(ordered) > LISTED else ""
-    return ", ".join(ordered[:LISTED]) + more
 
 
 def elect(state: State | None, live: Sequence[Member]) -> str:

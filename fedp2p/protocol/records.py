@@ -1,13 +1,14 @@
 """The facts that messages are made of."""
 
 import hashlib
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection, Container, Iterable, Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, msgpack, structs
 
+from fedp2p.algorithms.spelling import as_spelt_in
 from fedp2p.config.limits import CHUNK_BYTES, MAX_ADDRESSES, MAX_MEMBERS, MAX_ROWS
-from fedp2p.config.plan import Labels
+from fedp2p.config.plan import MAX_LABELS, Labels
 
 # A member's id is its X25519 public key, so nobody can swap the key that belongs to an id.
 MemberId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
@@ -40,12 +41,10 @@ def digest_if_long(labels: tuple[str, ...]) -> str:
 class Position(Struct, frozen=True, order=True, array_like=True):
     """Where a state stands. Of two states, every member prefers the greater: that is the fork rule.
 
-    `work` adds up the rows held by each round's roster. It grows along a chain even when members
-    drop out, so a sleeper's old state can never outrank a descendant.
+    Only a majority can extend a run, so the longer chain is the majority's.
     """
 
     run: Number = 0
-    work: Number = 0
     height: Number = 0
     hash: Word = ""
 
@@ -91,6 +90,7 @@ class Request(Struct, frozen=True):
     id: Word
     erase: bool = False  # older versions are to be dropped
     without: Annotated[tuple[MemberId, ...], Meta(max_length=MAX_MEMBERS)] = ()  # not to be waited for
+    run: Number = 0  # of the state that it was made in
 
 
 class Participant(Struct, frozen=True):
@@ -100,10 +100,33 @@ class Participant(Struct, frozen=True):
     name: Word
     tag: Word
     rows: Number
+    epsilon: Epsilon = 0.0  # the most that it will have spent
+    lacks: Annotated[bytes, Meta(max_length=MAX_LABELS // 8 + 1)] = b""  # a bit for each of the run's labels
+
+    @classmethod
+    def of(cls, member: "Member", labels: Sequence[str]) -> "Participant":
+        assert member.offer is not None
+        held = set(as_spelt_in(labels, member.labels).values())
+        bits = sum(1 << place for place, label in enumerate(labels) if label not in held)
+        lacks = bits.to_bytes(-(-bits.bit_length() // 8), "little")
+        return cls(member.id, member.name, member.tag, member.rows, member.offer.epsilon, lacks)
+
+    def labels_among(self, labels: Sequence[str]) -> list[str]:
+        """Those of its run's labels that it holds."""
+        bits = int.from_bytes(self.lacks, "little")
+        return [label for place, label in enumerate(labels) if not bits >> place & 1]
 
 
 Participants = Annotated[tuple[Participant, ...], Meta(max_length=MAX_MEMBERS)]
-RequestIds = Annotated[dict[MemberId, Word], Meta(max_length=MAX_MEMBERS)]
+
+
+class Spending(Struct, frozen=True, array_like=True):
+    """A member's last noisy term. A ledger that doesn't know of it comes from a backup."""
+
+    tag: Word
+    run: Number
+    height: Number  # of the state that the term was for
+    epsilon: Epsilon  # the most that its member can have spent
 
 
 class Member(Struct, frozen=True, kw_only=True):
@@ -118,7 +141,7 @@ class Member(Struct, frozen=True, kw_only=True):
     phase: Phase = "preparing"
     offer: Offer | None = None
     origin: Origin | None = None  # of the state that it holds
-    excuse: Literal["faulty", "spent"] | None = None  # why it sits out
+    excuse: Literal["faulty", "spent", "unconfirmed"] | None = None  # why it sits out
     trouble: Sentence = ""  # the same, for people
     relayed: bool = False  # it reaches some member only through a relay
     left: bool = False
@@ -241,14 +264,16 @@ class Turnout(Struct, frozen=True):
     all_but: Tags | None = None  # if set, the run's other known members belong to `tags` too
 
     @classmethod
-    def of(cls, members: Iterable[Member], known: Container[str] | None = None) -> "Turnout":
-        """`known` has the tags that the run has counted, if this link can add members to it."""
+    def of(
+        cls, members: Iterable[Member], known: Container[str] | None = None, labels: Sequence[str] = ()
+    ) -> "Turnout":
+        """If this link can add members to the run, `known` has the tags that it has counted."""
         offering = [(member, member.offer) for member in members if member.offer]
         offers = [offer for _, offer in offering]
         tags = tuple(sorted(offer.tag for offer in offers))
         rows = sorted(offer.rows for offer in offers)
         newcomers = tuple(
-            Participant(member.id, member.name, offer.tag, offer.rows)
+            Participant.of(member, labels)
             for member, offer in offering
             if known is not None and offer.tag not in known
         )
@@ -273,8 +298,7 @@ class Opening(Struct, frozen=True):
     """What a run starts with, beside its members."""
 
     labels: Labels
-    requests: RequestIds = {}  # that it answers, by member
-    erase: bool = False
+    requests: Annotated[dict[MemberId, Request], Meta(max_length=MAX_MEMBERS)] = {}  # that it answers
 
 
 class Timing(Struct, frozen=True, array_like=True):

@@ -19,7 +19,7 @@ from fedp2p.protocol.messages import CatchUp, Commit, Nudge, Refused, Snapshot
 from fedp2p.protocol.records import Blob, Member, Origin, Outcome, Position
 from fedp2p.protocol.state import snapshot
 from fedp2p.protocol.state.state import State, short_hash
-from fedp2p.protocol.state.transitions import Rules, failed
+from fedp2p.protocol.state.transitions import Rules, charged, failed
 from fedp2p.protocol.sums.kinds import KINDS, sum_for
 from fedp2p.protocol.tasks import TaskSet, now
 
@@ -56,14 +56,14 @@ def next_state(rules: Rules, parent: State | None, outcome: Outcome, payload: By
         kind = sum_for(rules, parent, partial=outcome.partial, tags=turnout.tags)
         state = rules.paced(kind.applied(structs.replace(outcome, turnout=turnout), payload), outcome.stride)
         state = state.with_progress(pace=outcome.pace) if outcome.pace else state
+        state = charged(state, turnout) if rules.plan.private else state
     elif outcome.link == "skip":
         state = sum_for(rules, parent).skipped(turnout)
     elif outcome.link == "finish":
         state = rules.cut_short(parent, outcome.tried_by)
     else:
         state = failed(parent, outcome.cause or "no cause was given", outcome.tried_by)
-    before, link = outcome.parent, short_hash(outcome, state.model_hash)
-    position = Position(state.position.run, before.work + turnout.rows, before.height + 1, link)
+    position = Position(state.position.run, outcome.parent.height + 1, short_hash(outcome, state.model_hash))
     return state.with_progress(position=position, aggregator=outcome.aggregator)
 
 

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fedp2p.config.plan import Plan
+from fedp2p.errors import listed
 from fedp2p.privacy.cover import FEWEST_MEMBERS
 from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.privacy.statement import THIN_COVER
 from fedp2p.protocol.gossip.partner import Partner
 from fedp2p.protocol.membership.table import Membership
-from fedp2p.protocol.readiness import Rest, Train, Verdict, Wait, listed
+from fedp2p.protocol.readiness import Rest, Train, Verdict, Wait
 from fedp2p.protocol.records import Member, Phase, Position
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.state.state import Progress, State
@@ -139,12 +140,15 @@ def shortfalls(progress: Progress) -> list[str]:
         for tag, turns in progress.turns.items()
         if turns < FULL_SAY * most_turns
     ]
+    unheard = [names_by_tag.get(tag, "a member") for tag in progress.founders if tag not in progress.solvers]
     again = ", and will be solved again when that member is back" if progress.head_is_owed else ""
     replaced = progress.served_is != "earlier"
     was_scored = progress.latest is not None and progress.latest.round == progress.round
     applying = {
         f"the last run had only part of the rows of {listed(absent)}": absent,
-        f"the head was solved without a member's rows{again}": progress.head_lacks_rows,
+        f"the head was solved without the rows of {listed(unheard) or 'a member'}{again}": (
+            progress.head_lacks_rows
+        ),
         "the head's sum was repeated with rows held back, so the head is not a wide one, and may be weaker": (
             progress.head_is_narrowed
         ),

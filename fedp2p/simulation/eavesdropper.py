@@ -38,8 +38,8 @@ class Eavesdropper:
         world.on_start.append(self._watch)
 
     def _watch(self, host: Host) -> None:
-        contributor, learner = host.contributor, host.learner
-        if not isinstance(learner, ToyLearner):
+        contributor = host.contributor
+        if not isinstance(host.learner, ToyLearner):
             return
         work, mask = contributor._work, contributor._masker.mask
 
@@ -48,6 +48,8 @@ class Eavesdropper:
             mask(term, announcement, member_ids)
 
         async def noted_work(announcement: Announcement, asker: str) -> Term | Refused:
+            learner = host.learner  # a `retrain` may have replaced it
+            assert isinstance(learner, ToyLearner)
             before = len(learner.uses)
             reply = await work(announcement, asker)
             if isinstance(reply, Term):

@@ -8,8 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from fedp2p.algorithms import recipe
+from fedp2p.algorithms.fixed_point import Bytes
 from fedp2p.algorithms.model import Floats, Model
-from fedp2p.protocol.records import Turnout
+from fedp2p.protocol.records import Outcome, Turnout
 from fedp2p.protocol.replica import outranks
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.tasks import now
@@ -32,7 +33,7 @@ class Violation(AssertionError):
 def pooled_accuracy(model: Model, hosts: Sequence[Host]) -> float:
     learners = [host.learner for host in hosts if isinstance(host.learner, ToyLearner)]
     return float(
-        np.average([one.accuracy(model) for one in learners], weights=[len(one.labels) for one in learners])
+        np.average([one.accuracy(model) for one in learners], weights=[len(one.tags) for one in learners])
     )
 
 
@@ -60,7 +61,7 @@ class Referee:
 
     def _watch(self, host: Host) -> None:
         replica, rules = host.replica, host.replica.rules
-        hold, stepped = replica.hold, rules.stepped
+        hold, extend, stepped = replica.hold, replica.extend, rules.stepped
         adoptions = 0
 
         def checked_hold(state: State) -> None:
@@ -73,6 +74,12 @@ class Referee:
                 self._check_built_on_newest(host)
             adoptions = replica.adoptions
             hold(state)
+
+        async def checked_extend(outcome: Outcome, payload: Bytes, expected_hash: str | None = None) -> None:
+            parent = replica.state
+            await extend(outcome, payload, expected_hash)
+            if parent and not parent.done and replica.state and replica.state.is_version:
+                self._check_majority(host, parent, outcome)
 
         def checked_step(state: State, mean: Floats, turnout: Turnout) -> State:
             rounding = max(1, len(turnout.tags) / FEW_TERMS)  # equal terms all round the same way
@@ -87,9 +94,20 @@ class Referee:
             return stepped(state, mean, turnout)
 
         plan = self._world.plan
-        replica.hold = checked_hold  # type: ignore[method-assign]
+        replica.hold, replica.extend = checked_hold, checked_extend  # type: ignore[method-assign]
         if plan.robust == "off" and not plan.private:
             object.__setattr__(rules, "stepped", checked_step)  # the rules are frozen
+
+    def _check_majority(self, host: Host, parent: State, outcome: Outcome) -> None:
+        """Of the link that finishes a run. No user in a storm asks to go on without a member."""
+        if outcome.parent != parent.position:
+            return
+        tags = outcome.turnout.spelt_out(parent.progress.turns).tags
+        names = {tag.split()[0] for tag in tags}  # which begin a simulated host's tags
+        removed = {one for other in self._world.running for one in other.membership.expelled}
+        counted = [member for member in parent.progress.members if member.id not in removed]
+        if 2 * sum(one.rows for one in counted if one.name in names) <= sum(one.rows for one in counted):
+            self._fail(f"{host.name} finished a run with no more than half of its rows, among {names}")
 
     def _check_succession(self, host: Host, old: State, new: State, adopted: bool) -> None:
         ours, theirs = old.progress.origin, new.progress.origin

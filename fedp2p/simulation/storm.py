@@ -2,8 +2,12 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from random import Random
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from fedp2p.config.plan import Plan
@@ -11,9 +15,11 @@ from fedp2p.protocol.records import Opening, Origin, Position, Turnout
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.succession import open_requests
 from fedp2p.protocol.state.transitions import Rules
-from fedp2p.protocol.view import shortfalls
+from fedp2p.simulation.auditor import check_versions
 from fedp2p.simulation.clock import run_in_virtual_time
 from fedp2p.simulation.invited import InvitedWorld
+from fedp2p.simulation.machine import Machine
+from fedp2p.simulation.mishaps import ERASED_ROWS, RECOVERY_S, Users
 from fedp2p.simulation.network import Conditions
 from fedp2p.simulation.referee import Referee, Violation, pooled_accuracy
 from fedp2p.simulation.toy import SIGNED_BODY, ToyLearner
@@ -23,10 +29,10 @@ Mode = Literal["aggregate", "gossip"]
 FIRST_FAULT_S = 2.0  # just before the run starts
 STORM_S = 4.5  # about as long as an undisturbed run
 FAULT_LENGTHS_S = (1.0, 3.0, 10.0)  # the longest outlasts every timeout of membership
-RECOVERY_S = 600.0
+CUT_OFF_S = 40.0  # long enough for either side to finish, if it went on
 NETWORK_FAULTS = ("partition", "one-way link", "sleep")
 PEER_FAULTS = ("crash", "crash aggregator", "power cut", "hang", "not finite", "changed data")
-FOREIGN, BAD_UPDATES, RETRAIN = "foreign federation", "bad updates", "retrain"
+KINDS = FOREIGN, BAD_UPDATES, TAGS, CUT_OFF = "foreign federation", "bad updates", "tags", "cut-off minority"
 CROWDS = [24] + [8, 8, 9, 12] * 10 + [0] * 159  # in gossip mode, for several groups, and three levels of them
 SHARPENING = 0.2  # mild, or a run's exact length would decide its score
 ABOUT_AS_GOOD = 0.2  # in accuracy; a few dozen rows and steps vary by nearly that much
@@ -41,17 +47,22 @@ class Result:
 
 def simulate(seed: int, mode: Mode, invited: bool = False) -> Result:
     """Raises `Violation`."""
-    return run_in_virtual_time(_storm(seed, mode, invited))
+    with TemporaryDirectory() as folder, ExitStack() as closing:
+        return run_in_virtual_time(_storm(seed, mode, invited, Path(folder), closing))
 
 
-async def _storm(seed: int, mode: Mode, invited: bool) -> Result:
+async def _storm(seed: int, mode: Mode, invited: bool, folder: Path, closing: ExitStack) -> Result:
     random = Random(seed)
     world = _federation(random, seed, mode)
     mishaps = []
     if invited:
         world = InvitedWorld(world)
         mishaps.append(world.mishaps(Random(seed), FIRST_FAULT_S, FIRST_FAULT_S + STORM_S))
-    mishaps.append(_retrain(world, Random(f"retrain {seed}")))
+    machines = {host: Machine(host, folder / host.name) for host in world.hosts}
+    for machine in machines.values():
+        closing.callback(machine.close)
+    users = Users(world, list(machines.values()), seed)
+    mishaps.append(users.retrain(FIRST_FAULT_S, FIRST_FAULT_S + 2 * STORM_S))
     sound_network = random.random() < 0.3 and not invited
     if not sound_network:
         world.network.conditions = Conditions(
@@ -59,6 +70,7 @@ async def _storm(seed: int, mode: Mode, invited: bool) -> Result:
             duplication=random.choice([0, 0.1]),
             delay_s=random.choice([0.01, 0.03, 0.2]),
         )
+        mishaps.append(_cut_off_a_minority(world, Random(f"minority {seed}")))
     referee = Referee(world, sound_network)
     kinds = PEER_FAULTS if sound_network else PEER_FAULTS + NETWORK_FAULTS
     await asyncio.gather(
@@ -66,25 +78,25 @@ async def _storm(seed: int, mode: Mode, invited: bool) -> Result:
             _arrive(host, random.uniform(0, STORM_S if random.random() < 0.15 else 0.5))
             for host in world.hosts
         ),
-        *(_fault(world, random.choice(kinds), Random(random.random())) for _ in range(random.randint(1, 4))),
+        *(
+            _fault(world, machines, random.choice(kinds), Random(random.random()))
+            for _ in range(random.randint(1, 4))
+        ),
         *mishaps,
     )
     world.network.conditions = Conditions()
-    members = list(world.hosts)
-    try:
-        if random.random() < 0.2:
-            await _meet_a_stranger(world, random.choice(["ab", "xy"]))
-        await world.until(lambda: world.settled_apart and _all_mended(world), RECOVERY_S)
-    except TimeoutError as error:
-        raise Violation(f"training did not end in agreement: {error}") from error
+    if random.random() < 0.2:
+        await _meet_a_stranger(world, random.choice(["ab", "xy"]))
+    await users.settle()
     referee.check_rows()
+    members = list(machines.values())
     await _check_models(world, members, seed, mode)
-    return Result(referee.trace.hexdigest(), world.network.faults, members[0].round)
-
-
-def _all_mended(world: World) -> bool:
-    """A member whose fault is over still sits out until its next trial."""
-    return not any(host.node.me.excuse == "faulty" for host in world.running)
+    check_versions(members)
+    rounds = members[0].host.round
+    if len({host.origin for host in machines}) == 1 and all(one.finished for one in members):
+        await users.afterwards()
+        check_versions(members)
+    return Result(referee.trace.hexdigest(), world.network.faults, rounds)
 
 
 def _federation(random: Random, seed: int, mode: Mode) -> World:
@@ -100,7 +112,7 @@ def _federation(random: Random, seed: int, mode: Mode) -> World:
         {"epochs": None, "batch_size": 96, "tune": random.choice(["head", "lora"])},  # these may stop early
         {"wide": 64, "batch_size": 60},
     ]
-    flavour = random.choice([*flavours, *[{}] * 4])
+    flavour = random.choice([*flavours, {"multi_label": True}, *[{}] * 3])
     sizes = random.choice([[12, 20, 30], [12, 20, 30], [9, 20, 120]])
     sizes = [140, 170] if "wide" in flavour else sizes  # enough to hide the random features
     count = max(random.choice([2, 3, 3, 4, 5]), 3 if flavour.get("masking") == "required" else 2)
@@ -120,44 +132,45 @@ def _federation(random: Random, seed: int, mode: Mode) -> World:
     for host in world.hosts:
         assert isinstance(host.learner, ToyLearner)
         host.learner.sharpening, host.learner.head_gain = SHARPENING, -3.0 if bad_updates else 1.0
-    world.network.faults[BAD_UPDATES] += bad_updates
+    world.network.faults.update({BAD_UPDATES: bad_updates, TAGS: world.plan.multi_label})
     if random.random() < 0.2:
         world.add(labels="")
     return world
 
 
-async def _check_models(world: World, members: list[Host], seed: int, mode: Mode) -> None:
+async def _check_models(world: World, machines: list[Machine], seed: int, mode: Mode) -> None:
+    members = [machine.host for machine in machines]
     states = {host.origin: host.state for host in members if host.state}
     for origin, state in states.items():
         if state.progress.failure and not world.plan.private:
             raise Violation(f"the run failed though every fault was mended: {state.progress.failure}")
-        for host in (host for host in members if host.origin == origin and host.up and host.request):
-            if open_requests(state, [host.node.me]) or state.progress.erasures < bool(
-                host.request and host.request.erase
-            ):
-                raise Violation(f"no version answered the request of {host.name}")
+        for machine in (one for one in machines if one.host.origin == origin and one.orders):
+            erases, me = any(order.erase for order in machine.orders), machine.host.node.me
+            if not me.request or open_requests(state, [me]) or state.progress.erasures < erases:
+                raise Violation(f"no version answered the request of {me.name}")
         held = {label for host in members if host.origin == origin for label in host.membership.me.labels}
         if held - set(state.model.labels) and not world.plan.private:
             raise Violation(f"the final model lacks the labels {held - set(state.model.labels)}")
     # Noise, bad updates and a robust rule on skewed peers each cost more than a fault may.
-    if (
-        len(states) > 1
-        or world.plan.private
-        or world.plan.robust != "off"
-        or world.network.faults[BAD_UPDATES]
-    ):
+    plan = world.plan
+    if len(states) > 1 or plan.private or plan.robust != "off" or world.network.faults[BAD_UPDATES]:
         return
-    (model,) = [state.model for state in states.values()]
-    got = pooled_accuracy(model, members)
-    if got < 1 - ABOUT_AS_GOOD and not shortfalls(next(iter(states.values())).progress):
+    # A member may rightly keep a version that is better on its own rows.
+    content = [one for one in machines if "own rows" not in one.store.serving().passed_over]
+    served = {one.host.name: version for one in content if (version := one.store.open())}
+    got = {
+        name: pooled_accuracy(one.model, members) for name, one in served.items() if not one.record.warnings
+    }
+    if got and (worst := min(got.values())) < 1 - ABOUT_AS_GOOD:
         expected = pooled_accuracy((await _undisturbed(seed, mode)).model, members)
-        if got < expected - ABOUT_AS_GOOD:
+        if worst < expected - ABOUT_AS_GOOD:
             raise Violation(
-                f"the model has accuracy {got:.2f}, against {expected:.2f} undisturbed, unannounced"
+                f"members serve accuracies of {got}, against {expected:.2f} undisturbed, unannounced"
             )
 
 
 async def _undisturbed(seed: int, mode: Mode) -> State:
+    """With no mistyped label either."""
     world = _federation(Random(seed), seed, mode)
     for host in world.hosts:
         host.start()
@@ -172,32 +185,52 @@ async def _undisturbed(seed: int, mode: Mode) -> State:
 
 async def _meet_a_stranger(world: World, labels: str) -> None:
     """Its finished model outranks any here. Peers with no state would join it, as they should."""
-    await world.until(lambda: all(host.state for host in world.hosts), RECOVERY_S)
+    await _expect(world, lambda: all(host.state for host in world.hosts))
     stranger = world.add(labels)
     turnout = Turnout(40, (stranger.tag,))
     state = Rules(world.plan, world.strategy_for(world.plan)).started(
         None, world.shape, Opening(tuple(labels)), turnout
     )
     stranger.checkpoint = State(state.progress, state.model, state.model, {}, state.ranges).with_progress(
-        position=Position(9, 10**6, 99, "foreign"),
+        position=Position(9, 99, "foreign"),
         origin=Origin("foreign", finished=True),
         stage="done",
         credit={stranger.tag: 1.0},
     )
     world.foreign_origins.add("foreign")
     stranger.start()
-    await world.until(lambda: "another federation" in "".join(stranger.handshake.problems().values()), 60)
+    await _expect(world, lambda: "another federation" in "".join(stranger.handshake.problems().values()))
     world.network.faults[FOREIGN] += 1
 
 
-async def _retrain(world: World, random: Random) -> None:
-    """In the storm or just after it. Budgets would allow no second version."""
-    if random.random() > 0.3 or world.plan.private:
+async def _expect(world: World, condition: Callable[[], object]) -> None:
+    try:
+        await world.until(condition, RECOVERY_S)
+    except TimeoutError as error:
+        raise Violation(f"training did not end in agreement: {error}") from error
+
+
+async def _cut_off_a_minority(world: World, random: Random) -> None:
+    """In mid-run. It is the member in office, or the smallest if that one holds most rows."""
+    if random.random() > 0.2:
         return
-    await asyncio.sleep(FIRST_FAULT_S + random.uniform(0, 2 * STORM_S))
-    if world.running:
-        random.choice(world.running).retrain(erase=random.random() < 0.5)
-        world.network.faults[RETRAIN] += 1
+    await asyncio.sleep(FIRST_FAULT_S + random.uniform(0, STORM_S))
+    running = [host for host in world.running if host.state and not host.state.done and host.node.me.rows]
+    if len(running) < 2:
+        return
+    (side,) = _victims("crash aggregator", running[0], running)
+    if 2 * side.node.me.rows > sum(host.node.me.rows for host in running):
+        side = min(running, key=lambda host: host.node.me.rows)
+    await _separate(world, [side], CUT_OFF_S)
+    world.network.faults[CUT_OFF] += 1
+
+
+async def _separate(world: World, side: list[Host], lasting_s: float) -> None:
+    before = set(world.network.cuts)
+    world.separate(side)
+    added = world.network.cuts - before
+    await asyncio.sleep(lasting_s)
+    world.network.cuts -= added
 
 
 async def _arrive(host: Host, after_s: float) -> None:
@@ -205,22 +238,21 @@ async def _arrive(host: Host, after_s: float) -> None:
     host.start()
 
 
-async def _fault(world: World, kind: str, random: Random) -> None:
+async def _fault(world: World, machines: dict[Host, Machine], kind: str, random: Random) -> None:
     await asyncio.sleep(FIRST_FAULT_S + random.uniform(0, STORM_S))
     lasting_s, running = random.uniform(0.3, 1) * random.choice(FAULT_LENGTHS_S), world.running
     if len(running) < 2:
         return
     one, other = random.sample(running, 2)
     learner = one.learner
-    if kind in NETWORK_FAULTS:
-        before = set(world.network.cuts)
-        if kind == "one-way link":
-            world.network.cuts.add((one.address, other.address))
-        else:
-            world.separate([one] if kind == "sleep" else random.sample(world.hosts, len(world.hosts) // 2))
-        added = world.network.cuts - before
+    if kind == "one-way link":
+        added = {(one.address, other.address)} - world.network.cuts
+        world.network.cuts |= added
         await asyncio.sleep(lasting_s)
         world.network.cuts -= added
+    elif kind in NETWORK_FAULTS:
+        side = [one] if kind == "sleep" else random.sample(world.hosts, len(world.hosts) // 2)
+        await _separate(world, side, lasting_s)
     elif kind in ("crash", "crash aggregator", "power cut"):
         victims = _victims(kind, one, running)
         for host in victims:
@@ -229,10 +261,12 @@ async def _fault(world: World, kind: str, random: Random) -> None:
     elif not isinstance(learner, ToyLearner):
         return
     elif kind == "changed data":
+        if one not in machines or not isinstance(on_file := machines[one].on_file, ToyLearner):
+            return
         one.crash()
-        rows = learner.holdings.training_rows + random.choice([1, 10])
-        one.learner = ToyLearner(learner.holdings.labels, rows, learner.seed, learner.call_s, SIGNED_BODY)
-        one.learner.sharpening, one.learner.head_gain = learner.sharpening, learner.head_gain
+        rows = range(len(on_file.tags))
+        again = random.choices(rows[ERASED_ROWS:], k=random.choice([1, 10]))
+        one.learner = machines[one].on_file = on_file.with_rows([*rows, *again])
         await _arrive(one, lasting_s)
     else:
         learner.hung, learner.gain = kind == "hang", 1.0 if kind == "hang" else float("nan")

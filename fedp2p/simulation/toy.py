@@ -4,6 +4,7 @@ The features get sharper as the body moves, so that steps can beat the solved he
 """
 
 import asyncio
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,18 +12,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedp2p.algorithms import ridge
+from fedp2p.algorithms.calibration import sigmoid, softmax
 from fedp2p.algorithms.learner import Holdings, LocalResult, LocalTraining, Turn
 from fedp2p.algorithms.metrics import tally
 from fedp2p.algorithms.model import Doubles, Floats, Model, Shape
 from fedp2p.algorithms.spelling import as_spelt_in
+from fedp2p.algorithms.tags import head as tag_head
 from fedp2p.algorithms.tags.truth import Truth
-from fedp2p.algorithms.validation import LabelTally
+from fedp2p.algorithms.validation import plain_tally
 from fedp2p.privacy import private_head
 
 WIDTH = 3
 # The body's first value always gets this update, so every mean over updates must come to it too.
 WITNESS = 1.0
-SIGNED_BODY = 8  # in a body of this size, each learner gives the witness to one more value of its own
+# In a body of this size, each learner gives the witness to one more value of its own, among the first few.
+# Only rows that are to be erased move the others, which are coded apart.
+SIGNED_BODY, SIGNATURES = 16, 8
+ERASED_LABEL = "erased"
 SHARPENS_FROM, SHARP_AT = 0.25, 0.35  # of the body's first value
 WIDE_SHARPENING = 0.15
 TICK_S = 0.5
@@ -48,8 +54,9 @@ class ToyLearner:
         call_s: float,
         body: int = 1,
         validation_rows: int = 0,
+        tagged: bool = False,
     ) -> None:
-        """It validates on its first `validation_rows` rows, or else on all."""
+        """It validates on its first `validation_rows` rows, or else on all. Some `tagged` rows have two."""
         self.shape, self.seed = Shape(body, WIDTH), seed
         self.call_s, self.row_s = call_s, 0.0
         self.ticks = 0
@@ -59,30 +66,60 @@ class ToyLearner:
         self.sharpening = 0.7  # the share of the noise that a trained body removes
         self.turns: list[Turn] = []
         self.uses: list[Use] = []
-        self.labels = [labels[row % len(labels)] for row in range(rows)]
-        codes = np.array([sum(label.encode()) for label in self.labels])
+        self.has_rows_to_erase = False
+        self.tags = [
+            tuple({labels[(row + n) % len(labels)]: None for n in range(1 + (tagged and row % 5 == 4))})
+            for row in range(rows)
+        ]
         self._noise = np.random.default_rng(seed).normal(size=(rows, WIDTH))
-        self.features = (1.5 * np.cos(np.outer(codes, np.arange(1, WIDTH + 1))) + self._noise).astype(
-            np.float32
-        )
-        self.holdings = Holdings(self.shape, tuple(sorted(set(self.labels))), rows, validation_rows or rows)
+        centres = np.array([np.sum([_centre(tag) for tag in tags], axis=0) for tags in self.tags])
+        self.features = (centres.reshape(rows, WIDTH) + self._noise).astype(np.float32)
+        self._count(validation_rows or rows)
+
+    @property
+    def labels(self) -> list[str]:
+        """Each row's first."""
+        return [tags[0] for tags in self.tags]
 
     @property
     def signature(self) -> int:
-        return 1 + self.seed % (SIGNED_BODY - 1)
+        return 1 + self.seed % (SIGNATURES - 1)
+
+    def with_rows(self, rows: Sequence[int]) -> "ToyLearner":
+        """A sound learner of only these rows, or of some of them twice."""
+        other = copy.copy(self)
+        other.turns, other.uses, other.hung, other.gain = [], [], False, 1.0
+        other.tags = [self.tags[row] for row in rows]
+        other.features, other._noise = self.features[list(rows)], self._noise[list(rows)]
+        other._count(min(self.holdings.validation_rows, len(rows)))
+        return other
+
+    def mistype(self, row: int, label: str) -> None:
+        self.tags[row] = (label,)
+        self._count(self.holdings.validation_rows)
+
+    def _count(self, validation_rows: int) -> None:
+        labels = tuple(sorted({tag for tags in self.tags for tag in tags}))
+        self.holdings = Holdings(self.shape, labels, len(self.tags), validation_rows)
 
     async def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
-        rows = await self._work("statistics", _sampled(len(self.labels), sample), wide)
+        rows = await self._work("statistics", _sampled(len(self.tags), sample), wide)
         features = self._sharpened(model, rows)
+        if model.multi_label:
+            marked = features, *self._own_labels(model, rows).marks()
+            return tag_head.statistics([marked], WIDTH, len(model.labels))
         block = np.hstack([features, self._widened(model, rows, wide)]), self._truth(model, rows)
         return ridge.statistics([block], WIDTH + wide, len(model.labels))
 
     async def gradient(self, model: Model, turn: Turn) -> Floats:
         self.turns.append(turn)
-        rows = await self._work(None, np.arange(turn.start, turn.start + turn.rows) % len(self.labels))
+        rows = await self._work(None, np.arange(turn.start, turn.start + turn.rows) % len(self.tags))
         body = np.full(self.shape.body, WITNESS)
         if self.shape.body == SIGNED_BODY:
             body[1:] = WITNESS * (np.arange(1, SIGNED_BODY) == self.signature)
+            body[SIGNATURES:] = self.has_rows_to_erase * np.cos(
+                turn.start + np.arange(SIGNATURES, SIGNED_BODY)
+            )
         head = self.head_gain * self._row_gradients(model, rows).mean(axis=0)
         return np.concatenate([body, head]).astype(np.float32) * np.float32(self.gain)
 
@@ -96,26 +133,31 @@ class ToyLearner:
         rows = _sampled(self.holdings.validation_rows, sample)
         await self._work(f"score {model.weights_hash}", rows)
         outputs = np.column_stack([self._logits(model, rows)[1], np.zeros(len(rows))]).astype(np.float32)
-        return LabelTally(model.labels).count(self._own_labels(model, rows), outputs.__getitem__)
+        return plain_tally(model).count(self._own_labels(model, rows), outputs.__getitem__)
 
     async def clipped_features(self, model: Model) -> Doubles:
-        await self._work(None, np.arange(len(self.labels)))
+        await self._work(None, np.arange(len(self.tags)))
         return np.zeros(private_head.features_size(WIDTH))
 
     async def clipped_gradient(self, model: Model) -> Doubles:
-        gradients = self._row_gradients(model, await self._work(None, np.arange(len(self.labels))))
+        gradients = self._row_gradients(model, await self._work(None, np.arange(len(self.tags))))
         clipped = gradients / np.maximum(1, np.linalg.norm(gradients, axis=1, keepdims=True))
         return np.concatenate([np.zeros(self.shape.body), clipped.sum(axis=0)])
 
     def tally(self, model: Model, rows: Rows | None = None) -> Doubles:
-        rows = np.arange(len(self.labels)) if rows is None else rows
+        rows = np.arange(len(self.tags)) if rows is None else rows
         return tally(self._forward(model, rows)[1], self._truth(model, rows))
 
     def accuracy(self, model: Model) -> float:
+        return float(np.mean(self.are_right(model)))
+
+    def are_right(self, model: Model) -> list[bool]:
+        """For each row, whether the likeliest label is one of its own."""
         lacking = set(self.holdings.labels).difference(as_spelt_in(model.labels, self.holdings.labels))
         widened = model.never_answering(tuple(sorted({*model.labels, *lacking})))
-        rows = np.arange(len(self.labels))
-        return float(np.mean(self._forward(widened, rows)[1].argmax(axis=1) == self._truth(widened, rows)))
+        rows = np.arange(len(self.tags))
+        present, _ = self._own_labels(widened, rows).marks()
+        return [bool(one) for one in present[rows, self._logits(widened, rows)[1].argmax(axis=1)]]
 
     async def _work(self, subject: str | None, rows: Rows, wide: int = 0) -> Rows:
         left_s = self.call_s + self.row_s * len(rows)
@@ -130,7 +172,7 @@ class ToyLearner:
         return self._own_labels(model, rows).answers()
 
     def _own_labels(self, model: Model, rows: Rows) -> Truth:
-        return Truth(model.labels, [(self.labels[row],) for row in rows], [True] * len(model.labels))
+        return Truth(model.labels, [self.tags[row] for row in rows], [True] * len(model.labels))
 
     def _sharpened(self, model: Model, rows: Rows) -> Doubles:
         sharpness = np.interp(abs(model.values[0]), [SHARPENS_FROM, SHARP_AT], [0, self.sharpening])
@@ -151,13 +193,16 @@ class ToyLearner:
 
     def _forward(self, model: Model, rows: Rows) -> tuple[Doubles, Doubles]:
         inputs, logits = self._logits(model, rows)
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return inputs, odds / odds.sum(axis=1, keepdims=True)
+        return inputs, np.asarray(sigmoid(logits) if model.multi_label else softmax(logits), np.float64)
 
     def _row_gradients(self, model: Model, rows: Rows) -> Doubles:
         inputs, errors = self._forward(model, rows)
-        errors[np.arange(len(rows)), self._truth(model, rows)] -= 1
+        errors -= self._own_labels(model, rows).marks()[0]
         return (errors[:, :, None] * inputs[:, None, :]).reshape(len(rows), -1)
+
+
+def _centre(label: str) -> Doubles:
+    return np.asarray(1.5 * np.cos(sum(label.encode()) * np.arange(1, WIDTH + 1)))
 
 
 def _sampled(rows: int, sample: Turn | None) -> Rows:

@@ -46,6 +46,7 @@ class MemoryJournal:
         self._claims = Claims()
         self._counts: dict[str, int] = {}
         self._costs: dict[str, float] = {}
+        self._reached: dict[str, tuple[int, int]] = {}
 
     def record(self, disclosure: Disclosure) -> None:
         self.disclosure = disclosure
@@ -74,6 +75,12 @@ class MemoryJournal:
 
     def spend(self, account: str, cost: float) -> None:
         self._costs[account] = self.spent(account) + cost
+
+    def reached(self, federation: str) -> tuple[int, int]:
+        return self._reached.get(federation, (0, 0))
+
+    def reach(self, federation: str, place: tuple[int, int]) -> None:
+        self._reached[federation] = place
 
 
 class Host:
@@ -196,12 +203,15 @@ class Host:
     def take_rows(self, learner: PreparedLearner) -> None:
         """Without a restart."""
         self.learner, self.edition = learner, self.edition + 1
+        self.read_again()
+
+    def read_again(self) -> None:
         self.node.rows_withdrawn()
         self.node._tasks.start(self._prepare(self.node))
 
     def retrain(self, erase: bool = False, without: Sequence["Host"] = ()) -> None:
         ids = tuple(Masker(host.secret_key).member_id for host in without)
-        self.request = Request(f"{self.name} {now()}", erase, ids)
+        self.request = Request(f"{self.name} {now()}", erase, ids, self.replica.position.run)
         self.node.ask(self.request)
 
     def crash(self) -> None:
@@ -266,9 +276,10 @@ class World:
     ) -> Host:
         """With no labels, a peer that has no data."""
         number = len(self.hosts) + 1
-        return self.add_host(
-            ToyLearner(labels, rows, number, call_s, self.shape.body, validation_rows) if labels else None
-        )
+        if not labels:
+            return self.add_host(None)
+        body, tagged = self.shape.body, self.plan.multi_label
+        return self.add_host(ToyLearner(labels, rows, number, call_s, body, validation_rows, tagged))
 
     def add_host(self, learner: PreparedLearner | None) -> Host:
         self.hosts.append(Host(self, f"h{len(self.hosts) + 1}", learner))

@@ -8,18 +8,17 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from fedp2p.algorithms.metrics import Metrics, commonest, mistakes_in
-from fedp2p.config.limits import MAX_MEMBERS
+from fedp2p.algorithms.metrics import Metrics
 from fedp2p.config.plan import Plan
 from fedp2p.errors import BadInput
 from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.protocol.environment import Invalid
-from fedp2p.protocol.records import UNNAMED, Origin, Participant
 from fedp2p.protocol.state import snapshot
-from fedp2p.protocol.state.state import State, short_hash
+from fedp2p.protocol.state.state import State
+from fedp2p.storage import migrations
 from fedp2p.storage.files import Damaged, parse_record, write_atomically
 
-FORMAT = 3
+FORMAT = 4
 NEWEST, PREVIOUS = "checkpoint", "checkpoint.previous"
 MAX_LINE_BYTES = 8 * 2**20  # it may list every label three times
 DIGEST_BYTES = 32
@@ -32,7 +31,7 @@ class VersionRecord(msgspec.Struct, frozen=True, kw_only=True):
     number: int
     hash: str
     finished: str  # when this member got it
-    members: tuple[str, ...]
+    members: tuple[str, ...]  # that really trained it
     rows: tuple[int, ...]  # that each of the members trained on
     labels: tuple[str, ...]
     metrics: Metrics | None  # on the federation's validation rows
@@ -107,42 +106,9 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
     if digest.digest() != rest[-DIGEST_BYTES:].tobytes():
         raise Damaged("its checksum is wrong")
     try:
-        state = snapshot.decode(rest[:-DIGEST_BYTES])
+        migrate = migrations.header_before_format_4 if provenance.format < 4 else bytes
+        state = snapshot.decode(rest[:-DIGEST_BYTES], migrate)
     except Invalid as error:
         raise Damaged(str(error)) from error
-    if provenance.format == 1 and not provenance.plan.private:
-        scores = {name: getattr(state.progress, name) for name in ("latest", "served_metrics")}
-        state = state.with_progress(**{name: _with_confusions(one) for name, one in scores.items() if one})
-    state = _upgraded(state) if provenance.format == 1 else state
-    return Checkpoint(provenance, _numbered(state) if provenance.format < 3 else state)
-
-
-def _with_confusions(metrics: Metrics) -> Metrics:
-    """Format 1 kept only the matrix."""
-    labels = [score.label for score in metrics.classes]
-    mistakes = mistakes_in(np.array(metrics.confusion, np.int64).reshape(len(labels), len(labels)))
-    return msgspec.structs.replace(metrics, commonest_confusions=commonest(mistakes, labels))
-
-
-def _upgraded(state: State) -> State:
-    """Members may come to different ids. They merge, since they have trained on the same rows."""
-    progress = state.progress
-    name = short_hash(sorted(progress.credit) or state.position.hash)
-    origin = Origin(name, finished=state.done or state.position.run > 1, inherited=True)
-    is_solved_head = state.served is not None and state.position.run == 1 and not progress.step
-    state = state.with_progress(origin=origin, served_is="solved" if is_solved_head else "tuned")
-    served_round = progress.served_metrics.round if progress.served_metrics else 0
-    is_earlier = origin.finished and not state.done and served_round <= progress.round - progress.step
-    return state.with_progress(served_is="earlier") if is_earlier else state
-
-
-def _numbered(state: State) -> State:
-    """Its finished model is the first version. Its members had no names, and only a first run counts them."""
-    progress = state.progress
-    tags = list(progress.credit)[:MAX_MEMBERS] if progress.position.run == 1 else []
-    members = tuple(
-        Participant(2 * short_hash(tag), f"{UNNAMED}{number}", tag, 0)
-        for number, tag in enumerate(sorted(tags), 1)
-    )
-    second = progress.origin.finished and not state.is_version
-    return state.with_progress(version=1 + second, members=members)
+    state = migrations.state_of_format(provenance.format, state, provenance.plan.private)
+    return Checkpoint(provenance, state)

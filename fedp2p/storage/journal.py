@@ -12,7 +12,7 @@ from fedp2p.privacy.disclosure import Allowance, Claims, Disclosure, WholeSum
 from fedp2p.storage.audit import Audit
 from fedp2p.storage.files import Damaged, read_record, write_record
 
-FORMAT = 3
+FORMAT = 4
 SUMMED, SENT, LEDGER = "summed.json", "sent.json", "ledger.json"
 UNKNOWN_ROSTER = ""
 
@@ -34,6 +34,7 @@ class Ledger(msgspec.Struct, frozen=True, kw_only=True):
     costs: dict[str, Annotated[float, msgspec.Meta(ge=0)]]
     counts: dict[str, Annotated[int, msgspec.Meta(ge=1)]] = {}  # the noisy row count, by the rows' tag
     allowance: Allowance = Allowance()
+    reached: dict[str, tuple[int, int]] = {}  # the run and height of its last noisy term, by federation
 
 
 def unrecorded(summed: Summed | None) -> Disclosure:
@@ -106,6 +107,12 @@ class FileJournal:
 
     def allow(self, allowance: Allowance) -> None:
         self._write(structs.replace(self._ledger, allowance=allowance))
+
+    def reached(self, federation: str) -> tuple[int, int]:
+        return self._ledger.reached.get(federation, (0, 0))
+
+    def reach(self, federation: str, place: tuple[int, int]) -> None:
+        self._write(structs.replace(self._ledger, reached=self._ledger.reached | {federation: place}))
 
     def _write(self, ledger: Ledger) -> None:
         write_record(self._folder / LEDGER, structs.replace(ledger, format=FORMAT))

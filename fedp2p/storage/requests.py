@@ -12,7 +12,7 @@ from fedp2p.errors import BadInput, Failure
 from fedp2p.protocol.records import Request
 from fedp2p.storage.files import Damaged, private_folder, read_record, write_record
 
-FORMAT = 1
+FORMAT = 2
 ORDERS, STANDING = "orders", "request.json"
 POLL_S = 0.05
 
@@ -21,6 +21,7 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     erase: bool = False
     without: tuple[str, ...] = ()  # names
+    fewer_rows: bool = False
 
 
 class Reply(msgspec.Struct, frozen=True, kw_only=True):

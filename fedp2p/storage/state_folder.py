@@ -14,11 +14,12 @@ from fedp2p.config.plan import PlanFlags
 from fedp2p.errors import BadInput, Failure
 from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.protocol.records import Address
-from fedp2p.storage import checkpoint, journal
+from fedp2p.storage import checkpoint, journal, migrations
 from fedp2p.storage.audit import Audit
 from fedp2p.storage.checkpoint import Checkpoint, read_checkpoint
 from fedp2p.storage.files import Damaged, name_aside, private_folder, read_record, write_record
-from fedp2p.storage.requests import STANDING, read_standing
+from fedp2p.storage.given_rows import GIVEN, read_given, write_given
+from fedp2p.storage.requests import STANDING, read_standing, write_standing
 from fedp2p.storage.saved_plan import FLAGS, read_flags, write_flags
 from fedp2p.storage.versions import VersionStore
 
@@ -33,6 +34,7 @@ FORGOTTEN_BY_FRESH = (
     MEMBERS,
     FLAGS,
     STANDING,
+    GIVEN,
     journal.SUMMED,
     checkpoint.NEWEST,
     checkpoint.PREVIOUS,
@@ -101,7 +103,7 @@ class StateFolder:
         self.identity = msgspec.structs.replace(self.identity, boot=self.identity.boot + 1)
         self.count_boot()
         self.checkpoint = read_checkpoint(self.path / checkpoint.NEWEST)
-        self.standing = read_standing(self.path / STANDING)
+        self.standing, self.given = read_standing(self.path / STANDING), read_given(self.path / GIVEN)
 
     def remember_flags(self, flags: PlanFlags) -> None:
         with suppress(Failure):  # `count_boot` has warned of the disk
@@ -125,6 +127,7 @@ class StateFolder:
         members = self._unless_damaged(MEMBERS, lambda path: read_record(path, Members, FORMAT))
         self._unless_damaged(FLAGS, read_flags)
         self.standing = None if fresh else self._unless_damaged(STANDING, read_standing)
+        self.given = None if fresh else self._unless_damaged(GIVEN, read_given)
         self.versions.serving()
         summed = self._unless_damaged(
             journal.SUMMED, lambda path: read_record(path, journal.Summed, journal.FORMAT)
@@ -140,7 +143,9 @@ class StateFolder:
         self._set_damaged_aside()
         with suppress(*() if fresh else (Failure,)):  # on a full disk, the checkpoint's model is served
             self.versions.adopt_older_formats(saved)
-        if fresh:
+        if not fresh:
+            self._migrate(saved)
+        else:
             self.journal.check_writable()
             if saved:
                 self.audit.note("left", "The user left the federation, with --fresh. Its versions are kept.")
@@ -153,6 +158,20 @@ class StateFolder:
             self.identity = msgspec.structs.replace(identity, format=FORMAT, boot=identity.boot + 1)
         else:
             self.identity = Identity(secret_key=secrets.token_bytes(32), boot=_unused_boot() if saved else 0)
+
+    def _migrate(self, saved: Checkpoint | None) -> None:
+        """Written at once, as the checkpoint that these go by is soon replaced."""
+        is_undated = self.standing and self.standing.format == 1
+        is_uncounted = saved and saved.provenance.format < 4 and not self.given
+        if self.standing and is_undated:
+            self.standing = migrations.dated(self.standing, saved.state if saved else None)
+        if is_uncounted:
+            self.given = migrations.rows_last_read(self.audit)
+        with suppress(Failure):  # on a full disk, the checkpoint stays too
+            if self.standing and is_undated:
+                write_standing(self.path, self.standing)
+            if self.given and is_uncounted:
+                write_given(self.path, self.given)
 
     def _disclosure(self, summed: journal.Summed | None, saved: Checkpoint | None) -> Disclosure:
         sent = self._unless_damaged(

@@ -17,6 +17,7 @@ from msgspec import structs
 from fedp2p.algorithms.model import Model
 from fedp2p.errors import BadInput, Failure
 from fedp2p.protocol.records import Origin
+from fedp2p.protocol.state.losses import trainers
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.view import shortfalls
 from fedp2p.storage import files
@@ -46,6 +47,7 @@ class Serving(msgspec.Struct, frozen=True, kw_only=True):
     pinned: bool = False  # the user chose it, and only the user changes it
     reviewed: str = ""  # the newest version that has been taken or passed over
     passed_over: str = ""  # why that one is not served, if it isn't
+    for_a_loss: bool = False  # which a member's removal may yet make one that was asked for
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,14 +222,19 @@ class VersionStore:
         if saved and (finished := earlier_model(saved)):
             self.keep(finished)
 
-    def review(self, served: str, candidate: str, objection: str) -> None:
+    def review(self, served: str, candidate: str, objection: str, for_a_loss: bool = False) -> None:
         """Serve the candidate unless there is an objection. Nothing happens if the user has just chosen."""
         with self._locked():
             choice = self.serving()
-            if choice.version != served or choice.reviewed == candidate or (choice.pinned and not objection):
+            is_settled = choice.reviewed == candidate and (
+                not choice.for_a_loss or choice.passed_over == objection
+            )
+            if choice.version != served or is_settled or (choice.pinned and not objection):
                 return
             if objection:
-                self._write(structs.replace(choice, reviewed=candidate, passed_over=objection))
+                self._write(
+                    structs.replace(choice, reviewed=candidate, passed_over=objection, for_a_loss=for_a_loss)
+                )
                 summary = f"Version {candidate} is not served: {objection}."
                 self._audit.note("passed over", summary, version=candidate, served=served)
             else:
@@ -332,7 +339,7 @@ def _record(checkpoint: Checkpoint, place: int) -> VersionRecord:
     state, plan = checkpoint.state, checkpoint.provenance.plan
     progress, served = state.progress, state.served
     assert served is not None
-    members = sorted(progress.members, key=lambda member: member.name)
+    members = sorted(trainers(progress), key=lambda member: member.name)
     metrics = progress.served_metrics
     return VersionRecord(
         version=name_of(state),

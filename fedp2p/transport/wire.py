@@ -11,7 +11,7 @@ from fedp2p.config.plan import MAX_LABELS
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.messages import Envelope
 
-PROTOCOL_VERSION = 4
+PROTOCOL_VERSION = 5
 PATH = "/fedp2p"
 CONTENT_TYPE = "application/vnd.msgpack"
 MAX_CONTAINERS = 8 * MAX_MEMBERS  # lists and maps in one message, which bounds nesting too

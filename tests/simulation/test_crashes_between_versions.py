@@ -13,6 +13,7 @@ from fedp2p.daemon.own_rows import OwnRows
 from fedp2p.daemon.versions.promotion import Policy, Promoter
 from fedp2p.daemon.versions.receipts import ReceiptKeeper
 from fedp2p.daemon.versions.retraining import Retrainer
+from fedp2p.data.options import Reading
 from fedp2p.simulation.clock import run_in_virtual_time
 from fedp2p.simulation.toy import ToyLearner
 from fedp2p.simulation.world import World
@@ -28,6 +29,8 @@ OLD_LABELS, NEW_LABELS = ("a", "b", "c"), ("a", "b")
 
 class Member:
     """A host, with the daemon's own parts for saving, promoting, retraining and receipts."""
+
+    rows = OwnRows()
 
     def __init__(self, host, path):
         self.host, self.path, self.folder = host, path, None
@@ -47,7 +50,7 @@ class Member:
         for part in (
             checkpointer,
             Promoter(node, folder.versions, Policy(), self.trial, lambda: checkpointer.current, offload),
-            Retrainer(node, self.path, folder.standing, OwnRows, self, offload),
+            Retrainer(node, folder, OwnRows, Reading(), self, offload),
             ReceiptKeeper(node, self.path),
         ):
             node._tasks.start(part.run())

@@ -30,7 +30,7 @@ def checkpoint(round_number, plan=None, model_digest="d" * 32):
     metrics = metrics_from(np.array([3.0, 1, 0, 4, 2]), LABELS, round_number)
     metrics = structs.replace(metrics, commonest_confusions=())  # as under the plan's --epsilon
     progress = Progress(
-        position=Position(1, 100, round_number, "h" * 32),
+        position=Position(1, round_number, "h" * 32),
         origin=Origin(short_hash(["tag"]), inherited=True),
         aggregator="a" * 64,
         stage="step",
@@ -56,7 +56,7 @@ def finished(number, erasures=0, federation="id", metrics=None):
     saved = checkpoint(number)
     progress = saved.state.progress
     state = replace(saved.state, model=saved.state.served, memory={}).with_progress(
-        position=Position(number, 100, 9, "h" * 32),
+        position=Position(number, 9, "h" * 32),
         origin=Origin(federation, finished=True),
         stage="done",
         version=number,

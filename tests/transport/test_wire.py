@@ -57,7 +57,7 @@ def largest_bodies():
         aggregator=ID,
         turnout=Turnout(1, tags, newcomers=(Participant(ID, "n" * 80, "t" * 16, 10**6),) * MAX_MEMBERS),
         tried_by=tags,
-        opening=Opening(labels, {f"{number:064x}": "r" * 32 for number in range(MAX_MEMBERS)}),
+        opening=Opening(labels, {f"{number:064x}": Request("r" * 32) for number in range(MAX_MEMBERS)}),
     )
     announcement = Announcement(
         ID, Position(), 1, "step", (Seat(ID, 1, "t" * 16, 10**6, 64, 64, 0, 0.5),) * MAX_MEMBERS

@@ -10,7 +10,8 @@ from fedp2p.algorithms.comparison import worse_on_recorded_scores
 from fedp2p.errors import Failure
 from fedp2p.protocol.environment import Offload
 from fedp2p.protocol.node import Node
-from fedp2p.storage.versions import DEFAULT_KEPT, Version, VersionStore
+from fedp2p.protocol.state.losses import unasked_loss
+from fedp2p.storage.versions import DEFAULT_KEPT, Serving, Version, VersionStore
 
 log = logging.getLogger(__name__)
 
@@ -66,29 +67,44 @@ class Promoter:
     def _moment(self) -> object:
         state = self._node.state
         finished = state and state.is_version and self._is_saved() and state.position
-        return self._store.stamp(), finished, state and (state.progress.origin.id, state.progress.erasures)
+        erasures = state and (state.progress.origin.id, state.progress.erasures)
+        return self._store.stamp(), finished, erasures, self._node.removed_members
 
     async def _settle(self) -> None:
         store = self._store
         records, choice = store.records(), store.serving()
-        if records and choice.reviewed != (newest := records[-1].version):
-            objection = "" if choice.version == newest else await self._objection(choice.pinned, newest)
-            await self._offload(lambda: store.review(choice.version, newest, objection))
+        if records and (choice.reviewed != records[-1].version or choice.for_a_loss):
+            await self._review(choice, records[-1].version)
         # A checkpoint from before the erasure holds an old model until the new one is saved over it.
         state = self._node.state if self._is_saved() else None
         await self._offload(lambda: store.tidy(self._policy.keep))
         if state and state.is_version:
             self._node.erased(store.erasures_done(state.progress.origin, state.progress.erasures))
 
-    async def _objection(self, pinned: bool, newest: str) -> str:
-        if pinned:
-            return "this member's user has pinned another"
-        if self._policy.promote == "manual":
-            return "--promote manual leaves that to this member's user"
-        served, new = await self._offload(lambda: (self._store.open(), self._store.open(newest)))
-        assert served is not None and new is not None
-        if served.record.hash == new.record.hash:
-            return ""
+    async def _review(self, choice: Serving, newest: str) -> None:
+        store, objection, loss = self._store, "", ""
+        if choice.version == newest:
+            pass
+        elif choice.pinned:
+            objection = "this member's user has pinned another"
+        elif self._policy.promote == "manual":
+            objection = "--promote manual leaves that to this member's user"
+        else:
+            served, new = await self._offload(lambda: (store.open(), store.open(newest)))
+            assert served is not None and new is not None
+            if served.record.hash != new.record.hash:
+                loss = self._loss(served, new)
+                objection = loss or await self._worse(served, new)
+        await self._offload(lambda: store.review(choice.version, newest, objection, bool(loss)))
+
+    def _loss(self, served: Version, new: Version) -> str:
+        if served.record.federation_id != new.record.federation_id:
+            return ""  # the user has left the other one
+        before, after = served.checkpoint.state, new.checkpoint.state
+        loss = unasked_loss(before, after, new.provenance.plan, self._node.removed_members)
+        return loss and f"{loss}, and nobody asked for that"
+
+    async def _worse(self, served: Version, new: Version) -> str:
         if served.record.federation_id == new.record.federation_id and (
             scores := worse_on_recorded_scores(served.record.metrics, new.record.metrics)
         ):

@@ -1,29 +1,39 @@
-"""Carries out `fedp2p retrain`: reads the files again, and asks the federation for a new version."""
+"""Carries out `fedp2p retrain`: reads the files again, and asks the federation for a new version.
+
+Files that have lost a label or many rows may have been cut short, so only that command gives them to a run.
+"""
 
 import asyncio
 import logging
-import secrets
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from random import Random, SystemRandom
 from typing import Protocol
 
 from msgspec import structs
 
+from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.daemon.own_rows import OwnRows
+from fedp2p.daemon.versions.shrinkage import Shrinkage, counted
+from fedp2p.data.options import Reading
 from fedp2p.errors import BadInput, Failure
 from fedp2p.protocol.environment import Offload
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.records import Request
-from fedp2p.storage.audit import Audit
+from fedp2p.storage.given_rows import GivenRows, write_given
 from fedp2p.storage.requests import Order, Reply, Standing, send_reply, waiting_orders, write_standing
+from fedp2p.storage.state_folder import StateFolder
 
 log = logging.getLogger(__name__)
 
 CHECK_S = 0.25
+UNCONFIRMED = "its files have lost labels or rows, so it gives none until its own user runs `fedp2p retrain`"
 
 
 class RowsHolder(Protocol):
+    @property
+    def rows(self) -> OwnRows: ...
+
     def take_rows(self, rows: OwnRows) -> None:
         """Withdraws the node's offer before it returns."""
 
@@ -35,25 +45,34 @@ class Retrainer:
     def __init__(
         self,
         node: Node,
-        state_dir: Path,
-        standing: Standing | None,
+        folder: StateFolder,
         read_rows: Callable[[], OwnRows],
+        reading: Reading,
         learner: RowsHolder,
         offload: Offload,
+        private: bool = False,
+        random: Random | None = None,
     ) -> None:
         self.problem = ""
         self._node = node
-        self._state_dir = state_dir
-        self._standing = standing
-        self._read_rows = read_rows
+        self._state_dir, self._audit = folder.path, folder.audit
+        self._standing, self._given = folder.standing, folder.given
+        self._read_rows, self._reading = read_rows, reading
         self._learner = learner
         self._offload = offload
-        self._audit = Audit(state_dir)
-        if standing:
-            self._make(standing)
+        self._random = random or SystemRandom()
+        self._is_fresh = False  # the standing request was made since this start, so it is from no backup
+        self._counted_tag = ""
+        if self._standing:
+            self._make(self._standing)
+        if learner.rows.dataset:
+            self._check_at_start(private)
 
     async def run(self) -> None:
         while True:
+            with suppress(Failure):  # the checkpointer reports a full disk
+                self._note_given_rows()
+                self._keep_request_open()
             for path, order in waiting_orders(self._state_dir):
                 try:
                     reply = Reply(lines=await self._carry_out(order))
@@ -66,43 +85,103 @@ class Retrainer:
                     path.unlink(missing_ok=True)
             await asyncio.sleep(CHECK_S)
 
+    def _check_at_start(self, private: bool) -> None:
+        shrinkage = self._shrinkage(self._learner.rows)
+        if shrinkage.needs_a_request:
+            command = "fedp2p retrain --fewer-rows" if shrinkage.is_large else "fedp2p retrain"
+            self.problem = (
+                f"{shrinkage.in_words(exact=not private)}, so it gives its rows to no version. Mend the "
+                f"files and run `fedp2p retrain`, or run `{command}` as they are if the loss is meant"
+            )
+            log.warning("%s", self.problem)
+            self._audit.note("withheld", "This member's files had lost labels or rows, so it gave none.")
+            self._node.rows_withheld(UNCONFIRMED)
+        elif shrinkage.by_flags:
+            standing = self._standing_for(erase=False, without=())
+            with suppress(Failure):  # then it is made again at the next start
+                self._record(standing, self._learner.rows)
+            self._make(standing)
+
+    def _shrinkage(self, rows: OwnRows) -> Shrinkage:
+        return Shrinkage.of(self._given or GivenRows(), rows.dataset, self._reading)
+
+    def _note_given_rows(self) -> None:
+        state, tag = self._node.state, self._node.me.tag
+        if tag != self._counted_tag and state and any(one.tag == tag for one in state.progress.members):
+            if (given := counted(self._learner.rows.dataset)) != self._given:
+                write_given(self._state_dir, given)
+            self._given, self._counted_tag = given, tag
+
+    def _keep_request_open(self) -> None:
+        """One that was made while this peer was far behind would pass for an old one."""
+        standing, state = self._standing, self._node.state
+        if not (standing and state and self._is_fresh):
+            return
+        request, requests = standing.request, state.progress.requests
+        if request.id in requests.answered:
+            self._is_fresh = False
+        elif not requests.is_open(request):
+            standing = structs.replace(standing, request=structs.replace(request, run=state.position.run))
+            write_standing(self._state_dir, standing)
+            self._standing = standing
+            self._node.ask(standing.request)
+
     async def _carry_out(self, order: Order) -> tuple[str, ...]:
         without = self._ids_of(order.without)
         try:
             rows = await self._offload(self._read_rows)
         except BadInput as error:
-            # The message may quote a cell, so it goes only to the user who asked.
-            self.problem = (
-                "the last `fedp2p retrain` could not read this peer's files, so it has the rows from before"
-            )
-            log.warning("%s", self.problem)
-            self._audit.note("refused", "A retraining was refused, as this member's files could not be read.")
-            raise BadInput(f"{error}. The peer goes on with the rows and the model that it had") from error
-        standing = self._with_unanswered(Request(secrets.token_hex(8), order.erase, without))
-        write_standing(self._state_dir, standing)
+            raise self._refusal("could not be read", str(error)) from error
+        shrinkage = self._shrinkage(rows)
+        if shrinkage.is_large and not order.fewer_rows:
+            advice = "mend them, or add --fewer-rows if that is meant"
+            raise self._refusal("had lost many rows", f"{shrinkage.in_words()}: {advice}")
+        standing = self._standing_for(order.erase, without)
+        self._record(standing, rows)
         self.problem = ""
         self._note(order)
         rows.record(self._audit)
         self._learner.take_rows(rows)  # first, so that no version starts with the old rows
         self._make(standing)
-        return (*rows.summary(), *self._outlook(order))
+        return (*rows.summary(), *filter(None, [shrinkage.in_words()]), *self._outlook(order))
+
+    def _refusal(self, cause: str, message: str) -> BadInput:
+        """The message may quote a cell, so it goes only to the user who asked."""
+        problem = f"this peer's files {cause} at the last `fedp2p retrain`, so it has the rows from before"
+        log.warning("%s", problem)
+        self._audit.note("refused", f"A retraining was refused, as this member's files {cause}.")
+        if self._node.me.excuse == "unconfirmed":
+            return BadInput(f"{message}. The peer still gives its rows to no version")
+        self.problem = problem
+        return BadInput(f"{message}. The peer goes on with the rows and the model that it had")
+
+    def _record(self, standing: Standing, rows: OwnRows) -> None:
+        """In this order, so that a crash in between leaves a loss unconfirmed."""
+        given = counted(rows.dataset)
+        write_standing(self._state_dir, standing)
+        write_given(self._state_dir, given)
+        self._given, self._is_fresh = given, True
 
     def _ids_of(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        members = self._node.state.progress.members if self._node.state else ()
+        progress = self._node.state.progress if self._node.state else None
+        members = (*progress.members, *progress.former) if progress else ()
         for name in names:
             if not any(member.name.casefold() == name.casefold() for member in members):
-                known = ", ".join(sorted(member.name for member in members)) or "nobody yet"
-                raise BadInput(f"--without {name}: that is no member of the last version, which has {known}")
+                known = ", ".join(sorted({member.name for member in members})) or "nobody yet"
+                raise BadInput(f"--without {name}: that is no member of any version, and they had {known}")
         wanted = {name.casefold() for name in names}
         return tuple(member.id for member in members if member.name.casefold() in wanted)
 
-    def _with_unanswered(self, request: Request) -> Standing:
+    def _standing_for(self, erase: bool, without: tuple[str, ...]) -> Standing:
         """A request that no run has started for still holds."""
         last, state = self._standing, self._node.state
-        if last and not (state and last.request.id in state.progress.answered.values()):
-            without = tuple(dict.fromkeys([*last.request.without, *request.without]))
-            request = Request(request.id, request.erase or last.request.erase, without)
-        return Standing(request=request, cache_to_clear=request.erase or bool(last and last.cache_to_clear))
+        if last and (state is None or state.progress.requests.is_open(last.request)):
+            erase, without = erase or last.request.erase, (*last.request.without, *without)
+        run = state.position.run if state else 0
+        request = Request(
+            self._random.randbytes(8).hex(), erase, tuple(dict.fromkeys(without))[-MAX_MEMBERS:], run
+        )
+        return Standing(request=request, cache_to_clear=erase or bool(last and last.cache_to_clear))
 
     def _make(self, standing: Standing) -> None:
         self._standing = standing
@@ -121,7 +200,9 @@ class Retrainer:
         erase = ", and for the older ones to be erased" if order.erase else ""
         without = f", without waiting for {', '.join(order.without)}" if order.without else ""
         summary = f"The user asked for a new version{without}{erase}."
-        self._audit.note("retrain", summary, erase=order.erase, without=order.without)
+        self._audit.note(
+            "retrain", summary, erase=order.erase, without=order.without, fewer_rows=order.fewer_rows
+        )
 
     def _outlook(self, order: Order) -> list[str]:
         wanted = {name.casefold() for name in order.without}

@@ -44,7 +44,13 @@ class Versions:
             node, self._store, policy, self.answerer.trial, lambda: checkpointer.current, offload
         )
         self._retrainer = Retrainer(
-            node, folder.path, folder.standing, lambda: OwnRows.read(settings, private), supervisor, offload
+            node,
+            folder,
+            lambda: OwnRows.read(settings, private),
+            settings.reading,
+            supervisor,
+            offload,
+            private,
         )
         self._receipts = ReceiptKeeper(node, folder.path)
         self._history = History(node, folder.audit, meter)

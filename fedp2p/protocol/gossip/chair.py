@@ -128,6 +128,8 @@ class Chair(Office):
         seconds, before = gathering.seconds, progress.pace
         slow = pace.slow_among(roster, seconds)
         at_fault = {fault.id for fault in gathering.faults if fault.kind != "garbled"}
+        if at_fault and self._readiness.minority(kind.state, [m for m in members if m.id not in at_fault]):
+            raise Dropout(next(fault for fault in gathering.faults if fault.id in at_fault))
         if needed := pace.needed(self._plan, kind.state.model.labels, members, before, at_fault):
             raise Dropout(next(fault for fault in gathering.faults if fault.id in needed))
         # A prepared term can be late only by its link, and then the limit has to grow.

@@ -51,6 +51,7 @@ class Contributor:
         self._job: Job[Term] | None = None
         self._answered: set[tuple[Position, str, int]] = set()  # attempts whose masks have been used
         self._lost: Floats | None = None  # by the last 8-bit term; the next one makes up for it
+        self._lost_in: object = None  # the run and rows that it stems from, which no other may learn of
         self._ticks = 0
         self._moves = 0  # told in place of the ticks, which would count this peer's rows
 
@@ -129,10 +130,15 @@ class Contributor:
         self._answered = {attempt for attempt in self._answered if attempt[0] == state.position}
         self._answered.add((state.position, announcement.aggregator, announcement.attempt))
 
+        if self._lost_in != (run := (state.position.run, state.progress.founders, seat.tag)):
+            self._lost, self._lost_in = None, run
+
         kind = sum_for(self._replica.rules, state, partial=announcement.partial, tags=announcement.tags)
         roster = announcement.roster
         masked, coding = is_masked(self._plan, len(roster)), kind.coding(announcement.contributors)
         try:
+            if self._source.squared_ledger(state):
+                raise Unable("this peer has less of its privacy budget than it offered")
             if self._plan.masks_possible and not announcement.partial:
                 self._source.claim(kind.inputs(announcement), _whole(announcement), bool(state.model.draw))
             values, compute_s = await self._computed(kind, self._portion(announcement, seat, masked), seat)

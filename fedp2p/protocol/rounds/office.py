@@ -22,6 +22,7 @@ from fedp2p.protocol.records import (
     Fault,
     Link,
     Member,
+    Opening,
     Outcome,
     Pace,
     Position,
@@ -128,7 +129,7 @@ class Office(ABC):
                 await self._decree("fail", live, cause=cause, tried_by=tickets(live))
             case Train(members) if state:
                 sound = self._backoff.sound(members, now())
-                self.pause = lacking(self._plan, state.model.labels, sound) or self._thin(members, sound)
+                self.pause = self._hindrance(state, members, sound) if len(sound) < len(members) else None
                 if self.pause:
                     return False
                 await self._round(state, sound)
@@ -136,8 +137,10 @@ class Office(ABC):
                 return False
         return True
 
-    def _thin(self, members: list[Member], sound: list[Member]) -> Wait | None:
-        """A short back-off is no reason to show the other members' terms."""
+    def _hindrance(self, state: State, members: list[Member], sound: list[Member]) -> Wait | None:
+        """Of a round without those that serve a back-off. That is no reason to show the others' terms."""
+        if wait := self._readiness.minority(state, sound) or lacking(self._plan, state.model.labels, sound):
+            return wait
         had_cover = self._plan.masks_possible and covers([member.rows for member in members])
         if had_cover and not covers([member.rows for member in sound]):
             names = ", ".join(member.name for member in members if member not in sound)
@@ -212,16 +215,24 @@ class Office(ABC):
             self._told = self._replica.position
             self._replica.nudge(members)
 
-    async def _decree(self, link: Link, members: Sequence[Member], cause: str = "", **details: Any) -> None:
+    async def _decree(
+        self,
+        link: Link,
+        members: Sequence[Member],
+        opening: Opening | None = None,
+        cause: str = "",
+        tried_by: tuple[str, ...] = (),
+    ) -> None:
         """Add a link that needs no sum."""
         replica, me = self._replica, self._membership.me
         outcome = Outcome(
             parent=replica.position,
             link=link,
             aggregator=me.id,
-            turnout=Turnout.of(members, () if link == "start" else None),
+            turnout=Turnout.of(members, (), opening.labels) if opening else Turnout.of(members),
+            opening=opening,
             cause=cause[:MAX_SENTENCE_CHARS],
-            **details,
+            tried_by=tried_by,
         )
         await replica.extend(outcome, NO_PAYLOAD)
 
@@ -236,7 +247,9 @@ def outcome_of(
         parent=announcement.parent,
         link="sum",
         aggregator=announcement.aggregator,
-        turnout=Turnout.of(counted, kind.state.progress.turns if kind.is_step else None),
+        turnout=Turnout.of(
+            counted, kind.state.progress.turns if kind.is_step else None, kind.state.model.labels
+        ),
         contributors=announcement.contributors,
         rescoring=announcement.rescoring,
         partial=announcement.partial,

@@ -1,5 +1,6 @@
 """A state as bytes, for the wire and for checkpoints: a length, a msgpack header, then float32 arrays."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import msgspec
@@ -80,13 +81,14 @@ def encode(state: State) -> list[Bytes]:
     return [front, *(as_bytes(array.astype(FLOAT, copy=False)) for array in arrays)]
 
 
-def decode(data: Bytes) -> State:
-    """Raises `Invalid`. The arrays share `data`'s memory."""
+def decode(data: Bytes, migrate: Callable[[bytes], bytes] = bytes) -> State:
+    """Raises `Invalid`. The arrays share `data`'s memory. `migrate` rewrites an older format's header."""
     length = int.from_bytes(data[:LENGTH_BYTES].tobytes(), "little")
     if length > MAX_HEADER_BYTES:
         raise Invalid("its header is too long")
     try:
-        header = msgspec.msgpack.decode(data[LENGTH_BYTES : LENGTH_BYTES + length].tobytes(), type=_Header)
+        packed = migrate(data[LENGTH_BYTES : LENGTH_BYTES + length].tobytes())
+        header = msgspec.msgpack.decode(packed, type=_Header)
         rest = data[LENGTH_BYTES + length + -length % FLOAT.itemsize :].view(FLOAT)
     except (ValueError, RecursionError) as error:
         raise Invalid(f"its header is damaged: {error}") from error

@@ -21,11 +21,12 @@ from fedp2p.protocol.records import (
     Pace,
     Participants,
     Position,
-    RequestIds,
     Sentence,
+    Spending,
     Tags,
     Word,
 )
+from fedp2p.protocol.state.requests import RequestLog
 
 MAX_HISTORY = 200
 MAX_CREDITS = 4 * MAX_MEMBERS
@@ -44,14 +45,16 @@ class Progress(Struct, frozen=True, kw_only=True):
     version: Number = 1  # the number that this run's model has, or will have
     members: Participants = ()
     former: Participants = ()  # members of earlier runs, who may still hold their versions
-    answered: RequestIds = {}  # each member's last request that a run has started for
+    requests: RequestLog = RequestLog()
+    spending: Annotated[dict[MemberId, Spending], Meta(max_length=MAX_MEMBERS)] = {}
     erasures: Number = 0  # runs so far that have asked for all older versions to be dropped
     repeats: Number = 0  # runs in a row that only made up for members who had missed the one before
     replanned: bool = False  # the plan has changed, so this state has no model, and a run is due
     # For each offer's tag, the share of a whole run's steps that its rows have had their say in.
     credit: Annotated[dict[Word, Annotated[float, Meta(ge=0, le=1e9)]], Meta(max_length=MAX_CREDITS)]
     turns: Annotated[dict[Word, Number], Meta(max_length=MAX_CREDITS)] = {}  # likewise, the steps
-    founders: Tags = ()  # whose rows the head is solved from
+    founders: Tags = ()  # whose rows the head is to be solved from
+    solvers: Tags = ()  # and whose it was
     wide: Annotated[int, Meta(ge=0, le=MAX_WIDE)] = 0  # the random features that their rows can hide
     head_is_partial: bool = False  # rows were held back from its sum
     head_is_narrowed: bool = False  # and so it could have no random features

@@ -1,11 +1,15 @@
 """When a federation owes a new version, and whom that waits for."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from fedp2p.config.plan import Plan
 from fedp2p.protocol.records import UNNAMED, Member, Participant, Request
+from fedp2p.protocol.state.requests import RequestLog
 from fedp2p.protocol.state.state import State, short_hash
 from fedp2p.protocol.state.transitions import ENOUGH_CREDIT, MOST_REPEATS, can_solve_again
+
+Peer = TypeVar("Peer", Member, Participant)
 
 
 def of_the_federation(state: State, live: Sequence[Member]) -> list[Member]:
@@ -18,8 +22,8 @@ def next_number(state: State) -> int:
 
 
 def open_requests(state: State | None, live: Sequence[Member]) -> dict[str, Request]:
-    answered = state.progress.answered if state else {}
-    return {one.id: one.request for one in live if one.request and answered.get(one.id) != one.request.id}
+    log = state.progress.requests if state else RequestLog()
+    return {one.id: one.request for one in live if one.request and log.is_open(one.request)}
 
 
 def excused(state: State, live: Sequence[Member]) -> set[str]:
@@ -40,10 +44,9 @@ def is_due(plan: Plan, state: State, live: Sequence[Member]) -> bool:
 
 def is_outdated(state: State, live: Sequence[Member]) -> bool:
     """While a run is under way: whether it has rows that are no more, or a user wants another."""
-    tags = {member.id: member.tag for member in state.progress.members}
     ours = of_the_federation(state, live)
     return bool(open_requests(state, ours)) or any(
-        member.ready and tags.get(member.id, member.tag) != member.tag for member in ours
+        was.rows and now and now.ready and now.tag != was.tag for was, now in whereabouts(state, ours)
     )
 
 
@@ -64,16 +67,21 @@ def tickets(members: Iterable[Member]) -> tuple[str, ...]:
 
 
 def whereabouts(state: State, live: Sequence[Member]) -> list[tuple[Participant, Member | None]]:
-    """Each member of the last run, and the live peer that it is. A peer may have had to change its id."""
-    likenesses: list[Callable[[Participant, Member], bool]] = [
+    """Each member of the last run, and the live peer that it is."""
+    return list(matched(state.progress.members, live).items())
+
+
+def matched(members: Sequence[Participant], peers: Sequence[Peer]) -> dict[Participant, Peer | None]:
+    """A peer may have had to change its id, or to start in another folder."""
+    likenesses: list[Callable[[Participant, Peer], bool]] = [
         lambda was, now: was.tag == now.tag,
         lambda was, now: was.name == now.name,
-        lambda was, now: was.name.startswith(UNNAMED) and not was.rows and now.has_data,
+        lambda was, now: was.name.startswith(UNNAMED) and not was.rows and bool(now.rows),
     ]
-    unclaimed = {member.id: member for member in live}
-    found = {one: unclaimed.pop(one.id, None) for one in state.progress.members}
+    unclaimed = {peer.id: peer for peer in peers}
+    found = {one: unclaimed.pop(one.id, None) for one in members}
     for is_like in likenesses:
-        for participant in [one for one, member in found.items() if member is None]:
+        for participant in [one for one, peer in found.items() if peer is None]:
             match = next((one for one in unclaimed.values() if is_like(participant, one)), None)
             found[participant] = unclaimed.pop(match.id) if match else None
-    return list(found.items())
+    return found

@@ -15,7 +15,15 @@ from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.config.plan import Plan
 from fedp2p.privacy.cover import spare_features
 from fedp2p.protocol.environment import Invalid
-from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Opening, Origin, Participants, Position, Turnout
+from fedp2p.protocol.records import (
+    MAX_SENTENCE_CHARS,
+    Opening,
+    Origin,
+    Participants,
+    Position,
+    Spending,
+    Turnout,
+)
 from fedp2p.protocol.state.serving import Scores, judged, tuning_is_futile
 from fedp2p.protocol.state.state import MAX_CREDITS, Progress, State, short_hash
 
@@ -54,8 +62,9 @@ class Rules:
             former=tuple(
                 one for one in _joined(past.former, past.members) if one.id not in present and one.rows
             ),
-            answered=dict(list((past.answered | opening.requests).items())[-MAX_MEMBERS:]),
-            erasures=past.erasures + opening.erase,
+            requests=past.requests.after(past.position.run + 1, opening.requests, present),
+            spending=past.spending,
+            erasures=past.erasures + any(request.erase for request in opening.requests.values()),
             repeats=past.repeats + 1 if repeat and past.credit.keys() >= set(turnout.tags) else 0,
             credit=dict.fromkeys(turnout.tags, 0.0),
             turns=dict.fromkeys(turnout.tags, 0),
@@ -80,7 +89,8 @@ class Rules:
             version=past.version + earlier.is_version,
             members=past.members,
             former=past.former,
-            answered=past.answered,
+            requests=past.requests,
+            spending=past.spending,
             erasures=past.erasures,
             replanned=True,
             credit=dict.fromkeys(past.credit, 0.0),
@@ -89,7 +99,7 @@ class Rules:
 
     def solved(self, state: State, model: Model, turnout: Turnout) -> State:
         state = _counting(replace(state, model=model), turnout).with_progress(
-            round=state.progress.round + 1, head_is_unsolved=False
+            round=state.progress.round + 1, solvers=turnout.tags, head_is_unsolved=False
         )
         if self.plan.private:  # then only the frame is set, and there is nothing to serve yet
             return state.with_progress(stage="step")
@@ -251,6 +261,18 @@ def failed(state: State, cause: str, tried_by: tuple[str, ...]) -> State:
     return state.with_progress(
         stage="done", failure=cause[:MAX_SENTENCE_CHARS], tried_by=tried_by, head_is_owed=False
     )
+
+
+def charged(state: State, turnout: Turnout) -> State:
+    """With a note of the members' noisy terms, while its position is still that of its parent."""
+    progress, tags = state.progress, set(turnout.tags)
+    latest = {
+        member.id: Spending(member.tag, progress.position.run, progress.position.height, member.epsilon)
+        for member in progress.members
+        if member.tag in tags
+    }
+    earlier = [(member, spending) for member, spending in progress.spending.items() if member not in latest]
+    return state.with_progress(spending=dict([*earlier, *latest.items()][-MAX_MEMBERS:]))
 
 
 def can_solve_again(state: State, tags: Iterable[str]) -> bool:

@@ -39,6 +39,7 @@ TERM_NAMES = {
     "refit": "the tuned head's statistics",
     "score": "validation counts",
 }
+RESTORED_LEDGER = "the privacy ledger is older than the federation's record, so ε = %.3g now counts as spent"
 SPENT = "its privacy budget is spent, so it sends nothing more from its rows"
 
 
@@ -70,7 +71,9 @@ class TermSource:
         self._changed = membership.changed
         self._environment = environment
         self._learner: Learner | None = None
-        self._offer_again: Callable[[], None] | None = None  # if the offer could not be recorded
+        self._offer_again: Callable[[], None] | None = None
+        self._is_unrecorded = False  # the offer could not be written to the ledger
+        self._is_withheld = False
         self._run = 0
         self._cursor = 0
         self._offers = 0  # that were withdrawn
@@ -87,13 +90,16 @@ class TermSource:
         return self._learner.ticks if self._learner else 0
 
     def offer(self, learner: Learner, holdings: Holdings, tag: str) -> None:
-        self._learner, self._offer_again = learner, None
+        if self._is_withheld:
+            return
+        self._learner, self._offer_again = learner, lambda: self.offer(learner, holdings, tag)
+        self._is_unrecorded = False
         # Under --epsilon every row may be held back, and no offer is of no rows.
         offer = Offer(tag, max(1, holdings.training_rows), holdings.labels, holdings.validation_rows)
         try:
             offer = self._private_offer(holdings, tag) if self.budget else offer
         except Failure as failure:
-            self._offer_again = lambda: self.offer(learner, holdings, tag)
+            self._is_unrecorded = True
             self.fail(str(failure))
             return
         self._membership.update_me(offer=offer.with_digest(), excuse=None, trouble="")
@@ -105,8 +111,38 @@ class TermSource:
     def withdraw(self) -> None:
         """Until the next `offer`, which may be of other rows."""
         self._learner = self._offer_again = None
-        self._cursor, self._offers = 0, self._offers + 1
+        self._cursor, self._offers, self._own_memory, self._is_withheld = 0, self._offers + 1, {}, False
         self._membership.update_me(offer=None, excuse=None, trouble="")
+
+    def withhold(self, reason: str) -> None:
+        """No offer is made until `withdraw` has made way for other rows."""
+        self._is_withheld = True
+        self._sit_out("unconfirmed", reason)
+
+    def squared_ledger(self, state: State) -> bool:
+        """Whether the ledger lacked a term that the federation has had from this member, and now counts it.
+
+        Raises `Unable`.
+        """
+        if self.budget is None:
+            return False
+        me, journal, federation = self._membership.me, self._environment.journal, state.progress.origin.id
+        unknown = [
+            one
+            for member, one in state.progress.spending.items()
+            if (member == me.id or one.tag == me.tag) and (one.run, one.height) > journal.reached(federation)
+        ]
+        if not unknown:
+            return False
+        try:
+            self.budget.write_off(max(one.epsilon for one in unknown))
+            journal.reach(federation, max((one.run, one.height) for one in unknown))
+        except Failure as failure:
+            raise self.fail(str(failure)) from failure
+        log.warning(RESTORED_LEDGER, self.budget.epsilon_spent)
+        if self._offer_again:
+            self._offer_again()
+        return True
 
     def fail(self, reason: str) -> Unable:
         return self._sit_out("faulty", reason)
@@ -135,6 +171,9 @@ class TermSource:
             kind = TERM_NAMES[state.progress.stage] + (" with noise" if self.budget else "")
             journal.note_term(state.progress.version, kind, masked, cover is not None)
             journal.record(journal.disclosure.with_term(cover, closed=closed, noisy=bool(self.budget)))
+            federation, place = state.progress.origin.id, (state.position.run, state.position.height)
+            if self.budget and place > journal.reached(federation):
+                journal.reach(federation, place)
         except Failure as failure:
             raise self.fail(str(failure)) from failure
 
@@ -173,7 +212,7 @@ class TermSource:
             await self._changed.until(lambda: self._membership.me.excuse == "faulty")
             await asyncio.sleep(pause_s)
             pause_s = min(2 * pause_s, LONGEST_TRIAL_PAUSE_S)
-            if self._offer_again:
+            if self._offer_again and self._is_unrecorded:
                 self._offer_again()
             elif (
                 (state := current_state())
@@ -227,7 +266,7 @@ class TermSource:
         self._cursor += rows
         return Turn(seed, self._cursor - rows, rows)
 
-    def _sit_out(self, excuse: Literal["faulty", "spent"], reason: str) -> Unable:
+    def _sit_out(self, excuse: Literal["faulty", "spent", "unconfirmed"], reason: str) -> Unable:
         reason = reason[:MAX_SENTENCE_CHARS]
         if reason != self._membership.me.trouble:
             log.warning("this peer sits out: %s", reason)
