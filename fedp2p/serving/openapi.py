@@ -25,6 +25,7 @@ class Health(msgspec.Struct, frozen=True):
 GATE = {
     "401": "The token is missing or wrong.",
     "403": "The host name is not allowed, or the caller is a page from another site.",
+    "429": "Too many requests already wait for the model.",
 }
 REFUSALS = {
     "400": "The body is not JSON of this shape.",
@@ -33,7 +34,6 @@ REFUSALS = {
         f"The body is over {limits.MAX_BODY_BYTES:,} bytes or {limits.MAX_TEXTS:,} texts, "
         f"or asks for over {limits.MAX_CANDIDATES:,} top labels in all."
     ),
-    "429": "Too many requests already wait for the model.",
 }
 
 

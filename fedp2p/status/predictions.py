@@ -1,6 +1,7 @@
 """`POST /predict` and `GET /labels`: check the caller, read a bounded body, and ask the model."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import Annotated
@@ -8,12 +9,15 @@ from urllib.parse import quote
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from fedp2p.answers import Asking, Scores, answers_for, worth_scoring
 from fedp2p.config.plan import MAX_LABELS
 from fedp2p.errors import Failure
 from fedp2p.status import callers, limits
-from fedp2p.status.site import Refused
+from fedp2p.status.site import Refused, connection_of
+from fedp2p.transport.connections import site_capacity
+from fedp2p.transport.limits import BodyAllowance, Busy, TooLarge, read_body
 
 # It gets one text at least, and no blank one. A `Failure` means that there is no model to ask yet.
 Score = Callable[[list[str]], Awaitable[Scores]]
@@ -24,49 +28,46 @@ STAND_IN = "a"  # scored for want of a text, to learn which model answers
 
 
 class Request(Asking, frozen=True, kw_only=True):
-    """Texts to classify."""
+    """Texts to classify. One that is null or blank gets no label."""
 
-    texts: Annotated[list[str], msgspec.Meta(extra_json_schema={"maxItems": limits.MAX_TEXTS})]
+    texts: Annotated[list[str | None], msgspec.Meta(extra_json_schema={"maxItems": limits.MAX_TEXTS})]
 
 
 class PredictRoutes:
     def __init__(self, score: Score, *, remote_predict: bool, token: str | None) -> None:
         self._score = score
         self._remote_predict, self._token = remote_predict, token
-        self._queued = self._queued_bytes = 0
+        self._bodies = BodyAllowance()
+        self._queued, self._half_the_connections = 0, site_capacity() // 2
 
     def routes(self) -> list[web.RouteDef]:
         return [web.post("/predict", self._predict), web.get("/labels", self._labels)]
 
     async def _labels(self, request: web.Request) -> web.Response:
         self._check_caller(request)
-        return web.json_response(body=msgspec.json.encode((await self._scores([])).repertoire))
+        return web.json_response(body=msgspec.json.encode((await self._scores(request, [])).repertoire))
 
     async def _predict(self, request: web.Request) -> web.Response:
         self._check_caller(request)
-        # Counted from before the body is read, so that the queue's bound is one on memory too.
-        size = min(request.content_length or limits.MAX_BODY_BYTES, limits.MAX_BODY_BYTES)
-        if self._queued >= limits.MAX_QUEUED_REQUESTS or self._queued_bytes + size > limits.MAX_QUEUED_BYTES:
-            reason = f"{self._queued} requests are already waiting for the model; try again shortly"
-            raise Refused(HTTPStatus.TOO_MANY_REQUESTS, reason, {"Retry-After": "1"})
-        self._queued += 1
-        self._queued_bytes += size
-        try:
-            asked, headers = _parsed(await _read_body(request))
-            if not asked.texts:
+        with self._bodies.share() as hold:  # until it is answered, so that the queue's memory is bounded too
+            asked, headers = _parsed(await _read_body(request, hold))
+            if not (texts := [text or "" for text in asked.texts]):
                 return web.json_response([], headers=headers)
-            scores = await self._scores(asked.texts)
-        finally:
-            self._queued -= 1
-            self._queued_bytes -= size
-        answers = answers_for(asked.texts, scores, asked)
-        return web.json_response(body=msgspec.json.encode(answers), headers=headers)
+            scores = await self._scores(request, texts)
+        return web.json_response(body=msgspec.json.encode(answers_for(texts, scores, asked)), headers=headers)
 
-    async def _scores(self, texts: list[str]) -> Scores:
+    async def _scores(self, request: web.Request, texts: list[str]) -> Scores:
+        """Only a request that has wholly arrived takes a place in the queue."""
+        if self._queued >= min(limits.MAX_QUEUED_REQUESTS, self._half_the_connections):
+            raise _too_many(f"{self._queued} requests are already waiting for the model")
+        self._queued += 1
         try:
-            return await self._score(worth_scoring(texts) or [STAND_IN])
+            with connection_of(request).owed_an_answer():
+                return await self._score(worth_scoring(texts) or [STAND_IN])
         except Failure as failure:
             raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, str(failure)) from None
+        finally:
+            self._queued -= 1
 
     def _check_caller(self, request: web.Request) -> None:
         header = request.headers.get
@@ -86,30 +87,32 @@ class PredictRoutes:
             raise Refused(HTTPStatus.UNAUTHORIZED, reason, {"WWW-Authenticate": "Bearer"})
 
 
-async def _read_body(request: web.Request) -> bytes:
-    too_large = Refused(
-        HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
-        f"the body is over {limits.MAX_BODY_BYTES:,} bytes; send fewer or shorter texts",
-    )
-    if (request.content_length or 0) > limits.MAX_BODY_BYTES:
-        raise too_large
+def _too_many(reason: str) -> Refused:
+    return Refused(HTTPStatus.TOO_MANY_REQUESTS, f"{reason}; try again shortly", {"Retry-After": "1"})
+
+
+async def _read_body(request: web.Request, hold: Callable[[int], None]) -> bytearray:
     try:
         async with asyncio.timeout(limits.MAX_BODY_SECONDS):
-            return await request.read()
-    except web.HTTPRequestEntityTooLarge:
-        raise too_large from None
+            return await read_body(request.content, request.content_length, hold)
+    except TooLarge:
+        reason = f"the body is over {limits.MAX_BODY_BYTES:,} bytes; send fewer or shorter texts"
+        raise Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason) from None
+    except Busy:
+        raise _too_many("other large requests fill the memory for them") from None
     except TimeoutError:
         reason = f"the body took over {limits.MAX_BODY_SECONDS:g} seconds to arrive"
         raise Refused(HTTPStatus.REQUEST_TIMEOUT, reason) from None
-    except (ConnectionError, web.RequestPayloadError):
+    except (OSError, HttpProcessingError, web.RequestPayloadError):
         raise Refused(HTTPStatus.BAD_REQUEST, "the body broke off") from None
 
 
-def _parsed(body: bytes) -> tuple[Request, dict[str, str]]:
+def _parsed(body: bytearray) -> tuple[Request, dict[str, str]]:
     """The request, and the header that names its unknown fields, if it has any."""
     try:
-        asked = msgspec.json.decode(body, type=Request)
-        fields = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+        text = body.decode(json.detect_encoding(body))  # Windows' tools write a byte-order mark, or UTF-16
+        asked = msgspec.json.decode(text, type=Request)
+        fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         reason = f'send JSON in UTF-8, such as {{"texts": ["a sentence"]}} ({error})'
         raise Refused(HTTPStatus.BAD_REQUEST, reason) from None

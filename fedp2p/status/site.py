@@ -1,5 +1,6 @@
-"""What a status port and `fedp2p serve` share: the check of host names, safe headers and errors in JSON."""
+"""What a status port and `fedp2p serve` share: limits, host names, safe headers and errors in JSON."""
 
+import asyncio
 import logging
 import socket
 import ssl
@@ -10,10 +11,15 @@ from http import HTTPStatus
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from fedp2p.status import callers, limits
+from fedp2p.status import callers
+from fedp2p.transport.connections import Connection, Connections, site_capacity
+from fedp2p.transport.listener import Listener
+from fedp2p.transport.server import Http
+from fedp2p.transport.wire import Meter
 
 log = logging.getLogger(__name__)
 
+LINGERING_S = 10.0
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -35,6 +41,37 @@ class Refused(Exception):
         self.code, self.headers = code, headers
 
 
+class _Runner(web.AppRunner):
+    """Takes its callers from the peer port's kind of listener, since aiohttp's own has no limits."""
+
+    async def listen(self, sock: socket.socket, tls: ssl.SSLContext | None) -> None:
+        await self.setup()
+        server, meter, capacity = self.server, Meter(), site_capacity()
+        assert server is not None
+        # aiohttp quotes malformed requests in its log, and they may hold a user's text.
+        discarded = logging.Logger("discarded", logging.CRITICAL)
+        listener = Listener(
+            lambda connection: Http(server, connection, meter, lingering_s=LINGERING_S, logger=discarded),
+            tls,
+            meter,
+            refusal_log=None,
+            connections=Connections(capacity, capacity),  # behind a proxy, every caller has one host
+        )
+        self._listening = asyncio.create_task(listener.run(sock, drain=super().cleanup))
+        await asyncio.sleep(0)  # a task that is cancelled before it begins would close nothing
+
+    async def cleanup(self) -> None:
+        self._listening.cancel()
+        await asyncio.wait([self._listening])
+        if not self._listening.cancelled():
+            self._listening.result()
+
+
+def connection_of(request: web.Request) -> Connection:
+    assert isinstance(request.protocol, Http)
+    return request.protocol.connection
+
+
 async def open_site(
     sock: socket.socket,
     routes: Iterable[web.RouteDef],
@@ -45,26 +82,19 @@ async def open_site(
     tls: ssl.SSLContext | None = None,
 ) -> web.AppRunner:
     """Serve until `cleanup()` is awaited on the result. `listing` tells a lost caller of the routes."""
-    app = web.Application(middlewares=[_gate(host_names, listing)], client_max_size=limits.MAX_BODY_BYTES)
+    app = web.Application(middlewares=[_gate(host_names, listing)])
     app.add_routes(routes)
     app.on_response_prepare.append(_add_headers)
-    runner = web.AppRunner(
-        app,
-        access_log=None,
-        # aiohttp quotes malformed requests in its log, and they may hold a user's text.
-        logger=logging.Logger("discarded", logging.CRITICAL),
-        auto_decompress=False,
-        handler_cancellation=True,  # so that the model does no work for a caller that has gone
-        shutdown_timeout=shutdown_seconds,
-    )
-    await runner.setup()
-    await web.SockSite(runner, sock, ssl_context=tls, backlog=limits.MAX_QUEUED_REQUESTS).start()
+    # A handler is cancelled so that the model does no work for a caller that has gone.
+    runner = _Runner(app, handler_cancellation=True, shutdown_timeout=shutdown_seconds)
+    await runner.listen(sock, tls)
     return runner
 
 
 def _gate(host_names: Collection[str], listing: str) -> Middleware:
     @web.middleware
     async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
+        connection_of(request).note_request()
         if not callers.names_this_peer(request.headers.get("Host"), host_names):
             reason = (
                 "this port doesn't answer to that host name; use its IP address, "

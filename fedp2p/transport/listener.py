@@ -1,4 +1,4 @@
-"""Accepts callers, and checks their key before HTTP sees a byte.
+"""Accepts the callers of every port, and checks a peer port's key before HTTP sees a byte.
 
 asyncio's own server hides a connection until its handshake has passed, so it could neither limit
 unfinished handshakes nor say why one failed.
@@ -10,10 +10,11 @@ import socket
 import ssl
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from fedp2p.protocol.tasks import abandon
-from fedp2p.transport.connections import Connection, Connections
+from fedp2p.transport import limits
+from fedp2p.transport.connections import Connection, Connections, peer_port_capacity
 from fedp2p.transport.tls import KEY_NEEDED_STATUS, NO_KEY_HERE, NO_KEY_THERE, OTHER_KEY
 from fedp2p.transport.wire import Meter
 
@@ -47,23 +48,27 @@ class Listener:
         http: Callable[[Connection], asyncio.Protocol],
         tls: ssl.SSLContext | None,
         meter: Meter,
-        refusal_log: RefusalLog,
+        refusal_log: RefusalLog | None,
         keyed: bool = True,
+        connections: Connections | None = None,
     ) -> None:
-        """Unless it is `keyed`, TLS proves nothing here, and a caller may do without it."""
+        """Unless it is `keyed`, TLS proves nothing here, and a caller may do without it.
+
+        A port with no `refusal_log` is not for peers, so it says nothing of federation keys.
+        """
         self._keyed = keyed
         self._http = http
         self._tls = tls
         self._meter = meter
         self._refusal_log = refusal_log
-        self._connections = Connections()
+        self._connections = connections or Connections(peer_port_capacity(), limits.MAX_CONNECTIONS_PER_HOST)
         self._broken_handshakes: Counter[str] = Counter()
 
-    async def run(self, listening: socket.socket) -> None:
-        """Until cancelled."""
+    async def run(self, listening: socket.socket, drain: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Until cancelled. Then the port closes, and its connections last until `drain` returns."""
         listening.setblocking(False)
-        with listening:
-            async with asyncio.TaskGroup() as callers:
+        async with asyncio.TaskGroup() as callers:
+            try:
                 while True:
                     await _readable(listening)
                     try:
@@ -74,6 +79,10 @@ class Listener:
                     connection = Connection(host.removeprefix("::ffff:"))
                     self._connections.add(connection)
                     callers.create_task(self._attend(sock, connection))
+            finally:
+                listening.close()
+                if drain:
+                    await drain()
 
     async def _attend(self, sock: socket.socket, connection: Connection) -> None:
         with sock:
@@ -89,38 +98,38 @@ class Listener:
         self._meter.refused_messages += not connection.has_requested and not connection.left_unspoken
 
     async def _open(self, sock: socket.socket, connection: Connection) -> None:
-        host, start = connection.host, b""
+        host, start, told = connection.host, b"", self._refusal_log
         try:
             sock.setblocking(False)
             await _readable(sock)
             start = sock.recv(len(TLS_START), socket.MSG_PEEK)
             tls = self._tls if self._keyed or TLS_START.startswith(start) else None
-            if tls and not TLS_START.startswith(start):
-                self._refusal_log.tell(host, "no key", NO_KEY_THERE)
+            if told and tls and not TLS_START.startswith(start):
+                told.tell(host, "no key", NO_KEY_THERE)
                 await _say_key_is_needed(sock)
             elif start:
-                if start == TLS_START and not self._tls:
-                    self._refusal_log.tell(host, "key", NO_KEY_HERE)  # HTTP's refusal tells the caller
+                if told and start == TLS_START and not self._tls:
+                    told.tell(host, "key", NO_KEY_HERE)  # HTTP's refusal tells the caller
                 await asyncio.get_running_loop().connect_accepted_socket(
                     lambda: self._http(connection), socket.socket(fileno=sock.detach()), ssl=tls
                 )
                 self._broken_handshakes.pop(host, None)
                 return
         except OSError as error:
-            if self._tls and self._keyed and start == TLS_START:
-                self._explain_handshake(host, error)
+            if told and self._tls and self._keyed and start == TLS_START:
+                self._explain_handshake(told, host, error)
         connection.left_unspoken = not start
         connection.ended.set()
 
-    def _explain_handshake(self, host: str, error: OSError) -> None:
+    def _explain_handshake(self, told: RefusalLog, host: str, error: OSError) -> None:
         if getattr(error, "reason", None) == "PEER_DID_NOT_RETURN_A_CERTIFICATE":
-            return self._refusal_log.tell(host, "no key", NO_KEY_THERE)
+            return told.tell(host, "no key", NO_KEY_THERE)
         # A peer with another key distrusts this one's certificate, and hangs up without a word.
         if len(self._broken_handshakes) > MAX_REMEMBERED_HOSTS:
             self._broken_handshakes.clear()
         self._broken_handshakes[host] += 1
         if self._broken_handshakes[host] >= BROKEN_HANDSHAKES:
-            self._refusal_log.tell(host, "other key", OTHER_KEY)
+            told.tell(host, "other key", OTHER_KEY)
         return None
 
 

@@ -1,18 +1,20 @@
 """The peer port: one route, which takes an envelope and answers with one."""
 
 import asyncio
+import logging
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from aiohttp.log import server_logger
 
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.messages import Envelope
 from fedp2p.transport import limits, wire
 from fedp2p.transport.connections import Connection
-from fedp2p.transport.limits import Busy, RateLimiter, TooLarge, read_body
+from fedp2p.transport.limits import BodyAllowance, Busy, RateLimiter, TooLarge, read_body
 from fedp2p.transport.listener import Listener, RefusalLog
 from fedp2p.transport.wire import Meter
 
@@ -23,7 +25,7 @@ class PeerServer:
     def __init__(self, handler: Handler, meter: Meter) -> None:
         self._handler = handler
         self._meter = meter
-        self._rate_limiter = RateLimiter()
+        self._rate_limiter, self._bodies = RateLimiter(), BodyAllowance()
         self._refusal_log = RefusalLog()
 
     async def serve(self, sock: socket.socket, tls: ssl.SSLContext | None) -> None:
@@ -45,15 +47,17 @@ class PeerServer:
         if (request.method, request.raw_path, request.content_type) != ("POST", wire.PATH, wire.CONTENT_TYPE):
             return self._refuse(404, b"This is fedp2p's peer port. The dashboard is on the status port.\n")
         try:
-            with self._rate_limiter.room_for(connection.host, request.content_length):
-                return await self._deliver(request, connection)
+            with self._rate_limiter.room_for(connection.host), self._bodies.share() as hold:
+                return await self._deliver(request, connection, hold)
         except Busy:
             return self._refuse(429)
 
-    async def _deliver(self, request: web.BaseRequest, connection: Connection) -> web.Response:
+    async def _deliver(
+        self, request: web.BaseRequest, connection: Connection, hold: Callable[[int], None]
+    ) -> web.Response:
         try:
             async with asyncio.timeout(limits.BODY_TIMEOUT_S):
-                body = await read_body(request.content, request.content_length)
+                body = await read_body(request.content, request.content_length, hold)
             self._meter.received_bytes += len(body)
             envelope = wire.decode(body)
         except TooLarge:
@@ -81,13 +85,23 @@ class PeerServer:
 class Http(web.RequestHandler):
     """Bytes that are not HTTP are the sender's mistake: they are counted, and deserve no traceback."""
 
-    def __init__(self, server: web.Server, connection: Connection, meter: Meter) -> None:
+    def __init__(
+        self,
+        server: web.Server,
+        connection: Connection,
+        meter: Meter,
+        *,
+        lingering_s: float = 0,
+        logger: logging.Logger = server_logger,
+    ) -> None:
+        """The rest of a refused body is read for `lingering_s`, so that its sender gets to see why."""
         super().__init__(
             server,
             loop=asyncio.get_running_loop(),
             access_log=None,  # type: ignore[arg-type, unused-ignore]  # documented, but not in its hints
             auto_decompress=False,
-            lingering_time=0,
+            lingering_time=lingering_s,
+            logger=logger,
         )
         self.connection = connection
         self._meter = meter

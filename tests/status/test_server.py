@@ -80,6 +80,18 @@ async def test_a_script_needs_no_content_type(peer, headers):
     assert answer == (200, [{"label": "é", "score": 0.9, "model": "1-9f2c1a"}])
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+async def test_a_byte_order_mark_is_read(peer, encoding):
+    answer = await post(peer, data='\ufeff{"texts": ["é"]}'.encode(encoding))
+    assert answer == (200, [{"label": "é", "score": 0.9, "model": "1-9f2c1a"}])
+
+
+async def test_a_null_text_gets_no_label_and_costs_its_batch_nothing(peer):
+    code, answers = await post(peer, json={"texts": ["a", None, "b"]})
+    assert code == 200 and peer.batches == [["a", "b"]]
+    assert [(one["label"], one["score"]) for one in answers] == [("a", 0.9), (None, 0.0), ("b", 0.9)]
+
+
 async def test_no_texts_need_no_model(peer):
     assert await post(peer, json={"texts": []}) == (200, [])
     assert peer.batches == []

@@ -113,20 +113,32 @@ async def test_open_requests_are_limited_until_they_end(serve, request_bytes, mo
 
 def test_large_bodies_share_one_allowance_and_heartbeats_need_none(monkeypatch):
     monkeypatch.setattr(limits, "MAX_HELD_BYTES", 5 * 2**20)
-    room = limits.RateLimiter()
-    with room.room_for("a", None), room.room_for("b", 2**20):
-        with pytest.raises(limits.Busy), room.room_for("c", 2**20):
-            pass
-        with room.room_for("c", 2000):
-            pass
-    with room.room_for("c", None):
-        pass
+    bodies = limits.BodyAllowance()
+    with bodies.share() as first, bodies.share() as second:
+        first(2**20)
+        first(4 * 2**20)
+        second(2**20)
+        with pytest.raises(limits.Busy), bodies.share() as third:
+            third(2**20)
+        with bodies.share() as heartbeat:
+            heartbeat(2000)
+    with bodies.share() as later:
+        later(5 * 2**20)
+
+
+async def test_slow_bodies_leave_room_for_a_members_large_message(serve, envelope, request_bytes):
+    port = serve()
+    for _ in range(64):
+        reader, _ = await port.connect(request_bytes + head(None, "Transfer-Encoding: chunked"))
+        assert await status(reader) == 200
+    large = post(wire.encode(structs.replace(envelope, message=Chunk(bytes(CHUNK_BYTES)))))
+    assert await status((await port.connect(large))[0]) == 200
 
 
 def test_one_hosts_rate_is_not_anothers(monkeypatch):
     monkeypatch.setattr(limits, "MAX_REQUESTS_PER_HOST", 1)
     room = limits.RateLimiter()
-    with room.room_for("a", 0), room.room_for("b", 0), pytest.raises(limits.Busy), room.room_for("a", 0):
+    with room.room_for("a"), room.room_for("b"), pytest.raises(limits.Busy), room.room_for("a"):
         pass
 
 
