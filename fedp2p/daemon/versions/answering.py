@@ -46,6 +46,10 @@ class Answerer:
         self.kept: Version | None = None
         self._standby: Standby | None = None
 
+    @property
+    def problem(self) -> str:
+        return self._standby.problem if self._standby else ""
+
     async def served(self) -> Version | None:
         """A kept version. The store is asked each time, so that a user's choice holds at once."""
         async with self._loading:
@@ -137,6 +141,7 @@ class Answerer:
             if self._standby:
                 await self._standby.close()
             self._standby = Standby(version.provenance, self._settings)
+        self._standby.restart_if_due()
         return self._standby
 
 

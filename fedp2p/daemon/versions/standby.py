@@ -3,12 +3,11 @@
 import asyncio
 import logging
 from dataclasses import replace
-from pathlib import Path
 
 from msgspec import structs
 
 from fedp2p.algorithms.model import Floats, Model
-from fedp2p.errors import BadInput, Failure
+from fedp2p.errors import Failure
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.process.client import LearnerProcess
 from fedp2p.learner.settings import LearnerSettings
@@ -17,7 +16,14 @@ from fedp2p.storage.checkpoint import Provenance
 
 log = logging.getLogger(__name__)
 
-RETRY_S = 60.0  # for an encoder that could not be had
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 5.0, 300.0  # between starts; it doubles until one has led to an answer
+NO_ENCODER = (
+    "the served version's encoder is gone or has changed: "
+    "restore that encoder, or choose another version with `fedp2p models use`"
+)
+CANNOT_START = (
+    "the standby learner, which answers for the served version, can't start: the peer's log says why"
+)
 TRAINING_FIELDS = {
     *("federation", "model", "mode", "strategy", "epochs", "local_epochs", "fraction", "labels"),
     *("rate", "batch_size", "start", "bits", "masking", "robust", "epsilon"),
@@ -35,46 +41,65 @@ def read_alike(one: Provenance, other: Provenance) -> bool:
 class Standby:
     def __init__(self, provenance: Provenance, settings: LearnerSettings) -> None:
         self.used_at = now()
-        self._provenance = provenance
+        self.problem = ""  # why its last start failed. Callers read it, so it names no path
+        self._provenance, self._settings = provenance, replace(settings, cache_dir=None)
         self._process: LearnerProcess | None = None
-        self._starting = asyncio.create_task(self._start(replace(settings, cache_dir=None)))
+        self._pause_s, self._next_start_at = FIRST_PAUSE_S, now()
+        self._logged: set[str] = set()
+        self._starting = asyncio.create_task(self._start())
 
     @property
     def ready(self) -> bool:
         return self._starting.done() and self._process is not None and self._process.alive
 
     def suits(self, provenance: Provenance) -> bool:
-        usable = (
-            self.ready or not self._starting.done() or (not self._process and now() - self.used_at < RETRY_S)
-        )
-        return usable and read_alike(provenance, self._provenance)
+        return read_alike(provenance, self._provenance)
+
+    def restart_if_due(self) -> None:
+        if self._starting.done() and not self.ready and now() >= self._next_start_at:
+            if not self.problem:
+                self._log_once("its process has ended, and may have run out of memory")
+            self._starting = asyncio.create_task(self._start())
 
     async def predict(self, model: Model, texts: list[str]) -> Floats:
-        process = await asyncio.shield(self._starting)
+        await asyncio.shield(self._starting)
         self.used_at = now()
-        return await process.predict(model, texts)
+        if self.problem or not self._process:
+            raise Failure(f"{self.problem}. The next try is in {max(0, self._next_start_at - now()):.0f} s")
+        scores = await self._process.predict(model, texts)
+        self._pause_s, self._next_start_at = FIRST_PAUSE_S, now()
+        self._logged.clear()
+        return scores
 
     async def close(self) -> None:
         abandon(self._starting)
         if self._process:
             await self._process.close()
 
-    async def _start(self, settings: LearnerSettings) -> LearnerProcess:
-        self._process = LearnerProcess(
-            self._provenance.plan, await asyncio.to_thread(self._encoder), settings
-        )
-        await self._process.start()
-        return self._process
-
-    def _encoder(self) -> Path:
-        provenance = self._provenance
+    async def _start(self) -> None:
+        if self._process:
+            await self._process.close()
+        provenance, self._process = self._provenance, None
         try:
-            return pretrained.locate_same(
-                provenance.plan.model, provenance.model_digest, provenance.reading_digest
+            encoder = await asyncio.to_thread(
+                pretrained.locate_same,
+                provenance.plan.model,
+                provenance.model_digest,
+                provenance.reading_digest,
             )
-        except BadInput as error:
-            log.error("the served version can't answer: %s", error)
-            raise Failure(
-                "the served version's encoder is gone or has changed: "
-                "restore that encoder, or choose another version with `fedp2p models use`"
-            ) from error
+            self._process = LearnerProcess(provenance.plan, encoder, self._settings)
+            await self._process.start()
+            self.problem = ""
+        except (Failure, OSError) as error:
+            self._log_once(str(error))
+            self.problem = CANNOT_START if self._process else NO_ENCODER
+        finally:
+            self._next_start_at = now() + self._pause_s
+            self._pause_s = min(2 * self._pause_s, LONGEST_PAUSE_S)
+
+    def _log_once(self, cause: str) -> None:
+        if cause not in self._logged:
+            self._logged.add(cause)
+            log.error(
+                "the standby learner can't answer, and is started again after growing pauses: %s", cause
+            )
