@@ -3,11 +3,14 @@
 import importlib
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
+from pathlib import Path
 
 from fedp2p import __version__
 from fedp2p.cli.flags.parser import Parser
-from fedp2p.errors import Failure, printable
+from fedp2p.errors import BadInput, Failure, printable
+from fedp2p.machine.working_folder import substitute_folder
 
 # Each is a module of this package with `add_arguments(parser)` and `run(arguments)`.
 # Only the chosen one is imported, which keeps start-up quick.
@@ -36,6 +39,8 @@ INTERRUPTED = 130
 
 
 def run_command(words: Sequence[str]) -> None:
+    if substitute := substitute_folder():
+        os.chdir(substitute)
     parser = Parser(prog="fedp2p", description="Train one text classifier together, sharing no text.")
     parser.add_argument("--version", action="version", version=f"fedp2p {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -46,7 +51,26 @@ def run_command(words: Sequence[str]) -> None:
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     arguments = parser.parse_args(words or ["--help"])
-    arguments.run(arguments)
+    if substitute and (relative := _relative_paths(arguments)):
+        raise BadInput(
+            f"the working folder is deleted or closed to this user, so {str(relative[0])!r} can't be used: "
+            "give a whole path, or change to another folder"
+        )
+    try:
+        arguments.run(arguments)
+    except PermissionError as error:  # even asking whether a path exists raises it, below a closed folder
+        if error.filename is None:
+            raise
+        raise BadInput(
+            f"can't use {error.filename} ({error.strerror}): let this user reach it, or name another path"
+        ) from None
+
+
+def _relative_paths(arguments: Namespace) -> list[Path]:
+    values = (
+        one for value in vars(arguments).values() for one in (value if isinstance(value, list) else [value])
+    )
+    return [one for one in values if isinstance(one, Path) and not one.is_absolute()]
 
 
 def main() -> None:
