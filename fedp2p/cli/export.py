@@ -1,6 +1,5 @@
 """`fedp2p export`: write the model as a folder for transformers or for ONNX Runtime."""
 
-import shutil
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -17,11 +16,14 @@ from fedp2p.data.fingerprint import in_validation_share, text_hash
 from fedp2p.data.reading import read_dataset, read_texts
 from fedp2p.data.texts import open_texts
 from fedp2p.errors import BadInput, Failure, printable
+from fedp2p.learner.export.manifest import FILE as MANIFEST_FILE
 from fedp2p.learner.export.usage import in_words, lowers_strange_texts
 from fedp2p.learner.settings import ModelCard
 from fedp2p.privacy.statement import model_guarantee, statement
+from fedp2p.serving.exports import STOCK_CONFIG
 from fedp2p.storage.sources import read_sources
 from fedp2p.storage.versions import Version
+from fedp2p.storage.whole_folder import require_free, whole_folder
 
 if TYPE_CHECKING:
     from fedp2p.serving.version import VersionRunner
@@ -41,8 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     folder: Path = arguments.folder
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise BadInput(f"{folder} exists and is not an empty folder: name a new one, or delete it first")
+    require_free(folder)
     if arguments.format != "onnx" and (arguments.bits or arguments.data):
         raise BadInput("--bits and --data have no effect here; add --format onnx")
     arguments.device = "cpu"  # an export's tensors are written from there
@@ -51,29 +52,31 @@ def run(arguments: Namespace) -> None:
         raise BadInput(f"{source.folder} is an export already: give --state-dir the peer's state folder")
     texts = _trial_texts(arguments, source.folder, version) if arguments.format == "onnx" else None
     runner = source.runner(version)
-    with _whole_or_not_at_all(folder):
+    with _whole_or_not_at_all(folder) as partial:
         if texts is None:
-            notes = _as_transformers(runner, folder, _card(version))
+            notes = _as_transformers(runner, partial, _card(version), arguments)
         else:
-            notes = _as_onnx(runner, folder, _card(version), texts, arguments)
+            notes = _as_onnx(runner, partial, _card(version), texts, arguments)
     print(printable(f"Wrote {folder}"), flush=True)
     print(*map(printable, notes), sep="\n", file=sys.stderr)
 
 
-def _as_transformers(runner: "VersionRunner", folder: Path, card: ModelCard) -> list[str]:
+def _as_transformers(
+    runner: "VersionRunner", partial: Path, card: ModelCard, arguments: Namespace
+) -> list[str]:
     from fedp2p.learner.export.folder import export  # imports transformers, which takes seconds
 
-    if note := export(runner.classifier, runner.model, folder, card):
+    if note := export(runner.classifier, runner.model, partial, card):
         return [note]
     options = "truncation=True" + ", top_k=None" * runner.model.multi_label
-    usage = f'Load it with transformers.pipeline("text-classification", {str(folder)!r}, {options})'
+    usage = f'Load it with transformers.pipeline("text-classification", {str(arguments.folder)!r}, {options})'
     if lowers_strange_texts(runner.model.calibration):
         return ["The pipeline's scores are those of `predict`, but are not lowered for strange texts.", usage]
     return ["The pipeline's scores are those of `predict`.", usage]
 
 
 def _as_onnx(
-    runner: "VersionRunner", folder: Path, card: ModelCard, texts: list[str], arguments: Namespace
+    runner: "VersionRunner", partial: Path, card: ModelCard, texts: list[str], arguments: Namespace
 ) -> list[str]:
     from fedp2p.learner.export.onnx.folder import Trial, export_onnx
 
@@ -83,12 +86,13 @@ def _as_onnx(
         tell("this member's rows are not at hand: to compare the export on real texts, give --data FILE")
         names = [label.replace("_", " ") for label in runner.model.labels[:MOST_TRIAL_TEXTS]]
         trial = Trial([*names, *read_texts(SAMPLE_TEST, None)], runner.probabilities, stand_ins=True)
-    tried = export_onnx(runner.classifier, runner.model, folder, card, trial, arguments.bits)
+    tried = export_onnx(runner.classifier, runner.model, partial, card, trial, arguments.bits)
     notes = [f"{in_words(agreement)}." for agreement in tried]
     if trained_on and tried[-1].bits == 8:
         notes.append("To decide on new texts, give --data FILE. With --bits 32, no answer changes.")
     if len(tried) > 1:
         notes.append("So it was written in 32 bits. With --bits 8 it would be smaller and quicker.")
+    folder = arguments.folder
     return [*notes, f"Run it with `fedp2p serve {folder}`, or fedp2p.load({str(folder)!r})"]
 
 
@@ -136,17 +140,11 @@ def _card(version: Version) -> ModelCard:
 
 
 @contextmanager
-def _whole_or_not_at_all(folder: Path) -> Iterator[None]:
-    """The folder was empty or absent, so all that it holds is the export's."""
-    existed = folder.exists()
+def _whole_or_not_at_all(folder: Path) -> Iterator[Path]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        yield
-    except BaseException as error:
-        for file in list(folder.iterdir()) if existed else ():
-            file.unlink()
-        if not existed:
-            shutil.rmtree(folder, ignore_errors=True)
+        with whole_folder(folder, last=(MANIFEST_FILE, STOCK_CONFIG)) as partial:  # no loader does without
+            yield partial
+    except Exception as error:
         if isinstance(error, OSError) or type(error).__name__ == "SafetensorError":
             cause = getattr(error, "strerror", None) or error
             raise Failure(f"can't write {folder} ({cause}): free some space, or name another") from None

@@ -64,7 +64,7 @@ def write_atomically(
         if keep_old_as and path.exists():
             path.replace(keep_old_as)
         partial.replace(path)
-        _sync_folder(path.parent)
+        sync_path(path.parent)
     except OSError as error:
         with suppress(OSError):
             partial.unlink()
@@ -78,7 +78,7 @@ def write_record(path: Path, record: msgspec.Struct, keep_old_as: Path | None = 
 def remove(path: Path) -> None:
     try:
         path.unlink(missing_ok=True)
-        _sync_folder(path.parent)
+        sync_path(path.parent)
     except OSError as error:
         raise Failure(f"can't delete {path}: {error.strerror}; fix its folder") from error
 
@@ -114,9 +114,9 @@ def name_aside(path: Path) -> Path:
     return aside
 
 
-def _sync_folder(folder: Path) -> None:
-    """A rename survives a power cut only once its folder is on disk."""
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync_path(path: Path) -> None:
+    """A file or a folder. A rename survives a power cut only once its folder is on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         sync_to_disk(descriptor)
     finally:

@@ -64,6 +64,20 @@ def test_an_agreement_on_training_rows_says_so(finished_demo, tmp_path, capsys):
     assert warning in capsys.readouterr().err and warning in (tmp_path / "README.md").read_text()
 
 
+@pytest.mark.parametrize("form", ["transformers", "onnx"])
+def test_the_folder_is_absent_while_an_export_is_written(form, finished_demo, tmp_path, monkeypatch):
+    def stop_half_way(_tokenizer, _max_tokens, partial):
+        assert partial.is_dir() and not (tmp_path / "model").exists()
+        raise KeyboardInterrupt
+
+    module = "folder" if form == "transformers" else "onnx.folder"
+    monkeypatch.setattr(f"fedp2p.learner.export.{module}.save_tokenizer", stop_half_way)
+    words = ["export", str(tmp_path / "model"), f"--format={form}", f"--state-dir={finished_demo.state_dir}"]
+    with pytest.raises(KeyboardInterrupt):
+        run_command(words)
+    assert not any(tmp_path.iterdir())
+
+
 def test_a_failed_export_leaves_nothing(finished_demo, tmp_path, monkeypatch):
     def fill_the_disk(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
