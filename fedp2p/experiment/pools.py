@@ -16,6 +16,7 @@ from fedp2p.errors import BadInput, Failure
 from fedp2p.experiment.job import Result
 from fedp2p.learner.process.client import child_environment
 from fedp2p.machine.resources import available_memory_bytes, cores
+from fedp2p.machine.working_folder import substitute_folder
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +95,13 @@ async def _in_child(job: bytes, name: str, *, hide_gpus: bool = False) -> bytes:
     environment = child_environment() | ({"CUDA_VISIBLE_DEVICES": ""} if hide_gpus else {})
     command = [sys.executable, "-P", "-m", "fedp2p.experiment.child"]
     child = await asyncio.create_subprocess_exec(
-        *command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=environment, limit=LONGEST_LINE_BYTES
+        *command,
+        stdin=PIPE,
+        stdout=PIPE,
+        stderr=PIPE,
+        env=environment,
+        cwd=substitute_folder(),
+        limit=LONGEST_LINE_BYTES,
     )
     assert child.stdin and child.stdout and child.stderr
     try:

@@ -165,6 +165,15 @@ def test_the_unit_runs_a_peer_with_a_config_and_never_gives_up():
     assert unit["Service"]["OOMPolicy"] == "continue"
 
 
+def test_the_service_page_keeps_secrets_out_of_the_unit_and_pins_torch():
+    unit = ConfigParser(interpolation=None, strict=False)
+    unit.read_string((PEERS / "fedp2p@.service").read_text())
+    page = (PEERS.parent / "docs/how-to/run-as-a-service.md").read_text()
+    assert f"install -m 600 /dev/null {unit['Service']['EnvironmentFile'].removeprefix('-')}\n" in page
+    assert "Environment=HTTPS_PROXY" not in page
+    assert re.search(r"pip install .*--torch-backend cpu -c constraints.txt \.\n", page)
+
+
 @pytest.fixture
 def layered(tmp_path):
     def save(**contents):

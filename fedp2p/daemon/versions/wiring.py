@@ -80,7 +80,7 @@ class Versions:
         """`tested` is the state that the status has the test scores and the comparison of."""
         state, (records, choice), receipt = self._node.state, self._choice(), self._receipts.receipt
         newest = name_of(state) if state and state.served else None
-        warnings = [self._promoter.problem, self._retrainer.problem]
+        warnings = [self._promoter.problem, self._retrainer.problem, self.answerer.problem]
         if choice.passed_over and choice.reviewed != choice.version:
             warnings.append(
                 f"version {choice.reviewed} is not served: {choice.passed_over}. "

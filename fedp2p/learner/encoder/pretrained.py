@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import json
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import filter as matching
@@ -52,9 +53,9 @@ def notes_folder() -> Path:
 
 def _find(name_or_dir: str | Path) -> Path:
     name, local = str(name_or_dir), Path(name_or_dir).expanduser()
-    if local.is_dir():
+    if os.path.isdir(local):  # noqa: PTH112 (never raises, though the working folder be closed)
         return _checked(local.resolve(), name)
-    if local.exists() or name.startswith((".", "/", "~")) or name.count("/") > 1:
+    if os.path.lexists(local) or name.startswith((".", "/", "~")) or name.count("/") > 1:
         raise BadInput(f"{name} is not a folder: give --model a model's folder or its Hugging Face name")
     return _cached(name) or _checked(_download(name), name)
 

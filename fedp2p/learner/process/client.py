@@ -19,6 +19,7 @@ from fedp2p.learner.process.channel import COUNTER_BYTES, SharedCounters
 from fedp2p.learner.process.environment import child_environment
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.machine.resources import memory_file
+from fedp2p.machine.working_folder import substitute_folder
 
 __all__ = ["LearnerProcess", "LearnerSettings", "child_environment"]
 
@@ -160,6 +161,7 @@ class LearnerProcess:
                 pass_fds=descriptors,
                 process_group=0,  # out of reach of the terminal's Ctrl-C
                 env=child_environment(),
+                cwd=substitute_folder(),
             )
 
     async def _call(self, name: str, *arguments: object) -> Any:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 from fedp2p.learner.process.environment import child_environment
+from fedp2p.machine.working_folder import substitute_folder
 
 ANSWERS = "fedp2p.learner.stock.answers"
 
@@ -33,6 +34,7 @@ def reply_from_child(question: str, subject: str) -> dict[str, str]:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=child_environment(),
+            cwd=substitute_folder(),
         ) as child:
             assert child.stdout is not None
             return dict(json.loads(child.stdout.read().splitlines()[-1]))
