@@ -29,6 +29,8 @@ from fedp2p.protocol.records import (
 MAX_RUMOURS = 16
 MAX_SOURCE_CHARS = 200
 
+HubCommit = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40})?\Z")]  # of an encoder, if it is known
+
 
 class _Message(Struct, frozen=True, tag=True):
     pass
@@ -47,6 +49,7 @@ class Hello(_Message, frozen=True):
     others: Annotated[tuple[Member, ...], Meta(max_length=MAX_MEMBERS)] = ()
     model_source: Annotated[str, Meta(max_length=MAX_SOURCE_CHARS)] = ""  # on Hugging Face; none for a folder
     standing: Standing = "default"
+    model_commit: HubCommit = ""  # only to fetch it by; members compare the digests in `plan`
 
 
 class Inquiry(_Message, frozen=True):

@@ -95,7 +95,9 @@ class Source:
     def runner(self, version: Version) -> "VersionRunner":
         provenance = version.provenance
         name = self._machine.encoder or provenance.plan.model
-        folder = pretrained.locate_same(name, provenance.model_digest, provenance.reading_digest)
+        folder = pretrained.locate_same(
+            name, provenance.model_digest, provenance.reading_digest, provenance.model_commit
+        )
         device = self._machine.torch_device()
         from fedp2p.learner.classifier import Classifier  # these import torch
         from fedp2p.serving.version import VersionRunner

@@ -10,6 +10,8 @@ POOLING, LENGTH, PROMPTS = (
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
 )
+TOKENIZER = "tokenizer_config.json"
+PROMPTED = {PROMPTS: {"prompts": {"classification": "c: "}}}
 
 
 def pooling_in(path):
@@ -34,6 +36,12 @@ def filled(folder, files):
         (pooling_in("pool") | {"pool/config.json": {"pooling_mode": ["max"]}}, {"pooling": "max"}),
         ({LENGTH: {"max_seq_length": 128}}, {"max_length": 128}),
         ({LENGTH: {"max_seq_length": 8192}}, {"max_length": 512}),
+        ({LENGTH: {}, TOKENIZER: {"model_max_length": 384}}, {"max_length": 384}),
+        ({"modules.json": [], TOKENIZER: {"model_max_length": 10**30}}, {"max_length": 512}),
+        ({LENGTH: {"max_seq_length": 128}, TOKENIZER: {"model_max_length": 512}}, {"max_length": 128}),
+        ({TOKENIZER: {"model_max_length": 512}}, {}),  # no sentence-transformers model
+        (PROMPTED | {POOLING: {"pooling_mode": "mean", "include_prompt": False}}, {"pooling": "mean"}),
+        (PROMPTED | {POOLING: {"include_prompt": True}}, {"prompt": "c: "}),
         ({LENGTH: {"max_seq_length": None}, PROMPTS: {"prompts": None}}, {}),
         ({PROMPTS: {"prompts": {"query": "q: "}, "default_prompt_name": None}}, {}),
         ({PROMPTS: {"prompts": {"query": "q: "}, "default_prompt_name": "query"}}, {"prompt": "q: "}),
@@ -54,6 +62,8 @@ def test_what_an_encoder_declares(files, expected, tmp_path):
         ({POOLING: b"[" * 100_000}, "pooling"),
         (pooling_in("../elsewhere"), "pooling"),
         (pooling_in("a\0b"), "pooling"),
+        (pooling_in("absent"), "pooling"),
+        ({LENGTH: {}, TOKENIZER: {"model_max_length": "long"}}, "max_length"),
         ({LENGTH: {"max_seq_length": "long"}}, "max_length"),
         ({PROMPTS: {"prompts": {"classification": "x" * 201}}}, "prompt"),
     ],

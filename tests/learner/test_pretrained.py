@@ -174,7 +174,7 @@ def test_a_missing_folder_and_an_impossible_name_are_told_apart(tmp_path):
 
 
 def test_no_network_is_named_as_the_cause(monkeypatch):
-    def unreachable(*_):
+    def unreachable(*_, **__):
         raise huggingface_hub.errors.LocalEntryNotFoundError("offline")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)

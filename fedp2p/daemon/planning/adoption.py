@@ -1,7 +1,8 @@
 """A new peer takes the encoder of the federation that it meets, and the settings that go with an encoder.
 
-It takes them only from a peer of higher standing, and then has that standing itself. So two peers never
-take from each other. Nothing else in a plan is ever taken, and nothing that the user gave.
+It takes them from a peer of higher standing, and then has that standing itself. So two peers never take
+from each other. Nothing else in a plan is ever taken, and nothing that the user gave. A name on Hugging
+Face leaves the commit open, and new peers of one standing settle on the commit with the higher digests.
 """
 
 import asyncio
@@ -20,8 +21,11 @@ from fedp2p.config.plan import (
     shared_fields,
 )
 from fedp2p.daemon.planning.completion import Choice, new_plan
+from fedp2p.daemon.planning.restart import saved_encoder
 from fedp2p.daemon.settings import Settings
 from fedp2p.errors import BadInput
+from fedp2p.learner.encoder.hub import cached_snapshot
+from fedp2p.learner.encoder.pretrained import RecordedEncoder
 from fedp2p.protocol.environment import Unreachable
 from fedp2p.protocol.messages import Envelope, Hello, Inquiry
 from fedp2p.protocol.records import Position, Standing
@@ -41,8 +45,11 @@ ENCODER_FIELDS = {"model", READING}
 def first_choice(settings: Settings) -> Choice:
     """A peer that names no encoder asks those at --join before it fetches any."""
     flags = settings.plan_flags
+    if joining := settings.invite_only and settings.invite_only.joining:
+        terms = joining.terms
+        return Choice.of(flags, RecordedEncoder(terms.model_digest, terms.reading_digest, terms.model_commit))
     if "model" in flags or not settings.join:
-        return Choice.of(flags)
+        return Choice.of(flags, None if settings.fresh else saved_encoder(flags, settings.state_dir))
     ours = shared_fields(draft(flags), "")
     greetings = [
         hello
@@ -53,7 +60,7 @@ def first_choice(settings: Settings) -> Choice:
         return Choice.of(flags)
 
     def merit(hello: Hello) -> tuple[bool, bool, bool]:
-        fits = _differing(ours, hello) <= _open_fields(flags, "default")
+        fits = _differing(ours, hello) <= _open_fields(flags, encoder=True)
         return fits, not _refusal_to_fetch(hello), hello.standing == "trained"
 
     return _taken(flags, max(greetings, key=merit), None)
@@ -65,12 +72,18 @@ class Adoption:
     def __init__(self, flags: PlanFlags) -> None:
         self.pending: Hello | None = None
         self._flags = flags
-        self._failures: dict[tuple[str, str | None], str] = {}
+        self._failures: dict[tuple[str, RecordedEncoder], str] = {}
 
     def consider(self, choice: Choice, hello: Hello) -> str:
         """What to say of a peer whose plan differs, if the encoder is all that keeps this one from it."""
         differing = _differing(choice.fields, hello)
-        if not _outranks(hello, choice.standing) or differing - _open_fields(self._flags, choice.standing):
+        other_commit = hello.model_source == choice.plan.model and bool(differing & ENCODER_FIELDS)
+        tied = other_commit and hello.standing == choice.standing != "trained"
+        if not (
+            _outranks(hello, choice.standing) or (tied and _digests(hello.plan) > _digests(choice.fields))
+        ):
+            return ""
+        if differing - _open_fields(self._flags, encoder=other_commit or choice.standing == "default"):
             return ""
         if failure := self._failures.get(_encoder_of(hello)):
             return failure
@@ -103,15 +116,19 @@ def _taken(flags: PlanFlags, hello: Hello, current: Choice | None) -> Choice:
         choice = _fetched({**flags, **settings}, hello)
     fields = choice.fields | {"model": choice.plan.model}
     taken = [_as_key(field) for field in ("model", *settings) if field not in flags]
-    log.info("took from %s: %s", hello.member.name, " ".join(f"--{key} {fields[key]}" for key in taken))
+    words = [f"--{key} {fields[key]}" for key in taken]
+    if choice.model_commit and (current is None or current.model_commit != choice.model_commit):
+        words.append(f"(the encoder at commit {choice.model_commit:.8})")
+    log.info("took from %s: %s", hello.member.name, " ".join(words))
     return replace(choice, standing=hello.standing)
 
 
 def _fetched(flags: PlanFlags, hello: Hello) -> Choice:
     if reason := _refusal_to_fetch(hello):
         raise BadInput(reason)
+    source, recorded = _encoder_of(hello)
     try:
-        choice = Choice.of({**flags, "model": hello.model_source})
+        choice = Choice.of({**flags, "model": source}, recorded)
     except BadInput as error:
         raise BadInput(_refusal(hello, f"can't be used here ({error!s:.500})")) from error
     if _differing(choice.fields, hello) & ENCODER_FIELDS:
@@ -150,18 +167,21 @@ def _outranks(hello: Hello, standing: Standing) -> bool:
     return order.index(hello.standing) > order.index(standing)
 
 
-def _open_fields(flags: PlanFlags, standing: Standing) -> set[str]:
-    """An encoder that was named or taken stays, and only its settings may still change."""
+def _open_fields(flags: PlanFlags, *, encoder: bool) -> set[str]:
     settings = {_as_key(field) for field in ENCODER_SETTINGS if field not in flags}
-    return settings | (ENCODER_FIELDS if standing == "default" else set())
+    return settings | (ENCODER_FIELDS if encoder else set())
 
 
 def _differing(ours: dict[str, str], hello: Hello) -> set[str]:
     return {field for field in ours | hello.plan if ours.get(field) != hello.plan.get(field)}
 
 
-def _encoder_of(hello: Hello) -> tuple[str, str | None]:
-    return hello.model_source, hello.plan.get("model")
+def _digests(fields: dict[str, str]) -> tuple[str, str]:
+    return fields.get("model", ""), fields.get(READING, "")
+
+
+def _encoder_of(hello: Hello) -> tuple[str, RecordedEncoder]:
+    return hello.model_source, RecordedEncoder(*_digests(hello.plan), hello.model_commit)
 
 
 def _as_key(field: str) -> str:
@@ -169,9 +189,7 @@ def _as_key(field: str) -> str:
 
 
 def _ask(settings: Settings) -> list[Hello]:
-    from huggingface_hub import try_to_load_from_cache  # slow to import, and a folder doesn't need it
-
-    has_default = isinstance(try_to_load_from_cache(DEFAULT_MODEL, "config.json"), str)
+    has_default = cached_snapshot(DEFAULT_MODEL) is not None
     loop = asyncio.new_event_loop()  # `asyncio.run` would wait for a slow name look-up to end
     try:
         return loop.run_until_complete(_greetings(settings, ASK_S if has_default else ASK_BEFORE_DOWNLOAD_S))

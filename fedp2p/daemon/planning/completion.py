@@ -26,8 +26,8 @@ class Choice:
     standing: Standing
 
     @classmethod
-    def of(cls, flags: PlanFlags) -> "Choice":
-        folder = pretrained.locate(draft(flags).model)
+    def of(cls, flags: PlanFlags, recorded: pretrained.RecordedEncoder | None = None) -> "Choice":
+        folder = pretrained.locate(draft(flags).model, recorded)
         return cls(
             new_plan(flags, folder),
             folder,
@@ -35,6 +35,10 @@ class Choice:
             pretrained.reading_digest(folder),
             "named" if "model" in flags else "default",
         )
+
+    @property
+    def model_commit(self) -> str:
+        return pretrained.commit_of(self.model_folder)
 
     @property
     def fields(self) -> dict[str, str]:

@@ -14,7 +14,7 @@ from fedp2p.storage import registry
 from fedp2p.storage.checkpoint import Checkpoint, Provenance
 from fedp2p.storage.journal import LEDGER
 from fedp2p.storage.places import default_state_dir
-from fedp2p.storage.saved_plan import default_folders, last_checkpoint, last_flags
+from fedp2p.storage.saved_plan import default_folders, last_checkpoint, last_flags, trained_with
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,14 @@ def restore(given: PlanFlags, state_dir: Path, fresh: bool) -> Restored:
             "give that file to --strategy again, or add --fresh, which drops an unfinished run"
         )
     return Restored(flags, _note(plan, flags, given, state_dir))
+
+
+def saved_encoder(flags: PlanFlags, state_dir: Path) -> pretrained.RecordedEncoder | None:
+    """That of the checkpoint, unless the flags name another."""
+    saved = trained_with(state_dir) if os.path.isdir(state_dir) else None  # noqa: PTH112 (never raises)
+    if saved is None or saved.plan.model != flags.get("model"):
+        return None
+    return pretrained.RecordedEncoder(saved.model_digest, saved.reading_digest, saved.model_commit)
 
 
 def plan_change(saved: Provenance, current: Provenance) -> str:

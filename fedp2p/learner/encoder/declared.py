@@ -14,6 +14,9 @@ from fedp2p.errors import BadInput
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
+MODULES, USUAL_POOLING = "modules.json", "1_Pooling/config.json"
+LENGTH, PROMPTS = "sentence_bert_config.json", "config_sentence_transformers.json"
+FILES = (MODULES, USUAL_POOLING, LENGTH, PROMPTS)
 POOLINGS = {
     "cls": "first",
     "cls_token": "first",
@@ -31,6 +34,10 @@ class _Module(Struct):
 
 class _Transformer(Struct):
     max_seq_length: Annotated[int, Meta(ge=1)] | None = None
+
+
+class _Tokenizer(Struct):
+    model_max_length: Annotated[float, Meta(ge=1)] | None = None  # 1e30 stands for no limit
 
 
 class _Prompts(Struct):
@@ -55,12 +62,25 @@ def declared_settings(folder: Path, given: Container[str] = ()) -> dict[str, Any
     return settings
 
 
+def named_pooling_file(folder: Path) -> str | None:
+    """Within the folder."""
+    modules = _read(folder / MODULES, list[_Module]) or []
+    place = next((Path(one.path) for one in modules if one.type.endswith(".Pooling")), None)
+    if place and (place.is_absolute() or ".." in place.parts):
+        raise BadInput(f"{folder / MODULES} puts the pooling outside the model's folder")
+    return (place / "config.json").as_posix() if place else None
+
+
+def _pooling_config(folder: Path) -> dict[str, object]:
+    named = named_pooling_file(folder)
+    config = _read(folder / (named or USUAL_POOLING), dict[str, object])
+    if named and config is None:
+        raise BadInput(f"{folder / MODULES} names {named}, which is missing")
+    return config or {}
+
+
 def _pooling(folder: Path) -> str | None:
-    modules = _read(folder / "modules.json", list[_Module]) or []
-    place = next((Path(one.path) for one in modules if one.type.endswith(".Pooling")), Path("1_Pooling"))
-    if place.is_absolute() or ".." in place.parts:
-        raise BadInput(f"{folder / 'modules.json'} puts the pooling outside the model's folder")
-    config = _read(folder / place / "config.json", dict[str, object]) or {}
+    config = _pooling_config(folder)
     # Older files have a switch for each mode, and newer ones name the modes.
     named = config.get("pooling_mode") or [
         key.removeprefix("pooling_mode_") for key, on in config.items() if "pooling_mode_" in key and on
@@ -76,19 +96,25 @@ def _pooling(folder: Path) -> str | None:
 
 
 def _max_length(folder: Path) -> int | None:
-    config = _read(folder / "sentence_bert_config.json", _Transformer)
-    length = config.max_seq_length if config else None
-    return length and min(max(length, MIN_LENGTH), MAX_LENGTH)
+    config = _read(folder / LENGTH, _Transformer)
+    length: float | None = config.max_seq_length if config else None
+    if length is None and (config or (folder / MODULES).exists()):  # newer files leave it to the tokenizer
+        length = (_read(folder / "tokenizer_config.json", _Tokenizer) or _Tokenizer()).model_max_length
+    return int(min(max(length, MIN_LENGTH), MAX_LENGTH)) if length else None
 
 
 def _prompt(folder: Path) -> str | None:
-    path = folder / "config_sentence_transformers.json"
+    path = folder / PROMPTS
     config = _read(path, _Prompts) or _Prompts()
     prompts = config.prompts or {}
     for_the_task = (name for name in prompts if name.casefold() == "classification")
     prompt = prompts.get(next(for_the_task, config.default_prompt_name or ""))
     if prompt and (len(prompt) > MAX_PROMPT_CHARS or "\0" in prompt):
         raise BadInput(f"the prompt in {path} is not plain text of up to {MAX_PROMPT_CHARS} characters")
+    if prompt and _pooling_config(folder).get("include_prompt") is False:
+        # All tokens are pooled here. With no prompt, that gives the very vectors of sentence-transformers.
+        log.info("the encoder leaves its prompt out of the pooling, which fedp2p can't, so none is used")
+        return None
     return prompt
 
 

@@ -1,46 +1,60 @@
 """Find a pretrained encoder and name it by its content. Imports no torch, and never runs a model's code."""
 
-import errno
 import hashlib
 import json
-from collections.abc import Iterable
+import re
 from contextlib import suppress
 from fnmatch import filter as matching
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from fedp2p.errors import BadInput
+from fedp2p.learner.encoder import declared, hub
 from fedp2p.learner.encoder.architecture import Architecture
 from fedp2p.learner.encoder.kind import require_encoder
 from fedp2p.learner.encoder.tensor_index import SHARDS, StoredTensor, index_tensors, weight_files
 from fedp2p.learner.stock.asking import Unanswered, ask
 
-SENTENCE_TRANSFORMERS_FILES = [
-    "modules.json",
-    "1_Pooling/config.json",
-    "sentence_bert_config.json",
-    "config_sentence_transformers.json",
-]
 SHARD_INDEX = "model.safetensors.index.json"
-HUB_PATIENCE_S = 3  # for files that a cached model can do without
-FOLDER_ERRORS = (errno.EROFS, errno.EACCES, errno.ENOSPC, errno.EDQUOT)
 
 
-def locate(name_or_dir: str | Path) -> Path:
-    """A checked model folder: the given one, or else from the Hugging Face cache, or else downloaded."""
-    folder = _find(name_or_dir)
+class RecordedEncoder(NamedTuple):
+    """The encoder of a version or a federation. The digests say which it is, and the commit only where."""
+
+    weights: str
+    reading: str | None  # format 1 stored none
+    commit: str = ""  # on Hugging Face; none for a folder, or from an earlier release
+
+    def is_in(self, folder: Path) -> bool:
+        return digest(folder) == self.weights and self.reading in (None, reading_digest(folder))
+
+
+def locate(name_or_dir: str | Path, recorded: RecordedEncoder | None = None) -> Path:
+    """A checked model folder: the given one, or else from the Hugging Face cache, or else downloaded.
+
+    Of a name's commits, one with the recorded encoder is preferred to the latest.
+    """
+    folder = _find(name_or_dir, recorded)
     _check_tokenizer(folder, str(name_or_dir))
     return folder
 
 
-def locate_same(name_or_dir: str, weights: str, reading: str | None) -> Path:
-    """The folder of the encoder that has these digests. Format 1 stored none of its reading."""
-    folder = locate(name_or_dir)
-    if digest(folder) != weights or reading not in (None, reading_digest(folder)):
+def locate_same(name_or_dir: str, weights: str, reading: str | None, commit: str = "") -> Path:
+    """The folder of the encoder that has these digests."""
+    recorded = RecordedEncoder(weights, reading, commit)
+    folder = locate(name_or_dir, recorded)
+    if not recorded.is_in(folder):
         raise BadInput(
             f"{name_or_dir} is not the encoder that this model was trained on: name that one with --model"
         )
     return folder
+
+
+def commit_of(folder: Path) -> str:
+    """Empty unless the folder is a snapshot in a Hugging Face cache."""
+    is_snapshot = folder.parent.name == "snapshots" and re.fullmatch("[0-9a-f]{40}", folder.name)
+    return folder.name if is_snapshot else ""
 
 
 def notes_folder() -> Path:
@@ -50,12 +64,14 @@ def notes_folder() -> Path:
     return Path(constants.HF_ASSETS_CACHE) / "fedp2p"
 
 
-def _find(name_or_dir: str | Path) -> Path:
+def _find(name_or_dir: str | Path, recorded: RecordedEncoder | None) -> Path:
     name, local = str(name_or_dir), Path(name_or_dir).expanduser()
     if local.is_dir():
         return _checked(local.resolve(), name)
     if local.exists() or name.startswith((".", "/", "~")) or name.count("/") > 1:
         raise BadInput(f"{name} is not a folder: give --model a model's folder or its Hugging Face name")
+    if recorded and (folder := _recorded(name, recorded)):
+        return folder
     return _cached(name) or _checked(_download(name), name)
 
 
@@ -122,31 +138,44 @@ def _check_tokenizer(folder: Path, name: str) -> None:
         raise BadInput(refusal)
 
 
-def _cached(name: str) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache  # slow to import, and a folder doesn't need it
+def _recorded(name: str, recorded: RecordedEncoder) -> Path | None:
+    """Any program's download moves the cache on to the latest commit, and leaves the older ones there."""
+    for folder in sorted(hub.cached_snapshots(name), key=lambda one: one.name != recorded.commit):
+        with suppress(BadInput, OSError):  # such as a download that was cut short
+            if recorded.is_in(_checked(folder, name)):
+                return folder
+    return _checked(_download(name, recorded.commit), name) if recorded.commit else None
 
-    try:
-        config = try_to_load_from_cache(name, "config.json")
-        folder = _checked(Path(config).parent, name) if isinstance(config, str) else None
-    except (BadInput, ValueError):  # such as a download that was cut short
-        return None
-    if folder is not None:
-        _complete(name, folder)
-    return folder
+
+def _cached(name: str) -> Path | None:
+    with suppress(BadInput, ValueError):  # such as a download that was cut short
+        if folder := hub.cached_snapshot(name):
+            _complete(name, _checked(folder, name))
+            return folder
+    return None
 
 
 def _complete(name: str, folder: Path) -> None:
-    """Version 0.1.0 and transformers fetch a model without sentence-transformers' files."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-
+    """Earlier releases and transformers fetch a model without some of sentence-transformers' files."""
     with suppress(Exception):  # such as no network; the hub's client raises its HTTP library's errors too
-        if not _completion_note(folder).exists():
-            # One short attempt comes first, since a download would try again and again.
-            get_hf_file_metadata(
-                hf_hub_url(name, "config.json", revision=folder.name), timeout=HUB_PATIENCE_S
-            )
-            _fetch(name, folder, SENTENCE_TRANSFORMERS_FILES)
-            _note_completion(folder)
+        if not _completion_note(folder).exists() or _lacking_pooling(folder):
+            hub.knock(name, folder)
+            _fetch_declarations(name, folder)
+
+
+def _fetch_declarations(name: str, folder: Path) -> None:
+    hub.fetch(name, folder, declared.FILES)
+    hub.fetch(name, folder, _lacking_pooling(folder))
+    with suppress(OSError):
+        notes_folder().mkdir(parents=True, exist_ok=True)
+        _completion_note(folder).touch()
+
+
+def _lacking_pooling(folder: Path) -> list[str]:
+    with suppress(BadInput):  # it is refused when a plan needs it
+        if (file := declared.named_pooling_file(folder)) and not (folder / file).exists():
+            return [file]
+    return []
 
 
 def _completion_note(folder: Path) -> Path:
@@ -154,79 +183,27 @@ def _completion_note(folder: Path) -> Path:
     return notes_folder() / f"{hashlib.sha256(bytes(folder)).hexdigest()[:32]}.complete"
 
 
-def _note_completion(folder: Path) -> None:
-    with suppress(OSError):
-        notes_folder().mkdir(parents=True, exist_ok=True)
-        _completion_note(folder).touch()
-
-
-def _download(name: str) -> Path:
+def _download(name: str, commit: str = "") -> Path:
     """Small files come first, so that an unusable model is refused before its weights are fetched."""
-    from huggingface_hub import hf_hub_download
-
     from fedp2p.learner.encoder.tokenizer import TOKENIZER_FILES
 
     try:
-        folder = Path(hf_hub_download(name, "config.json")).parent
+        folder = hub.fetch_config(name, commit)
         require_encoder(folder, name)
         Architecture.read(folder)
-        _fetch(name, folder, [*TOKENIZER_FILES, *SENTENCE_TRANSFORMERS_FILES, SHARD_INDEX])
-        _note_completion(folder)
+        hub.fetch(name, folder, [*TOKENIZER_FILES, SHARD_INDEX])
+        _fetch_declarations(name, folder)
         if not weight_files(folder):
             _check_tokenizer(folder, name)
-        _fetch(name, folder, _weight_names(folder))
+        hub.fetch(name, folder, _weight_names(folder))
         return folder
     except BadInput:
         raise
     except Exception as error:  # the hub's client raises its HTTP library's errors beside its own
-        raise BadInput(_why_no_download(name, error)) from None
+        raise BadInput(hub.why_no_download(name, error)) from None
 
 
 def _weight_names(folder: Path) -> list[str]:
     index = folder / SHARD_INDEX
     shards = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else set()
     return matching(sorted(shards), SHARDS) or ["model.safetensors"]
-
-
-def _fetch(name: str, folder: Path, files: Iterable[str]) -> None:
-    """Those of the files that the folder's commit has. Each is asked for by name: some mirrors list none."""
-    from huggingface_hub import hf_hub_download
-
-    for file in files:
-        try:
-            hf_hub_download(name, file, revision=folder.name)
-        except OSError as error:
-            if 404 not in _http_statuses(error):
-                raise
-
-
-def _http_statuses(error: Exception) -> set[int | None]:
-    causes = (error, error.__cause__)
-    return {getattr(getattr(cause, "response", None), "status_code", None) for cause in causes}
-
-
-def _why_no_download(name: str, error: Exception) -> str:
-    from huggingface_hub import constants, errors
-
-    if any(isinstance(cause, errors.GatedRepoError) for cause in (error, error.__cause__)):
-        return (
-            f"the model {name!r} is gated: accept its terms on its Hugging Face page, "
-            "then run `hf auth login` or set HF_TOKEN"
-        )
-    if _http_statuses(error) & {401, 403, 404} or isinstance(error, errors.HFValidationError):
-        return (
-            f"no model {name!r} is available, as a folder or on Hugging Face: "
-            "check --model's spelling, or set HF_TOKEN if the model is private"
-        )
-    cause, remedy = getattr(error, "strerror", None) or "Hugging Face can't be reached", "check the network"
-    if constants.HF_HUB_OFFLINE:
-        cause, remedy = (
-            "offline mode is on, and it is not in the cache",
-            "unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE",
-        )
-    elif getattr(error, "errno", None) in FOLDER_ERRORS:
-        remedy = "set HF_HOME to a writable folder with room"
-    return (
-        f"can't download the model {name!r} ({cause}): "
-        f"{remedy}, or copy the model here and give its folder to --model"
-    )

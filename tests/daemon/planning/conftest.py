@@ -22,7 +22,7 @@ def fetched(tmp_path, monkeypatch):
         (hub[DEFAULT_MODEL] / name).write_text(json.dumps(content))
     names = []
 
-    def locate(name):
+    def locate(name, _recorded=None):
         names.append(name)
         if name not in hub:
             raise BadInput(f"no model {name!r} is available")
