@@ -163,6 +163,7 @@ class Peer:
             model_name=Path(plan.model).name[:100],
             instance=random.SystemRandom().getrandbits(60),
             model_source="" if Path(plan.model).is_absolute() else plan.model[:MAX_SOURCE_CHARS],
+            model_commit=resources.choice.model_commit,
             standing=resources.choice.standing,
         )
         environment = Environment(

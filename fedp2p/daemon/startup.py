@@ -93,6 +93,7 @@ def _provenance(choice: Choice, settings: Settings) -> Provenance:
     return Provenance(
         plan=choice.plan,
         model_digest=choice.model_digest,
+        model_commit=choice.model_commit,
         reading_digest=choice.reading_digest,
         has_data=bool(settings.data or settings.rows),
         key=fingerprint(settings.key) if settings.key else "invite-only" if settings.invite_only else "",

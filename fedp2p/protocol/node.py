@@ -66,6 +66,7 @@ class PeerInfo:
     model_name: str
     instance: int  # tells this process from one that runs from a copy of its state folder
     model_source: str = ""
+    model_commit: str = ""
     standing: Standing = "default"
 
 
@@ -101,6 +102,7 @@ class Node:
             info.model_name,
             instance=info.instance,
             model_source=info.model_source,
+            model_commit=info.model_commit,
             standing=info.standing,
         )
         self._journal, self._refused_messages = environment.journal, 0

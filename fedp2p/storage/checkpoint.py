@@ -13,6 +13,7 @@ from fedp2p.config.plan import Plan
 from fedp2p.errors import BadInput
 from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.protocol.environment import Invalid
+from fedp2p.protocol.messages import HubCommit
 from fedp2p.protocol.state import snapshot
 from fedp2p.protocol.state.state import State
 from fedp2p.storage import migrations
@@ -50,6 +51,7 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     plan: Plan
     model_digest: str
+    model_commit: HubCommit = ""
     reading_digest: str | None = None  # format 1 has none of these
     key: str | None = None  # the fingerprint of the federation's, or "" if it is open
     has_data: bool = True

@@ -107,4 +107,5 @@ class Desk:
             choice.model_digest,
             choice.reading_digest,
             self._min_peers,
+            choice.model_commit,
         )

@@ -86,6 +86,7 @@ class Standby:
                 provenance.plan.model,
                 provenance.model_digest,
                 provenance.reading_digest,
+                provenance.model_commit,
             )
             self._process = LearnerProcess(provenance.plan, encoder, self._settings)
             await self._process.start()

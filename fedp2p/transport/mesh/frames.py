@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from fedp2p.config.limits import MAX_MEMBERS, MAX_MESSAGE_BYTES
+from fedp2p.protocol.messages import HubCommit
 from fedp2p.protocol.records import Number, Sentence, Word
 from fedp2p.transport.mesh.pipes import PIECE_BYTES, Closed, Pipe
 from fedp2p.trust.deeds import Deed, Id
@@ -94,6 +95,7 @@ class Terms(_Frame, frozen=True):
     model_digest: Word
     reading_digest: Word
     min_peers: Annotated[int, Meta(ge=1, le=2**31)]
+    model_commit: HubCommit = ""
 
 
 class Welcome(_Frame, frozen=True):

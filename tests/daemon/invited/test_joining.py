@@ -13,7 +13,7 @@ from fedp2p.testbed.federation import TINY_MODEL
 from fedp2p.transport.mesh.frames import Terms
 from fedp2p.trust.invitation import Invitation
 
-RELEASED = Path(__file__).parents[2] / "storage" / "released"
+RELEASED = Path(__file__).parents[2] / "storage" / "released" / "245dd94"
 
 
 def test_one_pasted_word_gives_a_member_its_name_and_the_whole_plan(founder, start, fedp2p, until, capsys):
