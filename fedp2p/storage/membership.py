@@ -24,7 +24,7 @@ from fedp2p.trust.deeds import Address, Deed, Promotion
 from fedp2p.trust.invitation import Issued
 from fedp2p.trust.register import Register
 
-FORMAT = 1
+FORMAT, KEYS_FORMAT = 2, 1
 KEYS, REGISTER, LOCK = "member-keys.json", "register.json", "register.lock"
 NEW_KEYS = "joining-keys.json"  # saved before an invitation is used, so that a join can be repeated
 LOCK_TIMEOUT_S = 10.0
@@ -34,7 +34,7 @@ Record = TypeVar("Record", bound=msgspec.Struct)
 
 
 class Keys(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
+    format: int = KEYS_FORMAT
     signing_key: Key
     mask_key: Key
 
@@ -99,6 +99,9 @@ class MembershipFiles:
             self._refuse(REGISTER, f"has no certificate for {KEYS}")
         if len(register.deeds) < len(saved.deeds):
             self._refuse(REGISTER, "is damaged (a signature is wrong)")
+        for one in saved.invitations:  # format 1 kept their ends out of the register
+            if one.withdrawn or one.used_by:
+                register.withdraw(one.secret_digest, 0, keys.signer(register), used=bool(one.used_by))
         return keys, register
 
     def create(self, keys: Keys, register: Register, saved: Saved) -> None:
@@ -124,7 +127,7 @@ class MembershipFiles:
                 events, audited = _events(register), set(saved.audited)
                 saved.audited += [key for key in events if key not in audited]
                 if msgspec.json.encode(saved) != before:
-                    write_record(self.folder / REGISTER, saved)
+                    write_record(self.folder / REGISTER, msgspec.structs.replace(saved, format=FORMAT))
                 for key in saved.audited[len(audited) :]:
                     one, summary = events[key]
                     facts = {"name": one.name, "fingerprint": shown(one.fingerprint)}
@@ -134,7 +137,7 @@ class MembershipFiles:
 
     def _read(self, name: str, kind: type[Record]) -> Record | None:
         try:
-            return read_record(self.folder / name, kind, FORMAT)
+            return read_record(self.folder / name, kind, FORMAT if kind is Saved else KEYS_FORMAT)
         except Damaged as error:
             self._refuse(name, f"is damaged ({error})")
 
@@ -149,7 +152,7 @@ def _events(register: Register) -> dict[str, tuple[Certificate, str]]:
     """By their kind and their member's fingerprint."""
     events = {}
     for entry in register.entries.values():
-        one, signer = register.certificates[entry.fact.member_id], register.certificates[entry.signer_id]
+        one, signer = register.certificates[entry.member_id], register.certificates[entry.signer_id]
         if isinstance(entry.fact, Certificate):
             how = "founded the federation" if one == signer else f"joined, invited by {signer.name}"
             events[f"joined {one.fingerprint}"] = one, f"{one.name} {how}."

@@ -19,11 +19,28 @@ VALID_FROM = datetime(1970, 1, 2, tzinfo=UTC)
 VALID_UNTIL = datetime(9999, 1, 1, tzinfo=UTC)
 MAX_NAME_CHARS = 80
 MAX_CERTIFICATE_BYTES = 2048
-ID, NAME = x509.NameOID.SERIAL_NUMBER, x509.NameOID.PSEUDONYM
+ID, NAME, ADMISSION = x509.NameOID.SERIAL_NUMBER, x509.NameOID.PSEUDONYM, x509.NameOID.DN_QUALIFIER
 
 
 class Forged(Exception):
     """Not well formed, or not signed by whom it names."""
+
+
+@dataclass(frozen=True)
+class Admission:
+    """The use of an invitation. It is part of the certificate, so that its user can't leave it out."""
+
+    secret_digest: bytes
+    at_ms: int  # by the sponsor's clock
+
+    @property
+    def text(self) -> str:
+        return f"{self.secret_digest.hex()} {self.at_ms}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Admission":
+        digest, at_ms = text.split()
+        return cls(bytes.fromhex(digest), int(at_ms))
 
 
 @dataclass(frozen=True)
@@ -33,6 +50,7 @@ class Certificate:
     member_id: str
     sponsor_id: str  # of the member that signed it
     public_key: bytes
+    admission: Admission | None  # the founder has none, nor has a member that joined under format 1
 
     @classmethod
     def parse(cls, der: bytes) -> "Certificate":
@@ -41,12 +59,14 @@ class Certificate:
             parsed = x509.load_der_x509_certificate(der)
             key, name = parsed.public_key(), _attribute(parsed.subject, NAME)
             ids = _attribute(parsed.subject, ID), _attribute(parsed.issuer, ID)
+            uses = parsed.subject.get_attributes_for_oid(ADMISSION)
+            admission = Admission.parse(_attribute(parsed.subject, ADMISSION)) if uses else None
         except (ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion) as error:
             raise Forged("it is no member's certificate") from error
         well_formed = is_name(name) and all(re.fullmatch("[0-9a-f]{64}", one) for one in ids)
         if not (well_formed and isinstance(key, Ed25519PublicKey) and len(der) <= MAX_CERTIFICATE_BYTES):
             raise Forged("it is no member's certificate")
-        return cls(der, name, *ids, key.public_bytes_raw())
+        return cls(der, name, *ids, key.public_bytes_raw(), admission)
 
     @property
     def fingerprint(self) -> str:
@@ -82,11 +102,12 @@ class Signer:
     def member_id(self) -> str:
         return self.certificate.member_id
 
-    def certify(self, name: str, member_id: str, public_key: bytes) -> Certificate:
+    def certify(
+        self, name: str, member_id: str, public_key: bytes, admission: Admission | None = None
+    ) -> Certificate:
         issuer = x509.load_der_x509_certificate(self.certificate.der).subject
-        return _issued(
-            _subject(name, member_id), Ed25519PublicKey.from_public_bytes(public_key), issuer, self.key
-        )
+        subject = _subject(name, member_id, admission)
+        return _issued(subject, Ed25519PublicKey.from_public_bytes(public_key), issuer, self.key)
 
 
 def is_name(name: str) -> bool:
@@ -119,7 +140,7 @@ def key_usage(signs_certificates: bool) -> x509.KeyUsage:
 def _issued(
     subject: x509.Name, public_key: Ed25519PublicKey, issuer: x509.Name, key: Ed25519PrivateKey
 ) -> Certificate:
-    # Subjects never repeat, so the key can number it, and signing it again gives the same bytes.
+    # Subjects never repeat, so the key can number it.
     serial = int(fingerprint_of(public_key.public_bytes_raw()), 16) + 1
     builder = (
         x509.CertificateBuilder(issuer, subject, public_key, serial, VALID_FROM, VALID_UNTIL)
@@ -131,8 +152,9 @@ def _issued(
     return Certificate.parse(builder.sign(key, None).public_bytes(Encoding.DER))
 
 
-def _subject(name: str, member_id: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NAME, name), x509.NameAttribute(ID, member_id)])
+def _subject(name: str, member_id: str, admission: Admission | None = None) -> x509.Name:
+    values = {NAME: name, ID: member_id} | ({ADMISSION: admission.text} if admission else {})
+    return x509.Name([x509.NameAttribute(oid, value) for oid, value in values.items()])
 
 
 def _attribute(name: x509.Name, oid: x509.ObjectIdentifier) -> str:

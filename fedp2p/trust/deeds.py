@@ -42,6 +42,14 @@ class Removal(_Statement, frozen=True):
     upheld: Annotated[tuple[bytes, ...], Meta(max_length=3 * MAX_MEMBERS)]  # digests of the member's deeds
 
 
+class Withdrawal(_Statement, frozen=True):
+    """The signer's invitation admits nobody from then on."""
+
+    secret_digest: Annotated[bytes, Meta(min_length=32, max_length=32)]
+    at_ms: Annotated[int, Meta(ge=0, le=2**62)]  # by the signer's clock
+    used: bool = False  # for a certificate of format 1, which does not name its invitation
+
+
 class Whereabouts(_Statement, frozen=True):
     """Where the signer may be dialled. A higher serial replaces a lower one."""
 
@@ -49,7 +57,7 @@ class Whereabouts(_Statement, frozen=True):
     addresses: Annotated[tuple[Address, ...], Meta(max_length=MAX_ADDRESSES)]
 
 
-Statement = Promotion | Removal | Whereabouts
+Statement = Promotion | Removal | Withdrawal | Whereabouts
 _DECODER = msgspec.msgpack.Decoder(Statement)
 
 

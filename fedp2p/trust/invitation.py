@@ -60,11 +60,10 @@ class Issued(Struct, frozen=True, kw_only=True):
     name: str
     admin: bool
     expires_at: float  # by the issuer's clock
+    format: int = 1  # of the register that it was issued under
+    # Only format 1 set these two. The register says what became of an invitation.
     withdrawn: bool = False
     used_by: bytes | None = None  # a public key
-
-    def is_open(self, at: float) -> bool:
-        return not self.withdrawn and self.used_by is None and at < self.expires_at
 
 
 class Applicant(Struct, frozen=True, array_like=True):

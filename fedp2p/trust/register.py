@@ -1,4 +1,4 @@
-"""Who is a member, from the deeds that this member has seen. It only grows, and no clock has a say.
+"""Who is a member, from the deeds that this member has seen. It only grows, and their order has no say.
 
 - The founder is an admin, and so is whoever an admin promotes.
 - A deed is taken if an admin signed it. Any member may also sign its own removal, or its whereabouts.
@@ -6,6 +6,8 @@
 - A removal lists the deeds of the removed member that its signer knew of. No others are taken from then on.
   Admissions and promotions that were taken and are not listed lapse, with all that rests on them.
   A removal that was taken never lapses.
+- An invitation ends once, by a use or a withdrawal. An issuer that was restored from a backup may end it
+  again. The first end by that issuer's own clock counts, and any other admission lapses.
 """
 
 from collections import Counter
@@ -14,20 +16,58 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from fedp2p.config.limits import MAX_MEMBERS
-from fedp2p.trust.certificates import Certificate, Forged, Signer, shown
-from fedp2p.trust.deeds import Deed, Promotion, Removal, Whereabouts, check, opened, signed, signer_of
+from fedp2p.trust.certificates import Admission, Certificate, Forged, Signer, shown
+from fedp2p.trust.deeds import (
+    Deed,
+    Promotion,
+    Removal,
+    Whereabouts,
+    Withdrawal,
+    check,
+    opened,
+    signed,
+    signer_of,
+)
 
 MAX_CHAIN = 16  # certificates from the founder's to a member's
+MAX_WITHDRAWALS = 2 * MAX_MEMBERS
+MAX_REPEATS = 4  # of one deed by one signer, which a backup has made forget it
 
 
 @dataclass(frozen=True)
 class Entry:
     deed: Deed
-    fact: Certificate | Promotion | Removal
+    fact: Certificate | Promotion | Removal | Withdrawal
 
     @property
     def signer_id(self) -> str:
         return signer_of(self.fact)
+
+    @property
+    def member_id(self) -> str:
+        """Whom it is about."""
+        return self.signer_id if isinstance(self.fact, Withdrawal) else self.fact.member_id
+
+    @property
+    def gist(self) -> object:
+        """What its deed is counted under. All withdrawals count together."""
+        return (
+            Withdrawal
+            if isinstance(self.fact, Withdrawal)
+            else (type(self.fact), self.signer_id, self.member_id)
+        )
+
+    @property
+    def ends(self) -> Admission | Withdrawal | None:
+        """An invitation."""
+        fact = self.fact
+        return (
+            fact.admission
+            if isinstance(fact, Certificate)
+            else fact
+            if isinstance(fact, Withdrawal)
+            else None
+        )
 
 
 class Register:
@@ -41,7 +81,9 @@ class Register:
         self.whereabouts: dict[str, tuple[Deed, Whereabouts]] = {}
         self._removals: dict[str, list[Removal]] = {}
         self._ever_admins: set[str] = set()
-        self._signed: set[tuple[type, str, str]] = set()
+        self._signed: Counter[object] = Counter()
+        self._ends: dict[tuple[str, bytes], list[Entry]] = {}  # by issuer and invitation
+        self._lapsed: set[bytes] = set()  # the digests of ends that were not their invitation's first
         self._deeds: dict[bytes, Deed] | None = None
         self.merge(deeds)
 
@@ -59,12 +101,15 @@ class Register:
 
     def merge(self, deeds: Iterable[Deed]) -> bool:
         """Whether any was taken."""
-        taken = False
+        taken, refused = False, []
         for deed in deeds:
             with suppress(Forged):
-                taken |= deed.digest not in self.entries and self._take(deed)
-        if taken:
-            self._deeds = None
+                if deed.digest not in self.entries and self._take(deed):
+                    taken, self._deeds = True, None
+                elif self._removals:
+                    refused.append(deed)
+        if taken and refused:
+            self.merge(refused)  # a later removal may uphold them
         return taken
 
     def vouches_for(self, certificate: Certificate) -> bool:
@@ -72,6 +117,12 @@ class Register:
 
     def addresses_of(self, member_id: str) -> tuple[str, ...]:
         return self.whereabouts[member_id][1].addresses if member_id in self.whereabouts else ()
+
+    def end_of(self, issuer_id: str, secret_digest: bytes) -> Certificate | Withdrawal | None:
+        """What became of an invitation."""
+        ends = self._ends.get((issuer_id, secret_digest), ())
+        fact = next((one.fact for one in ends if one.deed.digest not in self._lapsed), None)
+        return fact if isinstance(fact, Certificate | Withdrawal) else None
 
     def names(self) -> dict[str, str]:
         """Distinct among the members, as two admins may have given out one name."""
@@ -100,12 +151,22 @@ class Register:
 
     def proof_of_removal(self, member_id: str) -> list[Deed]:
         """It tells of no other members than those that had a hand in it."""
-        return self._resting_on({member_id}, (Certificate, Promotion, Removal))
+        chain = self.chain(member_id) if member_id in self.certificates else []
+        ends = [end for one in chain for end in self._ends_with(one.member_id)]
+        member_ids = {member_id, *(one.member_id for one in ends)}
+        withdrawals = [one.deed for one in ends if isinstance(one.fact, Withdrawal)]
+        return self._resting_on(member_ids, (Certificate, Promotion, Removal)) + withdrawals
 
     def why_removed(self, member_id: str) -> str:
         if removals := self._removals.get(member_id):
             by = removals[0].signer_id
             return "left" if by == member_id else f"was removed by {self.certificates[by].name}"
+        if any(
+            one.member_id == member_id
+            for one in self._ends_with(member_id)
+            if one.deed.digest in self._lapsed
+        ):
+            return "was removed, as its invitation had been used or withdrawn before"
         sponsor = self.certificates[self.certificates[member_id].sponsor_id]
         return f"was removed, as {sponsor.name} had lost the right to invite it"
 
@@ -113,8 +174,18 @@ class Register:
         return self.merge([signed(Promotion(signer.member_id, member_id), signer)])
 
     def remove(self, member_id: str, signer: Signer) -> bool:
-        upheld = tuple(digest for digest, entry in self.entries.items() if entry.signer_id == member_id)
+        """Withdrawals could be too many to list, so the admissions that they undo are left out as well."""
+        upheld = tuple(
+            digest
+            for digest, entry in self.entries.items()
+            if entry.signer_id == member_id
+            and digest not in self._lapsed
+            and not isinstance(entry.fact, Withdrawal)
+        )
         return self.merge([signed(Removal(signer.member_id, member_id, upheld), signer)])
+
+    def withdraw(self, secret_digest: bytes, at_ms: int, signer: Signer, used: bool = False) -> bool:
+        return self.merge([signed(Withdrawal(signer.member_id, secret_digest, at_ms, used), signer)])
 
     def place(self, addresses: tuple[str, ...], signer: Signer) -> bool:
         """Whether the signer's whereabouts have changed."""
@@ -148,38 +219,61 @@ class Register:
     def _is_allowed(self, entry: Entry) -> bool:
         fact, signer_id = entry.fact, entry.signer_id
         leaves = isinstance(fact, Removal) and fact.member_id == signer_id and signer_id in self.members
-        if not (leaves or self._stands(entry)) or (type(fact), signer_id, fact.member_id) in self._signed:
+        most = MAX_WITHDRAWALS if isinstance(fact, Withdrawal) else MAX_REPEATS
+        if not (leaves or self._stands(entry)) or self._signed[entry.gist] >= most:
             return False
         if not isinstance(fact, Certificate):
-            return fact.member_id in self.certificates
+            return entry.member_id in self.certificates
         is_new = fact.member_id not in self.certificates and all(
             one.public_key != fact.public_key for one in self.certificates.values()
         )
         return is_new and len(self.certificates) < MAX_MEMBERS and len(self.chain(signer_id)) < MAX_CHAIN
 
     def _stands(self, entry: Entry) -> bool:
+        return entry.signer_id in self._ever_admins and self._is_upheld(entry)
+
+    def _is_upheld(self, entry: Entry) -> bool:
+        """By each remover of its signer. One that was restored from a backup may list less a second time."""
         removals = self._removals.get(entry.signer_id, ())
-        return entry.signer_id in self._ever_admins and all(
-            entry.deed.digest in one.upheld for one in removals
-        )
+        upholders = {one.signer_id for one in removals if entry.deed.digest in one.upheld}
+        return all(one.signer_id in upholders for one in removals)
+
+    def _ends_with(self, member_id: str) -> list[Entry]:
+        """All ends of the invitation that admitted this member."""
+        one = self.certificates[member_id]
+        return self._ends[one.sponsor_id, one.admission.secret_digest] if one.admission else []
+
+    def _precedence(self, entry: Entry) -> tuple[bool, int, bytes]:
+        """A use whose member was removed comes first, so that a clock set back can't undo the removal."""
+        assert entry.ends is not None
+        removals = self._removals.get(entry.member_id, ()) if isinstance(entry.fact, Certificate) else ()
+        was_removed = any(one.signer_id != one.member_id for one in removals)
+        return not was_removed, entry.ends.at_ms, entry.deed.digest
 
     def _enter(self, entry: Entry) -> None:
         fact = entry.fact
         self.entries[entry.deed.digest] = entry
-        self._signed.add((type(fact), entry.signer_id, fact.member_id))
+        self._signed[entry.gist] += 1
+        ends = self._ends.setdefault((entry.signer_id, entry.ends.secret_digest), []) if entry.ends else []
+        ends.append(entry)
         if isinstance(fact, Certificate):
             self.certificates[fact.member_id] = self.members[fact.member_id] = fact
         elif isinstance(fact, Removal):
             self._removals.setdefault(fact.member_id, []).append(fact)
-        if len(self.entries) == 1 or not isinstance(fact, Certificate):
+        if len(self.entries) == 1 or len(ends) > 1 or isinstance(fact, Promotion | Removal):
             self._settle()
 
     def _settle(self) -> None:
+        self._lapsed = {
+            later.deed.digest
+            for ends in self._ends.values()
+            for later in sorted(filter(self._is_upheld, ends), key=self._precedence)[1:]
+        }
         founder_id = next(iter(self.certificates))
         admitted, self._ever_admins, count = {founder_id}, {founder_id}, 0
         while count < (count := len(admitted) + len(self._ever_admins)):
             for entry in filter(self._stands, self.entries.values()):
-                if isinstance(entry.fact, Certificate):
+                if isinstance(entry.fact, Certificate) and entry.deed.digest not in self._lapsed:
                     admitted.add(entry.fact.member_id)
                 elif isinstance(entry.fact, Promotion) and entry.fact.member_id in admitted:
                     self._ever_admins.add(entry.fact.member_id)
@@ -193,9 +287,7 @@ class Register:
     def _resting_on(self, member_ids: set[str], kinds: tuple[type, ...]) -> list[Deed]:
         """The deeds of these kinds about these members, about those deeds' signers, and so on."""
         found = [
-            one
-            for one in self.entries.values()
-            if type(one.fact) in kinds and one.fact.member_id in member_ids
+            one for one in self.entries.values() if type(one.fact) in kinds and one.member_id in member_ids
         ]
         wider = member_ids | {one.signer_id for one in found}
         return [one.deed for one in found] if wider == member_ids else self._resting_on(wider, kinds)

@@ -4,20 +4,21 @@ from random import Random
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from fedp2p.trust.certificates import Signer, shown
+from fedp2p.trust.certificates import Admission, Signer, shown
 from fedp2p.trust.deeds import Deed, Removal, Whereabouts, signed
 from fedp2p.trust.register import MAX_CHAIN, Register
 
-
-def certified(sponsor, name, member_id=None):
-    key = Ed25519PrivateKey.generate()
-    return Signer(
-        sponsor.certify(name, member_id or os.urandom(32).hex(), key.public_key().public_bytes_raw()), key
-    )
+INVITATION = bytes(32)
 
 
-def admit(register, sponsor, name, admin=False):
-    member = certified(sponsor, name)
+def certified(sponsor, name, member_id=None, used_at=None):
+    key, admission = Ed25519PrivateKey.generate(), used_at and Admission(INVITATION, used_at)
+    member_id = member_id or os.urandom(32).hex()
+    return Signer(sponsor.certify(name, member_id, key.public_key().public_bytes_raw(), admission), key)
+
+
+def admit(register, sponsor, name, admin=False, used_at=None):
+    member = certified(sponsor, name, used_at=used_at)
     assert register.merge([Deed(member.certificate.der)])
     assert not admin or register.promote(member.member_id, sponsor)
     return member
@@ -29,6 +30,15 @@ def copy(register):
 
 def names(register):
     return sorted(one.name for one in register.members.values())
+
+
+def met(one, other):
+    """The members that both have afterwards, and after a restart."""
+    ones, others = list(one.deeds.values()), list(other.deeds.values())
+    one.merge(others)
+    other.merge(ones)
+    assert one.members == other.members == copy(one).members == copy(other).members
+    return names(one)
 
 
 @pytest.fixture
@@ -116,6 +126,59 @@ def test_removals_on_two_sides_of_a_partition_both_hold(register, founder):
     far.remove(other.member_id, admin)
     assert register.merge(far.deeds.values()) and far.merge(register.deeds.values())
     assert names(register) == names(far) == ["admin", "founder"]
+
+
+def test_the_second_use_of_an_invitation_lapses_with_all_that_rests_on_it(register, founder):
+    restored = copy(register)
+    admit(register, founder, "first", used_at=1)
+    second = admit(restored, founder, "second", admin=True, used_at=2)
+    guest = admit(restored, second, "guest")
+    own = copy(restored)
+    assert met(register, restored) == ["first", "founder"]
+    own.merge(restored.proof_of_removal(guest.member_id))
+    assert guest.member_id in own.removed and "used or withdrawn" in own.why_removed(second.member_id)
+
+
+def test_a_second_user_is_refused_on_its_own_certificate_alone(register, founder):
+    second = admit(copy(register), founder, "second", used_at=2)
+    admit(register, founder, "first", used_at=1)
+    assert register.merge([Deed(second.certificate.der)]) and not register.vouches_for(second.certificate)
+
+
+def test_a_clock_that_was_set_back_brings_no_removed_member_back(register, founder):
+    restored = copy(register)
+    register.remove(admit(register, founder, "first", used_at=2).member_id, founder)
+    admit(restored, founder, "second", used_at=1)
+    assert met(register, restored) == ["founder"]
+
+
+@pytest.mark.parametrize(("withdrawn_at", "members"), [(1, ["founder"]), (3, ["founder", "user"])])
+def test_a_withdrawal_undoes_a_later_use_and_no_earlier_one(register, founder, withdrawn_at, members):
+    other = copy(register)
+    admit(register, founder, "user", used_at=2)
+    assert other.withdraw(INVITATION, withdrawn_at, founder)
+    assert met(register, other) == members
+
+
+def test_only_its_issuer_ends_an_invitation(register, founder):
+    admin = admit(register, founder, "admin", admin=True)
+    admit(register, founder, "user", used_at=2)
+    assert register.withdraw(INVITATION, 1, admin) and "user" in names(register)
+
+
+def test_removing_an_issuer_revives_no_use_of_what_it_withdrew(register, founder):
+    admin = admit(register, founder, "admin", admin=True)
+    register.withdraw(INVITATION, 1, admin)
+    admit(register, admin, "user", used_at=2)
+    assert register.remove(admin.member_id, founder) and names(copy(register)) == ["founder"]
+
+
+def test_a_restored_admin_that_repeats_a_removal_costs_no_member(register, founder):
+    admin = admit(register, founder, "admin", admin=True)
+    restored = copy(register)
+    admit(register, admin, "later")
+    assert register.remove(admin.member_id, founder) and restored.remove(admin.member_id, founder)
+    assert met(register, restored) == ["founder", "later"]
 
 
 def test_proofs_convince_a_member_that_knows_only_itself_and_name_no_bystander(register, founder):

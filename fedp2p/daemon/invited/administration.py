@@ -6,11 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from msgspec import structs
-
 from fedp2p.errors import BadInput
 from fedp2p.storage.audit import Audit
-from fedp2p.storage.membership import MembershipFiles, Saved
+from fedp2p.storage.membership import FORMAT, MembershipFiles, Saved
 from fedp2p.trust.certificates import MAX_NAME_CHARS, Certificate, is_name, shown
 from fedp2p.trust.invitation import MAX_ADDRESSES, SECRET_BYTES, Invitation, Issued, secret_digest
 
@@ -39,12 +37,13 @@ class Administration:
                     "start it first, or invite from a member that can be dialled"
                 )
             secret = secrets.token_bytes(SECRET_BYTES)
-            _withdraw(saved, name)
+            self._withdraw(saved, name)
             issued = Issued(
                 secret_digest=secret_digest(secret),
                 name=name,
                 admin=admin,
                 expires_at=time.time() + lifetime_s,
+                format=FORMAT,
             )
             saved.invitations = [*saved.invitations, issued][-MAX_INVITATIONS:]
         self._audit.note("invited", f"This member invited {name}.", name=name, admin=admin)
@@ -52,11 +51,11 @@ class Administration:
         return Invitation(founder, issuer, secret, saved.federation_name, addresses)
 
     def open_invitations(self) -> list[Issued]:
-        return [one for one in self._files.saved().invitations if one.is_open(time.time())]
+        return list(filter(self._is_open, self._files.saved().invitations))
 
     def withdraw(self, name: str) -> None:
         with self._files.changing(self.register) as saved:
-            if not _withdraw(saved, name):
+            if not self._withdraw(saved, name):
                 is_member = any(one.member_id in self.register.members for one in self.register.named(name))
                 advice = ": it has joined, and `fedp2p remove` removes it" if is_member else ""
                 raise BadInput(f"this member has no open invitation for {name}{advice}")
@@ -84,6 +83,17 @@ class Administration:
                 )
             self.register.remove(member.member_id, self._signer)
         return member
+
+    def _is_open(self, issued: Issued) -> bool:
+        is_valid = self.own_id in self.register.admins and time.time() < issued.expires_at
+        return is_valid and not self.register.end_of(self.own_id, issued.secret_digest)
+
+    def _withdraw(self, saved: Saved, name: str) -> bool:
+        found = [one for one in saved.invitations if one.name == name and self._is_open(one)]
+        for one in found:
+            if not self.register.withdraw(one.secret_digest, int(1000 * time.time()), self._signer):
+                saved.invitations.remove(one)  # the register is full
+        return bool(found)
 
     @contextmanager
     def _as_admin(self, action: str) -> Iterator[Saved]:
@@ -114,12 +124,3 @@ class Administration:
         if found[0].member_id not in self.register.members:
             raise BadInput(f"{found[0].name} {self.register.why_removed(found[0].member_id)} already")
         return found[0]
-
-
-def _withdraw(saved: Saved, name: str) -> bool:
-    before = saved.invitations
-    saved.invitations = [
-        structs.replace(one, withdrawn=True) if one.name == name and one.is_open(time.time()) else one
-        for one in before
-    ]
-    return saved.invitations != before

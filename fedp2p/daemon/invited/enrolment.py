@@ -12,7 +12,7 @@ from fedp2p.daemon.settings import Settings
 from fedp2p.errors import BadInput
 from fedp2p.storage.membership import Keys, MembershipFiles, Saved
 from fedp2p.storage.state_folder import StateFolder
-from fedp2p.transport.mesh.frames import Welcome
+from fedp2p.transport.mesh.frames import Rebuff, Welcome
 from fedp2p.trust.certificates import Signer
 from fedp2p.trust.deeds import Deed
 from fedp2p.trust.invitation import secret_digest
@@ -29,8 +29,8 @@ def enrol(settings: Settings, folder: StateFolder, addresses: tuple[str, ...], c
     keys = Keys(signing_key=secrets.token_bytes(32), mask_key=mask_key)
     saved = partial(Saved, federation_name=choice.plan.federation, min_peers=settings.min_peers)
     if joining := settings.invite_only and settings.invite_only.joining:
-        keys = files.new_keys() or keys
-        register, secret = _join(joining, files, keys, choice), joining.invitation.secret
+        keys, register = _join(joining, files, files.new_keys() or keys, choice)
+        secret = joining.invitation.secret
         files.create(keys, register, saved(federation=register.federation, joined_with=secret_digest(secret)))
         log.info("joined as %s; later starts need no invitation", joining.terms.name)
     elif not files.exist:
@@ -41,7 +41,7 @@ def enrol(settings: Settings, folder: StateFolder, addresses: tuple[str, ...], c
         log.info("founded an invite-only federation; `fedp2p invite NAME` invites a member")
 
 
-def _join(joining: Joining, files: MembershipFiles, keys: Keys, choice: Choice) -> Register:
+def _join(joining: Joining, files: MembershipFiles, keys: Keys, choice: Choice) -> tuple[Keys, Register]:
     invitation, terms = joining.invitation, joining.terms
     if (choice.model_digest, choice.reading_digest) != (terms.model_digest, terms.reading_digest):
         raise BadInput(
@@ -50,8 +50,12 @@ def _join(joining: Joining, files: MembershipFiles, keys: Keys, choice: Choice) 
         )
     files.write_new_keys(keys)
     answer = asyncio.run(knock(invitation, joining.address, keys, join=True))
+    if answer == Rebuff("known"):  # this folder has been a member, and has lost those files or predates them
+        keys = Keys(signing_key=secrets.token_bytes(32), mask_key=secrets.token_bytes(32))
+        files.write_new_keys(keys)
+        answer = asyncio.run(knock(invitation, joining.address, keys, join=True))
     register = Register(invitation.founder.hex(), answer.deeds if isinstance(answer, Welcome) else ())
     own = register.members.get(keys.member_id)
     if own is None or own.public_key != keys.public_key:
         raise refusal(answer)
-    return register
+    return keys, register

@@ -52,14 +52,7 @@ class InvitedNetwork:
             Random(),
             [*map(str, settings.join), *(one for one in self._files.saved().dialled if one not in published)],
         )
-        self._desk = Desk(
-            self._files,
-            self._register,
-            self._signer,
-            choice,
-            settings.min_peers,
-            member.mesh.register_changed,
-        )
+        self._desk = Desk(self._files, member.mesh, self._signer, choice, settings.min_peers)
         self.transport, self.addresses = member.transport, (member.handle,)
         self.secret_key = keys.mask_key
         self._listens = not (settings.invite_only and settings.invite_only.dials_out_only)

@@ -101,7 +101,18 @@ class Welcome(_Frame, frozen=True):
 
 
 class Rebuff(_Frame, frozen=True):
-    cause: Literal["unknown", "used", "expired", "withdrawn", "taken", "powerless", "removed", "failed"]
+    cause: Literal[
+        "unknown",
+        "used",
+        "expired",
+        "withdrawn",
+        "unconfirmed",
+        "taken",
+        "known",
+        "powerless",
+        "removed",
+        "failed",
+    ]
     detail: Sentence = ""
 
 

@@ -37,11 +37,11 @@ async def visit(address: str, federation: str, fingerprint: str, context: SSLCon
 
 
 async def receive(
-    pipe: Pipe, context: SSLContext, answer: Callable[[Certificate | None, Knock], Frame]
+    pipe: Pipe, context: SSLContext, answer: Callable[[Certificate | None, Knock], Awaitable[Frame]]
 ) -> None:
     """One question to a visit. It ends when the visitor hangs up. Raises `Closed`."""
     tls = TlsPipe(pipe, context)
     visitor, stream = await tls.handshake(), FrameStream(tls, MAX_KNOCK_BYTES)
     if isinstance(knock := await stream.receive(), Knock):
-        await stream.send(answer(visitor, knock))
+        await stream.send(await answer(visitor, knock))
         await stream.receive()
