@@ -71,6 +71,7 @@ def _uncertified(status: Status) -> list[AdmittedMember]:
     return [
         AdmittedMember(
             name=one.name,
+            id=one.id,
             fingerprint="",
             admin=False,
             removed=False,

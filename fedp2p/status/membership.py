@@ -6,7 +6,8 @@ from msgspec import Struct
 
 
 class AdmittedMember(Struct, frozen=True, kw_only=True):
-    name: str
+    name: str  # a removed member's may be given out again
+    id: str = ""
     fingerprint: str
     admin: bool
     removed: bool
@@ -22,7 +23,7 @@ class MembershipStatus(Struct, frozen=True, kw_only=True):
     members: tuple[AdmittedMember, ...]  # absent and removed ones too
     sole_relay: str | None = None
 
-    def address_of(self, name: str) -> str:
+    def address_of(self, member_id: str) -> str:
         """Or, where there is none, the way to that member."""
-        member = next((one for one in self.members if one.name == name), None)
+        member = next((one for one in self.members if one.id == member_id), None)
         return member.address or (f"via {member.via}" if member.via else "") if member else ""

@@ -15,6 +15,7 @@ def overview(register: Register, own_id: str, running: MeshMember | None) -> Mem
         removed = member_id not in register.members
         member = AdmittedMember(
             name=names[member_id],
+            id=member_id,
             fingerprint=shown(certificate.fingerprint),
             admin=member_id in register.admins,
             removed=removed,

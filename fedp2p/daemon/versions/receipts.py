@@ -1,6 +1,11 @@
-"""Keeps the receipt of the latest erasure, from what the members say of themselves."""
+"""Keeps the receipt of the latest erasure, from what the members say of themselves.
+
+A member is its id, and names never merge two. A peer also answers for the ids that its own folder has had,
+and for an idle folder of its user's that it has seen deleted.
+"""
 
 import asyncio
+import math
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,61 +13,128 @@ from msgspec import structs
 
 from fedp2p.errors import Failure
 from fedp2p.protocol.node import Node
+from fedp2p.protocol.records import MAX_OTHER_IDS, Member
 from fedp2p.protocol.state.state import State
+from fedp2p.protocol.tasks import now
 from fedp2p.storage.audit import Audit, today
-from fedp2p.storage.receipt import Holder, Receipt, read_receipt, write_receipt
+from fedp2p.storage.ids import idle_folders, ids_of, is_cleared, record_id
+from fedp2p.storage.membership import MembershipFiles
+from fedp2p.storage.receipt import FORMAT, Holder, Receipt, read_receipt, write_receipt
 from fedp2p.storage.versions import name_of
+from fedp2p.trust.certificates import shown
 
 CHECK_S = 0.25
+SEARCH_EVERY_S = 2.0  # for the folders of absent members
 
 
 class ReceiptKeeper:
     def __init__(self, node: Node, state_dir: Path) -> None:
-        self.receipt = read_receipt(state_dir)
+        self.receipt = receipt = read_receipt(state_dir)
         self._node = node
         self._state_dir = state_dir
+        self._other_ids = tuple(one for one in ids_of(state_dir) if one != node.me.id)
+        self._membership = MembershipFiles(state_dir)
+        self._searched_at = -math.inf
+        self._answer_for(())
+        # Or a restart would look like a restored backup, until the versions have been looked through.
+        if receipt and (node.state is None or receipt.federation_id == node.state.progress.origin.id):
+            own = (receipt.holders.get(one) for one in (node.me.id, *self._other_ids))
+            if any(one and one.dropped_at and not one.said_by for one in own):
+                node.erased(receipt.erasures)
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.receipt.advice if self.receipt else []
 
     async def run(self) -> None:
+        is_recorded = False
         while True:
-            if (state := self._node.state) and state.progress.erasures:
-                with suppress(Failure):  # the checkpointer reports a full disk
+            with suppress(Failure):  # the checkpointer reports a full disk
+                if not is_recorded:
+                    record_id(self._state_dir, self._node.me.id)
+                    is_recorded = True
+                if (state := self._node.state) and state.progress.erasures:
                     self._update(state)
             await asyncio.sleep(CHECK_S)
 
     def _update(self, state: State) -> None:
         progress, receipt = state.progress, self.receipt
         ours = receipt if receipt and receipt.federation_id == progress.origin.id else None
-        if state.is_version and not (ours and ours.erasures >= progress.erasures):
-            ours = _new_receipt(state, ours)
+        # Format 1 left out former members whose names had come back.
+        if state.is_version and not (ours and (ours.erasures, ours.format) >= (progress.erasures, FORMAT)):
+            ours, self._searched_at = self._new_receipt(state, ours), -math.inf
         if ours is None:
             return
-        holders, confirmed = dict(ours.holders), []
-        for member in (one.member for one in self._node.view().members):
-            if not (member.origin and member.origin.id == ours.federation_id):
-                continue
-            holder = holders.get(member.id, Holder(member.name))
-            if member.erasures >= ours.erasures and not holder.dropped_at:
-                confirmed.append(member.name)
-                holder = Holder(member.name, today())
-            holders[member.id] = holder
+        holders = dict(ours.holders)
+        live = {one.member.id: one.member for one in self._node.view().members}
+        for member in live.values():
+            if member.origin and member.origin.id == ours.federation_id:
+                _hear(member, member.erasures >= ours.erasures, holders, set(live))
+        if now() - self._searched_at >= SEARCH_EVERY_S:
+            self._searched_at = now()
+            self._search(holders, set(live))
         if (updated := structs.replace(ours, holders=holders)) != receipt:
             write_receipt(self._state_dir, updated)
-            self.receipt = updated
-            for name in confirmed:
+            self.receipt, known = updated, ours.names(dropped=True)
+            for name in (one for one in updated.names(dropped=True) if one not in known):
                 summary = f"{name} holds no version from before {updated.version}."
                 Audit(self._state_dir).note("erased", summary, member=name, version=updated.version)
 
+    def _search(self, holders: dict[str, Holder], live: set[str]) -> None:
+        """Notes which absent members' folders are this user's, and speaks for those that it then clears."""
+        absent = {key: one for key, one in holders.items() if key not in live and not one.dropped_at}
+        folders = idle_folders() if absent else {}
+        for key, one in absent.items():
+            if key in folders and key not in self._other_ids:
+                holders[key] = structs.replace(one, folder=str(folders[key]))
+            elif one.folder and ids_of(Path(one.folder)):  # a peer runs there, or it is another's by now
+                holders[key] = structs.replace(one, folder=None)
+        cleared = (
+            key
+            for key, one in holders.items()
+            if one.folder and (one.said_by or is_cleared(Path(one.folder)))
+        )
+        self._answer_for(tuple(cleared))
 
-def _new_receipt(state: State, last: Receipt | None) -> Receipt:
-    """Former members may hold old versions too. One that has taken a new id is listed once."""
-    progress = state.progress
-    names = {key: one.name for key, one in last.holders.items()} if last else {}
-    names |= {member.id: member.name for member in progress.former}
-    current = {member.id: member.name for member in progress.members if member.rows}
-    names = {key: name for key, name in names.items() if name not in current.values()} | current
-    return Receipt(
-        federation_id=progress.origin.id,
-        erasures=progress.erasures,
-        version=name_of(state),
-        holders={key: Holder(name) for key, name in names.items()},
-    )
+    def _answer_for(self, cleared: tuple[str, ...]) -> None:
+        """With a new invitation, a folder is a new member, and its earlier one stays listed."""
+        earlier, former = ((), self._other_ids) if self._membership.exist else (self._other_ids, ())
+        self._node.answers_for(earlier, (*former, *cleared)[-MAX_OTHER_IDS:])
+
+    def _new_receipt(self, state: State, last: Receipt | None) -> Receipt:
+        """Former members may hold old versions too."""
+        progress, known = state.progress, last.holders if last else {}
+        certificates = self._membership.member()[1].certificates if self._membership.exist else {}
+        same = last if last and last.erasures == progress.erasures else None
+        present = {one.id: one.name for one in progress.members if one.rows}
+        names = {key: one.name for key, one in known.items()} | {one.id: one.name for one in progress.former}
+        holders = {}
+        for key, name in (names | present).items():
+            was = known.get(key, Holder(name))
+            holders[key] = structs.replace(
+                was,
+                name=name,
+                dropped_at=was.dropped_at if same or was.said_by else None,
+                former=key not in present,
+                fingerprint=shown(certificates[key].fingerprint) if key in certificates else None,
+            )
+        return Receipt(
+            federation_id=progress.origin.id,
+            erasures=progress.erasures,
+            version=same.version if same else name_of(state),
+            holders=holders,
+        )
+
+
+def _hear(member: Member, has_dropped: bool, holders: dict[str, Holder], live: set[str]) -> None:
+    """Its latest word counts, as a restored backup brings versions back. Nobody speaks for a live member."""
+    # A folder stays under its first id, since one that it took on a full disk may be forgotten.
+    first, *later = (*(one for one in member.earlier_ids if one not in live), member.id)
+    for key in later:
+        holders.pop(key, None)
+    was = holders.get(first, Holder(member.name))
+    dropped_at = (was.dropped_at or today()) if has_dropped else None
+    holders[first] = Holder(member.name, dropped_at, fingerprint=was.fingerprint)
+    for key in member.speaks_for if has_dropped else ():
+        if key in holders and key not in live and not holders[key].dropped_at:
+            holders[key] = structs.replace(holders[key], dropped_at=today(), said_by=member.name)

@@ -18,12 +18,13 @@ export function showMembers(status) {
     inputs,
     () => members.length > 1 && members.length <= MAX_DRAWN && network(status, partners),
   );
-  const admitted = new Map((membership?.members ?? []).map((one) => [one.name, one]));
-  const absent = [...admitted.values()].filter((one) => one.removed || !members.some((live) => live.name === one.name));
-  const present = members.filter((member) => !admitted.get(member.name)?.removed);
+  // By id, since a removed member's name may be given out again.
+  const admitted = new Map((membership?.members ?? []).map((one) => [one.id, one]));
+  const absent = [...admitted.values()].filter((one) => one.removed || !members.some((live) => live.id === one.id));
+  const present = members.filter((member) => !admitted.get(member.id)?.removed);
   say("fingerprint", membership && `Invite-only, with the fingerprint ${membership.fingerprint}.`);
-  update("members", [inputs, [...admitted.values()].map((one) => [one.fingerprint, one.admin, reach(one)])], () => [
-    present.map((member) => row(member, admitted.get(member.name), status, partners)),
+  update("members", [inputs, [...admitted.values()].map((one) => [one.id, one.admin, one.removed, reach(one)])], () => [
+    present.map((member) => row(member, admitted.get(member.id), status, partners)),
     absent.map(absentRow),
   ]);
   update("refused", refused, () => refused.length > 0 && refusals(refused));

@@ -1,0 +1,67 @@
+"""The member ids that a state folder has had, which tell whose versions it holds.
+
+A peer takes a new id on a full disk, under --fresh, or when it has lost its key, and its versions stay.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from fedp2p.errors import Failure
+from fedp2p.privacy.masks import Masker
+from fedp2p.protocol.records import MAX_OTHER_IDS, OtherIds
+from fedp2p.storage import membership, registry, state_folder
+from fedp2p.storage.checkpoint import NEWEST
+from fedp2p.storage.files import Damaged, read_record, write_record
+from fedp2p.storage.versions import FORMAT_2_MODELS, VERSIONS
+
+FORMAT = 1
+
+
+class Ids(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    inode: int  # of the folder, since a copy of it can't answer for the original
+    ids: OtherIds  # oldest first
+
+
+def ids_of(folder: Path) -> tuple[str, ...]:
+    """Oldest first, and as far as they can be read."""
+    ids = list(_recorded(folder))
+    with suppress(Damaged, Failure):
+        if keys := read_record(folder / membership.KEYS, membership.Keys, membership.KEYS_FORMAT):
+            ids.append(keys.member_id)
+        elif one := read_record(folder / state_folder.IDENTITY, state_folder.Identity, state_folder.FORMAT):
+            ids.append(Masker(one.secret_key).member_id)
+    return tuple(dict.fromkeys(ids))[-MAX_OTHER_IDS:]
+
+
+def record_id(folder: Path, member_id: str) -> None:
+    ids = tuple(dict.fromkeys([*ids_of(folder), member_id]))[-MAX_OTHER_IDS:]
+    if ids != _recorded(folder):
+        write_record(folder / state_folder.IDS, Ids(inode=folder.stat().st_ino, ids=ids))
+
+
+def idle_folders() -> dict[str, Path]:
+    """This user's state folders in which no peer runs, by each of their ids."""
+    idle = (folder for folder in registry.state_dirs() if not registry.running_in(folder))
+    return {member_id: folder for folder in idle for member_id in ids_of(folder)}
+
+
+def is_cleared(folder: Path) -> bool:
+    """Of models and features. One whose parent is missing too may be on a disk that is not mounted."""
+    try:
+        names = [path.name for path in folder.iterdir() if path.suffix != ".lock"]
+    except OSError as error:
+        return isinstance(error, FileNotFoundError) and folder.parent.is_dir()
+    return not any(
+        name.lstrip(".").startswith((NEWEST, VERSIONS, FORMAT_2_MODELS, "cache")) for name in names
+    )
+
+
+def _recorded(folder: Path) -> tuple[str, ...]:
+    with suppress(Damaged, Failure, OSError):
+        record = read_record(folder / state_folder.IDS, Ids, FORMAT)
+        if record and record.inode == folder.stat().st_ino:
+            return record.ids
+    return ()
