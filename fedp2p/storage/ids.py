@@ -3,17 +3,21 @@
 A peer takes a new id on a full disk, under --fresh, or when it has lost its key, and its versions stay.
 """
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from fedp2p.config.plan import Plan
 from fedp2p.errors import Failure
 from fedp2p.privacy.masks import Masker
 from fedp2p.protocol.records import MAX_OTHER_IDS, OtherIds
 from fedp2p.storage import membership, registry, state_folder
 from fedp2p.storage.checkpoint import NEWEST
 from fedp2p.storage.files import Damaged, read_record, write_record
+from fedp2p.storage.saved_plan import last_flags
+from fedp2p.storage.sources import read_sources
 from fedp2p.storage.versions import FORMAT_2_MODELS, VERSIONS
 
 FORMAT = 1
@@ -46,6 +50,14 @@ def idle_folders() -> dict[str, Path]:
     """This user's state folders in which no peer runs, by each of their ids."""
     idle = (folder for folder in registry.state_dirs() if not registry.running_in(folder))
     return {member_id: folder for folder in idle for member_id in ids_of(folder)}
+
+
+def is_left_behind(folder: Path, own: Path) -> bool:
+    """Whether it may be `own` from before a data file was renamed. It then lacks that file."""
+    with suppress(Failure):
+        names = {(last_flags(one) or {}).get("federation", Plan().federation) for one in (folder, own)}
+        return len(names) == 1 and not all(map(os.path.exists, read_sources(folder).data))
+    return False
 
 
 def is_cleared(folder: Path) -> bool:

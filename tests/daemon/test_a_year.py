@@ -215,7 +215,7 @@ def erase(year, seen, customer, features):
     seen["features before the erasure"] = year.files_that_hold(features)
     year.retrain("north", [row for row in year.rows["north"] if row not in customer], "--erase")
     year.version(9)
-    until([north], lambda now: now[0].erasure.holding == ("west", "yard"), "the receipt")
+    until([north], lambda now: now[0].erasure and now[0].erasure.holding == ("west", "yard"), "the receipt")
     seen["west beside 9"] = year.answer("west", "customer")
     year.command("west", "models", "use", "latest")
     until([north], lambda now: now[0].erasure.holding == ("yard",), "west's word")

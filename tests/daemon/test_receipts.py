@@ -9,6 +9,7 @@ from msgspec import structs
 
 from fedp2p.cli.main import run_command
 from fedp2p.config.plan import Plan
+from fedp2p.data.options import Reading
 from fedp2p.simulation.invited import InvitedWorld
 from fedp2p.simulation.world import World
 from fedp2p.storage import audit, files, registry
@@ -16,6 +17,7 @@ from fedp2p.storage.audit import Audit
 from fedp2p.storage.ids import ids_of, record_id
 from fedp2p.storage.membership import Keys, MembershipFiles, Saved
 from fedp2p.storage.receipt import read_receipt, write_receipt
+from fedp2p.storage.sources import write_sources
 from fedp2p.storage.state_folder import IDENTITY, StateFolder
 from fedp2p.storage.versions import VersionStore
 from fedp2p.trust.certificates import shown
@@ -122,6 +124,22 @@ async def test_members_on_other_machines_take_the_word_of_the_peer_beside_the_de
     first.start()
     await peers.all_say(("h1", "h2", "h3", former))
     assert read_receipt(first.path).listed[-1].said_by in ("h2", new.host.name)
+
+
+@simulated
+async def test_a_folder_that_was_in_no_run_counts_if_its_data_file_is_gone(peers):
+    for name, data in [("left", peers.folder / "renamed.csv"), ("unrelated", peers.folder)]:
+        folder = StateFolder(peers.folder / name, fresh=False)
+        folder.count_boot()
+        folder.cache.mkdir()
+        folder.close()
+        write_sources(folder.path, (data,), Reading())
+        registry.register(folder.path, "")
+    await peers.begin()
+    await peers.erase()
+    await peers.all_say(("h1", "h2", "h3"), ("left",))
+    shutil.rmtree(peers.folder / "left")
+    await peers.all_say(("h1", "h2", "h3", "left"))
 
 
 @simulated

@@ -17,7 +17,7 @@ from fedp2p.protocol.records import MAX_OTHER_IDS, Member
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.tasks import now
 from fedp2p.storage.audit import Audit, today
-from fedp2p.storage.ids import idle_folders, ids_of, is_cleared, record_id
+from fedp2p.storage.ids import idle_folders, ids_of, is_cleared, is_left_behind, record_id
 from fedp2p.storage.membership import MembershipFiles
 from fedp2p.storage.receipt import FORMAT, Holder, Receipt, read_receipt, write_receipt
 from fedp2p.storage.versions import name_of
@@ -118,6 +118,12 @@ class ReceiptKeeper:
                 former=key not in present,
                 fingerprint=shown(certificates[key].fingerprint) if key in certificates else None,
             )
+        # One that trained alone, or not at all, is in no run of this federation.
+        for folder in set(idle_folders().values()) - {self._state_dir.resolve()}:
+            ids = ids_of(folder)
+            is_unlisted = ids and holders.keys().isdisjoint(ids) and not is_cleared(folder)
+            if is_unlisted and is_left_behind(folder, self._state_dir):
+                holders[ids[0]] = Holder(folder.name, former=True, folder=str(folder))
         return Receipt(
             federation_id=progress.origin.id,
             erasures=progress.erasures,

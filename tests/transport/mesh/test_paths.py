@@ -257,3 +257,26 @@ async def test_a_relay_that_publishes_a_wrong_address_is_still_found_where_it_wa
     (link,) = member.member.links.all
     member.lose_connections()
     await world.until(lambda: member.member.links.best(relay.id) not in (None, link), 20)
+
+
+@simulated
+async def test_a_restored_member_learns_of_a_removal_and_outbids_its_own_later_starts():
+    world = mesh_of(4, 0, epochs=1)
+    founder, restored, _, removed = world.hosts
+    await world.until(lambda: world.settled)
+    backup = list(restored.register.deeds.values()), restored.checkpoint, restored.boots
+    for _ in range(2):
+        restored.crash()
+        restored.start()
+        await world.until(lambda: world.settled)
+    restored.crash()
+    founder.remove(removed)
+    await world.until(lambda: removed.member.mesh.is_removed)
+    world.hosts.remove(removed)
+    deeds, restored.checkpoint, restored.boots = backup
+    restored.register = Register(founder.register.federation, deeds)
+    assert removed.id in restored.register.members
+    restored.start()
+    await all_met(world)
+    await world.until(lambda: founder.membership.entries[restored.id].member == restored.node.me, 20)
+    assert removed.id in restored.register.removed and removed.name not in live_names(restored)
