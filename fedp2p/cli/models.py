@@ -85,7 +85,7 @@ def _receipt(store: VersionStore, arguments: Namespace) -> None:
         raise BadInput(
             "this member has no version that follows a `fedp2p retrain --erase`, so it has no receipt"
         )
-    holders = sorted(receipt.holders.values(), key=lambda one: one.name)
+    holders = receipt.listed
     if arguments.json:
         print(json.dumps({"version": receipt.version, "members": msgspec.to_builtins(holders)}, indent=2))
         return
@@ -96,7 +96,9 @@ def _receipt(store: VersionStore, arguments: Namespace) -> None:
             if one.dropped_at
             else "has not dropped them, or has not said so"
         )
-        print(printable(f"  {one.name} {fate}"))
+        print(printable(f"  {one.name} {fate}{f', from {one.said_by}' if one.said_by else ''}"))
+    for advice in receipt.advice:
+        print(printable(f"Warning: {advice}."))
 
 
 def _as_json(record: VersionRecord, choice: Serving) -> dict[str, object]:

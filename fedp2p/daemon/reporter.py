@@ -167,7 +167,8 @@ def _members(
     members = [
         MemberStatus(
             name=one.name,
-            address=membership.address_of(one.name) if membership else one.address,
+            id=one.member.id,
+            address=membership.address_of(one.member.id) if membership else one.address,
             state=situation.phase if one.name == view.name else one.member.phase,
             rows=one.member.rows,
             labels=one.member.labels[:listed],

@@ -27,6 +27,8 @@ Phase = Literal["preparing", "waiting", "training", "done", "failed"]
 Standing = Literal["default", "named", "trained"]
 Link = Literal["start", "sum", "skip", "finish", "fail"]
 Group = Annotated[tuple[MemberId, ...], Meta(max_length=MAX_MEMBERS)]  # its leader comes first
+MAX_OTHER_IDS = 32
+OtherIds = Annotated[tuple[MemberId, ...], Meta(max_length=MAX_OTHER_IDS)]
 MOST_MISSED = 12  # steps that a member can make up for at once
 Missed = Annotated[int, Meta(ge=0, le=MOST_MISSED)]
 UNNAMED = "unnamed-"  # begins the name of a participant that format 1 knew only by its rows
@@ -147,6 +149,8 @@ class Member(Struct, frozen=True, kw_only=True):
     left: bool = False
     request: Request | None = None  # its user's latest
     erasures: Number = 0  # of its federation, that none of its versions is older than
+    earlier_ids: OtherIds = ()  # that its state folder has had
+    speaks_for: OtherIds = ()  # former members of its user's, who hold no version that it doesn't
     needs_budget: bool = False  # too little of its privacy budget is left for another run
 
     @property

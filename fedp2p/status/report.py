@@ -14,6 +14,7 @@ PeerState = Literal["preparing", "waiting", "training", "done", "failed"]
 
 class MemberStatus(Struct, frozen=True, kw_only=True):
     name: str
+    id: str = ""
     address: str
     state: PeerState
     rows: int = 0

@@ -28,7 +28,7 @@ T = TypeVar("T")
 Key = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
 
 FORMAT = 2
-IDENTITY, MEMBERS, LOCK = "identity.json", "members.json", "lock"
+IDENTITY, IDS, MEMBERS, LOCK = "identity.json", "ids.json", "members.json", "lock"
 FORGOTTEN_BY_FRESH = (
     IDENTITY,
     MEMBERS,
@@ -95,6 +95,8 @@ class StateFolder:
             self._change_id()  # an id whose start is not on record could repeat its masks
 
     def become_another_member(self) -> None:
+        with suppress(OSError):
+            (self.path / IDS).unlink()  # they are the original's
         self._change_id()
         self.boot_again()
 

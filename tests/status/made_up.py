@@ -96,6 +96,7 @@ def training(rounds_done: int = 40, **changes: Any) -> Status:
         members=tuple(
             MemberStatus(
                 name=f"ward-{k}",
+                id=f"ward-{k}",
                 address=f"192.0.2.{k}:7470",
                 state="training",
                 rows=4000,

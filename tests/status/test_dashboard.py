@@ -201,7 +201,7 @@ async def test_the_headline_is_the_marked_point_of_the_version_that_it_names(pag
 
 async def test_a_waiting_peer_shows_who_holds_each_label_and_how_members_are_reached(page, peer):
     def admitted(name, path, **more):
-        fields = {"fingerprint": f"3fa9-{name}", "admin": False, "removed": False} | more
+        fields = {"id": name, "fingerprint": f"3fa9-{name}", "admin": False, "removed": False} | more
         return AdmittedMember(name=name, path=path, **fields)
 
     members = (
@@ -209,7 +209,7 @@ async def test_a_waiting_peer_shows_who_holds_each_label_and_how_members_are_rea
         admitted("ward-2", "self"),
         admitted("ward-3", "relayed", via="ward-1", last_contact_s=2),
         admitted("ward-4", "none", last_contact_s=600),
-        admitted("ward-5", "none", removed=True),
+        admitted("ward-3", "none", removed=True, id="earlier", fingerprint="77b0"),
     )
     hebrew = "\u05d7\u05d9\u05d5\u05d1", "\u05de\u05e9\u05dc\u05d5\u05d7"
     status = training(
@@ -231,7 +231,7 @@ async def test_a_waiting_peer_shows_who_holds_each_label_and_how_members_are_rea
         ["aggregator", "admin", "sole relay"]
     )
     await expect(page.locator("[data-member=ward-3]")).to_contain_text("3fa9-ward-3Relayed by “ward-1”")
-    await expect(page.locator("[data-absent]")).to_contain_text(["10 minutes ago", "Removed"])
+    await expect(page.locator("[data-absent]")).to_contain_text(["10 minutes ago", "ward-377b0Removed"])
     assert "192.0.2." not in await page.inner_text("#members")
     names = [await name.bounding_box() for name in await page.locator("#warnings bdi").all()]
     assert len(names) == 2 and names[0]["x"] < names[1]["x"]

@@ -23,6 +23,8 @@ REBUFFS = {
     "used": "the invitation has been used already. If not by you, tell its issuer; each member needs its own",
     "expired": f"the invitation has expired: {ASK_AGAIN}",
     "withdrawn": "the invitation was withdrawn by its issuer",
+    "unconfirmed": "the invitation's issuer has heard from no member since it started, so it can't tell if "
+    f"the invitation is still open: try again once one is connected, or {ASK_AGAIN}",
     "taken": f"the invitation is for a name that a member has taken since: {ASK_AGAIN}",
     "powerless": "the invitation's issuer may no longer invite",
     "failed": "the invitation's issuer could not admit this peer: its log may say why",

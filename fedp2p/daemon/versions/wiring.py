@@ -81,6 +81,7 @@ class Versions:
         state, (records, choice), receipt = self._node.state, self._choice(), self._receipts.receipt
         newest = name_of(state) if state and state.served else None
         warnings = [self._promoter.problem, self._retrainer.problem, self.answerer.problem]
+        warnings += self._receipts.warnings
         if choice.passed_over and choice.reviewed != choice.version:
             warnings.append(
                 f"version {choice.reviewed} is not served: {choice.passed_over}. "
