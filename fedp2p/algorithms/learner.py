@@ -56,7 +56,7 @@ class Learner(Protocol):
 
     @property
     def ticks(self) -> int:
-        """Grows with every batch, so that a slow learner can be told from a hung one."""
+        """Grows with every batch or wait for a core, so that a slow learner can be told from a hung one."""
 
     async def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
         """The sums that the head is solved from, with `wide` random features, of all rows or a sample."""

@@ -2,6 +2,7 @@ import asyncio
 import os
 import signal
 import sys
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import numpy as np
@@ -19,6 +20,8 @@ from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.process.child import Server
 from fedp2p.learner.process.client import LearnerProcess, LearnerSettings
 from fedp2p.learner.worker import Worker
+from fedp2p.machine import stall
+from fedp2p.protocol.rounds.backoff import FIRST_PATIENCE_S
 
 ORPHANING_PARENT = """
 import asyncio, pathlib, sys
@@ -104,6 +107,41 @@ async def test_calls_fail_once_the_child_is_gone(end, learner, task):
         with pytest.raises(LearnerError, match="has ended"):
             await call
     assert not learner.alive
+
+
+async def test_a_starved_learner_shows_life_and_a_stuck_or_spinning_one_does_not(folders, monkeypatch):
+    learner = LearnerProcess(Plan(), folders["bert"], LearnerSettings(device="cpu"))
+    host = SimpleNamespace(time=0.0, cpu_s=0.0, runnable=0)
+    monkeypatch.setattr(stall, "time", SimpleNamespace(monotonic=lambda: host.time))
+    monkeypatch.setattr(stall, "_activity", lambda _: (host.cpu_s, host.runnable))
+
+    def watch(seconds, share, runnable):
+        """The longest that its ticks stood still, and the watchdog's count."""
+        learner._stall, host.runnable = None, runnable
+        ticks, still_s, longest_s = learner.ticks, 0, 0
+        for _ in range(seconds):
+            host.time, host.cpu_s = host.time + 1, host.cpu_s + share * runnable
+            ticks, still_s = learner.ticks, still_s + 1 if learner.ticks == ticks else 0
+            longest_s = max(longest_s, still_s)
+        return longest_s, round(learner.stalled_s)
+
+    starting = asyncio.create_task(learner.start())
+    await until(lambda: learner.busy)
+    os.kill(learner.pid, signal.SIGSTOP)  # so that it finishes no batch
+    try:
+        for threads in (1, 4):
+            still_s, stalled_s = watch(300, share=0.02, runnable=threads)
+            assert still_s <= 1
+            assert stalled_s == 6
+        assert watch(200, share=0, runnable=0) == (200, 200)
+        assert watch(200, share=1, runnable=1) == (200, 200)
+        still_s, stalled_s = watch(800, share=0.25, runnable=1)  # it spins on a busy host
+        assert still_s >= 800 - 4 * FIRST_PATIENCE_S
+        assert stalled_s == 200
+    finally:
+        await learner.close()
+    with pytest.raises(LearnerError):
+        await starting
 
 
 async def test_the_child_dies_with_a_killed_parent(folders):

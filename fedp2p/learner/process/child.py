@@ -17,7 +17,7 @@ from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.stock.verdict import check_early
 from fedp2p.machine.resources import exit_with_parent, lasting_objects
 
-NICENESS = 10
+NICENESS = 3  # half the weight of its peer, which must answer in time; 10 would leave a tenth on a busy host
 GPU_ERROR = re.compile(r"(CUDA|cuDNN|HIP)( \w+)? error: .*")  # the driver's words, which hold no text
 
 

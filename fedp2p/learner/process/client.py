@@ -19,6 +19,8 @@ from fedp2p.learner.process.channel import COUNTER_BYTES, SharedCounters
 from fedp2p.learner.process.environment import child_environment
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.machine.resources import memory_file
+from fedp2p.machine.stall import Stall
+from fedp2p.protocol.rounds.backoff import FIRST_PATIENCE_S
 
 __all__ = ["LearnerProcess", "LearnerSettings", "child_environment"]
 
@@ -37,6 +39,9 @@ class LearnerProcess:
         self._closed = False
         self._turn = asyncio.Lock()
         self._exchange: asyncio.Task[Any] | None = None
+        self._batches = 0  # at the last look
+        self._stall: Stall | None = None
+        self._excused_s = 0.0
 
     @property
     def alive(self) -> bool:
@@ -52,7 +57,15 @@ class LearnerProcess:
 
     @property
     def ticks(self) -> int:
-        return self._shared.ticks
+        """Also grows with each second of waiting for a core, until a batch has had its time."""
+        self._look()
+        return self._shared.ticks + int(self._excused_s)
+
+    @property
+    def stalled_s(self) -> float:
+        """How long a call has finished no batch, less its waits for a core. Ask about once a second."""
+        self._look()
+        return self._stall.own_s if self._stall else 0.0
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -145,6 +158,17 @@ class LearnerProcess:
         """A model of the same labels, with a zero body and a head solved from this peer's rows alone."""
         return channel.restore(await self._call("fit_alone", model), Model)
 
+    def _look(self) -> None:
+        if self._child is None or not self.busy or self._shared.ticks != self._batches:
+            self._batches, self._stall = self._shared.ticks, None
+        elif self._stall is None:
+            self._stall = Stall(self._child.pid)
+        else:
+            before_s = self._stall.starved_s
+            self._stall.look()
+            if self._stall.own_s < FIRST_PATIENCE_S:
+                self._excused_s += self._stall.starved_s - before_s
+
     def _spawn(self) -> None:
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(False)
@@ -169,7 +193,7 @@ class LearnerProcess:
                 await asyncio.wait([self._exchange])
             if self._socket is None or not self.alive:
                 raise LearnerError(self._obituary())
-            self._shared.abandoned = 0
+            self._shared.abandoned, self._stall = 0, None
             self._exchange = asyncio.create_task(_exchange(self._socket, channel.encode((name, arguments))))
             try:
                 reply = await asyncio.shield(self._exchange)
