@@ -82,6 +82,7 @@ def _summary(dataset: Dataset, long_texts: LongTexts | None, conflicts: list[lis
         "text_column": dataset.text_column,
         "label_column": dataset.label_column,
         "labels": dataset.label_counts(),
+        "groups": _groups(dataset),
         "rows_by_label_count": sizes and dict(sorted(sizes.items())),
         "unused_text_columns": dataset.unused_text_columns,
         "long_texts": long_texts and asdict(long_texts),
@@ -91,6 +92,10 @@ def _summary(dataset: Dataset, long_texts: LongTexts | None, conflicts: list[lis
             {"text": dataset.texts[row], "labels": split_tags(dataset.labels[row])} for row in _shown(dataset)
         ],
     }
+
+
+def _groups(dataset: Dataset) -> int | None:
+    return len(set(dataset.groups) - {""}) if dataset.groups else None
 
 
 def _shown(dataset: Dataset) -> range:
@@ -116,6 +121,8 @@ def _report(dataset: Dataset, long_texts: LongTexts | None, conflicts: list[list
         lines.append(
             f"Labels a row  {sizes[0]:,} with none, {sizes[1]:,} with one, {sizes[2]:,} with several"
         )
+    if dataset.groups:
+        lines.append(f"Groups        {_groups(dataset):,}, and {dataset.groups.count(''):,} rows with none")
     lines += [
         f"Long texts    {_about_length(long_texts)}",
         f"Conflicts     {_about_conflicts(len(conflicts))}",

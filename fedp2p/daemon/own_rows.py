@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from fedp2p.daemon.settings import Settings
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.extra import read_extra, with_extra
-from fedp2p.data.fingerprint import in_validation_share, text_hash
+from fedp2p.data.fingerprint import text_hash
+from fedp2p.data.holdout import split_for_validation
 from fedp2p.data.reading import read_dataset
 from fedp2p.storage.audit import Audit
 
@@ -47,9 +48,10 @@ class OwnRows:
             )
 
     def for_trials(self) -> Dataset | None:
-        """Its validation rows. A text's hash decides which those are, so they stay the same over versions."""
+        """Its validation rows, for a plan with no --epsilon. Of many, the same ones are taken each time."""
         if (dataset := self.dataset) is None:
             return None
-        hashes = map(text_hash, dataset.texts[: len(dataset.texts) - dataset.extra_rows])
-        held = sorted((one, row) for row, one in enumerate(hashes) if in_validation_share(one))
-        return dataset.select([row for _, row in held[:MOST_TRIAL_ROWS]]) if held else None
+        held = sorted(
+            split_for_validation(dataset)[1].tolist(), key=lambda row: text_hash(dataset.texts[row])
+        )
+        return dataset.select(held[:MOST_TRIAL_ROWS]) if held else None

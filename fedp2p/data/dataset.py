@@ -37,6 +37,7 @@ class Dataset:
     positions: Sequence[int] = field(default=(), compare=False)
     kept: Sequence[tuple[str, ...]] = field(default=(), compare=False)
     kept_names: tuple[str, ...] = ()
+    groups: Sequence[str] = ()  # with a group column, its cell in each row but the extra ones; "" is no group
 
     @property
     def text_column(self) -> str:
@@ -63,7 +64,8 @@ class Dataset:
     def select(self, rows: Sequence[int]) -> "Dataset":
         """These rows, with nothing about the file that they came from."""
         texts, labels = [self.texts[row] for row in rows], [self.labels[row] for row in rows]
-        return Dataset(texts, labels, multi_label=self.multi_label, annotates=self.annotates)
+        groups = [self.groups[row] for row in rows if row < len(self.groups)] or ()
+        return Dataset(texts, labels, multi_label=self.multi_label, annotates=self.annotates, groups=groups)
 
 
 # The built-in sample: support tickets in three labels, model-written and model-labelled.

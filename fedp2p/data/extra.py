@@ -7,7 +7,8 @@ from pathlib import Path
 from random import Random
 
 from fedp2p.data.dataset import Dataset, join_tags, split_tags
-from fedp2p.data.fingerprint import in_validation_share, text_hash
+from fedp2p.data.fingerprint import text_hash
+from fedp2p.data.holdout import split_for_validation
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.errors import BadInput
 
@@ -17,16 +18,19 @@ def read_extra(path: Path, reading: Reading, own_texts: Iterable[str], *, privat
     `own_texts` are left out, as those may be validation or test rows.
 
     If `private`, no row may decide whether another is used. So `own_texts` are not looked at, and every
-    text that could be a validation row is left out."""
+    text that would be a validation row by its own hash is left out."""
     rows = read_dataset(
-        [path], replace(reading, label_map={old: old for old in reading.label_map}, labels=None)
+        [path],
+        replace(reading, label_map={old: old for old in reading.label_map}, labels=None, group_column=None),
     )
     if absent := set(reading.label_map) - set(rows.label_counts()):
         found = ", ".join(list(rows.label_counts())[:8])
         raise BadInput(f"{path} has no row labelled {min(absent)}: its label map can rename {found}")
     if reading.labels and (foreign := set(reading.label_map.values()) - set(reading.labels)):
         raise BadInput(f"the label map of {path} gives {min(foreign)}: use {', '.join(reading.labels[:8])}")
-    left_out = in_validation_share if private else set(map(text_hash, own_texts)).__contains__
+    if private:
+        own_texts = [rows.texts[row] for row in split_for_validation(rows, private=True)[1]]
+    left_out = set(map(text_hash, own_texts))
     renamed = {
         entry: join_tags(reading.label_map[tag] for tag in split_tags(entry) if tag in reading.label_map)
         for entry in set(rows.labels)
@@ -34,7 +38,7 @@ def read_extra(path: Path, reading: Reading, own_texts: Iterable[str], *, privat
     kept = [
         (text, renamed[entry])
         for text, entry in zip(rows.texts, rows.labels, strict=True)
-        if renamed[entry] and not left_out(text_hash(text))
+        if renamed[entry] and text_hash(text) not in left_out
     ]
     return Dataset([text for text, _ in kept], [label for _, label in kept], multi_label=rows.multi_label)
 

@@ -1,22 +1,20 @@
-"""Tells copies of a text, whatever their case and punctuation, and which texts are held back."""
+"""Tells copies of a text, whatever their case and punctuation."""
 
 import hashlib
 import re
 import unicodedata
 from collections.abc import Sequence
 
-ONE_VALIDATION_ROW_IN = 10
 _NOT_WORDS = re.compile(r"\W+")
 
 
-def text_hash(text: str) -> int:
+def plain_words(text: str) -> str:
     folded = unicodedata.normalize("NFKC", text).casefold()
-    words = _NOT_WORDS.sub(" ", folded).strip() or folded.strip()
-    return int.from_bytes(hashlib.blake2b(words.encode(), digest_size=8).digest())
+    return _NOT_WORDS.sub(" ", folded).strip() or folded.strip()
 
 
-def in_validation_share(fingerprint: int) -> bool:
-    return fingerprint % ONE_VALIDATION_ROW_IN == 0
+def text_hash(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(plain_words(text).encode(), digest_size=8).digest())
 
 
 def conflicting_copies(texts: Sequence[str], labels: Sequence[str]) -> list[list[int]]:

@@ -27,6 +27,8 @@ class Reading:
     annotates: tuple[str, ...] | None = None
     trained_columns: tuple[str, ...] = ()  # a model's text columns, for a file that has them
     keep: str | None = None  # columns whose cells are handed on with each row
+    group_column: str | None = None  # rows with one value in it stay on one side of the validation split
+    only_scored: bool = False  # then the rows are not split, and need no group column
     per_file: tuple[tuple[Path, Mapping[str, Any]], ...] = ()  # fields that are otherwise for one file
 
     def __post_init__(self) -> None:
@@ -40,7 +42,7 @@ class Reading:
     def knowing(self, labels: Iterable[str]) -> "Reading":
         """For rows that are only scored. Among many labels, they may have each just once."""
         known = frozenset(labels)
-        return replace(self, known=known) if len(known) > FEW_LABELS else self
+        return replace(self, only_scored=True, known=known if len(known) > FEW_LABELS else self.known)
 
     def of_each(self, paths: Sequence[Path]) -> list["Reading"]:
         """A file that is named twice, as for two of its sheets, takes its entries in turn."""
@@ -53,7 +55,8 @@ class Reading:
     @property
     def wanted_names(self) -> frozenset[str]:
         """The names of columns that were given. They help to spot the header."""
-        given = [value for value in (self.text_column, self.label_column, self.keep) if value is not None]
+        flags = self.text_column, self.label_column, self.keep, self.group_column
+        given = [value for value in flags if value is not None]
         names = [name for value in given for name in listed_columns(value)]
         names += self.trained_columns if self.text_column is None else ()
         names += [value for value in given if not all(map(column_number, listed_columns(value)))]

@@ -150,7 +150,9 @@ def write_shards(shards: Sequence[Dataset], folder: Path, inputs: Sequence[Path]
         for shard, path in zip(shards, paths, strict=True):
             with path.open("w", encoding="utf-8", newline="") as stream:
                 name, cells = _label_column(shard)
-                write_csv(stream, ("text", name), zip(shard.texts, cells, strict=True))
+                columns = {"text": shard.texts, name: cells}
+                columns |= {"group": list(shard.groups)} if shard.groups else {}
+                write_csv(stream, list(columns), zip(*columns.values(), strict=True))
     except OSError as error:
         raise BadInput(
             f"can't write to {folder} ({error.strerror}); give another folder with --out"

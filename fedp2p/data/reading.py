@@ -62,6 +62,9 @@ def _whole(parts: list[Dataset], reading: Reading, warnings: list[str]) -> Datas
         labels=[label for part in parts for label in part.labels],
         positions=[position for part in parts for position in part.positions],
         kept=[cells for part in parts for cells in part.kept],
+        groups=[group for part in parts for group in part.groups or [""] * len(part.texts)]
+        if any(part.groups for part in parts)
+        else (),
         dropped=dict(sorted(dropped.items())),
         warnings=tuple(warnings),
     )
@@ -79,7 +82,8 @@ def _read(source: Source, reading: Reading) -> tuple[Dataset, set[str]]:
     """One file's rows, and its labels before they were renamed."""
     table = Table(source, source.records())
     columns = Columns(table, checked_header(table, reading))
-    text, label = _choose_columns(columns, reading)
+    group = columns.group(reading)
+    text, label = _choose_columns(columns, reading, group)
     found = label_data_rows(table, columns.header, text[0], label[0])
     row_checks.check_swallowed_rows(table, label[0], text[0], set(found.values()) - {""})
     labelled = [index for index in found if index not in table.unlabelled]
@@ -99,7 +103,7 @@ def _read(source: Source, reading: Reading) -> tuple[Dataset, set[str]]:
     if reading.multi_label and "_input_hash" in columns.header.names:
         texts, entries = _merge_copies(texts, entries)
 
-    unused, keep = columns.unused_text([*text, *label]), columns.given(reading.keep, "--keep")
+    unused, keep = columns.unused_text([*text, *label, *group]), columns.given(reading.keep, "--keep")
     dataset = Dataset(
         texts,
         list(entries.values()),
@@ -112,18 +116,24 @@ def _read(source: Source, reading: Reading) -> tuple[Dataset, set[str]]:
         positions=[table.positions[index] for index in entries],
         kept=[tuple(str(cell_at(table.rows[index], at)) for at in keep) for index in entries if keep],
         kept_names=tuple(map(columns.spelt, keep)),
+        groups=[str(cell_at(table.rows[index], at)).strip() for at in group for index in entries] or (),
     )
+    if group and entries and not reading.only_scored and len(set(dataset.groups)) == 1:
+        advice = "has one value or none, so it can't tell groups apart; check --group-column"
+        dataset = replace(dataset, warnings=(*dataset.warnings, f"{columns.mention(group[0])} {advice}"))
     return dataset, labelling.found
 
 
-def _choose_columns(columns: Columns, reading: Reading) -> tuple[list[int], list[int]]:
+def _choose_columns(columns: Columns, reading: Reading, group: list[int]) -> tuple[list[int], list[int]]:
     label = columns.given(reading.label_column, "--label-column", copies=reading.multi_label)
     if len(label) > 1 and not reading.multi_label:
         raise BadInput("--label-column names several columns; keep one, or add --multi-label")
-    text = columns.text(reading, taken=label)
-    label = label or columns.labels(taken=text, several=reading.multi_label)
+    text = columns.text(reading, taken=[*label, *group])
+    label = label or columns.labels(taken=[*text, *group], several=reading.multi_label)
     if set(text) & set(label):
         raise BadInput("--text-column and --label-column name the same column; change one")
+    if set(group) & set(label):
+        raise BadInput("--group-column names the label's column; give one that says whose each row is")
     return text, label
 
 

@@ -1,4 +1,4 @@
-"""A peer's rows: which are held back for validation, and which a turn visits."""
+"""A peer's training or validation rows, and which of them a turn visits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,6 @@ from fedp2p.algorithms.learner import LearnerError, Turn
 from fedp2p.algorithms.spelling import as_spelt_in
 from fedp2p.algorithms.tags.truth import Truth
 from fedp2p.data.dataset import split_tags
-from fedp2p.data.fingerprint import in_validation_share, text_hash
 from fedp2p.learner.encoder.tokens import Positions, Tokens
 
 
@@ -44,26 +43,6 @@ class Rows:
         if not all(tag in truth.places for tags in truth.tags for tag in tags):
             raise LearnerError("the model lacks one of this peer's labels")
         return truth
-
-
-def split_for_validation(
-    texts: Sequence[str], labels: Sequence[str], extra_rows: int = 0, *, private: bool = False
-) -> tuple[Positions, Positions]:
-    """Training and validation positions. Copies of a text fall on the same side, on every peer.
-
-    The exception is a label that would have no training row: one of its texts moves to training.
-    A `private` split makes none, as one row would then decide where all those copies go, and so move a
-    sum by more than its noise hides. The last `extra_rows` all train.
-    """
-    hashes = np.array([text_hash(text) for text in texts], np.uint64)
-    held = np.array([in_validation_share(one) for one in hashes.tolist()], bool)
-    held[len(held) - extra_rows :] = False
-    trained = {tag for position in np.flatnonzero(~held).tolist() for tag in split_tags(labels[position])}
-    for position in np.flatnonzero(held).tolist():
-        if not (private or trained.issuperset(split_tags(labels[position]))):
-            held[hashes == hashes[position]] = False
-            trained.update(split_tags(labels[position]))
-    return np.flatnonzero(~held), np.flatnonzero(held)
 
 
 def turn_positions(turn: Turn, rows: int) -> Positions:

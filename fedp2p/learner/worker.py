@@ -13,7 +13,8 @@ from fedp2p.algorithms.model import Doubles, Floats, Model, Shape
 from fedp2p.algorithms.tags import head as tag_head
 from fedp2p.algorithms.tags.truth import Truth
 from fedp2p.config.plan import Plan
-from fedp2p.data.dataset import EVERY_TAG, split_tags
+from fedp2p.data.dataset import EVERY_TAG, Dataset, split_tags
+from fedp2p.data.holdout import split_for_validation
 from fedp2p.learner import training
 from fedp2p.learner.batching import Batcher
 from fedp2p.learner.classifier import Classifier
@@ -22,7 +23,7 @@ from fedp2p.learner.encoder.tokens import Tokens
 from fedp2p.learner.pieces import pieces_of
 from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.random_features import random_features
-from fedp2p.learner.rows import Rows, split_for_validation
+from fedp2p.learner.rows import Rows
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.machine.resources import return_freed_memory
 from fedp2p.privacy import private_head
@@ -55,6 +56,7 @@ class Worker:
         labels: Sequence[str],
         extra_rows: int = 0,
         annotates: tuple[str, ...] | None = None,
+        groups: Sequence[str] = (),
     ) -> Holdings:
         tokens, long_rows = self._read(texts)
         held = frozenset(tag for entry in set(labels) for tag in split_tags(entry))
@@ -64,7 +66,8 @@ class Worker:
             self._settings.cache_dir, self._settings.cache_bytes, self._pieces(tokens)
         )
         rows = Rows(self._cached(tokens), labels, annotated)
-        sides = split_for_validation(texts, labels, extra_rows, private=self._classifier.plan.private)
+        given = Dataset(list(texts), list(labels), extra_rows=extra_rows, groups=groups)
+        sides = split_for_validation(given, private=self._classifier.plan.private, tick=self._batcher.tick)
         self._training, self._validation = map(rows.at, sides)
         held_labels = tuple(sorted(held))  # under --epsilon, some may have no training row
         return Holdings(self.shape(), held_labels, len(self._training), len(self._validation), long_rows)

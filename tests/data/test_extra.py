@@ -4,12 +4,12 @@ from fedp2p.daemon.startup import acquire
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.extra import deal_extra, read_extra, with_extra
 from fedp2p.data.fingerprint import text_hash
+from fedp2p.data.holdout import split_for_validation
 from fedp2p.data.reading import Reading
 from fedp2p.errors import BadInput
 from fedp2p.experiment.definition import read_definition
 from fedp2p.experiment.grid import expand
 from fedp2p.experiment.inputs import Files, gather
-from fedp2p.learner.rows import split_for_validation
 from fedp2p.testbed.federation import TINY_MODEL
 from tests.cli.peer_flags import configured
 
@@ -53,9 +53,9 @@ def numbered(word, label):
 def test_extra_rows_never_enter_validation():
     own = numbered("own", "a")
     rows = with_extra(own, numbered("extra", "a"))
-    assert split_for_validation(rows.texts, rows.labels)[1].max() >= 200  # as they would
-    training, validation = split_for_validation(rows.texts, rows.labels, rows.extra_rows)
-    assert validation.tolist() == split_for_validation(own.texts, own.labels)[1].tolist()
+    assert split_for_validation(Dataset(rows.texts, rows.labels))[1].max() >= 200  # as they would
+    training, validation = split_for_validation(rows)
+    assert validation.tolist() == split_for_validation(own)[1].tolist()
     assert len(training) + len(validation) == 400
 
 

@@ -15,6 +15,8 @@ from fedp2p.algorithms.learner import LearnerError, LocalTraining, Turn
 from fedp2p.algorithms.model import Model
 from fedp2p.algorithms.validation import tally_for
 from fedp2p.config.plan import Plan
+from fedp2p.data.dataset import Dataset
+from fedp2p.data.holdout import split_for_validation
 from fedp2p.errors import BadInput
 from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.process.child import Server
@@ -82,6 +84,13 @@ async def test_every_call_crosses_to_the_child_and_back(learner, task):
     with pytest.raises(BadInput, match="doesn't fit"):
         await learner.score(model.with_values(model.values[1:]))
     assert learner.alive
+
+    groups = [str(row % 30) for row in range(len(task.texts))]
+    held = split_for_validation(Dataset(task.texts, task.labels, groups=groups))[1]
+    await learner.prepare(task.texts, task.labels, groups=groups)
+    truth = await learner.validation_truth(task.names)
+    assert [tags[0] for tags in truth.tags] == [task.labels[row] for row in held]
+    assert held.tolist() != split_for_validation(Dataset(task.texts, task.labels))[1].tolist()
 
 
 async def test_a_wait_for_a_trainer_slot_shows_life_and_can_be_cancelled(learner, task, tmp_path):

@@ -5,32 +5,36 @@ import torch
 from fedp2p.algorithms import ridge, validation
 from fedp2p.algorithms.learner import LearnerError, LocalTraining, Turn
 from fedp2p.algorithms.model import Model
+from fedp2p.data.dataset import Dataset
+from fedp2p.data.holdout import split_for_validation
 from fedp2p.learner import classifier
-from fedp2p.learner.rows import split_for_validation, turn_positions
+from fedp2p.learner.encoder.standardizer import SENTENCES
+from fedp2p.learner.rows import turn_positions
 from fedp2p.learner.training import LABEL_SMOOTHING
 
 PLANS = [{"tune": "head"}, {"tune": "lora"}, {"tune": "full"}, {"pooling": "minmax", "hidden": (8, 6)}]
 
 
 def training_loss(learner, model, task):
-    kept, _ = split_for_validation(task.texts, task.labels)
+    kept, _ = split_for_validation(Dataset(task.texts, task.labels))
     truth = np.array([task.names.index(task.labels[n]) for n in kept])
     targets = np.eye(3)[truth] * (1 - LABEL_SMOOTHING) + LABEL_SMOOTHING / 3
     return -(targets * np.log(learner.predict(model, [task.texts[n] for n in kept]))).sum() / len(kept)
 
 
 def every_row(task):
-    return Turn(0, 0, len(split_for_validation(task.texts, task.labels)[0]))
+    return Turn(0, 0, len(split_for_validation(Dataset(task.texts, task.labels))[0]))
 
 
 @pytest.mark.parametrize("plan", PLANS, ids=str)
 def test_one_class_peers_gradients_average_to_the_pooled_gradient(plan, worker, trained, task):
     pooled = worker(**plan)
     model, total = trained(pooled), 0
+    kept, _ = split_for_validation(Dataset(task.texts, task.labels))
     for label in task.names:
-        texts = [text for text, own in zip(task.texts, task.labels, strict=True) if own == label]
+        texts = [task.texts[row] for row in kept if task.labels[row] == label]
         peer = worker(**plan)
-        rows = peer.prepare(texts, [label] * len(texts)).training_rows
+        rows = peer.prepare(texts, [label] * len(texts), extra_rows=len(texts)).training_rows
         total += rows * peer.gradient(model, Turn(7, 0, rows))
     expected = pooled.gradient(model, every_row(task))
     assert np.linalg.norm(total / every_row(task).rows - expected) < 0.01 * np.linalg.norm(expected)
@@ -120,18 +124,6 @@ def test_turns_walk_through_one_shuffle_after_another():
     assert turn_positions(Turn(3, 8, 15), rows=10).tolist() == series[8:23].tolist()
 
 
-def test_validation_takes_a_tenth_and_keeps_copies_together():
-    texts = [f"note {n}" for n in range(2_000)] + [f" NOTE, {n}!" for n in range(2_000)]
-    _, held = split_for_validation(texts, ["a"] * 4_000)
-    assert 300 < len(held) < 500
-    assert (held[held < 2_000] + 2_000).tolist() == held[held >= 2_000].tolist()
-
-
-def test_every_label_keeps_a_training_row():
-    texts = [f"note {n}" for n in range(100)]
-    assert len(split_for_validation(texts, texts)[0]) == 100
-
-
 @pytest.mark.parametrize("tune", ["lora", "full"])
 @pytest.mark.parametrize(
     "device",
@@ -147,3 +139,19 @@ def test_mixed_precision_agrees_with_float32(device, tune, worker, trained, tiny
     assert 0 < np.abs(mixed.predict_test(model) - exact.predict(model, task.texts)).mean() < 0.03
     assert np.corrcoef(mixed.gradient(model, turn), exact.gradient(model, turn))[0, 1] > 0.95
     assert np.isfinite(mixed.train(model, LocalTraining(turn, 1e-4, 16)).change).all()
+
+
+@pytest.mark.parametrize(("family", "tune"), [("bert", "head"), ("bert", "lora"), ("albert", "lora")])
+def test_a_model_scores_the_same_with_and_without_bfloat16(
+    family, tune, worker, trained, task, tmp_path, monkeypatch
+):
+    exact = worker(family, tune=tune)
+    model = trained(exact)
+    monkeypatch.setattr(classifier, "has_fast_bfloat16", lambda _: True)
+    mixed = worker(family, tune=tune, cache=tmp_path)
+    assert mixed._classifier.pretrained.narrow
+    mixed._classifier.pretrained_vectors([mixed._classifier.reader.tokens(text) for text in SENTENCES])
+    np.testing.assert_allclose(mixed.predict(model, task.texts), exact.predict(model, task.texts), atol=1e-6)
+    monkeypatch.setattr(classifier, "has_fast_bfloat16", lambda _: False)
+    moved = worker(family, tune=tune, cache=tmp_path)  # the folder goes to another machine
+    np.testing.assert_allclose(moved.predict(model, task.texts), exact.predict(model, task.texts), atol=1e-6)

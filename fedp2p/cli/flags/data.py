@@ -10,7 +10,15 @@ from fedp2p.data.options import Reading
 from fedp2p.data.partition import DEFAULT_ALPHA, DEFAULT_PEERS, KINDS, Split
 from fedp2p.errors import BadInput
 
-FILE_FLAGS = ("text_column", "label_column", "label_map", "label_separator", "encoding", "sheet")
+FILE_FLAGS = (
+    "text_column",
+    "label_column",
+    "group_column",
+    "label_map",
+    "label_separator",
+    "encoding",
+    "sheet",
+)
 
 
 def add_text_flags(parser: ArgumentParser) -> Any:
@@ -26,6 +34,7 @@ def add_text_flags(parser: ArgumentParser) -> Any:
 def add_reading_flags(parser: ArgumentParser) -> None:
     add = add_text_flags(parser).add_argument
     add("--label-column", metavar="COLUMN", help="name, path or number from 1 (default: recognised)")
+    add("--group-column", metavar="COLUMN", help="rows with one value, such as a customer, validate together")
     add("--label-map", metavar="OLD=NEW,...", help="rename labels, as in 4=0,0=1")
     add("--label-separator", metavar="TEXT", help="between the labels in a cell (default: recognised)")
     add(

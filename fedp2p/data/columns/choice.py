@@ -54,6 +54,13 @@ class Columns:
         names = [value] if self._named(value) else listed_columns(value)
         return list(dict.fromkeys(index for name in names for index in self._one_given(name, flag, copies)))
 
+    def group(self, reading: Reading) -> list[int]:
+        if reading.only_scored:
+            return self._named(reading.group_column or "")[:1]
+        if len(given := self.given(reading.group_column, "--group-column")) > 1:
+            raise BadInput("--group-column names several columns; keep one")
+        return given
+
     def text(self, reading: Reading, taken: Collection[int] = ()) -> list[int]:
         if given := self.given(reading.text_column, "--text-column"):
             return given

@@ -19,8 +19,10 @@ from fedp2p.errors import BadInput
 _SEPARATORS = "\t|;,"  # a tie goes to the one that is rarest in prose
 _ONE_COLUMN = "\x1f"  # a separator that doesn't occur in text
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?(?=[\r\n])', re.IGNORECASE)
-_SHARD_HEADERS = ('"text","label"\n', '"text","labels"\n')
-_SHARD_ROW = re.compile(r'"(?:[^"]++|"")*+","(?:[^"]++|"")*+"\n')
+_SHARD_HEADERS = tuple(
+    f'"text","{name}"{more}\n' for name in ("label", "labels") for more in ("", ',"group"')
+)
+_SHARD_ROW = re.compile(r'"(?:[^"]++|"")*+"(?:,"(?:[^"]++|"")*+"){1,2}\n')
 _IN_APOSTROPHES = re.compile(r"(?:^|[\t|;,])'.*'(?:[\t|;,]|\s*$)")
 _ESCAPE = re.compile(r"\\.")
 _SPECIAL_ESCAPES = {r"\N": "", r"\n": " ", r"\r": " ", r"\t": " "}  # \N is a database's NULL

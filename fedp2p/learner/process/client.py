@@ -110,9 +110,12 @@ class LearnerProcess:
         labels: Sequence[str],
         extra_rows: int = 0,
         annotates: tuple[str, ...] | None = None,
+        groups: Sequence[str] = (),
     ) -> Holdings:
         """Take this peer's rows, hold some back for validation, and run the frozen layers over all."""
-        answer = await self._call("prepare", _encodable(texts), list(labels), extra_rows, annotates)
+        answer = await self._call(
+            "prepare", _encodable(texts), list(labels), extra_rows, annotates, _encodable(groups)
+        )
         return channel.restore(answer, Holdings)
 
     async def prepare_test(self, texts: Sequence[str]) -> None:
