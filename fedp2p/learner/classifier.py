@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
@@ -58,15 +59,18 @@ class Classifier:
 
     @cached_property
     def standardizer(self) -> Standardizer:
-        self.frozen.refresh()
-        return Standardizer.of(self.pretrained_vectors([self.reader.tokens(text) for text in SENTENCES]))
+        """In float32 and past the cache, so that a model scores the same on every processor."""
+        exact = copy(self.encoder)
+        exact.pretrained = replace(self.pretrained, narrow={})
+        frozen = FrozenWork(exact, self.body.frozen_layers, self.plan.pooling, None, self.device)
+        return Standardizer.of(self._by_pieces([self.reader.tokens(one) for one in SENTENCES], frozen.pooled))
 
     def pretrained_vectors(self, rows: Sequence[Tokens]) -> Tensor:
         """The untrained encoder's pooled vectors, through the cache."""
         return self._by_pieces(rows, self.frozen.pooled)
 
     def quickest_frozen_work(self) -> AbstractContextManager[None]:
-        """In 8 bits where there is no bfloat16. Compute the standardizer first: all peers must share it."""
+        """In 8 bits where there is no bfloat16."""
         wanted = has_fast_int8(self.device) and not has_fast_bfloat16(self.device)
         if not (wanted and isinstance(self.encoder, FastEncoder)):
             return nullcontext()
