@@ -16,8 +16,8 @@ SHINGLE_CHARS = 4
 COMPARED_CHARS = 2000  # about what an encoder reads
 HASHES = 64  # a byte of each is kept
 # Each try takes the clusters that the last one left too large: the Jaccard similarity that it asks for, the
-# most units that it allows, and whether it leaves out what many of the texts share, such as a disclaimer.
-TRIES = ((0.4, 20, False), (0.6, 100, False), (0.5, 100, True))
+# most units that it allows, and whether it leaves out what many of the texts share, such as a greeting.
+TRIES = ((0.4, 20, True), (0.6, 100, False), (0.5, 100, True))
 FEWEST_CLUSTERS = 20  # so no cluster has over a twentieth of the units,
 ALWAYS_ALLOWED_UNITS = 10  # unless it is this small
 ORDERS = 32
@@ -37,17 +37,16 @@ def clusters(texts: Sequence[str], units: Indexes, tick: Callable[[], None]) -> 
     A large cluster is a template or a chain of small steps, which new texts will follow too. It is tried
     again more strictly, and in the end its units stay apart.
     """
-    found, rows = units.copy(), np.arange(len(texts))
-    signatures = _signatures(_shingles(texts, tick))
+    found, rows = np.zeros_like(units), np.arange(len(texts))
     for similarity, largest, stripped in TRIES:
         most = min(largest, max(ALWAYS_ALLOWED_UNITS, int(units.max() + 1) // FEWEST_CLUSTERS))
-        if stripped:
-            signatures = _signatures(_unshared([texts[row] for row in rows], found[rows], most, tick))
-        roots = _linked(signatures, units[rows], similarity, tick)
+        left = [texts[row] for row in rows.tolist()]
+        shingles = _unshared(left, found[rows], most, tick) if stripped else _shingles(left, tick)
+        roots = _linked(_signatures(shingles), units[rows], similarity, tick)
         found[rows] = roots[units[rows]]
         if not (too_large := np.bincount(roots)[found[rows]] > most).any():
             return found
-        rows, signatures = rows[too_large], signatures[too_large]
+        rows = rows[too_large]
     found[rows] = units[rows]
     return found
 

@@ -66,6 +66,17 @@ def test_near_copies_fall_on_one_side(change):
     assert 0.04 < held(rows).mean() < 0.17
 
 
+def test_shared_greetings_do_not_hide_the_near_copies_of_short_texts():
+    openings = [
+        "Good morning,",
+        "Hello support team,",
+        "Dear sir or madam,",
+        "Sorry to bother you,",
+        "Hi there,",
+    ]
+    assert straddling(held(of([f"{one} {words(seed, 3)}" for seed in range(150) for one in openings]))) <= 2
+
+
 def test_texts_that_are_no_near_copies_keep_the_side_of_their_own_hash():
     texts = [words(seed) for seed in range(500)]
     assert held(of(texts)).tolist() == [text_hash(text) % 10 == 0 for text in texts]
