@@ -58,7 +58,7 @@ def _held(
         _top_up(held, cluster, labels, trained, alone)
         if held[cluster].any():
             break
-    return held[cluster]
+    return np.asarray(held[cluster])
 
 
 def _keep_every_label(held: Mask, cluster: Indexes, labels: Sequence[str], trained: Counter[str]) -> None:

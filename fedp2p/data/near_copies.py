@@ -80,7 +80,8 @@ def _unshared(
         done = 0
         for hashes, counts in _shingles(texts, tick):
             owners = np.repeat(cluster[done : (done := done + len(counts))], counts)
-            yield hashes, counts, owners, _mixed(hashes + owners.astype(np.uint32)) >> (32 - COUNT_BITS)
+            bins = _mixed(hashes + owners.astype(np.uint32)) >> np.uint32(32 - COUNT_BITS)
+            yield hashes, counts, owners, bins
 
     seen, limits = np.zeros(2**COUNT_BITS, np.intp), np.maximum(most, np.bincount(cluster) // 10)
     for *_, bins in binned():
@@ -124,4 +125,4 @@ def _mixed(values: Hashes) -> Hashes:
     """MurmurHash3's finalizer."""
     values = (values ^ values >> 16) * np.uint32(0x85EBCA6B)
     values = (values ^ values >> 13) * np.uint32(0xC2B2AE35)
-    return values ^ values >> 16
+    return values ^ values >> np.uint32(16)
