@@ -51,6 +51,7 @@ def run(arguments: Namespace) -> None:
     test_rows = read_dataset([test], reading.knowing(rows.label_counts())) if test else None
     flags = ["--fresh"] * arguments.fresh
     flags += ["--annotates=all"] * plan.multi_label  # the shards come from one file
+    flags += ["--group-column=group"] * bool(rows.groups)
     flags += [
         f"--{name.replace('_', '-')}={value}"
         for name in ("device", "key_file")

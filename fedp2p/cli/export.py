@@ -12,7 +12,8 @@ from fedp2p.answers import worth_scoring
 from fedp2p.cli.flags.data import add_text_flags, text_reading_from
 from fedp2p.cli.flags.saved_model import add_model_flags, source_from, tell
 from fedp2p.data.dataset import SAMPLE_TEST
-from fedp2p.data.fingerprint import in_validation_share, text_hash
+from fedp2p.data.fingerprint import text_hash
+from fedp2p.data.holdout import split_for_validation
 from fedp2p.data.reading import read_dataset, read_texts
 from fedp2p.data.texts import open_texts
 from fedp2p.errors import BadInput, Failure, printable
@@ -50,13 +51,13 @@ def run(arguments: Namespace) -> None:
     source = source_from(arguments)
     if (version := source.version) is None:
         raise BadInput(f"{source.folder} is an export already: give --state-dir the peer's state folder")
-    texts = _trial_texts(arguments, source.folder, version) if arguments.format == "onnx" else None
+    trial = _trial_texts(arguments, source.folder, version) if arguments.format == "onnx" else None
     runner = source.runner(version)
     with _whole_or_not_at_all(folder) as partial:
-        if texts is None:
+        if trial is None:
             notes = _as_transformers(runner, partial, _card(version), arguments)
         else:
-            notes = _as_onnx(runner, partial, _card(version), texts, arguments)
+            notes = _as_onnx(runner, partial, _card(version), *trial, arguments)
     print(printable(f"Wrote {folder}"), flush=True)
     print(*map(printable, notes), sep="\n", file=sys.stderr)
 
@@ -76,11 +77,15 @@ def _as_transformers(
 
 
 def _as_onnx(
-    runner: "VersionRunner", partial: Path, card: ModelCard, texts: list[str], arguments: Namespace
+    runner: "VersionRunner",
+    partial: Path,
+    card: ModelCard,
+    texts: list[str],
+    trained_on: int,
+    arguments: Namespace,
 ) -> list[str]:
     from fedp2p.learner.export.onnx.folder import Trial, export_onnx
 
-    trained_on = 0 if arguments.data else sum(not in_validation_share(text_hash(text)) for text in texts)
     trial = Trial(texts, runner.probabilities, trained_on=trained_on)
     if not texts:
         tell("this member's rows are not at hand: to compare the export on real texts, give --data FILE")
@@ -96,21 +101,23 @@ def _as_onnx(
     return [*notes, f"Run it with `fedp2p serve {folder}`, or fedp2p.load({str(folder)!r})"]
 
 
-def _trial_texts(arguments: Namespace, state_dir: Path, version: Version) -> list[str]:
-    """All of --data. Or else this member's own, with those first that it never trained on."""
+def _trial_texts(arguments: Namespace, state_dir: Path, version: Version) -> tuple[list[str], int]:
+    """All of --data, or else this member's own with the validation rows first. And how many it trained on."""
     if arguments.data:
         reading = replace(text_reading_from(arguments), trained_columns=version.provenance.text_columns)
         with open_texts(arguments.data, reading) as rows:
             if texts := worth_scoring([text for text, _ in rows]):
-                return texts
+                return texts, 0
         raise BadInput(f"{arguments.data}: every text is blank; check the cells, or --text-column")
     sources = read_sources(state_dir)
     with suppress(BadInput):  # the files may have moved
-        own = {text: text_hash(text) for text in read_dataset(sources.data, sources.reading).texts}
-        return sorted(own, key=lambda text: (not in_validation_share(own[text]), own[text]))[
-            :MOST_TRIAL_TEXTS
-        ]
-    return []
+        own = read_dataset(sources.data, sources.reading)
+        held = {
+            own.texts[row] for row in split_for_validation(own, private=version.provenance.plan.private)[1]
+        }
+        texts = sorted(set(own.texts), key=lambda text: (text not in held, text_hash(text), text))
+        return texts[:MOST_TRIAL_TEXTS], len(set(texts[:MOST_TRIAL_TEXTS]) - held)
+    return [], 0
 
 
 def _card(version: Version) -> ModelCard:

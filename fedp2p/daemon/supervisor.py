@@ -22,7 +22,7 @@ from fedp2p.storage import registry
 log = logging.getLogger(__name__)
 
 CHECK_S = 1.0
-HUNG_AFTER_CHECKS = 180  # counted, not timed, so that a laptop's sleep is not taken for a hang
+HUNG_AFTER_S = 180
 CHECKS_PER_THREAD_REVIEW = 5
 MAX_FAILED_STARTS = 3
 LONG_ROWS_SHARE = 0.1
@@ -104,7 +104,7 @@ class LearnerSupervisor:
         dataset, holdings, when_cleared = rows.dataset, None, self._when_cleared
         if dataset:
             holdings = await self.process.prepare(
-                dataset.texts, dataset.labels, dataset.extra_rows, dataset.annotates
+                dataset.texts, dataset.labels, dataset.extra_rows, dataset.annotates, dataset.groups
             )
         if when_cleared:
             await self.process.clear_cache()
@@ -134,20 +134,20 @@ class LearnerSupervisor:
             digest.update(msgspec.msgpack.encode([part.encode(errors="replace") for part in row]))
         if dataset.annotates:
             digest.update(msgspec.msgpack.encode(dataset.annotates))
+        if any(dataset.groups):
+            digest.update(msgspec.msgpack.encode({"groups": dataset.groups}))
         return digest.hexdigest()[:16]
 
     async def _watch(self) -> None:
         """Returns once the process is dead."""
-        checks, idle_checks, ticks = 0, 0, -1
+        checks = 0
         while checks == 0 or self.process.alive:
             if self._settings.threads is None and checks % CHECKS_PER_THREAD_REVIEW == 0:
                 neighbours = len(await asyncio.to_thread(registry.running_peers))
                 self.process.set_threads(cores() // max(1, neighbours))
             await asyncio.sleep(CHECK_S)
             checks += 1
-            idle_checks = idle_checks + 1 if self.process.busy and self.process.ticks == ticks else 0
-            ticks = self.process.ticks
-            if idle_checks >= HUNG_AFTER_CHECKS:
+            if self.process.stalled_s >= HUNG_AFTER_S:
                 await self.process.close()
 
     def _new_process(self) -> LearnerProcess:

@@ -89,7 +89,10 @@ class Claims(Struct, frozen=True, kw_only=True):
             known = any(one.roster == self.rosters.get(HEAD) for one in heads)  # older formats kept no counts
             has_changed = known and new_features and all(map(wanted.differs_enough, heads))
             given = any(one.roster == wanted.roster for one in heads)
-            free = free or given or has_changed
+            # A new release may split the same files otherwise. The sums would differ by the rows that moved.
+            counts = sorted(wanted.rows.values())
+            moved = any(one.roster == wanted.roster and sorted(one.rows.values()) != counts for one in heads)
+            free = (free or given or has_changed) and not moved
             heads = (*heads, wanted) if free and not given else heads
         # Whatever is asked about counts as new, so that a model which stays served is never forgotten.
         asked = {

@@ -249,6 +249,13 @@ def test_a_whole_sum_must_differ_enough_from_every_earlier_one_and_a_new_id_is_n
     assert not allowed(Claims(rosters={"solve": ""}), a=500, b=500, c=500)[1]
 
 
+def test_a_whole_head_sum_is_not_given_again_if_the_same_files_are_split_otherwise():
+    first = WholeSum("the same tags", {"a": 100, "b": 100, "c": 100})
+    claims, _ = Claims().after(["solve"], first, new_features=False)
+    assert claims.after(["solve"], first, new_features=False)[1]
+    assert not claims.after(["solve"], WholeSum(first.roster, first.rows | {"c": 99}), new_features=True)[1]
+
+
 @simulated
 async def test_epsilon_is_a_total_that_only_a_members_own_user_can_raise():
     world = federation("ab", "ab", "ab", epsilon=4.0, epochs=10)
