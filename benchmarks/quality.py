@@ -25,6 +25,7 @@ SKEWED = "--peers 5 --split dirichlet --alpha 0.1"
 MPNET = "--model sentence-transformers/all-mpnet-base-v2"
 MULTILINGUAL = "--peers 3 --tune head --model sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 MADE_UP = "pairs"
+MISTYPED, MISTYPED_TASK_LABELS = "mistyped-", 8
 OPENINGS = ("I saw a", "There was a", "We fed a", "Someone lost a", "They drew a")
 ANIMALS = """ant bat bear bee camel cat cow crab crow deer dog duck eagle eel fox frog goat goose horse lion
 mole monkey mouse otter owl panda parrot pig rabbit rat seal shark sheep snail snake spider swan tiger whale
@@ -51,6 +52,11 @@ CASES = {
     "depression-epsilon-3": ("depression", f"{ONE_CLASS} --epsilon 3", 3),
     "emotion": ("emotion", "--peers 4 --split one-class", 3),
     "many-labels": (MADE_UP, "--peers 3", 1),
+    **{
+        f"{MISTYPED}{rows}{name}": (f"{MISTYPED}{rows}", f"--peers 1 {flags}", 1)
+        for name, flags in (("-head", "--tune head"), ("", ""))
+        for rows in (0, 1, 3, 6)
+    },
     "german-cut": ("german-news", MULTILINGUAL, 1),
     "german-pieces": ("german-news", f"{MULTILINGUAL} --pieces 4", 1),
 }
@@ -75,9 +81,27 @@ def write_pairs(folder: Path) -> Path:
     return folder
 
 
+def write_mistyped(data: Path, folder: Path, task: str) -> Path:
+    """Banking77's first few labels. Some training rows' labels lack a letter, each a different one."""
+    parts = {}
+    for part in ("train", "test"):
+        with (data / f"banking-{part}.csv").open(newline="", encoding="utf-8") as file:
+            parts[part] = list(csv.DictReader(file))
+    labels = list(dict.fromkeys(row["label"] for row in parts["train"]))[:MISTYPED_TASK_LABELS]
+    parts = {part: [row for row in rows if row["label"] in labels] for part, rows in parts.items()}
+    for place, row in enumerate(Random(0).sample(parts["train"], int(task.removeprefix(MISTYPED)))):
+        letter = [at for at, char in enumerate(row["label"]) if char.isalpha()][place]
+        row["label"] = row["label"][:letter] + row["label"][letter + 1 :]
+    for part, rows in parts.items():
+        with (folder / f"{task}-{part}.csv").open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([("text", "label"), *((row["text"], row["label"]) for row in rows)])
+    return folder
+
+
 def run_case(data: Path, name: str, seed: int) -> dict[str, Any]:
     task, flags, _ = CASES[name]
     data = write_pairs(OUT) if task == MADE_UP else data
+    data = write_mistyped(data, OUT, task) if task.startswith(MISTYPED) else data
     with tempfile.TemporaryDirectory() as folder:
         places = ["--data", data / f"{task}-train.csv", "--out", folder, "--cache-dir", OUT / "cache"]
         demo = fedp2p_json("demo", *places, "--seed", seed, *flags.split())

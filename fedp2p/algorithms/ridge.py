@@ -19,6 +19,7 @@ PENALTIES = np.geomspace(0.05, 500, 41)
 FRAME_SCALE = 0.25  # the spread of a framed feature, which sets how fast gradient steps move the head
 PRIOR_WEIGHT = 0.65  # below 1, rare labels are predicted more often: macro-F1 gains and accuracy holds
 LEAST_RESIDUAL = 0.1  # keeps logits moderate when the rows are fitted perfectly
+LEAST_HELD = 1e-3
 ABSENT_LOGIT = -10.0
 GRAM_BAND = 256  # rows of the Gram matrix that are computed at once
 WIDE_ERROR_SHARE = 0.95  # of the narrow head's; a smaller gain doesn't show in accuracy
@@ -80,6 +81,7 @@ class Regression:
     prior: Doubles  # (labels,)
     weights: Doubles  # (features, labels)
     residual: Doubles  # (labels, labels), the covariance of errors expected on new rows
+    centres: Doubles  # (labels, labels), the mean outputs of each label's own training rows, less the prior
 
 
 def statistics_size(width: int, labels: int) -> int:
@@ -169,7 +171,9 @@ def regress(sums: Sums) -> Regression:
     label_scatter = axes.rows * (np.diag(prior) - np.outer(prior, prior))
     penalty = axes.best_penalty(cross, label_scatter.trace())
     residual = (label_scatter - cross.T * axes.explained(penalty) @ cross) / axes.free_rows(penalty)
-    return Regression(axes, prior, axes.basis @ (cross / (axes.spectrum + penalty)[:, None]), residual)
+    shrunk = cross / (axes.spectrum + penalty)[:, None]
+    centres = cross.T @ shrunk / sums.counts.clip(1)[:, None]
+    return Regression(axes, prior, axes.basis @ shrunk, residual, centres)
 
 
 def _parts(statistics: Doubles, width: int, labels: int) -> tuple[Doubles, Doubles, Doubles, Doubles]:
@@ -215,13 +219,34 @@ def _as_logits(regression: Regression) -> tuple[Doubles, Doubles]:
     mixing = axes / unexplained @ axes.T
     offsets = np.eye(len(prior)) - regression.prior  # each one-hot label, less the mean label
     distances = ((offsets @ (mixing - np.diag(whiten**2))) * offsets).sum(axis=1)
-    bias = PRIOR_WEIGHT * np.log(prior) - distances / 2
-    calm = _tempering(int(present.sum()), float(unexplained[-max(1, present.sum() - 1) :].mean()))
-    bias = np.where(present, calm * (bias - bias[present].mean()), ABSENT_LOGIT)
-    return calm * mixing @ offsets.T * present, bias
+    gains = mixing @ offsets.T * present
+    # Against the label of a typical row, so that labels which are all equally small are not rare.
+    commonness = np.minimum(prior / (regression.prior @ regression.prior), 1)
+    trust = np.maximum(_reliability(regression, gains, distances), commonness)
+    # Labels count by their rows, or a few stray ones would make the head surer of every text.
+    spanned = slice(-max(1, present.sum() - 1), None)
+    weights = (regression.prior**2 @ axes**2)[spanned]
+    calm = _tempering(
+        math.exp(-regression.prior @ np.log(prior)), np.average(unexplained[spanned], weights=weights + 1e-12)
+    )
+    bias = calm * (PRIOR_WEIGHT * np.log(prior) - trust * distances / 2)
+    # One row may be a slip, so it faces its label's rarity in full. Further rows soon outweigh that.
+    bias += np.log(commonness) / np.maximum(prior * regression.axes.rows, 1)
+    return calm * gains * trust, np.where(present, bias - regression.prior @ bias, ABSENT_LOGIT)
 
 
-def _tempering(labels: int, unexplained: float) -> float:
+def _reliability(regression: Regression, gains: Doubles, distances: Doubles) -> Doubles:
+    """The share of each label's lead on its own rows that holds on new ones, against a typical row's label.
+
+    A label's mean is off by the scatter of its few rows. Unshrunk, that scatter gets a gain of one over the
+    label's prior, and a single mistyped row takes over the texts around it.
+    """
+    own = (regression.centres * gains.T).sum(axis=1)
+    held = (distances / np.maximum(own, 1e-9)).clip(LEAST_HELD, 1)
+    return np.asarray(np.minimum(held / (regression.prior @ held), 1))
+
+
+def _tempering(labels: float, unexplained: float) -> float:
     """Discriminant analysis leads by `labels / unexplained` logits when it is sure, as it takes errors to
     be Gaussian. Real texts stray much further, and the best lead grows only with the logarithm of the labels.
     """

@@ -17,6 +17,7 @@ from fedp2p.algorithms.tags.truth import Marks
 LEAST_LEAD = 0.02  # of a tag's rows over the mean row, where a perfect fit has 1
 LEAST_UNEXPLAINED = 0.1
 MOST_COMMON = 0.99
+PRIOR_WEIGHT = 0.5  # at 1, a real tag with a row or two would hardly ever be given
 # In logits, between typical rows with a tag and without. Discriminant analysis alone is far too sure of
 # a tag that it separates well, and adapters learn little under a head that is sure.
 MOST_LEAD = 12.0
@@ -60,13 +61,16 @@ def solve(model: Model, statistics: Doubles) -> Model:
 
     # A row's own tag pulls its output up by its leverage, which a new text doesn't get.
     leverage = min(axes.freedom(penalty) / axes.rows, 0.9)
-    lead = np.maximum(((shrunk * cross).sum(axis=0) / tagged - leverage) / (1 - leverage), LEAST_LEAD)
+    own_lead = (shrunk * cross).sum(axis=0) / tagged
+    lead = np.maximum((own_lead - leverage) / (1 - leverage), LEAST_LEAD)
     annotated = annotated[:, 0].clip(tagged, axes.rows)
     prior = np.minimum(tagged / annotated, MOST_COMMON)
     gap = lead / (1 - prior)  # between the mean outputs of rows with the tag and without
     unexplained = (1 - gap * axes.rows / annotated).clip(LEAST_UNEXPLAINED, 1 - LEAST_LEAD)
     separation = (1 - unexplained) / (unexplained * prior * (1 - prior))  # that gap in variances
     calm = np.minimum(1, MOST_LEAD / separation)
-    weights = (axes.basis @ shrunk * (calm * separation / gap)).T
-    bias = calm * (separation * (prior - 0.5) + np.log(prior / (1 - prior)))
+    # A share of a tag's lead holds on new texts. The rest is its few rows' scatter, and yields to its rarity.
+    held, log_odds = lead / np.maximum(own_lead, lead), np.log(prior / (1 - prior))
+    weights = (axes.basis @ shrunk * (held * calm * separation / gap)).T
+    bias = held * calm * (separation * (prior - 0.5) + log_odds) + (1 - held) * PRIOR_WEIGHT * log_odds
     return ridge.with_solution(model, axes, weights, np.where(present, bias, ridge.ABSENT_LOGIT))
