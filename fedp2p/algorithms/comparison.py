@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from fedp2p.algorithms.metrics import ClassScore, Metrics
+from fedp2p.algorithms.metrics import WIDEST_MARGIN, ClassScore, Metrics
 from fedp2p.algorithms.spelling import spaced
 
 CLEAR_GAP = 0.05
@@ -20,10 +20,19 @@ def worse_on_the_same_rows(before: Sequence[bool], after: Sequence[bool]) -> str
 
 
 def worse_on_recorded_scores(before: Metrics | None, after: Metrics | None) -> str:
-    """Each was scored on the validation rows of its day, so only the labels that both had rows of count."""
+    """Each was scored on the validation rows of its day, so only the labels that both had rows of count.
+
+    Under `--epsilon` the gap must pass the margins too, and a score that noise swamps doesn't count.
+    """
     if before is None or after is None:
         return ""
-    was, now = ({spaced(one.label): one for one in scores.classes if one.rows} for scores in (before, after))
+    was, now = ({spaced(one.label): one for one in scores.classes} for scores in (before, after))
+    if (before.margins or after.margins) and was.keys() == now.keys():
+        return _worse_on_all_labels(before, after)
+    was, now = (
+        {label: one for label, one in scores.items() if one.rows and one.margin <= WIDEST_MARGIN}
+        for scores in (was, now)
+    )
     if not (shared := sorted(was.keys() & now.keys())):
         return ""
     # Both are weighted by today's rows, or a label that has merely grown would look like a loss.
@@ -32,9 +41,25 @@ def worse_on_recorded_scores(before: Metrics | None, after: Metrics | None) -> s
     (old, old_variance), (new, new_variance) = (
         _weighted_f1([scores[label] for label in shared], weights) for scores in (was, now)
     )
-    if old - new <= CLEAR_GAP + STANDARD_ERRORS * math.sqrt(old_variance + new_variance):
+    noise = math.hypot(
+        *(now[label].rows / rows * scores[label].margin for label in shared for scores in (was, now))
+    )
+    if old - new <= CLEAR_GAP + STANDARD_ERRORS * math.sqrt(old_variance + new_variance) + noise:
         return ""
     return f"its F1 on the labels that both have is {new:.1%}, against {old:.1%}"
+
+
+def _worse_on_all_labels(before: Metrics, after: Metrics) -> str:
+    """The score of all labels together has far less noise than any label's own."""
+    has_tags = before.micro_f1 is not None and after.micro_f1 is not None
+    figure, name = ("micro_f1", "micro-F1") if has_tags else ("accuracy", "accuracy")
+    if before.withholds(figure) or after.withholds(figure):
+        return ""
+    old, new = getattr(before, figure), getattr(after, figure)
+    chance = math.sqrt(old * (1 - old) / before.rows + new * (1 - new) / after.rows)
+    if old - new <= CLEAR_GAP + STANDARD_ERRORS * chance + before.margin(figure) + after.margin(figure):
+        return ""
+    return f"its {name} is {after.stated(figure)}, against {before.stated(figure)}"
 
 
 def _weighted_f1(scores: Sequence[ClassScore], weights: Sequence[float]) -> tuple[float, float]:

@@ -23,6 +23,8 @@ SIZE = int(PARTS[-1])
 NOISY_STRIDE, NOISY_BIN = 4, 2
 NOISY_GAPS = len(SHARPNESSES[::NOISY_STRIDE])
 NOISY_SIZE = NOISY_GAPS + (len(DISTANCES) - 1) // NOISY_BIN
+# In these, one row moves a noisy sum by at most 1 in L2.
+NOISY_UNITS = np.sqrt(2 * np.where(np.arange(NOISY_SIZE) < NOISY_GAPS, NOISY_GAPS, 1))
 
 SHARPNESS_SPREAD = 4  # in steps of SHARPNESSES: how far from 1 it is expected to be, before any row is seen
 FEWEST_ROWS = 20  # that can tell how far usual texts lie
@@ -47,11 +49,9 @@ def tally(outputs: NDArray[np.floating], truth: NDArray[np.integer]) -> Doubles:
     return total
 
 
-def for_noise(total: Doubles) -> tuple[Doubles, Doubles]:
-    """The smaller sum, and units in which one row moves that by at most 1 in L2."""
+def for_noise(total: Doubles) -> Doubles:
     gaps, distances, _ = _parts(total)
-    smaller = np.append(gaps[::NOISY_STRIDE], distances.reshape(-1, NOISY_BIN).sum(axis=1))
-    return smaller, np.sqrt(2 * np.where(np.arange(NOISY_SIZE) < NOISY_GAPS, NOISY_GAPS, 1))
+    return np.append(gaps[::NOISY_STRIDE], distances.reshape(-1, NOISY_BIN).sum(axis=1))
 
 
 def rows_in(total: Doubles) -> float:
@@ -62,14 +62,18 @@ def rows_in(total: Doubles) -> float:
     return float(max(np.abs(gaps).max(), distances.sum(), scores.sum(axis=(1, 2)).max()))
 
 
-def fitted(total: Doubles, rows: int, accuracy: float) -> tuple[Calibration, tuple[Route, ...]]:
-    """The sharpness at which the mean score is the accuracy, or nearer to 1 where rows are few."""
+def fitted(
+    total: Doubles, rows: int, accuracy: float, noise: float = 0.0
+) -> tuple[Calibration, tuple[Route, ...]]:
+    """The sharpness at which the mean score is the accuracy, or nearer to 1 where rows are few.
+
+    `noise` is the deviation of each count in a noisy sum.
+    """
     is_noisy, places = total.size == NOISY_SIZE, np.arange(len(SHARPNESSES))
     if is_noisy:
         gaps, distances = np.interp(places, places[::NOISY_STRIDE], total[:NOISY_GAPS]), total[NOISY_GAPS:]
     else:
         gaps, distances, scores = _parts(total)
-    noise = noise_in(distances)
     chance = 1 + rows * accuracy * (1 - accuracy) / 2 + NOISY_GAPS * noise * noise  # a gap's variance
     straying = (places - np.searchsorted(SHARPNESSES, 1)) / SHARPNESS_SPREAD
     best = int(np.argmin(gaps * gaps / chance + straying * straying))
@@ -78,12 +82,6 @@ def fitted(total: Doubles, rows: int, accuracy: float) -> tuple[Calibration, tup
         rows=rows, sharpness=float(SHARPNESSES[best]), usual_distance=usual, far_distance=far
     )
     return calibration, () if is_noisy else routing.routes(scores[best].clip(0), FLOORS)
-
-
-def noise_in(counts: Doubles) -> float:
-    """Its deviation, read from the counts that it made negative. Members may not agree on any other."""
-    negative = counts[counts < 0]
-    return math.sqrt(math.fsum(negative * negative) / max(1, negative.size))
 
 
 def _usual_and_far(counts: Doubles, noise: float) -> tuple[float, float]:

@@ -66,9 +66,8 @@ class Contest:
         margin = min(1.0, DEVIATIONS * math.sqrt(self._squared_differences + one_more) / self._chances.mean())
         new = tuple(label for label, own in zip(self._truth.labels, self._is_own, strict=True) if not own)
         lacked = set(new)
-        scores = (
-            [one.f1 for one in federation.classes if one.rows and one.label in lacked] if federation else []
-        )
+        exact = federation.classes if federation and not federation.margins else ()
+        scores = [one.f1 for one in exact if one.rows and one.label in lacked]
         f1 = sum(scores) / len(scores) if scores else None
         if len(new) == len(self._is_own) - 1 and not multi_label:
             own = "Alone, this peer could answer only its one label."

@@ -23,21 +23,39 @@ from fedp2p.config.plan import FEW_LABELS, MAX_LABELS, Label
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 MAX_ROW_LOSS = 10.0  # bounds what one row can do to a sum
 LISTED_CONFUSIONS = 20
+WIDEST_MARGIN = 0.2  # a score with a wider one is withheld, and decides nothing
 BLOCK_PROBABILITIES = 2**23  # in memory at once
 
 
-class ClassScore(Struct, frozen=True):
+class ClassScore(Struct, frozen=True, omit_defaults=True):
     label: Label
     precision: Share
     recall: Share
     f1: Share
     rows: Count
+    margin: Share = 0.0  # under `--epsilon`, the widest of the three scores' margins
 
 
 class Confusion(Struct, frozen=True):
     true: Label
     predicted: Label
     rows: Count
+
+
+class Margins(Struct, frozen=True, kw_only=True):
+    """How far the noise of `--epsilon` may have moved each figure. The defaults vouch for none."""
+
+    rows: Count
+    loss: Annotated[float, Meta(ge=0, le=MAX_ROW_LOSS)] = MAX_ROW_LOSS
+    accuracy: Share = 1.0
+    macro_f1: Share = 1.0
+    micro_f1: Share = 1.0
+    majority_accuracy: Share = 1.0
+    majority_macro_f1: Share = 1.0
+
+    @property
+    def majority_micro_f1(self) -> float:
+        return 2 * self.majority_accuracy
 
 
 class Metrics(Struct, frozen=True, kw_only=True):
@@ -55,6 +73,28 @@ class Metrics(Struct, frozen=True, kw_only=True):
     micro_f1: Share | None = None  # only where a text may have several labels
     routing: Annotated[tuple[Route, ...], Meta(max_length=8)] = ()  # for the targets that can be reached
     calibration_error: Share | None = None  # only of rows that are at hand
+    margins: Margins | None = None  # only of counts that carry noise
+
+    @property
+    def majority_micro_f1(self) -> float:
+        """For tags, accuracy is the share of right ones among those given or due, from which F1 follows."""
+        return 2 * self.majority_accuracy / (1 + self.majority_accuracy)
+
+    def margin(self, figure: str) -> float:
+        return float(getattr(self.margins, figure, 0))
+
+    def withholds(self, figure: str) -> bool:
+        """Whether noise swamps it."""
+        return self.margin(figure) > WIDEST_MARGIN if figure != "rows" else self.margin(figure) >= self.rows
+
+    def stated(self, figure: str) -> str:
+        """A share or the rows, as people are shown it."""
+        value, margin = getattr(self, figure), self.margin(figure)
+        if self.withholds(figure):
+            return "an unknown number of" if figure == "rows" else "withheld"
+        if figure == "rows":
+            return f"{value:,}" + f" ± {margin:,.0f}" * bool(margin)
+        return f"{value:.1%}" + f" ± {math.ceil(1000 * margin) / 10}" * bool(margin)
 
     def brief(self) -> "Metrics":
         return structs.replace(self, classes=(), confusion=(), commonest_confusions=(), routing=())
@@ -114,11 +154,10 @@ class Scoresheet:
         )
 
 
-def tally_size(labels: int, *, noisy: bool = False) -> int:
-    """Noise would leave a sketch unreadable, so a noisy tally has none."""
+def tally_size(labels: int) -> int:
     if labels <= FEW_LABELS:
         return labels * labels + 1
-    return 3 * labels + (0 if noisy else pair_sketch.SIZE) + 1
+    return 3 * labels + pair_sketch.SIZE + 1
 
 
 def tally(probabilities: NDArray[np.floating], truth: NDArray[np.integer]) -> Doubles:
@@ -127,12 +166,13 @@ def tally(probabilities: NDArray[np.floating], truth: NDArray[np.integer]) -> Do
     return _tally(truth.astype(np.int64), probabilities.argmax(axis=1), loss, probabilities.shape[1])
 
 
-def for_noise(counts: Doubles, labels: int) -> tuple[Doubles, Doubles]:
-    """The tally without its sketch, and units in which one row moves that by at most 1 in L2."""
-    size = tally_size(labels, noisy=True)
-    moved = 2 if labels <= FEW_LABELS else 3  # values, the loss included: a mistake counts for two labels
-    units = np.append(np.ones(size - 1), MAX_ROW_LOSS) * math.sqrt(moved)
-    return np.append(counts[: size - 1], counts[-1]), units
+def by_label(counts: Doubles, labels: int) -> Doubles:
+    """(3, labels), from a tally: a label's rows that were right, those missed, and others taken for it."""
+    if labels > FEW_LABELS:
+        return counts[: 3 * labels].reshape(3, labels)
+    matrix = counts[:-1].reshape(labels, labels)
+    right = matrix.diagonal()
+    return np.array([right, matrix.sum(axis=1) - right, matrix.sum(axis=0) - right])
 
 
 def rows_in(tallies: Doubles, labels: int) -> Doubles:
@@ -145,30 +185,26 @@ def rows_in(tallies: Doubles, labels: int) -> Doubles:
 
 
 def metrics_from(counts: Doubles, labels: tuple[str, ...], round_number: int) -> Metrics | None:
-    """None if the tally covers no row. Counts that carry noise are rounded to whole rows."""
+    """None if the tally covers no row."""
     size = len(labels)
+    right, missed, taken = _whole(by_label(counts, size))
+    true, predicted = right + missed, right + taken
     if size <= FEW_LABELS:
         matrix = _whole(counts[:-1]).reshape(size, size)
-        true, predicted, right = matrix.sum(axis=1), matrix.sum(axis=0), matrix.diagonal()
-        rows, rows_right, mistakes = true.sum(), right.sum(), mistakes_in(matrix)
+        mistakes = mistakes_in(matrix)
     else:
         matrix, sketch = np.zeros((0, 0), np.int64), counts[3 * size : -1]
-        right, missed, taken = _whole(counts[: 3 * size]).reshape(3, size)
-        true, predicted = right + missed, right + taken
-        # Added up before they are cut off at zero, so that noise cancels and does not pile up.
-        rows_right, rows_missed = _whole(counts[: 2 * size].reshape(2, size).sum(axis=1))
-        rows = rows_right + rows_missed
         mistakes = pair_sketch.pairs_in(sketch, size) if sketch.size else np.zeros((0, 3), np.int64)
-    if rows == 0 or not true.any():
+    if not (rows := true.sum()):
         return None
     present = true + predicted > 0
     f1 = 2 * right / np.maximum(true + predicted, 1)
     precision, recall = right / np.maximum(predicted, 1), right / np.maximum(true, 1)
-    majority = min(true.max() / rows, 1)
+    majority = true.max() / rows
     return Metrics(
         round=round_number,
         loss=float(np.clip(counts[-1] / rows, 0, MAX_ROW_LOSS)),
-        accuracy=float(rows_right / rows),
+        accuracy=float(right.sum() / rows),
         macro_f1=float(f1[present].mean()),
         majority_accuracy=float(majority),
         majority_macro_f1=float(2 * majority / (1 + majority) / np.count_nonzero(true)),

@@ -11,11 +11,13 @@ from fedp2p.algorithms import confidence, metrics
 from fedp2p.algorithms.calibration import Calibration, softmax
 from fedp2p.algorithms.metrics import Metrics, Scoresheet
 from fedp2p.algorithms.model import Doubles, Floats, Model
+from fedp2p.algorithms.noisy_scores import Noisy, noisy_metrics
 from fedp2p.algorithms.tags.noisy_tally import NoisyTagTally
 from fedp2p.algorithms.tags.tally import TagTally
 from fedp2p.algorithms.tags.truth import Truth
 
-CALIBRATION_SHARE = 1 / 3  # of the validation rows' privacy budget
+# The parts' shares of the validation rows' privacy budget: all rows, each label's, the loss, calibration.
+SHARES = np.array([9, 8, 3, 10]) / 30
 
 
 @dataclass(frozen=True)
@@ -23,18 +25,16 @@ class LabelTally:
     """A `metrics` tally, then a `confidence` one."""
 
     labels: tuple[str, ...]
-    noisy: bool = False
 
     @property
     def size(self) -> int:
-        return self._split + (confidence.NOISY_SIZE if self.noisy else confidence.SIZE)
+        return self._split + confidence.SIZE
 
     @property
     def _split(self) -> int:
-        return metrics.tally_size(len(self.labels), noisy=self.noisy)
+        return metrics.tally_size(len(self.labels))
 
     def count(self, truth: Truth, outputs_for: Callable[[slice], Floats]) -> Doubles:
-        """The whole tally, even if `for_noise` is to make it smaller."""
         answers = truth.answers()
         sheet, sureness = Scoresheet(self.labels, answers), np.zeros(confidence.SIZE)
         for block in truth.blocks():
@@ -42,14 +42,6 @@ class LabelTally:
             sheet.add(softmax(outputs[:, :-1]))
             sureness += confidence.tally(outputs, answers[block])
         return np.append(sheet.tally(), sureness)
-
-    def for_noise(self, counts: Doubles) -> tuple[Doubles, Doubles]:
-        """What is sent of the counts, and units in which one row moves that by at most 1 in L2."""
-        scores, score_units = metrics.for_noise(counts[: -confidence.SIZE], len(self.labels))
-        sureness, units = confidence.for_noise(counts[-confidence.SIZE :])
-        return np.append(scores, sureness), np.append(
-            score_units / math.sqrt(1 - CALIBRATION_SHARE), units / math.sqrt(CALIBRATION_SHARE)
-        )
 
     def rows_in(self, term: Doubles) -> float:
         """The most rows that a term speaks for. Infinite if no rows could give it."""
@@ -63,18 +55,70 @@ class LabelTally:
         if scores is None:
             return None
         calibration, routes = confidence.fitted(total[self._split :], scores.rows, scores.accuracy)
-        if self.noisy:  # noise makes up confusions that never happened
-            scores = structs.replace(scores, commonest_confusions=())
         return structs.replace(scores, routing=routes), calibration
+
+
+@dataclass(frozen=True)
+class NoisyLabelTally:
+    """Under `--epsilon`: right and wrong rows, `metrics.by_label`, the loss, and a `confidence` tally.
+
+    Accuracy has its own two counts, so its margin doesn't grow with the labels. Noise would make up
+    confusions and routes, so it has neither.
+    """
+
+    labels: tuple[str, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self._units())
+
+    def count(self, truth: Truth, outputs_for: Callable[[slice], Floats]) -> Doubles:
+        """The whole tally, which `for_noise` makes smaller."""
+        return LabelTally(self.labels).count(truth, outputs_for)
+
+    def for_noise(self, counts: Doubles) -> tuple[Doubles, Doubles]:
+        """What is sent of the counts, and units in which one row moves that by at most 1 in L2."""
+        scores, sureness = np.split(counts, [-confidence.SIZE])
+        each = metrics.by_label(scores, len(self.labels))
+        parts = each[:2].sum(axis=1), each.ravel(), scores[-1:], confidence.for_noise(sureness)
+        return np.concatenate(parts), self._units()
+
+    def read(
+        self, total: Doubles, round_number: int, noise: float = 0.0
+    ) -> tuple[Metrics, Calibration] | None:
+        """`noise` is the sum's deviation, in its units. None if no rows show."""
+        ends, deviations = np.cumsum([2, 3 * len(self.labels), 1]), noise * self._units()
+        pooled, each, loss, sureness = np.split(total, ends)
+        of_pooled, of_each, of_loss, of_sureness = np.split(deviations, ends)
+        all_right, all_wrong = Noisy.apart(pooled, of_pooled)
+        right, missed, taken = Noisy.apart(each.reshape(3, -1), of_each[:: len(self.labels)])
+        rows = all_right + all_wrong
+        scores = noisy_metrics(
+            (right, right + taken, right + missed),
+            (all_right, rows, rows),
+            rows,
+            Noisy(loss[0], of_loss),
+            self.labels,
+            round_number,
+            multi_label=False,
+        )
+        if scores is None:
+            return None
+        return scores, confidence.fitted(sureness, scores.rows, scores.accuracy, of_sureness[-1])[0]
+
+    def _units(self) -> Doubles:
+        each = np.sqrt(np.repeat([1, 2, 2], len(self.labels)))  # a mistake counts for two labels
+        moves = np.ones(2), each, np.array([metrics.MAX_ROW_LOSS]), confidence.NOISY_UNITS
+        return np.concatenate([move / math.sqrt(share) for move, share in zip(moves, SHARES, strict=True)])
 
 
 def plain_tally(model: Model) -> LabelTally | TagTally:
     return TagTally(model.labels) if model.multi_label else LabelTally(model.labels)
 
 
-def noisy_tally(model: Model) -> LabelTally | NoisyTagTally:
-    return NoisyTagTally(model.labels) if model.multi_label else LabelTally(model.labels, noisy=True)
+def noisy_tally(model: Model) -> NoisyLabelTally | NoisyTagTally:
+    return NoisyTagTally(model.labels) if model.multi_label else NoisyLabelTally(model.labels)
 
 
-def tally_for(model: Model, *, noisy: bool) -> LabelTally | TagTally | NoisyTagTally:
+def tally_for(model: Model, *, noisy: bool) -> LabelTally | TagTally | NoisyLabelTally | NoisyTagTally:
     return noisy_tally(model) if noisy else plain_tally(model)

@@ -1,4 +1,4 @@
-"""A status in Prometheus' text format. What isn't known yet has no sample, rather than a zero."""
+"""A status in Prometheus' text format. What isn't known, or is swamped by noise, has no sample."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from fedp2p.algorithms.metrics import WIDEST_MARGIN
 from fedp2p.errors import printable
 from fedp2p.status.report import PeerState, Status
 
@@ -87,15 +88,22 @@ def _counters(status: Status) -> Iterator[Metric]:
 
 def _scores(status: Status) -> Iterator[Metric]:
     scored = [(split, m) for split, m in (("validation", status.metrics), ("test", status.test)) if m]
+    margins = GaugeMetricFamily(
+        "fedp2p_margin", "How far noise may have moved a score", labels=["split", "score"]
+    )
     for field, meaning in SCORES.items():
         family = GaugeMetricFamily(f"fedp2p_{field}", meaning, labels=["split"])
         for split, metrics in scored:
-            if (value := getattr(metrics, field)) is not None:
+            if (value := getattr(metrics, field)) is not None and not metrics.withholds(field):
                 family.add_metric([split], value)
+                if metrics.margins:
+                    margins.add_metric([split, field], metrics.margin(field))
         yield family
-    for field in ("precision", "recall", "f1", "rows"):
+    yield margins
+    for field in ("precision", "recall", "f1", "rows", "margin"):
         family = GaugeMetricFamily(f"fedp2p_label_{field}", f"One label's {field}", labels=["split", "label"])
         for split, metrics in scored:
             for score in metrics.classes:
-                family.add_metric([split, printable(score.label)], getattr(score, field))
+                if score.margin <= WIDEST_MARGIN and (metrics.margins or field != "margin"):
+                    family.add_metric([split, printable(score.label)], getattr(score, field))
         yield family

@@ -24,15 +24,13 @@ MAX_NAMED_LABELS = 12
 
 
 def summary(metrics: Metrics) -> str:
-    if metrics.micro_f1 is not None:
-        baseline = 2 * metrics.majority_accuracy / (1 + metrics.majority_accuracy)  # as micro-F1
-        return (
-            f"micro-F1 {metrics.micro_f1:.1%}, macro-F1 {metrics.macro_f1:.1%} on {metrics.rows:,} rows "
-            f"(majority baseline {baseline:.1%} and {metrics.majority_macro_f1:.1%})"
-        )
+    stated, has_tags = metrics.stated, metrics.micro_f1 is not None
+    first = f"micro-F1 {stated('micro_f1')}" if has_tags else f"accuracy {stated('accuracy')}"
+    baseline = stated("majority_micro_f1" if has_tags else "majority_accuracy")
     return (
-        f"accuracy {metrics.accuracy:.1%}, macro-F1 {metrics.macro_f1:.1%} on {metrics.rows:,} rows "
-        f"(majority baseline {metrics.majority_accuracy:.1%} and {metrics.majority_macro_f1:.1%})"
+        f"{first}, macro-F1 {stated('macro_f1')} on {stated('rows')} rows "
+        f"(majority baseline {baseline} and {stated('majority_macro_f1')}"
+        + ("; noise for privacy causes the margins, and swamps what is withheld)" if metrics.margins else ")")
     )
 
 
@@ -49,7 +47,7 @@ def render(status: Status, url: str | None = None, *, ascii_only: bool = False) 
     facts.add_column(overflow="fold")
     for heading, words in _facts(status, ascii_only):
         if ascii_only:
-            words = words.replace("ε", "epsilon").replace("δ", "delta")
+            words = words.replace("ε", "epsilon").replace("δ", "delta").replace("±", "+/-")
         facts.add_row(heading, Text(printable(words), "yellow" if heading in ("Warning", "Refused") else ""))
     if url:
         facts.add_row("Dashboard", Text(printable(url)))

@@ -7,7 +7,7 @@ from fedp2p.algorithms.fixed_point import Wide
 from fedp2p.algorithms.metrics import metrics_of
 from fedp2p.algorithms.scoring import doubts
 from fedp2p.algorithms.tags.truth import Truth
-from fedp2p.algorithms.validation import LabelTally
+from fedp2p.algorithms.validation import LabelTally, NoisyLabelTally
 
 LABELS = tuple("abcde")
 EVERY = [True] * len(LABELS)
@@ -31,8 +31,8 @@ def fitted(outputs, truth):
 
 
 def with_noise(counts, deviation):
-    sent, units = LabelTally(LABELS, noisy=True).for_noise(counts)
-    return sent + np.random.default_rng(0).normal(0, deviation, sent.size) * units
+    sent, units = (tally := NoisyLabelTally(LABELS)).for_noise(counts)
+    return tally.read(sent + np.random.default_rng(0).normal(0, deviation, sent.size) * units, 0, deviation)
 
 
 def test_an_uncalibrated_model_gives_plain_probabilities_at_any_distance():
@@ -107,21 +107,11 @@ def test_distances_that_say_nothing_lower_no_score(distance):
     assert fitted(outputs, truth)[1].far_distance == 0
 
 
-def test_one_row_moves_the_noisy_sum_by_at_most_one():
-    tally, lengths = LabelTally(LABELS, noisy=True), []
-    for logits in ([90, 0, 0, 0, 0], [0, 90, 0, 0, 0], [0, 0, 0, 0, 0], [1, 2, 0, 0, 0]):
-        sent, units = tally.for_noise(counted(np.float32([[*logits, 1]]), ["a"]))
-        lengths.append(np.linalg.norm(sent / units))
-        assert sent.size == tally.size
-    assert max(lengths) == pytest.approx(1)
-
-
 def test_a_noisy_sum_calibrates_only_as_far_as_its_noise_allows():
-    counts, tally = counted(*answered(3000, 3)), LabelTally(LABELS, noisy=True)
-    scores, calibration = tally.read(with_noise(counts, 1.4), 0)  # about ε = 3
+    scores, calibration = with_noise(counted(*answered(3000, 3)), 1.4)  # about ε = 3
     assert calibration.sharpness == pytest.approx(1 / 3, rel=0.25) and scores.routing == ()
     assert 1.15 < calibration.usual_distance < 1.4
-    _, drowned = tally.read(with_noise(counted(*answered(200, 3)), 60), 0)
+    _, drowned = with_noise(counted(*answered(200, 3)), 60)
     assert drowned.sharpness == pytest.approx(1, rel=0.3) and drowned.far_distance == 0
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fedp2p.algorithms import metrics, pair_sketch
 from fedp2p.algorithms.fixed_point import Wide
-from fedp2p.algorithms.metrics import Metrics, Scoresheet, for_noise, metrics_from, rows_in, tally, tally_size
+from fedp2p.algorithms.metrics import Metrics, Scoresheet, metrics_from, rows_in, tally, tally_size
 from fedp2p.algorithms.robust import plausible_tallies
 from fedp2p.config.plan import FEW_LABELS, MAX_LABELS
 
@@ -93,22 +93,6 @@ def test_a_senseless_tally_gives_metrics_that_members_accept():
     counts = np.random.default_rng(0).integers(-3, 9, tally_size(SOME)).astype(float)
     scores = metrics_from(counts, names(SOME), 0)
     assert msgspec.msgpack.decode(msgspec.msgpack.encode(scores), type=Metrics) == scores
-
-
-@pytest.mark.parametrize("labels", [2, SOME])
-def test_one_row_moves_a_tally_for_noise_by_at_most_one(labels):
-    moves = []
-    for answer in (0, 1):
-        counts, units = for_noise(tally(np.eye(labels)[[answer]], np.array([0])), labels)
-        assert counts.size == tally_size(labels, noisy=True)
-        moves.append(np.linalg.norm(counts / units))
-    assert moves[0] < moves[1] == pytest.approx(1)
-
-
-def test_noise_on_many_labels_does_not_pass_for_rows():
-    counts, _ = for_noise(tally_of([(k % 50, 0 if k % 5 else k % 50) for k in range(2000)]), SOME)
-    scores = metrics_from(counts + np.random.default_rng(0).normal(0, 3, counts.size), names(SOME), 0)
-    assert (scores.rows, scores.accuracy) == pytest.approx((2000, 0.2), rel=0.1)
 
 
 def test_a_tally_that_claims_too_many_rows_is_left_out():

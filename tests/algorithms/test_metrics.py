@@ -48,7 +48,7 @@ def test_a_label_that_the_model_lacks_is_wrong_at_a_bounded_loss():
 
 
 @pytest.mark.parametrize("loss", [-50.0, 1e30])
-def test_noisy_tallies_give_metrics_that_members_accept(loss):
+def test_senseless_tallies_give_metrics_that_members_accept(loss):
     metrics = metrics_from(np.array([3.4, -2.0, 0.6, 1e20, loss]), ("a", "b"), 0)
     assert metrics.confusion[0] == (3, 0)
     assert msgspec.msgpack.decode(msgspec.msgpack.encode(metrics), type=Metrics) == metrics

@@ -113,7 +113,7 @@ def test_a_tally_that_claims_more_rows_than_it_has_shows_it(model):
 
 def test_one_row_moves_the_noisy_sum_by_at_most_one():
     tally, lengths = NoisyTagTally(TAGS), []
-    for tags in (TAGS, TAGS[:1], ()):
+    for tags in (TAGS, TAGS[:5], TAGS[:4], TAGS[:1], ()):
         for logit in (-50, 0, 50):
             row = np.full((1, len(TAGS) + 1), logit, np.float32)
             counts, units = tally.for_noise(tally.count(Truth(TAGS, [tags], EVERY), row.__getitem__))
@@ -125,7 +125,9 @@ def test_a_noisy_sum_finds_a_threshold(model):
     too_shy = model.with_head(model.head - np.eye(WIDTH + 1, dtype=np.float32)[-1] * 3, model.frame)
     tally, rows = NoisyTagTally(TAGS), member(3000, 5)
     counts, units = tally.for_noise(counted(tally, too_shy, [rows]))
-    summed, calibration = tally.read(counts + np.random.default_rng(0).normal(0, 1.4, counts.size) * units, 0)
+    summed, calibration = tally.read(
+        counts + np.random.default_rng(0).normal(0, 1.4, counts.size) * units, 0, 1.4
+    )
     exact = scored(too_shy.with_calibration(calibration), *rows)
     assert summed.micro_f1 == pytest.approx(exact.micro_f1, abs=0.03)
     assert exact.micro_f1 > scored(too_shy, *rows).micro_f1 + 0.05

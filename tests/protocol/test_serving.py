@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
+from fedp2p.algorithms.metrics import Margins
 from fedp2p.algorithms.strategies.sync import Sync
 from fedp2p.config.plan import Plan
 from fedp2p.errors import Failure
@@ -19,14 +20,14 @@ from tests.storage.made_up import checkpoint
 MODES = ["aggregate", "gossip"]
 
 
-def served_after(scores, first_step=1, rows=250, steps=100):
+def served_after(scores, first_step=1, rows=250, steps=100, margins=None):
     """Which of the models is served once each has had its (loss, accuracy, macro-F1)."""
     state = replace(checkpoint(1).state, served=None).with_progress(served_metrics=None, steps=steps)
     models = []
     for step, (loss, right, macro_f1) in enumerate(scores, first_step):
         models.append(state.model.with_values(state.model.values + 1))
         metrics = structs.replace(
-            state.progress.latest, loss=loss, accuracy=right, macro_f1=macro_f1, rows=rows
+            state.progress.latest, loss=loss, accuracy=right, macro_f1=macro_f1, rows=rows, margins=margins
         )
         state = state.with_model(models[-1]).with_progress(step=step)
         state = judged(state, Scores(metrics, None, Turnout(1, ("tag",))))
@@ -52,6 +53,10 @@ def test_the_newest_model_is_served_unless_it_is_clearly_worse(later_scores, ser
 
 def test_a_model_is_judged_against_the_served_one_and_not_only_the_one_of_lowest_loss():
     assert served_after([(0.50, 0.80, 0.70), (0.53, 0.88, 0.88), (1.5, 0.85, 0.71)], rows=1000) == 1
+
+
+def test_noisy_scores_choose_no_model():
+    assert served_after([(0.37, 0.85, 0.82), (0.9, 0.5, 0.4)], margins=Margins(rows=100)) == 1
 
 
 def test_a_gain_in_macro_f1_does_not_excuse_a_collapse_in_accuracy():

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from fedp2p.algorithms.gain import Gain
-from fedp2p.algorithms.metrics import Metrics, metrics_from, metrics_of
+from fedp2p.algorithms.metrics import Margins, Metrics, metrics_from, metrics_of
 from fedp2p.answers import Scores
 from fedp2p.config.plan import Plan
 from fedp2p.privacy.disclosure import Cover, Disclosure
@@ -40,6 +40,14 @@ def scored(
     metrics = metrics_from(np.append(confusion, 2.5 * (1 - accuracy) * rows), labels, round_number)
     assert metrics is not None
     return metrics
+
+
+def noisy() -> Metrics:
+    """Noise swamps the loss, macro-F1 and all labels but the first."""
+    exact = scored(0.84)
+    classes = replace(exact.classes[0], margin=0.05), *(replace(one, margin=0.6) for one in exact.classes[1:])
+    margins = Margins(rows=11, accuracy=0.0071, majority_accuracy=0.02)
+    return replace(exact, classes=classes, confusion=(), commonest_confusions=(), margins=margins)
 
 
 def scored_on_many(labels: tuple[str, ...]) -> Metrics:

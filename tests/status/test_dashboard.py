@@ -18,6 +18,7 @@ from tests.status.made_up import (
     bare,
     gain,
     hostile,
+    noisy,
     scored,
     scored_on_many,
     training,
@@ -67,6 +68,22 @@ async def test_the_page_follows_a_run_and_notices_silence(page, peer):
     await expect(page.locator("[data-member]")).to_have_count(2)
     await expect(page.locator("#offline")).to_be_hidden()
     assert all(url.startswith(peer.url) for url in requested)
+
+
+async def test_noisy_scores_have_their_margins_or_are_withheld(page, peer):
+    await page.set_viewport_size(PHONE)
+    scores = noisy()
+    status = training(metrics=scores, history=(scores.brief(),), versions=(version("1-9f2c9f", scores),))
+    await show(page, peer, status)
+    await expect(page.locator("#accuracy")).to_have_text("84.0% ± 0.8")
+    await expect(page.locator("#macro-f1, #loss")).to_have_text(["withheld"] * 2)
+    await expect(page.locator("[data-score=macro_f1] svg")).to_have_count(0)
+    await expect(page.locator("#scores-source")).to_contain_text("1,200 ± 11 validation rows")
+    await expect(page.locator("[data-version] td")).to_have_text(["84.0% ± 0.8", "withheld"])
+    await expect(page.locator("#classes [data-label]")).to_contain_text(["± 5"])
+    await expect(page.locator("#classes [data-label]")).to_have_count(1)
+    await expect(page.locator("#classes-note")).to_contain_text("swamps the scores of 3 labels")
+    assert await fits_the_screen(page)
 
 
 async def test_hostile_names_stay_text_and_fit_a_phone(page, peer):

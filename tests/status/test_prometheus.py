@@ -2,7 +2,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from fedp2p.errors import printable
 from fedp2p.status.prometheus import render
-from tests.status.made_up import HOSTILE, bare, hostile, training
+from tests.status.made_up import HOSTILE, bare, hostile, noisy, training
 
 
 def samples(status):
@@ -24,6 +24,13 @@ def test_the_figures_are_those_of_the_status():
 def test_what_is_unknown_has_no_sample():
     names = {name for name, *_ in samples(bare())}
     assert not names & {"fedp2p_accuracy", "fedp2p_epsilon_spent", "fedp2p_time_left_seconds", "fedp2p_rows"}
+
+
+def test_a_noisy_score_has_its_margin_or_no_sample():
+    found = samples(training(metrics=noisy()))
+    assert found["fedp2p_margin", "accuracy", "validation"] == noisy().margins.accuracy
+    assert found["fedp2p_label_margin", "billing", "validation"] == 0.05
+    assert not found.keys() & {("fedp2p_macro_f1", "validation"), ("fedp2p_label_f1", "praise", "validation")}
 
 
 def test_a_label_cannot_forge_a_line():

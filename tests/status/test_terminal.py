@@ -5,7 +5,7 @@ from rich.console import Console
 
 from fedp2p.errors import printable
 from fedp2p.status.terminal import render, summary
-from tests.status.made_up import HOSTILE, bare, hostile, scored, training
+from tests.status.made_up import HOSTILE, bare, hostile, noisy, scored, training
 
 
 def shown(status, **options):
@@ -18,6 +18,13 @@ def test_the_summary_sets_scores_beside_the_baseline():
     assert summary(scored(0.75, ("a", "b"))) == (
         "accuracy 75.0%, macro-F1 73.3% on 1,200 rows (majority baseline 66.7% and 40.0%)"
     )
+
+
+def test_noisy_scores_have_their_margins_or_are_withheld():
+    assert summary(noisy()).startswith(
+        "accuracy 84.0% ± 0.8, macro-F1 withheld on 1,200 ± 11 rows (majority baseline 48.0% ± 2.0 and"
+    )
+    assert "84.0% +/- 0.8" in shown(training(metrics=noisy()), ascii_only=True)
 
 
 def test_a_training_peer_shows_progress_roles_and_openness():

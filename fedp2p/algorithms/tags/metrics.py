@@ -51,8 +51,7 @@ class TagSheet:
         return self._wrong
 
     def metrics(self, round_number: int) -> Metrics:
-        counts, rows = self._counts, len(self._truth)
-        return tag_metrics(counts, counts.sum(axis=1), self._loss, rows, self.labels, round_number)
+        return tag_metrics(self._counts, self._loss, len(self._truth), self.labels, round_number)
 
 
 def summed_loss(scores: NDArray[np.floating], present: Marks, known: Marks) -> float:
@@ -61,15 +60,15 @@ def summed_loss(scores: NDArray[np.floating], present: Marks, known: Marks) -> f
 
 
 def tag_metrics(
-    counts: Doubles, totals: Doubles, loss: float, rows: int, labels: tuple[str, ...], round_number: int
+    counts: Doubles, loss: float, rows: int, labels: tuple[str, ...], round_number: int
 ) -> Metrics:
-    """`counts` is (3, labels): how often each tag is rightly given, given, and due. `totals` is of all tags.
+    """`counts` is (3, labels): how often each tag is rightly given, given, and due.
 
     The accuracy is the share of right ones among the tags that are given or due. The baseline gives every
     text the commonest tag.
     """
     right, given, due = _consistent(counts)
-    all_right, all_given, all_due = _consistent(totals).tolist()
+    all_right, all_given, all_due = _consistent(counts.sum(axis=1)).tolist()
     f1, occurs = 2 * right / np.maximum(given + due, 1), given + due > 0
     precision, recall = right / np.maximum(given, 1), right / np.maximum(due, 1)
     commonest = int(min(due.max(), rows, all_due))
@@ -89,6 +88,6 @@ def tag_metrics(
 
 
 def _consistent(counts: Doubles) -> NDArray[np.int64]:
-    """Whole counts, even where noise has been added."""
+    """Whole counts, even from a sum that no rows could give."""
     right, given, due = np.rint(counts).clip(0, 2**32).astype(np.int64)
     return np.array([np.minimum(right, np.minimum(given, due)), given, due])

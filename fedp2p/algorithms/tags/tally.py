@@ -66,7 +66,7 @@ class TagTally:
         scores = sigmoid(sharpness * EDGES + shift).astype(np.float64).round(4).clip(1e-4, 1 - 1e-4)
         edges, every = _best_edges(right, wrong, due, scores), np.arange(len(self.labels))
         counts = np.array([right[every, edges], (right + wrong)[every, edges], due])
-        metrics = tag_metrics(counts, counts.sum(axis=1), loss, round(rows), self.labels, round_number)
+        metrics = tag_metrics(counts, loss, round(rows), self.labels, round_number)
         thresholds = tuple(scores[edges].tolist())
         return metrics, Calibration(
             multi_label=True, rows=metrics.rows, sharpness=sharpness, shift=shift, thresholds=thresholds

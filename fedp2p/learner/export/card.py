@@ -54,25 +54,31 @@ def _origin(card: ModelCard) -> list[str]:
 
 
 def _scores(metrics: Metrics) -> list[str]:
+    stated = metrics.stated
     if metrics.micro_f1 is not None:
         table = [
             "| Micro-F1 | Macro-F1 |",
             "|---|---|",
-            f"| {metrics.micro_f1:.1%} | {metrics.macro_f1:.1%} |",
+            f"| {stated('micro_f1')} | {stated('macro_f1')} |",
         ]
     else:
-        baseline = f"{metrics.majority_accuracy:.1%} | {metrics.majority_macro_f1:.1%}"
+        baseline = f"{stated('majority_accuracy')} | {stated('majority_macro_f1')}"
         table = [
             "| | Accuracy | Macro-F1 |",
             "|---|---|---|",
-            f"| This model | {metrics.accuracy:.1%} | {metrics.macro_f1:.1%} |",
+            f"| This model | {stated('accuracy')} | {stated('macro_f1')} |",
             f"| Always the commonest label | {baseline} |",
         ]
     routes = [
         f"{one.share:.1%} of them scored {one.score:.6g} or more, and {one.accuracy:.1%} of those were right."
         for one in metrics.routing
     ]
-    held_back = f"On {metrics.rows:,} rows that the peers held back from training."
+    held_back = f"On {stated('rows')} rows that the peers held back from training."
+    if metrics.margins:
+        held_back += (
+            " The counts carry noise for privacy. Each margin holds in 99 of 100 draws of that noise, "
+        )
+        held_back += "and a score that it swamps is withheld."
     return ["## Scores", held_back, "\n".join(table), *dict.fromkeys(routes)]
 
 

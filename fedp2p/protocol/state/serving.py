@@ -53,7 +53,9 @@ def judged(state: State, scores: Scores) -> State:
         progress = state.progress
     best, floor = (progress.best, progress.floor) if progress.scorers == rows else (None, None)
 
-    if candidate and best:
+    if candidate and candidate.margins:
+        stays = False  # a private run has one noisy score, which can't choose among models
+    elif candidate and best:
         # Against the best too, or small losses could add up to a large one.
         worse = any(_clearly_worse(candidate, rival) for rival in (best, progress.served_metrics) if rival)
         # A whole run of tuning nearly always gains, so a solved head's lucky score must not outweigh it.

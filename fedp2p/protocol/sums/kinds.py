@@ -3,6 +3,7 @@
 To add a kind, write its class here, list it in `KINDS`, and have the kind before it name its stage.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -283,7 +284,7 @@ class Validation(Sum):
         return [f"score {model.weights_hash}" for model in (self.state.model, *served)]
 
     def size(self, rescoring: bool) -> int:
-        return validation.tally_for(self.state.model, noisy=self.rules.plan.private).size * (1 + rescoring)
+        return validation.plain_tally(self.state.model).size * (1 + rescoring)
 
     async def term(self, source: TermSource, portion: Portion) -> Doubles:
         model, served = self.state.model, self.state.served or self.state.model
@@ -300,10 +301,7 @@ class Validation(Sum):
         return as_bytes(Wide().encode(total, 1.0))
 
     def scores(self, total: Doubles, turnout: Turnout, partial: bool = False) -> Scores:
-        progress, tally = (
-            self.state.progress,
-            validation.tally_for(self.state.model, noisy=self.rules.plan.private),
-        )
+        progress, tally = self.state.progress, validation.plain_tally(self.state.model)
         tallies = total.reshape(-1, tally.size)
         served_round = progress.served_metrics.round if progress.served_metrics else 0
         candidate, calibration = tally.read(tallies[0], progress.round) or (None, None)
@@ -333,10 +331,21 @@ class NoisyValidation(Validation):
     def inputs(self, announcement: Announcement) -> list[str]:
         return []
 
+    def size(self, rescoring: bool) -> int:
+        return validation.noisy_tally(self.state.model).size + 1
+
     async def term(self, source: TermSource, portion: Portion) -> Doubles:
+        """It ends with its noise's variance, which follows from the roster alone, and adds up as well."""
         counts = await super().term(source, replace(portion, rescoring=False))
         counts, units = validation.noisy_tally(self.state.model).for_noise(counts)
-        return np.asarray(source.with_noise(counts / units, "validation", portion) * units)
+        noisy = source.with_noise(counts / units, "validation", portion) * units
+        assert source.budget is not None
+        return np.append(noisy, (source.budget.validation_noise(portion.noise) * portion.noise_share) ** 2)
+
+    def scores(self, total: Doubles, turnout: Turnout, partial: bool = False) -> Scores:
+        tally, noise = validation.noisy_tally(self.state.model), math.sqrt(max(0, total[-1]))
+        candidate, calibration = tally.read(total[:-1], self.state.progress.round, noise) or (None, None)
+        return Scores(candidate, None, turnout, partial, calibration)
 
 
 # Each stage's kind of sum, then the one that takes its place under `--epsilon`.

@@ -2,6 +2,7 @@
 
 import { showConfusions } from "./confusions.js";
 import { bar, breakable, byId, html, say, table, update } from "./elements.js";
+import { WIDEST_MARGIN, share } from "./margins.js";
 import { count, percent, whole } from "./wording.js";
 
 const MAX_LISTED_LABELS = 200; // thousands of rows would be slow to draw, and too many to read
@@ -20,13 +21,15 @@ export function showLabels(status) {
   if (choices.length === 0) return;
 
   const metrics = status[choices.length === 2 ? chooser.value : choices[0]];
-  const classes = metrics.classes.map((score, place) => ({
-    ...score,
-    place,
-    tested: score.rows > 0 || metrics.confusion.some((answers) => answers[place] > 0),
-  }));
+  const classes = metrics.classes
+    .map((score, place) => ({
+      ...score,
+      place,
+      tested: score.rows > 0 || metrics.confusion.some((answers) => answers[place] > 0),
+    }))
+    .filter(({ margin = 0 }) => margin <= WIDEST_MARGIN);
   showClasses(classes, metrics);
-  showConfusions(metrics, classes.toSorted(ORDERS.worst));
+  showConfusions(metrics.margins ? { ...metrics, confusion: [] } : metrics, classes.toSorted(ORDERS.worst));
 }
 
 function showClasses(classes, metrics) {
@@ -36,8 +39,8 @@ function showClasses(classes, metrics) {
   const found = classes.filter(({ label }) => spaced(label).includes(wanted));
   const listed = found.sort(ORDERS[byId("label-order").value]).slice(0, MAX_LISTED_LABELS);
   const part = listed.length < classes.length ? `Showing ${whole(listed.length)} of ${count(classes.length, "label")}. ` : "";
-  say("classes-note", part + aboutTheMean(classes, metrics));
-  update("classes", listed, () => table("scores", ["Label", "Rows", "Precision", "Recall", "F1"], listed.map(row)));
+  say("classes-note", part + (metrics.margins ? aboutTheNoise : aboutTheMean)(classes, metrics));
+  update("classes", listed, () => listed.length > 0 && table("scores", ["Label", "Rows", "Precision", "Recall", "F1"], listed.map(row)));
 }
 
 const spaced = (label) => label.replace(/[_-]/g, " ");
@@ -54,14 +57,21 @@ function aboutTheMean(classes, { macro_f1 }) {
   );
 }
 
+function aboutTheNoise(classes, metrics) {
+  const swamped = metrics.classes.length - classes.length;
+  return swamped > 0
+    ? `Noise for privacy swamps the scores of ${count(swamped, "label")}, so they are withheld. A --test file gives exact ones.`
+    : "The counts carry noise for privacy. A label's margin holds for each of its scores.";
+}
+
 // A label that was never put to the test has not failed it.
-const row = ({ label, rows, precision, recall, f1, tested }) =>
+const row = ({ label, rows, precision, recall, f1, margin, tested }) =>
   html(
     "tr",
     { "data-label": label },
     html("th", { scope: "row" }, breakable(label)),
-    html("td", {}, whole(rows)),
+    html("td", {}, margin ? `about ${whole(rows)}` : whole(rows)),
     html("td", {}, tested ? percent(precision, 0) : "–"),
     html("td", {}, rows ? percent(recall, 0) : "–"),
-    html("td", {}, tested ? [bar(f1), percent(f1, 0)] : "–"),
+    html("td", {}, tested ? [bar(f1), share(f1, margin, 0)] : "–"),
   );

@@ -2,6 +2,7 @@
 
 import { chart } from "./chart.js";
 import { byId, html, quiet, say, update } from "./elements.js";
+import { WIDEST_MARGIN, marginOf, rowsOf, share, stated } from "./margins.js";
 import { count, percent, significant } from "./wording.js";
 
 const SHARE = { format: percent, tick: (share) => `${significant(100 * share, 3)}%`, ceiling: 1 };
@@ -9,14 +10,14 @@ const SCORES = [
   {
     ...SHARE,
     field: "accuracy",
-    baseline: (metrics) => metrics.majority_accuracy,
+    baseline: (metrics) => [metrics.majority_accuracy, marginOf(metrics, "majority_accuracy")],
     title: "Accuracy",
     meaning: "The share of texts that it labels correctly.",
   },
   {
     ...SHARE,
     field: "macro_f1",
-    baseline: (metrics) => metrics.majority_macro_f1,
+    baseline: (metrics) => [metrics.majority_macro_f1, marginOf(metrics, "majority_macro_f1")],
     title: "Macro-F1",
     meaning: "Counts rare labels as much as common ones.",
   },
@@ -33,10 +34,12 @@ const SCORES = [
 const MICRO_F1 = {
   ...SHARE,
   field: "micro_f1",
-  baseline: (metrics) => majorityMicroF1(metrics),
+  baseline: (metrics) => [majorityMicroF1(metrics), 2 * marginOf(metrics, "majority_accuracy")],
   title: "Micro-F1",
   meaning: "Counts every tag that is missed or wrongly given.",
 };
+const NOISE_NOTE =
+  " The counts carry noise for privacy. Each margin holds in 99 of 100 draws of that noise, and a score that it swamps is withheld.";
 const MIN_CHART_PX = 240;
 const GAP_PX = 28; // as in figures.css
 
@@ -77,8 +80,9 @@ function source(status) {
   if (metrics) {
     const earlier = state === "done" && !isOlder(status) && metrics.round < history.at(-1)?.round;
     return (
-      `${scored_version ? `Version ${scored_version}, measured` : "Measured"} after round ${metrics.round} on ${count(metrics.rows, "validation row")}, ` +
+      `${scored_version ? `Version ${scored_version}, measured` : "Measured"} after round ${metrics.round} on ${rowsOf(metrics, "validation row")}, ` +
       "which the members keep out of training." +
+      (metrics.margins ? NOISE_NOTE : "") +
       (earlier ? " That round's model is the one that was kept, as later rounds did no better." : "")
     );
   }
@@ -102,9 +106,11 @@ function testSummary(test) {
 }
 
 function figure(score, latest, history, lastRound, width) {
-  const points = history.map((entry) => [entry.round, entry[score.field]]);
+  const stands = (metrics) => marginOf(metrics, score.field) <= WIDEST_MARGIN;
+  const points = stands(latest) ? history.filter(stands).map((entry) => [entry.round, entry[score.field]]) : [];
   const marked = [latest.round, latest[score.field]];
-  const baseline = score.baseline?.(latest) ?? null;
+  const [guessed, margin] = score.baseline?.(latest) ?? [null, 0];
+  const baseline = margin <= WIDEST_MARGIN ? guessed : null;
   return html(
     "figure",
     { "data-score": score.field, "data-points": points.length },
@@ -112,10 +118,10 @@ function figure(score, latest, history, lastRound, width) {
       "figcaption",
       {},
       html("h3", {}, score.title),
-      html("p", { id: score.field.replace("_", "-"), class: "big" }, score.format(latest[score.field])),
+      html("p", { id: score.field.replace("_", "-"), class: "big" }, stated(latest, score.field)),
       quiet(score.meaning),
     ),
     points.length > 0 && chart({ ...score, points, marked, baseline, lastRound, width }),
-    baseline != null && html("p", { class: "quiet legend" }, `Guessing the commonest: ${percent(baseline)}`),
+    baseline != null && html("p", { class: "quiet legend" }, `Guessing the commonest: ${share(baseline, margin)}`),
   );
 }

@@ -1,7 +1,8 @@
 // The finished models that this peer keeps, and the one that it serves.
 
 import { byId, html, quiet, table, update } from "./elements.js";
-import { count, listed, moment, percent } from "./wording.js";
+import { stated } from "./margins.js";
+import { count, listed, moment } from "./wording.js";
 
 export function showVersions({ versions, pinned, erasure }) {
   byId("versions-card").hidden = versions.length === 0;
@@ -31,8 +32,8 @@ const row = ({ version, finished, members, label_count, metrics, served }, pinne
           .join(" · "),
       ),
     ),
-    [metrics?.micro_f1 ?? metrics?.accuracy, metrics?.macro_f1].map((share) =>
-      html("td", {}, share == null ? "–" : percent(share)),
+    [metrics?.micro_f1 == null ? "accuracy" : "micro_f1", "macro_f1"].map((field) =>
+      html("td", {}, metrics ? stated(metrics, field) : "–"),
     ),
   );
 

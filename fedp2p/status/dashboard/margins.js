@@ -1,0 +1,26 @@
+// Under --epsilon, validation scores carry noise. Each is shown with its margin, or withheld.
+
+import { count, percent, whole } from "./wording.js";
+
+export const WIDEST_MARGIN = 0.2; // as in algorithms/metrics.py
+
+export const marginOf = (metrics, field) => metrics.margins?.[field] ?? 0;
+
+// A margin is in points, and rounded up.
+export function share(value, margin = 0, digits = 1) {
+  if (margin > WIDEST_MARGIN) return "withheld";
+  const points = Math.ceil(margin * 10 ** (2 + digits)) / 10 ** digits;
+  return percent(value, digits) + (margin ? ` ±\u00a0${points.toFixed(digits)}` : "");
+}
+
+export function stated(metrics, field) {
+  const [value, margin] = [metrics[field], marginOf(metrics, field)];
+  if (field !== "loss" || margin > WIDEST_MARGIN) return share(value, margin);
+  return value.toFixed(3) + (margin ? ` ±\u00a0${margin.toFixed(3)}` : "");
+}
+
+export function rowsOf(metrics, noun) {
+  const margin = marginOf(metrics, "rows");
+  if (!margin) return count(metrics.rows, noun);
+  return margin >= metrics.rows ? `an unknown number of ${noun}s` : `${whole(metrics.rows)} ±\u00a0${whole(margin)} ${noun}s`;
+}
