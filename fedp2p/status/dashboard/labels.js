@@ -1,8 +1,8 @@
 // Scores for each label, worst first.
 
 import { showConfusions } from "./confusions.js";
-import { bar, breakable, byId, html, say, table, update } from "./elements.js";
-import { WIDEST_MARGIN, share } from "./margins.js";
+import { bar, breakable, byId, html, quiet, say, table, update } from "./elements.js";
+import { WIDEST_MARGIN } from "./margins.js";
 import { count, percent, whole } from "./wording.js";
 
 const MAX_LISTED_LABELS = 200; // thousands of rows would be slow to draw, and too many to read
@@ -69,9 +69,9 @@ const row = ({ label, rows, precision, recall, f1, margin, tested }) =>
   html(
     "tr",
     { "data-label": label },
-    html("th", { scope: "row" }, breakable(label)),
-    html("td", {}, margin ? `about ${whole(rows)}` : whole(rows)),
+    html("th", { scope: "row" }, breakable(label), margin > 0 && quiet(`±\u00a0${Math.ceil(100 * margin)} points`)),
+    html("td", {}, margin ? `≈${whole(rows)}` : whole(rows)),
     html("td", {}, tested ? percent(precision, 0) : "–"),
     html("td", {}, rows ? percent(recall, 0) : "–"),
-    html("td", {}, tested ? [bar(f1), share(f1, margin, 0)] : "–"),
+    html("td", {}, tested ? [bar(f1), percent(f1, 0)] : "–"),
   );

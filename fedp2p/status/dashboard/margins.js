@@ -7,10 +7,9 @@ export const WIDEST_MARGIN = 0.2; // as in algorithms/metrics.py
 export const marginOf = (metrics, field) => metrics.margins?.[field] ?? 0;
 
 // A margin is in points, and rounded up.
-export function share(value, margin = 0, digits = 1) {
+export function share(value, margin) {
   if (margin > WIDEST_MARGIN) return "withheld";
-  const points = Math.ceil(margin * 10 ** (2 + digits)) / 10 ** digits;
-  return percent(value, digits) + (margin ? ` ±\u00a0${points.toFixed(digits)}` : "");
+  return percent(value) + (margin ? ` ±\u00a0${(Math.ceil(1000 * margin) / 10).toFixed(1)}` : "");
 }
 
 export function stated(metrics, field) {
