@@ -29,6 +29,7 @@ def worse_on_recorded_scores(before: Metrics | None, after: Metrics | None) -> s
     was, now = ({spaced(one.label): one for one in scores.classes} for scores in (before, after))
     if (before.margins or after.margins) and was.keys() == now.keys():
         return _worse_on_all_labels(before, after)
+    added = now.keys() - was.keys() if was.keys() <= now.keys() else set()
     was, now = (
         {label: one for label, one in scores.items() if one.rows and one.margin <= WIDEST_MARGIN}
         for scores in (was, now)
@@ -44,7 +45,10 @@ def worse_on_recorded_scores(before: Metrics | None, after: Metrics | None) -> s
     noise = math.hypot(
         *(now[label].rows / rows * scores[label].margin for label in shared for scores in (was, now))
     )
-    if old - new <= CLEAR_GAP + STANDARD_ERRORS * math.sqrt(old_variance + new_variance) + noise:
+    # The earlier version gets no row of a new label right, and a new label takes some rows from the others.
+    # Where one has gone too, it may only have been renamed.
+    gain = sum(now[label].rows * now[label].f1 for label in sorted(added & now.keys())) / rows
+    if old - new - gain <= CLEAR_GAP + STANDARD_ERRORS * math.sqrt(old_variance + new_variance) + noise:
         return ""
     return f"its F1 on the labels that both have is {new:.1%}, against {old:.1%}"
 

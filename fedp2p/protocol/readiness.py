@@ -183,7 +183,7 @@ def _going_on(
         )
     absent = [one.name for one, member in succession.whereabouts(state, live) if member is None]
     if absent and not minority(state, members, live, excused):
-        return Wait(f"{wait.reason}; waiting for {listed(absent)}; {WITHOUT}")
+        return Wait(f"{wait.reason}; waiting for {listed(absent)}, or {WITHOUT}")
     return wait
 
 
@@ -202,7 +202,7 @@ def minority(
         return Wait(f"waiting for {names} to finish preparing", lasting=False)
     return Wait(
         f"paused: a run needs over half of its rows, and the ready members hold {1 - away / rows:.0%}; "
-        f"waiting for {names}; {WITHOUT}"
+        f"waiting for {names}, or {WITHOUT}"
     )
 
 

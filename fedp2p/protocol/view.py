@@ -106,7 +106,8 @@ def situation_of(
         if isinstance(verdict, Rest):
             return Situation("done", _done_detail(plan, membership, state))
         if isinstance(verdict, Wait) and held_up and not _awaits_a_run(state, me):
-            return Situation("done", f"serving the model; {verdict.reason}")
+            why = f"this peer sits out: {me.trouble}" if me.excuse == "unconfirmed" else verdict.reason
+            return Situation("done", f"serving the model; {why}")
     if me.trouble:
         return Situation("waiting", f"this peer sits out: {me.trouble}")
     if isinstance(verdict, Wait):

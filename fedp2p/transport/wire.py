@@ -14,7 +14,7 @@ from fedp2p.protocol.messages import Envelope
 PROTOCOL_VERSION = 5
 PATH = "/fedp2p"
 CONTENT_TYPE = "application/vnd.msgpack"
-MAX_CONTAINERS = 8 * MAX_MEMBERS  # lists and maps in one message, which bounds nesting too
+MAX_CONTAINERS = 10 * MAX_MEMBERS  # lists and maps in one message, which bounds nesting too
 MAX_VALUES = 512 * MAX_MEMBERS
 MAX_STRING_BYTES = 2**17
 

@@ -32,6 +32,12 @@ def scores(labels, *confusion):
             False,
             id="hard new labels",
         ),
+        pytest.param(
+            scores("abc", [60, 5, 35], [5, 60, 35], [60, 60, 880]), False, id="a large label that is new"
+        ),
+        pytest.param(
+            scores("abc", [60, 40, 0], [40, 60, 0], [0, 0, 5]), True, id="a loss beside a new label"
+        ),
     ],
 )
 def test_recorded_scores_are_compared_on_the_labels_that_both_versions_have(after, worse):

@@ -69,7 +69,7 @@ def serve_from_a_full_disk(disk, demo_state, data):
         shutil.copytree(demo_state, disk, dirs_exist_ok=True)
         (disk / "members.json").unlink()
         absent = tuple(member.id for member in read_checkpoint(disk / NEWEST).state.progress.members)
-        write_standing(disk, Standing(request=Request("alone", without=absent)))
+        write_standing(disk, Standing(request=Request("alone", without=absent, run=1)))
         subprocess.run(f"cat /dev/zero > {disk}/filler", shell=True, capture_output=True)
         peer = federation.start(disk.name, f"--data={data}", "--min-peers=1")
         until([peer], lambda seen: "sits out" in seen[0].detail and seen[0].warnings, "it sitting out")

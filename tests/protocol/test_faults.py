@@ -115,13 +115,13 @@ async def test_rounds_pause_while_the_only_holder_of_a_label_is_away():
 
 @pytest.mark.parametrize("mode", ["aggregate", "gossip"])
 @simulated
-async def test_both_sides_of_a_partition_train_and_the_larger_is_adopted(mode):
+async def test_only_the_side_of_a_partition_with_most_rows_trains_and_the_other_names_it(mode):
     world = federation(*["ab"] * 5, epochs=40, mode=mode)
     small, large = world.hosts[:2], world.hosts[2:]
     await world.until(lambda: world.hosts[0].round >= 5)
     world.separate(small)
-    await world.until(lambda: min(host.round for host in world.hosts) >= 40)
-    assert small[0].state.model_hash != large[0].state.model_hash
+    await world.until(lambda: min(host.round for host in large) >= 40)
+    assert all(host.round < 10 and "waiting for h3, h4, h5" in detail(host) for host in small)
     adoptions = [host.replica.adoptions for host in large]
     world.network.cuts.clear()
     await world.until(lambda: all(len(host.membership.live) == 5 for host in world.hosts), 15)
@@ -190,7 +190,7 @@ async def test_a_peer_that_stops_during_the_heads_sum_costs_no_part_of_the_solve
     stopped.learner.hung = True
     await asyncio.sleep(40)
     if victim != 2:  # without the only holder of a label, they wait
-        assert all("solved without a member's rows" in warnings(host) for host in others(world, stopped))
+        assert all(f"without the rows of {stopped.name}" in warnings(host) for host in others(world, stopped))
     stopped.learner.hung = False
     bring_back(world, stopped)
     await world.until(lambda: world.settled)

@@ -5,17 +5,18 @@ import weakref
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from msgspec import structs
 
-from fedp2p.protocol import replica
+from fedp2p.protocol import readiness, replica
 from fedp2p.protocol.aggregate import summation
 from fedp2p.protocol.gossip import chair, groups, partner
 from fedp2p.protocol.membership import handshake, table
 from fedp2p.protocol.readiness import elect
-from fedp2p.protocol.state import serving, transitions
+from fedp2p.protocol.state import requests, serving, transitions
 from fedp2p.protocol.sums import kinds, roster, source
-from fedp2p.simulation import storm
+from fedp2p.simulation import mishaps, storm
 from fedp2p.simulation.eavesdropper import Eavesdropper, _isolated
 from fedp2p.simulation.referee import Referee, Violation
 from fedp2p.simulation.storm import simulate
@@ -30,9 +31,8 @@ def test_quick_seeds_pass_and_fire_every_kind_of_fault(mode):
     assert set(faults) >= {
         *storm.NETWORK_FAULTS,
         *storm.PEER_FAULTS,
-        storm.FOREIGN,
-        storm.BAD_UPDATES,
-        storm.RETRAIN,
+        *storm.KINDS,
+        *mishaps.MISHAPS,
         "loss",
         "duplicate",
         "cut",
@@ -111,6 +111,44 @@ def credit_a_member_whose_rows_have_no_weight(monkeypatch):
     monkeypatch.setattr(roster, "of_a_step", without_the_largest)
 
 
+def adopt_any_state_that_differs_in_length(monkeypatch):
+    monkeypatch.setattr(
+        replica, "outranks", lambda theirs, ours: theirs.height != ours.height and theirs.run > 0
+    )
+
+
+def remember_only_each_members_last_request(monkeypatch):
+    after = requests.RequestLog.after
+
+    def forgetful(self, run, made, present):
+        return after(structs.replace(self, answered={}) if made else self, run, made, present)
+
+    monkeypatch.setattr(requests.RequestLog, "after", forgetful)
+
+
+def let_a_minority_go_on(monkeypatch):
+    monkeypatch.setattr(readiness, "minority", lambda *_: None)
+
+
+def give_the_rows_of_a_shrunken_file(monkeypatch):
+    monkeypatch.setattr(source.TermSource, "withhold", lambda *_: None)
+
+
+def trust_a_restored_ledger(monkeypatch):
+    monkeypatch.setattr(source.TermSource, "squared_ledger", lambda *_: False)
+
+
+def start_a_version_from_the_last_one(monkeypatch):
+    started = transitions.Rules.started
+
+    def warm(self, parent, *arguments):
+        state = started(self, parent, *arguments)
+        body = (parent or state).model.body
+        return state.with_model(state.model.with_values(np.concatenate([body, state.model.head.ravel()])))
+
+    monkeypatch.setattr(transitions.Rules, "started", warm)
+
+
 def use_a_prepared_term_again(monkeypatch):
     monkeypatch.setattr(partner.Partner, "_take_preparation", lambda self: self._preparation)
 
@@ -139,6 +177,13 @@ def mask_the_heads_sum_by_groups(monkeypatch):
         (count_empty_turns_as_cover, "aggregate", 0, "too little cover"),
         (drop_the_guard_when_scorers_change, "aggregate", 109, "replaced a served model"),
         (credit_a_member_whose_rows_have_no_weight, "aggregate", 0, "had no weight"),
+        (adopt_any_state_that_differs_in_length, "aggregate", 0, "lost a round"),
+        (remember_only_each_members_last_request, "aggregate", 0, "no user had asked to erase"),
+        (let_a_minority_go_on, "aggregate", 0, "no more than half of its rows"),
+        (let_a_minority_go_on, "gossip", 0, "no more than half of its rows"),
+        (give_the_rows_of_a_shrunken_file, "aggregate", 0, "shrunken file"),
+        (trust_a_restored_ledger, "aggregate", 0, "has spent"),
+        (start_a_version_from_the_last_one, "aggregate", 0, "trace of erased rows"),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, mode, first_seed, finding):
@@ -146,22 +191,6 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, mode, first_seed, finding):
     with pytest.raises(Violation, match=finding):
         for seed in range(first_seed, first_seed + 200):  # the first is known to meet it, which saves time
             simulate(seed, mode)
-
-
-@simulated
-async def test_a_planted_rule_that_adopts_the_longest_chain_is_caught(monkeypatch):
-    """Few seeds have a small side that runs ahead, so this storm is written out."""
-    monkeypatch.setattr(replica, "outranks", lambda theirs, ours: theirs.height > ours.height)
-    world = federation(epochs=40)
-    Referee(world, sound_network=False)
-    for call_s in (0.2, 0.2, 0.3, 0.3, 0.3):
-        world.add(call_s=call_s).start()
-    await world.until(lambda: world.hosts[0].round >= 5)
-    world.separate(world.hosts[:2])
-    await world.until(lambda: min(host.round for host in world.hosts) >= 40)
-    world.network.cuts.clear()
-    with pytest.raises(Violation, match="lost a round"):
-        await world.until(lambda: world.settled)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from fedp2p.algorithms.model import Model, Shape
 from fedp2p.config.plan import Plan, settle
 from fedp2p.privacy.disclosure import Disclosure, WholeSum
 from fedp2p.protocol.records import Origin, Participant, Position
+from fedp2p.protocol.state.requests import RequestLog
 from fedp2p.protocol.state.state import Progress, State, short_hash
 from fedp2p.storage.checkpoint import Checkpoint, Provenance, write_checkpoint
 from fedp2p.storage.state_folder import Identity, StateFolder
@@ -38,6 +39,7 @@ def checkpoint(round_number, plan=None, model_digest="d" * 32):
         steps=9,
         round=round_number,
         credit={"tag": 0.5},
+        requests=RequestLog(forgotten=1),
         members=(Participant(2 * short_hash("tag"), "unnamed-1", "tag", 0),),
         history=(metrics.brief(),),
         latest=metrics,

@@ -28,7 +28,7 @@ from fedp2p.protocol.records import (
 from fedp2p.transport import wire
 
 ID = "c" * 64
-POSITION = [0, 0, 0, ""]
+POSITION = [0, 0, ""]
 TERM = {"type": "Term", "blob": ["p", 1, b""], "compute_s": 0.5}
 
 
@@ -103,7 +103,7 @@ MALFORMED = {
     "no letter": wire.encode(None),
     "unknown type": packed({"type": "Unpickle"}),
     "id with a line break": packed(TERM, sender=ID + "\n"),
-    "negative height": packed(TERM, position=[0, 0, -1, ""]),
+    "negative height": packed(TERM, position=[0, -1, ""]),
     "NaN": packed(TERM | {"compute_s": math.nan}),
     "infinity": packed(TERM | {"compute_s": math.inf}),
     "huge number": packed(TERM | {"blob": ["p", 2**64 - 1, b""]}),

@@ -49,7 +49,7 @@ class Job(Generic[Reply]):
     def outdates(self, other: Announcement) -> bool:
         """Only while an envelope can be under way, so that one wrong number blocks nothing for good."""
         ours = self.announcement
-        rival = (other.aggregator, other.parent) == (ours.aggregator, ours.parent)
+        rival = other.aggregator == ours.aggregator and other.parent <= ours.parent
         return rival and other.attempt <= ours.attempt and now() - self.began_at < CALL_TIMEOUT_S
 
     async def reply(self) -> Reply | Refused | None:
