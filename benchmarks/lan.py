@@ -82,7 +82,8 @@ def partition(data: Path, folder: Path, plan: list[str]) -> dict[str, Any]:
         with cut_off(HOSTS):
             cut_at = time.monotonic()
             until(peers, lambda seen: [len(one.members) for one in seen] == [2, 2, 1], "two sides")
-            apart = until(peers, past_round(cut_round + ROUNDS_APART), "both sides training")
+            until(peers[:-1], past_round(cut_round + ROUNDS_APART), "the majority training")
+            apart = until(peers, lambda seen: seen[-1].state == "waiting", "the minority waiting")
         healed_at = time.monotonic()
         assert apart[0].model_hash != apart[-1].model_hash, "the sides never parted"
         until(peers, all_see_each_other, "the sides meeting")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fedp2p.serving.predictor import Predictor
     from fedp2p.serving.source import load
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Answer", "BadInput", "Candidate", "Failure", "Predictor", "RunningPeer", "load", "start_peer"]
 
 # Each is imported at its first use, since every command and child process imports this package.

@@ -37,6 +37,7 @@ class Machine:
     def __init__(self, host: Host, path: Path) -> None:
         self.host, self.path = host, files.private_folder(path)
         self.on_file = host.learner  # the rows that its next start or `retrain` reads
+        self._last_read = host.learner
         self.store = VersionStore(path)
         # What really happened, whatever the folder says.
         self.orders: list[Order] = []
@@ -92,7 +93,7 @@ class Machine:
             self.folder.close()
 
     def take_rows(self, rows: OwnRows) -> None:
-        self.host.learner = self.on_file
+        self.host.learner = self._last_read
         self.host.read_again()
 
     def clear_cache(self, when_done: Callable[[], None]) -> None:
@@ -102,14 +103,19 @@ class Machine:
         if host is not self.host:
             return
         self.close()
+        self._last_read = host.learner
         self._labels_held.update(host.learner.holdings.labels if host.learner else ())
         self.folder = folder = StateFolder(self.path, fresh=False)
         node, offload, random = host.node, host.world.offload, Random(host.world.random.random())
         for part in (
             Promoter(node, folder.versions, Policy(), self._trial, lambda: True, offload),
-            Retrainer(node, folder, lambda: _rows_of(self.on_file), Reading(), self, offload, random=random),
+            Retrainer(node, folder, self._read, Reading(), self, offload, random=random),
         ):
             node._tasks.start(part.run())
+
+    def _read(self) -> OwnRows:
+        self._last_read = self.on_file
+        return _rows_of(self.on_file)
 
     def _keep(self, state: State) -> None:
         self.finished[name_of(state)] = state

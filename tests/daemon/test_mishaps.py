@@ -16,6 +16,7 @@ from fedp2p.protocol.state.requests import RequestLog
 from fedp2p.simulation.machine import Machine
 from fedp2p.simulation.toy import SIGNATURES, SIGNED_BODY
 from fedp2p.simulation.world import World
+from fedp2p.storage.audit import Audit
 from fedp2p.storage.files import read_record
 from fedp2p.storage.given_rows import GIVEN
 from fedp2p.storage.requests import ORDERS, Order, Reply
@@ -207,6 +208,17 @@ async def test_an_erasure_acts_once(sites, how):
     await sites.settle()
     assert asker.host.node.me.request.erase
     assert [record.number for record in other.store.kept()] == [2, 3, 4] and sites.served() == {4}
+
+
+@simulated
+async def test_a_backup_from_before_its_members_erasure_loses_its_old_version_and_its_cache_again(sites):
+    asker, other, _ = await sites.finish_a_version(*UNEVEN, tune="head")
+    backup = asker.back_up(sites.folder / "backup")
+    await sites.retrain(asker, erase=True)
+    asker.restore(backup)
+    await sites.settle()
+    cleared = [[one.event for one in Audit(m.path).events()].count("cache cleared") for m in (asker, other)]
+    assert cleared == [1, 0] and sites.kept() == {(2,)}
 
 
 def test_a_request_that_has_dropped_out_of_the_log_stays_over(monkeypatch):

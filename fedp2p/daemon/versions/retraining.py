@@ -63,6 +63,7 @@ class Retrainer:
         self._random = random or SystemRandom()
         self._is_fresh = False  # the standing request was made since this start, so it is from no backup
         self._counted_tag = ""
+        self._erasures = folder.checkpoint.state.progress.erasures if folder.checkpoint else 0
         if self._standing:
             self._make(self._standing)
         if learner.rows.dataset:
@@ -73,6 +74,7 @@ class Retrainer:
             with suppress(Failure):  # the checkpointer reports a full disk
                 self._note_given_rows()
                 self._keep_request_open()
+            self._clear_restored_cache()
             for path, order in waiting_orders(self._state_dir):
                 try:
                     reply = Reply(lines=await self._carry_out(order))
@@ -125,6 +127,17 @@ class Retrainer:
             write_standing(self._state_dir, standing)
             self._standing = standing
             self._node.ask(standing.request)
+
+    def _clear_restored_cache(self) -> None:
+        """If the federation has had a request that this folder doesn't know, that may have erased rows."""
+        state, request = self._node.state, self._node.me.request
+        if state is None or state.progress.erasures <= self._erasures:
+            return
+        self._erasures, requests = state.progress.erasures, state.progress.requests
+        known = requests.answered.get(request.id, 0) if request else 0
+        if requests.asked.get(self._node.me.id, 0) > known and self._node.me.excuse != "unconfirmed":
+            self._learner.clear_cache(self._cache_cleared)
+            self._learner.take_rows(self._learner.rows)
 
     async def _carry_out(self, order: Order) -> tuple[str, ...]:
         without = self._ids_of(order.without)
@@ -190,11 +203,11 @@ class Retrainer:
         self._node.ask(standing.request)
 
     def _cache_cleared(self) -> None:
-        assert self._standing is not None
         self._audit.note("cache cleared", "The cache was cleared of all but today's rows.")
-        self._standing = structs.replace(self._standing, cache_to_clear=False)
-        with suppress(Failure):  # then it is cleared again at the next start
-            write_standing(self._state_dir, self._standing)
+        if self._standing:
+            self._standing = structs.replace(self._standing, cache_to_clear=False)
+            with suppress(Failure):  # then it is cleared again at the next start
+                write_standing(self._state_dir, self._standing)
 
     def _note(self, order: Order) -> None:
         erase = ", and for the older ones to be erased" if order.erase else ""
