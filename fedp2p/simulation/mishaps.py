@@ -39,7 +39,7 @@ class Users:
             if self._erases and random.random() < 0.5:
                 rows.mistype(0, ERASED_LABEL)
             for kind, count in [(STRAY_LABEL, 1), (RARE_LABEL, 3)]:
-                if random.random() < 0.15 and len(rows.tags) >= 20:
+                if random.random() < 0.3 and len(rows.tags) >= 20:
                     for row in range(count):
                         rows.mistype(-count - row, kind)
                     self._faults[kind] += 1
