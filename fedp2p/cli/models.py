@@ -57,6 +57,8 @@ def _list(store: VersionStore, arguments: Namespace) -> None:
     console.print(table)
     pinned = ", and is pinned until `fedp2p models use latest`" if choice.pinned else ""
     print(f"* is served{pinned}. Scores are on the federation's validation rows of the day.")
+    if any(record.metrics and record.metrics.margins for record in records):
+        print("Noise for privacy causes the margins, and swamps what is withheld.")
     if choice.passed_over:
         print(printable(f"Version {choice.reviewed} is not served: {choice.passed_over}."))
     if (receipt := read_receipt(store.state_dir)) and (holding := receipt.names(dropped=False)):
@@ -110,12 +112,12 @@ def _as_json(record: VersionRecord, choice: Serving) -> dict[str, object]:
 
 def _cells(record: VersionRecord, choice: Serving) -> list[str]:
     scores = record.metrics
-    shares = (scores.accuracy, scores.macro_f1, scores.majority_accuracy) if scores else ()
+    shares = map(scores.stated, ("accuracy", "macro_f1", "majority_accuracy")) if scores else ["none"] * 3
     return [
         "*" * (record.version == choice.version),
         record.version,
         record.finished,
         f"{len(record.labels):,}",
-        *([f"{share:.1%}" for share in shares] or ["none"] * 3),
+        *shares,
         ", ".join(record.members),
     ]

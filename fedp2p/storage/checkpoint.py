@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from fedp2p.algorithms.metrics import Metrics
+from fedp2p.algorithms.noisy_scores import with_margins
 from fedp2p.config.plan import Plan
 from fedp2p.errors import BadInput
 from fedp2p.privacy.disclosure import Disclosure
@@ -88,7 +89,7 @@ def refuse_newer_format(path: Path) -> None:
 def read_provenance(path: Path) -> Provenance | None:
     """Reads only the first line, so the checksum is not checked. Raises `BadInput` for a newer format."""
     with suppress(OSError, Damaged), path.open("rb") as file:
-        return parse_record(file.readline(MAX_LINE_BYTES), path, Provenance, FORMAT)
+        return _provenance_in(file.readline(MAX_LINE_BYTES), path)
     return None
 
 
@@ -97,7 +98,7 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
     try:
         with path.open("rb") as file:
             line = file.readline(MAX_LINE_BYTES)
-            provenance = parse_record(line, path, Provenance, FORMAT)
+            provenance = _provenance_in(line, path)
             rest = np.fromfile(file, np.uint8)
     except FileNotFoundError:
         return None
@@ -114,3 +115,11 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
         raise Damaged(str(error)) from error
     state = migrations.state_of_format(provenance.format, state, provenance.plan.private)
     return Checkpoint(provenance, state)
+
+
+def _provenance_in(line: bytes, path: Path) -> Provenance:
+    provenance = parse_record(line, path, Provenance, FORMAT)
+    record = provenance.record
+    if provenance.format < 4 and provenance.plan.private and record and record.metrics:
+        record = msgspec.structs.replace(record, metrics=with_margins(record.metrics))
+    return msgspec.structs.replace(provenance, record=record)

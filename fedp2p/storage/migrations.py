@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from fedp2p.algorithms.metrics import Metrics, commonest, mistakes_in
+from fedp2p.algorithms.noisy_scores import with_margins
 from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.protocol.records import UNNAMED, Origin, Participant
 from fedp2p.protocol.state.state import State, short_hash
@@ -33,8 +34,13 @@ def header_before_format_4(packed: bytes) -> bytes:
 
 
 def state_of_format(found: int, state: State, private: bool) -> State:
-    if found == 1 and not private:
-        scores = {name: getattr(state.progress, name) for name in ("latest", "served_metrics")}
+    scores = {name: getattr(state.progress, name) for name in ("latest", "served_metrics")}
+    if private and found < 4:
+        state = state.with_progress(
+            history=tuple(map(with_margins, state.progress.history)),
+            **{name: with_margins(one) for name, one in scores.items() if one},
+        )
+    elif found == 1:
         state = state.with_progress(**{name: _with_confusions(one) for name, one in scores.items() if one})
     state = _with_origin(state) if found == 1 else state
     return _numbered(state) if found < 3 else state

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from fedp2p.algorithms.metrics import metrics_from
 from fedp2p.algorithms.model import Model, Shape
+from fedp2p.algorithms.noisy_scores import with_margins
 from fedp2p.config.plan import Plan, settle
 from fedp2p.privacy.disclosure import Disclosure, WholeSum
 from fedp2p.protocol.records import Origin, Participant, Position
@@ -30,6 +31,8 @@ def checkpoint(round_number, plan=None, model_digest="d" * 32):
     model = blank.with_values(np.arange(blank.values.size, dtype=np.float32) + round_number)
     metrics = metrics_from(np.array([3.0, 1, 0, 4, 2]), LABELS, round_number)
     metrics = structs.replace(metrics, commonest_confusions=())  # as under the plan's --epsilon
+    plan = plan or settle(Plan(federation="ward", labels=LABELS, epsilon=3.0))
+    noisy = with_margins(metrics) if plan.private else metrics
     progress = Progress(
         position=Position(1, round_number, "h" * 32),
         origin=Origin(short_hash(["tag"]), inherited=True),
@@ -41,15 +44,14 @@ def checkpoint(round_number, plan=None, model_digest="d" * 32):
         credit={"tag": 0.5},
         requests=RequestLog(forgotten=1),
         members=(Participant(2 * short_hash("tag"), "unnamed-1", "tag", 0),),
-        history=(metrics.brief(),),
-        latest=metrics,
-        served_metrics=metrics,
+        history=(noisy.brief(),),
+        latest=noisy,
+        served_metrics=noisy,
         best=metrics,
         scorers="scorers",
     )
     memory = {"mean": model.values / 2, "square": model.values**2}
     state = State(progress, model, model.with_values(-model.values), memory, RANGES)
-    plan = plan or settle(Plan(federation="ward", labels=LABELS, epsilon=3.0))
     return Checkpoint(Provenance(plan=plan, model_digest=model_digest, epsilon_spent=1.5), state)
 
 
