@@ -73,9 +73,13 @@ class Scores:
         return Repertoire(self.model, self.labels, thresholds, self.text_columns)
 
 
+def _is_blank(text: str) -> bool:
+    return not text.replace("\N{BYTE ORDER MARK}", "").strip()
+
+
 def worth_scoring(texts: Sequence[str]) -> list[str]:
     """A model would give even a blank text a label."""
-    return [text for text in texts if text.strip()]
+    return [text for text in texts if not _is_blank(text)]
 
 
 def answers_for(texts: Sequence[str], scores: Scores, asking: Asking) -> list[Answer]:
@@ -83,7 +87,7 @@ def answers_for(texts: Sequence[str], scores: Scores, asking: Asking) -> list[An
     rows = iter(scores.probabilities)
     no_tags = None if scores.thresholds is None else ()
     blank = Answer(None, 0.0, scores.model, () if asking.top_k else None, no_tags)
-    return [_answer(next(rows), scores, asking) if text.strip() else blank for text in texts]
+    return [blank if _is_blank(text) else _answer(next(rows), scores, asking) for text in texts]
 
 
 def _answer(row: Floats, scores: Scores, asking: Asking) -> Answer:

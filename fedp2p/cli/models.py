@@ -89,7 +89,8 @@ def _receipt(store: VersionStore, arguments: Namespace) -> None:
         )
     holders = receipt.listed
     if arguments.json:
-        print(json.dumps({"version": receipt.version, "members": msgspec.to_builtins(holders)}, indent=2))
+        facts = {"version": receipt.version, "outdated": receipt.outdated, "members": holders}
+        print(json.dumps(msgspec.to_builtins(facts), indent=2))
         return
     print(f"Versions from before {receipt.version}, as each member's peer has reported:")
     for one in holders:

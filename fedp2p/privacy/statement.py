@@ -138,7 +138,7 @@ def _masks(plan: Plan, sent: Disclosure, silent: bool) -> Safeguard:
         )
     if not sent.complete:
         since = "All that it has sent since was masked." if sent.cover else "It has sent nothing since."
-        return off("Earlier updates may not have been masked", f"This peer's record began late. {since}")
+        return off("Earlier updates may not have been masked", f"This peer's record has a gap. {since}")
     if sent.cover is None:
         return off("No update has been sent yet", "Updates are masked once three members have rows.")
     return Safeguard(

@@ -75,7 +75,9 @@ def warnings_of(
     known = [membership.me, *(entry.member for entry in membership.entries.values())]
     found = shortfalls(state.progress) if state else []
     if state and state.done and not state.progress.failure:
-        left_out = [m.name for m in membership.live if m.excuse and m.tag not in state.progress.turns]
+        took_part = {one.id for one in state.progress.members}
+        sitting_out = (one for one in membership.live if one.excuse and one.id not in took_part)
+        left_out = [one.name for one in sitting_out if one.tag not in state.progress.turns]
         if left_out and state.progress.turns:
             found.append(f"the last run had none of the rows of {listed(left_out)}, whose status says why")
     expects_masks = sent.cover or sum(member.has_data for member in known) >= FEWEST_MEMBERS

@@ -25,7 +25,8 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     federation_id: str
     erasures: int
-    version: str  # the first that this member got since the erasure
+    version: str  # the erasing one; only its number if this member missed it
+    outdated: bool = False  # a later erasure has been asked for, and has no version yet
     holders: dict[str, Holder]  # by member id
 
     @property
@@ -44,7 +45,8 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def advice(self) -> list[str]:
-        return [
+        later = "a later erasure has been asked for, and has not happened yet, as its version is not finished"
+        return [later] * self.outdated + [
             f"{one.folder}, the state folder of {one.name}, may still hold erased versions and rows. "
             "Unless its peer is to run again, delete that folder, and this peer will tell the members"
             for one in self.listed

@@ -279,10 +279,7 @@ def test_a_new_member_brings_its_label(seen):
 
 
 def test_a_member_that_is_left_out_by_its_right_name_takes_its_label_along(seen):
-    assert (
-        "no member of the last version, which has north, south, west, yard"
-        in seen["refusal of a mistyped name"]
-    )
+    assert "the members so far are north, south, west, yard" in seen["refusal of a mistyped name"]
     assert "music" not in seen["labels of 6"]
 
 

@@ -6,6 +6,8 @@ import pytest
 from msgspec import structs
 
 from fedp2p.config.plan import Plan
+from fedp2p.daemon.versions.history import History
+from fedp2p.daemon.versions.receipts import ReceiptKeeper
 from fedp2p.daemon.versions.shrinkage import Shrinkage, counted
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.labelling import NOT_LISTED
@@ -20,7 +22,8 @@ from fedp2p.storage.audit import Audit
 from fedp2p.storage.files import read_record
 from fedp2p.storage.given_rows import GIVEN
 from fedp2p.storage.requests import ORDERS, Order, Reply
-from tests.simulated import detail, simulated
+from fedp2p.transport.wire import Meter
+from tests.simulated import detail, simulated, warnings
 
 
 class Sites:
@@ -90,7 +93,8 @@ async def test_a_minority_waits_and_erases_nothing_until_its_user_does_without_t
     for machine in sites.all[1:]:
         assert machine.host.situation.phase == "waiting" and "33%; waiting for h1" in detail(machine.host)
     assert sites.kept() == {(1,)}
-    await sites.retrain(small, without=("h1",))
+    reply = await sites.retrain(small, without=("h1",))
+    assert "Without h1, a version lacks 140 training rows." in reply.lines
     assert sites.kept() == {(2,)} and small.store.open().record.members == ("h2", "h3")
 
 
@@ -152,7 +156,7 @@ async def test_a_mended_file_needs_no_confirmation_and_starts_no_version(sites):
     without_label(cut, "c")
     cut.restart()
     await sites.settle()
-    assert cut.host.node.me.excuse == "unconfirmed"
+    assert cut.host.node.me.excuse == "unconfirmed" and "none of the rows" not in warnings(cut.host)
     cut.on_file = whole
     cut.restart()
     await sites.settle()
@@ -219,6 +223,36 @@ async def test_a_backup_from_before_its_members_erasure_loses_its_old_version_an
     await sites.settle()
     cleared = [[one.event for one in Audit(m.path).events()].count("cache cleared") for m in (asker, other)]
     assert cleared == [1, 0] and sites.kept() == {(2,)}
+
+
+@simulated
+async def test_a_receipt_names_the_erasing_version_and_says_when_a_later_erasure_is_due(sites):
+    restored, other, last = await sites.finish_a_version(*UNEVEN, tune="head")
+    backup = restored.back_up(sites.folder / "backup")
+    for erase in (True, False):
+        await sites.retrain(other, erase=erase)
+    restored.restore(backup)
+    await sites.settle()
+    restored.host.node._tasks.start((keeper := ReceiptKeeper(restored.host.node, restored.path)).run())
+    await asyncio.sleep(1)
+    assert sites.served() == {3} and keeper.receipt.version == "2" and not keeper.warnings
+    last.host.crash()
+    await asyncio.sleep(5)
+    other.order(Order(erase=True))
+    await asyncio.sleep(10)
+    assert "a later erasure has been asked for" in keeper.warnings[0]
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+@simulated
+async def test_a_folder_that_lacks_the_terms_of_a_later_version_no_longer_claims_masks(sites, is_recorded):
+    machine, other, _ = await sites.finish_a_version(*UNEVEN, tune="head")
+    node, journal, audit = machine.host.node, machine.host.journal, Audit(machine.path)
+    if is_recorded:
+        audit.add("sent", "", number=2)
+    node._tasks.start(History(node, audit, journal, Meter()).run())
+    await sites.retrain(other)
+    assert journal.disclosure.masked == is_recorded
 
 
 def test_a_request_that_has_dropped_out_of_the_log_stays_over(monkeypatch):

@@ -169,21 +169,20 @@ def mask_the_heads_sum_by_groups(monkeypatch):
 @pytest.mark.parametrize(
     ("plant", "mode", "first_seed", "finding"),
     [
-        (keep_the_terms_of_a_failed_attempt, "aggregate", 6, "counted twice"),
-        (take_office_without_catching_up, "aggregate", 5, "lost a round|did not end"),
-        (send_head_statistics_again, "aggregate", 0, "two sums"),
+        (keep_the_terms_of_a_failed_attempt, "aggregate", 23, "counted twice"),
+        (take_office_without_catching_up, "aggregate", 13, "lost a round|did not end"),
+        (send_head_statistics_again, "aggregate", 2, "two sums"),
         (adopt_a_foreign_model, "aggregate", 17, "another federation's model"),
-        (adopt_a_foreign_model, "gossip", 17, "another federation's model"),
-        (count_empty_turns_as_cover, "aggregate", 0, "too little cover"),
-        (drop_the_guard_when_scorers_change, "aggregate", 109, "replaced a served model"),
-        (credit_a_member_whose_rows_have_no_weight, "aggregate", 0, "had no weight"),
+        (adopt_a_foreign_model, "gossip", 20, "another federation's model"),
+        (count_empty_turns_as_cover, "aggregate", 2, "too little cover"),
+        (credit_a_member_whose_rows_have_no_weight, "aggregate", 2, "had no weight"),
         (adopt_any_state_that_differs_in_length, "aggregate", 0, "lost a round"),
-        (remember_only_each_members_last_request, "aggregate", 0, "no user had asked to erase"),
-        (let_a_minority_go_on, "aggregate", 0, "no more than half of its rows"),
-        (let_a_minority_go_on, "gossip", 0, "no more than half of its rows"),
-        (give_the_rows_of_a_shrunken_file, "aggregate", 0, "shrunken file"),
-        (trust_a_restored_ledger, "aggregate", 0, "has spent"),
-        (start_a_version_from_the_last_one, "aggregate", 0, "trace of erased rows"),
+        (remember_only_each_members_last_request, "aggregate", 19, "no user had asked to erase"),
+        (let_a_minority_go_on, "aggregate", 18, "no more than half of its rows"),
+        (let_a_minority_go_on, "gossip", 18, "no more than half of its rows"),
+        (give_the_rows_of_a_shrunken_file, "aggregate", 13, "shrunken file"),
+        (trust_a_restored_ledger, "aggregate", 29, "has spent"),
+        (start_a_version_from_the_last_one, "aggregate", 78, "trace of erased rows"),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, mode, first_seed, finding):
@@ -191,6 +190,21 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, mode, first_seed, finding):
     with pytest.raises(Violation, match=finding):
         for seed in range(first_seed, first_seed + 200):  # the first is known to meet it, which saves time
             simulate(seed, mode)
+
+
+@simulated
+async def test_a_planted_rule_that_drops_the_guard_when_scorers_change_is_caught(monkeypatch):
+    """Few seeds lose a member just as harmful updates have done their worst, so this storm is written out."""
+    drop_the_guard_when_scorers_change(monkeypatch)
+    world = federation(rate=1.0, epochs=20)
+    Referee(world, sound_network=False)
+    for _ in range(4):
+        (host := world.add("ac")).learner.head_gain, host.learner.sharpening = -3.0, 0.0
+        host.start()
+    await world.until(lambda: host.round >= 12)
+    host.crash()
+    with pytest.raises(Violation, match="replaced a served model"):
+        await world.until(lambda: world.settled)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,12 @@
 """Adds the federation's runs, and this peer's traffic, to the audit record."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
+from msgspec import structs
+
+from fedp2p.errors import Failure
+from fedp2p.privacy.disclosure import Journal
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.records import Participant
 from fedp2p.protocol.state.state import Progress
@@ -12,11 +17,13 @@ CHECK_S = 60.0
 
 
 class History:
-    def __init__(self, node: Node, audit: Audit, meter: Meter) -> None:
+    def __init__(self, node: Node, audit: Audit, journal: Journal, meter: Meter) -> None:
         self._node = node
         self._audit = audit
+        self._journal = journal
         self._meter = meter
         self._last = node.state.progress if node.state else None
+        self._version_at_start = self._last.version if self._last else 0
         self._counted = (0, 0)
 
     async def run(self) -> None:
@@ -45,12 +52,26 @@ class History:
             self._note_members(
                 progress, last.members if last and last.origin.id == progress.origin.id else None
             )
+        if progress.version > self._version_at_start:
+            self._check_for_a_gap(progress)
         if progress.failure:
             self._audit.note(
                 "failed", f"The run for version {progress.version} failed.", number=progress.version
             )
         if progress.stage == "done":
             self._note_traffic()
+
+    def _check_for_a_gap(self, progress: Progress) -> None:
+        """Each term is recorded before it leaves, so a run that had one unrecorded was after a backup."""
+        tag = next((one.tag for one in progress.members if one.id == self._node.me.id), "")
+        gave = tag in progress.solvers or (tag in progress.founders and progress.turns.get(tag))
+        if not (gave and self._journal.disclosure.complete):
+            return
+        with suppress(Failure):  # then it is tried again with the next event
+            sent = (event.facts.get("number") for event in self._audit.events() if event.event == "sent")
+            if progress.version not in sent:
+                self._journal.record(structs.replace(self._journal.disclosure, complete=False))
+                self._audit.note("gap", "This folder comes from a backup, and lacks what was sent since.")
 
     def _note_members(self, progress: Progress, before: Iterable[Participant] | None) -> None:
         members = sorted(progress.members, key=lambda member: member.name)

@@ -15,6 +15,7 @@ from fedp2p.errors import Failure
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.records import MAX_OTHER_IDS, Member
 from fedp2p.protocol.state.state import State
+from fedp2p.protocol.state.succession import open_requests
 from fedp2p.protocol.tasks import now
 from fedp2p.storage.audit import Audit, today
 from fedp2p.storage.ids import idle_folders, ids_of, is_cleared, is_left_behind, record_id
@@ -73,7 +74,9 @@ class ReceiptKeeper:
         if now() - self._searched_at >= SEARCH_EVERY_S:
             self._searched_at = now()
             self._search(holders, set(live))
-        if (updated := structs.replace(ours, holders=holders)) != receipt:
+        asked = open_requests(state, list(live.values())).values()
+        outdated = progress.erasures > ours.erasures or any(request.erase for request in asked)
+        if (updated := structs.replace(ours, holders=holders, outdated=outdated)) != receipt:
             write_receipt(self._state_dir, updated)
             self.receipt, known = updated, ours.names(dropped=True)
             for name in (one for one in updated.names(dropped=True) if one not in known):
@@ -124,10 +127,11 @@ class ReceiptKeeper:
             is_unlisted = ids and holders.keys().isdisjoint(ids) and not is_cleared(folder)
             if is_unlisted and is_left_behind(folder, self._state_dir):
                 holders[ids[0]] = Holder(folder.name, former=True, folder=str(folder))
+        was_missed = 0 < progress.erased_before < progress.version
         return Receipt(
             federation_id=progress.origin.id,
             erasures=progress.erasures,
-            version=same.version if same else name_of(state),
+            version=same.version if same else str(progress.erased_before) if was_missed else name_of(state),
             holders=holders,
         )
 

@@ -16,7 +16,7 @@ from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.daemon.own_rows import OwnRows
 from fedp2p.daemon.versions.shrinkage import Shrinkage, counted
 from fedp2p.data.options import Reading
-from fedp2p.errors import BadInput, Failure
+from fedp2p.errors import BadInput, Failure, listed
 from fedp2p.protocol.environment import Offload
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.records import Request
@@ -90,10 +90,12 @@ class Retrainer:
     def _check_at_start(self, private: bool) -> None:
         shrinkage = self._shrinkage(self._learner.rows)
         if shrinkage.needs_a_request:
-            command = "fedp2p retrain --fewer-rows" if shrinkage.is_large else "fedp2p retrain"
+            flag = (
+                "; if the loss is meant, add --fewer-rows" if shrinkage.is_large else ", unless that is meant"
+            )
             self.problem = (
-                f"{shrinkage.in_words(exact=not private)}, so it gives its rows to no version. Mend the "
-                f"files and run `fedp2p retrain`, or run `{command}` as they are if the loss is meant"
+                f"{shrinkage.in_words(exact=not private)}, so it gives its rows to no version until you "
+                f"run `fedp2p retrain`. Mend the files first{flag}"
             )
             log.warning("%s", self.problem)
             self._audit.note("withheld", "This member's files had lost labels or rows, so it gave none.")
@@ -181,7 +183,9 @@ class Retrainer:
         for name in names:
             if not any(member.name.casefold() == name.casefold() for member in members):
                 known = ", ".join(sorted({member.name for member in members})) or "nobody yet"
-                raise BadInput(f"--without {name}: that is no member of any version, and they had {known}")
+                raise BadInput(
+                    f"--without {name}: no version had that member; the members so far are {known}"
+                )
         wanted = {name.casefold() for name in names}
         return tuple(member.id for member in members if member.name.casefold() in wanted)
 
@@ -220,7 +224,15 @@ class Retrainer:
     def _outlook(self, order: Order) -> list[str]:
         wanted = {name.casefold() for name in order.without}
         here = [one.name for one in self._node.view().members if one.name.casefold() in wanted]
-        lines = [f"{name} is running, and takes part if it has rows to give." for name in here]
+        lines = [f"The member {name} is running, and takes part if it has rows to give." for name in here]
+        if state := self._node.state:
+            rest = [one for one in state.progress.members if one.name.casefold() not in wanted]
+            away = sum(one.rows for one in state.progress.members if one not in rest)
+            held = {label for one in rest for label in one.labels_among(state.model.labels)}
+            gone = set(state.model.labels) - held
+            labels = f", and the labels {listed(gone)}" if gone else ""
+            cost = f"Without {listed(order.without)}, a version lacks {away:,} training rows{labels}."
+            lines += [cost] if away else []
         lines.append("Asked for a new version. `fedp2p status` shows its progress, or whom it waits for.")
         if order.erase:
             lines.append("Once it is finished, `fedp2p models receipt` shows who has dropped the older ones.")

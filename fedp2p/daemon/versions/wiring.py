@@ -53,7 +53,7 @@ class Versions:
             private,
         )
         self._receipts = ReceiptKeeper(node, folder.path)
-        self._history = History(node, folder.audit, meter)
+        self._history = History(node, folder.audit, folder.journal, meter)
         _note_start(resources, settings)
 
     def start(self, tasks: TaskSet) -> None:

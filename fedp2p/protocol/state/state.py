@@ -48,6 +48,7 @@ class Progress(Struct, frozen=True, kw_only=True):
     requests: RequestLog = RequestLog()
     spending: Annotated[dict[MemberId, Spending], Meta(max_length=MAX_MEMBERS)] = {}
     erasures: Number = 0  # runs so far that have asked for all older versions to be dropped
+    erased_before: Number = 0  # the number of the version that the last of them was for, if known
     repeats: Number = 0  # runs in a row that only made up for members who had missed the one before
     replanned: bool = False  # the plan has changed, so this state has no model, and a run is due
     # For each offer's tag, the share of a whole run's steps that its rows have had their say in.

@@ -49,6 +49,8 @@ class Rules:
         past = parent.progress if parent else _no_past(turnout)
         present = {member.id for member in turnout.newcomers}
         repeat = past.stage == "done" and not (past.failure or past.replanned or opening.requests)
+        version = past.version + bool(parent and parent.is_version)
+        erases = any(request.erase for request in opening.requests.values())
         progress = Progress(
             position=structs.replace(past.position, run=past.position.run + 1),
             origin=past.origin,
@@ -58,13 +60,14 @@ class Rules:
             stride=1,
             steps=self._steps(turnout.rows),
             round=0,
-            version=past.version + bool(parent and parent.is_version),
+            version=version,
             former=tuple(
                 one for one in _joined(past.former, past.members) if one.id not in present and one.rows
             ),
             requests=past.requests.after(past.position.run + 1, opening.requests, present),
             spending=past.spending,
-            erasures=past.erasures + any(request.erase for request in opening.requests.values()),
+            erasures=past.erasures + erases,
+            erased_before=version if erases else past.erased_before,
             repeats=past.repeats + 1 if repeat and past.credit.keys() >= set(turnout.tags) else 0,
             credit=dict.fromkeys(turnout.tags, 0.0),
             turns=dict.fromkeys(turnout.tags, 0),
@@ -92,6 +95,7 @@ class Rules:
             requests=past.requests,
             spending=past.spending,
             erasures=past.erasures,
+            erased_before=past.erased_before,
             replanned=True,
             credit=dict.fromkeys(past.credit, 0.0),
         )
