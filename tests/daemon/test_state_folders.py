@@ -67,7 +67,8 @@ def serve_from_a_full_disk(disk, demo_state, data):
     """Runs where `disk` is a small file system of its own."""
     with closing(Federation(disk.parent, *SHORT_PLAN)) as federation:
         shutil.copytree(demo_state, disk, dirs_exist_ok=True)
-        (disk / "members.json").unlink()
+        for name in ("members.json", "rows.json"):  # it goes on alone, and with fewer rows
+            (disk / name).unlink()
         absent = tuple(member.id for member in read_checkpoint(disk / NEWEST).state.progress.members)
         write_standing(disk, Standing(request=Request("alone", without=absent, run=1)))
         subprocess.run(f"cat /dev/zero > {disk}/filler", shell=True, capture_output=True)
