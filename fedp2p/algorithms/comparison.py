@@ -48,7 +48,7 @@ def worse_on_recorded_scores(before: Metrics | None, after: Metrics | None) -> s
     # The earlier version gets no row of a new label right, and a new label takes some rows from the others.
     # Where one has gone too, it may only have been renamed.
     gain = sum(now[label].rows * now[label].f1 for label in sorted(added & now.keys())) / rows
-    if old - new - gain <= CLEAR_GAP + STANDARD_ERRORS * math.sqrt(old_variance + new_variance) + noise:
+    if old - new <= max(gain, CLEAR_GAP + STANDARD_ERRORS * math.sqrt(old_variance + new_variance) + noise):
         return ""
     return f"its F1 on the labels that both have is {new:.1%}, against {old:.1%}"
 
