@@ -236,7 +236,7 @@ async def test_the_record_keeps_the_worst_of_all_runs_and_restarts():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda said: {}, "newer state"),
+        (lambda said: {}, "over"),
         (lambda said: {"roster": tuple(structs.replace(seat, boot=7) for seat in said.roster)}, "over"),
         (lambda said: {"attempt": said.attempt + 99}, "newer state"),
         (lambda said: {"attempt": said.attempt + 99, "roster": said.roster * 2}, "well formed"),
