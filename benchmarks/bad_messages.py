@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from fedp2p.testbed.barrage import federation, final_hash, send_bad_messages, training_contributor
-from fedp2p.testbed.local_peer import LocalPeer
+from fedp2p.experiment.local_peer import LocalPeer
+from tests.harness.barrage import federation, final_hash, send_bad_messages, training_contributor
 
 READINGS = 10
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fedp2p.testbed.lan import BRIDGE
+from tests.harness.lan import BRIDGE
 
 BUFFER_KIB = 256 * 1024
 FLUSH_S = 1.5  # the kernel hands packets to tcpdump once a second

@@ -25,10 +25,10 @@ import numpy as np
 import fedp2p
 from benchmarks.federations import trained
 from benchmarks.records import case_parser, measured
-from fedp2p.algorithms.routing import calibration_error
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.partition import Split, partition
 from fedp2p.data.reading import Reading, read_dataset
+from fedp2p.tasks.classifier.scores.routing import calibration_error
 
 SKEWED = Split(peers=5, kind="dirichlet", alpha=0.1)
 LEFT_OUT = 15

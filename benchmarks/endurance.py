@@ -24,7 +24,8 @@ from benchmarks.quality import fedp2p_json
 from benchmarks.records import measured
 from benchmarks.traced_peer import MARK
 from fedp2p.data.dataset import SAMPLE_TRAIN
-from fedp2p.testbed.federation import (
+from fedp2p.experiment.local_peer import LocalPeer
+from tests.harness.federation import (
     TINY_MODEL,
     WHOLE_RUN_S,
     Federation,
@@ -36,7 +37,6 @@ from fedp2p.testbed.federation import (
     shards_of,
     until,
 )
-from fedp2p.testbed.local_peer import LocalPeer
 
 LARGE_MODEL = "FacebookAI/roberta-base"
 SAMPLES = 10

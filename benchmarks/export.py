@@ -21,7 +21,7 @@ from fedp2p.config.plan import DEFAULT_MODEL
 from fedp2p.data.dataset import SAMPLE_TEST
 from fedp2p.data.reading import read_texts
 from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
-from fedp2p.testbed.federation import few_sample_rows, scratch_folder
+from tests.harness.federation import few_sample_rows, scratch_folder
 
 MODELS = [DEFAULT_MODEL, "google-bert/bert-base-uncased", "FacebookAI/roberta-base"]
 TUNES = ["head", "lora", "full"]

@@ -19,9 +19,10 @@ from typing import Any
 
 from benchmarks.records import OUT, measured
 from fedp2p.config.plan import DEFAULT_MODEL
+from fedp2p.experiment.local_peer import LocalPeer
 from fedp2p.status.report import Status
 from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, read_checkpoint
-from fedp2p.testbed.federation import (
+from tests.harness.federation import (
     WHOLE_RUN_S,
     Federation,
     agree_on_the_end,
@@ -33,7 +34,6 @@ from fedp2p.testbed.federation import (
     signal_with_learner,
     until,
 )
-from fedp2p.testbed.local_peer import LocalPeer
 
 QUICK_POLL_S = 0.05
 WATCHED_BEFORE_CUT_S = 6.0  # longer than the most that may be lost

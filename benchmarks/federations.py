@@ -5,8 +5,8 @@ from typing import Any
 
 from benchmarks.records import OUT
 from fedp2p.data.dataset import Dataset
+from fedp2p.experiment.demo import Demo, run_demo
 from fedp2p.status.report import Status
-from fedp2p.testbed.demo import Demo, run_demo
 
 
 def trained(name: str, shards: list[Dataset], **plan: Any) -> tuple[Path, Status]:

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from benchmarks.records import measured
 from fedp2p.config.plan import Plan
+from fedp2p.experiment.simulation.clock import run_in_virtual_time
+from fedp2p.network import wire
 from fedp2p.protocol.messages import Envelope, Ping
 from fedp2p.protocol.records import Rumour
-from fedp2p.simulation.clock import run_in_virtual_time
-from fedp2p.simulation.storm import Mode
-from fedp2p.simulation.world import World
-from fedp2p.transport import wire
+from tests.harness.storm import Mode
+from tests.harness.world import World
 
 SIZES = [8, 16, 32, 64, 128, 256, 512]
 MODES: list[Mode] = ["gossip", "aggregate"]

@@ -19,7 +19,7 @@ from typing import Any
 from urllib.request import ProxyHandler, build_opener
 
 from benchmarks.records import measured
-from fedp2p.testbed.federation import TINY_MODEL, scratch_folder
+from tests.harness.federation import TINY_MODEL, scratch_folder
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 DASHBOARD = CHECKOUT / "fedp2p" / "status" / "dashboard"

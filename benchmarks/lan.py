@@ -1,6 +1,6 @@
 """Three peers on three hosts of a private LAN, which meet by mDNS. Needs root and tcpdump.
 
-    python -m fedp2p.testbed.lan 3 python -m benchmarks.lan DATA_DIR [CASE...]
+    python -m tests.harness.lan 3 python -m benchmarks.lan DATA_DIR [CASE...]
 
 DATA_DIR holds depression-train.csv and depression-test.csv. The `closed` case uses neither: it
 trains the tiny model on the built-in sample. Download the models first, as the LAN has no internet.
@@ -19,10 +19,11 @@ from benchmarks.quality import fedp2p_json
 from benchmarks.records import OUT, case_parser, measured
 from fedp2p.data.dataset import SAMPLE_TRAIN
 from fedp2p.data.reading import Reading, read_dataset
+from fedp2p.network.endpoints import STATUS_PORT
 from fedp2p.status.report import Status
 from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
 from fedp2p.storage.key import new_key, write_key
-from fedp2p.testbed.federation import (
+from tests.harness.federation import (
     TINY_MODEL,
     WHOLE_RUN_S,
     agree_on_the_end,
@@ -33,8 +34,7 @@ from fedp2p.testbed.federation import (
     shards_of,
     until,
 )
-from fedp2p.testbed.lan import HostPeer, address_of, cut_off, require_private_lan
-from fedp2p.transport.endpoints import STATUS_PORT
+from tests.harness.lan import HostPeer, address_of, cut_off, require_private_lan
 
 HOSTS = 3
 SHORTEST_SOUGHT_BYTES = 8  # a shorter text would turn up in the tensors by chance

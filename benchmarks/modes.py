@@ -16,7 +16,7 @@ from benchmarks.quality import fedp2p_json
 from benchmarks.records import OUT, case_parser, measured
 from fedp2p.data.partition import Split, partition, write_shards
 from fedp2p.data.reading import Reading, read_dataset
-from fedp2p.testbed.federation import WHOLE_RUN_S, Federation, agree_on_the_end, scratch_folder, until
+from tests.harness.federation import WHOLE_RUN_S, Federation, agree_on_the_end, scratch_folder, until
 
 MODES = ["aggregate", "gossip"]
 SLOWED = [sys.executable, "-m", "benchmarks.slowed_peer"]

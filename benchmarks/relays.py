@@ -1,6 +1,6 @@
 """Invite-only federations of five, across NAT routers, a proxy and a reverse proxy.
 
-    python -m fedp2p.testbed.lan 5 python -m benchmarks.relays DATA_DIR [CASE...] [--tiny]
+    python -m tests.harness.lan 5 python -m benchmarks.relays DATA_DIR [CASE...] [--tiny]
 
 DATA_DIR holds banking-train.csv and banking-test.csv. Needs root, and the programs that sites.py names.
 `direct` and `nat` are whole runs of skewed peers, with the default plan and empty caches. The other
@@ -25,7 +25,7 @@ from fedp2p.data.partition import Split, partition, write_shards
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.status.report import Status
 from fedp2p.storage.membership import REGISTER
-from fedp2p.testbed.federation import (
+from tests.harness.federation import (
     TINY_MODEL,
     WHOLE_RUN_S,
     agree_on_the_end,
@@ -35,7 +35,7 @@ from fedp2p.testbed.federation import (
     scratch_folder,
     until,
 )
-from fedp2p.testbed.lan import HostPeer, address_of, cut_off, require_private_lan
+from tests.harness.lan import HostPeer, address_of, cut_off, require_private_lan
 
 TINY = (f"--model={TINY_MODEL}", "--max-length=32", "--wide=0")
 ENDLESS = "--epochs=2000"

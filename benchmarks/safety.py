@@ -19,7 +19,7 @@ from fedp2p.data.dataset import Dataset
 from fedp2p.data.partition import write_shards
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.status.report import Status
-from fedp2p.testbed.federation import (
+from tests.harness.federation import (
     TINY_MODEL,
     WHOLE_RUN_S,
     Federation,

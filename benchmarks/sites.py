@@ -11,9 +11,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
 
-from fedp2p.testbed.federation import until
-from fedp2p.testbed.lan import BEHIND_ROUTERS, NETWORK, HostPeer, address_of, inside, on_host
-from fedp2p.transport.endpoints import PEER_PORT, STATUS_PORT
+from fedp2p.network.endpoints import PEER_PORT, STATUS_PORT
+from tests.harness.federation import until
+from tests.harness.lan import BEHIND_ROUTERS, NETWORK, HostPeer, address_of, inside, on_host
 
 Site = Literal["open", "reverse proxy", "nat", "proxy"]
 ROUTER, MACHINE = BEHIND_ROUTERS[1], BEHIND_ROUTERS[2]  # the same in every office, as they often are

@@ -1,6 +1,6 @@
 """Five skewed Banking77 peers, each behind a link of 20 Mbit/s each way, with a round trip of 80 ms.
 
-    python -m fedp2p.testbed.lan 5 python -m benchmarks.slow_link DATA_DIR [CASE...] [--tiny]
+    python -m tests.harness.lan 5 python -m benchmarks.slow_link DATA_DIR [CASE...] [--tiny]
 
 Needs root and Debian's vde-switch and vde-wirefilter, which delay packets where the kernel lacks netem.
 `lan` is the same run with no slow links. Each case is a whole run, from empty caches, in an invite-only
@@ -23,14 +23,14 @@ from benchmarks.records import case_parser, measured
 from benchmarks.sites import Organisations
 from fedp2p.data.partition import Split, partition, write_shards
 from fedp2p.data.reading import Reading, read_dataset
-from fedp2p.testbed.federation import (
+from tests.harness.federation import (
     TINY_MODEL,
     WHOLE_RUN_S,
     agree_on_the_end,
     scratch_folder,
     until,
 )
-from fedp2p.testbed.lan import BRIDGE, address_of, inside, on_host, require_private_lan
+from tests.harness.lan import BRIDGE, address_of, inside, on_host, require_private_lan
 
 HOSTS = range(1, 6)
 DELAY_MS = 20  # a round trip crosses two links twice

@@ -27,7 +27,7 @@ from fedp2p.data.dataset import Dataset
 from fedp2p.data.partition import write_shards
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.machine.resources import cores
-from fedp2p.testbed.federation import (
+from tests.harness.federation import (
     WHOLE_RUN_S,
     Federation,
     agree_on_the_end,

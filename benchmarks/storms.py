@@ -13,8 +13,8 @@ from functools import partial
 from typing import Any
 
 from benchmarks.records import measured
-from fedp2p.protocol.tasks import now
-from fedp2p.simulation.storm import Mode, simulate
+from fedp2p.protocol.concurrency import now
+from tests.harness.storm import Mode, simulate
 
 BATCH = 500
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from fedp2p.cli.main import run_command
-from fedp2p.transport.mesh.channel import Channel
-from fedp2p.transport.mesh.frames import Call, Frame, Reply
-from fedp2p.transport.mesh.link import Link
-from fedp2p.transport.mesh.pipes import TlsPipe
+from fedp2p.network.mesh.channel import Channel
+from fedp2p.network.mesh.frames import Call, Frame, Reply
+from fedp2p.network.mesh.link import Link
+from fedp2p.network.mesh.pipes import TlsPipe
 
 SAMPLE_BYTES = 32
 LONG_BYTES = 4096

@@ -10,8 +10,8 @@ import time
 import tracemalloc
 
 import fedp2p.daemon.peer  # noqa: F401 (imported first, so that its own objects are not traced)
-from fedp2p.algorithms.fixed_point import Narrow
 from fedp2p.cli.main import run_command
+from fedp2p.privacy.fixed_point import Narrow
 
 SAMPLE_EVERY_S = 0.1
 SMALLEST_BYTES = 2**16

@@ -23,7 +23,7 @@ from fedp2p.data.dataset import Dataset
 from fedp2p.data.partition import Split, partition, write_shards
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.status.report import Status
-from fedp2p.testbed.federation import WHOLE_RUN_S, Federation, agree_on_the_end, scratch_folder, until
+from tests.harness.federation import WHOLE_RUN_S, Federation, agree_on_the_end, scratch_folder, until
 
 PEERS, GROWTH, LATE_LABELS = 5, 0.05, 3
 

@@ -7,7 +7,8 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct
 
-from fedp2p.algorithms.model import Floats, Model
+from fedp2p.model import Floats
+from fedp2p.tasks.classifier.model import Classifier
 
 TopK = Annotated[int, Meta(ge=1, description="List this many labels in `top`, best first.")]
 MinScore = Annotated[float, Meta(ge=0, le=1, description="A label that scores less is not given.")]
@@ -51,7 +52,7 @@ class Repertoire(Struct, frozen=True):
 
 
 @dataclass(frozen=True, eq=False)
-class Scores:
+class Predictions:
     """One model's scores for some texts."""
 
     model: str
@@ -62,8 +63,8 @@ class Scores:
 
     @classmethod
     def of(
-        cls, name: str, model: Model, probabilities: Floats, text_columns: tuple[str, ...] = ()
-    ) -> "Scores":
+        cls, name: str, model: Classifier, probabilities: Floats, text_columns: tuple[str, ...] = ()
+    ) -> "Predictions":
         thresholds = model.calibration.thresholds_for(len(model.labels)) if model.multi_label else None
         return cls(name, model.labels, probabilities, thresholds, text_columns)
 
@@ -82,7 +83,7 @@ def worth_scoring(texts: Sequence[str]) -> list[str]:
     return [text for text in texts if not _is_blank(text)]
 
 
-def answers_for(texts: Sequence[str], scores: Scores, asking: Asking) -> list[Answer]:
+def answers_for(texts: Sequence[str], scores: Predictions, asking: Asking) -> list[Answer]:
     """One for each text. `scores` are those of the texts that are `worth_scoring`."""
     rows = iter(scores.probabilities)
     no_tags = None if scores.thresholds is None else ()
@@ -90,7 +91,7 @@ def answers_for(texts: Sequence[str], scores: Scores, asking: Asking) -> list[An
     return [blank if _is_blank(text) else _answer(next(rows), scores, asking) for text in texts]
 
 
-def _answer(row: Floats, scores: Scores, asking: Asking) -> Answer:
+def _answer(row: Floats, scores: Predictions, asking: Asking) -> Answer:
     least, best, top = asking.min_score or 0.0, int(row.argmax()), None
     if asking.top_k:
         ranked = np.argsort(-row, kind="stable")[: asking.top_k]

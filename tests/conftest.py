@@ -4,8 +4,8 @@ from contextlib import closing
 import pytest
 from filelock import FileLock
 
-from fedp2p.testbed.federation import TINY_MODEL, Federation, agree_on_the_end, until
 from tests.finished_demo import SHORT_PLAN, FinishedDemo
+from tests.harness.federation import TINY_MODEL, Federation, agree_on_the_end, until
 
 
 @pytest.fixture(scope="session", autouse=True)

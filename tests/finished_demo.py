@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedp2p.storage.checkpoint import NEWEST
-from fedp2p.testbed.federation import TINY_MODEL, WHOLE_RUN_S
+from tests.harness.federation import TINY_MODEL, WHOLE_RUN_S
 
 SHORT_PLAN = (f"--model={TINY_MODEL}", "--epochs=3")
 

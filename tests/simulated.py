@@ -4,13 +4,13 @@ import functools
 
 import numpy as np
 
-from fedp2p.algorithms import ridge
-from fedp2p.algorithms.model import Model
 from fedp2p.config.plan import Plan
+from fedp2p.experiment.simulation.clock import run_in_virtual_time
 from fedp2p.protocol.messages import Contribute, Term
-from fedp2p.simulation.clock import run_in_virtual_time
-from fedp2p.simulation.referee import pooled_accuracy
-from fedp2p.simulation.world import World
+from fedp2p.tasks.classifier import ridge
+from fedp2p.tasks.classifier.model import Classifier
+from tests.harness.referee import pooled_accuracy
+from tests.harness.world import World
 
 
 def simulated(test):
@@ -59,7 +59,7 @@ def learnt(world):
     model, learners = world.running[0].state.model, [host.learner for host in world.hosts if host.learner]
     features = np.concatenate([one.features for one in learners])
     truth = np.array([model.labels.index(label) for one in learners for label in one.labels])
-    blank = Model.blank(model.shape, model.labels)
+    blank = Classifier.blank(model.shape, model.labels)
     solved = ridge.solve(blank, ridge.statistics([(features, truth)], features.shape[1], len(model.labels)))
     return accuracy(world) > pooled_accuracy(solved, world.hosts) + 0.1
 

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from fedp2p.answers import Answer, Asking, Candidate, Scores, answers_for
+from fedp2p.answers import Answer, Asking, Candidate, Predictions, answers_for
 
 LABELS = ("billing", "delivery", "returns")
 
 
 def answer(row, thresholds=None, text="a text", **asking):
     thresholds = thresholds and np.array(thresholds, np.float32)
-    scores = Scores("1-abcdef", LABELS, np.array([row], np.float32), thresholds)
+    scores = Predictions("1-abcdef", LABELS, np.array([row], np.float32), thresholds)
     return answers_for([text], scores, Asking(**asking))[0]
 
 
@@ -24,7 +24,7 @@ def test_the_top_labels_are_listed_even_below_the_minimum():
 
 
 def test_blank_texts_keep_their_places_and_get_no_label():
-    scores = Scores("1-abcdef", LABELS, np.eye(3, dtype=np.float32)[1:])
+    scores = Predictions("1-abcdef", LABELS, np.eye(3, dtype=np.float32)[1:])
     answers = answers_for(["", "one", "\ufeff \t\n\u3000", "two"], scores, Asking(top_k=1))
     assert [one.label for one in answers] == [None, "delivery", None, "returns"]
     assert answers[0] == Answer(None, 0.0, "1-abcdef", top=())

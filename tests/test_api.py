@@ -14,7 +14,7 @@ import pytest
 
 import fedp2p
 from fedp2p.cli.main import run_command
-from fedp2p.testbed.federation import TINY_MODEL, WHOLE_RUN_S
+from tests.harness.federation import TINY_MODEL, WHOLE_RUN_S
 
 LOCAL = {"listen": "127.0.0.1:0", "status": "127.0.0.1:0", "model": TINY_MODEL, "threads": 1}
 WORDS = {

@@ -20,8 +20,8 @@ from benchmarks.gauges import PeakMemory, interface_megabytes
 from benchmarks.race.course import MOST_ROUNDS, TARGET_ACCURACY, Course, course_parser
 from benchmarks.race.entrants import Curve, Entrant, entrant_of
 from benchmarks.records import OUT, measured
-from fedp2p.testbed.federation import scratch_folder
-from fedp2p.testbed.lan import inside
+from tests.harness.federation import scratch_folder
+from tests.harness.lan import inside
 
 ENTRANTS = ("fedp2p", "flower", "p2pfl", "setfit")
 POLL_S = 0.5

@@ -17,7 +17,7 @@ from fedp2p.data.dataset import Dataset
 from fedp2p.data.partition import Split, partition
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.learner.encoder import pretrained
-from fedp2p.testbed.lan import beside_lan, require_private_lan
+from tests.harness.lan import beside_lan, require_private_lan
 
 ALPHA = 0.1
 TARGET_ACCURACY = 0.92

@@ -20,8 +20,8 @@ from fedp2p.config.plan import DEFAULT_MODEL, Plan
 from fedp2p.data.partition import write_shards
 from fedp2p.machine.resources import cores
 from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
-from fedp2p.testbed.federation import scratch_folder
-from fedp2p.testbed.lan import address_of
+from tests.harness.federation import scratch_folder
+from tests.harness.lan import address_of
 
 PORT = 7000
 P2PFL_FEWEST_STEPS = 20  # each of its rounds waits for a vote and for gossip

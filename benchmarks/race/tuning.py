@@ -12,7 +12,7 @@ from benchmarks.race.course import Course, course_parser
 from benchmarks.race.rivals.settings import finished_trials, next_trial
 from fedp2p.data.dataset import Dataset
 from fedp2p.machine.resources import cores
-from fedp2p.testbed.federation import scratch_folder
+from tests.harness.federation import scratch_folder
 
 VALIDATION_SHARE = 0.1
 TRIAL_STEPS = 40  # of each client

@@ -14,24 +14,24 @@ from fedp2p.cli.flags.state_dir import add_state_dir_flag
 from fedp2p.config.plan import PlanFlags
 from fedp2p.daemon.invited import terms
 from fedp2p.errors import BadInput, Failure, printable
+from fedp2p.network.admission.certificates import Certificate
+from fedp2p.network.admission.invitation import Invitation
+from fedp2p.network.mesh.dialling import DialFailed, Step, proxy_for
+from fedp2p.network.mesh.frames import Frame, JoinRequest, Rejection, Terms
+from fedp2p.network.mesh.pipes import Contexts
+from fedp2p.network.mesh.visits import visit
 from fedp2p.storage.membership import MembershipFiles
 from fedp2p.storage.saved_plan import last_flags, trained_with
-from fedp2p.transport.mesh.dialling import Step, StepFailed, proxy_for
-from fedp2p.transport.mesh.frames import Frame, Knock, Rebuff, Terms
-from fedp2p.transport.mesh.pipes import Contexts
-from fedp2p.transport.mesh.visits import visit
-from fedp2p.trust.certificates import Certificate
-from fedp2p.trust.invitation import Invitation
 
 DIRECT: tuple[Step, ...] = ("name", "port", "TLS", "invitation", "plan")
 PROXIED: tuple[Step, ...] = ("proxy", "port", "TLS", "invitation", "plan")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Finding:
     whom: str
     address: str
-    failed: StepFailed | None
+    failed: DialFailed | None
     plan: str = ""
 
 
@@ -56,38 +56,38 @@ def run(arguments: Namespace) -> None:
         raise Failure(f"no address passed (failed step: {furthest.step}): {furthest}")
 
 
-async def _check_invitation(invitation: Invitation) -> list[Outcome]:
-    async def knock(address: str) -> Frame:
+async def _check_invitation(invitation: Invitation) -> list[Finding]:
+    async def ask_to_join(address: str) -> Frame:
         try:
-            answer = await terms.knock(invitation, address, None)
+            answer = await terms.ask_to_join(invitation, address, None)
         except terms.Unanswered as error:
             raise error.failed from error
         if not isinstance(answer, Terms):
-            raise StepFailed("invitation", str(terms.refusal(answer)))
+            raise DialFailed("invitation", str(terms.refusal(answer)))
         return answer
 
     return await asyncio.gather(
-        *(_outcome("The issuer", one, knock(one), {}) for one in invitation.addresses)
+        *(_outcome("The issuer", one, ask_to_join(one), {}) for one in invitation.addresses)
     )
 
 
-async def _check_members(folder: Path) -> list[Outcome]:
+async def _check_members(folder: Path) -> list[Finding]:
     keys, register = MembershipFiles(folder).member()
     if keys.member_id not in register.members:
         raise BadInput(f"this member {register.why_removed(keys.member_id)}")
     context, saved = Contexts.of(keys.signer(register), register).client, trained_with(folder)
     own = {**(structs.asdict(saved.plan) if saved else {}), **(last_flags(folder) or {})}
 
-    async def knock(member: Certificate, address: str) -> Frame:
+    async def ask_to_join(member: Certificate, address: str) -> Frame:
         async with visit(address, register.federation, member.fingerprint, context) as ask:
-            answer = await ask(Knock())
-        if isinstance(answer, Rebuff) and answer.cause == "removed":
-            raise StepFailed("invitation", f"this member {answer.detail}")
+            answer = await ask(JoinRequest())
+        if isinstance(answer, Rejection) and answer.cause == "removed":
+            raise DialFailed("invitation", f"this member {answer.detail}")
         return answer
 
     return await asyncio.gather(
         *(
-            _outcome(member.name, address, knock(member, address), own)
+            _outcome(member.name, address, ask_to_join(member, address), own)
             for member_id, member in register.members.items()
             if member_id != keys.member_id
             for address in register.addresses_of(member_id)
@@ -95,22 +95,22 @@ async def _check_members(folder: Path) -> list[Outcome]:
     )
 
 
-async def _outcome(whom: str, address: str, knocking: Awaitable[Frame], own: PlanFlags) -> Outcome:
+async def _outcome(whom: str, address: str, asking: Awaitable[Frame], own: PlanFlags) -> Finding:
     try:
-        if not isinstance(answer := await knocking, Terms):
-            raise StepFailed("invitation", "it has not heard of this member yet")
+        if not isinstance(answer := await asking, Terms):
+            raise DialFailed("invitation", "it has not heard of this member yet")
         if differences := terms.differences_from(plan := terms.plan_of(answer), own):
-            raise StepFailed("plan", differences)
-    except StepFailed as failed:
-        return Outcome(whom, address, failed)
+            raise DialFailed("plan", differences)
+    except DialFailed as failed:
+        return Finding(whom, address, failed)
     except BadInput as error:
-        return Outcome(whom, address, StepFailed("plan", str(error)))
-    return Outcome(whom, address, None, "" if own else terms.as_flags(plan))
+        return Finding(whom, address, DialFailed("plan", str(error)))
+    return Finding(whom, address, None, "" if own else terms.as_flags(plan))
 
 
-def _lines(outcome: Outcome) -> list[str]:
+def _lines(outcome: Finding) -> list[str]:
     steps, failed = PROXIED, outcome.failed
-    with suppress(StepFailed):
+    with suppress(DialFailed):
         steps = PROXIED if proxy_for(outcome.address) else DIRECT
     if failed and failed.step not in steps:  # a reverse proxy is met after TLS
         steps = (*steps[:3], failed.step)

@@ -19,8 +19,8 @@ from fedp2p.daemon.progress_log import tell_how_to_use
 from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
 from fedp2p.data.partition import partition
 from fedp2p.data.reading import read_dataset
+from fedp2p.experiment.demo import Demo, DemoResult, fresh_folder, run_demo
 from fedp2p.status.terminal import summary
-from fedp2p.testbed.demo import Demo, DemoResult, fresh_folder, run_demo
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,6 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fedp2p.algorithms.metrics import Metrics
-from fedp2p.algorithms.routing import TARGETS
-from fedp2p.algorithms.scoring import sheet_for
 from fedp2p.answers import Answer, Asking, answers_for
 from fedp2p.cli.flags.saved_model import predictor_from, tell
 from fedp2p.cli.labelled import add_labelled_flags, reading_for, rows_for, scored
@@ -20,6 +17,9 @@ from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.data.formats.csv_writer import write_csv
 from fedp2p.errors import BadInput, Failure, printable
 from fedp2p.status.terminal import summary
+from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.classifier.scores.routing import TARGETS
+from fedp2p.tasks.scoring import sheet_for
 
 WRONG_COLUMNS = ("row", "text", "label", "answer", "score")
 

@@ -17,8 +17,8 @@ from fedp2p.data.holdout import split_for_validation
 from fedp2p.data.reading import read_dataset, read_texts
 from fedp2p.data.texts import open_texts
 from fedp2p.errors import BadInput, Failure, printable
-from fedp2p.learner.export.manifest import FILE as MANIFEST_FILE
-from fedp2p.learner.export.usage import in_words, lowers_strange_texts
+from fedp2p.export.manifest import FILE as MANIFEST_FILE
+from fedp2p.export.usage import in_words, lowers_strange_texts
 from fedp2p.learner.settings import ModelCard
 from fedp2p.privacy.statement import model_guarantee, statement
 from fedp2p.serving.exports import STOCK_CONFIG
@@ -65,9 +65,9 @@ def run(arguments: Namespace) -> None:
 def _as_transformers(
     runner: "VersionRunner", partial: Path, card: ModelCard, arguments: Namespace
 ) -> list[str]:
-    from fedp2p.learner.export.folder import export  # imports transformers, which takes seconds
+    from fedp2p.export.folder import export  # imports transformers, which takes seconds
 
-    if note := export(runner.classifier, runner.model, partial, card):
+    if note := export(runner.backbone, runner.model, partial, card):
         return [note]
     options = "truncation=True" + ", top_k=None" * runner.model.multi_label
     usage = f'Load it with transformers.pipeline("text-classification", {str(arguments.folder)!r}, {options})'
@@ -84,14 +84,14 @@ def _as_onnx(
     trained_on: int,
     arguments: Namespace,
 ) -> list[str]:
-    from fedp2p.learner.export.onnx.folder import Trial, export_onnx
+    from fedp2p.export.onnx.folder import TrialTexts, export_onnx
 
-    trial = Trial(texts, runner.probabilities, trained_on=trained_on)
+    trial = TrialTexts(texts, runner.probabilities, trained_on=trained_on)
     if not texts:
         tell("this member's rows are not at hand: to compare the export on real texts, give --data FILE")
         names = [label.replace("_", " ") for label in runner.model.labels[:MOST_TRIAL_TEXTS]]
-        trial = Trial([*names, *read_texts(SAMPLE_TEST, None)], runner.probabilities, stand_ins=True)
-    tried = export_onnx(runner.classifier, runner.model, partial, card, trial, arguments.bits)
+        trial = TrialTexts([*names, *read_texts(SAMPLE_TEST, None)], runner.probabilities, stand_ins=True)
+    tried = export_onnx(runner.backbone, runner.model, partial, card, trial, arguments.bits)
     notes = [f"{in_words(agreement)}." for agreement in tried]
     if trained_on and tried[-1].bits == 8:
         notes.append("To decide on new texts, give --data FILE. With --bits 32, no answer changes.")

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fedp2p.algorithms.spelling import as_spelt_in
-from fedp2p.answers import Scores
+from fedp2p.answers import Predictions
 from fedp2p.cli.flags.data import add_reading_flags, reading_from
 from fedp2p.cli.flags.saved_model import add_model_flags, tell, with_progress
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.labels import parse_labels
 from fedp2p.data.reading import Reading, read_dataset
+from fedp2p.data.spelling import as_spelt_in
 from fedp2p.errors import BadInput
 from fedp2p.serving.predictor import BATCH_TEXTS, Predictor
 
@@ -48,7 +48,7 @@ def rows_for(predictor: Predictor, paths: Sequence[Path], reading: Reading) -> D
     return dataset
 
 
-def scored(predictor: Predictor, texts: Sequence[str]) -> Iterator[tuple[slice, Scores]]:
+def scored(predictor: Predictor, texts: Sequence[str]) -> Iterator[tuple[slice, Predictions]]:
     """A block of rows at a time, since all their scores may not fit in memory."""
     for start in with_progress(range(len(texts)), len(texts)):
         if start % BATCH_TEXTS == 0:

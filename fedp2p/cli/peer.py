@@ -20,10 +20,7 @@ from fedp2p.daemon.settings import Settings
 from fedp2p.errors import BadInput, printable
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.machine.resources import lasting_objects
-from fedp2p.storage.key import read_key
-from fedp2p.storage.places import saved_key_path
-from fedp2p.storage.versions import DEFAULT_KEPT
-from fedp2p.transport.endpoints import (
+from fedp2p.network.endpoints import (
     PEER_PORT,
     STATUS_PORT,
     Endpoint,
@@ -31,6 +28,9 @@ from fedp2p.transport.endpoints import (
     parse_destination,
     parse_endpoint,
 )
+from fedp2p.storage.key import read_key
+from fedp2p.storage.places import saved_key_path
+from fedp2p.storage.versions import DEFAULT_KEPT
 
 DEFAULT_MIN_PEERS = 2
 MAX_NAME_CHARS = 80

@@ -8,7 +8,7 @@ from fedp2p.cli.flags.state_dir import add_state_dir_flag
 from fedp2p.cli.members import live_membership
 from fedp2p.daemon.invited.administration import Administration
 from fedp2p.errors import BadInput, printable
-from fedp2p.trust.certificates import shown
+from fedp2p.network.admission.certificates import shown
 
 WAIT_S = 5.0  # for the running peer to take it up
 POLL_S = 0.1

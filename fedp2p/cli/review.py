@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from fedp2p.algorithms.scoring import doubts
 from fedp2p.answers import Answer, Asking, answers_for
 from fedp2p.cli.flags.saved_model import source_from, tell
 from fedp2p.cli.labelled import add_labelled_flags, reading_for, rows_for, scored
@@ -17,6 +16,7 @@ from fedp2p.cli.sheets import free_names, print_csv, print_json, score_cell, tag
 from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.errors import BadInput
 from fedp2p.storage.sources import read_sources
+from fedp2p.tasks.scoring import doubts
 
 DOUBTFUL = 0.5
 COLUMNS = ("row", "text", "label", "suggested", "score", "doubt")

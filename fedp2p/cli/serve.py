@@ -14,8 +14,8 @@ from fedp2p.cli.flags.access import add_access_flags, allowed_hosts_from, token_
 from fedp2p.cli.flags.saved_model import add_model_flags, source_from
 from fedp2p.cli.logs import log_to_stderr
 from fedp2p.errors import BadInput
+from fedp2p.network.endpoints import EVERY_INTERFACE, Endpoint, bind, parse_endpoint
 from fedp2p.serving.server import serving
-from fedp2p.transport.endpoints import EVERY_INTERFACE, Endpoint, bind, parse_endpoint
 
 log = logging.getLogger(__name__)
 

@@ -22,7 +22,7 @@ NO_PEER = (
     "or name another machine's, as in `fedp2p status HOST:8470`"
 )
 
-Answers = dict[str, Status | Failure]  # by the peer's URL
+Statuses = dict[str, Status | Failure]  # by the peer's URL
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,8 +57,8 @@ def run(arguments: argparse.Namespace) -> None:
                 console.print(_view(changed, console))
 
 
-def _ask(url: str | None) -> Answers:
-    answers: Answers = {}
+def _ask(url: str | None) -> Statuses:
+    answers: Statuses = {}
     for base in map(base_url, running_peers() if url is None else [url]):
         try:
             answers[base] = fetch_status(base)
@@ -67,11 +67,11 @@ def _ask(url: str | None) -> Answers:
     return answers
 
 
-def _statuses(answers: Answers) -> list[Status]:
+def _statuses(answers: Statuses) -> list[Status]:
     return [answer for answer in answers.values() if isinstance(answer, Status)]
 
 
-def _changes(url: str | None, answers: Answers) -> Iterator[Answers]:
+def _changes(url: str | None, answers: Statuses) -> Iterator[Statuses]:
     yield answers
     while True:
         time.sleep(WATCH_SECONDS)
@@ -80,7 +80,7 @@ def _changes(url: str | None, answers: Answers) -> Iterator[Answers]:
             yield answers
 
 
-def _view(answers: Answers, console: Console) -> RenderableType:
+def _view(answers: Statuses, console: Console) -> RenderableType:
     blocks: list[RenderableType] = []
     for url, answer in answers.items():
         if isinstance(answer, Status):
@@ -90,7 +90,7 @@ def _view(answers: Answers, console: Console) -> RenderableType:
     return Group(*blocks[:-1]) if blocks else Text(NO_PEER, "red")
 
 
-def _print_json(answers: Answers, *, one_line: bool) -> None:
+def _print_json(answers: Statuses, *, one_line: bool) -> None:
     for answer in answers.values():
         if isinstance(answer, Failure):
             Console(stderr=True).print(Text(f"fedp2p: {printable(str(answer))}"), soft_wrap=True)

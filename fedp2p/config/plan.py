@@ -59,6 +59,10 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     multi_label: bool = False  # a text has any number of labels
 
     @property
+    def task(self) -> str:
+        return "tags" if self.multi_label else "labels"
+
+    @property
     def private(self) -> bool:
         return self.epsilon is not None
 

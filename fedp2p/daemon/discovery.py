@@ -5,9 +5,9 @@ import logging
 import socket
 
 from fedp2p.daemon.settings import Settings
+from fedp2p.network.endpoints import Endpoint, can_be_dialled, own_hosts
+from fedp2p.protocol.concurrency import abandon
 from fedp2p.protocol.node import Node
-from fedp2p.protocol.tasks import abandon
-from fedp2p.transport.endpoints import Endpoint, can_be_dialled, own_hosts
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ async def advertise(node: Node, settings: Settings, listening: Endpoint) -> None
 
 
 async def _discover(node: Node, hosts: list[str], port: int) -> None:
-    from fedp2p.transport.mdns import discover  # a peer on loopback never loads zeroconf
+    from fedp2p.network.mdns import discover  # a peer on loopback never loads zeroconf
 
     try:
         await discover(hosts, port, node.heard_of)

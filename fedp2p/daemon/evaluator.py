@@ -7,19 +7,19 @@ from pathlib import Path
 
 from filelock import AsyncFileLock
 
-from fedp2p.algorithms.gain import Contest
-from fedp2p.algorithms.metrics import Metrics
-from fedp2p.algorithms.scoring import sheet_for
-from fedp2p.algorithms.spelling import are_among, as_spelt_in
-from fedp2p.algorithms.tags.truth import Truth
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.data.dataset import Dataset
+from fedp2p.data.spelling import are_among, as_spelt_in
 from fedp2p.errors import Failure
 from fedp2p.learner.process.client import LearnerProcess
+from fedp2p.protocol.concurrency import abandon
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.state.state import State
-from fedp2p.protocol.tasks import abandon
 from fedp2p.status.report import Comparison
+from fedp2p.tasks.classifier.scores.gain import Contest
+from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.classifier.truth import Truth
+from fedp2p.tasks.scoring import sheet_for
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Evaluator:
     @property
     def silent_tags_warning(self) -> str | None:
         """No score can show it if rows that say nothing of a tag were meant as its negatives."""
-        state, dataset, own = self._node.state, self._supervisor.rows.dataset, self._node.me.labels
+        state, dataset, own = self._node.state, self._supervisor.rows.dataset, self._node.me.schema
         if not (state and state.model.multi_label and own and dataset and dataset.annotates is None):
             return None
         tags = len(state.model.labels)
@@ -112,7 +112,7 @@ class Evaluator:
     async def _compare(self, process: LearnerProcess, state: State) -> None:
         me, model = self._node.me, state.model
         # The status port is no part of the privacy budget, so it shows nothing more of private rows.
-        if self._private or not me.offer or not are_among(me.labels, model.labels):
+        if self._private or not me.offer or not are_among(me.schema, model.labels):
             return
         truth = (
             _truth(self._rows, model.labels) if self._rows else await process.validation_truth(model.labels)
@@ -120,7 +120,7 @@ class Evaluator:
         if not truth:
             return
         predict = process.predict_test if self._rows else process.predict_validation
-        alone, own = await process.fit_alone(model), frozenset(as_spelt_in(model.labels, me.labels).values())
+        alone, own = await process.fit_alone(model), frozenset(as_spelt_in(model.labels, me.schema).values())
         contest = Contest(truth, own, alone.calibration, model.calibration)
         sheets = [
             sheet_for(one.labels, one.calibration, truth.tags, truth.annotated) for one in (alone, model)
@@ -134,7 +134,7 @@ class Evaluator:
             scored_on="test" if self._rows else "validation",
             alone=sheets[0].metrics(0),
             shared=self.test or sheets[1].metrics(state.progress.round),
-            labels_alone=me.labels,
+            labels_alone=me.schema,
             gain=contest.gain(state.progress.metrics),
         )
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from msgspec import structs
 
-from fedp2p.algorithms.spelling import as_spelt_in, likely_twins, merged
+from fedp2p.data.spelling import as_spelt_in, likely_twins, merged
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.view import View
 from fedp2p.status.report import LabelStatus, Status
@@ -15,7 +15,7 @@ MOST_TWINS = 50
 
 def with_label_preview(status: Status, view: View, state: State | None) -> Status:
     """Twins stay in sight afterwards, since a run may start before anyone looks."""
-    held = {one.name: one.member.labels for one in view.members if one.member.labels}
+    held = {one.name: one.member.schema for one in view.members if one.member.schema}
     labels = merged(list(held.values()), state.model.labels if state else ())
     spellings = {name: as_spelt_in(labels, own) for name, own in held.items()}
     twins = likely_twins(tuple(frozenset(own.values()) for own in spellings.values()))[:MOST_TWINS]

@@ -7,16 +7,16 @@ from fedp2p.daemon.discovery import advertise, own_addresses
 from fedp2p.daemon.invited.network import InvitedNetwork
 from fedp2p.daemon.settings import Settings
 from fedp2p.daemon.startup import Resources
+from fedp2p.network.client import HttpTransport
+from fedp2p.network.endpoints import Endpoint
+from fedp2p.network.server import PeerServer
+from fedp2p.network.tls import tls_from
+from fedp2p.network.wire import Meter
 from fedp2p.privacy.statement import OPEN
+from fedp2p.protocol.concurrency import TaskSet
 from fedp2p.protocol.node import Node
-from fedp2p.protocol.tasks import TaskSet
 from fedp2p.storage.key import fingerprint
 from fedp2p.storage.state_folder import StateFolder
-from fedp2p.transport.client import HttpTransport
-from fedp2p.transport.endpoints import Endpoint
-from fedp2p.transport.server import PeerServer
-from fedp2p.transport.tls import tls_from
-from fedp2p.transport.wire import Meter
 
 log = logging.getLogger(__name__)
 

@@ -27,16 +27,16 @@ from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.daemon.versions.wiring import Versions
 from fedp2p.errors import Failure
 from fedp2p.machine.resources import keep_freed_memory
+from fedp2p.network.endpoints import EVERY_INTERFACE, Endpoint
+from fedp2p.network.wire import Meter
+from fedp2p.protocol.concurrency import TaskSet, now
 from fedp2p.protocol.environment import CopiedIdentity, Environment
 from fedp2p.protocol.messages import MAX_SOURCE_CHARS, Hello
 from fedp2p.protocol.node import Node, PeerInfo
 from fedp2p.protocol.state.state import State
-from fedp2p.protocol.tasks import TaskSet, now
 from fedp2p.status.server import serve_status
 from fedp2p.storage import registry
 from fedp2p.storage.files import private_folder
-from fedp2p.transport.endpoints import EVERY_INTERFACE, Endpoint
-from fedp2p.transport.wire import Meter
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from types import ModuleType
 
 from msgspec import Struct
 
-from fedp2p.algorithms.strategies.choice import built_in_strategy
-from fedp2p.algorithms.strategies.strategy import Strategy
 from fedp2p.config.plan import Plan
 from fedp2p.errors import BadInput
+from fedp2p.strategies.choice import built_in_strategy
+from fedp2p.strategies.strategy import Strategy
 
 
 class PlugIn(Struct, frozen=True):

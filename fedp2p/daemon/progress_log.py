@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
-from fedp2p.protocol.tasks import now
+from fedp2p.protocol.concurrency import now
 from fedp2p.status.report import Status
 from fedp2p.status.terminal import duration, summary
 

@@ -4,7 +4,6 @@ import asyncio
 from dataclasses import dataclass, field
 
 from fedp2p import __version__
-from fedp2p.algorithms.spelling import merged
 from fedp2p.config.plan import FEW_LABELS
 from fedp2p.daemon.checkpointer import Checkpointer
 from fedp2p.daemon.evaluator import Evaluator
@@ -13,13 +12,14 @@ from fedp2p.daemon.network import Network
 from fedp2p.daemon.startup import Resources
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.daemon.versions.wiring import Versions
+from fedp2p.data.spelling import merged
+from fedp2p.network.wire import Meter
 from fedp2p.privacy.statement import statement
+from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.node import Node
-from fedp2p.protocol.tasks import now
 from fedp2p.protocol.view import Situation, View
 from fedp2p.status.membership import MembershipStatus
 from fedp2p.status.report import DataStatus, GossipStatus, MemberStatus, Refusal, Status, Traffic
-from fedp2p.transport.wire import Meter
 
 MAX_REFUSALS = 50
 MEMBERS_LABELS = 20_000  # listed in one status, unless that leaves a member fewer than FEW_LABELS
@@ -81,7 +81,7 @@ class Reporter:
             rounds=progress.rounds if progress else 0,
             run=progress.position.run if progress else 0,
             model_hash=run.model_hash if run else None,
-            labels=run.model.labels if run else merged([one.member.labels for one in view.members]),
+            labels=run.model.labels if run else merged([one.member.schema for one in view.members]),
             aggregator=view.aggregator,
             members=_members(view, situation, membership),
             membership=membership,
@@ -171,8 +171,8 @@ def _members(
             address=membership.address_of(one.member.id) if membership else one.address,
             state=situation.phase if one.name == view.name else one.member.phase,
             rows=one.member.rows,
-            labels=one.member.labels[:listed],
-            label_count=len(one.member.labels),
+            labels=one.member.schema[:listed],
+            label_count=len(one.member.schema),
         )
         for one in view.members
     ]

@@ -10,8 +10,8 @@ from fedp2p.daemon.plug_in import PlugIn
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.reading import Reading
 from fedp2p.learner.settings import LearnerSettings
+from fedp2p.network.endpoints import Endpoint
 from fedp2p.storage.versions import DEFAULT_KEPT
-from fedp2p.transport.endpoints import Endpoint
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,12 +17,12 @@ from fedp2p.daemon.planning.restart import check_plan_may_change, plan_change
 from fedp2p.daemon.plug_in import strategy_for
 from fedp2p.daemon.settings import Settings
 from fedp2p.errors import BadInput
+from fedp2p.network.endpoints import bind
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.storage.checkpoint import Provenance
 from fedp2p.storage.key import fingerprint
 from fedp2p.storage.sources import write_sources
 from fedp2p.storage.state_folder import StateFolder
-from fedp2p.transport.endpoints import bind
 
 log = logging.getLogger(__name__)
 

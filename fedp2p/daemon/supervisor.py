@@ -8,16 +8,16 @@ from dataclasses import replace
 
 import msgspec
 
-from fedp2p.algorithms.learner import LearnerError
 from fedp2p.daemon.own_rows import OwnRows
 from fedp2p.daemon.settings import Settings
 from fedp2p.daemon.startup import Resources
 from fedp2p.data.dataset import Dataset
 from fedp2p.learner.process.client import LearnerProcess
 from fedp2p.machine.resources import cores
+from fedp2p.protocol.concurrency import Signal
 from fedp2p.protocol.node import Node
-from fedp2p.protocol.tasks import Signal
 from fedp2p.storage import registry
+from fedp2p.strategies.learner import LearnerError
 
 log = logging.getLogger(__name__)
 
@@ -108,14 +108,14 @@ class LearnerSupervisor:
             )
         if when_cleared:
             await self.process.clear_cache()
-        tag = await asyncio.to_thread(self._tag, dataset) if dataset else ""
+        shard_id = await asyncio.to_thread(self._shard_id, dataset) if dataset else ""
         if rows is not self.rows:  # it was given others meanwhile
             return
         if when_cleared:
             self._when_cleared = None
             when_cleared()
         if holdings:
-            self._node.learner_prepared(self.process, holdings, tag)
+            self._node.learner_prepared(self.process, holdings, shard_id)
             log.info(
                 "ready: %d rows to train on and %d to validate on",
                 holdings.training_rows,
@@ -127,7 +127,7 @@ class LearnerSupervisor:
             self.long_rows = 0 if self._resources.rules.plan.private else holdings.long_rows
         self.prepared = True
 
-    def _tag(self, dataset: Dataset) -> str:
+    def _shard_id(self, dataset: Dataset) -> str:
         """Keyed, so that nobody can test a guess at the rows against it."""
         digest = hmac.new(self._resources.folder.identity.rows_key, b"fedp2p rows", "sha256")
         for row in zip(dataset.texts, dataset.labels, strict=True):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fedp2p.algorithms.spelling import as_spelt_in
+from fedp2p.data.spelling import as_spelt_in
 
 EVERY_TAG = ("all",)  # as the value of --annotates
 _BETWEEN_TAGS = "\n"  # no canonical label holds one

@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from fedp2p.algorithms.spelling import as_spelt_in
 from fedp2p.config.plan import FEW_LABELS, MAX_LABEL_CHARS
 from fedp2p.data.columns import row_checks
 from fedp2p.data.columns.choice import Columns
 from fedp2p.data.columns.label_checks import check_label_column, check_many_labels
 from fedp2p.data.columns.profile import SET_FLAGS
-from fedp2p.data.columns.tags import Cell, comparable, rows_that_join_labels, split_cells, unsplit_cells
+from fedp2p.data.columns.tags import TagCell, comparable, rows_that_join_labels, split_cells, unsplit_cells
 from fedp2p.data.dataset import EVERY_TAG, join_tags, split_tags
 from fedp2p.data.formats.table import Row, Table, cell_at
 from fedp2p.data.labels import canonical_label, missing_markers
 from fedp2p.data.options import Reading
+from fedp2p.data.spelling import as_spelt_in
 from fedp2p.errors import BadInput
 
 NO_LABEL = "no label"
@@ -76,7 +76,7 @@ class Labelling:
             lone = [(index, label) for index, label in lone if label not in vouched]
             row_checks.check_lone_labels(self._table, lone, self._chosen[-1], counts)
 
-    def _tags(self, rows: set[tuple[Cell, ...]]) -> dict[tuple[Cell, ...], Row]:
+    def _tags(self, rows: set[tuple[TagCell, ...]]) -> dict[tuple[TagCell, ...], Row]:
         cells, whole = {cell for row in rows for cell in row}, {*self._map, *(self._listed or ())}
         if not self._reading.multi_label:
             split = unsplit_cells(cells, whole)
@@ -103,7 +103,7 @@ class Labelling:
             elif number not in names and self._listed and self._listed.isdisjoint(names):
                 self._map.setdefault(name, number)
 
-    def _outcome(self, cells: tuple[Cell, ...], renamed: set[str]) -> tuple[str, str]:
+    def _outcome(self, cells: tuple[TagCell, ...], renamed: set[str]) -> tuple[str, str]:
         labels = renamed - {""}
         if self._reading.multi_label:
             # An empty cell says "no tag". An error, or a null among lists, says nothing.

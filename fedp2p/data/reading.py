@@ -6,7 +6,6 @@ from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
-from fedp2p.algorithms.spelling import as_spelt_in
 from fedp2p.data.columns import row_checks
 from fedp2p.data.columns.choice import Columns
 from fedp2p.data.columns.data_rows import label_data_rows
@@ -19,6 +18,7 @@ from fedp2p.data.labelling import NOT_LISTED, Labelling
 from fedp2p.data.labels import canonical_label
 from fedp2p.data.opening import checked_header, naming
 from fedp2p.data.options import Reading
+from fedp2p.data.spelling import as_spelt_in
 from fedp2p.data.texts import read_texts
 from fedp2p.errors import BadInput
 

@@ -17,27 +17,28 @@ from filelock import FileLock
 from msgspec import structs
 
 from fedp2p import __version__
-from fedp2p.algorithms.calibration import Calibration
-from fedp2p.algorithms.metrics import Metrics, Scoresheet
-from fedp2p.algorithms.model import Floats, Model
-from fedp2p.algorithms.spelling import as_spelt_in
-from fedp2p.algorithms.tags.metrics import TagSheet
 from fedp2p.config.plan import FEW_LABELS
 from fedp2p.data.dataset import Dataset, join_tags
 from fedp2p.data.extra import deal_extra, with_extra
 from fedp2p.data.partition import partition
-from fedp2p.experiment.job import Job, Result, Score
+from fedp2p.data.spelling import as_spelt_in
+from fedp2p.experiment.job import CellScore, Job, Result
 from fedp2p.experiment.runners import as_processes, in_simulator, new_worker
 from fedp2p.learner.worker import Worker
 from fedp2p.machine.resources import cores
+from fedp2p.model import Floats
 from fedp2p.storage.files import private_folder
+from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.scores.calibration import Calibration
+from fedp2p.tasks.classifier.scores.metrics import Metrics, Scoresheet
+from fedp2p.tasks.tags.metrics import TagSheet
 
 log = logging.getLogger(__name__)
 
 LONG_S = 5.0
 
 
-class Answers(NamedTuple):
+class HeldOutAnswers(NamedTuple):
     labels: tuple[str, ...]
     calibration: Calibration
     scores: Callable[[slice], Floats]  # for a block of the test rows
@@ -91,36 +92,36 @@ def _with_features_cached(job: Job) -> tuple[Worker, float]:
     return worker, seconds
 
 
-def _answers(scorer: Worker, model: Model) -> Answers:
-    return Answers(
+def _answers(scorer: Worker, model: Classifier) -> HeldOutAnswers:
+    return HeldOutAnswers(
         model.labels, model.calibration, lambda block: scorer.predict_test(model, block.start, block.stop)
     )
 
 
-def _always(labels: tuple[str, ...], test: Dataset) -> Answers:
+def _always(labels: tuple[str, ...], test: Dataset) -> HeldOutAnswers:
     """Gives every text these labels: one, or perhaps no tag at all."""
     calibration = Calibration(multi_label=test.multi_label)
-    return Answers(
+    return HeldOutAnswers(
         labels, calibration, lambda block: np.ones((len(test.texts[block]), len(labels)), np.float32)
     )
 
 
-def _probe_answers(scorer: Worker, model: Model, texts: list[str]) -> list[str]:
+def _probe_answers(scorer: Worker, model: Classifier, texts: list[str]) -> list[str]:
     given = model.calibration.chosen(scorer.predict(model, texts)).tolist() if texts else []
     return [join_tags(compress(model.labels, row)) for row in given]
 
 
-def _score(job: Job, answers: list[Answers]) -> Score:
+def _score(job: Job, answers: list[HeldOutAnswers]) -> CellScore:
     trained = job.rows.label_counts()
     respelt = as_spelt_in(trained, tested := job.test.label_counts())
     labels = tuple(sorted({*trained, *(tested.keys() - respelt.keys())}))
     if job.rows.multi_label:
         scores = [_tag_metrics(one, job.test) for one in answers]
         micro_f1 = mean(one.micro_f1 or 0.0 for one in scores)
-        return Score(*_means(scores), labels, [], micro_f1=micro_f1)
+        return CellScore(*_means(scores), labels, [], micro_f1=micro_f1)
     sheets = [_scoresheet(one, labels, job.test) for one in answers]
     scores = [sheet.metrics(0) for sheet in sheets]
-    return Score(
+    return CellScore(
         *_means(scores),
         labels,
         np.sum([score.confusion for score in scores], axis=0).tolist(),
@@ -132,14 +133,14 @@ def _means(scores: list[Metrics]) -> tuple[float, float]:
     return mean(one.accuracy for one in scores), mean(one.macro_f1 for one in scores)
 
 
-def _tag_metrics(answers: Answers, test: Dataset) -> Metrics:
+def _tag_metrics(answers: HeldOutAnswers, test: Dataset) -> Metrics:
     sheet = TagSheet(answers.labels, answers.calibration, test.tags(), [True] * len(answers.labels))
     for block in sheet.blocks():
         sheet.add(answers.scores(block))
     return sheet.metrics(0)
 
 
-def _scoresheet(answers: Answers, labels: tuple[str, ...], test: Dataset) -> Scoresheet:
+def _scoresheet(answers: HeldOutAnswers, labels: tuple[str, ...], test: Dataset) -> Scoresheet:
     known, _, predict = answers
     sheet, places = Scoresheet.of(labels, test.labels), {label: place for place, label in enumerate(labels)}
     for block in sheet.blocks():

@@ -16,12 +16,12 @@ from fedp2p.errors import BadInput
 T = TypeVar("T")
 Runner = Literal["simulator", "processes"]
 Baseline = Literal["pooled", "alone", "majority"]
-Table = dict[str, Any]
+TomlTable = dict[str, Any]
 NO_AUGMENTATION = "none"
 LINEAR_HEAD = "linear"
 
 
-class Columns(Struct, frozen=True, kw_only=True):
+class ColumnNames(Struct, frozen=True, kw_only=True):
     text_column: str | int | list[str | int] | None = None
     label_column: str | int | list[str | int] | None = None
     label_map: dict[str, str | int] = {}
@@ -44,11 +44,11 @@ def _as_flag(value: str | int | list[str | int] | None) -> str | None:
     return None if value is None else str(value)
 
 
-class Augmentation(Columns, frozen=True, kw_only=True):
+class Augmentation(ColumnNames, frozen=True, kw_only=True):
     file: str | None = None
 
 
-class Definition(Columns, frozen=True, kw_only=True):
+class Definition(ColumnNames, frozen=True, kw_only=True):
     title: str = ""
     notes: str = ""
     data: str | None = None
@@ -56,12 +56,12 @@ class Definition(Columns, frozen=True, kw_only=True):
     probe: str | None = None
     runner: Runner = "simulator"
     baselines: tuple[Baseline, ...] = get_args(Baseline)
-    heads: dict[str, Table] = {}
-    augmentations: dict[str, Table] = {}
-    grid: Table | list[Table] = {}
+    heads: dict[str, TomlTable] = {}
+    augmentations: dict[str, TomlTable] = {}
+    grid: TomlTable | list[TomlTable] = {}
 
     @property
-    def grids(self) -> list[Table]:
+    def grids(self) -> list[TomlTable]:
         return self.grid if isinstance(self.grid, list) else [self.grid]
 
 
@@ -73,7 +73,7 @@ def read_definition(path: Path) -> Definition:
         raise BadInput(f"in {path}: {error}") from error
 
 
-def record_from(table: Table, kind: type[T], place: str) -> T:
+def record_from(table: TomlTable, kind: type[T], place: str) -> T:
     kinds = get_type_hints(kind, include_extras=True)
     return kind(
         **{name: checked(name, value, kinds[name]) for name, value in named(table, kinds, place).items()}

@@ -21,7 +21,7 @@ from fedp2p.experiment.definition import (
     LINEAR_HEAD,
     NO_AUGMENTATION,
     Definition,
-    Table,
+    TomlTable,
     as_key,
     checked,
     named,
@@ -49,8 +49,8 @@ FEDERATED_KEYS = ("mode", "strategy", "fraction", "local_epochs", "bits", "maski
 class Grid:
     name: str
     varied: tuple[str, ...]  # keys with several values, but for the seed
-    fixed: Table
-    cells: list[tuple[Table, Cell]]  # each with its settings as the file wrote them
+    fixed: TomlTable
+    cells: list[tuple[TomlTable, Cell]]  # each with its settings as the file wrote them
 
 
 def expand(definition: Definition, folder: Path) -> list[Grid]:
@@ -77,7 +77,7 @@ def completed(grids: list[Grid]) -> list[Grid]:
     """With what each cell's encoder declares. This fetches the encoders, so it comes after all checks."""
     locate = cache(pretrained.locate)
 
-    def whole(settings: Table, cell: Cell) -> Cell:
+    def whole(settings: TomlTable, cell: Cell) -> Cell:
         if cell.kind == "majority":
             return cell
         fields = structs.asdict(cell.plan)
@@ -94,7 +94,7 @@ def _values(key: str, given: object) -> list[Any]:
     return list(dict.fromkeys(checked(key, value, KINDS[key]) for value in values))
 
 
-def _head(name: str, table: Table) -> Table:
+def _head(name: str, table: TomlTable) -> TomlTable:
     fields = named(table, HEAD_KEYS, f" in [heads.{name}]")
     if isinstance(fields.get("hidden"), int):
         fields["hidden"] = [fields["hidden"]]
@@ -102,8 +102,8 @@ def _head(name: str, table: Table) -> Table:
 
 
 def _cells(
-    axes: dict[str, list[Any]], definition: Definition, heads: dict[str, Table], folder: Path
-) -> Iterator[tuple[Table, Cell]]:
+    axes: dict[str, list[Any]], definition: Definition, heads: dict[str, TomlTable], folder: Path
+) -> Iterator[tuple[TomlTable, Cell]]:
     for key, split in [("alpha", "dirichlet"), ("shard_size", "shards")]:
         if key in axes and split not in axes.get("split", []):
             raise BadInput(f'{as_key(key)} has no effect here: add split = "{split}"')
@@ -121,7 +121,7 @@ def _cells(
                 yield settings, _cell(kind, settings, heads, folder)
 
 
-def _relevant(kind: str, settings: Table) -> Table:
+def _relevant(kind: str, settings: TomlTable) -> TomlTable:
     ignored = {
         "federation": (),
         "alone": FEDERATED_KEYS,
@@ -132,7 +132,7 @@ def _relevant(kind: str, settings: Table) -> Table:
     return {key: value for key, value in settings.items() if key not in ignored and not idle.get(key)}
 
 
-def _cell(kind: Any, settings: Table, heads: dict[str, Table], folder: Path) -> Cell:
+def _cell(kind: Any, settings: TomlTable, heads: dict[str, TomlTable], folder: Path) -> Cell:
     fields = {key: settings[key] for key in PLAN_KEYS if key in settings}
     if plug_in := read_plug_in(fields.get("strategy"), folder):
         fields["strategy"] = plug_in.name

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import msgspec
 
-from fedp2p.algorithms.spelling import as_spelt_in
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.extra import read_extra
 from fedp2p.data.fingerprint import text_hash
 from fedp2p.data.partition import partition
 from fedp2p.data.reading import Reading, read_dataset
+from fedp2p.data.spelling import as_spelt_in
 from fedp2p.errors import BadInput
 from fedp2p.experiment.definition import NO_AUGMENTATION, Augmentation, Definition, record_from
 from fedp2p.experiment.job import Cell
@@ -32,7 +32,7 @@ class Files:
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     role: str
     path: Path
     rows: int
@@ -46,7 +46,7 @@ class Inputs:
     held_out: bool  # the test rows were cut from the data
     probe: Dataset
     extras: dict[tuple[str, bool], Dataset]  # by augmentation, and whether the plan is private
-    sources: list[Source]
+    sources: list[InputFile]
     model_digests: dict[str, str]
     warnings: list[str]  # from reading the data
 
@@ -57,7 +57,7 @@ def gather(definition: Definition, files: Files, folder: Path, cells: Sequence[C
     reading = replace(definition.reading, multi_label=multi_label)
 
     def noted(role: str, path: Path, rows: Dataset) -> Dataset:
-        sources.append(Source(role, path, len(rows.texts), _sha256(path, rows)))
+        sources.append(InputFile(role, path, len(rows.texts), _sha256(path, rows)))
         notes.extend(rows.warnings if role == "data" else ())
         return rows
 

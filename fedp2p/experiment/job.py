@@ -4,12 +4,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from fedp2p.algorithms.metrics import Metrics
 from fedp2p.config.plan import Plan
 from fedp2p.daemon.plug_in import PlugIn
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.partition import Split
 from fedp2p.experiment.definition import Baseline, Runner
+from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 RESULT_FORMAT = 1
 
@@ -34,7 +34,7 @@ class Job(Struct, frozen=True, kw_only=True):
     threads: int
 
 
-class Score(Struct, frozen=True):
+class CellScore(Struct, frozen=True):
     """On the test rows. For peers alone, the mean of their scores and the sum of their confusion counts."""
 
     accuracy: float
@@ -48,7 +48,7 @@ class Score(Struct, frozen=True):
 class Result(Struct, frozen=True, kw_only=True):
     format: int = RESULT_FORMAT
     error: str | None = None
-    test: Score | None = None
+    test: CellScore | None = None
     validation: Metrics | None = None  # of the served model
     curve: tuple[Metrics, ...] = ()
     model_hash: str | None = None

@@ -15,18 +15,18 @@ from fedp2p.data.dataset import EVERY_TAG, Dataset
 from fedp2p.data.extra import with_extra
 from fedp2p.data.partition import write_shards
 from fedp2p.errors import Failure
+from fedp2p.experiment.demo import Demo, run_demo
 from fedp2p.experiment.job import Job
+from fedp2p.experiment.simulation.clock import run_in_virtual_time
+from fedp2p.experiment.simulation.real import RealLearner
+from fedp2p.experiment.simulation.world import Simulation
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.learner.worker import Worker
+from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.state.state import State
-from fedp2p.protocol.tasks import now
-from fedp2p.simulation.clock import run_in_virtual_time
-from fedp2p.simulation.real import RealLearner
-from fedp2p.simulation.world import World
 from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
-from fedp2p.testbed.demo import Demo, run_demo
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def new_worker(job: Job) -> Worker:
 def in_simulator(job: Job, shards: list[Dataset], extras: list[Dataset]) -> Trained:
     """The peers take turns in this process, so only one trainer is ever in memory."""
     labels = tuple(sorted({label for shard in shards for label in shard.label_counts()}))
-    world = World(structs.replace(job.cell.plan, labels=labels), job.cell.plan.seed, len(shards))
+    world = Simulation(structs.replace(job.cell.plan, labels=labels), job.cell.plan.seed, len(shards))
     world.strategy_for = lambda plan: strategy_for(plan, job.cell.plug_in)
     world.network.meter = meter = Counter[str]()
     for rows in map(with_extra, shards, extras):
@@ -62,7 +62,7 @@ def in_simulator(job: Job, shards: list[Dataset], extras: list[Dataset]) -> Trai
     return Trained(run_in_virtual_time(_run_to_the_end(world)), 2 * meter.total() / len(shards) / 1e6)
 
 
-async def _run_to_the_end(world: World) -> State:
+async def _run_to_the_end(world: Simulation) -> State:
     for host in world.hosts:
         host.start()
     first, told_at, moved_at = world.hosts[0], time.monotonic(), now()
@@ -81,12 +81,12 @@ async def _run_to_the_end(world: World) -> State:
     return first.state
 
 
-async def _next_round(world: World) -> None:
+async def _next_round(world: Simulation) -> None:
     before = world.hosts[0].round
     await world.until(lambda: world.settled or world.hosts[0].round != before, STUCK_AFTER_S)
 
 
-def _check_moving(world: World, idle_s: float) -> None:
+def _check_moving(world: Simulation, idle_s: float) -> None:
     troubles = [host.membership.me.trouble for host in world.hosts]
     situation = world.hosts[0].situation
     if any(troubles) or situation.phase != "training" or idle_s > LONGEST_ROUND_S:

@@ -20,7 +20,7 @@ class Abandoned(Exception):
     """Nobody waits for this call any more."""
 
 
-class Batcher:
+class BatchLoader:
     def __init__(self, shared: SharedCounters, device: torch.device) -> None:
         self._shared = shared
         self._batch_tokens = BATCH_TOKENS[device.type]

@@ -6,10 +6,10 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from fedp2p.algorithms.model import Shape
 from fedp2p.config.plan import Plan
 from fedp2p.learner.encoder.interface import Encoder
 from fedp2p.learner.encoder.weights import Weights
+from fedp2p.model import Shape
 
 RANK = 6
 # A frozen A can't turn towards the task or grow, so it is drawn wider and larger.

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedp2p.algorithms.learner import LearnerError, Turn
-from fedp2p.algorithms.spelling import as_spelt_in
-from fedp2p.algorithms.tags.truth import Truth
 from fedp2p.data.dataset import split_tags
+from fedp2p.data.spelling import as_spelt_in
 from fedp2p.learner.encoder.tokens import Positions, Tokens
+from fedp2p.strategies.learner import LearnerError, Turn
+from fedp2p.tasks.classifier.truth import Truth
 
 
 @dataclass(frozen=True, eq=False)

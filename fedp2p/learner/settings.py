@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedp2p.algorithms.metrics import Metrics
+from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 
 @dataclass(frozen=True)

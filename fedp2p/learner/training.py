@@ -10,36 +10,39 @@ from torch import Tensor
 from torch.nn import functional
 from torch.optim.adam import adam
 
-from fedp2p.algorithms.learner import LocalResult, LocalTraining, Turn
-from fedp2p.algorithms.model import Floats, Model
-from fedp2p.algorithms.tags.truth import Truth
-from fedp2p.learner.batching import Batcher
-from fedp2p.learner.classifier import Classifier, Parameters
+from fedp2p.learner.backbone import Backbone, Parameters
+from fedp2p.learner.batching import BatchLoader
 from fedp2p.learner.rows import Rows, turn_positions
+from fedp2p.model import Floats
+from fedp2p.strategies.learner import LocalResult, LocalTraining, Turn
+from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.truth import Truth
 
 LABEL_SMOOTHING = 0.1  # without it, validation loss rises while accuracy still improves
 
 
-def mean_gradient(classifier: Classifier, batcher: Batcher, rows: Rows, model: Model, turn: Turn) -> Floats:
-    parameters = classifier.parameters(model, trainable=True)
+def mean_gradient(
+    backbone: Backbone, batcher: BatchLoader, rows: Rows, model: Classifier, turn: Turn
+) -> Floats:
+    parameters = backbone.parameters(model, trainable=True)
     batch = rows.at(turn_positions(turn, len(rows)))
-    return _to_numpy(_backward(classifier, batcher, parameters, batch, model.labels, _dropout(turn)))
+    return _to_numpy(_backward(backbone, batcher, parameters, batch, model.labels, _dropout(turn)))
 
 
 def train_locally(
-    classifier: Classifier, batcher: Batcher, rows: Rows, model: Model, task: LocalTraining
+    backbone: Backbone, batcher: BatchLoader, rows: Rows, model: Classifier, task: LocalTraining
 ) -> LocalResult:
     """Adam from a fresh state, which is dropped afterwards."""
-    parameters = classifier.parameters(model, trainable=True)
+    parameters = backbone.parameters(model, trainable=True)
     values, dropout = parameters.flat, _dropout(task.turn)
     take_step = _fresh_adam(values, task.rate)
     start = values.clone() if task.proximal else None
-    correction = None if task.correction is None else torch.tensor(task.correction, device=classifier.device)
+    correction = None if task.correction is None else torch.tensor(task.correction, device=backbone.device)
     mean = None if correction is None else torch.zeros_like(values)
     positions = turn_positions(task.turn, len(rows))
     for first in range(0, len(positions), task.batch_size):
         batch = rows.at(positions[first : first + task.batch_size])
-        gradient = _backward(classifier, batcher, parameters, batch, model.labels, dropout)
+        gradient = _backward(backbone, batcher, parameters, batch, model.labels, dropout)
         if mean is not None and correction is not None:
             mean.add_(gradient, alpha=len(batch) / len(positions))
             gradient.add_(correction)
@@ -47,7 +50,7 @@ def train_locally(
             gradient.add_(values - start, alpha=task.proximal)
         take_step(gradient)
     del take_step  # its state goes before another copy of the model comes
-    change = values.sub_(classifier.absolute_values(model))
+    change = values.sub_(backbone.absolute_values(model))
     return LocalResult(_to_numpy(change), None if mean is None else _to_numpy(mean))
 
 
@@ -61,8 +64,8 @@ def _fresh_adam(values: Tensor, rate: float) -> Callable[[Tensor], None]:
 
 
 def _backward(
-    classifier: Classifier,
-    batcher: Batcher,
+    backbone: Backbone,
+    batcher: BatchLoader,
     parameters: Parameters,
     rows: Rows,
     labels: tuple[str, ...],
@@ -74,11 +77,9 @@ def _backward(
     gradient.zero_()
     truth = rows.truth(labels)
     for positions, tokens in batcher.batches(rows.tokens):
-        logits = classifier.logits(parameters, classifier.features(parameters, tokens, dropout=dropout))
+        logits = backbone.logits(parameters, backbone.features(parameters, tokens, dropout=dropout))
         batch = replace(truth, tags=[truth.tags[position] for position in positions])
-        loss = (
-            _tags_loss(logits, batch, dropout) if classifier.plan.multi_label else _label_loss(logits, batch)
-        )
+        loss = _tags_loss(logits, batch, dropout) if backbone.plan.multi_label else _label_loss(logits, batch)
         torch.autograd.backward(loss / len(rows))
     return gradient
 

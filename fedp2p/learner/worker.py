@@ -7,17 +7,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fedp2p.algorithms import ridge, validation
-from fedp2p.algorithms.learner import Holdings, LearnerError, LocalResult, LocalTraining, Turn
-from fedp2p.algorithms.model import Doubles, Floats, Model, Shape
-from fedp2p.algorithms.tags import head as tag_head
-from fedp2p.algorithms.tags.truth import Truth
 from fedp2p.config.plan import Plan
 from fedp2p.data.dataset import EVERY_TAG, Dataset, split_tags
 from fedp2p.data.holdout import split_for_validation
 from fedp2p.learner import training
-from fedp2p.learner.batching import Batcher
-from fedp2p.learner.classifier import Classifier
+from fedp2p.learner.backbone import Backbone
+from fedp2p.learner.batching import BatchLoader
 from fedp2p.learner.device import choose_device
 from fedp2p.learner.encoder.tokens import Tokens
 from fedp2p.learner.pieces import pieces_of
@@ -26,8 +21,14 @@ from fedp2p.learner.random_features import random_features
 from fedp2p.learner.rows import Rows
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.machine.resources import return_freed_memory
-from fedp2p.privacy import private_head
+from fedp2p.model import Doubles, Floats, Shape
 from fedp2p.privacy.cover import spare_features
+from fedp2p.strategies.learner import Holdings, LearnerError, LocalResult, LocalTraining, Turn
+from fedp2p.tasks.classifier import private_head, ridge
+from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.truth import Truth
+from fedp2p.tasks.labels import validation
+from fedp2p.tasks.tags import head as tag_head
 
 BLOCK_ROWS = 1024  # rows whose features are in memory at once
 CACHE_FORMAT = 1
@@ -41,14 +42,14 @@ class Worker:
     ) -> None:
         device = choose_device(settings.device)
         self._settings = settings
-        self._batcher = Batcher(shared, device)
+        self._batcher = BatchLoader(shared, device)
         self._batcher.tick()
-        self._classifier = Classifier(plan, folder, _cache_folder(settings.cache_dir, digest), device, digest)
+        self._backbone = Backbone(plan, folder, _cache_folder(settings.cache_dir, digest), device, digest)
         self._training = self._validation = Rows([], [])
         self._test: Sequence[Tokens] = []
 
     def shape(self) -> Shape:
-        return self._classifier.body.shape
+        return self._backbone.body.shape
 
     def prepare(
         self,
@@ -60,14 +61,14 @@ class Worker:
     ) -> Holdings:
         tokens, long_rows = self._read(texts)
         held = frozenset(tag for entry in set(labels) for tag in split_tags(entry))
-        says_all = annotates == EVERY_TAG or not self._classifier.plan.multi_label
+        says_all = annotates == EVERY_TAG or not self._backbone.plan.multi_label
         annotated = None if says_all else frozenset(held if annotates is None else annotates)
-        self._classifier.frozen.make_room(
+        self._backbone.frozen.make_room(
             self._settings.cache_dir, self._settings.cache_bytes, self._pieces(tokens)
         )
         rows = Rows(self._cached(tokens), labels, annotated)
         given = Dataset(list(texts), list(labels), extra_rows=extra_rows, groups=groups)
-        sides = split_for_validation(given, private=self._classifier.plan.private, tick=self._batcher.tick)
+        sides = split_for_validation(given, private=self._backbone.plan.private, tick=self._batcher.tick)
         self._training, self._validation = map(rows.at, sides)
         held_labels = tuple(sorted(held))  # under --epsilon, some may have no training row
         return Holdings(self.shape(), held_labels, len(self._training), len(self._validation), long_rows)
@@ -79,9 +80,9 @@ class Worker:
         self._test = []
         if self._settings.cache_dir:
             held = [*self._training.tokens, *self._validation.tokens]
-            self._classifier.frozen.keep_only(self._settings.cache_dir, self._pieces(held))
+            self._backbone.frozen.keep_only(self._settings.cache_dir, self._pieces(held))
 
-    def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
+    def statistics(self, model: Classifier, sample: Turn | None = None, wide: int = 0) -> Doubles:
         return_freed_memory()  # the gaps that gradient steps leave are too small for these arrays
         rows, size = (
             self._training.sampled_with_every_label(sample),
@@ -92,48 +93,48 @@ class Worker:
             return tag_head.statistics(((features, *truth.marks(block)) for block, features in blocks), *size)
         return ridge.statistics(((features, truth.answers(block)) for block, features in blocks), *size)
 
-    def gradient(self, model: Model, turn: Turn) -> Floats:
+    def gradient(self, model: Classifier, turn: Turn) -> Floats:
         self._batcher.begin(turn.rows)
         with self._trainer_slot():
-            return training.mean_gradient(self._classifier, self._batcher, self._training, model, turn)
+            return training.mean_gradient(self._backbone, self._batcher, self._training, model, turn)
 
-    def train(self, model: Model, task: LocalTraining) -> LocalResult:
+    def train(self, model: Classifier, task: LocalTraining) -> LocalResult:
         self._batcher.begin(task.turn.rows)
         with self._trainer_slot():
-            return training.train_locally(self._classifier, self._batcher, self._training, model, task)
+            return training.train_locally(self._backbone, self._batcher, self._training, model, task)
 
-    def score(self, model: Model, sample: Turn | None = None) -> Doubles:
+    def score(self, model: Classifier, sample: Turn | None = None) -> Doubles:
         rows = self._validation.sampled(sample)
-        tally = validation.tally_for(model, noisy=self._classifier.plan.private)
+        tally = validation.tally_for(model, noisy=self._backbone.plan.private)
         return tally.count(rows.truth(model.labels), lambda block: self._outputs(model, rows.tokens[block]))
 
-    def clipped_features(self, model: Model) -> Doubles:
+    def clipped_features(self, model: Classifier) -> Doubles:
         total = np.zeros(private_head.features_size(model.shape.width))
         for _, features in self._features(model, self._training):
             total += private_head.clipped_features(features)
         return total
 
-    def clipped_gradient(self, model: Model) -> Doubles:
+    def clipped_gradient(self, model: Classifier) -> Doubles:
         total = np.zeros(model.head.size)
         truth = self._training.truth(model.labels)
         for block, features in self._features(model, self._training):
             total += private_head.clipped_gradient(model, features, *truth.marks(block))
         return total
 
-    def predict(self, model: Model, texts: Sequence[str]) -> Floats:
+    def predict(self, model: Classifier, texts: Sequence[str]) -> Floats:
         return model.calibration.scores(self._outputs(model, self._read(texts)[0], afresh=True))
 
-    def predict_test(self, model: Model, start: int = 0, stop: int | None = None) -> Floats:
+    def predict_test(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats:
         return model.calibration.scores(self._outputs(model, self._test[start:stop]))
 
     def validation_truth(self, labels: tuple[str, ...]) -> Truth:
         return self._validation.truth(labels)
 
-    def predict_validation(self, model: Model, start: int = 0, stop: int | None = None) -> Floats:
+    def predict_validation(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats:
         return model.calibration.scores(self._outputs(model, self._validation.tokens[start:stop]))
 
-    def fit_alone(self, model: Model) -> Model:
-        blank = Model.blank(model.shape, model.labels, model.draw, model.multi_label)
+    def fit_alone(self, model: Classifier) -> Classifier:
+        blank = Classifier.blank(model.shape, model.labels, model.feature_seed, model.multi_label)
         wide = min(model.random_features, spare_features(len(self._training), model.shape.width))
         try:
             sums = self.statistics(blank, wide=wide)
@@ -148,47 +149,47 @@ class Worker:
         self._batcher.begin(len(texts))
         rows, long_rows = [], 0
         for text in texts:
-            tokens, was_cut = self._classifier.reader.read(text)
+            tokens, was_cut = self._backbone.reader.read(text)
             rows.append(tokens)
             long_rows += was_cut
             self._batcher.tick()
         return rows, long_rows
 
     def _pieces(self, rows: Sequence[Tokens]) -> list[Tokens]:
-        return pieces_of(rows, self._classifier.max_tokens)
+        return pieces_of(rows, self._backbone.max_tokens)
 
     def _cached(self, tokens: list[Tokens]) -> list[Tokens]:
-        _ = self._classifier.standardizer  # computed now, so that no later call needs the frozen layers
-        with self._classifier.quickest_frozen_work():
+        _ = self._backbone.standardizer  # computed now, so that no later call needs the frozen layers
+        with self._backbone.quickest_frozen_work():
             for _positions, batch in self._batcher.batches(tokens):
-                self._classifier.frozen.refresh()  # another peer on this host may have the same texts
-                self._classifier.pretrained_vectors(batch)
-        self._classifier.pretrained.release_pages()  # the frozen layers have done their work
+                self._backbone.frozen.refresh()  # another peer on this host may have the same texts
+                self._backbone.pretrained_vectors(batch)
+        self._backbone.pretrained.release_pages()  # the frozen layers have done their work
         return tokens
 
-    def _features(self, model: Model, rows: Rows, wide: int = 0) -> Iterator[tuple[slice, Floats]]:
+    def _features(self, model: Classifier, rows: Rows, wide: int = 0) -> Iterator[tuple[slice, Floats]]:
         self._batcher.begin(len(rows))
-        parameters = self._classifier.parameters(model)
+        parameters = self._backbone.parameters(model)
         for first in range(0, len(rows), BLOCK_ROWS):
             block = rows.tokens[first : first + BLOCK_ROWS]
             features = np.empty((len(block), model.shape.width + wide), np.float32)
             for positions, batch in self._batcher.batches(block):
-                own = self._classifier.features(parameters, batch)
+                own = self._backbone.features(parameters, batch)
                 widened = torch.cat([own, random_features(own, parameters.directions[:wide])], dim=1)
                 features[positions] = widened.cpu().numpy()
             yield slice(first, first + BLOCK_ROWS), features
 
-    def _outputs(self, model: Model, rows: Sequence[Tokens], afresh: bool = False) -> Floats:
+    def _outputs(self, model: Classifier, rows: Sequence[Tokens], afresh: bool = False) -> Floats:
         self._batcher.begin(len(rows))
-        parameters = self._classifier.parameters(model)
+        parameters = self._backbone.parameters(model)
         outputs = np.empty((len(rows), len(model.labels) + 1), np.float32)
         for positions, batch in self._batcher.batches(rows):
-            features = self._classifier.features(parameters, batch, afresh=afresh)
-            outputs[positions] = self._classifier.outputs(parameters, features).cpu().numpy()
+            features = self._backbone.features(parameters, batch, afresh=afresh)
+            outputs[positions] = self._backbone.outputs(parameters, features).cpu().numpy()
         return outputs
 
     def _trainer_slot(self) -> AbstractContextManager[None]:
-        folder = self._settings.trainer_slots if self._classifier.plan.tune == "full" else None
+        folder = self._settings.trainer_slots if self._backbone.plan.tune == "full" else None
         return self._batcher.trainer_slot(folder, self._settings.trainers)
 
 

@@ -13,11 +13,11 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from fedp2p.algorithms import recipe
-from fedp2p.algorithms.model import Doubles
 from fedp2p.config.plan import Plan
+from fedp2p.model import Doubles
 from fedp2p.privacy.disclosure import Allowance, Journal
 from fedp2p.privacy.statement import DELTA
+from fedp2p.strategies import recipe
 
 Account = Literal["training", "validation"]
 FIRST_RELEASES = 2  # the row count, and the sum of features
@@ -67,12 +67,12 @@ class Budget:
         """Validation rows are released once, so the same budget needs less noise."""
         return training_noise / math.sqrt(self.releases)
 
-    def noisy_count(self, tag: str, rows: int, random: Random) -> int:
+    def noisy_count(self, shard_id: str, rows: int, random: Random) -> int:
         """Drawn once for each set of rows. With no budget left it is 1, which says nothing."""
-        count = self._journal.released_count(tag)
+        count = self._journal.released_count(shard_id)
         if count is None and self.charge("training", self.noise):
             count = max(1, round(random.normalvariate(rows, self.noise)))
-            self._journal.release_count(tag, count)
+            self._journal.release_count(shard_id, count)
         return count or 1
 
     def charge(self, account: Account, noise: float) -> bool:

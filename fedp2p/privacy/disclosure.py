@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, structs
 
 from fedp2p.privacy.cover import covers
 
-Count = Annotated[int, Meta(ge=0)]
+Natural = Annotated[int, Meta(ge=0)]
 HEAD = "solve"  # as an input
 KEPT_INPUTS = 64  # only the newest models can be asked about again
 
@@ -15,8 +15,8 @@ KEPT_INPUTS = 64  # only the newest models can be asked about again
 class Cover(Struct, frozen=True):
     """The other members with rows in a sum, and the rows that they hold."""
 
-    members: Count
-    rows: Count
+    members: Natural
+    rows: Natural
 
 
 class Disclosure(Struct, frozen=True, kw_only=True):
@@ -59,7 +59,7 @@ class WholeSum(Struct, frozen=True):
     """A sum over all the rows of a roster."""
 
     roster: str  # names its members and their rows
-    rows: dict[str, Count] = {}  # by member
+    rows: dict[str, Natural] = {}  # by member
 
     def differs_enough(self, other: "WholeSum") -> bool:
         """Whether the difference of the two has cover, going by the row counts alone.
@@ -121,10 +121,10 @@ class Journal(Protocol):
 
     def check_writable(self) -> None: ...
 
-    def released_count(self, tag: str) -> int | None:
+    def released_count(self, shard_id: str) -> int | None:
         """The noisy row count that was given for these rows."""
 
-    def release_count(self, tag: str, count: int) -> None: ...
+    def release_count(self, shard_id: str, count: int) -> None: ...
 
     def spent(self, account: str) -> float:
         """The privacy cost recorded so far, as the sum of 1/noise² over all releases."""

@@ -15,9 +15,9 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from fedp2p.algorithms.fixed_point import SPAN, Integers
 from fedp2p.config.plan import Plan
 from fedp2p.privacy.cover import FEWEST_MEMBERS
+from fedp2p.privacy.fixed_point import SPAN, Integers
 
 
 def is_masked(plan: Plan, contributors: int) -> bool:

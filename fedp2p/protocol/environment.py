@@ -9,6 +9,7 @@ from fedp2p.privacy.disclosure import Journal
 from fedp2p.protocol.messages import Envelope
 
 T = TypeVar("T")
+Handler = Callable[[Envelope, str | None], Awaitable[Envelope]]  # also given the host that it came from
 
 
 class Unreachable(Exception):

@@ -17,7 +17,7 @@ from fedp2p.protocol.records import (
     Number,
     Outcome,
     Position,
-    Rows,
+    RowCount,
     Rumour,
     Seconds,
     Sentence,
@@ -64,14 +64,14 @@ class Ping(_Message, frozen=True):
     rumours: Annotated[tuple[Rumour, ...], Meta(max_length=MAX_RUMOURS)]
 
 
-class AskLabels(_Message, frozen=True):
+class AskSchema(_Message, frozen=True):
     """Asks for the `LabelList` that an offer has left out."""
 
     digest: Word
 
 
-class LabelList(_Message, frozen=True):
-    labels: Labels
+class SchemaReply(_Message, frozen=True):
+    schema: Labels
 
 
 class Nudge(_Message, frozen=True):
@@ -140,7 +140,7 @@ class Gathered(_Message, frozen=True):
 class Prepare(_Message, frozen=True):
     """Asks a slow member to compute a term for some later step."""
 
-    rows: Rows
+    rows: RowCount
 
 
 class Prepared(_Message, frozen=True):
@@ -163,8 +163,8 @@ Message = (
     Hello
     | Inquiry
     | Ping
-    | AskLabels
-    | LabelList
+    | AskSchema
+    | SchemaReply
     | Nudge
     | CatchUp
     | Commit

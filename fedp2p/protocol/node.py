@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from fedp2p.algorithms.learner import Holdings, Learner
-from fedp2p.algorithms.model import Shape
+from fedp2p.model import Shape
 from fedp2p.privacy.masks import Masker
 from fedp2p.protocol.aggregate.aggregator import Aggregator
+from fedp2p.protocol.concurrency import Signal, TaskSet
 from fedp2p.protocol.environment import Environment
 from fedp2p.protocol.gossip.chair import Chair
 from fedp2p.protocol.gossip.leader import Leader
@@ -20,10 +20,10 @@ from fedp2p.protocol.membership.chunks import ChunkStore
 from fedp2p.protocol.membership.failure_detector import FailureDetector
 from fedp2p.protocol.membership.handshake import Handshake
 from fedp2p.protocol.membership.rpc import Rpc
+from fedp2p.protocol.membership.schemas import SchemaFetcher
 from fedp2p.protocol.membership.table import Membership
-from fedp2p.protocol.membership.vocabulary import LabelFetcher
 from fedp2p.protocol.messages import (
-    AskLabels,
+    AskSchema,
     CatchUp,
     Contribute,
     Envelope,
@@ -45,9 +45,9 @@ from fedp2p.protocol.rounds.office import Office
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.protocol.sums.source import TermSource, Unable
-from fedp2p.protocol.tasks import Signal, TaskSet
 from fedp2p.protocol.timing import LinkMonitor
 from fedp2p.protocol.view import GossipView, Situation, View, member_views, situation_of, warnings_of
+from fedp2p.strategies.learner import Holdings, Learner
 
 UPKEEP_S = 0.5
 COUNTED_REFUSALS = ("invalid", "stale", "stranger", "absent")
@@ -116,7 +116,7 @@ class Node:
         rpc, replica, tasks = self._rpc, self._replica, self._tasks
         self._handshake = Handshake(membership, rpc, hello, self._lineage, on_other_plan)
         self._failure_detector = FailureDetector(membership, rpc, self._handshake, random)
-        self._label_fetcher = LabelFetcher(membership, rpc)
+        self._schema_fetcher = SchemaFetcher(membership, rpc)
         self._source = source = TermSource(rules, membership, environment)
         self._readiness = readiness = Readiness(rules.plan, membership, replica, min_peers)
 
@@ -181,8 +181,8 @@ class Node:
             self._replica.hold(self._replica.rules.replanned(earlier, shape))
         self._changed.notify()
 
-    def learner_prepared(self, learner: Learner, holdings: Holdings, tag: str) -> None:
-        self._source.offer(learner, holdings, tag)
+    def learner_prepared(self, learner: Learner, holdings: Holdings, shard_id: str) -> None:
+        self._source.offer(learner, holdings, shard_id)
 
     def rows_withdrawn(self) -> None:
         """Until `learner_prepared`. No version starts meanwhile."""
@@ -227,7 +227,7 @@ class Node:
         tasks = self._tasks
         tasks.start(self._handshake.run(tasks))
         tasks.start(self._failure_detector.run(tasks, lambda: self._office.watched))
-        tasks.start(self._label_fetcher.run(tasks))
+        tasks.start(self._schema_fetcher.run(tasks))
         tasks.start(self._replica.follow())
         tasks.start(self._source.recover(lambda: self.state))
         tasks.start(self._keep_up())
@@ -270,8 +270,8 @@ class Node:
         match message:
             case Ping() if message.member.id == sender:
                 return self._failure_detector.answer(message)
-            case AskLabels():
-                return self._label_fetcher.answer(message)
+            case AskSchema():
+                return self._schema_fetcher.answer(message)
             case Nudge():
                 self._replica.reach(sender)
                 return Nudge()

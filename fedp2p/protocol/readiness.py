@@ -4,17 +4,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from fedp2p.algorithms.spelling import are_among, as_spelt_in, merged, spaced
 from fedp2p.config.plan import MAX_LABELS, Plan
+from fedp2p.data.spelling import are_among, as_spelt_in, merged, spaced
 from fedp2p.errors import listed
 from fedp2p.privacy.cover import FEWEST_MEMBERS, FEWEST_ROWS, beside_the_largest, covers
+from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.membership.identity import look_unrelated
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.records import Member, Opening
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.state import succession
 from fedp2p.protocol.state.state import State
-from fedp2p.protocol.tasks import now
 
 WITHOUT = "`fedp2p retrain --without NAME` goes on without one"
 SETTLE_S = 1.5  # after an arrival, since peers that were started together arrive one by one
@@ -160,17 +160,17 @@ def _going_on(
     if resuming and (wait := _gathering(live, min_peers)):
         return wait
     # Without them, a peer that has just restarted would take sums over too few members to hide each other.
-    if unread := [member.name for member in live if member.offer and member.offer.lacks_labels]:
+    if unread := [member.name for member in live if member.offer and member.offer.lacks_schema]:
         return Wait(f"fetching the labels of {listed(unread)}", lasting=False)
-    labels = set(state.model.labels)
-    fitting = [member for member in live if member.offer and are_among(member.labels, labels)]
+    schema = set(state.model.schema)
+    fitting = [member for member in live if member.offer and are_among(member.schema, schema)]
     members = [member for member in fitting if member.ready]
     spent, faulty = ([member for member in fitting if member.excuse == why] for why in ("spent", "faulty"))
     if state.progress.stage == "score":
         members += spent  # validation rows have a budget of their own
 
     def obstacle(givers: Sequence[Member]) -> Wait | None:
-        return minority(state, givers, live, excused) or lacking(plan, labels, givers)
+        return minority(state, givers, live, excused) or lacking(plan, schema, givers)
 
     if not (wait := obstacle(members)):
         return Train(members)
@@ -206,11 +206,11 @@ def minority(
     )
 
 
-def lacking(plan: Plan, labels: Collection[str], members: Sequence[Member]) -> Wait | None:
+def lacking(plan: Plan, schema: Collection[str], members: Sequence[Member]) -> Wait | None:
     """Without one of the labels, training would teach the model never to answer it."""
-    missing = set(labels).difference(*(member.labels for member in members))
+    missing = set(schema).difference(*(member.schema for member in members))
     if missing and (
-        missing := missing.difference(*(as_spelt_in(labels, one.labels).values() for one in members))
+        missing := missing.difference(*(as_spelt_in(schema, one.schema).values() for one in members))
     ):
         return Wait(f"paused: no ready member holds rows labelled {listed(missing)}")
     if plan.masking == "required" and not covers(rows := [member.rows for member in members]):
@@ -236,26 +236,26 @@ def _gathering(live: Sequence[Member], min_peers: int) -> Wait | None:
 def _start(plan: Plan, state: State | None, members: list[Member], live: Sequence[Member]) -> Wait | Start:
     if not members:
         return Wait("every member with data sits out; their status says why")
-    labels = plan.labels or merged([member.labels for member in members], state.model.labels if state else ())
-    vocabularies = {frozenset(map(spaced, member.labels)): member for member in members}
+    schema = plan.labels or merged([member.schema for member in members], state.model.schema if state else ())
+    vocabularies = {frozenset(map(spaced, member.schema)): member for member in members}
     # The last version shows which labels belong together, but binds nobody to keep them.
-    bridges = [*vocabularies, *([frozenset(map(spaced, state.model.labels))] if state else [])]
+    bridges = [*vocabularies, *([frozenset(map(spaced, state.model.schema))] if state else [])]
     if plan.labels is None:
         for one, other in combinations(vocabularies, 2):
             if look_unrelated(one, other) and not any(_bridges(third, one, other) for third in bridges):
                 first, second = vocabularies[one], vocabularies[other]
                 return Wait(
-                    f"the labels look like different vocabularies: {first.name} has {listed(first.labels)}, "
-                    f"{second.name} has {listed(second.labels)}; settle it with --label-map or --labels"
+                    f"the labels look like different vocabularies: {first.name} has {listed(first.schema)}, "
+                    f"{second.name} has {listed(second.schema)}; settle it with --label-map or --labels"
                 )
-    if len(labels) < 2:
-        return Wait(f"every row has the one label {listed(labels)}; waiting for a member with another")
-    if len(labels) > MAX_LABELS:
+    if len(schema) < 2:
+        return Wait(f"every row has the one label {listed(schema)}; waiting for a member with another")
+    if len(schema) > MAX_LABELS:
         return Wait(
-            f"the members have {len(labels):,} labels, and the limit is {MAX_LABELS:,}; choose with --labels"
+            f"the members have {len(schema):,} labels, and the limit is {MAX_LABELS:,}; choose with --labels"
         )
-    opening = Opening(labels, succession.open_requests(state, live))
-    return lacking(plan, labels, members) or Start(opening, members)
+    opening = Opening(schema, succession.open_requests(state, live))
+    return lacking(plan, schema, members) or Start(opening, members)
 
 
 def _bridges(third: frozenset[str], one: frozenset[str], other: frozenset[str]) -> bool:

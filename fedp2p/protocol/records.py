@@ -6,38 +6,38 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, msgpack, structs
 
-from fedp2p.algorithms.spelling import as_spelt_in
 from fedp2p.config.limits import CHUNK_BYTES, MAX_ADDRESSES, MAX_MEMBERS, MAX_ROWS
 from fedp2p.config.plan import MAX_LABELS, Labels
+from fedp2p.data.spelling import as_spelt_in
 
 # A member's id is its X25519 public key, so nobody can swap the key that belongs to an id.
 MemberId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
-Address = Annotated[str, Meta(pattern=r"\A([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\]):[0-9]{1,5}\Z")]
+Address = Annotated[str, Meta(pattern=r"(?a)\A([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\]):[0-9]{1,5}\Z")]
 Word = Annotated[str, Meta(max_length=100)]
 MAX_SENTENCE_CHARS = 1000
 Sentence = Annotated[str, Meta(max_length=MAX_SENTENCE_CHARS)]
-Tags = Annotated[tuple[Word, ...], Meta(max_length=MAX_MEMBERS)]
+ShardIds = Annotated[tuple[Word, ...], Meta(max_length=MAX_MEMBERS)]
 Number = Annotated[int, Meta(ge=0, le=2**62)]
-Rows = Annotated[int, Meta(ge=1, le=MAX_ROWS)]
+RowCount = Annotated[int, Meta(ge=1, le=MAX_ROWS)]
 Noise = Annotated[float, Meta(ge=0, le=1e6)]
 Epsilon = Annotated[float, Meta(ge=0, le=1e6)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Phase = Literal["preparing", "waiting", "training", "done", "failed"]
 # How firmly a peer holds to its encoder, weakest first: by default, by --model, or by a run that has begun.
 Standing = Literal["default", "named", "trained"]
-Link = Literal["start", "sum", "skip", "finish", "fail"]
+LinkKind = Literal["start", "sum", "skip", "finish", "fail"]
 Group = Annotated[tuple[MemberId, ...], Meta(max_length=MAX_MEMBERS)]  # its leader comes first
 MAX_OTHER_IDS = 32
 OtherIds = Annotated[tuple[MemberId, ...], Meta(max_length=MAX_OTHER_IDS)]
 MOST_MISSED = 12  # steps that a member can make up for at once
 Missed = Annotated[int, Meta(ge=0, le=MOST_MISSED)]
 UNNAMED = "unnamed-"  # begins the name of a participant that format 1 knew only by its rows
-MAX_CARRIED_LABEL_BYTES = 512  # in a member's record, which rides on every heartbeat
+MAX_CARRIED_SCHEMA_BYTES = 512  # in a member's record, which rides on every heartbeat
 
 
-def digest_if_long(labels: tuple[str, ...]) -> str:
-    packed = msgpack.encode(labels)
-    return hashlib.sha256(packed).hexdigest()[:32] if len(packed) > MAX_CARRIED_LABEL_BYTES else ""
+def digest_if_long(schema: tuple[str, ...]) -> str:
+    packed = msgpack.encode(schema)
+    return hashlib.sha256(packed).hexdigest()[:32] if len(packed) > MAX_CARRIED_SCHEMA_BYTES else ""
 
 
 class Position(Struct, frozen=True, order=True, array_like=True):
@@ -63,27 +63,27 @@ class Lineage(Struct, frozen=True):
     """Enough of a state to tell whether two federations may merge."""
 
     origin: Origin
-    labels: Labels
-    tags: Tags  # of rows that it has trained on
+    schema: Labels
+    shard_ids: ShardIds  # of rows that it has trained on
 
 
 class Offer(Struct, frozen=True):
     """What a prepared member brings."""
 
-    tag: Word  # changes when its rows change, and says nothing about them
-    rows: Rows
-    labels: Labels
+    shard_id: Word  # changes when its rows change, and says nothing about them
+    rows: RowCount
+    schema: Labels
     validation_rows: Number = 0
     noise: Noise = 0.0  # the least that its privacy budget needs on each sum
     epsilon: Epsilon = 0.0  # the most that it will have spent
-    labels_digest: Word = ""  # of a long list, which is left out when the offer travels
+    schema_digest: Word = ""  # of a long list, which is left out when the offer travels
 
     @property
-    def lacks_labels(self) -> bool:
-        return bool(self.labels_digest) and not self.labels
+    def lacks_schema(self) -> bool:
+        return bool(self.schema_digest) and not self.schema
 
     def with_digest(self) -> "Offer":
-        return structs.replace(self, labels_digest=digest_if_long(self.labels))
+        return structs.replace(self, schema_digest=digest_if_long(self.schema))
 
 
 class Request(Struct, frozen=True):
@@ -100,32 +100,32 @@ class Participant(Struct, frozen=True):
 
     id: MemberId
     name: Word
-    tag: Word
+    shard_id: Word
     rows: Number
     epsilon: Epsilon = 0.0  # the most that it will have spent
     lacks: Annotated[bytes, Meta(max_length=MAX_LABELS // 8 + 1)] = b""  # a bit for each of the run's labels
 
     @classmethod
-    def of(cls, member: "Member", labels: Sequence[str]) -> "Participant":
+    def of(cls, member: "Member", schema: Sequence[str]) -> "Participant":
         assert member.offer is not None
-        held = set(as_spelt_in(labels, member.labels).values())
-        bits = sum(1 << place for place, label in enumerate(labels) if label not in held)
+        held = set(as_spelt_in(schema, member.schema).values())
+        bits = sum(1 << place for place, label in enumerate(schema) if label not in held)
         lacks = bits.to_bytes(-(-bits.bit_length() // 8), "little")
-        return cls(member.id, member.name, member.tag, member.rows, member.offer.epsilon, lacks)
+        return cls(member.id, member.name, member.shard_id, member.rows, member.offer.epsilon, lacks)
 
-    def labels_among(self, labels: Sequence[str]) -> list[str]:
+    def labels_among(self, schema: Sequence[str]) -> list[str]:
         """Those of its run's labels that it holds."""
         bits = int.from_bytes(self.lacks, "little")
-        return [label for place, label in enumerate(labels) if not bits >> place & 1]
+        return [label for place, label in enumerate(schema) if not bits >> place & 1]
 
 
-Participants = Annotated[tuple[Participant, ...], Meta(max_length=MAX_MEMBERS)]
+ParticipantList = Annotated[tuple[Participant, ...], Meta(max_length=MAX_MEMBERS)]
 
 
 class Spending(Struct, frozen=True, array_like=True):
     """A member's last noisy term. A ledger that doesn't know of it comes from a backup."""
 
-    tag: Word
+    shard_id: Word
     run: Number
     height: Number  # of the state that the term was for
     epsilon: Epsilon  # the most that its member can have spent
@@ -156,7 +156,7 @@ class Member(Struct, frozen=True, kw_only=True):
     @property
     def has_offered(self) -> bool:
         """And its labels are known here."""
-        return self.offer is not None and not self.offer.lacks_labels
+        return self.offer is not None and not self.offer.lacks_schema
 
     @property
     def ready(self) -> bool:
@@ -171,20 +171,20 @@ class Member(Struct, frozen=True, kw_only=True):
         return self.offer.rows if self.offer else 0
 
     @property
-    def labels(self) -> tuple[str, ...]:
-        return self.offer.labels if self.offer else ()
+    def schema(self) -> tuple[str, ...]:
+        return self.offer.schema if self.offer else ()
 
     @property
-    def tag(self) -> str:
-        return self.offer.tag if self.offer else ""
+    def shard_id(self) -> str:
+        return self.offer.shard_id if self.offer else ""
 
-    def with_labels(self, labels: tuple[str, ...]) -> "Member":
+    def with_schema(self, schema: tuple[str, ...]) -> "Member":
         assert self.offer is not None
-        return structs.replace(self, offer=structs.replace(self.offer, labels=labels))
+        return structs.replace(self, offer=structs.replace(self.offer, schema=schema))
 
     def abridged(self) -> "Member":
         """As it is sent."""
-        return self.with_labels(()) if self.offer and self.offer.labels_digest else self
+        return self.with_schema(()) if self.offer and self.offer.schema_digest else self
 
 
 class Rumour(Struct, frozen=True, array_like=True):
@@ -197,8 +197,8 @@ class Seat(Struct, frozen=True, array_like=True):
 
     id: MemberId
     boot: Number
-    tag: Word
-    rows: Rows  # that it holds
+    shard_id: Word
+    rows: RowCount  # that it holds
     turn: Number  # the rows that it works through in this round
     weight: Number  # in a mean; its turn may be longer to give cover, or shorter to save time
     held_back: Number = 0  # rows that it leaves out, so that no two sums differ by one member alone
@@ -212,7 +212,7 @@ class Announcement(Struct, frozen=True):
     aggregator: MemberId  # in gossip mode, the chair
     parent: Position
     attempt: Number
-    task: Word  # the stage that the sum is for
+    stage: Word  # that the sum is for
     roster: Annotated[tuple[Seat, ...], Meta(min_length=1, max_length=MAX_MEMBERS)]
     rescoring: bool = False  # the served model is scored too
     # Of a whole step in groups, whose roster is cut down to the groups that its receiver deals with.
@@ -232,8 +232,8 @@ class Announcement(Struct, frozen=True):
         return any(seat.held_back for seat in self.roster)
 
     @property
-    def tags(self) -> tuple[str, ...]:
-        return tuple(sorted(seat.tag for seat in self.roster))
+    def shard_ids(self) -> tuple[str, ...]:
+        return tuple(sorted(seat.shard_id for seat in self.roster))
 
     def share_of(self, seat: Seat) -> float:
         return seat.weight / max(1, self.step_weight, sum(other.weight for other in self.roster))
@@ -247,7 +247,7 @@ class Fault(Struct, frozen=True, array_like=True):
     reason: Sentence
 
 
-class Weights(Struct, frozen=True, array_like=True):
+class StepWeights(Struct, frozen=True, array_like=True):
     """Of a step in groups."""
 
     dealt: Annotated[int, Meta(ge=1, le=2**62)]  # to its seats
@@ -255,53 +255,53 @@ class Weights(Struct, frozen=True, array_like=True):
     due: Annotated[int, Meta(ge=1, le=2**62)]  # to all members, for one step
 
 
-class Turnout(Struct, frozen=True):
+class Participants(Struct, frozen=True):
     """The members that had their say in a link."""
 
     rows: Number  # that they hold
-    tags: Tags
+    shard_ids: ShardIds
     epsilon: Epsilon = 0.0  # the weakest guarantee among them
     hiding: Number = 0  # the rows beside those of the largest, or all of a lone member's
-    newcomers: Participants = ()  # those that the run has not counted before
-    weights: Weights | None = None
+    newcomers: ParticipantList = ()  # those that the run has not counted before
+    weights: StepWeights | None = None
     made_up: Annotated[dict[Word, Missed], Meta(max_length=MAX_MEMBERS)] = {}  # earlier steps, by tag
-    all_but: Tags | None = None  # if set, the run's other known members belong to `tags` too
+    all_but: ShardIds | None = None  # if set, the run's other known members belong to `tags` too
 
     @classmethod
     def of(
-        cls, members: Iterable[Member], known: Container[str] | None = None, labels: Sequence[str] = ()
-    ) -> "Turnout":
+        cls, members: Iterable[Member], known: Container[str] | None = None, schema: Sequence[str] = ()
+    ) -> "Participants":
         """If this link can add members to the run, `known` has the tags that it has counted."""
         offering = [(member, member.offer) for member in members if member.offer]
         offers = [offer for _, offer in offering]
-        tags = tuple(sorted(offer.tag for offer in offers))
+        shard_ids = tuple(sorted(offer.shard_id for offer in offers))
         rows = sorted(offer.rows for offer in offers)
         newcomers = tuple(
-            Participant.of(member, labels)
+            Participant.of(member, schema)
             for member, offer in offering
-            if known is not None and offer.tag not in known
+            if known is not None and offer.shard_id not in known
         )
         epsilon = max((one.epsilon for one in offers), default=0.0)
-        return cls(sum(rows), tags, epsilon, sum(rows[:-1] or rows), newcomers)
+        return cls(sum(rows), shard_ids, epsilon, sum(rows[:-1] or rows), newcomers)
 
-    def abridged(self, known: Collection[str]) -> "Turnout":
+    def abridged(self, known: Collection[str]) -> "Participants":
         """Its size then follows who is missing, and not how many there are."""
-        absent, new = set(known).difference(self.tags), set(self.tags).difference(known)
-        if len(absent) + len(new) >= len(self.tags):
+        absent, new = set(known).difference(self.shard_ids), set(self.shard_ids).difference(known)
+        if len(absent) + len(new) >= len(self.shard_ids):
             return self
-        return structs.replace(self, tags=tuple(sorted(new)), all_but=tuple(sorted(absent)))
+        return structs.replace(self, shard_ids=tuple(sorted(new)), all_but=tuple(sorted(absent)))
 
-    def spelt_out(self, known: Collection[str]) -> "Turnout":
+    def spelt_out(self, known: Collection[str]) -> "Participants":
         if self.all_but is None:
             return self
-        tags = set(known).difference(self.all_but).union(self.tags)
-        return structs.replace(self, tags=tuple(sorted(tags)), all_but=None)
+        shard_ids = set(known).difference(self.all_but).union(self.shard_ids)
+        return structs.replace(self, shard_ids=tuple(sorted(shard_ids)), all_but=None)
 
 
 class Opening(Struct, frozen=True):
     """What a run starts with, beside its members."""
 
-    labels: Labels
+    schema: Labels
     requests: Annotated[dict[MemberId, Request], Meta(max_length=MAX_MEMBERS)] = {}  # that it answers
 
 
@@ -322,7 +322,7 @@ class Pace(Struct, frozen=True):
     """What one chair of gossip mode leaves for the next."""
 
     step_s: Seconds = 0.0  # that a step usually takes...
-    stride: Number = 1  # ...at this stride
+    accumulation: Number = 1  # ...at this stride
     patience_s: Seconds = 0.0
     lags: Annotated[dict[MemberId, Lag], Meta(max_length=MAX_MEMBERS)] = {}
     timing: Timing | None = None  # of the last whole step
@@ -333,17 +333,17 @@ class Outcome(Struct, frozen=True, kw_only=True):
     """With its payload, all that a member needs to take the parent state one link further."""
 
     parent: Position
-    link: Link
+    link: LinkKind
     aggregator: MemberId | None  # for the next link
-    turnout: Turnout
+    participants: Participants
     opening: Opening | None = None  # of a run that starts
     contributors: Annotated[int, Meta(ge=0, le=MAX_MEMBERS)] = 0  # to a sum
     rescoring: bool = False
     partial: bool = False
-    stride: Number = 1  # that the aggregator would like from now on
+    accumulation: Number = 1  # that the aggregator would like from now on
     pace: Pace | None = None
     cause: Sentence = ""  # of a run that fails
-    tried_by: Tags = ()
+    tried_by: ShardIds = ()
 
 
 class Blob(Struct, frozen=True, array_like=True):

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import structs
 
-from fedp2p.algorithms.fixed_point import Bytes
-from fedp2p.algorithms.model import Shape
+from fedp2p.model import Shape
+from fedp2p.privacy.fixed_point import Bytes
+from fedp2p.protocol.concurrency import TaskSet, now
 from fedp2p.protocol.environment import Invalid, Offload
 from fedp2p.protocol.membership.chunks import ChunkStore, chunks
 from fedp2p.protocol.membership.identity import are_strangers
@@ -21,7 +22,6 @@ from fedp2p.protocol.state import snapshot
 from fedp2p.protocol.state.state import State, short_hash
 from fedp2p.protocol.state.transitions import Rules, charged, failed
 from fedp2p.protocol.sums.kinds import KINDS, sum_for
-from fedp2p.protocol.tasks import TaskSet, now
 
 log = logging.getLogger(__name__)
 
@@ -45,20 +45,22 @@ def outranks(theirs: Position, ours: Position) -> bool:
 
 def next_state(rules: Rules, parent: State | None, outcome: Outcome, payload: Bytes, shape: Shape) -> State:
     """The same bits on every member. Raises `Invalid` if the outcome doesn't fit its parent."""
-    turnout = outcome.turnout.spelt_out(parent.progress.turns if parent else ())
+    participants = outcome.participants.spelt_out(parent.progress.turns if parent else ())
     if outcome.link == "start":
-        if outcome.opening is None or len(set(outcome.opening.labels)) < 2 or not turnout.rows:
+        if outcome.opening is None or len(set(outcome.opening.schema)) < 2 or not participants.rows:
             raise Invalid("a run can't start with that")
-        state = rules.started(parent, shape, outcome.opening, turnout)
-    elif parent is None or parent.done or not turnout.rows:
+        state = rules.started(parent, shape, outcome.opening, participants)
+    elif parent is None or parent.done or not participants.rows:
         raise Invalid("no run is under way")
     elif outcome.link == "sum":
-        kind = sum_for(rules, parent, partial=outcome.partial, tags=turnout.tags)
-        state = rules.paced(kind.applied(structs.replace(outcome, turnout=turnout), payload), outcome.stride)
+        kind = sum_for(rules, parent, partial=outcome.partial, shard_ids=participants.shard_ids)
+        state = rules.paced(
+            kind.applied(structs.replace(outcome, participants=participants), payload), outcome.accumulation
+        )
         state = state.with_progress(pace=outcome.pace) if outcome.pace else state
-        state = charged(state, turnout) if rules.plan.private else state
+        state = charged(state, participants) if rules.plan.private else state
     elif outcome.link == "skip":
-        state = sum_for(rules, parent).skipped(turnout)
+        state = sum_for(rules, parent).skipped(participants)
     elif outcome.link == "finish":
         state = rules.cut_short(parent, outcome.tried_by)
     else:

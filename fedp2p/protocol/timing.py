@@ -5,9 +5,9 @@ import math
 from collections import deque
 from collections.abc import Sequence
 
-from fedp2p.algorithms import recipe
 from fedp2p.protocol.records import Member, Timing
 from fedp2p.protocol.state.transitions import Rules
+from fedp2p.strategies import recipe
 
 log = logging.getLogger(__name__)
 
@@ -19,16 +19,16 @@ LINK_SHARE = 0.25  # of the time spent computing, that the network should take a
 
 
 def paced(
-    timings: tuple[Timing, ...], timing: Timing, stride: int, members: Sequence[Member]
+    timings: tuple[Timing, ...], timing: Timing, accumulation: int, members: Sequence[Member]
 ) -> tuple[int, tuple[Timing, ...]]:
     """How many steps' rows a round should take, and the timings to pass in next time.
 
     `timing` is of a round with this stride. A round's bytes are the same whatever its stride. The quickest
     of a few rounds decides, so a hiccup doesn't.
     """
-    timings = (*timings, Timing(timing.compute_s / stride, timing.link_s))
+    timings = (*timings, Timing(timing.compute_s / accumulation, timing.link_s))
     if len(timings) < PACING_ROUNDS:
-        return stride, timings
+        return accumulation, timings
     link_s, step_s = min(one.link_s for one in timings), min(one.compute_s for one in timings)
     on_one_machine = all(member.addresses[0].startswith("127.") for member in members)
     if link_s < SLOW_LINK_S or on_one_machine:

@@ -77,7 +77,7 @@ def warnings_of(
     if state and state.done and not state.progress.failure:
         took_part = {one.id for one in state.progress.members}
         sitting_out = (one for one in membership.live if one.excuse and one.id not in took_part)
-        left_out = [one.name for one in sitting_out if one.tag not in state.progress.turns]
+        left_out = [one.name for one in sitting_out if one.shard_id not in state.progress.turns]
         if left_out and state.progress.turns:
             found.append(f"the last run had none of the rows of {listed(left_out)}, whose status says why")
     expects_masks = sent.cover or sum(member.has_data for member in known) >= FEWEST_MEMBERS
@@ -136,14 +136,18 @@ def shortfalls(progress: Progress) -> list[str]:
     """All that a finished run lacks. Every member finds the same."""
     if progress.stage != "done" or progress.failure or progress.replanned:
         return []
-    names_by_tag = {member.tag: member.name for member in progress.members}
+    names_by_shard = {member.shard_id: member.name for member in progress.members}
     most_turns = max(progress.turns.values(), default=0)
     absent = [
-        f"{names_by_tag.get(tag, 'a former member')} ({turns} of {progress.step} steps)"
-        for tag, turns in progress.turns.items()
+        f"{names_by_shard.get(shard_id, 'a former member')} ({turns} of {progress.step} steps)"
+        for shard_id, turns in progress.turns.items()
         if turns < FULL_SAY * most_turns
     ]
-    unheard = [names_by_tag.get(tag, "a member") for tag in progress.founders if tag not in progress.solvers]
+    unheard = [
+        names_by_shard.get(shard_id, "a member")
+        for shard_id in progress.founders
+        if shard_id not in progress.solvers
+    ]
     again = ", and will be solved again when that member is back" if progress.head_is_owed else ""
     replaced = progress.served_is != "earlier"
     was_scored = progress.latest is not None and progress.latest.round == progress.round
@@ -191,7 +195,7 @@ def _done_detail(plan: Plan, membership: Membership, state: State) -> str:
     me, detail = membership.me, f"finished after {state.progress.round} rounds; serving the model"
     if me.trouble:
         return f"{detail}. This peer sits out: {me.trouble}"
-    if plan.private and me.offer and not state.progress.credit.get(me.tag):
+    if plan.private and me.offer and not state.progress.credit.get(me.shard_id):
         return f"{detail}, which has not seen this peer's rows: another version needs more privacy budget"
     if any(member.preparing for member in membership.live):
         return f"{detail} while another member prepares"

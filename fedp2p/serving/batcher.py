@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedp2p.answers import Scores
+from fedp2p.answers import Predictions
 
 BATCH_CHARS = 4096  # about a thousand tokens; larger batches are no quicker, and keep others waiting
 LEAST_CHARS = 16  # that even an empty text costs
@@ -16,18 +16,18 @@ LEAST_CHARS = 16  # that even an empty text costs
 @dataclass(frozen=True)
 class _Slice:
     texts: list[str]
-    scored: asyncio.Future[Scores]
+    scored: asyncio.Future[Predictions]
 
 
 class Batcher:
     """No request waits for company: a batch is whatever arrived while the model was busy."""
 
-    def __init__(self, score: Callable[[list[str]], Scores]) -> None:
+    def __init__(self, score: Callable[[list[str]], Predictions]) -> None:
         self._score = score
         self._waiting: deque[_Slice] = deque()
         self._arrived = asyncio.Event()
 
-    async def score(self, texts: list[str]) -> Scores:
+    async def score(self, texts: list[str]) -> Predictions:
         """A long request queues one slice at a time, so that short ones get their turn."""
         while True:
             parts = [await self._in_turn(part) for part in _slices(texts)]
@@ -41,8 +41,8 @@ class Batcher:
             while batch := self._next_batch():
                 await self._answer(batch)
 
-    async def _in_turn(self, texts: list[str]) -> Scores:
-        scored: asyncio.Future[Scores] = asyncio.get_running_loop().create_future()
+    async def _in_turn(self, texts: list[str]) -> Predictions:
+        scored: asyncio.Future[Predictions] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Slice(texts, scored))
         self._arrived.set()
         return await scored

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import msgspec
 
-from fedp2p.algorithms.model import Floats
 from fedp2p.config.plan import MAX_LENGTH
 from fedp2p.errors import BadInput, Failure
-from fedp2p.learner.export import manifest as files
-from fedp2p.learner.export.manifest import Manifest
-from fedp2p.learner.export.onnx.runner import OnnxRunner
-from fedp2p.learner.export.tokenizer import CONFIG_FILE, read_tokenizer
+from fedp2p.export import manifest as files
+from fedp2p.export.manifest import Manifest
+from fedp2p.export.onnx.runner import OnnxRunner
+from fedp2p.export.tokenizer import CONFIG_FILE, read_tokenizer
+from fedp2p.model import Floats
 from fedp2p.serving.machine import Machine
 from fedp2p.serving.predictor import Predictor
 from fedp2p.storage.files import Damaged, read_record
@@ -50,7 +50,7 @@ def open_export(folder: Path, machine: Machine) -> Predictor:
 def _runner(folder: Path, manifest: Manifest, machine: Machine) -> Callable[[Sequence[str]], Floats]:
     reader = read_tokenizer(folder, manifest)
     if manifest.agreement is None:
-        from fedp2p.learner.export.stock_runner import StockRunner  # imports torch and transformers
+        from fedp2p.export.stock_runner import StockRunner  # imports torch and transformers
 
         return StockRunner(folder, reader, manifest, machine.torch_device()).probabilities
     if machine.device not in (None, "auto", "cpu"):

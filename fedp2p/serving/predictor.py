@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 import msgspec
 import numpy as np
 
-from fedp2p.algorithms.model import Floats
-from fedp2p.answers import Answer, Asking, Scores, answers_for, worth_scoring
+from fedp2p.answers import Answer, Asking, Predictions, answers_for, worth_scoring
 from fedp2p.errors import BadInput
-from fedp2p.learner.export.manifest import About
+from fedp2p.export.manifest import About
+from fedp2p.model import Floats
 
 BATCH_TEXTS = 256  # whose scores are in memory at once
 MISSING = ("None", "nan", "<NA>")  # how Python, NumPy and pandas print an empty cell
@@ -48,12 +48,12 @@ class Predictor:
         batches = (given[start : start + BATCH_TEXTS] for start in range(0, len(given), BATCH_TEXTS))
         return [answer for batch in batches for answer in self._answers(batch, asking)]
 
-    def scores(self, texts: Sequence[str]) -> Scores:
+    def scores(self, texts: Sequence[str]) -> Predictions:
         # A lone surrogate, as from a JSON escape or a shell argument, has no UTF-8 form.
         encodable = [text if text.isascii() else text.encode(errors="replace").decode() for text in texts]
         rows = self._probabilities(encodable) if texts else np.zeros((0, len(self.labels)), np.float32)
         thresholds = self.about.calibration.thresholds_for(len(self.labels)) if self.multi_label else None
-        return Scores(self.version, self.labels, rows, thresholds, self.about.text_columns)
+        return Predictions(self.version, self.labels, rows, thresholds, self.about.text_columns)
 
     def _answers(self, texts: Sequence[str], asking: Asking) -> Iterable[Answer]:
         return answers_for(texts, self.scores(worth_scoring(texts)), asking)

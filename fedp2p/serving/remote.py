@@ -5,13 +5,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from fedp2p.algorithms.calibration import Calibration
-from fedp2p.algorithms.model import Floats
 from fedp2p.answers import Answer, Asking
 from fedp2p.errors import Failure
-from fedp2p.learner.export.manifest import About
+from fedp2p.export.manifest import About
+from fedp2p.model import Floats
 from fedp2p.serving.predictor import Predictor
 from fedp2p.status.client import fetch_repertoire, fetch_status, request_predictions
+from fedp2p.tasks.classifier.scores.calibration import Calibration
 
 
 class RemotePredictor(Predictor):

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from fedp2p.answers import Scores
+from fedp2p.answers import Predictions
 from fedp2p.serving import openapi
 from fedp2p.serving.batcher import Batcher
 from fedp2p.status.predictions import PredictRoutes
@@ -21,7 +21,7 @@ SHUTDOWN_SECONDS = 20.0  # for the requests that have arrived
 @asynccontextmanager
 async def serving(
     sock: socket.socket,
-    score: Callable[[list[str]], Scores],
+    score: Callable[[list[str]], Predictions],
     *,
     token: str | None,
     host_names: Collection[str],

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedp2p.answers import Scores
+from fedp2p.answers import Predictions
 from fedp2p.errors import BadInput, Failure
+from fedp2p.export.manifest import About
 from fedp2p.learner.encoder import pretrained
-from fedp2p.learner.export.manifest import About
 from fedp2p.serving.exports import is_export, open_export
 from fedp2p.serving.machine import Machine
 from fedp2p.serving.predictor import Predictor
@@ -40,10 +40,10 @@ def load(
     """
     machine = Machine(device, threads, None if encoder is None else os.fspath(encoder))
     folder = None if path is None else Path(path).expanduser()
-    return Source(folder, None if version is None else str(version), machine).predictor()
+    return ModelSource(folder, None if version is None else str(version), machine).predictor()
 
 
-class Source:
+class ModelSource:
     """Finding the model is quick. It is loaded at the first call that needs it."""
 
     def __init__(
@@ -85,7 +85,7 @@ class Source:
             self._predictor = self._open(version) if version else open_export(self.folder, self._machine)
         return self._predictor
 
-    def scores(self, texts: Sequence[str]) -> Scores:
+    def scores(self, texts: Sequence[str]) -> Predictions:
         """By the version that is served now, unless one was named."""
         if self.version and self._wanted is None and (stamp := self._store.stamp()) != self._stamp:
             self._stamp = stamp
@@ -99,11 +99,11 @@ class Source:
             name, provenance.model_digest, provenance.reading_digest, provenance.model_commit
         )
         device = self._machine.torch_device()
-        from fedp2p.learner.classifier import Classifier  # these import torch
+        from fedp2p.learner.backbone import Backbone  # these import torch
         from fedp2p.serving.version import VersionRunner
 
-        classifier = Classifier(provenance.plan, folder, None, device, provenance.model_digest)
-        return VersionRunner(classifier, version.model)
+        backbone = Backbone(provenance.plan, folder, None, device, provenance.model_digest)
+        return VersionRunner(backbone, version.model)
 
     def _note_damage(self, checkpoint: Path) -> None:
         try:

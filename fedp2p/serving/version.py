@@ -5,25 +5,26 @@ from threading import Lock
 
 import numpy as np
 
-from fedp2p.algorithms.model import Floats, Model
+from fedp2p.learner.backbone import Backbone
 from fedp2p.learner.batching import BATCH_TOKENS
-from fedp2p.learner.classifier import Classifier
 from fedp2p.learner.encoder.tokens import batches_by_length
+from fedp2p.model import Floats
+from fedp2p.tasks.classifier.model import Classifier
 
 
 class VersionRunner:
-    def __init__(self, classifier: Classifier, model: Model) -> None:
-        self.classifier, self.model = classifier, model
-        self._parameters = classifier.parameters(model)
+    def __init__(self, backbone: Backbone, model: Classifier) -> None:
+        self.backbone, self.model = backbone, model
+        self._parameters = backbone.parameters(model)
         self._lock = Lock()  # on the general path, a pass swaps weights into a shared module
 
     def probabilities(self, texts: Sequence[str]) -> Floats:
-        classifier, parameters = self.classifier, self._parameters
-        rows = [classifier.reader.tokens(text) for text in texts]
+        backbone, parameters = self.backbone, self._parameters
+        rows = [backbone.reader.tokens(text) for text in texts]
         outputs = np.empty((len(rows), len(self.model.labels) + 1), np.float32)
-        batches = batches_by_length([len(row) for row in rows], BATCH_TOKENS[classifier.device.type])
+        batches = batches_by_length([len(row) for row in rows], BATCH_TOKENS[backbone.device.type])
         with self._lock:
             for positions in batches:
-                features = classifier.features(parameters, [rows[at] for at in positions], afresh=True)
-                outputs[positions] = classifier.outputs(parameters, features).cpu().numpy()
+                features = backbone.features(parameters, [rows[at] for at in positions], afresh=True)
+                outputs[positions] = backbone.outputs(parameters, features).cpu().numpy()
         return self.model.calibration.scores(outputs)

@@ -30,7 +30,7 @@ MAX_TEXT_CHARS = 100_000  # far past what an encoder reads, and under the body's
 OTHER_FIELDS_BYTES = 200
 PLAIN = Asking()
 
-Shape = TypeVar("Shape")
+ReplyT = TypeVar("ReplyT")
 
 
 class _Error(msgspec.Struct, frozen=True):
@@ -132,7 +132,7 @@ def _call(
         raise _not_a_peer(base) from None
 
 
-def _decode(base: str, code: int, body: bytes, shape: type[Shape]) -> Shape:
+def _decode(base: str, code: int, body: bytes, shape: type[ReplyT]) -> ReplyT:
     try:
         if code == HTTPStatus.OK:
             return msgspec.json.decode(body, type=shape)

@@ -11,30 +11,30 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from fedp2p.answers import Asking, Scores, answers_for, worth_scoring
+from fedp2p.answers import Asking, Predictions, answers_for, worth_scoring
 from fedp2p.config.plan import MAX_LABELS
 from fedp2p.errors import Failure
+from fedp2p.network.connections import site_capacity
+from fedp2p.network.limits import BodyAllowance, Busy, TooLarge, read_body
 from fedp2p.status import callers, limits
-from fedp2p.status.site import Refused, connection_of
-from fedp2p.transport.connections import site_capacity
-from fedp2p.transport.limits import BodyAllowance, Busy, TooLarge, read_body
+from fedp2p.status.site import HttpRefusal, connection_of
 
 # It gets one text at least, and no blank one. A `Failure` means that there is no model to ask yet.
-Score = Callable[[list[str]], Awaitable[Scores]]
+Scorer = Callable[[list[str]], Awaitable[Predictions]]
 
 IGNORED_HEADER = "Fedp2p-Ignored-Fields"
 MOST_IGNORED, MAX_FIELD_CHARS = 10, 40  # proxies refuse long headers
 STAND_IN = "a"  # scored for want of a text, to learn which model answers
 
 
-class Request(Asking, frozen=True, kw_only=True):
+class PredictRequest(Asking, frozen=True, kw_only=True):
     """Texts to classify. One that is null or blank gets no label."""
 
     texts: Annotated[list[str | None], msgspec.Meta(extra_json_schema={"maxItems": limits.MAX_TEXTS})]
 
 
 class PredictRoutes:
-    def __init__(self, score: Score, *, remote_predict: bool, token: str | None) -> None:
+    def __init__(self, score: Scorer, *, remote_predict: bool, token: str | None) -> None:
         self._score = score
         self._remote_predict, self._token = remote_predict, token
         self._bodies = BodyAllowance()
@@ -56,7 +56,7 @@ class PredictRoutes:
             scores = await self._scores(request, texts)
         return web.json_response(body=msgspec.json.encode(answers_for(texts, scores, asked)), headers=headers)
 
-    async def _scores(self, request: web.Request, texts: list[str]) -> Scores:
+    async def _scores(self, request: web.Request, texts: list[str]) -> Predictions:
         """Only a request that has wholly arrived takes a place in the queue."""
         if self._queued >= min(limits.MAX_QUEUED_REQUESTS, self._half_the_connections):
             raise _too_many(f"{self._queued} requests are already waiting for the model")
@@ -65,30 +65,30 @@ class PredictRoutes:
             with connection_of(request).owed_an_answer():
                 return await self._score(worth_scoring(texts) or [STAND_IN])
         except Failure as failure:
-            raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, str(failure)) from None
+            raise HttpRefusal(HTTPStatus.SERVICE_UNAVAILABLE, str(failure)) from None
         finally:
             self._queued -= 1
 
     def _check_caller(self, request: web.Request) -> None:
         header = request.headers.get
         if callers.is_cross_site(header("Host"), header("Origin"), header("Sec-Fetch-Site")):
-            raise Refused(
+            raise HttpRefusal(
                 HTTPStatus.FORBIDDEN,
                 "pages from other sites may not use this model; call it from a script or a server",
             )
         called = request.get_extra_info("sockname", ("",))[0]
         if not (self._remote_predict or callers.is_this_machine(request.remote or "", called)):
-            raise Refused(
+            raise HttpRefusal(
                 HTTPStatus.FORBIDDEN,
                 "this peer predicts only for its own machine, unless it is started with --predict-for-others",
             )
         if self._token is not None and not callers.has_token(header("Authorization"), self._token):
             reason = "the token is missing or wrong; send the header `Authorization: Bearer TOKEN`"
-            raise Refused(HTTPStatus.UNAUTHORIZED, reason, {"WWW-Authenticate": "Bearer"})
+            raise HttpRefusal(HTTPStatus.UNAUTHORIZED, reason, {"WWW-Authenticate": "Bearer"})
 
 
-def _too_many(reason: str) -> Refused:
-    return Refused(HTTPStatus.TOO_MANY_REQUESTS, f"{reason}; try again shortly", {"Retry-After": "1"})
+def _too_many(reason: str) -> HttpRefusal:
+    return HttpRefusal(HTTPStatus.TOO_MANY_REQUESTS, f"{reason}; try again shortly", {"Retry-After": "1"})
 
 
 async def _read_body(request: web.Request, hold: Callable[[int], None]) -> bytearray:
@@ -97,32 +97,32 @@ async def _read_body(request: web.Request, hold: Callable[[int], None]) -> bytea
             return await read_body(request.content, request.content_length, hold)
     except TooLarge:
         reason = f"the body is over {limits.MAX_BODY_BYTES:,} bytes; send fewer or shorter texts"
-        raise Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason) from None
+        raise HttpRefusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason) from None
     except Busy:
         raise _too_many("other large requests fill the memory for them") from None
     except TimeoutError:
         reason = f"the body took over {limits.MAX_BODY_SECONDS:g} seconds to arrive"
-        raise Refused(HTTPStatus.REQUEST_TIMEOUT, reason) from None
+        raise HttpRefusal(HTTPStatus.REQUEST_TIMEOUT, reason) from None
     except (OSError, HttpProcessingError, web.RequestPayloadError):
-        raise Refused(HTTPStatus.BAD_REQUEST, "the body broke off") from None
+        raise HttpRefusal(HTTPStatus.BAD_REQUEST, "the body broke off") from None
 
 
-def _parsed(body: bytearray) -> tuple[Request, dict[str, str]]:
+def _parsed(body: bytearray) -> tuple[PredictRequest, dict[str, str]]:
     """The request, and the header that names its unknown fields, if it has any."""
     try:
         text = body.decode(json.detect_encoding(body))  # Windows' tools write a byte-order mark, or UTF-16
-        asked = msgspec.json.decode(text, type=Request)
+        asked = msgspec.json.decode(text, type=PredictRequest)
         fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         reason = f'send JSON in UTF-8, such as {{"texts": ["a sentence"]}} ({error})'
-        raise Refused(HTTPStatus.BAD_REQUEST, reason) from None
+        raise HttpRefusal(HTTPStatus.BAD_REQUEST, reason) from None
     texts = len(asked.texts)
     if texts > limits.MAX_TEXTS:
         reason = f"{texts:,} texts is over the limit of {limits.MAX_TEXTS:,} a request; send them in batches"
-        raise Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason)
+        raise HttpRefusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason)
     if texts * min(asked.top_k or 0, MAX_LABELS) > limits.MAX_CANDIDATES:
         reason = f"top_k times the texts is over the limit of {limits.MAX_CANDIDATES:,}; lower either"
-        raise Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason)
-    unknown = [name for name in fields if name not in Request.__struct_fields__][:MOST_IGNORED]
+        raise HttpRefusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason)
+    unknown = [name for name in fields if name not in PredictRequest.__struct_fields__][:MOST_IGNORED]
     names = ", ".join(quote(name, safe="")[:MAX_FIELD_CHARS] for name in unknown)
     return asked, {IGNORED_HEADER: names} if unknown else {}

@@ -8,9 +8,9 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fedp2p.algorithms.metrics import WIDEST_MARGIN
 from fedp2p.errors import printable
 from fedp2p.status.report import PeerState, Status
+from fedp2p.tasks.classifier.scores.metrics import WIDEST_MARGIN
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 SCORES = {

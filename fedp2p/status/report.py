@@ -4,10 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from fedp2p.algorithms.gain import Gain
-from fedp2p.algorithms.metrics import Metrics
 from fedp2p.privacy.statement import Privacy
 from fedp2p.status.membership import MembershipStatus
+from fedp2p.tasks.classifier.scores.gain import Gain
+from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 PeerState = Literal["preparing", "waiting", "training", "done", "failed"]
 

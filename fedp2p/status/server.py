@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from fedp2p.status import prometheus
-from fedp2p.status.predictions import PredictRoutes, Score
+from fedp2p.status.predictions import PredictRoutes, Scorer
 from fedp2p.status.report import Status
 from fedp2p.status.site import open_site
 
@@ -22,7 +22,7 @@ MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", 
 async def serve_status(
     sock: socket.socket,
     report: Callable[[], Status],
-    score: Score,
+    score: Scorer,
     *,
     remote_predict: bool,
     host_names: Collection[str],

@@ -11,11 +11,11 @@ from http import HTTPStatus
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from fedp2p.network.connections import Connection, Connections, site_capacity
+from fedp2p.network.listener import Listener
+from fedp2p.network.server import Http
+from fedp2p.network.wire import Meter
 from fedp2p.status import callers
-from fedp2p.transport.connections import Connection, Connections, site_capacity
-from fedp2p.transport.listener import Listener
-from fedp2p.transport.server import Http
-from fedp2p.transport.wire import Meter
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ HEADERS = {
 }
 
 
-class Refused(Exception):
+class HttpRefusal(Exception):
     """A request that gets `{"error": reason}` for an answer."""
 
     def __init__(self, code: HTTPStatus, reason: str, headers: dict[str, str] | None = None) -> None:
@@ -103,7 +103,7 @@ def _gate(host_names: Collection[str], listing: str) -> Middleware:
             return _error(HTTPStatus.FORBIDDEN, reason)
         try:
             return await handler(request)
-        except Refused as refusal:
+        except HttpRefusal as refusal:
             return _error(refusal.code, str(refusal), refusal.headers)
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
             allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None

@@ -7,9 +7,9 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from fedp2p.algorithms.metrics import Metrics
 from fedp2p.errors import printable
 from fedp2p.status.report import Comparison, Status
+from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 STATE_COLOURS = {
     "preparing": "cyan",

@@ -8,8 +8,6 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from fedp2p.algorithms.metrics import Metrics
-from fedp2p.algorithms.noisy_scores import with_margins
 from fedp2p.config.plan import Plan
 from fedp2p.errors import BadInput
 from fedp2p.privacy.disclosure import Disclosure
@@ -19,6 +17,8 @@ from fedp2p.protocol.state import snapshot
 from fedp2p.protocol.state.state import State
 from fedp2p.storage import migrations
 from fedp2p.storage.files import Damaged, parse_record, write_atomically
+from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.classifier.scores.noisy_scores import with_margins
 
 FORMAT = 4
 NEWEST, PREVIOUS = "checkpoint", "checkpoint.previous"

@@ -13,7 +13,7 @@ from fedp2p.errors import BadInput, Failure
 from fedp2p.machine.resources import sync_to_disk
 from fedp2p.storage.places import how_to_move
 
-Record = TypeVar("Record", bound=msgspec.Struct)
+RecordT = TypeVar("RecordT", bound=msgspec.Struct)
 
 
 class Damaged(Exception):
@@ -83,7 +83,7 @@ def remove(path: Path) -> None:
         raise Failure(f"can't delete {path}: {error.strerror}; fix its folder") from error
 
 
-def read_record(path: Path, kind: type[Record], newest_format: int) -> Record | None:
+def read_record(path: Path, kind: type[RecordT], newest_format: int) -> RecordT | None:
     """None if there is no such file. Raises `Damaged`, or `BadInput` for a newer format."""
     try:
         return parse_record(path.read_bytes(), path, kind, newest_format)
@@ -93,7 +93,7 @@ def read_record(path: Path, kind: type[Record], newest_format: int) -> Record | 
         raise BadInput(f"can't read {path}: {error.strerror}") from error
 
 
-def parse_record(data: bytes, path: Path, kind: type[Record], newest_format: int) -> Record:
+def parse_record(data: bytes, path: Path, kind: type[RecordT], newest_format: int) -> RecordT:
     try:
         found = msgspec.json.decode(data, type=_Versioned).format
         if found > newest_format:

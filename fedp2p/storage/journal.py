@@ -88,11 +88,11 @@ class FileJournal:
             self._claims = claims
         return free
 
-    def released_count(self, tag: str) -> int | None:
-        return self._ledger.counts.get(tag)
+    def released_count(self, shard_id: str) -> int | None:
+        return self._ledger.counts.get(shard_id)
 
-    def release_count(self, tag: str, count: int) -> None:
-        self._write(structs.replace(self._ledger, counts=self._ledger.counts | {tag: count}))
+    def release_count(self, shard_id: str, count: int) -> None:
+        self._write(structs.replace(self._ledger, counts=self._ledger.counts | {shard_id: count}))
 
     def spent(self, account: str) -> float:
         return self._ledger.costs.get(account, 0.0)

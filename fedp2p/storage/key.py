@@ -5,10 +5,14 @@ import hashlib
 import re
 import secrets
 from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
 
 from fedp2p.errors import BadInput, Failure
 from fedp2p.storage.files import write_new
 
+Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
 FORMAT = 1
 MAX_FILE_BYTES = 8192
 _HEADER = re.compile(r"fedp2p-key-([0-9]{1,6})-")

@@ -17,20 +17,21 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from filelock import FileLock
 
 from fedp2p.errors import BadInput, Failure
+from fedp2p.network.admission.certificates import Certificate, Signer, shown
+from fedp2p.network.admission.invitation import Issued
+from fedp2p.network.admission.register import Register
+from fedp2p.network.admission.signed_records import Promotion, SignedRecord
+from fedp2p.protocol.records import Address
 from fedp2p.storage.audit import Audit
 from fedp2p.storage.files import Damaged, read_record, write_record
-from fedp2p.trust.certificates import Certificate, Signer, shown
-from fedp2p.trust.deeds import Address, Deed, Promotion
-from fedp2p.trust.invitation import Issued
-from fedp2p.trust.register import Register
+from fedp2p.storage.key import Key
 
 FORMAT, KEYS_FORMAT = 2, 1
 KEYS, REGISTER, LOCK = "member-keys.json", "register.json", "register.lock"
 NEW_KEYS = "joining-keys.json"  # saved before an invitation is used, so that a join can be repeated
 LOCK_TIMEOUT_S = 10.0
 
-Key = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
-Record = TypeVar("Record", bound=msgspec.Struct)
+RecordT = TypeVar("RecordT", bound=msgspec.Struct)
 
 
 class Keys(msgspec.Struct, frozen=True, kw_only=True):
@@ -59,7 +60,7 @@ class Saved(msgspec.Struct, kw_only=True):
     federation: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]  # the founder's fingerprint
     federation_name: str
     min_peers: int  # unless a start gives another; whoever aggregates applies its own
-    deeds: list[Deed] = []
+    signed_records: list[SignedRecord] = msgspec.field(default_factory=list, name="deeds")  # as it is stored
     invitations: list[Issued] = []  # that this member has issued
     joined_with: bytes = b""  # the digest of an invitation's secret
     audited: list[str] = []  # events that the audit record has
@@ -93,11 +94,11 @@ class MembershipFiles:
 
     def member(self) -> tuple[Keys, Register]:
         saved, keys = self.saved(), self._read(KEYS, Keys) or self._refuse(KEYS, "is missing")
-        register = Register(saved.federation, saved.deeds)
+        register = Register(saved.federation, saved.signed_records)
         own = register.certificates.get(keys.member_id)
         if own is None or own.public_key != keys.public_key:
             self._refuse(REGISTER, f"has no certificate for {KEYS}")
-        if len(register.deeds) < len(saved.deeds):
+        if len(register.signed_records) < len(saved.signed_records):
             self._refuse(REGISTER, "is damaged (a signature is wrong)")
         for one in saved.invitations:  # format 1 kept their ends out of the register
             if one.withdrawn or one.used_by:
@@ -107,7 +108,7 @@ class MembershipFiles:
     def create(self, keys: Keys, register: Register, saved: Saved) -> None:
         """The files of an earlier membership are kept under other names."""
         suffix = next(f".{n}" for n in itertools.count(1) if not (self.folder / f"{KEYS}.{n}").exists())
-        saved.deeds = list(register.deeds.values())
+        saved.signed_records = list(register.signed_records.values())
         write_record(self.folder / KEYS, keys, keep_old_as=self.folder / (KEYS + suffix))
         write_record(self.folder / REGISTER, saved, keep_old_as=self.folder / (REGISTER + suffix))
         (self.folder / NEW_KEYS).unlink(missing_ok=True)
@@ -121,9 +122,9 @@ class MembershipFiles:
             with FileLock(self.folder / LOCK, mode=0o600, timeout=LOCK_TIMEOUT_S):
                 saved = self.saved()
                 before = msgspec.json.encode(saved)
-                register.merge(saved.deeds)
+                register.merge(saved.signed_records)
                 yield saved
-                saved.deeds = list(register.deeds.values())
+                saved.signed_records = list(register.signed_records.values())
                 events, audited = _events(register), set(saved.audited)
                 saved.audited += [key for key in events if key not in audited]
                 if msgspec.json.encode(saved) != before:
@@ -135,7 +136,7 @@ class MembershipFiles:
         except OSError as error:
             raise Failure(f"can't lock {self.folder / LOCK}: {error.strerror or 'it is in use'}") from error
 
-    def _read(self, name: str, kind: type[Record]) -> Record | None:
+    def _read(self, name: str, kind: type[RecordT]) -> RecordT | None:
         try:
             return read_record(self.folder / name, kind, FORMAT if kind is Saved else KEYS_FORMAT)
         except Damaged as error:

@@ -5,14 +5,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from fedp2p.algorithms.metrics import Metrics, commonest, mistakes_in
-from fedp2p.algorithms.noisy_scores import with_margins
 from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.protocol.records import UNNAMED, Origin, Participant
 from fedp2p.protocol.state.state import State, short_hash
 from fedp2p.storage.audit import Audit
 from fedp2p.storage.given_rows import GivenRows
-from fedp2p.storage.requests import Standing
+from fedp2p.storage.requests import StandingRequest
+from fedp2p.tasks.classifier.scores.metrics import Metrics, commonest, mistakes_in
+from fedp2p.tasks.classifier.scores.noisy_scores import with_margins
 
 
 def header_before_format_4(packed: bytes) -> bytes:
@@ -28,6 +28,9 @@ def header_before_format_4(packed: bytes) -> bytes:
         "asked": dict.fromkeys(answered, run),
         "excused": {member["id"]: run for member in progress.get("former", ())},
     }
+    for member in (*progress.get("members", ()), *progress.get("former", ())):
+        member["shard_id"] = member.pop("tag")
+    progress["accumulation"] = progress.pop("stride", 1)
     if progress["stage"] != "solve" and not progress.get("head_is_unsolved"):
         progress["solvers"] = progress.get("founders", ())
     return msgspec.msgpack.encode(header)
@@ -46,10 +49,10 @@ def state_of_format(found: int, state: State, private: bool) -> State:
     return _numbered(state) if found < 3 else state
 
 
-def dated(standing: Standing, state: State | None) -> Standing:
+def dated(standing: StandingRequest, state: State | None) -> StandingRequest:
     """A request of format 1 named no run. It was made no later than in its folder's."""
     request = msgspec.structs.replace(standing.request, run=state.position.run if state else 0)
-    return Standing(request=request, cache_to_clear=standing.cache_to_clear)
+    return StandingRequest(request=request, cache_to_clear=standing.cache_to_clear)
 
 
 def rows_last_read(audit: Audit) -> GivenRows | None:
@@ -82,8 +85,8 @@ def _numbered(state: State) -> State:
     progress = state.progress
     tags = list(progress.credit)[:MAX_MEMBERS] if progress.position.run == 1 else []
     members = tuple(
-        Participant(2 * short_hash(tag), f"{UNNAMED}{number}", tag, 0)
-        for number, tag in enumerate(sorted(tags), 1)
+        Participant(2 * short_hash(shard_id), f"{UNNAMED}{number}", shard_id, 0)
+        for number, shard_id in enumerate(sorted(tags), 1)
     )
     second = progress.origin.finished and not state.is_version
     return state.with_progress(version=1 + second, members=members)

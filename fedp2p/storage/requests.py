@@ -24,13 +24,13 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
     fewer_rows: bool = False
 
 
-class Reply(msgspec.Struct, frozen=True, kw_only=True):
+class CommandReply(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     lines: tuple[str, ...] = ()
     exit_status: int = 0  # if not 0, the one line is the error
 
 
-class Standing(msgspec.Struct, frozen=True, kw_only=True):
+class StandingRequest(msgspec.Struct, frozen=True, kw_only=True):
     """The user's latest request. A restart makes it again."""
 
     format: int = FORMAT
@@ -43,7 +43,7 @@ def send_order(state_dir: Path, order: Order, peer_runs: Callable[[], object]) -
     path = private_folder(state_dir / ORDERS) / f"{secrets.token_hex(8)}.order"
     write_record(path, order)
     try:
-        while (reply := read_record(path.with_suffix(".reply"), Reply, FORMAT)) is None:
+        while (reply := read_record(path.with_suffix(".reply"), CommandReply, FORMAT)) is None:
             if not peer_runs():
                 raise Failure("the peer stopped before it answered: start it, and give this command again")
             time.sleep(POLL_S)
@@ -62,14 +62,14 @@ def waiting_orders(state_dir: Path) -> Iterator[tuple[Path, Order]]:
                 yield path, order
 
 
-def send_reply(order_path: Path, reply: Reply) -> None:
+def send_reply(order_path: Path, reply: CommandReply) -> None:
     write_record(order_path.with_suffix(".reply"), reply)
     order_path.unlink(missing_ok=True)
 
 
-def read_standing(path: Path) -> Standing | None:
-    return read_record(path, Standing, FORMAT)
+def read_standing(path: Path) -> StandingRequest | None:
+    return read_record(path, StandingRequest, FORMAT)
 
 
-def write_standing(state_dir: Path, standing: Standing) -> None:
+def write_standing(state_dir: Path, standing: StandingRequest) -> None:
     write_record(state_dir / STANDING, standing)

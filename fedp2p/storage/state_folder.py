@@ -19,13 +19,13 @@ from fedp2p.storage.audit import Audit
 from fedp2p.storage.checkpoint import Checkpoint, read_checkpoint
 from fedp2p.storage.files import Damaged, name_aside, private_folder, read_record, write_record
 from fedp2p.storage.given_rows import GIVEN, read_given, write_given
+from fedp2p.storage.key import Key
 from fedp2p.storage.requests import STANDING, read_standing, write_standing
 from fedp2p.storage.saved_plan import FLAGS, read_flags, write_flags
 from fedp2p.storage.versions import VersionStore
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-Key = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
 
 FORMAT = 2
 IDENTITY, IDS, MEMBERS, LOCK = "identity.json", "ids.json", "members.json", "lock"

@@ -14,7 +14,6 @@ import msgspec
 from filelock import FileLock
 from msgspec import structs
 
-from fedp2p.algorithms.model import Model
 from fedp2p.errors import BadInput, Failure
 from fedp2p.protocol.records import Origin
 from fedp2p.protocol.state.losses import trainers
@@ -33,6 +32,7 @@ from fedp2p.storage.checkpoint import (
     read_provenance,
 )
 from fedp2p.storage.files import Damaged, private_folder, read_record
+from fedp2p.tasks.classifier.model import Classifier
 
 FORMAT = 1
 VERSIONS, SERVING = "versions", "serving.json"
@@ -68,7 +68,7 @@ class Version:
         return self.record.version
 
     @property
-    def model(self) -> Model:
+    def model(self) -> Classifier:
         assert self.checkpoint.state.served is not None
         return self.checkpoint.state.served
 

@@ -71,7 +71,7 @@ def test_the_folder_is_absent_while_an_export_is_written(form, finished_demo, tm
         raise KeyboardInterrupt
 
     module = "folder" if form == "transformers" else "onnx.folder"
-    monkeypatch.setattr(f"fedp2p.learner.export.{module}.save_tokenizer", stop_half_way)
+    monkeypatch.setattr(f"fedp2p.export.{module}.save_tokenizer", stop_half_way)
     words = ["export", str(tmp_path / "model"), f"--format={form}", f"--state-dir={finished_demo.state_dir}"]
     with pytest.raises(KeyboardInterrupt):
         run_command(words)
@@ -82,7 +82,7 @@ def test_a_failed_export_leaves_nothing(finished_demo, tmp_path, monkeypatch):
     def fill_the_disk(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("fedp2p.learner.export.onnx.folder.trace", fill_the_disk)
+    monkeypatch.setattr("fedp2p.export.onnx.folder.trace", fill_the_disk)
     (tmp_path / "empty").mkdir()
     for name in ("empty", "new"):
         with pytest.raises(Failure, match="No space left"):

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 from fedp2p.cli.main import run_command
-from fedp2p.testbed.federation import TINY_MODEL
+from tests.harness.federation import TINY_MODEL
 
 ROWS = "Tweet,Target\ngood day,4\nbad day,0.0\nso so,2\n,0\nno label,\n"
 

@@ -12,9 +12,9 @@ from fedp2p.cli.flags.plan import FLAGS
 from fedp2p.cli.main import COMMANDS, run_command
 from fedp2p.config.plan import DEFAULT_MODEL, DEFAULT_WIDE, Plan, settle
 from fedp2p.errors import BadInput
+from fedp2p.network.endpoints import Endpoint, own_hosts
 from fedp2p.storage.key import write_key
 from fedp2p.storage.places import saved_key_path
-from fedp2p.transport.endpoints import Endpoint, own_hosts
 from tests.cli.peer_flags import configured
 
 KEY = bytes(range(32))

@@ -12,7 +12,7 @@ from fedp2p.config.plan import Plan, settle
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.process.client import LearnerProcess, LearnerSettings, child_environment
-from fedp2p.testbed.federation import TINY_MODEL
+from tests.harness.federation import TINY_MODEL
 
 # Root enters any folder, until it gives up these capabilities.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []

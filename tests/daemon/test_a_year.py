@@ -18,7 +18,7 @@ from fedp2p.errors import BadInput
 from fedp2p.learner.cache.disk import HEADER, records_in
 from fedp2p.status.client import request_predictions
 from fedp2p.storage.versions import VersionStore
-from fedp2p.testbed.federation import TINY_MODEL, Federation, until
+from tests.harness.federation import TINY_MODEL, Federation, until
 
 WORDS = {
     "billing": "invoice payment refund charge bank price tax",

@@ -5,7 +5,7 @@ import re
 from playwright.async_api import expect
 
 from fedp2p.data.dataset import SAMPLE_TRAIN
-from fedp2p.testbed.federation import PATIENCE_S, kill, shards_of
+from tests.harness.federation import PATIENCE_S, kill, shards_of
 from tests.status.conftest import page  # noqa: F401 (a fixture)
 
 

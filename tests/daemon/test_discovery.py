@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from fedp2p.data.dataset import SAMPLE_TRAIN
-from fedp2p.testbed.federation import TINY_MODEL, agree_on_the_end, all_see_each_other, shards_of, until
-from fedp2p.testbed.lan import HostPeer, address_of, beside_lan, can_make_hosts
+from tests.harness.federation import TINY_MODEL, agree_on_the_end, all_see_each_other, shards_of, until
+from tests.harness.lan import HostPeer, address_of, beside_lan, can_make_hosts
 
 PASSED = "met, trained and moved"
 

@@ -2,9 +2,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from fedp2p.algorithms.model import Model, Shape
 from fedp2p.daemon.evaluator import Evaluator
 from fedp2p.data.dataset import EVERY_TAG, Dataset
+from fedp2p.model import Shape
+from fedp2p.tasks.classifier.model import Classifier
 
 TAGS = tuple(f"tag {number}" for number in range(20))
 
@@ -14,7 +15,7 @@ TAGS = tuple(f"tag {number}" for number in range(20))
     [(True, 12, None, True), (True, 19, None, False), (True, 12, EVERY_TAG, False), (False, 12, None, False)],
 )
 def test_a_peer_is_told_when_its_rows_say_nothing_of_many_tags(multi_label, used, annotates, warns, tmp_path):
-    state = SimpleNamespace(model=Model.blank(Shape(0, 1), TAGS, multi_label=multi_label))
+    state = SimpleNamespace(model=Classifier.blank(Shape(0, 1), TAGS, multi_label=multi_label))
     node = SimpleNamespace(state=state, me=SimpleNamespace(labels=TAGS[:used]))
     supervisor = SimpleNamespace(rows=SimpleNamespace(dataset=Dataset([], [], annotates=annotates)))
     warning = Evaluator(node, supervisor, lambda: state, tmp_path, False).silent_tags_warning

@@ -2,7 +2,7 @@
 
 from fedp2p.data.dataset import SAMPLE_TRAIN
 from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, read_checkpoint
-from fedp2p.testbed.federation import all_see_each_other, kill, past_round, processes_of, shards_of, until
+from tests.harness.federation import all_see_each_other, kill, past_round, processes_of, shards_of, until
 
 
 def train_as_one(statuses):

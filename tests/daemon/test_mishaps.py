@@ -12,17 +12,17 @@ from fedp2p.daemon.versions.shrinkage import Shrinkage, counted
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.labelling import NOT_LISTED
 from fedp2p.data.options import Reading
+from fedp2p.network.wire import Meter
 from fedp2p.protocol.records import Request
 from fedp2p.protocol.state import requests
 from fedp2p.protocol.state.requests import RequestLog
-from fedp2p.simulation.machine import Machine
-from fedp2p.simulation.toy import SIGNATURES, SIGNED_BODY
-from fedp2p.simulation.world import World
 from fedp2p.storage.audit import Audit
 from fedp2p.storage.files import read_record
 from fedp2p.storage.given_rows import GIVEN
-from fedp2p.storage.requests import ORDERS, Order, Reply
-from fedp2p.transport.wire import Meter
+from fedp2p.storage.requests import ORDERS, CommandReply, Order
+from tests.harness.machine import Machine
+from tests.harness.toy import SIGNATURES, SIGNED_BODY
+from tests.harness.world import World
 from tests.simulated import detail, simulated, warnings
 
 
@@ -72,7 +72,7 @@ def sites(tmp_path):
 
 
 def reply_of(machine):
-    return read_record(max(machine.path.glob(f"{ORDERS}/*.reply")), Reply, 9)
+    return read_record(max(machine.path.glob(f"{ORDERS}/*.reply")), CommandReply, 9)
 
 
 def without_label(machine, label):

@@ -7,8 +7,8 @@ from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
 from fedp2p.status.client import request_predictions
 from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
 from fedp2p.storage.versions import VersionStore
-from fedp2p.testbed.federation import PATIENCE_S, Federation, agree_on_the_end, processes_of, until
 from tests.finished_demo import SHORT_PLAN
+from tests.harness.federation import PATIENCE_S, Federation, agree_on_the_end, processes_of, until
 
 
 def test_a_lone_peer_says_what_it_waits_for_and_why_another_is_no_member(federation):

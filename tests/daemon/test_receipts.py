@@ -10,8 +10,7 @@ from msgspec import structs
 from fedp2p.cli.main import run_command
 from fedp2p.config.plan import Plan
 from fedp2p.data.options import Reading
-from fedp2p.simulation.invited import InvitedWorld
-from fedp2p.simulation.world import World
+from fedp2p.network.admission.certificates import shown
 from fedp2p.storage import audit, files, registry
 from fedp2p.storage.audit import Audit
 from fedp2p.storage.ids import ids_of, record_id
@@ -20,9 +19,10 @@ from fedp2p.storage.receipt import read_receipt, write_receipt
 from fedp2p.storage.sources import write_sources
 from fedp2p.storage.state_folder import IDENTITY, StateFolder
 from fedp2p.storage.versions import VersionStore
-from fedp2p.trust.certificates import shown
+from tests.harness.invited import InvitedWorld
+from tests.harness.test_crashes_between_versions import Member
+from tests.harness.world import World
 from tests.simulated import simulated
-from tests.simulation.test_crashes_between_versions import Member
 
 
 class Federation:

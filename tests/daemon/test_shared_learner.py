@@ -11,8 +11,6 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from fedp2p.algorithms.learner import Turn
-from fedp2p.algorithms.model import Model, Shape
 from fedp2p.config.plan import Plan
 from fedp2p.daemon.evaluator import Evaluator
 from fedp2p.daemon.own_rows import OwnRows
@@ -22,10 +20,13 @@ from fedp2p.data.dataset import Dataset
 from fedp2p.data.fingerprint import text_hash
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.settings import LearnerSettings
-from fedp2p.protocol.tasks import Signal
+from fedp2p.model import Shape
+from fedp2p.protocol.concurrency import Signal
 from fedp2p.storage.checkpoint import Checkpoint, Provenance
 from fedp2p.storage.versions import VersionStore
-from fedp2p.testbed.federation import TINY_MODEL
+from fedp2p.strategies.learner import Turn
+from fedp2p.tasks.classifier.model import Classifier
+from tests.harness.federation import TINY_MODEL
 from tests.storage import made_up
 
 LABELS = ("a", "b")
@@ -95,10 +96,10 @@ async def peer(tmp_path):
 
 
 def answering_always(answer, shape, done=True):
-    blank = Model.blank(shape, LABELS)
+    blank = Classifier.blank(shape, LABELS)
     head = np.zeros_like(blank.head)
     head[LABELS.index(answer), -1] = 1
-    model = blank.with_head(head, blank.frame)
+    model = blank.with_head(head, blank.feature_scaling)
     state = replace(
         made_up.finished(1).state, model=model, served=model, ranges=np.ones(model.values.size, np.float32)
     )

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from fedp2p.algorithms.learner import LearnerError
 from fedp2p.daemon.versions import answering, standby
 from fedp2p.errors import BadInput, Failure
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.storage.versions import VersionStore
+from fedp2p.strategies.learner import LearnerError
 from tests.storage import made_up
 
 

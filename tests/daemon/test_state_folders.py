@@ -12,9 +12,10 @@ from fedp2p.data.dataset import SAMPLE_TRAIN
 from fedp2p.protocol.records import Request
 from fedp2p.status.client import request_predictions
 from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
-from fedp2p.storage.requests import Standing, write_standing
+from fedp2p.storage.requests import StandingRequest, write_standing
 from fedp2p.storage.versions import VersionStore
-from fedp2p.testbed.federation import (
+from tests.finished_demo import SHORT_PLAN
+from tests.harness.federation import (
     PATIENCE_S,
     Federation,
     agree_on_the_end,
@@ -23,7 +24,6 @@ from fedp2p.testbed.federation import (
     shards_of,
     until,
 )
-from tests.finished_demo import SHORT_PLAN
 
 HEAD_ONLY = ("--tune=head", "--epochs=1", "--max-length=16")
 TEXT = "You charged my card twice this month."
@@ -70,7 +70,7 @@ def serve_from_a_full_disk(disk, demo_state, data):
         for name in ("members.json", "rows.json"):  # it goes on alone, and with fewer rows
             (disk / name).unlink()
         absent = tuple(member.id for member in read_checkpoint(disk / NEWEST).state.progress.members)
-        write_standing(disk, Standing(request=Request("alone", without=absent, run=1)))
+        write_standing(disk, StandingRequest(request=Request("alone", without=absent, run=1)))
         subprocess.run(f"cat /dev/zero > {disk}/filler", shell=True, capture_output=True)
         peer = federation.start(disk.name, f"--data={data}", "--min-peers=1")
         until([peer], lambda seen: "sits out" in seen[0].detail and seen[0].warnings, "it sitting out")

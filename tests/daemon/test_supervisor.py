@@ -7,7 +7,7 @@ from fedp2p.data.dataset import Dataset
 
 def tag_of(dataset):
     folder = SimpleNamespace(identity=SimpleNamespace(rows_key=bytes(32)))
-    return LearnerSupervisor._tag(SimpleNamespace(_resources=SimpleNamespace(folder=folder)), dataset)
+    return LearnerSupervisor._shard_id(SimpleNamespace(_resources=SimpleNamespace(folder=folder)), dataset)
 
 
 def test_the_rows_tag_survives_an_upgrade_and_follows_the_groups():

@@ -10,8 +10,8 @@ from fedp2p.errors import BadInput
 from fedp2p.experiment.definition import read_definition
 from fedp2p.experiment.grid import expand
 from fedp2p.experiment.inputs import Files, gather
-from fedp2p.testbed.federation import TINY_MODEL
 from tests.cli.peer_flags import configured
+from tests.harness.federation import TINY_MODEL
 
 
 @pytest.fixture

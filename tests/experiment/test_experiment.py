@@ -19,8 +19,8 @@ from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.errors import Failure
 from fedp2p.experiment.pools import RayPool
-from fedp2p.testbed.federation import TINY_MODEL
-from fedp2p.testbed.lan import address_of, beside_lan, can_make_hosts
+from tests.harness.federation import TINY_MODEL
+from tests.harness.lan import address_of, beside_lan, can_make_hosts
 
 QUICK = Path(__file__).parents[2] / "examples" / "quick.toml"
 SMALL = f'data = "sample"\nbaselines = []\n[grid]\nmodel = "{TINY_MODEL}"\nepochs = 1\n'

@@ -11,7 +11,7 @@ from fedp2p.errors import BadInput
 from fedp2p.experiment.definition import Definition, read_definition
 from fedp2p.experiment.grid import expand
 from fedp2p.experiment.inputs import Files, gather
-from fedp2p.testbed.federation import TINY_MODEL
+from tests.harness.federation import TINY_MODEL
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 GRID = f'data = "sample"\n[grid]\nmodel = "{TINY_MODEL}"\n'

@@ -13,9 +13,9 @@ from fedp2p.experiment.cell import _always, _score
 from fedp2p.experiment.definition import read_definition
 from fedp2p.experiment.grid import expand
 from fedp2p.experiment.inputs import Files, gather
-from fedp2p.experiment.job import Result, Score
+from fedp2p.experiment.job import CellScore, Result
 from fedp2p.experiment.report.writing import write_report
-from fedp2p.testbed.federation import TINY_MODEL
+from tests.harness.federation import TINY_MODEL
 from tests.status.conftest import page  # noqa: F401 (a fixture)
 from tests.status.made_up import scored
 
@@ -37,7 +37,7 @@ def prepared(folder, settings):
 def made_up(cell):
     """Two peers score best, and three fall back to the solved head."""
     curve = tuple(scored(0.8, LABELS, round_number=number) for number in (1, 9))
-    score = Score(0.8, 1 - cell.split.peers / 10, LABELS, curve[0].confusion)
+    score = CellScore(0.8, 1 - cell.split.peers / 10, LABELS, curve[0].confusion)
     if cell.kind != "federation":
         return Result(test=score)
     return Result(test=score, curve=curve, validation=curve[cell.split.peers == 2], probe_answers=[LABELS[0]])

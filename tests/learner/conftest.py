@@ -9,14 +9,14 @@ import torch
 import transformers
 from tokenizers import ByteLevelBPETokenizer
 
-from fedp2p.algorithms import ridge
-from fedp2p.algorithms.model import Model
 from fedp2p.config.plan import Plan
-from fedp2p.learner import classifier
+from fedp2p.learner import backbone as classifier
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.learner.worker import Worker
+from fedp2p.tasks.classifier import ridge
+from fedp2p.tasks.classifier.model import Classifier
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 WORDS = {
@@ -125,11 +125,11 @@ def trained(task):
     """A model as if part-way through training: a solved head, and every value moved a little."""
 
     def make(learner, wide=0):
-        blank = Model.blank(learner.prepare(task.texts, task.labels).shape, task.names)
+        blank = Classifier.blank(learner.prepare(task.texts, task.labels).shape, task.names)
         model = ridge.solve(blank, learner.statistics(blank))
         if wide:
             weights = np.random.default_rng(1).normal(0, 0.5, (len(task.names), wide)).astype(np.float32)
-            model = model.with_head(model.head, model.frame, weights)
+            model = model.with_head(model.head, model.feature_scaling, weights)
         noise = np.random.default_rng(0).normal(0, 0.02, model.values.size)
         return model.with_values((model.values + noise).astype(np.float32))
 

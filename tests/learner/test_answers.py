@@ -6,15 +6,15 @@ from random import Random
 import numpy as np
 import pytest
 
-from fedp2p.algorithms.learner import Turn
-from fedp2p.algorithms.model import Model
-from fedp2p.algorithms.scoring import sheet_for
 from fedp2p.config.plan import Plan
 from fedp2p.data.dataset import EVERY_TAG, join_tags
+from fedp2p.experiment.simulation.clock import run_in_virtual_time
+from fedp2p.experiment.simulation.real import RealLearner
 from fedp2p.learner.rows import Rows
-from fedp2p.simulation.clock import run_in_virtual_time
-from fedp2p.simulation.real import RealLearner
-from fedp2p.simulation.world import World
+from fedp2p.strategies.learner import Turn
+from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.scoring import sheet_for
+from tests.harness.world import World
 
 WORDS = {
     "animal": ["dog", "cat", "horse"],
@@ -46,7 +46,7 @@ def test_a_strange_text_scores_low_and_a_usual_one_keeps_its_score(worker, tiny_
     ]
     learner = worker(folder=tiny_bert, pooling="mean")
     holdings = learner.prepare(*zip(*rows, strict=True))
-    model = learner.fit_alone(Model.blank(holdings.shape, holdings.labels))
+    model = learner.fit_alone(Classifier.blank(holdings.shape, holdings.labels))
     texts = ["we saw dog at 11", "qzx vvk plomb", "The committee postponed its quarterly audit."]
     usual, *strange = learner.predict(model, texts).max(axis=1)
     assert usual > 0.9 and max(strange) < 0.2
@@ -55,7 +55,7 @@ def test_a_strange_text_scores_low_and_a_usual_one_keeps_its_score(worker, tiny_
 def test_a_draw_changes_the_random_features_and_nothing_else(worker, task):
     learner = worker(wide=8)
     shape = learner.prepare(task.texts, task.labels).shape
-    first, second = (Model.blank(shape, task.names, draw) for draw in (0, 2**40))
+    first, second = (Classifier.blank(shape, task.names, draw) for draw in (0, 2**40))
     assert first.hash != second.hash
     assert np.array_equal(learner.statistics(first), learner.statistics(second))
     assert not np.allclose(learner.statistics(first, wide=8), learner.statistics(second, wide=8))
@@ -73,7 +73,7 @@ def test_a_tag_that_is_not_annotated_has_a_gradient_that_teaches_nothing(worker,
     biases = []
     for annotates in (None, EVERY_TAG):
         learner, holdings = prepared(worker, tiny_bert, rows, annotates, tune="head")
-        blank = Model.blank(holdings.shape, TAGS, multi_label=True)
+        blank = Classifier.blank(holdings.shape, TAGS, multi_label=True)
         even = blank.with_values(np.zeros_like(blank.values))
         gradient = even.with_values(learner.gradient(even, Turn(0, 0, 1000))).head[0]
         assert holdings.labels == TAGS[1:] and gradient[:-1].all()

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 
-from fedp2p.algorithms.learner import Turn
 from fedp2p.learner.encoder import pretrained
+from fedp2p.strategies.learner import Turn
 
 
 def test_integer_and_scalar_buffers_are_neither_trained_nor_hashed(folders, worker, trained, tmp_path):

@@ -7,10 +7,10 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from fedp2p.algorithms.learner import Turn
 from fedp2p.learner.cache import frozen
 from fedp2p.learner.cache.disk import Cache, records_in
 from fedp2p.learner.encoder.forward import ForwardPass
+from fedp2p.strategies.learner import Turn
 
 ROWS = [np.arange(n, dtype=np.int32) for n in (2, 3, 4)]
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedp2p.learner import classifier
+from fedp2p.learner import backbone as classifier
 from fedp2p.learner.encoder import eight_bit
 
 

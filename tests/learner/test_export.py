@@ -7,20 +7,20 @@ from unittest.mock import MagicMock
 import numpy as np
 import pytest
 
-from fedp2p.algorithms import metrics
-from fedp2p.algorithms.calibration import Calibration
 from fedp2p.config.plan import Plan
 from fedp2p.errors import Failure
-from fedp2p.learner import classifier
-from fedp2p.learner.export.card import card_text
-from fedp2p.learner.export.folder import export
-from fedp2p.learner.export.onnx import eight_bits, graph
-from fedp2p.learner.export.onnx.folder import Trial, export_onnx
-from fedp2p.learner.export.onnx.runner import open_session
-from fedp2p.learner.export.usage import stock_usage
+from fedp2p.export.card import card_text
+from fedp2p.export.folder import export
+from fedp2p.export.onnx import eight_bits, graph
+from fedp2p.export.onnx.folder import TrialTexts, export_onnx
+from fedp2p.export.onnx.runner import open_session
+from fedp2p.export.usage import stock_usage
+from fedp2p.learner import backbone as classifier
 from fedp2p.learner.settings import ModelCard
 from fedp2p.serving.exports import open_export
 from fedp2p.serving.machine import Machine
+from fedp2p.tasks.classifier.scores import metrics
+from fedp2p.tasks.classifier.scores.calibration import Calibration
 
 CARD = ModelCard("some/encoder", "clinics")
 TEXTS = ["rain again", "We talked about golf for hours.", "Cake!", "", "soup and snow " * 40]
@@ -49,7 +49,9 @@ def calibrated(model, multi_label=False):
     """With a temperature, and with a distance that makes some of the texts strange."""
     width, random = model.shape.width, np.random.default_rng(2)
     main = np.linalg.qr(random.normal(size=(width, 2)))[0].T
-    model = model.with_usual(np.vstack([model.frame[0], np.ones(width), main]).astype(np.float32))
+    model = model.with_outlier_basis(
+        np.vstack([model.feature_scaling[0], np.ones(width), main]).astype(np.float32)
+    )
     if multi_label:
         tags = Calibration(multi_label=True, sharpness=0.5, shift=-1.0, thresholds=(0.2, 0.5, 0.7))
         return model.with_calibration(tags)
@@ -109,7 +111,7 @@ def test_other_classifiers_load_with_the_code_in_their_card(family, plan, worker
 
 
 def as_onnx(learner, model, folder, bits, texts=TEXTS):
-    trial = Trial(texts, lambda texts: learner.predict(model, texts))
+    trial = TrialTexts(texts, lambda texts: learner.predict(model, texts))
     return export_onnx(learner._classifier, model, folder, CARD, trial, bits)
 
 

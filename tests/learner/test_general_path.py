@@ -9,13 +9,14 @@ import pytest
 import torch
 import transformers
 
-from fedp2p.algorithms.learner import Turn
 from fedp2p.errors import BadInput
-from fedp2p.learner import classifier, opening
+from fedp2p.learner import backbone as classifier
+from fedp2p.learner import opening
 from fedp2p.learner.encoder import forward, pretrained
 from fedp2p.learner.encoder.tokens import TextReader
 from fedp2p.learner.stock import asking, verdict
 from fedp2p.learner.stock.general import GeneralEncoder
+from fedp2p.strategies.learner import Turn
 
 CPU = torch.device("cpu")
 TEXTS = ["Hi", "We talked about rain for hours.", "", "snow " * 20]
@@ -153,7 +154,7 @@ def test_a_verdict_goes_to_the_cache_if_the_users_folder_is_barred(folders, tmp_
 
 def test_a_check_that_fails_is_not_remembered_and_stops_no_peer(folders, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(pretrained, "notes_folder", lambda: tmp_path)
-    monkeypatch.setattr(verdict, "ask", Mock(side_effect=[asking.Unanswered("no memory"), "vectors"]))
+    monkeypatch.setattr(verdict, "ask", Mock(side_effect=[asking.NoVerdict("no memory"), "vectors"]))
     assert [verdict.fast_path_agrees(folders["roberta"], "", None) for _ in range(2)] == [True, False]
     assert "unchecked" in caplog.text
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from fedp2p.algorithms.learner import Turn
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder.tokenizer import FolderTokenizer
 from fedp2p.learner.encoder.tokens import TextReader
 from fedp2p.learner.pieces import pool_pieces
+from fedp2p.strategies.learner import Turn
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta"])

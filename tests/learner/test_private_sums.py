@@ -1,18 +1,19 @@
 import numpy as np
 import pytest
 
-from fedp2p.algorithms.calibration import Calibration
-from fedp2p.algorithms.learner import Turn
-from fedp2p.algorithms.model import Model, Shape
 from fedp2p.data.fingerprint import text_hash
-from fedp2p.privacy import private_head
+from fedp2p.model import Shape
+from fedp2p.strategies.learner import Turn
+from fedp2p.tasks.classifier import private_head
+from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.scores.calibration import Calibration
 
 
 @pytest.mark.parametrize("size", [0, 1e-3, 1, 30, 1e30, np.inf, np.nan])
 def test_no_row_moves_a_sum_by_more_than_one(size):
     random = np.random.default_rng(0)
     frame = random.normal(size=(2, 20)).astype(np.float32)
-    model = Model(("a", "b", "c"), random.normal(size=63).astype(np.float32), frame)
+    model = Classifier(("a", "b", "c"), random.normal(size=63).astype(np.float32), frame)
     for label in [0, 1, 2] * 10:
         row = (size * random.normal(size=(1, 20))).astype(np.float32)
         assert np.linalg.norm(private_head.clipped_features(row)) <= 1 + 1e-12
@@ -32,9 +33,9 @@ def test_a_learners_sums_move_by_at_most_one_when_a_row_is_added(worker, trained
 
 def test_the_frame_centres_the_rows():
     features = np.random.default_rng(0).normal(0.3, 0.5, size=(500, 20))
-    blank = Model.blank(Shape(0, 20), ("a", "b"))
+    blank = Classifier.blank(Shape(0, 20), ("a", "b"))
     model = private_head.solve(blank, private_head.clipped_features(features), 500)
-    np.testing.assert_allclose(model.frame[0], features.mean(axis=0), atol=1e-6)
+    np.testing.assert_allclose(model.feature_scaling[0], features.mean(axis=0), atol=1e-6)
     assert not model.values.any()
     with pytest.raises(ValueError, match="unusable"):
         private_head.solve(blank, np.full(20, np.nan), 500)
@@ -43,7 +44,7 @@ def test_the_frame_centres_the_rows():
 def test_the_clipped_gradient_points_along_the_true_one(worker, task):
     learner = worker(tune="head")
     holdings = learner.prepare(task.texts, task.labels)
-    blank = Model.blank(holdings.shape, holdings.labels)
+    blank = Classifier.blank(holdings.shape, holdings.labels)
     true = learner.gradient(blank, Turn(0, 0, holdings.training_rows))
     assert np.corrcoef(learner.clipped_gradient(blank), true)[0, 1] > 0.9
 
@@ -57,7 +58,7 @@ def test_a_labels_first_training_row_moves_no_held_back_copies(worker, task):
     without, including = worker(tune="head", epsilon=1), worker(tune="head", epsilon=1)
     holdings = without.prepare(texts, labels)
     assert including.prepare([*texts, TRAINED], [*labels, "rare"]).labels == holdings.labels
-    model = Model.blank(holdings.shape, holdings.labels)
+    model = Classifier.blank(holdings.shape, holdings.labels)
     for name in ("clipped_features", "clipped_gradient"):
         moved = getattr(including, name)(model) - getattr(without, name)(model)
         assert 0 < np.linalg.norm(moved) <= 1.01
@@ -68,7 +69,7 @@ def test_a_private_peer_with_no_training_row_offers_its_labels_and_sums_zeros(wo
     learner = worker(tune="head", epsilon=1)
     holdings = learner.prepare([HELD_BACK] * 2, ["a", "b"])
     assert (holdings.labels, holdings.training_rows, holdings.validation_rows) == (("a", "b"), 0, 2)
-    model = Model.blank(holdings.shape, holdings.labels)
+    model = Classifier.blank(holdings.shape, holdings.labels)
     assert learner.clipped_features(model).tolist() == [0] * holdings.shape.width
     assert learner.clipped_gradient(model).tolist() == [0] * model.head.size
     assert not learner.gradient(model, Turn(0, 0, 1)).any()  # the trial after a fault

@@ -10,10 +10,6 @@ import psutil
 import pytest
 from filelock import FileLock
 
-from fedp2p.algorithms import ridge
-from fedp2p.algorithms.learner import LearnerError, LocalTraining, Turn
-from fedp2p.algorithms.model import Model
-from fedp2p.algorithms.validation import tally_for
 from fedp2p.config.plan import Plan
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.holdout import split_for_validation
@@ -24,6 +20,10 @@ from fedp2p.learner.process.client import LearnerProcess, LearnerSettings
 from fedp2p.learner.worker import Worker
 from fedp2p.machine import stall
 from fedp2p.protocol.rounds.backoff import FIRST_PATIENCE_S
+from fedp2p.strategies.learner import LearnerError, LocalTraining, Turn
+from fedp2p.tasks.classifier import ridge
+from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.labels.validation import tally_for
 
 ORPHANING_PARENT = """
 import asyncio, pathlib, sys
@@ -57,7 +57,7 @@ async def learner(folders, tmp_path):
 
 async def blank_model(learner, task):
     holdings = await learner.prepare(task.texts, task.labels)
-    return Model.blank(holdings.shape, holdings.labels)
+    return Classifier.blank(holdings.shape, holdings.labels)
 
 
 async def test_every_call_crosses_to_the_child_and_back(learner, task):

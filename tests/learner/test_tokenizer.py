@@ -9,13 +9,13 @@ import pytest
 import transformers
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
-from fedp2p.algorithms.model import Model
 from fedp2p.errors import BadInput
+from fedp2p.export.folder import export as write_export
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.tokenizer import FolderTokenizer, needs_transformers
 from fedp2p.learner.encoder.tokens import TextReader
-from fedp2p.learner.export.folder import export as write_export
 from fedp2p.learner.settings import ModelCard
+from fedp2p.tasks.classifier.model import Classifier
 
 WORDS = [
     "[PAD]",
@@ -101,7 +101,7 @@ def laid_out(folders, tmp_path_factory):
 def export(worker, tmp_path):
     def run(folder):
         learner = worker(folder=folder, max_length=8)
-        model, card = Model.blank(learner.shape(), ("a", "b")), ModelCard("some/encoder", "clinics")
+        model, card = Classifier.blank(learner.shape(), ("a", "b")), ModelCard("some/encoder", "clinics")
         write_export(learner._classifier, model, tmp_path, card)
         return tmp_path
 

@@ -2,15 +2,16 @@ import numpy as np
 import pytest
 import torch
 
-from fedp2p.algorithms import ridge, validation
-from fedp2p.algorithms.learner import LearnerError, LocalTraining, Turn
-from fedp2p.algorithms.model import Model
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.holdout import split_for_validation
-from fedp2p.learner import classifier
+from fedp2p.learner import backbone as classifier
 from fedp2p.learner.encoder.standardizer import SENTENCES
 from fedp2p.learner.rows import turn_positions
 from fedp2p.learner.training import LABEL_SMOOTHING
+from fedp2p.strategies.learner import LearnerError, LocalTraining, Turn
+from fedp2p.tasks.classifier import ridge
+from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.labels import validation
 
 PLANS = [{"tune": "head"}, {"tune": "lora"}, {"tune": "full"}, {"pooling": "minmax", "hidden": (8, 6)}]
 
@@ -60,7 +61,7 @@ def test_a_turn_of_no_rows_changes_nothing(worker, trained):
 @pytest.mark.parametrize(("tune", "rate"), [("head", 1e-2), ("lora", 3e-3), ("full", 3e-4)])
 def test_local_training_learns_from_a_blank_model(tune, rate, worker, tiny_bert, task):
     learner = worker(folder=tiny_bert, tune=tune, strategy="fedavg")
-    blank = Model.blank(learner.prepare(task.texts, task.labels).shape, task.names)
+    blank = Classifier.blank(learner.prepare(task.texts, task.labels).shape, task.names)
     change = learner.train(blank, LocalTraining(Turn(0, 0, 400), rate, 16)).change
     assert training_loss(learner, blank.with_values(change), task) < 0.6 * np.log(3)
     assert not blank.values.any()
@@ -103,7 +104,7 @@ def test_dropout_follows_the_turn_and_spares_prediction(worker, trained, task):
 def test_the_solved_head_classifies_and_is_what_a_lone_peer_fits(worker, tiny_bert, task):
     learner = worker(folder=tiny_bert)
     holdings = learner.prepare(task.texts, task.labels)
-    blank = Model.blank(holdings.shape, holdings.labels)
+    blank = Classifier.blank(holdings.shape, holdings.labels)
     model = ridge.solve(blank, learner.statistics(blank))
     score, _ = validation.plain_tally(model).read(learner.score(model), 0)
     assert score.rows == holdings.validation_rows > 0
@@ -114,7 +115,7 @@ def test_the_solved_head_classifies_and_is_what_a_lone_peer_fits(worker, tiny_be
 def test_a_model_without_this_peers_labels_is_refused(worker, trained):
     learner = worker()
     with pytest.raises(LearnerError, match="lacks"):
-        learner.statistics(Model.blank(trained(learner).shape, ("food", "other")))
+        learner.statistics(Classifier.blank(trained(learner).shape, ("food", "other")))
 
 
 def test_turns_walk_through_one_shuffle_after_another():

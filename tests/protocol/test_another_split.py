@@ -2,8 +2,8 @@
 
 import pytest
 
-from fedp2p.simulation.toy import ToyLearner
-from fedp2p.simulation.world import Host
+from fedp2p.experiment.simulation.world import Host
+from tests.harness.toy import ToyLearner
 from tests.simulated import federation, simulated
 
 
@@ -11,7 +11,7 @@ from tests.simulated import federation, simulated
 @pytest.mark.parametrize("rows", [33, 47])
 @simulated
 async def test_a_member_that_returns_with_another_count_of_rows_goes_on(mode, rows, monkeypatch):
-    monkeypatch.setattr(Host, "tag", property(lambda host: host.name))
+    monkeypatch.setattr(Host, "shard_id", property(lambda host: host.name))
     world = federation("ab", "ab", "ab", epochs=20, mode=mode)
     await world.until(lambda: world.hosts[0].round >= 10)
     host = world.hosts[1]

@@ -23,6 +23,6 @@ async def test_the_final_model_is_calibrated_on_all_validation_rows(name):
     state = world.hosts[0].state
     (calibration,) = {host.state.served.calibration for host in world.hosts}
     assert calibration.rows == state.progress.metrics.rows == pytest.approx(360, abs=15)
-    assert state.served.hash != state.served.weights_hash and len(state.served.usual) >= 2
+    assert state.served.hash != state.served.weights_hash and len(state.served.outlier_basis) >= 2
     assert bool(state.progress.metrics.routing) == (name != "private")
     assert snapshot.decode(np.concatenate(snapshot.encode(state))).served.hash == state.served.hash

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.messages import Commit, Contribute, Term
 from fedp2p.protocol.state import snapshot
-from fedp2p.protocol.tasks import now
 from tests.simulated import (
     accuracy,
     aggregator_of,
@@ -42,14 +42,14 @@ def bring_back(world, host):
 @pytest.mark.parametrize("how", ["kill", "freeze"])
 @pytest.mark.parametrize("victim", ["aggregator", "contributor"])
 @pytest.mark.parametrize("phase", PHASES)
-@pytest.mark.parametrize("task", ["solve", "step", "score"])
+@pytest.mark.parametrize("stage", ["solve", "step", "score"])
 @simulated
-async def test_a_round_ends_whoever_stops_in_whichever_phase(task, phase, victim, how):
+async def test_a_round_ends_whoever_stops_in_whichever_phase(stage, phase, victim, how):
     world = federation(*["ab"] * 4, call_s=1.2, epochs=5)
     stopped = []
 
     def strike(address, request, reply):
-        announced = isinstance(request.message, Contribute) and request.message.announcement.task == task
+        announced = isinstance(request.message, Contribute) and request.message.announcement.stage == stage
         if announced and not stopped and PHASES[phase](request.message, reply.message):
             aggregator = aggregator_of(world)
             stopped.append(aggregator if victim == "aggregator" else others(world, aggregator)[-1])
@@ -165,9 +165,9 @@ async def test_a_slow_peer_keeps_its_weight_and_its_masks_and_is_given_fewer_row
     slow.learner.row_s = 0.4
     await world.until(lambda: world.settled, 900)
     steps = world.hosts[0].state.progress.steps
-    seats = [said.roster[0] for _, said, _ in terms if said.task == "step"]
-    assert len(slow.learner.turns) == steps and {(seat.tag, seat.weight) for seat in seats} == {
-        (slow.tag, 20)
+    seats = [said.roster[0] for _, said, _ in terms if said.stage == "step"]
+    assert len(slow.learner.turns) == steps and {(seat.shard_id, seat.weight) for seat in seats} == {
+        (slow.shard_id, 20)
     }
     assert [turn.rows for turn in slow.learner.turns[:2]] == [20, 20] and slow.learner.turns[-1].rows == 5
     assert all(host.journal.disclosure.masked for host in world.hosts) and learnt(world)
@@ -206,7 +206,7 @@ async def test_steps_train_the_head_where_too_few_rows_can_be_held_back_to_repea
     leaver.crash()
     await world.until(lambda: world.settled)
     assert all("could not be solved" in warnings(host) for host in world.running)
-    assert not world.running[0].state.model.frame[0].any() and learnt(world)
+    assert not world.running[0].state.model.feature_scaling[0].any() and learnt(world)
 
 
 @pytest.mark.parametrize("victim", ["aggregator", "contributor"])

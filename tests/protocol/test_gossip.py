@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from fedp2p.algorithms.fixed_point import SMALLEST_RANGE
 from fedp2p.config.plan import Plan
 from fedp2p.privacy.cover import covers
+from fedp2p.privacy.fixed_point import SMALLEST_RANGE
+from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.gossip import groups
 from fedp2p.protocol.gossip.seal import is_sound, sealed
 from fedp2p.protocol.messages import Contribute, Gather, Gathered, Prepare, Refused, Term
-from fedp2p.protocol.records import Announcement, Position, Seat, Turnout
-from fedp2p.protocol.tasks import now
-from fedp2p.simulation.referee import Referee
-from fedp2p.simulation.toy import SIGNED_BODY
-from fedp2p.simulation.world import World
+from fedp2p.protocol.records import Announcement, Participants, Position, Seat
+from tests.harness.referee import Referee
+from tests.harness.toy import SIGNED_BODY
+from tests.harness.world import World
 from tests.simulated import accuracy, aggregator_of, federation, learnt, record_terms, simulated, warnings
 
 
@@ -36,8 +36,8 @@ def record_steps(world):
         extend = host.replica.extend
 
         async def noted(outcome, payload, expected_hash=None):
-            if expected_hash is None and outcome.turnout.weights:
-                steps.append((now(), outcome.turnout.spelt_out(host.state.progress.turns)))
+            if expected_hash is None and outcome.participants.weights:
+                steps.append((now(), outcome.participants.spelt_out(host.state.progress.turns)))
             await extend(outcome, payload, expected_hash)
 
         host.replica.extend = noted
@@ -101,9 +101,9 @@ def test_a_seal_survives_adding_and_shows_a_changed_missing_or_stale_term(dtype)
 @pytest.mark.parametrize("absent", [0, 1, 9])
 def test_an_abridged_turnout_names_the_same_members(absent):
     known = [f"t{number}" for number in range(10)]
-    turnout = Turnout(5, tuple(sorted([*known[absent:], "new"])))
-    short = turnout.abridged(known)
-    assert short.spelt_out(known) == turnout and len(short.tags) + len(short.all_but or ()) <= 2
+    participants = Participants(5, tuple(sorted([*known[absent:], "new"])))
+    short = participants.abridged(known)
+    assert short.spelt_out(known) == participants and len(short.shard_ids) + len(short.all_but or ()) <= 2
 
 
 @simulated
@@ -112,7 +112,7 @@ async def test_ten_peers_are_masked_in_changing_groups_under_changing_chairs():
     terms = record_terms(world)
     await world.until(lambda: world.settled)
     world.referee.check_rows()
-    steps = [announcement for _, announcement, _ in terms if announcement.task == "step"]
+    steps = [announcement for _, announcement, _ in terms if announcement.stage == "step"]
     rosters = {frozenset(seat.id for seat in step.roster) for step in steps}
     assert {len(roster) for roster in rosters} == {5} and len(rosters) > 40
     chairs = Counter(step.aggregator for step in steps)
@@ -185,7 +185,7 @@ async def test_the_slow_and_only_holder_of_a_label_is_waited_for_or_makes_up_for
     world.add("c", rows, 1.5).start()
     steps = record_steps(world)
     await world.until(lambda: world.settled)
-    assert all(len(turnout.tags) == 9 for _, turnout in steps) == waited_for
+    assert all(len(participants.shard_ids) == 9 for _, participants in steps) == waited_for
     assert np.mean([one.weights.summed / one.weights.due for _, one in steps]) == pytest.approx(1, abs=0.01)
 
 
@@ -197,7 +197,7 @@ async def test_a_member_with_many_more_rows_is_not_taken_for_slow():
         host.learner.row_s = 0.05
     steps = record_steps(world)
     await world.until(lambda: world.settled)
-    assert len(steps) > 10 and all(len(turnout.tags) == 9 for _, turnout in steps)
+    assert len(steps) > 10 and all(len(participants.shard_ids) == 9 for _, participants in steps)
 
 
 @pytest.mark.parametrize("fault", ["crash", "freeze", "hang"])
@@ -213,7 +213,7 @@ async def test_a_lost_peer_costs_one_step_of_its_own_group_which_makes_up_for_it
         "hang": lambda: setattr(lost.learner, "hung", True),
     }[fault]()
     await world.until(lambda: len(steps) >= 24)
-    present = [len(turnout.tags) for _, turnout in steps[17:24]]
+    present = [len(participants.shard_ids) for _, participants in steps[17:24]]
     assert present.count(8) == 1 and present[-1] == 11 and set(present) <= {12, 8, 11}
     assert list(steps[18 + present.index(8)][1].made_up.values()) == [1, 1, 1]
     assert max(np.diff([at for at, _ in steps[17:24]])) < 3
@@ -235,7 +235,7 @@ async def test_a_member_whose_link_turns_slow_still_has_its_say():
 
         host.call = call
     await world.until(lambda: world.settled, 600)
-    assert any(far.tag not in turnout.tags for _, turnout in steps)
+    assert any(far.shard_id not in participants.shard_ids for _, participants in steps)
     assert not warnings(far) and far.state.position.run == 1
 
 
@@ -261,7 +261,7 @@ async def test_a_peer_that_stays_hung_holds_up_no_score_in_mid_run():
     await world.until(lambda: len(steps) >= 3)
     world.hosts[0].learner.hung = True
     await world.until(lambda: len(steps) >= 45)
-    assert max(np.diff([at for at, _ in steps])) < 3 and len(steps[-1][1].tags) == 7
+    assert max(np.diff([at for at, _ in steps])) < 3 and len(steps[-1][1].shard_ids) == 7
 
 
 @simulated
@@ -303,17 +303,17 @@ async def test_the_groups_below_a_dead_leader_are_asked_directly():
     for host in world.hosts:
         die_as_an_inner_leader(host)
     await world.until(lambda: len(steps) >= 6)
-    assert len(world.running) == 23 and min(len(turnout.tags) for _, turnout in steps) == 20
+    assert len(world.running) == 23 and min(len(participants.shard_ids) for _, participants in steps) == 20
 
 
-def spoil_one(world, kind, spoil, task="step"):
+def spoil_one(world, kind, spoil, stage="step"):
     """The next such answer that crosses the network is changed. Fills with that answer."""
     spoilt, earlier = [], defaultdict(list)
     for host in world.hosts:
 
         async def call(address, envelope, timeout_s, call=host.call):
             reply = await call(address, envelope, timeout_s)
-            if isinstance(reply.message, kind) and envelope.message.announcement.task == task:
+            if isinstance(reply.message, kind) and envelope.message.announcement.stage == task:
                 earlier[address].append(reply.message)
                 if not spoilt and len(earlier[address]) > (6 if task == "step" else 0):
                     spoilt.append(spoil(reply.message, earlier[address][-2:][0]))
@@ -351,7 +351,7 @@ async def test_a_bad_term_or_sum_costs_one_groups_step_and_is_counted(kind, spoi
     await world.until(lambda: spoilt)
     count = len(steps)
     await world.until(lambda: len(steps) > count + 6)
-    present = [len(turnout.tags) for _, turnout in steps]
+    present = [len(participants.shard_ids) for _, participants in steps]
     assert present.count(4) == 1 and present[-1] == 8
     assert sum(host.node.view().refused_messages for host in world.hosts) == 1
 
@@ -373,7 +373,9 @@ async def test_forged_requests_are_refused_and_spoil_no_later_step():
     await world.until(lambda: world.hosts[0].round >= 3)
     asker, asked = (host.node for host in world.hosts[:2])
     ids = tuple(host.node.me.id for host in world.hosts)
-    roster = tuple(Seat(one.id, 0, one.tag, one.rows, 8, 8) for one in (host.node.me for host in world.hosts))
+    roster = tuple(
+        Seat(one.id, 0, one.shard_id, one.rows, 8, 8) for one in (host.node.me for host in world.hosts)
+    )
     step = Announcement(ids[0], asked.state.position, 2**40, "step", roster, step_seats=4, step_weight=32)
     forged = [
         Gather(step, (ids,), 8.0),
@@ -382,7 +384,7 @@ async def test_forged_requests_are_refused_and_spoil_no_later_step():
         Gather(step, ((ids[1], "f" * 64),), 8.0),
         Gather(structs.replace(step, parent=Position()), (ids[1:],), 8.0),
         Contribute(structs.replace(step, roster=roster[1:])),
-        Contribute(structs.replace(step, task="score")),
+        Contribute(structs.replace(step, stage="score")),
         Prepare(10**6),
     ]
     for message in forged:

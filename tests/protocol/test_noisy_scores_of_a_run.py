@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from fedp2p.algorithms.noisy_scores import DEVIATIONS
-from fedp2p.algorithms.validation import SHARES
+from fedp2p.tasks.classifier.scores.noisy_scores import DEVIATIONS
+from fedp2p.tasks.labels.validation import SHARES
 from tests.simulated import federation, simulated
 
 LABELS = [f"label {place}" for place in range(77)]

@@ -10,19 +10,19 @@ import pytest
 from msgspec import structs
 from prv_accountant import GaussianMechanism, PRVAccountant
 
-from fedp2p.algorithms.fixed_point import Wide
-from fedp2p.algorithms.learner import Turn
 from fedp2p.config.plan import Plan
 from fedp2p.errors import Failure
+from fedp2p.experiment.simulation.world import MemoryJournal
 from fedp2p.privacy.budget import Budget
 from fedp2p.privacy.disclosure import Cover
+from fedp2p.privacy.fixed_point import Wide
 from fedp2p.privacy.masks import Masker
 from fedp2p.privacy.statement import DELTA
 from fedp2p.protocol.messages import Contribute, Refused, Term
 from fedp2p.protocol.records import Announcement, Position, Seat
 from fedp2p.protocol.sums import kinds, roster, source
-from fedp2p.simulation.referee import Referee
-from fedp2p.simulation.world import MemoryJournal
+from fedp2p.strategies.learner import Turn
+from tests.harness.referee import Referee
 from tests.simulated import (
     accuracy,
     aggregator_of,
@@ -59,7 +59,7 @@ def isolated_terms(seen):
     sums = []
     for said, terms in seen.items():
         masked = [masked for _, masked in terms.values()]
-        scale = sum(seat.weight > 0 for seat in said.roster) if said.task == "step" else 1
+        scale = sum(seat.weight > 0 for seat in said.roster) if said.stage == "step" else 1
         total = np.sum(masked, axis=0, dtype=masked[0].dtype)
         parts = [
             scale * np.reshape(one, (1 + said.rescoring, -1)).astype(float)
@@ -69,19 +69,19 @@ def isolated_terms(seen):
     return [
         one
         for (one, whole, plains), (other, less, _) in permutations(sums, 2)
-        if one.task == other.task and len(one.roster) > len(other.roster)
+        if one.stage == other.stage and len(one.roster) > len(other.roster)
         for plain in plains
         if plain.any() and np.abs(whole - less - plain).max() <= 40
     ]
 
 
-async def drop_a_late_member_in(task, world):
+async def drop_a_late_member_in(stage, world):
     """Its term reaches the aggregator, which carries on as if it had not."""
     dropped = []
 
     def strike(address, request, reply):
         said = request.message.announcement if isinstance(request.message, Contribute) else None
-        if said and said.task == task and isinstance(reply.message, Term) and not dropped:
+        if said and said.stage == stage and isinstance(reply.message, Term) and not dropped:
             dropped.append(next(host for host in world.hosts if host.address == address))
             dropped[0].crash()
             world.network.cuts.add((aggregator_of(world).address, address))
@@ -91,26 +91,26 @@ async def drop_a_late_member_in(task, world):
     await world.until(lambda: world.settled)
 
 
-@pytest.mark.parametrize("task", ["solve", "step", "score"])
+@pytest.mark.parametrize("stage", ["solve", "step", "score"])
 @simulated
-async def test_no_two_sums_isolate_a_term_across_drop_outs_and_retries(task, plain_and_masked):
+async def test_no_two_sums_isolate_a_term_across_drop_outs_and_retries(stage, plain_and_masked):
     world = federation(*["ab"] * 5, epochs=3)
-    await drop_a_late_member_in(task, world)
+    await drop_a_late_member_in(stage, world)
     assert {len(said.roster) for said in plain_and_masked} == {5, 4}
     assert not isolated_terms(plain_and_masked)
     for terms in plain_and_masked.values():
         assert all((plain != masked).mean() > 0.8 for plain, masked in terms.values())
 
 
-@pytest.mark.parametrize("task", ["solve", "step", "score"])
+@pytest.mark.parametrize("stage", ["solve", "step", "score"])
 @simulated
 async def test_the_same_attack_works_once_the_same_rows_may_be_summed_twice(
-    task, plain_and_masked, monkeypatch
+    stage, plain_and_masked, monkeypatch
 ):
     monkeypatch.setattr(source.TermSource, "claim", lambda *_: None)
     monkeypatch.setattr(kinds.HeadStatistics, "seats", lambda _, members, *__: roster.of_all_rows(members))
     monkeypatch.setattr(source.TermSource, "_next_turn", lambda _, rows: Turn(0, 0, 8))
-    await drop_a_late_member_in(task, federation(*["ab"] * 5, epochs=3))
+    await drop_a_late_member_in(stage, federation(*["ab"] * 5, epochs=3))
     assert isolated_terms(plain_and_masked)
 
 
@@ -121,10 +121,10 @@ async def test_a_failed_head_sum_is_repeated_with_rows_held_back(plain_and_maske
     solves = [
         [(seat.turn, seat.held_back) for seat in said.roster]
         for said in plain_and_masked
-        if said.task == "solve"
+        if said.stage == "solve"
     ]
     assert solves == [[(40, 0)] * 4, [(24, 16)] * 3]
-    assert world.running[0].state.model.frame[0].all() and learnt(world)
+    assert world.running[0].state.model.feature_scaling[0].all() and learnt(world)
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ async def test_masking_required_skips_a_validation_sum_with_too_little_cover_and
         world.add(rows=rows, validation_rows=rows // 10).start()
     terms = record_terms(world)
     await world.until(lambda: world.settled)
-    assert {said.task for _, said, _ in terms} == {"solve", "step"} and learnt(world)
+    assert {said.stage for _, said, _ in terms} == {"solve", "step"} and learnt(world)
     assert all("skipped for lack of cover" in warnings(host) for host in world.hosts)
 
 
@@ -287,7 +287,7 @@ async def test_every_sum_carries_the_noise_that_its_strictest_member_is_charged_
     # The toy body's gradient is zero, so its place in a term holds nothing but noise.
     noise = strict.source.budget.noise
     if masking == "auto":
-        steps = [terms for said, terms in plain_and_masked.items() if said.task == "step"]
+        steps = [terms for said, terms in plain_and_masked.items() if said.stage == "step"]
         shares = np.array([[Wide().decode(plain)[0] for plain, _ in terms.values()] for terms in steps])
         assert shares.shape == (150, 5)
         assert shares.std() * math.sqrt(4) == pytest.approx(noise, rel=0.1)  # without the reader's own share
@@ -296,7 +296,7 @@ async def test_every_sum_carries_the_noise_that_its_strictest_member_is_charged_
         own = [
             np.frombuffer(data, Wide.dtype)
             for at, said, data in terms
-            if at == sender.address and said.task == "step"
+            if at == sender.address and said.stage == "step"
         ]
         assert Wide().decode(np.array(own))[:, 0].std() == pytest.approx(sender.source.budget.noise, rel=0.2)
     assert 0.9 < strict.source.budget.epsilon_spent <= 1.0

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedp2p.algorithms.strategies.sync import Sync
 from fedp2p.config.plan import Plan
 from fedp2p.privacy.cover import covers
 from fedp2p.protocol.records import Member, Offer, Position
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.protocol.sums.roster import draw, is_covered, of_a_step, share_out, sync_turns
 from fedp2p.protocol.timing import usual_seconds
+from fedp2p.strategies.sync import Sync
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)
@@ -44,7 +44,7 @@ def step_rosters(rows, steps, **plan):
     ]
     rules = Rules(Plan(**plan), Sync(Plan(**plan)))
     return [
-        of_a_step(rules, SimpleNamespace(position=Position(), step=step, stride=1), members, {})
+        of_a_step(rules, SimpleNamespace(position=Position(), step=step, accumulation=1), members, {})
         for step in range(steps)
     ]
 

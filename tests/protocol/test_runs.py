@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from fedp2p.protocol.tasks import now
+from fedp2p.protocol.concurrency import now
 from tests.simulated import accuracy, detail, federation, learnt, simulated
 
 pytestmark = pytest.mark.parametrize("mode", ["aggregate", "gossip"])

@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
-from fedp2p.algorithms.metrics import Margins
-from fedp2p.algorithms.strategies.sync import Sync
 from fedp2p.config.plan import Plan
 from fedp2p.errors import Failure
 from fedp2p.protocol.messages import Contribute
-from fedp2p.protocol.records import Turnout
-from fedp2p.protocol.state.serving import Scores, judged, tuning_is_futile
-from fedp2p.simulation.world import World
+from fedp2p.protocol.records import Participants
+from fedp2p.protocol.state.serving import ValidationResult, judged, tuning_is_futile
+from fedp2p.strategies.sync import Sync
+from fedp2p.tasks.classifier.scores.metrics import Margins
+from tests.harness.world import World
 from tests.simulated import accuracy, aggregator_of, detail, federation, others, simulated, warnings
 from tests.storage.made_up import checkpoint
 
@@ -30,7 +30,7 @@ def served_after(scores, first_step=1, rows=250, steps=100, margins=None):
             state.progress.latest, loss=loss, accuracy=right, macro_f1=macro_f1, rows=rows, margins=margins
         )
         state = state.with_model(models[-1]).with_progress(step=step)
-        state = judged(state, Scores(metrics, None, Turnout(1, ("tag",))))
+        state = judged(state, ValidationResult(metrics, None, Participants(1, ("tag",))))
     return models.index(state.served)
 
 
@@ -124,7 +124,7 @@ async def test_scores_of_part_of_the_validation_rows_come_with_a_warning():
 
     def strike(address, request, reply):
         last = isinstance(request.message, Contribute) and world.running[0].round == 33
-        if last and request.message.announcement.task == "score" and not killed:
+        if last and request.message.announcement.stage == "score" and not killed:
             killed.append(aggregator_of(world))
             killed[0].crash()
 

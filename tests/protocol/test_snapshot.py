@@ -3,9 +3,9 @@ import random
 import numpy as np
 import pytest
 
+from fedp2p.experiment.simulation.clock import run_in_virtual_time
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.state import snapshot
-from fedp2p.simulation.clock import run_in_virtual_time
 from tests.simulated import federation
 
 
@@ -25,7 +25,7 @@ def test_every_array_keeps_its_shape_type_and_bits(state):
     assert copy.progress == state.progress and copy.model_hash == state.model_hash
     pairs = [
         (copy.served.values, state.served.values),
-        (copy.served.frame, state.served.frame),
+        (copy.served.feature_scaling, state.served.feature_scaling),
         (copy.ranges, state.ranges),
     ]
     for theirs, ours in pairs + [(copy.memory[name], array) for name, array in state.memory.items()]:

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 import torch
 
-from fedp2p.algorithms import recipe, ridge
-from fedp2p.algorithms.fixed_point import BLOCK, Narrow, Wide, first_ranges, narrow_bits, next_ranges
-from fedp2p.algorithms.strategies.adam import adam_direction
 from fedp2p.config.plan import Plan
+from fedp2p.experiment.simulation.network import Conditions
+from fedp2p.privacy.fixed_point import BLOCK, Narrow, Wide, first_ranges, narrow_bits, next_ranges
 from fedp2p.protocol.sums.roster import sync_turns
-from fedp2p.simulation.network import Conditions
-from fedp2p.simulation.world import World
+from fedp2p.strategies import recipe
+from fedp2p.strategies.adam import adam_direction
+from fedp2p.tasks.classifier import ridge
+from tests.harness.world import World
 from tests.simulated import accuracy, federation, learnt, record_terms, simulated
 
 
@@ -83,7 +84,7 @@ async def test_the_solved_head_equals_the_ridge_solution_of_the_pooled_rows():
     pooled = ridge.solve(blank, ridge.statistics([(features, truth)], features.shape[1], 3))
     assert np.abs(pooled.head).max() > 0.1
     np.testing.assert_allclose(solved.head, pooled.head, atol=1e-4)
-    np.testing.assert_allclose(solved.frame, pooled.frame, atol=1e-4)
+    np.testing.assert_allclose(solved.feature_scaling, pooled.feature_scaling, atol=1e-4)
 
 
 @pytest.mark.parametrize("strategy", ["sync", "fedavg"])
@@ -123,7 +124,7 @@ async def test_eight_bit_terms_are_half_the_size_and_learn_as_well():
         world = federation("a", "b", "c", start="zero", bits=bits, epochs=15)
         seen = record_terms(world)
         await world.until(lambda world=world: world.settled)
-        results[bits] = accuracy(world), min(len(data) for _, said, data in seen if said.task == "step")
+        results[bits] = accuracy(world), min(len(data) for _, said, data in seen if said.stage == "step")
     assert results[8][1] * 2 == results[16][1]
     assert results[8][0] > results[16][0] - 0.03 > 0.6
 

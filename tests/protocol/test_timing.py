@@ -1,6 +1,6 @@
 import pytest
 
-from fedp2p.simulation.network import Conditions
+from fedp2p.experiment.simulation.network import Conditions
 from tests.simulated import federation, learnt, simulated, warnings
 
 
@@ -36,7 +36,7 @@ async def test_rounds_take_more_rows_on_slow_links_and_the_run_still_learns_from
     world.network.conditions = Conditions(delay_s=1.2)
     await world.until(lambda: world.settled, 1000)
     progress = world.hosts[0].state.progress
-    assert progress.step == progress.steps == 128 and progress.stride == 3 and progress.round < 55
+    assert progress.step == progress.steps == 128 and progress.accumulation == 3 and progress.round < 55
     assert sum(turn.rows for host in world.hosts for turn in host.learner.turns) >= 32 * 120
     assert learnt(world) and len(progress.history) == 7 and "part of the rows" not in warnings(world.hosts[0])
 

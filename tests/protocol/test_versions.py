@@ -9,9 +9,9 @@ from msgspec import structs
 from fedp2p.privacy.disclosure import Claims, WholeSum
 from fedp2p.protocol.records import Participant
 from fedp2p.protocol.sums import source
-from fedp2p.simulation.referee import Referee, Violation
-from fedp2p.simulation.toy import ToyLearner
-from fedp2p.simulation.world import World
+from tests.harness.referee import Referee, Violation
+from tests.harness.toy import ToyLearner
+from tests.harness.world import World
 from tests.simulated import accuracy, detail, federation, record_terms, simulated
 
 MODES = pytest.mark.parametrize("mode", ["aggregate", "gossip"])
@@ -111,7 +111,8 @@ async def test_members_that_format_1_only_counted_are_waited_for_too():
     world = federation("ab", "ab", "ab", epochs=2)
     state = await version(world, 1)
     unnamed = tuple(
-        Participant(f"{n:064}", f"unnamed-{n}", one.tag, 0) for n, one in enumerate(state.progress.members)
+        Participant(f"{n:064}", f"unnamed-{n}", one.shard_id, 0)
+        for n, one in enumerate(state.progress.members)
     )
     for host in world.hosts:
         host.crash()
@@ -204,7 +205,7 @@ async def late_member_brings_three_labels():
     await version(world, 1)
     terms = record_terms(world)
     world.add("cdef", 200).start()
-    return world, await version(world, 2), [said for _, said, _ in terms if said.task in ("solve", "refit")]
+    return world, await version(world, 2), [said for _, said, _ in terms if said.stage in ("solve", "refit")]
 
 
 @simulated
@@ -215,7 +216,8 @@ async def test_a_late_member_is_learnt_as_well_as_a_founder_and_no_difference_of
     assert accuracy(world) > accuracy(together) - 0.01
     assert state.progress.head_is_partial and all(seat.held_back for seat in head_sums[-1].roster)
     assert (
-        state.model.draw and state.model.random_features == together.hosts[0].state.model.random_features > 0
+        state.model.feature_seed
+        and state.model.random_features == together.hosts[0].state.model.random_features > 0
     )
     assert all(host.journal.disclosure.masked for host in world.hosts)
 

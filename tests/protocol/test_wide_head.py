@@ -8,8 +8,8 @@ import pytest
 from fedp2p.config.plan import Plan
 from fedp2p.protocol.messages import Contribute
 from fedp2p.protocol.state import snapshot, transitions
-from fedp2p.simulation.referee import Referee, Violation
-from fedp2p.simulation.world import World
+from tests.harness.referee import Referee, Violation
+from tests.harness.world import World
 from tests.simulated import accuracy, aggregator_of, detail, federation, learnt, others, simulated, warnings
 
 
@@ -31,7 +31,7 @@ def when_announced(world, task, strike):
     def tap(address, request, reply):
         if (
             isinstance(request.message, Contribute)
-            and request.message.announcement.task == task
+            and request.message.announcement.stage == task
             and not struck
         ):
             struck.append(strike())
@@ -56,7 +56,7 @@ async def test_a_wide_head_is_served_first_and_solved_again_for_the_tuned_body()
     await world.until(lambda: world.settled)
     last = host.state.served
     assert widths(host) == [128, 128] and learnt(world) and warnings(host) == ""
-    assert last.body.any() and last.random_features and (last.frame != first.frame).any()
+    assert last.body.any() and last.random_features and (last.feature_scaling != first.feature_scaling).any()
 
 
 @simulated
@@ -145,4 +145,4 @@ async def test_a_frozen_encoder_needs_one_round_and_a_late_member_gets_a_version
     late.start()
     await world.until(lambda: host.state.position.run == 2 and world.settled)
     progress = host.state.progress
-    assert late.tag in progress.founders and (progress.step, progress.head_is_partial) == (0, True)
+    assert late.shard_id in progress.founders and (progress.step, progress.head_is_partial) == (0, True)

@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 
-from fedp2p.answers import Scores
+from fedp2p.answers import Predictions
 from fedp2p.serving import batcher
 from fedp2p.serving.batcher import Batcher
 
@@ -21,7 +21,7 @@ class SlowModel:
         self.batches.append(texts)
         self.busy.set()
         assert self.freed.wait(60)
-        return Scores(version, ("only",), np.array([[float(text)] for text in texts]))
+        return Predictions(version, ("only",), np.array([[float(text)] for text in texts]))
 
 
 @pytest.fixture

@@ -12,14 +12,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fedp2p.answers import Scores
+from fedp2p.answers import Predictions
+from fedp2p.network import limits
+from fedp2p.network.connections import Connection
+from fedp2p.network.tls import wrapper_context
 from fedp2p.serving.server import serving
 from fedp2p.status.server import serve_status
-from fedp2p.transport import limits
-from fedp2p.transport.connections import Connection
-from fedp2p.transport.tls import wrapper_context
+from tests.network.raw_http import PATIENCE_S, status
 from tests.status.made_up import bare
-from tests.transport.raw_http import PATIENCE_S, status
 
 OPEN_FILES, CAPACITY = 32, 8
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -54,7 +54,7 @@ async def start(caplog):
     def score(texts):
         asked.set()
         free.wait()
-        return Scores("1", ("yes",), np.ones((len(texts), 1)))
+        return Predictions("1", ("yes",), np.ones((len(texts), 1)))
 
     async def open_port(kind, tls=None):
         sock, site = (

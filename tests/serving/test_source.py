@@ -9,9 +9,9 @@ import fedp2p
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
 from fedp2p.serving.machine import Machine
-from fedp2p.serving.source import Source
+from fedp2p.serving.source import ModelSource
 from fedp2p.storage.versions import VERSIONS, VersionStore
-from fedp2p.testbed.federation import TINY_MODEL
+from tests.harness.federation import TINY_MODEL
 
 TEXT = "You charged my card twice this month."
 
@@ -34,7 +34,7 @@ def best(source):
 
 
 def test_the_next_answer_after_a_choice_is_the_chosen_version_s(store, caplog):
-    following, named = (Source(store.state_dir, wanted, Machine()) for wanted in (None, "1"))
+    following, named = (ModelSource(store.state_dir, wanted, Machine()) for wanted in (None, "1"))
     assert best(following) == ("1", "billing")
     second = store.use("2").version
     assert (best(following), best(named)) == (("2", "other"), ("1", "billing"))

@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from fedp2p.algorithms.gain import Gain
-from fedp2p.algorithms.metrics import Margins, Metrics, metrics_from, metrics_of
-from fedp2p.answers import Scores
+from fedp2p.answers import Predictions
 from fedp2p.config.plan import Plan
 from fedp2p.privacy.disclosure import Cover, Disclosure
 from fedp2p.privacy.statement import Privacy, statement
@@ -25,6 +23,8 @@ from fedp2p.status.report import (
     VersionStatus,
 )
 from fedp2p.status.server import serve_status
+from fedp2p.tasks.classifier.scores.gain import Gain
+from fedp2p.tasks.classifier.scores.metrics import Margins, Metrics, metrics_from, metrics_of
 
 LABELS = ("billing", "delivery", "praise", "returns")
 HOSTILE = '<img src=x onerror="window.hacked=1">[red]"\\\x1b[2J\n\u202eend'
@@ -184,9 +184,9 @@ class MadeUpPeer:
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
-    async def predict(self, texts: list[str]) -> Scores:
+    async def predict(self, texts: list[str]) -> Predictions:
         self.batches.append(texts)
-        return Scores("1-9f2c1a", tuple(text[:100] for text in texts), 0.9 * np.eye(len(texts)))
+        return Predictions("1-9f2c1a", tuple(text[:100] for text in texts), 0.9 * np.eye(len(texts)))
 
     async def start(self, *, remote_predict: bool = False, token: str | None = None) -> None:
         sock = socket.create_server(("127.0.0.1", self.port))

@@ -7,16 +7,17 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 
-from fedp2p.algorithms.metrics import metrics_from
-from fedp2p.algorithms.model import Model, Shape
-from fedp2p.algorithms.noisy_scores import with_margins
 from fedp2p.config.plan import Plan, settle
+from fedp2p.model import Shape
 from fedp2p.privacy.disclosure import Disclosure, WholeSum
 from fedp2p.protocol.records import Origin, Participant, Position
 from fedp2p.protocol.state.requests import RequestLog
 from fedp2p.protocol.state.state import Progress, State, short_hash
 from fedp2p.storage.checkpoint import Checkpoint, Provenance, write_checkpoint
 from fedp2p.storage.state_folder import Identity, StateFolder
+from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.scores.metrics import metrics_from
+from fedp2p.tasks.classifier.scores.noisy_scores import with_margins
 
 FORMAT_1 = Path(__file__).parent / "format1"
 KEY = bytes(range(32))
@@ -27,7 +28,7 @@ RANGES = np.ones(10, np.float32)  # one for each value is enough for any size of
 
 
 def checkpoint(round_number, plan=None, model_digest="d" * 32):
-    blank = Model.blank(Shape(4, 2), LABELS)
+    blank = Classifier.blank(Shape(4, 2), LABELS)
     model = blank.with_values(np.arange(blank.values.size, dtype=np.float32) + round_number)
     metrics = metrics_from(np.array([3.0, 1, 0, 4, 2]), LABELS, round_number)
     metrics = structs.replace(metrics, commonest_confusions=())  # as under the plan's --epsilon
@@ -73,7 +74,13 @@ def finished(number, erasures=0, federation="id", metrics=None):
 def contents(saved):
     """A checkpoint in a form that compares by value."""
     state = saved.state
-    arrays = [state.model.values, state.model.frame, state.served.values, state.served.frame, state.ranges]
+    arrays = [
+        state.model.values,
+        state.model.feature_scaling,
+        state.served.values,
+        state.served.feature_scaling,
+        state.ranges,
+    ]
     memory = {name: array.tolist() for name, array in state.memory.items()}
     labels = state.model.labels, state.served.labels
     return (

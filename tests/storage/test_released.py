@@ -12,12 +12,12 @@ from msgspec import structs
 
 import fedp2p
 from fedp2p.cli.main import run_command
+from fedp2p.experiment.local_peer import LocalPeer
+from fedp2p.network.admission.invitation import Invitation
 from fedp2p.privacy.statement import THIN_COVER
 from fedp2p.storage.checkpoint import read_checkpoint
 from fedp2p.storage.state_folder import StateFolder
-from fedp2p.testbed.federation import agree_on_the_end, all_see_each_other, until
-from fedp2p.testbed.local_peer import LocalPeer
-from fedp2p.trust.invitation import Invitation
+from tests.harness.federation import agree_on_the_end, all_see_each_other, until
 
 RELEASED = Path(__file__).parent / "released"
 RECORDED = {path.parent.name: json.loads(path.read_text()) for path in RELEASED.glob("*/recorded.json")}

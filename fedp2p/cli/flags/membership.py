@@ -15,12 +15,12 @@ from fedp2p.config.plan import PlanFlags, draft
 from fedp2p.daemon.invited.settings import InviteOnly
 from fedp2p.daemon.planning.restart import find_state_dir
 from fedp2p.errors import BadInput, printable
+from fedp2p.network.admission.certificates import is_name, shown
+from fedp2p.network.admission.invitation import MISTYPED, PREFIX, Invitation, secret_digest
 from fedp2p.storage import registry
 from fedp2p.storage.key import read_pasted
 from fedp2p.storage.membership import MembershipFiles
 from fedp2p.storage.saved_plan import last_flags, trained_with
-from fedp2p.trust.certificates import is_name, shown
-from fedp2p.trust.invitation import MISTYPED, PREFIX, Invitation, secret_digest
 
 LONGEST_FILE_NAME = 100  # a longer word that names no file is taken for an invitation
 

@@ -15,7 +15,7 @@ from fedp2p.errors import BadInput, printable
 from fedp2p.serving.machine import Machine
 from fedp2p.serving.predictor import BATCH_TEXTS, Predictor
 from fedp2p.serving.remote import RemotePredictor
-from fedp2p.serving.source import Source
+from fedp2p.serving.source import ModelSource
 
 T = TypeVar("T")
 
@@ -36,9 +36,9 @@ def add_model_flags(parser: ArgumentParser, from_url: bool) -> None:
     add_machine_flags(parser, threads_help="default: one for each core")
 
 
-def source_from(arguments: Namespace) -> Source:
+def source_from(arguments: Namespace) -> ModelSource:
     machine = Machine(arguments.device, arguments.threads, arguments.model)
-    source = Source(arguments.state_dir, arguments.version, machine, tell)
+    source = ModelSource(arguments.state_dir, arguments.version, machine, tell)
     if source.version is None:
         line = f"Using the export in {source.folder}: version {source.predictor().version}"
     elif source.version.finished:

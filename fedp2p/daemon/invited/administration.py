@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedp2p.errors import BadInput
+from fedp2p.network.admission.certificates import MAX_NAME_CHARS, Certificate, is_name, shown
+from fedp2p.network.admission.invitation import MAX_ADDRESSES, SECRET_BYTES, Invitation, Issued, secret_digest
 from fedp2p.storage.audit import Audit
 from fedp2p.storage.membership import FORMAT, MembershipFiles, Saved
-from fedp2p.trust.certificates import MAX_NAME_CHARS, Certificate, is_name, shown
-from fedp2p.trust.invitation import MAX_ADDRESSES, SECRET_BYTES, Invitation, Issued, secret_digest
 
 MAX_INVITATIONS = 2048  # that are remembered
 

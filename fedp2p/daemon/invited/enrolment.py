@@ -6,17 +6,17 @@ import secrets
 from functools import partial
 
 from fedp2p.daemon.invited.settings import Joining
-from fedp2p.daemon.invited.terms import UNUSED, knock, refusal
+from fedp2p.daemon.invited.terms import UNUSED, ask_to_join, refusal
 from fedp2p.daemon.planning.completion import Choice
 from fedp2p.daemon.settings import Settings
 from fedp2p.errors import BadInput
+from fedp2p.network.admission.certificates import Signer
+from fedp2p.network.admission.invitation import secret_digest
+from fedp2p.network.admission.register import Register
+from fedp2p.network.admission.signed_records import SignedRecord
+from fedp2p.network.mesh.frames import Rejection, Welcome
 from fedp2p.storage.membership import Keys, MembershipFiles, Saved
 from fedp2p.storage.state_folder import StateFolder
-from fedp2p.transport.mesh.frames import Rebuff, Welcome
-from fedp2p.trust.certificates import Signer
-from fedp2p.trust.deeds import Deed
-from fedp2p.trust.invitation import secret_digest
-from fedp2p.trust.register import Register
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def enrol(settings: Settings, folder: StateFolder, addresses: tuple[str, ...], c
         log.info("joined as %s; later starts need no invitation", joining.terms.name)
     elif not files.exist:
         signer = Signer.founder(settings.name, keys.member_id, keys.private_key)
-        register = Register(signer.certificate.fingerprint, [Deed(signer.certificate.der)])
+        register = Register(signer.certificate.fingerprint, [SignedRecord(signer.certificate.der)])
         register.place(addresses, signer)
         files.create(keys, register, saved(federation=register.federation))
         log.info("founded an invite-only federation; `fedp2p invite NAME` invites a member")
@@ -49,12 +49,16 @@ def _join(joining: Joining, files: MembershipFiles, keys: Keys, choice: Choice) 
             f"{terms.issuer}, and give the copy to --model. {UNUSED}"
         )
     files.write_new_keys(keys)
-    answer = asyncio.run(knock(invitation, joining.address, keys, join=True))
-    if answer == Rebuff("known"):  # this folder has been a member, and has lost those files or predates them
+    answer = asyncio.run(ask_to_join(invitation, joining.address, keys, join=True))
+    if answer == Rejection(
+        "known"
+    ):  # this folder has been a member, and has lost those files or predates them
         keys = Keys(signing_key=secrets.token_bytes(32), mask_key=secrets.token_bytes(32))
         files.write_new_keys(keys)
-        answer = asyncio.run(knock(invitation, joining.address, keys, join=True))
-    register = Register(invitation.founder.hex(), answer.deeds if isinstance(answer, Welcome) else ())
+        answer = asyncio.run(ask_to_join(invitation, joining.address, keys, join=True))
+    register = Register(
+        invitation.founder.hex(), answer.signed_records if isinstance(answer, Welcome) else ()
+    )
     own = register.members.get(keys.member_id)
     if own is None or own.public_key != keys.public_key:
         raise refusal(answer)

@@ -3,16 +3,16 @@
 from collections.abc import Awaitable, Callable, Sequence
 from random import Random
 
+from fedp2p.network.admission.certificates import Signer
+from fedp2p.network.admission.register import Register
+from fedp2p.network.mesh.calls import MeshTransport, handle_of
+from fedp2p.network.mesh.mesh import Mesh, Services
+from fedp2p.network.mesh.pathfinder import Dial, Pathfinder
+from fedp2p.network.mesh.pipes import Pipe
+from fedp2p.network.mesh.table import LinkTable
+from fedp2p.network.wire import Meter
+from fedp2p.protocol.concurrency import TaskSet, now
 from fedp2p.protocol.node import Node
-from fedp2p.protocol.tasks import TaskSet, now
-from fedp2p.transport.mesh.calls import MeshTransport, handle_of
-from fedp2p.transport.mesh.mesh import Mesh, Services
-from fedp2p.transport.mesh.pathfinder import Dial, Pathfinder
-from fedp2p.transport.mesh.pipes import Pipe
-from fedp2p.transport.mesh.table import LinkTable
-from fedp2p.transport.wire import Meter
-from fedp2p.trust.certificates import Signer
-from fedp2p.trust.register import Register
 
 LASTING_S = 3.0  # an aggregator keeps its office if it needs a relay only until a direct link is up
 

@@ -7,24 +7,24 @@ from functools import partial
 from random import Random
 
 from fedp2p.daemon.discovery import published_addresses
-from fedp2p.daemon.invited.desk import Desk
+from fedp2p.daemon.invited.admission import AdmissionService
 from fedp2p.daemon.invited.member import MeshMember
 from fedp2p.daemon.invited.overview import overview
 from fedp2p.daemon.planning.completion import Choice
 from fedp2p.daemon.settings import Settings
 from fedp2p.errors import BadInput, Failure
+from fedp2p.network.admission.certificates import shown
+from fedp2p.network.endpoints import Endpoint
+from fedp2p.network.mesh import visits
+from fedp2p.network.mesh.dialling import dial
+from fedp2p.network.mesh.mesh import LAST_NEWS_S
+from fedp2p.network.mesh.pipes import Pipe
+from fedp2p.network.mesh.port import MeshPort
+from fedp2p.network.wire import Meter
+from fedp2p.protocol.concurrency import TaskSet, now
 from fedp2p.protocol.node import Node
-from fedp2p.protocol.tasks import TaskSet, now
 from fedp2p.status.membership import MembershipStatus
 from fedp2p.storage.membership import MembershipFiles
-from fedp2p.transport.endpoints import Endpoint
-from fedp2p.transport.mesh import visits
-from fedp2p.transport.mesh.dialling import dial
-from fedp2p.transport.mesh.mesh import LAST_NEWS_S
-from fedp2p.transport.mesh.pipes import Pipe
-from fedp2p.transport.mesh.port import MeshPort
-from fedp2p.transport.wire import Meter
-from fedp2p.trust.certificates import shown
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class InvitedNetwork:
             Random(),
             [*map(str, settings.join), *(one for one in self._files.saved().dialled if one not in published)],
         )
-        self._desk = Desk(self._files, member.mesh, self._signer, choice, settings.min_peers)
+        self._admission = AdmissionService(self._files, member.mesh, self._signer, choice, settings.min_peers)
         self.transport, self.addresses = member.transport, (member.handle,)
         self.secret_key = keys.mask_key
         self._listens = not (settings.invite_only and settings.invite_only.dials_out_only)
@@ -110,7 +110,7 @@ class InvitedNetwork:
             self._save()
 
     async def _receive_visitor(self, pipe: Pipe) -> None:
-        await visits.receive(pipe, self._member.mesh.contexts.server, self._desk.answer)
+        await visits.receive(pipe, self._member.mesh.contexts.server, self._admission.answer)
 
     async def _keep_addresses_current(self) -> None:
         while True:
@@ -137,14 +137,14 @@ class InvitedNetwork:
         """Takes what commands have written, and writes what members have told."""
         routes = [link.route for link in self._member.links.all]
         dialled = tuple(sorted({route.address for route in routes if route.dialled and route.address}))
-        deeds, revision = self._register.deeds, self._files.revision
-        if self._saved == (revision, deeds, dialled):
+        signed_records, revision = self._register.signed_records, self._files.revision
+        if self._saved == (revision, signed_records, dialled):
             return
         try:
             with self._files.changing(self._register) as saved:
                 saved.dialled = dialled or saved.dialled
-            self._saved, self._saving_problem = (revision, self._register.deeds, dialled), ""
+            self._saved, self._saving_problem = (revision, self._register.signed_records, dialled), ""
         except Failure as failure:
             self._saving_problem = f"changes of the members are not saved: {failure}"
-        if self._register.deeds is not deeds:
+        if self._register.signed_records is not signed_records:
             self._member.mesh.register_changed()

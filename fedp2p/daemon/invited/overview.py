@@ -3,10 +3,10 @@
 from msgspec import structs
 
 from fedp2p.daemon.invited.member import MeshMember
-from fedp2p.protocol.tasks import now
+from fedp2p.network.admission.certificates import shown
+from fedp2p.network.admission.register import Register
+from fedp2p.protocol.concurrency import now
 from fedp2p.status.membership import AdmittedMember, MembershipStatus
-from fedp2p.trust.certificates import shown
-from fedp2p.trust.register import Register
 
 
 def overview(register: Register, own_id: str, running: MeshMember | None) -> MembershipStatus:

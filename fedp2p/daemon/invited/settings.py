@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from fedp2p.transport.mesh.frames import Terms
-from fedp2p.trust.invitation import Invitation
+from fedp2p.network.admission.invitation import Invitation
+from fedp2p.network.mesh.frames import Terms
 
 
 @dataclass(frozen=True)

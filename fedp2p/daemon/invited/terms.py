@@ -10,15 +10,15 @@ from fedp2p.config.plan import Plan, PlanFlags, settle, shared_fields
 from fedp2p.daemon.invited.settings import Joining
 from fedp2p.daemon.planning.adoption import why_unfetchable
 from fedp2p.errors import BadInput, Failure
+from fedp2p.network.admission.invitation import Applicant, Invitation
+from fedp2p.network.mesh.dialling import DialFailed, Step
+from fedp2p.network.mesh.frames import Frame, JoinRequest, Rejection, Terms
+from fedp2p.network.mesh.pipes import visitor_context
+from fedp2p.network.mesh.visits import visit
 from fedp2p.storage.membership import Keys
-from fedp2p.transport.mesh.dialling import Step, StepFailed
-from fedp2p.transport.mesh.frames import Frame, Knock, Rebuff, Terms
-from fedp2p.transport.mesh.pipes import visitor_context
-from fedp2p.transport.mesh.visits import visit
-from fedp2p.trust.invitation import Applicant, Invitation
 
 ASK_AGAIN = "ask its issuer for a new one"
-REBUFFS = {
+REJECTIONS = {
     "unknown": f"the invitation is not one that its issuer knows: {ASK_AGAIN}",
     "used": "the invitation has been used already. If not by you, tell its issuer; each member needs its own",
     "expired": f"the invitation has expired: {ASK_AGAIN}",
@@ -33,33 +33,35 @@ UNUSED = "The invitation is still unused"
 
 
 class Unanswered(Failure):
-    def __init__(self, address: str, failed: StepFailed) -> None:
+    def __init__(self, address: str, failed: DialFailed) -> None:
         super().__init__(f"can't join through {address} (failed step: {failed.step}): {failed}")
         self.address, self.failed = address, failed
         self.exit_status = BadInput.exit_status if failed.step == "invitation" else Failure.exit_status
 
 
-async def knock(invitation: Invitation, address: str, keys: Keys | None, join: bool = False) -> Frame:
+async def ask_to_join(invitation: Invitation, address: str, keys: Keys | None, join: bool = False) -> Frame:
     """Raises `Unanswered`."""
     applicant = Applicant.of(keys.member_id, keys.private_key, invitation.secret) if keys else None
     try:
         async with visit(
             address, invitation.founder.hex(), invitation.issuer.hex(), visitor_context()
         ) as ask:
-            return await ask(Knock(invitation.secret, applicant, join))
-    except StepFailed as failed:
+            return await ask(JoinRequest(invitation.secret, applicant, join))
+    except DialFailed as failed:
         raise Unanswered(address, failed) from failed
 
 
 def refusal(answer: Frame) -> BadInput:
-    return BadInput(REBUFFS.get(answer.cause if isinstance(answer, Rebuff) else "", REBUFFS["failed"]))
+    return BadInput(
+        REJECTIONS.get(answer.cause if isinstance(answer, Rejection) else "", REJECTIONS["failed"])
+    )
 
 
 async def ask_for_terms(invitation: Invitation, keys: Keys | None) -> Joining:
     """At all its addresses at once. If none answers, the failure that came furthest is raised."""
 
     async def ask(address: str) -> Joining:
-        answer = await knock(invitation, address, keys)
+        answer = await ask_to_join(invitation, address, keys)
         if not isinstance(answer, Terms):
             raise refusal(answer)
         return Joining(invitation, address, answer)

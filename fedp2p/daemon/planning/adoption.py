@@ -26,12 +26,12 @@ from fedp2p.daemon.settings import Settings
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder.hub import cached_snapshot
 from fedp2p.learner.encoder.pretrained import RecordedEncoder
+from fedp2p.network.client import HttpTransport
+from fedp2p.network.tls import tls_from
+from fedp2p.network.wire import Meter
 from fedp2p.protocol.environment import Unreachable
 from fedp2p.protocol.messages import Envelope, Hello, Inquiry
 from fedp2p.protocol.records import Position, Standing
-from fedp2p.transport.client import HttpTransport
-from fedp2p.transport.tls import tls_from
-from fedp2p.transport.wire import Meter
 
 log = logging.getLogger(__name__)
 

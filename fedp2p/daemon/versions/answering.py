@@ -6,19 +6,19 @@ from contextlib import suppress
 
 import numpy as np
 
-from fedp2p.algorithms.comparison import worse_on_the_same_rows
-from fedp2p.algorithms.model import Floats
-from fedp2p.algorithms.spelling import spaced
-from fedp2p.answers import Asking, Scores, answers_for
+from fedp2p.answers import Asking, Predictions, answers_for
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.daemon.versions.standby import Standby, read_alike
 from fedp2p.data.dataset import Dataset
+from fedp2p.data.spelling import spaced
 from fedp2p.errors import Failure
 from fedp2p.learner.settings import LearnerSettings
+from fedp2p.model import Floats
+from fedp2p.protocol.concurrency import abandon, now
 from fedp2p.protocol.node import Node
-from fedp2p.protocol.tasks import abandon, now
 from fedp2p.storage.checkpoint import Checkpoint, Provenance
 from fedp2p.storage.versions import Version, VersionStore
+from fedp2p.tasks.classifier.scores.comparison import worse_on_the_same_rows
 
 SLICE_TOKENS = 4096  # the most of a request that a round waits for
 MODEL_VALUES_PER_TOKEN = 1000  # the model travels to the learner with each slice, so a large one gets more
@@ -63,7 +63,7 @@ class Answerer:
     def is_of_this_plan(self, version: Version) -> bool:
         return read_alike(version.provenance, self._provenance)
 
-    async def score(self, texts: list[str]) -> Scores:
+    async def score(self, texts: list[str]) -> Predictions:
         state, version = self._node.state, await self.served()
         if version is None and state and state.served:
             version = Version.of(Checkpoint(self._provenance, state))
@@ -104,14 +104,16 @@ class Answerer:
                 standby, self._standby = self._standby, None
                 await standby.close()
 
-    async def _scores(self, version: Version, texts: list[str]) -> Scores:
+    async def _scores(self, version: Version, texts: list[str]) -> Predictions:
         plan, parts = version.provenance.plan, []
         budget = max(SLICE_TOKENS, version.model.values.size // MODEL_VALUES_PER_TOKEN)
         for part in _slices(texts, budget, plan.max_length * plan.pieces):
             # The learner takes calls in order, so with one slice in its queue a round is always next.
             async with self._turn:
                 parts.append(await self._slice(version, part))
-        return Scores.of(version.name, version.model, np.concatenate(parts), version.provenance.text_columns)
+        return Predictions.of(
+            version.name, version.model, np.concatenate(parts), version.provenance.text_columns
+        )
 
     async def _slice(self, version: Version, texts: list[str]) -> Floats:
         standby = self._standby
@@ -145,7 +147,7 @@ class Answerer:
         return self._standby
 
 
-def _are_right(scores: Scores, rows: Dataset) -> list[bool]:
+def _are_right(scores: Predictions, rows: Dataset) -> list[bool]:
     """A tag that this member never uses is neither right nor wrong."""
     used = set(map(spaced, rows.label_counts()))
     given = (

@@ -6,12 +6,12 @@ from contextlib import suppress
 from msgspec import structs
 
 from fedp2p.errors import Failure
+from fedp2p.network.wire import Meter
 from fedp2p.privacy.disclosure import Journal
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.records import Participant
 from fedp2p.protocol.state.state import Progress
 from fedp2p.storage.audit import Audit
-from fedp2p.transport.wire import Meter
 
 CHECK_S = 60.0
 
@@ -63,8 +63,10 @@ class History:
 
     def _check_for_a_gap(self, progress: Progress) -> None:
         """Each term is recorded before it leaves, so a run that had one unrecorded was after a backup."""
-        tag = next((one.tag for one in progress.members if one.id == self._node.me.id), "")
-        gave = tag in progress.solvers or (tag in progress.founders and progress.turns.get(tag))
+        shard_id = next((one.shard_id for one in progress.members if one.id == self._node.me.id), "")
+        gave = shard_id in progress.solvers or (
+            shard_id in progress.founders and progress.turns.get(shard_id)
+        )
         if not (gave and self._journal.disclosure.complete):
             return
         with suppress(Failure):  # then it is tried again with the next event

@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from fedp2p.algorithms.comparison import worse_on_recorded_scores
 from fedp2p.errors import Failure
 from fedp2p.protocol.environment import Offload
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.state.losses import unasked_loss
 from fedp2p.storage.versions import DEFAULT_KEPT, Serving, Version, VersionStore
+from fedp2p.tasks.classifier.scores.comparison import worse_on_recorded_scores
 
 log = logging.getLogger(__name__)
 

@@ -12,17 +12,17 @@ from pathlib import Path
 from msgspec import structs
 
 from fedp2p.errors import Failure
+from fedp2p.network.admission.certificates import shown
+from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.records import MAX_OTHER_IDS, Member
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.succession import open_requests
-from fedp2p.protocol.tasks import now
 from fedp2p.storage.audit import Audit, today
 from fedp2p.storage.ids import idle_folders, ids_of, is_cleared, is_left_behind, record_id
 from fedp2p.storage.membership import MembershipFiles
 from fedp2p.storage.receipt import FORMAT, Holder, Receipt, read_receipt, write_receipt
 from fedp2p.storage.versions import name_of
-from fedp2p.trust.certificates import shown
 
 CHECK_S = 0.25
 SEARCH_EVERY_S = 2.0  # for the folders of absent members

@@ -21,7 +21,14 @@ from fedp2p.protocol.environment import Offload
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.records import Request
 from fedp2p.storage.given_rows import GivenRows, write_given
-from fedp2p.storage.requests import Order, Reply, Standing, send_reply, waiting_orders, write_standing
+from fedp2p.storage.requests import (
+    CommandReply,
+    Order,
+    StandingRequest,
+    send_reply,
+    waiting_orders,
+    write_standing,
+)
 from fedp2p.storage.state_folder import StateFolder
 
 log = logging.getLogger(__name__)
@@ -62,7 +69,7 @@ class Retrainer:
         self._offload = offload
         self._random = random or SystemRandom()
         self._is_fresh = False  # the standing request was made since this start, so it is from no backup
-        self._counted_tag = ""
+        self._counted_shard = ""
         self._erasures = folder.checkpoint.state.progress.erasures if folder.checkpoint else 0
         if self._standing:
             self._make(self._standing)
@@ -77,9 +84,9 @@ class Retrainer:
             self._clear_restored_cache()
             for path, order in waiting_orders(self._state_dir):
                 try:
-                    reply = Reply(lines=await self._carry_out(order))
+                    reply = CommandReply(lines=await self._carry_out(order))
                 except Failure as failure:
-                    reply = Reply(lines=(str(failure),), exit_status=failure.exit_status)
+                    reply = CommandReply(lines=(str(failure),), exit_status=failure.exit_status)
                 try:
                     send_reply(path, reply)
                 except Failure as failure:
@@ -110,11 +117,15 @@ class Retrainer:
         return Shrinkage.of(self._given or GivenRows(), rows.dataset, self._reading)
 
     def _note_given_rows(self) -> None:
-        state, tag = self._node.state, self._node.me.tag
-        if tag != self._counted_tag and state and any(one.tag == tag for one in state.progress.members):
+        state, shard_id = self._node.state, self._node.me.shard_id
+        if (
+            shard_id != self._counted_shard
+            and state
+            and any(one.shard_id == shard_id for one in state.progress.members)
+        ):
             if (given := counted(self._learner.rows.dataset)) != self._given:
                 write_given(self._state_dir, given)
-            self._given, self._counted_tag = given, tag
+            self._given, self._counted_shard = given, shard_id
 
     def _keep_request_open(self) -> None:
         """One that was made while this peer was far behind would pass for an old one."""
@@ -170,7 +181,7 @@ class Retrainer:
         self.problem = problem
         return BadInput(f"{message}. The peer goes on with the rows and the model that it had")
 
-    def _record(self, standing: Standing, rows: OwnRows) -> None:
+    def _record(self, standing: StandingRequest, rows: OwnRows) -> None:
         """In this order, so that a crash in between leaves a loss unconfirmed."""
         given = counted(rows.dataset)
         write_standing(self._state_dir, standing)
@@ -189,7 +200,7 @@ class Retrainer:
         wanted = {name.casefold() for name in names}
         return tuple(member.id for member in members if member.name.casefold() in wanted)
 
-    def _standing_for(self, erase: bool, without: tuple[str, ...]) -> Standing:
+    def _standing_for(self, erase: bool, without: tuple[str, ...]) -> StandingRequest:
         """A request that no run has started for still holds."""
         last, state = self._standing, self._node.state
         if last and (state is None or state.progress.requests.is_open(last.request)):
@@ -198,9 +209,9 @@ class Retrainer:
         request = Request(
             self._random.randbytes(8).hex(), erase, tuple(dict.fromkeys(without))[-MAX_MEMBERS:], run
         )
-        return Standing(request=request, cache_to_clear=erase or bool(last and last.cache_to_clear))
+        return StandingRequest(request=request, cache_to_clear=erase or bool(last and last.cache_to_clear))
 
-    def _make(self, standing: Standing) -> None:
+    def _make(self, standing: StandingRequest) -> None:
         self._standing = standing
         if standing.cache_to_clear:
             self._learner.clear_cache(self._cache_cleared)

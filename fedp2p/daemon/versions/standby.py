@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from fedp2p.algorithms.model import Floats, Model
 from fedp2p.errors import Failure
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.process.client import LearnerProcess
 from fedp2p.learner.settings import LearnerSettings
-from fedp2p.protocol.tasks import abandon, now
+from fedp2p.model import Floats
+from fedp2p.protocol.concurrency import abandon, now
 from fedp2p.storage.checkpoint import Provenance
+from fedp2p.tasks.classifier.model import Classifier
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ class Standby:
                 self._log_once("its process has ended, and may have run out of memory")
             self._starting = asyncio.create_task(self._start())
 
-    async def predict(self, model: Model, texts: list[str]) -> Floats:
+    async def predict(self, model: Classifier, texts: list[str]) -> Floats:
         await asyncio.shield(self._starting)
         self.used_at = now()
         if self.problem or not self._process:

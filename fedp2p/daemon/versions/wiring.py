@@ -17,13 +17,13 @@ from fedp2p.daemon.versions.promotion import Policy, Promoter
 from fedp2p.daemon.versions.receipts import ReceiptKeeper
 from fedp2p.daemon.versions.retraining import Retrainer
 from fedp2p.errors import Failure
+from fedp2p.network.wire import Meter
+from fedp2p.protocol.concurrency import TaskSet
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.state.state import State
-from fedp2p.protocol.tasks import TaskSet
 from fedp2p.status.report import ErasureStatus, Status, VersionStatus
 from fedp2p.storage.checkpoint import VersionRecord
 from fedp2p.storage.versions import Serving, name_of
-from fedp2p.transport.wire import Meter
 
 
 class Versions:

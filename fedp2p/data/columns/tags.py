@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from fedp2p.data.formats.table import ListCell, Row, cell_text
 from fedp2p.data.labels import canonical_label
 
-Cell = str | Row  # a list is the tuple of its items
+TagCell = str | Row  # a list is the tuple of its items
 
 _SEPARATORS = "\n|;#,"  # a tie goes to the one that is rarest in a label's name
 _IN_NAMES_TOO = " /+"
@@ -22,11 +22,11 @@ _GRADE = re.compile(r"-?\d+,(?:00?|50?|25|75)")  # with a decimal comma
 _FRACTION = re.compile(r"-?\d+,\d+")
 
 
-def comparable(cell: str) -> Cell:
+def comparable(cell: str) -> TagCell:
     return cell.items if isinstance(cell, ListCell) else cell
 
 
-def _as_list(cell: Cell) -> Row | None:
+def _as_list(cell: TagCell) -> Row | None:
     """The items of a list as JSON, Python, NumPy, PostgreSQL or Label Studio writes it in a cell."""
     if isinstance(cell, tuple):
         return cell
@@ -50,7 +50,9 @@ def _as_list(cell: Cell) -> Row | None:
     return tuple(map(cell_text, items))
 
 
-def split_cells(cells: Collection[Cell], separator: str | None, whole: Collection[str]) -> dict[Cell, Row]:
+def split_cells(
+    cells: Collection[TagCell], separator: str | None, whole: Collection[str]
+) -> dict[TagCell, Row]:
     """Each cell's tags, in canonical form. A label in `whole` is never split."""
     found = {cell: items for cell in cells if (items := _as_list(cell)) is not None}
     if any("><" in cell for cell in found):
@@ -73,11 +75,11 @@ def split_cells(cells: Collection[Cell], separator: str | None, whole: Collectio
     return tags | {cell: tuple(one for tag in tags[cell] for one in mixed.get(tag, (tag,))) for cell in parts}
 
 
-def unsplit_cells(cells: Collection[Cell], whole: Collection[str]) -> dict[Cell, Row]:
+def unsplit_cells(cells: Collection[TagCell], whole: Collection[str]) -> dict[TagCell, Row]:
     """Where a row should have one label. Lists, and labels on lines of their own, stay several."""
     alone = {canonical_label(cell) for cell in cells if isinstance(cell, str)}
 
-    def labels(cell: Cell) -> Row:
+    def labels(cell: TagCell) -> Row:
         if isinstance(cell, tuple):
             return _canonical(cell)
         if canonical_label(cell) in whole:

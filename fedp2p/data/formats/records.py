@@ -9,10 +9,8 @@ from typing import Any
 from fedp2p.data.columns.names import LABEL_NAMES, TAG_NAMES, TEXT_NAMES, column_name, name_rank
 from fedp2p.data.formats import limits
 from fedp2p.data.formats.table import Record, Source, cell_text
-from fedp2p.data.formats.tools import plain_record
+from fedp2p.data.formats.tools import Fields, plain_record
 from fedp2p.errors import BadInput
-
-Fields = Mapping[Any, Any]
 
 _PATH_STEP = re.compile(r"[^.\[\]$*]+")
 _SHAPES = "give pairs of a text and its label, dicts, a dict of columns or a DataFrame"

@@ -15,8 +15,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from fedp2p.algorithms.metrics import Metrics
-from fedp2p.experiment.report.groups import Group, describe
+from fedp2p.experiment.report.groups import CellGroup, describe
+from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "fedp2p", "font.size": 10}
 PANEL_INCHES = (3.8, 2.9)
@@ -47,7 +47,7 @@ class Chart:
     lines: list[Line]
 
 
-def learning_curves(groups: Sequence[Group]) -> Chart | None:
+def learning_curves(groups: Sequence[CellGroup]) -> Chart | None:
     """Each line is the mean over seeds, against the share of the run, since runs differ in length."""
 
     def draw(axes: Axes, figure: str, unit: float) -> None:
@@ -63,7 +63,7 @@ def learning_curves(groups: Sequence[Group]) -> Chart | None:
     return _chart(draw, lines, {"validation macro-F1": ("macro_f1", 100), "validation loss": ("loss", 1)})
 
 
-def against_peers(groups: Sequence[Group]) -> Chart | None:
+def against_peers(groups: Sequence[CellGroup]) -> Chart | None:
     def draw(axes: Axes, figure: str, unit: float) -> None:
         for line in lines:
             points = sorted(series[line.name], key=lambda group: group.varied["peers"])
@@ -81,7 +81,7 @@ def against_peers(groups: Sequence[Group]) -> Chart | None:
         if figure == "seconds":
             axes.set_ylim(0)
 
-    series: dict[str, list[Group]] = {}
+    series: dict[str, list[CellGroup]] = {}
     for group in groups:
         if "peers" in group.varied and group.finished:
             others = {key: value for key, value in group.varied.items() if key != "peers"}

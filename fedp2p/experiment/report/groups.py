@@ -7,10 +7,10 @@ from statistics import mean, stdev
 
 import numpy as np
 
-from fedp2p.algorithms.metrics import LISTED_CONFUSIONS, mistakes_in
-from fedp2p.experiment.definition import Table, as_key
+from fedp2p.experiment.definition import TomlTable, as_key
 from fedp2p.experiment.grid import Grid
 from fedp2p.experiment.job import Cell, Result
+from fedp2p.tasks.classifier.scores.metrics import LISTED_CONFUSIONS, mistakes_in
 
 KIND_WORDS = {
     "federation": "federated",
@@ -38,9 +38,9 @@ class Spread:
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class CellGroup:
     kind: str
-    varied: Table
+    varied: TomlTable
     runs: list[tuple[Cell, Result]]
 
     @property
@@ -86,16 +86,16 @@ class Group:
         return Spread(mean(values), stdev(values) if len(values) > 1 else None) if values else None
 
 
-def groups_of(grid: Grid, results: dict[Cell, Result]) -> list[Group]:
-    groups: dict[object, Group] = {}
+def groups_of(grid: Grid, results: dict[Cell, Result]) -> list[CellGroup]:
+    groups: dict[object, CellGroup] = {}
     for settings, cell in grid.cells:
         varied = {key: settings[key] for key in grid.varied if key in settings}
-        group = groups.setdefault((cell.kind, *varied.items()), Group(cell.kind, varied, []))
+        group = groups.setdefault((cell.kind, *varied.items()), CellGroup(cell.kind, varied, []))
         group.runs.append((cell, results[cell]))
     return list(groups.values())
 
 
-def best_of(groups: list[Group]) -> list[Group]:
+def best_of(groups: list[CellGroup]) -> list[CellGroup]:
     """The federations with the highest mean macro-F1, as the report rounds it. None, if all are level."""
     spreads = [(group, group.spread("macro_f1")) for group in groups if group.kind == "federation"]
     scores = [(group, round(spread.mean, 3)) for group, spread in spreads if spread]
@@ -104,5 +104,5 @@ def best_of(groups: list[Group]) -> list[Group]:
     return best if len(best) < len(scores) else []
 
 
-def describe(kind: str, settings: Table) -> str:
+def describe(kind: str, settings: TomlTable) -> str:
     return ", ".join([KIND_WORDS[kind], *(f"{as_key(key)} {value}" for key, value in settings.items())])

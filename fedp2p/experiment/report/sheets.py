@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from msgspec import structs
 
 from fedp2p.data.formats.csv_writer import write_csv
-from fedp2p.experiment.definition import Table
+from fedp2p.experiment.definition import TomlTable
 from fedp2p.experiment.grid import Grid
 from fedp2p.experiment.job import Cell
-from fedp2p.experiment.report.groups import FIGURES, Group
+from fedp2p.experiment.report.groups import FIGURES, CellGroup
 
-Grouped = Sequence[tuple[Grid, list[Group]]]
+Grouped = Sequence[tuple[Grid, list[CellGroup]]]
 
 
 def cells_sheet(grids: Grouped) -> str:
@@ -29,7 +29,7 @@ def summary_sheet(grids: Grouped) -> str:
     return _sheet(_summary(grid, group) for grid, groups in grids for group in groups)
 
 
-def _summary(grid: Grid, group: Group) -> Table:
+def _summary(grid: Grid, group: CellGroup) -> TomlTable:
     row = _settings(grid, group, group.runs[0][0]) | {
         "seeds": len(group.finished),
         "failed": len(group.errors),
@@ -41,7 +41,7 @@ def _summary(grid: Grid, group: Group) -> Table:
     return row
 
 
-def _settings(grid: Grid, group: Group, cell: Cell) -> Table:
+def _settings(grid: Grid, group: CellGroup, cell: Cell) -> TomlTable:
     plan = structs.asdict(cell.plan) | {"hidden": ",".join(map(str, cell.plan.hidden))}
     del plan["federation"], plan["labels"]
     settings = plan | {
@@ -57,7 +57,7 @@ def _settings(grid: Grid, group: Group, cell: Cell) -> Table:
     )
 
 
-def _sheet(tables: Iterable[Table]) -> str:
+def _sheet(tables: Iterable[TomlTable]) -> str:
     rows, stream = list(tables), io.StringIO(newline="")
     write_csv(stream, list(rows[0]), (list(row.values()) for row in rows))
     return stream.getvalue()

@@ -11,7 +11,7 @@ from torch import Tensor
 from fedp2p.learner.cache.disk import HEADER, Cache, key_of
 from fedp2p.learner.cache.eviction import bytes_in, keep_only
 from fedp2p.learner.device import gpu_cache_bytes
-from fedp2p.learner.encoder.interface import Encoder, Start, as_cached
+from fedp2p.learner.encoder.interface import Encoder, FrozenOutput, as_cached
 from fedp2p.learner.encoder.tokens import Tokens
 
 SPARE_DISK_BYTES = 2**30  # that the large records leave free
@@ -79,7 +79,7 @@ class FrozenWork:
             cache: GpuCache(gpu_cache_bytes(self.device)) for cache in (self._states, self._pooled)
         }
 
-    def start(self, rows: Sequence[Tokens]) -> Start | None:
+    def start(self, rows: Sequence[Tokens]) -> FrozenOutput | None:
         """What the frozen layers give, if that is kept. Rounded alike whether it was cached or not."""
         if self._layers == 0:
             return None
@@ -89,7 +89,7 @@ class FrozenWork:
             return torch.split(states.cpu(), [len(row) for row in missing])
 
         halves = self._through(self._states, rows, compute).view(torch.float16)
-        return Start(self._layers, halves.float().view(-1, self._encoder.architecture.width))
+        return FrozenOutput(self._layers, halves.float().view(-1, self._encoder.architecture.width))
 
     def pooled(self, rows: Sequence[Tokens]) -> Tensor:
         """What the whole pretrained encoder gives: (rows, pooled width)."""

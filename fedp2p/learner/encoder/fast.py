@@ -11,7 +11,7 @@ from torch import Tensor
 from fedp2p.learner.encoder import eight_bit
 from fedp2p.learner.encoder.architecture import Architecture
 from fedp2p.learner.encoder.forward import ForwardPass, Packing
-from fedp2p.learner.encoder.interface import Start
+from fedp2p.learner.encoder.interface import FrozenOutput
 from fedp2p.learner.encoder.tokenizer import FolderTokenizer
 from fedp2p.learner.encoder.tokens import Tokens
 from fedp2p.learner.encoder.weights import Weights, load_weights
@@ -36,10 +36,10 @@ class FastEncoder:
         return forward.run(forward.embed(rows), self._packing(rows), range(layers))
 
     def pool(
-        self, weights: Weights, rows: Sequence[Tokens], pooling: str, start: Start | None = None
+        self, weights: Weights, rows: Sequence[Tokens], pooling: str, start: FrozenOutput | None = None
     ) -> Tensor:
         forward = ForwardPass(self.architecture, weights)
-        layer, states = start or Start(0, forward.embed(rows))
+        layer, states = start or FrozenOutput(0, forward.embed(rows))
         return forward.pool(states, self._packing(rows), layer, pooling)
 
     @contextmanager

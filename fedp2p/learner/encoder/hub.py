@@ -28,7 +28,7 @@ def cached_snapshots(name: str) -> list[Path]:
     return sorted(Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots").glob("*"))
 
 
-def knock(name: str, snapshot: Path) -> None:
+def probe(name: str, snapshot: Path) -> None:
     """One short attempt, where a download would try again and again."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 

@@ -12,7 +12,7 @@ from fedp2p.learner.encoder.tokens import Tokens
 from fedp2p.learner.encoder.weights import Pretrained, Weights
 
 
-class Start(NamedTuple):
+class FrozenOutput(NamedTuple):
     """Where a pass resumes."""
 
     layer: int
@@ -37,7 +37,7 @@ class Encoder(Protocol):
         """What the lowest pretrained layers give, with the rows end to end: (tokens, width)."""
 
     def pool(
-        self, weights: Weights, rows: Sequence[Tokens], pooling: str, start: Start | None = None
+        self, weights: Weights, rows: Sequence[Tokens], pooling: str, start: FrozenOutput | None = None
     ) -> Tensor:
         """One vector for each row: (rows, pooled width)."""
 

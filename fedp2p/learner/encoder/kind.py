@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder.architecture import FAMILIES, REMEDY, config_fields
-from fedp2p.learner.stock.asking import Unanswered, ask
+from fedp2p.learner.stock.asking import NoVerdict, ask
 
 # About any other type transformers is asked, which takes seconds.
 COMMON_ENCODERS = (*FAMILIES, "albert", "deberta", "deberta-v2", "electra", "modernbert")
@@ -38,5 +38,5 @@ def require_encoder(folder: Path, name: str) -> None:
 def _stock_kind(family: str) -> str:
     try:
         return ask("kind", family)
-    except Unanswered as error:
+    except NoVerdict as error:
         raise BadInput(f"can't ask transformers about the type {family!r} ({error}): {REMEDY}") from None

@@ -15,7 +15,7 @@ from fedp2p.learner.encoder import declared, hub
 from fedp2p.learner.encoder.architecture import Architecture
 from fedp2p.learner.encoder.kind import require_encoder
 from fedp2p.learner.encoder.tensor_index import SHARDS, StoredTensor, index_tensors, weight_files
-from fedp2p.learner.stock.asking import Unanswered, ask
+from fedp2p.learner.stock.asking import NoVerdict, ask
 
 SHARD_INDEX = "model.safetensors.index.json"
 
@@ -133,7 +133,7 @@ def _check_tokenizer(folder: Path, name: str) -> None:
         return
     try:
         refusal = ask("tokenizer_refusal", str(folder))
-    except Unanswered as error:
+    except NoVerdict as error:
         refusal = f"can't load the tokenizer in {folder} ({error}): copy the model again"
     if refusal:
         raise BadInput(refusal)
@@ -160,7 +160,7 @@ def _complete(name: str, folder: Path) -> None:
     """Earlier releases and transformers fetch a model without some of sentence-transformers' files."""
     with suppress(Exception):  # such as no network; the hub's client raises its HTTP library's errors too
         if not _completion_note(folder).exists() or _lacking_pooling(folder):
-            hub.knock(name, folder)
+            hub.probe(name, folder)
             _fetch_declarations(name, folder)
 
 

@@ -17,7 +17,7 @@ ARRAY_CODE = 1
 COUNTER_BYTES = 5 * 8
 T = TypeVar("T")
 
-Outcome = Literal["answer", "bad input", "failure"]
+ReplyKind = Literal["answer", "bad input", "failure"]
 
 
 def encode(message: object) -> list[memoryview]:

@@ -45,7 +45,7 @@ class Server:
         self._shared = shared
         self._worker: object = None
 
-    def answer(self, name: str, arguments: list[object]) -> tuple[channel.Outcome, object]:
+    def answer(self, name: str, arguments: list[object]) -> tuple[channel.ReplyKind, object]:
         try:
             return "answer", self._run(name, arguments)
         except Failure as error:

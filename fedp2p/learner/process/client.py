@@ -8,9 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fedp2p.algorithms.learner import Holdings, LearnerError, LocalResult, LocalTraining, Turn
-from fedp2p.algorithms.model import Doubles, Floats, Model, Shape
-from fedp2p.algorithms.tags.truth import Truth
 from fedp2p.config.plan import Plan
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
@@ -21,7 +18,11 @@ from fedp2p.learner.settings import LearnerSettings
 from fedp2p.machine.resources import memory_file
 from fedp2p.machine.stall import Stall
 from fedp2p.machine.working_folder import substitute_folder
+from fedp2p.model import Doubles, Floats, Shape
 from fedp2p.protocol.rounds.backoff import FIRST_PATIENCE_S
+from fedp2p.strategies.learner import Holdings, LearnerError, LocalResult, LocalTraining, Turn
+from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.truth import Truth
 
 __all__ = ["LearnerProcess", "LearnerSettings", "child_environment"]
 
@@ -126,41 +127,41 @@ class LearnerProcess:
         """Of all but the rows given to `prepare`, whichever encoder or peer put them there."""
         await self._call("clear_cache")
 
-    async def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
+    async def statistics(self, model: Classifier, sample: Turn | None = None, wide: int = 0) -> Doubles:
         return channel.restore(await self._call("statistics", model, sample, wide), Doubles)
 
-    async def gradient(self, model: Model, turn: Turn) -> Floats:
+    async def gradient(self, model: Classifier, turn: Turn) -> Floats:
         return channel.restore(await self._call("gradient", model, turn), Floats)
 
-    async def train(self, model: Model, training: LocalTraining) -> LocalResult:
+    async def train(self, model: Classifier, training: LocalTraining) -> LocalResult:
         return channel.restore(await self._call("train", model, training), LocalResult)
 
-    async def score(self, model: Model, sample: Turn | None = None) -> Doubles:
+    async def score(self, model: Classifier, sample: Turn | None = None) -> Doubles:
         return channel.restore(await self._call("score", model, sample), Doubles)
 
-    async def clipped_features(self, model: Model) -> Doubles:
+    async def clipped_features(self, model: Classifier) -> Doubles:
         return channel.restore(await self._call("clipped_features", model), Doubles)
 
-    async def clipped_gradient(self, model: Model) -> Doubles:
+    async def clipped_gradient(self, model: Classifier) -> Doubles:
         return channel.restore(await self._call("clipped_gradient", model), Doubles)
 
-    async def predict(self, model: Model, texts: Sequence[str]) -> Floats:
+    async def predict(self, model: Classifier, texts: Sequence[str]) -> Floats:
         """Scores, (rows, labels). Needs no `prepare`, and writes nothing of the texts to disk."""
         return channel.restore(await self._call("predict", model, _encodable(texts)), Floats)
 
-    async def predict_test(self, model: Model, start: int = 0, stop: int | None = None) -> Floats:
+    async def predict_test(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats:
         """Scores for the texts given to `prepare_test`, or for a slice of them."""
         return channel.restore(await self._call("predict_test", model, start, stop), Floats)
 
     async def validation_truth(self, labels: tuple[str, ...]) -> Truth:
         return channel.restore(await self._call("validation_truth", labels), Truth)
 
-    async def predict_validation(self, model: Model, start: int = 0, stop: int | None = None) -> Floats:
+    async def predict_validation(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats:
         return channel.restore(await self._call("predict_validation", model, start, stop), Floats)
 
-    async def fit_alone(self, model: Model) -> Model:
+    async def fit_alone(self, model: Classifier) -> Classifier:
         """A model of the same labels, with a zero body and a head solved from this peer's rows alone."""
-        return channel.restore(await self._call("fit_alone", model), Model)
+        return channel.restore(await self._call("fit_alone", model), Classifier)
 
     def _look(self) -> None:
         if self._child is None or not self.busy or self._shared.ticks != self._batches:

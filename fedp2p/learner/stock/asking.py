@@ -11,7 +11,7 @@ from fedp2p.machine.working_folder import substitute_folder
 ANSWERS = "fedp2p.learner.stock.answers"
 
 
-class Unanswered(Exception):
+class NoVerdict(Exception):
     pass
 
 
@@ -22,7 +22,7 @@ def ask(question: str, subject: str) -> str:
     else:
         reply = importlib.import_module(ANSWERS).reply(question, subject)
     if "error" in reply:
-        raise Unanswered(reply["error"])
+        raise NoVerdict(reply["error"])
     return str(reply["answer"])
 
 

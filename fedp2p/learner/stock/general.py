@@ -19,7 +19,7 @@ from torch.nn import functional
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder.architecture import REMEDY, Architecture, our_name
 from fedp2p.learner.encoder.forward import ADAPTER_SCALE, Packing, pool_tokens
-from fedp2p.learner.encoder.interface import Start, as_cached
+from fedp2p.learner.encoder.interface import FrozenOutput, as_cached
 from fedp2p.learner.encoder.standardizer import SENTENCES
 from fedp2p.learner.encoder.tokens import TextReader, Tokens
 from fedp2p.learner.encoder.weights import Pretrained, Weights, load_weights
@@ -62,7 +62,7 @@ class GeneralEncoder:
     def can_cut(self, layers: int) -> bool:
         def in_two_parts() -> Tensor:
             states = torch.cat([as_cached(self.states([row], layers)) for row in self._trial_rows])
-            return self._trial(self.pretrained.tensors, Start(layers, states.float()))
+            return self._trial(self.pretrained.tensors, FrozenOutput(layers, states.float()))
 
         return self._agrees(in_two_parts, CUT_TOLERANCE)
 
@@ -76,7 +76,7 @@ class GeneralEncoder:
         return torch.cat([by_row[n] for n in range(len(rows))])
 
     def pool(
-        self, weights: Weights, rows: Sequence[Tokens], pooling: str, start: Start | None = None
+        self, weights: Weights, rows: Sequence[Tokens], pooling: str, start: FrozenOutput | None = None
     ) -> Tensor:
         given = torch.split(start.states, [len(row) for row in rows]) if start else ()
         groups, vectors = self._groups(rows), []
@@ -158,7 +158,7 @@ class GeneralEncoder:
         narrow = self.pretrained.narrow
         return narrow if narrow and self._agrees(in_bfloat16, BFLOAT16_TOLERANCE) else {}
 
-    def _trial(self, weights: Weights, start: Start | None = None) -> Tensor:
+    def _trial(self, weights: Weights, start: FrozenOutput | None = None) -> Tensor:
         return self.pool(weights, self._trial_rows, "mean", start)
 
     def _agrees(self, trial: Callable[[], Tensor], tolerance: float) -> bool:

@@ -13,7 +13,7 @@ from fedp2p.learner import encoder
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.architecture import Architecture
 from fedp2p.learner.encoder.tokenizer import file_hashes, needs_transformers
-from fedp2p.learner.stock.asking import Unanswered, ask
+from fedp2p.learner.stock.asking import NoVerdict, ask
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def fast_path_covers(folder: Path) -> bool:
 
 def check_early(folder: Path, digest: str) -> None:
     """Before a learner imports torch, so that the two don't hold memory at once. Faults are told later."""
-    with suppress(BadInput, OSError, Unanswered):
+    with suppress(BadInput, OSError, NoVerdict):
         if fast_path_covers(folder):
             _verdict_in(pretrained.notes_folder(), folder, digest)
 
@@ -36,7 +36,7 @@ def check_early(folder: Path, digest: str) -> None:
 def fast_path_agrees(folder: Path, digest: str, cache_folder: Path | None) -> bool:
     try:
         verdict = _verdict(folder, digest, cache_folder)
-    except Unanswered as error:  # then the general path is unlikely to work either
+    except NoVerdict as error:  # then the general path is unlikely to work either
         log.warning("the fast path runs unchecked, as transformers failed on this encoder (%s)", error)
         return True
     if verdict != SAME:

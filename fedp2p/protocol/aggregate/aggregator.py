@@ -1,6 +1,6 @@
 """The aggregator collects every term itself, and stays in office until it fails."""
 
-from fedp2p.algorithms.fixed_point import Integers
+from fedp2p.privacy.fixed_point import Integers
 from fedp2p.protocol.aggregate.summation import Summation
 from fedp2p.protocol.environment import Offload
 from fedp2p.protocol.membership.rpc import Rpc
@@ -31,9 +31,9 @@ class Aggregator(Office):
         )
         last_timing, self._timing = self._timing, None
         await summation.run(last_timing)
-        stride = kind.state.progress.stride
+        accumulation = kind.state.progress.accumulation
         if kind.is_step:
-            stride, self._timings = paced(self._timings, summation.timing, stride, members)
+            accumulation, self._timings = paced(self._timings, summation.timing, accumulation, members)
             self._backoff.finished(announcement.roster, summation.seconds)
             self._timing = summation.timing
-        return outcome_of(kind, announcement, members, stride), summation.totals
+        return outcome_of(kind, announcement, members, accumulation), summation.totals

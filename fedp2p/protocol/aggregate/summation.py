@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fedp2p.algorithms.fixed_point import Integers
+from fedp2p.privacy.fixed_point import Integers
+from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.membership.rpc import CALL_ERRORS, Rpc
 from fedp2p.protocol.messages import Contribute, Term
 from fedp2p.protocol.records import Announcement, Timing
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.backoff import Backoff
 from fedp2p.protocol.rounds.calls import Dropout, Hung, add_blob, ask_until_done, together
-from fedp2p.protocol.tasks import now
 
 
 class Summation:

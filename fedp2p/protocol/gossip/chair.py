@@ -7,8 +7,9 @@ from contextlib import suppress
 
 from msgspec import structs
 
-from fedp2p.algorithms.fixed_point import Integers
 from fedp2p.privacy.cover import covers
+from fedp2p.privacy.fixed_point import Integers
+from fedp2p.protocol.concurrency import abandon, now
 from fedp2p.protocol.environment import Offload
 from fedp2p.protocol.gossip import groups, pace, weights
 from fedp2p.protocol.gossip.gathering import GARBLED, Gathering
@@ -18,13 +19,22 @@ from fedp2p.protocol.membership.rpc import CALL_ERRORS, Rpc
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.messages import Gather, Prepare, Prepared
 from fedp2p.protocol.readiness import Readiness
-from fedp2p.protocol.records import Announcement, Lag, Member, Outcome, Pace, Position, Seat, Timing, Weights
+from fedp2p.protocol.records import (
+    Announcement,
+    Lag,
+    Member,
+    Outcome,
+    Pace,
+    Position,
+    Seat,
+    StepWeights,
+    Timing,
+)
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.calls import Dropout
 from fedp2p.protocol.rounds.office import Garbled, Office, outcome_of
 from fedp2p.protocol.state.state import Progress, State
 from fedp2p.protocol.sums.kinds import Sum
-from fedp2p.protocol.tasks import abandon, now
 from fedp2p.protocol.timing import paced
 
 log = logging.getLogger(__name__)
@@ -84,20 +94,20 @@ class Chair(Office):
         else:
             hands = groups.dealt(announcement.roster, self._seed(progress), hiding=False)
             gathering = await self._gather(kind, announcement, hands)
-            outcome = outcome_of(kind, announcement, members, progress.stride, pace=progress.pace)
+            outcome = outcome_of(kind, announcement, members, progress.accumulation, pace=progress.pace)
         assert outcome.pace is not None
         self._backoff.cleared(member.id for member in members)
         notes = structs.replace(outcome.pace, patience_s=self._patience_s(progress))
-        stride = progress.stride
+        accumulation = progress.accumulation
         if kind.is_step and not gathering.faults:
             timing = _timing_of(gathering)
-            stride, timings = paced(notes.timings, timing, stride, members)
+            accumulation, timings = paced(notes.timings, timing, accumulation, members)
             notes = structs.replace(notes, timing=timing, timings=timings)
         outcome = structs.replace(
             outcome,
             aggregator=self._successor(gathering, notes),
-            turnout=outcome.turnout.abridged(progress.turns),
-            stride=stride,
+            participants=outcome.participants.abridged(progress.turns),
+            accumulation=accumulation,
             pace=notes,
         )
         return outcome, unsealed(gathering.total)[None]
@@ -115,7 +125,7 @@ class Chair(Office):
         )
         can_go_on = len(hands) > 1 and self._tried_at != progress.position  # a second try takes its time
         self._tried_at = progress.position
-        limit_s = pace.time_limit(progress.pace, progress.stride, seats) if can_go_on else 0.0
+        limit_s = pace.time_limit(progress.pace, progress.accumulation, seats) if can_go_on else 0.0
 
         prepared: dict[str, int] = {}
         preparing = [asyncio.create_task(self._prepare(seat, prepared)) for seat in apart]
@@ -130,7 +140,7 @@ class Chair(Office):
         at_fault = {fault.id for fault in gathering.faults if fault.kind != "garbled"}
         if at_fault and self._readiness.minority(kind.state, [m for m in members if m.id not in at_fault]):
             raise Dropout(next(fault for fault in gathering.faults if fault.id in at_fault))
-        if needed := pace.needed(self._plan, kind.state.model.labels, members, before, at_fault):
+        if needed := pace.needed(self._plan, kind.state.model.schema, members, before, at_fault):
             raise Dropout(next(fault for fault in gathering.faults if fault.id in needed))
         # A prepared term can be late only by its link, and then the limit has to grow.
         limit_was_short = any(seat.prepared and seat.id in at_fault for seat in roster)
@@ -138,27 +148,31 @@ class Chair(Office):
         notes = structs.replace(
             before,
             step_s=pace.step_seconds(before, took_s, seconds, slow),
-            stride=progress.stride,
+            accumulation=progress.accumulation,
             lags=pace.lags_after(before, [*roster, *apart], seconds, slow, at_fault, prepared),
         )
         summed = [seat for seat in roster if seat.id in seconds]
-        missed = {seat.tag: pace.lag_of(before, seat.id).missed for seat in summed}
+        missed = {seat.shard_id: pace.lag_of(before, seat.id).missed for seat in summed}
         outcome = outcome_of(
-            kind, announcement, [one for one in members if one.id in seconds], progress.stride, pace=notes
+            kind,
+            announcement,
+            [one for one in members if one.id in seconds],
+            progress.accumulation,
+            pace=notes,
         )
-        turnout = structs.replace(
-            outcome.turnout,
-            weights=Weights(weight, sum(seat.weight for seat in summed), due),
-            made_up={tag: steps for tag, steps in missed.items() if steps},
+        participants = structs.replace(
+            outcome.participants,
+            weights=StepWeights(weight, sum(seat.weight for seat in summed), due),
+            made_up={shard_id: steps for shard_id, steps in missed.items() if steps},
         )
-        return structs.replace(outcome, turnout=turnout), gathering
+        return structs.replace(outcome, participants=participants), gathering
 
     def _seated(
         self, state: State, roster: Sequence[Seat], members: list[Member], hiding: bool
     ) -> tuple[list[Seat], list[Seat]]:
         """Those in the step, and those that work apart. Cover comes before speed."""
         notes = state.progress.pace
-        apart = pace.working_apart(self._plan, state.model.labels, members, notes)
+        apart = pace.working_apart(self._plan, state.model.schema, members, notes)
         seated = weights.reweighted(roster, members, notes.lags, apart)
         if groups.can_cover(seated) if hiding else any(seat.turn for seat in seated):
             return seated, [structs.replace(one, turn=max(1, one.turn)) for one in roster if one.id in apart]

@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 import numpy as np
 from msgspec import structs
 
-from fedp2p.algorithms.fixed_point import Integers
+from fedp2p.privacy.fixed_point import Integers
+from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.gossip.groups import branches, depth, members_of, whole_groups
 from fedp2p.protocol.gossip.seal import is_sound, seal_size
@@ -16,12 +17,11 @@ from fedp2p.protocol.records import Announcement, Fault, Group
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.calls import Dropout, Hung, add_blob, ask_until_done, together
 from fedp2p.protocol.sums.kinds import Sum
-from fedp2p.protocol.tasks import now
 
 GARBLED = "the masks did not cancel, so a term was damaged or stale"
 LEVEL_SHARE = 0.3  # of a group's time limit, that each level of the tree adds
 
-Seconds = dict[str, float]  # that each member in a sum took for its term
+TermSeconds = dict[str, float]  # that each member in a sum took for its term
 
 
 class Gathering:
@@ -37,7 +37,7 @@ class Gathering:
         self.announcement = announcement = request.announcement
         dtype = kind.coding(announcement.contributors).dtype
         self.total: Integers = np.zeros(kind.size(announcement.rescoring) + seal_size(dtype), dtype)
-        self.seconds: Seconds = {}
+        self.seconds: TermSeconds = {}
         self.faults: list[Fault] = []
         self.started_at = now()
         self._awaited: dict[str, None] = {}
@@ -52,8 +52,8 @@ class Gathering:
         await together(self._add_group(groups[0]), *map(self._add_branch, branches(groups)))
 
     async def _add_group(self, group: Group) -> None:
-        async def collect(total: Integers) -> Seconds:
-            announcement, seconds = self._announcement_for([group]), Seconds()
+        async def collect(total: Integers) -> TermSeconds:
+            announcement, seconds = self._announcement_for([group]), TermSeconds()
             await together(*(self._add_term(one, announcement, total, seconds) for one in group))
             return seconds
 
@@ -66,7 +66,7 @@ class Gathering:
             await together(*map(self._add_branch, branches(groups)))  # they need not share its leader's fate
 
     async def _add(
-        self, asked: Group, limit_s: float, collect: Callable[[Integers], Awaitable[Seconds]]
+        self, asked: Group, limit_s: float, collect: Callable[[Integers], Awaitable[TermSeconds]]
     ) -> bool:
         self._awaited |= dict.fromkeys(asked)
         if not self.announcement.in_groups:
@@ -94,7 +94,7 @@ class Gathering:
         return True
 
     async def _add_term(
-        self, member_id: str, announcement: Announcement, total: Integers, seconds: Seconds
+        self, member_id: str, announcement: Announcement, total: Integers, seconds: TermSeconds
     ) -> None:
         request = Contribute(announcement, self._replica.commit_for(member_id), self._request.timing)
         try:
@@ -105,7 +105,7 @@ class Gathering:
         seconds[member_id] = term.compute_s
         self._awaited.pop(member_id, None)
 
-    async def _add_sum(self, groups: Sequence[Group], total: Integers) -> Seconds:
+    async def _add_sum(self, groups: Sequence[Group], total: Integers) -> TermSeconds:
         leader = groups[0][0]
         request = structs.replace(
             self._request,

@@ -1,6 +1,7 @@
 """A member's side of leading a group: check the request, gather, and hand the sum up the tree."""
 
-from fedp2p.algorithms.fixed_point import as_bytes
+from fedp2p.privacy.fixed_point import as_bytes
+from fedp2p.protocol.concurrency import TaskSet, now
 from fedp2p.protocol.gossip.gathering import Gathering
 from fedp2p.protocol.gossip.groups import members_of
 from fedp2p.protocol.membership.chunks import ChunkStore
@@ -9,9 +10,8 @@ from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.messages import Gather, Gathered, Refused, Working
 from fedp2p.protocol.records import Announcement
 from fedp2p.protocol.replica import Replica
-from fedp2p.protocol.rounds.calls import Dropout, Job
+from fedp2p.protocol.rounds.calls import Dropout, Work
 from fedp2p.protocol.sums.kinds import Sum, sum_for
-from fedp2p.protocol.tasks import TaskSet, now
 
 VIEW_LAG_S = 1.5  # for news of a member that the chair has had first
 
@@ -26,7 +26,7 @@ class Leader:
         self._rpc = rpc
         self._chunk_store = chunk_store
         self._tasks = tasks
-        self._job: Job[Gathered] | None = None
+        self._job: Work[Gathered] | None = None
         self._request: Gather | None = None
         self._polls = 0
 
@@ -50,7 +50,7 @@ class Leader:
                 self._job.task.cancel()
                 self._chunk_store.remove(_key(self._job.announcement))
             self._request = request
-            self._job = Job(announcement, sender, self._tasks.start(self._work(request)), now())
+            self._job = Work(announcement, sender, self._tasks.start(self._work(request)), now())
         reply = await self._job.reply()
         # Once it holds the announced state, it watches its own members' progress.
         self._polls += self._replica.position == announcement.parent
@@ -77,7 +77,7 @@ class Leader:
         state = replica.state
         if state is None or state.position != announcement.parent or state.done:
             return Refused("stale", "this peer holds a newer state")
-        kind = sum_for(replica.rules, state, partial=announcement.partial, tags=announcement.tags)
+        kind = sum_for(replica.rules, state, partial=announcement.partial, shard_ids=announcement.shard_ids)
         gathering = self.gathering(request, kind)
         try:
             await gathering.run()

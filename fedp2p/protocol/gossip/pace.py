@@ -34,30 +34,30 @@ def is_overdue(pace: Pace, member_id: str) -> bool:
     return lag_of(pace, member_id).missed == MOST_MISSED
 
 
-def working_apart(plan: Plan, labels: Sequence[str], members: Sequence[Member], pace: Pace) -> set[str]:
+def working_apart(plan: Plan, schema: Sequence[str], members: Sequence[Member], pace: Pace) -> set[str]:
     """Never most of the rows, nor the only holder of a common label, nor for long that of a rare one."""
     rows, slow = sum(member.rows for member in members), [one for one in members if is_slow(pace, one.id)]
     if 2 * sum(member.rows for member in slow) > rows:
         return set()
     apart = {member.id for member in slow}
-    common = {member.id for member in slow if member.rows > COMMON_LABEL * rows * len(member.labels)}
-    if common and lacking(plan, labels, [member for member in members if member.id not in common]):
+    common = {member.id for member in slow if member.rows > COMMON_LABEL * rows * len(member.schema)}
+    if common and lacking(plan, schema, [member for member in members if member.id not in common]):
         apart -= common
-    return apart - needed(plan, labels, members, pace, apart)
+    return apart - needed(plan, schema, members, pace, apart)
 
 
 def needed(
-    plan: Plan, labels: Sequence[str], members: Sequence[Member], pace: Pace, absent: Collection[str]
+    plan: Plan, schema: Sequence[str], members: Sequence[Member], pace: Pace, absent: Collection[str]
 ) -> set[str]:
     """The overdue ones, if the model would forget a label without them."""
     overdue = {member_id for member_id in absent if is_overdue(pace, member_id)}
     rest = [member for member in members if member.id not in overdue]
-    return overdue if overdue and lacking(plan, labels, rest) else set()
+    return overdue if overdue and lacking(plan, schema, rest) else set()
 
 
-def time_limit(pace: Pace, stride: int, seats: Sequence[Seat]) -> float:
+def time_limit(pace: Pace, accumulation: int, seats: Sequence[Seat]) -> float:
     """Zero is none."""
-    if not pace.step_s or stride != pace.stride or any(is_slow(pace, seat.id) for seat in seats):
+    if not pace.step_s or accumulation != pace.accumulation or any(is_slow(pace, seat.id) for seat in seats):
         return 0.0
     return LIMIT_FACTOR * pace.step_s + LIMIT_MARGIN_S
 

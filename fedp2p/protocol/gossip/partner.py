@@ -3,9 +3,10 @@
 import asyncio
 from dataclasses import dataclass
 
-from fedp2p.algorithms.fixed_point import Integers
-from fedp2p.algorithms.model import Doubles, Floats
-from fedp2p.algorithms.spelling import are_among
+from fedp2p.data.spelling import are_among
+from fedp2p.model import Doubles, Floats
+from fedp2p.privacy.fixed_point import Integers
+from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.gossip.seal import sealed
 from fedp2p.protocol.messages import Prepare, Prepared, Refused
 from fedp2p.protocol.records import Announcement, Seat
@@ -14,7 +15,6 @@ from fedp2p.protocol.rounds.contributor import Contributor
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.sums.kinds import Sum, sum_for
 from fedp2p.protocol.sums.source import Portion, Unable
-from fedp2p.protocol.tasks import now
 
 Computed = tuple[Doubles | Floats, float]  # a term, and the seconds that it took
 
@@ -45,7 +45,7 @@ class Partner(Contributor):
         # On a slow link it may always be a result behind, so any state of the run's steps will do.
         state, me = self._replica.state, self._membership.me
         in_steps = state and not state.done and (state.progress.step or state.progress.stage == "step")
-        if not (state and in_steps and me.ready and are_among(me.labels, state.model.labels)):
+        if not (state and in_steps and me.ready and are_among(me.schema, state.model.schema)):
             return Refused("unable", "this peer has no step to take")
         preparation = self._preparation
         if preparation is None or preparation.purpose != self._purpose(state):
@@ -59,7 +59,7 @@ class Partner(Contributor):
         return Prepared(preparation.rows if preparation.result else 0)
 
     def _may_ask(self, sender: str, announcement: Announcement) -> bool:
-        fits_the_plan = self._plan.steps_in_groups and announcement.task == "step"
+        fits_the_plan = self._plan.steps_in_groups and announcement.stage == "step"
         return announcement.in_groups == fits_the_plan and any(
             one.id == sender for one in announcement.roster
         )
@@ -94,4 +94,4 @@ class Partner(Contributor):
         return preparation
 
     def _purpose(self, state: State) -> object:
-        return state.position.run, state.model.labels, self._membership.me.tag
+        return state.position.run, state.model.schema, self._membership.me.shard_id

@@ -7,7 +7,7 @@ no defence against a member that lies.
 
 import numpy as np
 
-from fedp2p.algorithms.fixed_point import Integers
+from fedp2p.privacy.fixed_point import Integers
 from fedp2p.protocol.records import Announcement
 from fedp2p.protocol.state.state import short_hash
 

@@ -25,10 +25,10 @@ def reweighted(
 ) -> list[Seat]:
     """The seats of those that are not `apart`. Each claims the weight of the steps that it has missed too."""
     for_a_row = due(roster) / sum(seat.rows for seat in roster)
-    labels = {member.id: member.labels for member in members}
+    schema = {member.id: member.schema for member in members}
     alike = defaultdict[tuple[str, ...], list[Seat]](list)
     for seat in roster:
-        alike[labels[seat.id]].append(seat)
+        alike[schema[seat.id]].append(seat)
     weights: dict[str, int] = {}
     for seats in alike.values():
         claims = {

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedp2p.algorithms.fixed_point import Bytes
 from fedp2p.config.limits import CHUNK_BYTES
+from fedp2p.privacy.fixed_point import Bytes
+from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.membership.rpc import Rpc
 from fedp2p.protocol.messages import Chunk, Fetch, Refused
 from fedp2p.protocol.records import Blob
-from fedp2p.protocol.tasks import now
 
 IDLE_S = 40.0
 SLOTS = 8

@@ -11,13 +11,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import Random
 
+from fedp2p.protocol.concurrency import Signal, TaskSet, abandon, now
 from fedp2p.protocol.environment import Gone, Unreachable
 from fedp2p.protocol.membership.handshake import Handshake
 from fedp2p.protocol.membership.rpc import Rpc
 from fedp2p.protocol.membership.table import Entry, Membership
 from fedp2p.protocol.messages import Ping
 from fedp2p.protocol.records import Rumour
-from fedp2p.protocol.tasks import Signal, TaskSet, abandon, now
 
 BEAT_S = 1.0
 NEWS_BEAT_S = 0.33  # while there is news to spread

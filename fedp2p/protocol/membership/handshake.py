@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from fedp2p.config.limits import MAX_MEMBERS
+from fedp2p.protocol.concurrency import Signal, TaskSet, now
 from fedp2p.protocol.environment import CopiedIdentity, Incompatible, Unreachable
 from fedp2p.protocol.membership.identity import are_strangers, why_apart
 from fedp2p.protocol.membership.rpc import Rpc
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.messages import Hello
 from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Lineage, Member, Rumour
-from fedp2p.protocol.tasks import Signal, TaskSet, now
 
 log = logging.getLogger(__name__)
 

@@ -12,14 +12,16 @@ from fedp2p.protocol.records import Lineage
 def are_strangers(ours: Lineage | None, theirs: Lineage | None) -> bool:
     if ours is None or theirs is None or ours.origin.id == theirs.origin.id:
         return False
-    trained_together = bool(set(ours.tags) & set(theirs.tags))
+    trained_together = bool(set(ours.shard_ids) & set(theirs.shard_ids))
     unfinished = [one for one in (ours, theirs) if not one.origin.finished]
     if not unfinished:
         # Format 1 stored no id, so each of its folders made up its own.
         return not (trained_together and ours.origin.inherited and theirs.origin.inherited)
     if trained_together:
         return False
-    return look_unrelated(ours.labels, theirs.labels) or (len(unfinished) == 1 and bool(unfinished[0].tags))
+    return look_unrelated(ours.schema, theirs.schema) or (
+        len(unfinished) == 1 and bool(unfinished[0].shard_ids)
+    )
 
 
 def why_apart(ours: Lineage, theirs: Lineage) -> str:
@@ -36,5 +38,5 @@ def look_unrelated(one: Collection[str], other: Collection[str]) -> bool:
     return (len(one) > 1 and len(other) > 1) or _numeric(one) != _numeric(other)
 
 
-def _numeric(labels: Collection[str]) -> bool:
-    return all(label.lstrip("-").replace(".", "", 1).isdecimal() for label in labels)
+def _numeric(schema: Collection[str]) -> bool:
+    return all(label.lstrip("-").replace(".", "", 1).isdecimal() for label in schema)

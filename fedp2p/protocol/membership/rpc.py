@@ -6,13 +6,13 @@ from typing import TypeVar
 
 from msgspec import structs
 
+from fedp2p.protocol.concurrency import abandon, now
 from fedp2p.protocol.environment import Gone, Invalid, Transport, Unreachable
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.messages import Envelope, Message, Refused
 from fedp2p.protocol.records import Position
-from fedp2p.protocol.tasks import abandon, now
 
-Reply = TypeVar("Reply", bound=Message)
+ReplyT = TypeVar("ReplyT", bound=Message)
 
 CALL_TIMEOUT_S = 30.0  # long enough for a chunk on a crowded link; a death ends the wait sooner
 DOUBT_AFTER_S = 1.5
@@ -82,7 +82,7 @@ class Rpc:
                 pass
         return self.envelope(envelope.sender, Refused("absent"))
 
-    async def ask(self, to: str, message: Message, *expected: type[Reply]) -> Reply:
+    async def ask(self, to: str, message: Message, *expected: type[ReplyT]) -> ReplyT:
         """Keep trying while the member lives. Raises one of `CALL_ERRORS`."""
         local = to == self._membership.me.id
         reply = await (self._answer_locally(to, message) if local else self._insist(to, message))

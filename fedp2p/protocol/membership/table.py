@@ -21,9 +21,9 @@ from typing import Any
 from msgspec import structs
 
 from fedp2p.config.limits import MAX_MEMBERS
+from fedp2p.protocol.concurrency import Signal, now
 from fedp2p.protocol.messages import MAX_RUMOURS
 from fedp2p.protocol.records import Member, Origin, Position, Rumour
-from fedp2p.protocol.tasks import Signal, now
 
 log = logging.getLogger(__name__)
 
@@ -181,15 +181,15 @@ class Membership:
         entries = [self.entries[member_id] for member_id in chosen if member_id in self.entries]
         return tuple(Rumour(entry.member.abridged(), not entry.alive) for entry in entries)
 
-    def labels_of(self, digest: str) -> tuple[str, ...]:
+    def schema_of(self, digest: str) -> tuple[str, ...]:
         """Empty unless this peer holds a record with the whole list."""
         offers = (one.offer for one in (self.me, *(entry.member for entry in self.entries.values())))
-        return next((one.labels for one in offers if one and one.labels and one.labels_digest == digest), ())
+        return next((one.schema for one in offers if one and one.schema and one.schema_digest == digest), ())
 
-    def learn_labels(self, digest: str, labels: tuple[str, ...]) -> None:
+    def learn_schema(self, digest: str, schema: tuple[str, ...]) -> None:
         for entry in self.entries.values():
-            if entry.member.offer and entry.member.offer.labels_digest == digest:
-                entry.member = entry.member.with_labels(labels)
+            if entry.member.offer and entry.member.offer.schema_digest == digest:
+                entry.member = entry.member.with_schema(schema)
         self._live = None
         self.changed.notify()
 
@@ -197,8 +197,8 @@ class Membership:
         """With the labels that it left out, if they are known. A digest beside labels is not trusted."""
         if member.offer is None:
             return member
-        if member.offer.lacks_labels:
-            return member.with_labels(self.labels_of(member.offer.labels_digest))
+        if member.offer.lacks_schema:
+            return member.with_schema(self.schema_of(member.offer.schema_digest))
         return structs.replace(member, offer=member.offer.with_digest())
 
     def _belongs(self, member: Member) -> bool:

@@ -7,15 +7,15 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import structs
 
-from fedp2p.algorithms.fixed_point import Integers
+from fedp2p.privacy.fixed_point import Integers
+from fedp2p.protocol.concurrency import abandon, now
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.membership.chunks import chunks
 from fedp2p.protocol.membership.rpc import CALL_TIMEOUT_S, Declined, Rpc
 from fedp2p.protocol.messages import Contribute, Gather, Message, Refused, Working
 from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Announcement, Blob, Fault
-from fedp2p.protocol.tasks import abandon, now
 
-Reply = TypeVar("Reply", bound=Message)
+ReplyT = TypeVar("ReplyT", bound=Message)
 
 POLL_S = 1.0
 
@@ -38,12 +38,12 @@ class Dropout(Exception):
 
 
 @dataclass(frozen=True)
-class Job(Generic[Reply]):
+class Work(Generic[ReplyT]):
     """The work that an announcement has started."""
 
     announcement: Announcement
     asker: str
-    task: asyncio.Task[Reply | Refused]
+    task: asyncio.Task[ReplyT | Refused]
     began_at: float
 
     def outdates(self, other: Announcement) -> bool:
@@ -52,7 +52,7 @@ class Job(Generic[Reply]):
         rival = other.aggregator == ours.aggregator and other.parent <= ours.parent
         return rival and other.attempt <= ours.attempt and now() - self.began_at < CALL_TIMEOUT_S
 
-    async def reply(self) -> Reply | Refused | None:
+    async def reply(self) -> ReplyT | Refused | None:
         """None if the work is still under way after a short while."""
         await asyncio.wait([self.task], timeout=POLL_S)
         if self.task.cancelled():
@@ -61,8 +61,8 @@ class Job(Generic[Reply]):
 
 
 async def ask_until_done(
-    rpc: Rpc, member_id: str, request: Contribute | Gather, expected: type[Reply], patience_s: float
-) -> Reply:
+    rpc: Rpc, member_id: str, request: Contribute | Gather, expected: type[ReplyT], patience_s: float
+) -> ReplyT:
     """Raises `Hung`, or one of `CALL_ERRORS`."""
     ticks, moved_at = None, now()
     while isinstance(reply := await rpc.ask(member_id, request, expected, Working), Working):

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from fedp2p.algorithms.fixed_point import Coding, Integers, as_bytes
-from fedp2p.algorithms.learner import Turn
-from fedp2p.algorithms.model import Doubles, Floats
-from fedp2p.algorithms.spelling import are_among
+from fedp2p.data.spelling import are_among
+from fedp2p.model import Doubles, Floats
 from fedp2p.privacy.cover import FEWEST_ROWS, beside_the_largest
 from fedp2p.privacy.disclosure import Cover, WholeSum
+from fedp2p.privacy.fixed_point import Coding, Integers, as_bytes
 from fedp2p.privacy.masks import Masker, UnusableKey, is_masked
+from fedp2p.protocol.concurrency import TaskSet, now
 from fedp2p.protocol.environment import Offload
 from fedp2p.protocol.membership.chunks import ChunkStore
 from fedp2p.protocol.membership.table import Membership
@@ -18,13 +18,13 @@ from fedp2p.protocol.messages import Contribute, Refused, Term, Working
 from fedp2p.protocol.readiness import elect
 from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Announcement, Position, Seat
 from fedp2p.protocol.replica import Replica
-from fedp2p.protocol.rounds.calls import Job
+from fedp2p.protocol.rounds.calls import Work
 from fedp2p.protocol.state.state import short_hash
 from fedp2p.protocol.sums.kinds import Sum, sum_for
 from fedp2p.protocol.sums.roster import is_covered
 from fedp2p.protocol.sums.source import AlreadySummed, Portion, TermSource, Unable
-from fedp2p.protocol.tasks import TaskSet, now
 from fedp2p.protocol.timing import LinkMonitor
+from fedp2p.strategies.learner import Turn
 
 
 class Contributor:
@@ -48,7 +48,7 @@ class Contributor:
         self._link = link
         self._tasks = tasks
         self._offload = offload
-        self._job: Job[Term] | None = None
+        self._job: Work[Term] | None = None
         self._answered: set[tuple[Position, str, int]] = set()  # attempts whose masks have been used
         self._lost: Floats | None = None  # by the last 8-bit term; the next one makes up for it
         self._lost_in: object = None  # the run and rows that it stems from, which no other may learn of
@@ -66,7 +66,7 @@ class Contributor:
             if request.timing:
                 self._link.note(request.timing)
             self._drop_job()
-            self._job = Job(announcement, sender, self._tasks.start(self._work(announcement, sender)), now())
+            self._job = Work(announcement, sender, self._tasks.start(self._work(announcement, sender)), now())
         if reply := await self._job.reply():
             return reply
         ticks = self._source.ticks + self._replica.ticks
@@ -105,7 +105,11 @@ class Contributor:
             return Refused("stale", "that attempt is over")
         if announcement.parent < self._replica.position:
             return Refused("stale", "this peer holds a newer state")
-        if me.offer is None or (seat.tag, seat.rows) != (me.tag, me.rows) or seat.noise < me.offer.noise:
+        if (
+            me.offer is None
+            or (seat.shard_id, seat.rows) != (me.shard_id, me.rows)
+            or seat.noise < me.offer.noise
+        ):
             return Refused("unable", "the roster does not match what this peer offers")
         if seat.turn > self._longest_turn():
             return Refused("invalid", "the turn is longer than the plan allows")
@@ -121,28 +125,32 @@ class Contributor:
         state, seat = self._replica.state, self._seat(announcement)
         if state is None or state.position != announcement.parent or state.done:
             return Refused("stale", "this peer holds a newer state")
-        if seat is None or not are_among(self._membership.me.labels, state.model.labels):
+        if seat is None or not are_among(self._membership.me.schema, state.model.schema):
             return Refused("unable", "this peer has a label that the run lacks")
-        if seat.tag != self._membership.me.tag:
+        if seat.shard_id != self._membership.me.shard_id:
             return Refused("unable", "this peer's rows have changed")
-        if announcement.task != state.progress.stage:
-            return Refused("invalid", f"no {announcement.task} is due")
+        if announcement.stage != state.progress.stage:
+            return Refused("invalid", f"no {announcement.stage} is due")
         self._answered = {attempt for attempt in self._answered if attempt[0] == state.position}
         self._answered.add((state.position, announcement.aggregator, announcement.attempt))
 
-        if self._lost_in != (run := (state.position.run, state.progress.founders, seat.tag)):
+        if self._lost_in != (run := (state.position.run, state.progress.founders, seat.shard_id)):
             self._lost, self._lost_in = None, run
 
-        kind = sum_for(self._replica.rules, state, partial=announcement.partial, tags=announcement.tags)
+        kind = sum_for(
+            self._replica.rules, state, partial=announcement.partial, shard_ids=announcement.shard_ids
+        )
         roster = announcement.roster
         masked, coding = is_masked(self._plan, len(roster)), kind.coding(announcement.contributors)
         try:
             if self._source.squared_ledger(state):
                 raise Unable("this peer has less of its privacy budget than it offered")
             if self._plan.masks_possible and not announcement.partial:
-                self._source.claim(kind.inputs(announcement), _whole(announcement), bool(state.model.draw))
+                self._source.claim(
+                    kind.inputs(announcement), _whole(announcement), bool(state.model.feature_seed)
+                )
             values, compute_s = await self._computed(kind, self._portion(announcement, seat, masked), seat)
-            if seat.tag != self._membership.me.tag:
+            if seat.shard_id != self._membership.me.shard_id:
                 raise Unable("this peer's rows have changed")
             share, computed_at = announcement.share_of(seat), now()
             term = await self._offload(
@@ -174,8 +182,8 @@ class Contributor:
     def _portion(self, announcement: Announcement, seat: Seat, masked: bool) -> Portion:
         roster = announcement.roster
         # The same roster gets the same rows again, or many tries would show what was held back.
-        task = "solve" if announcement.task == "refit" else announcement.task  # the same rows, nearly alike
-        sample_seed = self._masker.secret_number(f"{task} {short_hash(announcement.tags)}")
+        task = "solve" if announcement.stage == "refit" else announcement.stage  # the same rows, nearly alike
+        sample_seed = self._masker.secret_number(f"{task} {short_hash(announcement.shard_ids)}")
         return Portion(
             rows=seat.turn,
             distinct=masked and beside_the_largest([other.turn for other in roster]) < 2 * FEWEST_ROWS,
@@ -212,7 +220,9 @@ def _cover(announcement: Announcement, seat: Seat) -> Cover | None:
 
 
 def _whole(announcement: Announcement) -> WholeSum:
-    return WholeSum(short_hash(announcement.tags), {seat.id[:16]: seat.rows for seat in announcement.roster})
+    return WholeSum(
+        short_hash(announcement.shard_ids), {seat.id[:16]: seat.rows for seat in announcement.roster}
+    )
 
 
 def _key(announcement: Announcement) -> str:

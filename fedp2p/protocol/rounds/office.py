@@ -10,8 +10,9 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from fedp2p.algorithms.fixed_point import Integers
 from fedp2p.privacy.cover import covers
+from fedp2p.privacy.fixed_point import Integers
+from fedp2p.protocol.concurrency import abandon, now
 from fedp2p.protocol.environment import Invalid, Offload
 from fedp2p.protocol.membership.rpc import Rpc
 from fedp2p.protocol.membership.table import Membership
@@ -20,14 +21,14 @@ from fedp2p.protocol.records import (
     MAX_SENTENCE_CHARS,
     Announcement,
     Fault,
-    Link,
+    LinkKind,
     Member,
     Opening,
     Outcome,
     Pace,
+    Participants,
     Position,
     Seat,
-    Turnout,
 )
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.backoff import Backoff
@@ -36,7 +37,6 @@ from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.succession import tickets
 from fedp2p.protocol.sums.kinds import Sum, sum_for
 from fedp2p.protocol.sums.roster import is_covered
-from fedp2p.protocol.tasks import abandon, now
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -139,7 +139,7 @@ class Office(ABC):
 
     def _hindrance(self, state: State, members: list[Member], sound: list[Member]) -> Wait | None:
         """Of a round without those that serve a back-off. That is no reason to show the others' terms."""
-        if wait := self._readiness.minority(state, sound) or lacking(self._plan, state.model.labels, sound):
+        if wait := self._readiness.minority(state, sound) or lacking(self._plan, state.model.schema, sound):
             return wait
         had_cover = self._plan.masks_possible and covers([member.rows for member in members])
         if had_cover and not covers([member.rows for member in sound]):
@@ -157,7 +157,7 @@ class Office(ABC):
 
         self._attempts += 1
         announcement = Announcement(me.id, state.position, self._attempts, stage, seats, kind.rescores(seats))
-        kind = replace(kind, partial=announcement.partial, tags=announcement.tags)
+        kind = replace(kind, partial=announcement.partial, shard_ids=announcement.shard_ids)
         try:
             if summed := await self._while_in_office(self._sum(kind, announcement, members)):
                 outcome, totals = summed
@@ -186,7 +186,7 @@ class Office(ABC):
             self._repeated = announcement.parent
         else:
             name = self._membership.names().get(fault.id, "a lost member")
-            log.warning("a %s is thrown away because of %s: %s", announcement.task, name, fault.reason)
+            log.warning("a %s is thrown away because of %s: %s", announcement.stage, name, fault.reason)
             if fault.kind != "late" and not self._replica.ahead():
                 self._backoff.failed(fault.id, fault.kind == "hung", now())
         await asyncio.sleep(0)
@@ -217,7 +217,7 @@ class Office(ABC):
 
     async def _decree(
         self,
-        link: Link,
+        link: LinkKind,
         members: Sequence[Member],
         opening: Opening | None = None,
         cause: str = "",
@@ -229,7 +229,9 @@ class Office(ABC):
             parent=replica.position,
             link=link,
             aggregator=me.id,
-            turnout=Turnout.of(members, (), opening.labels) if opening else Turnout.of(members),
+            participants=Participants.of(members, (), opening.schema)
+            if opening
+            else Participants.of(members),
             opening=opening,
             cause=cause[:MAX_SENTENCE_CHARS],
             tried_by=tried_by,
@@ -238,7 +240,11 @@ class Office(ABC):
 
 
 def outcome_of(
-    kind: Sum, announcement: Announcement, members: Sequence[Member], stride: int, pace: Pace | None = None
+    kind: Sum,
+    announcement: Announcement,
+    members: Sequence[Member],
+    accumulation: int,
+    pace: Pace | None = None,
 ) -> Outcome:
     seated = {seat.id for seat in announcement.roster}
     # Members that a step's draw passed over count too, as the draw is fair.
@@ -247,12 +253,12 @@ def outcome_of(
         parent=announcement.parent,
         link="sum",
         aggregator=announcement.aggregator,
-        turnout=Turnout.of(
-            counted, kind.state.progress.turns if kind.is_step else None, kind.state.model.labels
+        participants=Participants.of(
+            counted, kind.state.progress.turns if kind.is_step else None, kind.state.model.schema
         ),
         contributors=announcement.contributors,
         rescoring=announcement.rescoring,
         partial=announcement.partial,
-        stride=stride,
+        accumulation=accumulation,
         pace=pace,
     )

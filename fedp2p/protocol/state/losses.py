@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from fedp2p.algorithms.spelling import as_spelt_in
 from fedp2p.config.plan import Plan
+from fedp2p.data.spelling import as_spelt_in
 from fedp2p.errors import listed
 from fedp2p.protocol.records import Participant
 from fedp2p.protocol.state.state import Progress, State
@@ -16,8 +16,10 @@ def trainers(progress: Progress) -> list[Participant]:
 
     def has_trained(member: Participant) -> bool:
         if progress.served_is == "solved" or not progress.step:
-            return member.tag in progress.solvers
-        share = max(progress.turns.get(member.tag, 0) / progress.step, progress.credit.get(member.tag, 0))
+            return member.shard_id in progress.solvers
+        share = max(
+            progress.turns.get(member.shard_id, 0) / progress.step, progress.credit.get(member.shard_id, 0)
+        )
         return share >= ENOUGH_CREDIT
 
     return [member for member in progress.members if not member.rows or has_trained(member)]
@@ -41,11 +43,11 @@ def unasked_loss(served: State, new: State, plan: Plan, removed: Collection[str]
     unasked = {was: successors[was] for was in before if not is_asked_for(was)}
     if absent := [was.name for was, now in unasked.items() if now not in trained]:
         return f"{listed(absent)} took little or no part in it"
-    changed = {was: now for was, now in unasked.items() if now and now.tag != was.tag}
-    old = served.model.labels
-    gone = set() if plan.labels else set(old).difference(as_spelt_in(new.model.labels, old))
+    changed = {was: now for was, now in unasked.items() if now and now.shard_id != was.shard_id}
+    old = served.model.schema
+    gone = set() if plan.labels else set(old).difference(as_spelt_in(new.model.schema, old))
     lost = {was: gone.intersection(was.labels_among(old)) for was in changed}
-    if holders := [was.name for was, labels in lost.items() if labels]:
+    if holders := [was.name for was, schema in lost.items() if schema]:
         return f"it lacks the labels {listed(set().union(*lost.values()))}, which {listed(holders)} had"
     shrunk = {was: was.rows - now.rows for was, now in changed.items() if now.rows < was.rows}
     if 2 * sum(shrunk.values()) > sum(was.rows for was in before):

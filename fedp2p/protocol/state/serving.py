@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from fedp2p.algorithms.calibration import Calibration
-from fedp2p.algorithms.metrics import Metrics
-from fedp2p.protocol.records import Turnout
+from fedp2p.protocol.records import Participants
 from fedp2p.protocol.state.state import MAX_HISTORY, Progress, State, short_hash
+from fedp2p.tasks.classifier.scores.calibration import Calibration
+from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 # This many validation rows can't tell smaller differences apart, and fewer need wider gaps.
 GAP_ROWS = 250
@@ -18,33 +18,33 @@ MOST_CHANCE = 0.025
 
 
 @dataclass(frozen=True)
-class Scores:
+class ValidationResult:
     """What one validation sum showed."""
 
     candidate: Metrics | None  # None if the sum was skipped, or had no rows
     served: Metrics | None  # if that model was scored again
-    turnout: Turnout
+    participants: Participants
     partial: bool = False  # members held rows back
     calibration: Calibration | None = None  # of the candidate
     served_calibration: Calibration | None = None
 
 
-def scorers(turnout: Turnout, partial: bool) -> str:
+def scorers(participants: Participants, partial: bool) -> str:
     """Names a set of validation rows."""
-    return short_hash(turnout.tags, partial)
+    return short_hash(participants.shard_ids, partial)
 
 
-def needs_rescoring(state: State, turnout: Turnout, partial: bool) -> bool:
-    comparable = state.progress.best is not None and state.progress.scorers == scorers(turnout, partial)
+def needs_rescoring(state: State, participants: Participants, partial: bool) -> bool:
+    comparable = state.progress.best is not None and state.progress.scorers == scorers(participants, partial)
     return state.served is not None and state.served is not state.model and not comparable
 
 
-def judged(state: State, scores: Scores) -> State:
+def judged(state: State, scores: ValidationResult) -> State:
     """The state with its model calibrated and served, unless the one that is served should stay."""
     state = with_score(state, scores.candidate)
-    progress, candidate, rows = state.progress, scores.candidate, scorers(scores.turnout, scores.partial)
+    progress, candidate, rows = state.progress, scores.candidate, scorers(scores.participants, scores.partial)
     is_solved_head = progress.step == 0
-    on_all = not scores.partial and set(scores.turnout.tags) >= set(progress.turns)
+    on_all = not scores.partial and set(scores.participants.shard_ids) >= set(progress.turns)
     if scores.served:
         floor = _quality(scores.served) if progress.served_is == "solved" else None
         state = _recalibrated(state, scores.served, scores.served_calibration).with_progress(
@@ -63,8 +63,8 @@ def judged(state: State, scores: Scores) -> State:
         stays = worse or (floor is not None and _quality(candidate) + doubt < floor)
     else:
         # Nothing speaks for replacing a scored model, unless the run ends and it still lacks labels.
-        lacks_labels = state.served is not None and state.served.labels != state.model.labels
-        stays = progress.served_metrics is not None and not (lacks_labels and progress.step >= progress.steps)
+        lacks_schema = state.served is not None and state.served.schema != state.model.schema
+        stays = progress.served_metrics is not None and not (lacks_schema and progress.step >= progress.steps)
     if stays:
         return state
     model = state.model.with_calibration(scores.calibration) if scores.calibration else state.model
@@ -100,7 +100,7 @@ def with_score(state: State, metrics: Metrics | None) -> State:
 def _recalibrated(state: State, metrics: Metrics, calibration: Calibration | None) -> State:
     """The served model's scores on other rows. An earlier run's model keeps its own calibration."""
     served, is_earlier = state.served, state.progress.served_is == "earlier"
-    if not served or not calibration or is_earlier or served.labels != state.model.labels:
+    if not served or not calibration or is_earlier or served.schema != state.model.schema:
         return state.with_progress(served_metrics=structs.replace(metrics, routing=()))
     return replace(state, served=served.with_calibration(calibration)).with_progress(served_metrics=metrics)
 

@@ -7,13 +7,14 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from fedp2p.algorithms.calibration import Calibration
-from fedp2p.algorithms.fixed_point import BLOCK, Bytes, as_bytes
-from fedp2p.algorithms.model import Floats, Model, Shape
 from fedp2p.config.plan import MAX_LABELS, MAX_WIDE, Labels
+from fedp2p.model import Floats, Shape
+from fedp2p.privacy.fixed_point import BLOCK, Bytes, as_bytes
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.records import Number, Word
 from fedp2p.protocol.state.state import Progress, State
+from fedp2p.tasks.classifier.model import Classifier as Model
+from fedp2p.tasks.classifier.scores.calibration import Calibration
 
 LENGTH_BYTES = 4
 MAX_HEADER_BYTES = 8 * 2**20  # it names every label five times: for two models, and in three scores
@@ -32,7 +33,7 @@ class _Details(Struct, frozen=True):
 
     @classmethod
     def of(cls, model: Model | None) -> "_Details":
-        return cls(len(model.usual), model.calibration, model.draw) if model else cls()
+        return cls(len(model.outlier_basis), model.calibration, model.feature_seed) if model else cls()
 
 
 class _Header(Struct, frozen=True):
@@ -73,9 +74,9 @@ def encode(state: State) -> list[Bytes]:
     )
     packed = msgspec.msgpack.encode(header)
     padding = bytes(-len(packed) % FLOAT.itemsize)
-    arrays = [model.values, model.frame, model.wide, model.usual]
+    arrays = [model.values, model.feature_scaling, model.wide, model.outlier_basis]
     if served and served is not model:
-        arrays += [served.values, served.frame, served.wide, served.usual]
+        arrays += [served.values, served.feature_scaling, served.wide, served.outlier_basis]
     arrays += [*state.memory.values(), state.ranges]
     front = np.frombuffer(len(packed).to_bytes(LENGTH_BYTES, "little") + packed + padding, np.uint8)
     return [front, *(as_bytes(array.astype(FLOAT, copy=False)) for array in arrays)]

@@ -7,11 +7,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct, structs
 
-from fedp2p.algorithms.metrics import Metrics
-from fedp2p.algorithms.model import Floats, Model
-from fedp2p.algorithms.strategies.strategy import Memory
 from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.config.plan import MAX_WIDE
+from fedp2p.model import Floats
 from fedp2p.protocol.records import (
     Epsilon,
     Lineage,
@@ -19,14 +17,17 @@ from fedp2p.protocol.records import (
     Number,
     Origin,
     Pace,
-    Participants,
+    ParticipantList,
     Position,
     Sentence,
+    ShardIds,
     Spending,
-    Tags,
     Word,
 )
 from fedp2p.protocol.state.requests import RequestLog
+from fedp2p.strategies.strategy import Memory
+from fedp2p.tasks.classifier.model import Classifier as Model
+from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 MAX_HISTORY = 200
 MAX_CREDITS = 4 * MAX_MEMBERS
@@ -39,12 +40,12 @@ class Progress(Struct, frozen=True, kw_only=True):
     stage: Word  # the kind of sum that comes next, or "done"
     step: Number
     steps: Annotated[int, Meta(ge=1, le=2**62)]
-    stride: Annotated[int, Meta(ge=1, le=64)] = 1  # the steps whose rows the next round takes
+    accumulation: Annotated[int, Meta(ge=1, le=64)] = 1  # the steps whose rows the next round takes
     pace: Pace = Pace()
     round: Number  # finished
     version: Number = 1  # the number that this run's model has, or will have
-    members: Participants = ()
-    former: Participants = ()  # members of earlier runs, who may still hold their versions
+    members: ParticipantList = ()
+    former: ParticipantList = ()  # members of earlier runs, who may still hold their versions
     requests: RequestLog = RequestLog()
     spending: Annotated[dict[MemberId, Spending], Meta(max_length=MAX_MEMBERS)] = {}
     erasures: Number = 0  # runs so far that have asked for all older versions to be dropped
@@ -54,8 +55,8 @@ class Progress(Struct, frozen=True, kw_only=True):
     # For each offer's tag, the share of a whole run's steps that its rows have had their say in.
     credit: Annotated[dict[Word, Annotated[float, Meta(ge=0, le=1e9)]], Meta(max_length=MAX_CREDITS)]
     turns: Annotated[dict[Word, Number], Meta(max_length=MAX_CREDITS)] = {}  # likewise, the steps
-    founders: Tags = ()  # whose rows the head is to be solved from
-    solvers: Tags = ()  # and whose it was
+    founders: ShardIds = ()  # whose rows the head is to be solved from
+    solvers: ShardIds = ()  # and whose it was
     wide: Annotated[int, Meta(ge=0, le=MAX_WIDE)] = 0  # the random features that their rows can hide
     head_is_partial: bool = False  # rows were held back from its sum
     head_is_narrowed: bool = False  # and so it could have no random features
@@ -66,7 +67,7 @@ class Progress(Struct, frozen=True, kw_only=True):
     stopped_early: bool = False  # as tuning didn't help
     epsilon: Epsilon = 0.0  # the weakest guarantee of any contributor
     failure: Sentence = ""  # why the run ended early
-    tried_by: Tags = ()  # who was there when it did, so that only a restart leads to another try
+    tried_by: ShardIds = ()  # who was there when it did, so that only a restart leads to another try
     history: Annotated[tuple[Metrics, ...], Meta(max_length=MAX_HISTORY)] = ()
     latest: Metrics | None = None
     served_metrics: Metrics | None = None
@@ -83,7 +84,7 @@ class Progress(Struct, frozen=True, kw_only=True):
     @property
     def rounds(self) -> int:
         """What `round` will be at the end of this run."""
-        strides = -(-max(self.steps - self.step, 0) // self.stride)
+        strides = -(-max(self.steps - self.step, 0) // self.accumulation)
         left = 0 if self.stage == "done" else strides + (self.stage == "solve")
         return self.round + left
 
@@ -115,7 +116,7 @@ class State:
 
     @property
     def lineage(self) -> Lineage:
-        return Lineage(self.progress.origin, self.model.labels, tuple(self.progress.credit)[-MAX_MEMBERS:])
+        return Lineage(self.progress.origin, self.model.schema, tuple(self.progress.credit)[-MAX_MEMBERS:])
 
     def with_model(self, model: Model) -> "State":
         return replace(self, model=model)

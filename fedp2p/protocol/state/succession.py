@@ -9,7 +9,7 @@ from fedp2p.protocol.state.requests import RequestLog
 from fedp2p.protocol.state.state import State, short_hash
 from fedp2p.protocol.state.transitions import ENOUGH_CREDIT, MOST_REPEATS, can_solve_again
 
-Peer = TypeVar("Peer", Member, Participant)
+PeerT = TypeVar("PeerT", Member, Participant)
 
 
 def of_the_federation(state: State, live: Sequence[Member]) -> list[Member]:
@@ -38,7 +38,7 @@ def is_due(plan: Plan, state: State, live: Sequence[Member]) -> bool:
     # Only a user's request may go on without the members whose budget the last version spent.
     if plan.private and not state.progress.failure and any(one.needs_budget or one.excuse for one in ours):
         return False
-    head_is_due = can_solve_again(state, [member.tag for member in ours if member.ready])
+    head_is_due = can_solve_again(state, [member.shard_id for member in ours if member.ready])
     return head_is_due or any(asks_for_a_run(state, member) for member in ours)
 
 
@@ -46,7 +46,8 @@ def is_outdated(state: State, live: Sequence[Member]) -> bool:
     """While a run is under way: whether it has rows that are no more, or a user wants another."""
     ours = of_the_federation(state, live)
     return bool(open_requests(state, ours)) or any(
-        was.rows and now and now.ready and now.tag != was.tag for was, now in whereabouts(state, ours)
+        was.rows and now and now.ready and now.shard_id != was.shard_id
+        for was, now in whereabouts(state, ours)
     )
 
 
@@ -56,14 +57,14 @@ def asks_for_a_run(state: State, member: Member) -> bool:
         return False
     if progress.failure:
         return tickets([member])[0] not in progress.tried_by
-    if member.tag not in progress.credit:
+    if member.shard_id not in progress.credit:
         return True
-    return progress.credit[member.tag] < ENOUGH_CREDIT and progress.repeats < MOST_REPEATS
+    return progress.credit[member.shard_id] < ENOUGH_CREDIT and progress.repeats < MOST_REPEATS
 
 
 def tickets(members: Iterable[Member]) -> tuple[str, ...]:
     """One for each member with rows, which changes when it restarts or its rows do."""
-    return tuple(short_hash(member.id, member.boot, member.tag) for member in members if member.offer)
+    return tuple(short_hash(member.id, member.boot, member.shard_id) for member in members if member.offer)
 
 
 def whereabouts(state: State, live: Sequence[Member]) -> list[tuple[Participant, Member | None]]:
@@ -71,10 +72,10 @@ def whereabouts(state: State, live: Sequence[Member]) -> list[tuple[Participant,
     return list(matched(state.progress.members, live).items())
 
 
-def matched(members: Sequence[Participant], peers: Sequence[Peer]) -> dict[Participant, Peer | None]:
+def matched(members: Sequence[Participant], peers: Sequence[PeerT]) -> dict[Participant, PeerT | None]:
     """A peer may have had to change its id, or to start in another folder."""
-    likenesses: list[Callable[[Participant, Peer], bool]] = [
-        lambda was, now: was.tag == now.tag,
+    likenesses: list[Callable[[Participant, PeerT], bool]] = [
+        lambda was, now: was.shard_id == now.shard_id,
         lambda was, now: was.name == now.name,
         lambda was, now: was.name.startswith(UNNAMED) and not was.rows and bool(now.rows),
     ]

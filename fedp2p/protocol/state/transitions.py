@@ -7,28 +7,29 @@ from dataclasses import dataclass, replace
 import numpy as np
 from msgspec import structs
 
-from fedp2p.algorithms import recipe
-from fedp2p.algorithms.fixed_point import SMALLEST_RANGE, first_ranges
-from fedp2p.algorithms.model import Floats, Model, Shape
-from fedp2p.algorithms.strategies.strategy import Memory, Strategy, blame
 from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.config.plan import Plan
+from fedp2p.model import Floats, Shape
 from fedp2p.privacy.cover import spare_features
+from fedp2p.privacy.fixed_point import SMALLEST_RANGE, first_ranges
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.records import (
     MAX_SENTENCE_CHARS,
     Opening,
     Origin,
+    ParticipantList,
     Participants,
     Position,
     Spending,
-    Turnout,
 )
-from fedp2p.protocol.state.serving import Scores, judged, tuning_is_futile
+from fedp2p.protocol.state.serving import ValidationResult, judged, tuning_is_futile
 from fedp2p.protocol.state.state import MAX_CREDITS, Progress, State, short_hash
+from fedp2p.strategies import recipe
+from fedp2p.strategies.strategy import Memory, Strategy, blame
+from fedp2p.tasks.classifier.model import Classifier as Model
 
 SCORES_PER_RUN = 6
-LONGEST_STRIDE, FEWEST_STRIDES = 8, 40
+MOST_ACCUMULATION, FEWEST_ROUNDS = 8, 40
 # Rows that took part in under half of a run ask for another, but members that keep failing only twice.
 ENOUGH_CREDIT = 0.5
 MOST_REPEATS = 2
@@ -44,10 +45,12 @@ class Rules:
     plan: Plan
     strategy: Strategy
 
-    def started(self, parent: State | None, shape: Shape, opening: Opening, turnout: Turnout) -> State:
+    def started(
+        self, parent: State | None, shape: Shape, opening: Opening, participants: Participants
+    ) -> State:
         """From the pretrained encoder. Of its parent, a run keeps only what the federation must remember."""
-        past = parent.progress if parent else _no_past(turnout)
-        present = {member.id for member in turnout.newcomers}
+        past = parent.progress if parent else _no_past(participants)
+        present = {member.id for member in participants.newcomers}
         repeat = past.stage == "done" and not (past.failure or past.replanned or opening.requests)
         version = past.version + bool(parent and parent.is_version)
         erases = any(request.erase for request in opening.requests.values())
@@ -57,8 +60,8 @@ class Rules:
             aggregator=past.aggregator,
             stage="solve" if self.plan.start == "solved" else "step",
             step=0,
-            stride=1,
-            steps=self._steps(turnout.rows),
+            accumulation=1,
+            steps=self._steps(participants.rows),
             round=0,
             version=version,
             former=tuple(
@@ -68,15 +71,15 @@ class Rules:
             spending=past.spending,
             erasures=past.erasures + erases,
             erased_before=version if erases else past.erased_before,
-            repeats=past.repeats + 1 if repeat and past.credit.keys() >= set(turnout.tags) else 0,
-            credit=dict.fromkeys(turnout.tags, 0.0),
-            turns=dict.fromkeys(turnout.tags, 0),
-            founders=turnout.tags,
-            wide=min(self.plan.wide, spare_features(turnout.hiding, shape.width)),
+            repeats=past.repeats + 1 if repeat and past.credit.keys() >= set(participants.shard_ids) else 0,
+            credit=dict.fromkeys(participants.shard_ids, 0.0),
+            turns=dict.fromkeys(participants.shard_ids, 0),
+            founders=participants.shard_ids,
+            wide=min(self.plan.wide, spare_features(participants.hiding, shape.width)),
         )
         # Other rows get other random features, so that no two wide Gram matrices can be subtracted.
-        draw = int(short_hash(turnout.tags)[:8], 16) + 1 if parent else 0
-        return _counting(self._blank(progress, shape, opening.labels, draw), turnout)
+        draw = int(short_hash(participants.shard_ids)[:8], 16) + 1 if parent else 0
+        return _counting(self._blank(progress, shape, opening.schema, draw), participants)
 
     def replanned(self, earlier: State, shape: Shape) -> State:
         """Carries the federation over to this plan, in which the earlier state's models mean nothing."""
@@ -99,25 +102,25 @@ class Rules:
             replanned=True,
             credit=dict.fromkeys(past.credit, 0.0),
         )
-        return self._blank(progress, shape, earlier.model.labels, 0)
+        return self._blank(progress, shape, earlier.model.schema, 0)
 
-    def solved(self, state: State, model: Model, turnout: Turnout) -> State:
-        state = _counting(replace(state, model=model), turnout).with_progress(
-            round=state.progress.round + 1, solvers=turnout.tags, head_is_unsolved=False
+    def solved(self, state: State, model: Model, participants: Participants) -> State:
+        state = _counting(replace(state, model=model), participants).with_progress(
+            round=state.progress.round + 1, solvers=participants.shard_ids, head_is_unsolved=False
         )
         if self.plan.private:  # then only the frame is set, and there is nothing to serve yet
             return state.with_progress(stage="step")
         if state.served is None:
             state = replace(state, served=model).with_progress(served_is="solved")
-        return _noting_absence(state, turnout).with_progress(stage="score")
+        return _noting_absence(state, participants).with_progress(stage="score")
 
-    def unsolved(self, state: State, turnout: Turnout) -> State:
+    def unsolved(self, state: State, participants: Participants) -> State:
         """Steps train the head from zero, which takes more of them."""
         model, progress = state.model, state.progress
-        state = state if self.plan.private else _noting_absence(state, turnout)
+        state = state if self.plan.private else _noting_absence(state, participants)
         state = state.with_progress(stage="step", head_is_unsolved=True)
         gain, steps = recipe.unsolved_head(self.plan, model.shape.width, progress.steps)
-        frame = np.stack([model.frame[0], model.frame[1] * np.float32(gain)])
+        frame = np.stack([model.feature_scaling[0], model.feature_scaling[1] * np.float32(gain)])
         return state.with_model(model.with_head(model.head, frame)).with_progress(steps=steps)
 
     def before_steps(self, state: State) -> State:
@@ -126,45 +129,50 @@ class Rules:
         if (model.random_features or model.multi_label) and model.shape.body:
             model = model.softened(recipe.SOFTENING)
         elif recipe.relearns_head(self.plan, state.progress.steps, model.shape.width):
-            model = model.with_head(np.zeros_like(model.head), model.frame)
+            model = model.with_head(np.zeros_like(model.head), model.feature_scaling)
         return state.with_model(model).with_progress(stage="step")
 
-    def stepped(self, state: State, mean: Floats, turnout: Turnout) -> State:
+    def stepped(self, state: State, mean: Floats, participants: Participants) -> State:
         """Raises `StepFailed`."""
         progress = state.progress
-        weights = turnout.weights
+        weights = participants.weights
         if weights and weights.summed != weights.due:  # so each row has its weight, if not in each step
             mean = mean * np.float32(weights.summed / weights.due)
         values, memory = self._applied(state, mean)
-        if progress.stride > 1:  # fewer steps, each on more rows, can each go further
-            gain = np.float32(math.sqrt(math.sqrt(progress.stride)))
+        if progress.accumulation > 1:  # fewer steps, each on more rows, can each go further
+            gain = np.float32(math.sqrt(math.sqrt(progress.accumulation)))
             values = state.model.values + gain * (values - state.model.values)
         if not np.isfinite(values).all():
             raise StepFailed("a step would leave the model not finite; lower --rate")
-        state = _counting(replace(state, model=state.model.with_values(values), memory=memory), turnout)
+        state = _counting(replace(state, model=state.model.with_values(values), memory=memory), participants)
         full_run = max(
-            progress.steps, self._steps(max(1, turnout.rows))
+            progress.steps, self._steps(max(1, participants.rows))
         )  # it may have begun with far fewer rows
-        taken = max(1, min(progress.stride, progress.steps - progress.step))
-        says = {tag: taken * (1 + turnout.made_up.get(tag, 0)) for tag in turnout.tags}
-        turns = progress.turns | {tag: progress.turns.get(tag, 0) + say for tag, say in says.items()}
+        taken = max(1, min(progress.accumulation, progress.steps - progress.step))
+        says = {
+            shard_id: taken * (1 + participants.made_up.get(shard_id, 0))
+            for shard_id in participants.shard_ids
+        }
+        turns = progress.turns | {
+            shard_id: progress.turns.get(shard_id, 0) + say for shard_id, say in says.items()
+        }
         state = state.with_progress(
             step=progress.step + taken,
             round=progress.round + 1,
-            credit=credited(progress.credit, {tag: say / full_run for tag, say in says.items()}),
+            credit=credited(progress.credit, {shard_id: say / full_run for shard_id, say in says.items()}),
             turns=dict(list(turns.items())[-MAX_CREDITS:]),
         )
         return state.with_progress(stage=self._stage_after_step(state))
 
-    def paced(self, state: State, stride: int) -> State:
+    def paced(self, state: State, accumulation: int) -> State:
         """On slow links, a round takes the rows of several steps. Enough rounds must remain to learn in."""
         plan = self.plan
-        may_stride = plan.strategy_name == "sync" and plan.batch_size is None and not plan.private
-        longest = min(LONGEST_STRIDE, state.progress.steps // FEWEST_STRIDES) if may_stride else 1
-        return state.with_progress(stride=max(1, min(stride, longest)))
+        may_accumulate = plan.strategy_name == "sync" and plan.batch_size is None and not plan.private
+        longest = min(MOST_ACCUMULATION, state.progress.steps // FEWEST_ROUNDS) if may_accumulate else 1
+        return state.with_progress(accumulation=max(1, min(accumulation, longest)))
 
-    def scored(self, state: State, scores: Scores) -> State:
-        state = judged(_counting(state, scores.turnout), scores)
+    def scored(self, state: State, scores: ValidationResult) -> State:
+        state = judged(_counting(state, scores.participants), scores)
         if state.progress.step >= state.progress.steps:
             return self._finished(state)
         if self._stops_early(state):
@@ -200,8 +208,8 @@ class Rules:
                 return False
         return True
 
-    def _blank(self, progress: Progress, shape: Shape, labels: tuple[str, ...], draw: int) -> State:
-        model = Model.blank(shape, labels, draw=draw, multi_label=self.plan.multi_label)
+    def _blank(self, progress: Progress, shape: Shape, schema: tuple[str, ...], draw: int) -> State:
+        model = Model.blank(shape, schema, feature_seed=draw, multi_label=self.plan.multi_label)
         return State(
             progress, model, None, {}, np.full(self.first_ranges(model).size, SMALLEST_RANGE, np.float32)
         )
@@ -209,7 +217,7 @@ class Rules:
     def _stage_after_step(self, state: State) -> str:
         progress, model = state.progress, state.model
         if progress.step < progress.steps:
-            passed = range(progress.step, progress.step - progress.stride, -1)
+            passed = range(progress.step, progress.step - progress.accumulation, -1)
             return "score" if any(self.score_is_due(step, progress.steps) for step in passed) else "step"
         # A head solved from the founders' rows alone would forget what others have taught it.
         founders_alone = set(progress.turns) == set(progress.founders)
@@ -229,7 +237,7 @@ class Rules:
         progress, served = state.progress, state.served or state.model
         # A head that steps have learnt anew, from every founder's rows, owes nothing to the solved one.
         relearnt = recipe.relearns_head(self.plan, progress.steps, served.shape.width)
-        heard = all(progress.credit.get(tag, 0) >= ENOUGH_CREDIT for tag in progress.founders)
+        heard = all(progress.credit.get(shard_id, 0) >= ENOUGH_CREDIT for shard_id in progress.founders)
         superseded = progress.served_is == "tuned" and relearnt and heard and not progress.wide
         return replace(state, model=served, served=served, memory={}).with_progress(
             stage="done",
@@ -267,53 +275,54 @@ def failed(state: State, cause: str, tried_by: tuple[str, ...]) -> State:
     )
 
 
-def charged(state: State, turnout: Turnout) -> State:
+def charged(state: State, participants: Participants) -> State:
     """With a note of the members' noisy terms, while its position is still that of its parent."""
-    progress, tags = state.progress, set(turnout.tags)
+    progress, shard_ids = state.progress, set(participants.shard_ids)
     latest = {
-        member.id: Spending(member.tag, progress.position.run, progress.position.height, member.epsilon)
+        member.id: Spending(member.shard_id, progress.position.run, progress.position.height, member.epsilon)
         for member in progress.members
-        if member.tag in tags
+        if member.shard_id in shard_ids
     }
     earlier = [(member, spending) for member, spending in progress.spending.items() if member not in latest]
     return state.with_progress(spending=dict([*earlier, *latest.items()][-MAX_MEMBERS:]))
 
 
-def can_solve_again(state: State, tags: Iterable[str]) -> bool:
+def can_solve_again(state: State, shard_ids: Iterable[str]) -> bool:
     """The head was solved without a founder, and all are here again."""
-    return state.progress.head_is_owed and set(state.progress.founders) <= set(tags)
+    return state.progress.head_is_owed and set(state.progress.founders) <= set(shard_ids)
 
 
 def credited(credit: dict[str, float], amounts: dict[str, float]) -> dict[str, float]:
-    earned = {tag: credit.get(tag, 0.0) + amount for tag, amount in amounts.items()}
-    idle = [(tag, value) for tag, value in credit.items() if tag not in earned]
+    earned = {shard_id: credit.get(shard_id, 0.0) + amount for shard_id, amount in amounts.items()}
+    idle = [(shard_id, value) for shard_id, value in credit.items() if shard_id not in earned]
     return dict([*idle, *earned.items()][-MAX_CREDITS:])
 
 
-def _no_past(turnout: Turnout) -> Progress:
-    origin = Origin(short_hash(turnout.tags))  # tags are keyed by their members' secrets
+def _no_past(participants: Participants) -> Progress:
+    origin = Origin(short_hash(participants.shard_ids))  # tags are keyed by their members' secrets
     return Progress(
         position=Position(), origin=origin, aggregator=None, stage="done", step=0, steps=1, round=0, credit={}
     )
 
 
-def _joined(members: Participants, newcomers: Participants) -> Participants:
+def _joined(members: ParticipantList, newcomers: ParticipantList) -> ParticipantList:
     """One that comes with other rows takes its own place."""
     return tuple({member.id: member for member in (*members, *newcomers)}.values())[-MAX_MEMBERS:]
 
 
-def _noting_absence(state: State, turnout: Turnout) -> State:
+def _noting_absence(state: State, participants: Participants) -> State:
     """A head is owed only once, so that a founder that keeps failing can't cause run after run."""
     progress = state.progress
-    lacks_rows = not set(progress.founders) <= set(turnout.tags)
+    lacks_rows = not set(progress.founders) <= set(participants.shard_ids)
     return state.with_progress(head_lacks_rows=lacks_rows, head_is_owed=lacks_rows and not progress.repeats)
 
 
-def _counting(state: State, turnout: Turnout) -> State:
+def _counting(state: State, participants: Participants) -> State:
     """The state with these members, and their privacy guarantee, counted in."""
     progress = state.progress
-    if turnout.epsilon <= progress.epsilon and not turnout.newcomers:
+    if participants.epsilon <= progress.epsilon and not participants.newcomers:
         return state
     return state.with_progress(
-        epsilon=max(progress.epsilon, turnout.epsilon), members=_joined(progress.members, turnout.newcomers)
+        epsilon=max(progress.epsilon, participants.epsilon),
+        members=_joined(progress.members, participants.newcomers),
     )

@@ -11,8 +11,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from fedp2p.algorithms import ridge, robust, validation
-from fedp2p.algorithms.fixed_point import (
+from fedp2p.model import Doubles, Floats
+from fedp2p.privacy.cover import FEWEST_ROWS, beside_the_largest
+from fedp2p.privacy.fixed_point import (
     Bytes,
     Coding,
     Integers,
@@ -24,17 +25,17 @@ from fedp2p.algorithms.fixed_point import (
     narrow_bits,
     next_ranges,
 )
-from fedp2p.algorithms.model import Doubles, Floats, Model
-from fedp2p.algorithms.tags import head as tag_head
-from fedp2p.privacy import private_head
-from fedp2p.privacy.cover import FEWEST_ROWS, beside_the_largest
 from fedp2p.protocol.environment import Invalid
-from fedp2p.protocol.records import Announcement, Member, Outcome, Turnout
-from fedp2p.protocol.state.serving import Scores, needs_rescoring
+from fedp2p.protocol.records import Announcement, Member, Outcome, Participants
+from fedp2p.protocol.state.serving import ValidationResult, needs_rescoring
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.transitions import Rules
-from fedp2p.protocol.sums import roster
+from fedp2p.protocol.sums import robust, roster
 from fedp2p.protocol.sums.source import Portion, TermSource
+from fedp2p.tasks.classifier import private_head, ridge
+from fedp2p.tasks.classifier.model import Classifier as Model
+from fedp2p.tasks.labels import validation
+from fedp2p.tasks.tags import head as tag_head
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Sum(ABC):
     rules: Rules
     state: State
     partial: bool = False  # members hold rows back
-    tags: tuple[str, ...] = ()  # of the roster, once there is one
+    shard_ids: tuple[str, ...] = ()  # of the roster, once there is one
 
     @abstractmethod
     def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
@@ -77,7 +78,7 @@ class Sum(ABC):
     def applied(self, outcome: Outcome, payload: Bytes) -> State:
         """The same bits on every member. Raises `Invalid`."""
 
-    def skipped(self, turnout: Turnout) -> State:
+    def skipped(self, participants: Participants) -> State:
         raise Invalid(f"a {self.state.progress.stage} can't be skipped")
 
 
@@ -88,7 +89,7 @@ class HeadStatistics(Sum):
 
     def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
         """Only all the founders give every row. So a sum without one can be taken again when it is back."""
-        founders = [member for member in members if member.tag in self.state.progress.founders]
+        founders = [member for member in members if member.shard_id in self.state.progress.founders]
         complete = len(founders) == len(self.state.progress.founders)
         if not self.rules.plan.masks_possible or len(members) == 1:
             return roster.of_all_rows(members)
@@ -106,13 +107,13 @@ class HeadStatistics(Sum):
 
         A later version's are drawn for its founders, so the founders' own sum shares them with no other.
         """
-        has_its_own = self.state.model.draw and self.tags == self.state.progress.founders
+        has_its_own = self.state.model.feature_seed and self.shard_ids == self.state.progress.founders
         return 0 if self.partial and not has_its_own else self.state.progress.wide
 
     def size(self, rescoring: bool) -> int:
         model = self.state.model
         size = tag_head.statistics_size if model.multi_label else ridge.statistics_size
-        return size(model.shape.width + self.wide, len(model.labels))
+        return size(model.shape.width + self.wide, len(model.schema))
 
     async def term(self, source: TermSource, portion: Portion) -> Doubles:
         answer = source.learner.statistics(self.state.model, portion.sample, self.wide)
@@ -128,32 +129,38 @@ class HeadStatistics(Sum):
         terms, rows = Wide().decode(totals), [seat.turn for seat in announcement.roster]
         total = terms[0] if self.rules.plan.robust == "off" else robust.plausible_statistics(terms, rows)
         model = self.solution(total, sum(rows))
-        parts = (np.array(len(model.usual)), model.frame, model.head, model.usual, model.wide)
+        parts = (
+            np.array(len(model.outlier_basis)),
+            model.feature_scaling,
+            model.head,
+            model.outlier_basis,
+            model.wide,
+        )
         return as_bytes(np.concatenate([part.ravel() for part in parts]).astype("<f4"))
 
     def applied(self, outcome: Outcome, payload: Bytes) -> State:
         state = self.state.with_progress(
             head_is_partial=self.partial, head_is_narrowed=self.wide < self.state.progress.wide
         )
-        return self.rules.solved(state, self._received(payload), outcome.turnout)
+        return self.rules.solved(state, self._received(payload), outcome.participants)
 
-    def skipped(self, turnout: Turnout) -> State:
-        return self.rules.unsolved(self.state, turnout)
+    def skipped(self, participants: Participants) -> State:
+        return self.rules.unsolved(self.state, participants)
 
     def _received(self, payload: Bytes) -> Model:
         model, dtype = self.state.model, np.dtype("<f4")
-        labels, width = len(model.labels), model.shape.width
+        schema, width = len(model.schema), model.shape.width
         usual = float(_view(payload[: dtype.itemsize], dtype, 1)[0])  # its rows
         if usual not in (0, *range(2, 3 + width)):
             raise Invalid("the solved head has the wrong form")
-        ends = np.cumsum([1, model.frame.size, model.head.size, int(usual) * width])
+        ends = np.cumsum([1, model.feature_scaling.size, model.head.size, int(usual) * width])
         wide = self.wide if payload.size > ends[-1] * dtype.itemsize else 0
-        values = _view(payload, dtype, ends[-1] + labels * wide)
+        values = _view(payload, dtype, ends[-1] + schema * wide)
         if not np.isfinite(values).all():
             raise Invalid("the solved head is not finite")
         _, frame, head, lying, random = np.split(values, ends)
-        model = model.with_head(head, frame.reshape(2, width), random.reshape(labels, wide))
-        return model.with_usual(lying.reshape(-1, width))
+        model = model.with_head(head, frame.reshape(2, width), random.reshape(schema, wide))
+        return model.with_outlier_basis(lying.reshape(-1, width))
 
 
 class TunedStatistics(HeadStatistics):
@@ -163,7 +170,7 @@ class TunedStatistics(HeadStatistics):
 
     def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
         """Tuned features are close to the first ones, so only the first sum's roster may give them."""
-        founders = [member for member in members if member.tag in self.state.progress.founders]
+        founders = [member for member in members if member.shard_id in self.state.progress.founders]
         complete = len(founders) == len(self.state.progress.founders)
         return (
             roster.of_all_rows(founders, self.state.progress.head_is_partial)
@@ -178,7 +185,7 @@ class TunedStatistics(HeadStatistics):
     def applied(self, outcome: Outcome, payload: Bytes) -> State:
         return self.state.with_model(self._received(payload)).with_progress(stage="score")
 
-    def skipped(self, turnout: Turnout) -> State:
+    def skipped(self, participants: Participants) -> State:
         return self.state.with_progress(stage="score", head_is_stale=True)
 
 
@@ -240,10 +247,10 @@ class Update(Sum):
             mean = coding.decode(decompressed(payload, coding.dtype, self.size(False)))
         except ValueError as error:
             raise Invalid(str(error)) from error
-        if (weights := outcome.turnout.weights) and weights.summed != weights.dealt:
+        if (weights := outcome.participants.weights) and weights.summed != weights.dealt:
             mean *= np.float32(weights.dealt / weights.summed)
         ranges = next_ranges(self.state.ranges, mean, narrow_bits(self.rules.plan.bits, outcome.contributors))
-        return self.rules.stepped(replace(self.state, ranges=ranges), mean, outcome.turnout)
+        return self.rules.stepped(replace(self.state, ranges=ranges), mean, outcome.participants)
 
 
 class NoisyGradient(Sum):
@@ -264,7 +271,7 @@ class NoisyGradient(Sum):
     def applied(self, outcome: Outcome, payload: Bytes) -> State:
         total = _wide(payload, self.size(False))
         return self.rules.stepped(
-            self.state, (total / outcome.turnout.rows).astype(np.float32), outcome.turnout
+            self.state, (total / outcome.participants.rows).astype(np.float32), outcome.participants
         )
 
 
@@ -276,8 +283,8 @@ class Validation(Sum):
         return seats if any(seat.held_back if repeated else seat.turn for seat in seats) else ()
 
     def rescores(self, seats: roster.Roster) -> bool:
-        turnout = Turnout(0, tuple(sorted(seat.tag for seat in seats)))
-        return needs_rescoring(self.state, turnout, any(seat.held_back for seat in seats))
+        participants = Participants(0, tuple(sorted(seat.shard_id for seat in seats)))
+        return needs_rescoring(self.state, participants, any(seat.held_back for seat in seats))
 
     def inputs(self, announcement: Announcement) -> list[str]:
         served = [self.state.served] if announcement.rescoring and self.state.served else []
@@ -288,7 +295,7 @@ class Validation(Sum):
 
     async def term(self, source: TermSource, portion: Portion) -> Doubles:
         model, served = self.state.model, self.state.served or self.state.model
-        models = [model, served.never_answering(model.labels)] if portion.rescoring else [model]
+        models = [model, served.never_answering(model.schema)] if portion.rescoring else [model]
         tallies = [await source.checked("score", source.learner.score(one, portion.sample)) for one in models]
         return np.concatenate(tallies)
 
@@ -300,7 +307,7 @@ class Validation(Sum):
         total = robust.plausible_tallies(tallies, rows, validation.plain_tally(self.state.model).rows_in)
         return as_bytes(Wide().encode(total, 1.0))
 
-    def scores(self, total: Doubles, turnout: Turnout, partial: bool = False) -> Scores:
+    def scores(self, total: Doubles, participants: Participants, partial: bool = False) -> ValidationResult:
         progress, tally = self.state.progress, validation.plain_tally(self.state.model)
         tallies = total.reshape(-1, tally.size)
         served_round = progress.served_metrics.round if progress.served_metrics else 0
@@ -309,14 +316,14 @@ class Validation(Sum):
             None,
             None,
         )
-        return Scores(candidate, served, turnout, partial, calibration, served_calibration)
+        return ValidationResult(candidate, served, participants, partial, calibration, served_calibration)
 
     def applied(self, outcome: Outcome, payload: Bytes) -> State:
         total = _wide(payload, self.size(outcome.rescoring))
-        return self.rules.scored(self.state, self.scores(total, outcome.turnout, outcome.partial))
+        return self.rules.scored(self.state, self.scores(total, outcome.participants, outcome.partial))
 
-    def skipped(self, turnout: Turnout) -> State:
-        return self.rules.scored(self.state, Scores(None, None, turnout))
+    def skipped(self, participants: Participants) -> State:
+        return self.rules.scored(self.state, ValidationResult(None, None, participants))
 
 
 class NoisyValidation(Validation):
@@ -342,10 +349,10 @@ class NoisyValidation(Validation):
         assert source.budget is not None
         return np.append(noisy, (source.budget.validation_noise(portion.noise) * portion.noise_share) ** 2)
 
-    def scores(self, total: Doubles, turnout: Turnout, partial: bool = False) -> Scores:
+    def scores(self, total: Doubles, participants: Participants, partial: bool = False) -> ValidationResult:
         tally, noise = validation.noisy_tally(self.state.model), math.sqrt(max(0, total[-1]))
         candidate, calibration = tally.read(total[:-1], self.state.progress.round, noise) or (None, None)
-        return Scores(candidate, None, turnout, partial, calibration)
+        return ValidationResult(candidate, None, participants, partial, calibration)
 
 
 # Each stage's kind of sum, then the one that takes its place under `--epsilon`.
@@ -358,10 +365,15 @@ KINDS: dict[str, tuple[type[Sum], type[Sum]]] = {
 
 
 def sum_for(
-    rules: Rules, state: State, stage: str | None = None, *, partial: bool = False, tags: tuple[str, ...] = ()
+    rules: Rules,
+    state: State,
+    stage: str | None = None,
+    *,
+    partial: bool = False,
+    shard_ids: tuple[str, ...] = (),
 ) -> Sum:
     """By default, the one that is due."""
-    return KINDS[stage or state.progress.stage][rules.plan.private](rules, state, partial, tags)
+    return KINDS[stage or state.progress.stage][rules.plan.private](rules, state, partial, shard_ids)
 
 
 def _wide(payload: Bytes, count: int) -> Doubles:

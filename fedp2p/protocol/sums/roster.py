@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from random import Random
 
-from fedp2p.algorithms import recipe
 from fedp2p.privacy.cover import FEWEST_MEMBERS, covers, rows_to_hold_back, topped_up
 from fedp2p.protocol.records import Member, Seat
 from fedp2p.protocol.state.state import Progress, short_hash
 from fedp2p.protocol.state.transitions import Rules
+from fedp2p.strategies import recipe
 
 Roster = tuple[Seat, ...]
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
@@ -39,7 +39,7 @@ def of_a_step(
     plan, members = rules.plan, _ordered(members)
     seed, batch = (
         (plan.seed, progress.position.run),
-        progress.stride * recipe.rows_per_round(plan, sum(m.rows for m in members)),
+        progress.accumulation * recipe.rows_per_round(plan, sum(m.rows for m in members)),
     )
     hiding = plan.masks_possible and covers([member.rows for member in members])
     if plan.fraction < 1:
@@ -84,7 +84,7 @@ def _seat_for(member: Member, rows: int, holding_back: bool) -> Seat:
 
 def _seat(member: Member, turn: int, weight: int, held_back: int = 0) -> Seat:
     noise = member.offer.noise if member.offer else 0.0
-    return Seat(member.id, member.boot, member.tag, member.rows, turn, weight, held_back, noise)
+    return Seat(member.id, member.boot, member.shard_id, member.rows, turn, weight, held_back, noise)
 
 
 def sync_turns(batch: int, members: Sequence[Member], seed: object, step: int) -> list[int]:
@@ -93,12 +93,12 @@ def sync_turns(batch: int, members: Sequence[Member], seed: object, step: int) -
     which the rates were tuned."""
     groups: dict[tuple[str, ...], list[Member]] = {}
     for member in members:
-        groups.setdefault(member.labels, []).append(member)
+        groups.setdefault(member.schema, []).append(member)
     weights = [sum(member.rows for member in group) for group in groups.values()]
     drawn = Counter(Random(short_hash(seed, step)).choices(list(groups), weights, k=batch))
     turns: dict[str, int] = {}
-    for labels, group in groups.items():
-        shares = share_out(drawn[labels], [member.rows for member in group], step)
+    for schema, group in groups.items():
+        shares = share_out(drawn[schema], [member.rows for member in group], step)
         turns |= {member.id: share for member, share in zip(group, shares, strict=True)}
     return [turns[member.id] for member in members]
 

@@ -13,11 +13,9 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from fedp2p.algorithms.learner import Holdings, Learner, Turn
-from fedp2p.algorithms.model import Doubles, Floats
-from fedp2p.algorithms.spelling import as_spelt_in
-from fedp2p.algorithms.strategies.strategy import Assignment, Memory, blame
+from fedp2p.data.spelling import as_spelt_in
 from fedp2p.errors import Failure
+from fedp2p.model import Doubles, Floats
 from fedp2p.privacy.budget import Account, Budget, gaussian_noise
 from fedp2p.privacy.disclosure import Cover, WholeSum
 from fedp2p.protocol.environment import Environment
@@ -25,6 +23,8 @@ from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Offer
 from fedp2p.protocol.state.state import State, short_hash
 from fedp2p.protocol.state.transitions import Rules
+from fedp2p.strategies.learner import Holdings, Learner, Turn
+from fedp2p.strategies.strategy import Assignment, Memory, blame
 
 log = logging.getLogger(__name__)
 Array = TypeVar("Array", Floats, Doubles)
@@ -89,15 +89,15 @@ class TermSource:
     def ticks(self) -> int:
         return self._learner.ticks if self._learner else 0
 
-    def offer(self, learner: Learner, holdings: Holdings, tag: str) -> None:
+    def offer(self, learner: Learner, holdings: Holdings, shard_id: str) -> None:
         if self._is_withheld:
             return
-        self._learner, self._offer_again = learner, lambda: self.offer(learner, holdings, tag)
+        self._learner, self._offer_again = learner, lambda: self.offer(learner, holdings, shard_id)
         self._is_unrecorded = False
         # Under --epsilon every row may be held back, and no offer is of no rows.
-        offer = Offer(tag, max(1, holdings.training_rows), holdings.labels, holdings.validation_rows)
+        offer = Offer(shard_id, max(1, holdings.training_rows), holdings.labels, holdings.validation_rows)
         try:
-            offer = self._private_offer(holdings, tag) if self.budget else offer
+            offer = self._private_offer(holdings, shard_id) if self.budget else offer
         except Failure as failure:
             self._is_unrecorded = True
             self.fail(str(failure))
@@ -130,7 +130,8 @@ class TermSource:
         unknown = [
             one
             for member, one in state.progress.spending.items()
-            if (member == me.id or one.tag == me.tag) and (one.run, one.height) > journal.reached(federation)
+            if (member == me.id or one.shard_id == me.shard_id)
+            and (one.run, one.height) > journal.reached(federation)
         ]
         if not unknown:
             return False
@@ -224,8 +225,8 @@ class TermSource:
 
     async def _passes_trial(self, state: State) -> bool:
         me, model = self._membership.me, state.model
-        lacking = set(me.labels) - as_spelt_in(model.labels, me.labels).keys()
-        state = state.with_model(model.with_labels(tuple(sorted({*model.labels, *lacking}))))
+        lacking = set(me.schema) - as_spelt_in(model.schema, me.schema).keys()
+        state = state.with_model(model.with_labels(tuple(sorted({*model.schema, *lacking}))))
         try:
             self._environment.journal.check_writable()
             await self._update(state, self._next_turn(min(TRIAL_ROWS, me.rows)), {})
@@ -251,13 +252,13 @@ class TermSource:
             raise self.fail("its strategy made an update of the wrong size")
         return update
 
-    def _private_offer(self, holdings: Holdings, tag: str) -> Offer:
+    def _private_offer(self, holdings: Holdings, shard_id: str) -> Offer:
         """An exact count would tell whether one row is there."""
         budget = self.budget
         assert budget is not None
-        rows = budget.noisy_count(tag, holdings.training_rows, self._environment.secure_random)
+        rows = budget.noisy_count(shard_id, holdings.training_rows, self._environment.secure_random)
         validation_rows = max(1, round(rows / TRAINING_ROWS_PER_VALIDATION_ROW))
-        return Offer(tag, rows, holdings.labels, validation_rows, budget.noise, budget.guarantee)
+        return Offer(shard_id, rows, holdings.labels, validation_rows, budget.noise, budget.guarantee)
 
     def _next_turn(self, rows: int) -> Turn:
         seed = (

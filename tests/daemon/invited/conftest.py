@@ -14,9 +14,9 @@ from fedp2p.daemon.network import open_network
 from fedp2p.daemon.startup import acquire
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
-from fedp2p.testbed.federation import TINY_MODEL
-from fedp2p.transport.wire import Meter
+from fedp2p.network.wire import Meter
 from tests.cli.peer_flags import configured
+from tests.harness.federation import TINY_MODEL
 
 PATIENCE_S = 60
 READING_DIGEST = cache(pretrained.reading_digest)  # or it would be most of each start

@@ -11,16 +11,16 @@ from pathlib import Path
 import pytest
 from msgspec import structs
 
-from fedp2p.daemon.invited import desk, network
+from fedp2p.daemon.invited import admission, network
+from fedp2p.network.admission.invitation import Invitation
 from fedp2p.storage.membership import KEYS, REGISTER, MembershipFiles
-from fedp2p.trust.invitation import Invitation
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 
 
 @pytest.fixture(autouse=True)
 def _little_patience(monkeypatch):
-    monkeypatch.setattr(desk, "FIRST_LINK_S", 0.1)
+    monkeypatch.setattr(admission, "FIRST_LINK_S", 0.1)
     monkeypatch.setattr(network, "ADDRESSES_EVERY_S", 0.1)
 
 

@@ -11,13 +11,13 @@ import pytest
 from msgspec import structs
 
 from fedp2p.errors import Failure
+from fedp2p.network.admission.invitation import Invitation
+from fedp2p.network.client import HttpTransport
+from fedp2p.network.tls import tls_from, wrapper_context
+from fedp2p.network.wire import Meter
 from fedp2p.protocol.environment import Incompatible
 from fedp2p.protocol.messages import Envelope, Inquiry
 from fedp2p.protocol.records import Position
-from fedp2p.transport.client import HttpTransport
-from fedp2p.transport.tls import tls_from, wrapper_context
-from fedp2p.transport.wire import Meter
-from fedp2p.trust.invitation import Invitation
 
 NAME = "federation.invalid"
 
@@ -143,13 +143,15 @@ def test_a_reverse_proxy_may_end_the_outer_tls(founder, check):
 
 
 def test_the_secret_goes_only_to_the_key_that_the_invitation_names(founder, check, join, monkeypatch):
-    other, knocks = join(founder, "other"), []
+    other, join_requests = join(founder, "other"), []
     mesh = other.network._member.mesh
     monkeypatch.setattr(mesh, "can_show_in", lambda _: mesh.own_id)
-    monkeypatch.setattr(other.network._desk, "answer", lambda *knock: knocks.append(knock))
+    monkeypatch.setattr(
+        other.network._admission, "answer", lambda *join_request: join_requests.append(join_request)
+    )
     with fails("TLS", "does not hold the key"):
         check(other.address)
-    assert not knocks
+    assert not join_requests
 
 
 def test_a_member_checks_its_way_to_each_other_and_their_plans(founder, start, join, fedp2p):

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 from msgspec import structs
 
-from fedp2p.daemon.invited import desk, enrolment, terms
+from fedp2p.daemon.invited import admission, enrolment, terms
 from fedp2p.errors import Failure
+from fedp2p.network.admission.invitation import Invitation
+from fedp2p.network.mesh.frames import Terms
 from fedp2p.privacy.masks import Masker
 from fedp2p.storage.membership import KEYS, REGISTER
-from fedp2p.testbed.federation import TINY_MODEL
-from fedp2p.transport.mesh.frames import Terms
-from fedp2p.trust.invitation import Invitation
+from tests.harness.federation import TINY_MODEL
 
 RELEASED = Path(__file__).parents[2] / "storage" / "released" / "245dd94"
 
@@ -40,7 +40,7 @@ def test_each_bad_invitation_has_its_own_message(founder, start, fedp2p, refused
     member = start("used", f"--invitation={used}")
     fedp2p(founder, "invite", "withdrawn", "--withdraw")
     later = time.time() + 8 * 86400
-    monkeypatch.setattr(desk, "time", type("IssuersClock", (), {"time": lambda: later}))
+    monkeypatch.setattr(admission, "time", type("IssuersClock", (), {"time": lambda: later}))
     parsed = Invitation.parse(good)
     foreign = structs.replace(parsed, founder=bytes(16)).code
     for code, words in [
@@ -121,11 +121,11 @@ def test_a_join_whose_answer_was_lost_can_be_repeated(founder, start, fedp2p, re
     invitation = f"--invitation={fedp2p(founder, 'invite', 'b')}"
 
     async def losing(*arguments, **named):
-        await terms.knock(*arguments, **named)
+        await terms.ask_to_join(*arguments, **named)
         raise Failure("the connection broke")
 
     with monkeypatch.context() as patch, pytest.raises(Failure, match="broke"):
-        patch.setattr(enrolment, "knock", losing)
+        patch.setattr(enrolment, "ask_to_join", losing)
         start("b", invitation)
     with refused("used already"):
         start("c", invitation)

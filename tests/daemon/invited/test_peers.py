@@ -5,9 +5,9 @@ import shutil
 from contextlib import ExitStack
 
 from fedp2p.cli.main import run_command
+from fedp2p.experiment.local_peer import LocalPeer
 from fedp2p.storage.checkpoint import NEWEST
-from fedp2p.testbed.federation import agree_on_the_end, until
-from fedp2p.testbed.local_peer import LocalPeer
+from tests.harness.federation import agree_on_the_end, until
 
 
 def test_a_member_that_only_dials_out_gets_the_model_and_keeps_serving_it_once_removed(

@@ -15,12 +15,12 @@ from fedp2p.daemon.planning import adoption
 from fedp2p.daemon.planning.adoption import MAX_FAILURES, Adoption, first_choice
 from fedp2p.daemon.planning.completion import Choice
 from fedp2p.errors import BadInput
+from fedp2p.network.server import PeerServer
+from fedp2p.network.tls import tls_from
+from fedp2p.network.wire import Meter
+from fedp2p.protocol.concurrency import TaskSet
 from fedp2p.protocol.messages import Hello
 from fedp2p.protocol.records import Member
-from fedp2p.protocol.tasks import TaskSet
-from fedp2p.transport.server import PeerServer
-from fedp2p.transport.tls import tls_from
-from fedp2p.transport.wire import Meter
 from tests.cli.peer_flags import configured
 
 pytestmark = pytest.mark.usefixtures("fetched")

@@ -5,8 +5,8 @@ import pytest
 from fedp2p.config.plan import DEFAULT_MODEL, DEFAULT_WIDE
 from fedp2p.daemon.planning.completion import new_plan
 from fedp2p.experiment.definition import Definition
+from fedp2p.experiment.demo import plan_words
 from fedp2p.experiment.grid import completed, expand
-from fedp2p.testbed.demo import plan_words
 from tests.cli.peer_flags import configured
 
 

@@ -1,1 +1,0 @@
-"""The arithmetic of training, in NumPy alone: models, schedules, the solved head, strategies and scores."""

@@ -1,0 +1,80 @@
+"""`fedp2p.json` in an export: which version it holds, and what fedp2p needs to run it. Imports no torch."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import structs
+
+from fedp2p.config.plan import Labels, Plan
+from fedp2p.learner.settings import ModelCard
+from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.scores.calibration import Calibration
+from fedp2p.tasks.classifier.scores.metrics import Metrics
+
+FILE, FORMAT = "fedp2p.json", 1
+ONNX_FILE, HEAD_FILE = "model.onnx", "head.safetensors"
+FAMILIARITY_FILE = "familiarity.npz"  # some servers take every safetensors file for a part of the model
+
+
+class About(msgspec.Struct, frozen=True, kw_only=True):
+    """What is known of a model, wherever it is kept."""
+
+    version: str
+    labels: Labels
+    calibration: Calibration = Calibration()
+    text_columns: tuple[str, ...] = ()
+    metrics: Metrics | None = None  # on the members' validation rows
+    round: int = 0
+
+
+class Agreement(msgspec.Struct, frozen=True, kw_only=True):
+    """How near an ONNX graph's answers are to those of `fedp2p predict`."""
+
+    bits: Literal[8, 32]
+    texts: int
+    stand_ins: bool
+    trained_on: int = 0  # of the texts; the model is surer of those, so fewer of their answers change
+    same_answers: float
+    mean_difference: float  # of each text's largest difference in a score
+    largest_difference: float
+
+
+class Manifest(About, frozen=True, kw_only=True):
+    format: int = FORMAT
+    members: tuple[str, ...] = ()
+    epsilon: float | None = None
+    max_tokens: int
+    pieces: int = 1
+    pooling: Literal["first", "mean", "max", "minmax"] = "first"
+    wide: bool = False
+    hidden_layers: int = 0
+    activation: Literal["relu", "tanh", "gelu"] = "relu"
+    familiarity_layer: int | None = None  # the stock model's states that tell a strange text
+    agreement: Agreement | None = None
+
+    @classmethod
+    def of(cls, card: ModelCard, plan: Plan, model: Classifier, max_tokens: int) -> "Manifest":
+        calibration = model.calibration
+        thresholds = (
+            tuple(calibration.thresholds_for(len(model.labels)).tolist()) if model.multi_label else ()
+        )
+        return cls(
+            version=card.version or model.hash[:12],
+            labels=model.labels,
+            calibration=structs.replace(calibration, thresholds=thresholds),
+            text_columns=card.text_columns,
+            metrics=card.metrics and structs.replace(card.metrics.brief(), routing=card.metrics.routing),
+            round=card.round,
+            members=card.members,
+            epsilon=card.epsilon,
+            max_tokens=max_tokens,
+            pieces=plan.pieces,
+            pooling=plan.pooling,
+            wide=plan.wide > 0,
+            hidden_layers=len(plan.hidden),
+            activation=plan.activation,
+        )
+
+    def write(self, folder: Path) -> None:
+        (folder / FILE).write_bytes(msgspec.json.format(msgspec.json.encode(self)) + b"\n")

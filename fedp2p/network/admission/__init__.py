@@ -1,0 +1,1 @@
+"""Who belongs to an invite-only federation: certificates, signed records and invitations."""

@@ -1,0 +1,297 @@
+"""Who is a member, from the signed records seen here. It only grows, and their order has no say.
+
+- The founder is an admin, and so is whoever an admin promotes.
+- A record is taken if an admin signed it. Any member may also sign its own removal, or its whereabouts.
+- An id or a key is admitted once, so not even an admin can sign a second certificate for it.
+- A removal lists the records of the removed member that its signer knew of. No others are taken from
+  then on. Admissions and promotions that were taken and are not listed lapse, with all that rests on them.
+  A removal that was taken never lapses.
+- An invitation ends once, by a use or a withdrawal. An issuer that was restored from a backup may end it
+  again. The first end by that issuer's own clock counts, and any other admission lapses.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from fedp2p.config.limits import MAX_MEMBERS
+from fedp2p.network.admission.certificates import Admission, Certificate, Forged, Signer, shown
+from fedp2p.network.admission.signed_records import (
+    Promotion,
+    Removal,
+    SignedRecord,
+    Whereabouts,
+    Withdrawal,
+    check,
+    opened,
+    signed,
+    signer_of,
+)
+
+MAX_CHAIN = 16  # certificates from the founder's to a member's
+MAX_WITHDRAWALS = 2 * MAX_MEMBERS
+MAX_REPEATS = 4  # of one signed record by one signer, which a backup has made forget it
+
+
+@dataclass(frozen=True)
+class RegisterEntry:
+    signed_record: SignedRecord
+    fact: Certificate | Promotion | Removal | Withdrawal
+
+    @property
+    def signer_id(self) -> str:
+        return signer_of(self.fact)
+
+    @property
+    def member_id(self) -> str:
+        """Whom it is about."""
+        return self.signer_id if isinstance(self.fact, Withdrawal) else self.fact.member_id
+
+    @property
+    def gist(self) -> object:
+        """What its signed record is counted under. All withdrawals count together."""
+        return (
+            Withdrawal
+            if isinstance(self.fact, Withdrawal)
+            else (type(self.fact), self.signer_id, self.member_id)
+        )
+
+    @property
+    def ends(self) -> Admission | Withdrawal | None:
+        """An invitation."""
+        fact = self.fact
+        return (
+            fact.admission
+            if isinstance(fact, Certificate)
+            else fact
+            if isinstance(fact, Withdrawal)
+            else None
+        )
+
+
+class Register:
+    def __init__(self, federation: str, signed_records: Iterable[SignedRecord] = ()) -> None:
+        """`federation` is the founder's fingerprint."""
+        self.federation = federation
+        self.certificates: dict[str, Certificate] = {}  # of all who were ever admitted, by id
+        self.members: dict[str, Certificate] = {}  # those that are not removed
+        self.admins: set[str] = set()  # among the members
+        self.entries: dict[bytes, RegisterEntry] = {}  # by digest; each comes after those that it rests on
+        self.whereabouts: dict[str, tuple[SignedRecord, Whereabouts]] = {}
+        self._removals: dict[str, list[Removal]] = {}
+        self._ever_admins: set[str] = set()
+        self._signed: Counter[object] = Counter()
+        self._ends: dict[tuple[str, bytes], list[RegisterEntry]] = {}  # by issuer and invitation
+        self._lapsed: set[bytes] = set()  # the digests of ends that were not their invitation's first
+        self._signed_records: dict[bytes, SignedRecord] | None = None
+        self.merge(signed_records)
+
+    @property
+    def signed_records(self) -> dict[bytes, SignedRecord]:
+        """By digest, in an order in which another register can take them."""
+        if self._signed_records is None:
+            self._signed_records = {digest: entry.signed_record for digest, entry in self.entries.items()}
+            self._signed_records |= {
+                signed_record.digest: signed_record for signed_record, _ in self.whereabouts.values()
+            }
+        return self._signed_records
+
+    @property
+    def removed(self) -> set[str]:
+        return self.certificates.keys() - self.members.keys()
+
+    def merge(self, signed_records: Iterable[SignedRecord]) -> bool:
+        """Whether any was taken."""
+        taken, refused = False, []
+        for signed_record in signed_records:
+            with suppress(Forged):
+                if signed_record.digest not in self.entries and self._take(signed_record):
+                    taken, self._signed_records = True, None
+                elif self._removals:
+                    refused.append(signed_record)
+        if taken and refused:
+            self.merge(refused)  # a later removal may uphold them
+        return taken
+
+    def vouches_for(self, certificate: Certificate) -> bool:
+        return self.members.get(certificate.member_id) == certificate
+
+    def addresses_of(self, member_id: str) -> tuple[str, ...]:
+        return self.whereabouts[member_id][1].addresses if member_id in self.whereabouts else ()
+
+    def end_of(self, issuer_id: str, secret_digest: bytes) -> Certificate | Withdrawal | None:
+        """What became of an invitation."""
+        ends = self._ends.get((issuer_id, secret_digest), ())
+        fact = next((one.fact for one in ends if one.signed_record.digest not in self._lapsed), None)
+        return fact if isinstance(fact, Certificate | Withdrawal) else None
+
+    def names(self) -> dict[str, str]:
+        """Distinct among the members, as two admins may have given out one name."""
+        uses = Counter(one.name for one in self.members.values())
+        return {
+            member_id: f"{one.name}-{member_id[:6]}"
+            if member_id in self.members and uses[one.name] > 1
+            else one.name
+            for member_id, one in self.certificates.items()
+        }
+
+    def named(self, word: str) -> list[Certificate]:
+        """By fingerprint or name. A member comes before those of its name that were removed."""
+        names, everyone = self.names(), self.certificates.values()
+        found = [one for one in everyone if shown(one.fingerprint) == word.lower()]
+        found = found or [one for one in everyone if word in (one.name, names[one.member_id])]
+        return [one for one in found if one.member_id in self.members] or found[-1:]
+
+    def chain(self, member_id: str) -> list[Certificate]:
+        """From this member's certificate to the founder's."""
+        own = self.certificates[member_id]
+        return [own] if own.sponsor_id == member_id else [own, *self.chain(own.sponsor_id)]
+
+    def proof_of_admission(self, member_id: str) -> list[SignedRecord]:
+        return self._resting_on({member_id}, (Certificate, Promotion))
+
+    def proof_of_removal(self, member_id: str) -> list[SignedRecord]:
+        """It tells of no other members than those that had a hand in it."""
+        chain = self.chain(member_id) if member_id in self.certificates else []
+        ends = [end for one in chain for end in self._ends_with(one.member_id)]
+        member_ids = {member_id, *(one.member_id for one in ends)}
+        withdrawals = [one.signed_record for one in ends if isinstance(one.fact, Withdrawal)]
+        return self._resting_on(member_ids, (Certificate, Promotion, Removal)) + withdrawals
+
+    def why_removed(self, member_id: str) -> str:
+        if removals := self._removals.get(member_id):
+            by = removals[0].signer_id
+            return "left" if by == member_id else f"was removed by {self.certificates[by].name}"
+        if any(
+            one.member_id == member_id
+            for one in self._ends_with(member_id)
+            if one.signed_record.digest in self._lapsed
+        ):
+            return "was removed, as its invitation had been used or withdrawn before"
+        sponsor = self.certificates[self.certificates[member_id].sponsor_id]
+        return f"was removed, as {sponsor.name} had lost the right to invite it"
+
+    def promote(self, member_id: str, signer: Signer) -> bool:
+        return self.merge([signed(Promotion(signer.member_id, member_id), signer)])
+
+    def remove(self, member_id: str, signer: Signer) -> bool:
+        """Withdrawals could be too many to list, so the admissions that they undo are left out as well."""
+        upheld = tuple(
+            digest
+            for digest, entry in self.entries.items()
+            if entry.signer_id == member_id
+            and digest not in self._lapsed
+            and not isinstance(entry.fact, Withdrawal)
+        )
+        return self.merge([signed(Removal(signer.member_id, member_id, upheld), signer)])
+
+    def withdraw(self, secret_digest: bytes, at_ms: int, signer: Signer, used: bool = False) -> bool:
+        return self.merge([signed(Withdrawal(signer.member_id, secret_digest, at_ms, used), signer)])
+
+    def place(self, addresses: tuple[str, ...], signer: Signer) -> bool:
+        """Whether the signer's whereabouts have changed."""
+        last = self.whereabouts.get(signer.member_id)
+        if last and last[1].addresses == addresses:
+            return False
+        serial = last[1].serial + 1 if last else 0
+        return self.merge([signed(Whereabouts(signer.member_id, serial, addresses), signer)])
+
+    def _take(self, signed_record: SignedRecord) -> bool:
+        fact = opened(signed_record)
+        if not self.entries and isinstance(fact, Certificate) and fact.fingerprint == self.federation:
+            signer = fact if fact.sponsor_id == fact.member_id else None
+        else:
+            signer = self.certificates.get(signer_of(fact))
+        if isinstance(fact, Whereabouts):
+            last = self.whereabouts.get(fact.signer_id)
+            # Bytes break a tie, which a restored backup can cause.
+            if not signer or (
+                last and (last[1].serial, last[0].content) >= (fact.serial, signed_record.content)
+            ):
+                return False
+            check(signed_record, fact, signer)
+            self.whereabouts[fact.signer_id] = signed_record, fact
+            return True
+        entry = RegisterEntry(signed_record, fact)
+        if not signer or (self.entries and not self._is_allowed(entry)):
+            return False
+        check(signed_record, fact, signer)
+        self._enter(entry)
+        return True
+
+    def _is_allowed(self, entry: RegisterEntry) -> bool:
+        fact, signer_id = entry.fact, entry.signer_id
+        leaves = isinstance(fact, Removal) and fact.member_id == signer_id and signer_id in self.members
+        most = MAX_WITHDRAWALS if isinstance(fact, Withdrawal) else MAX_REPEATS
+        if not (leaves or self._stands(entry)) or self._signed[entry.gist] >= most:
+            return False
+        if not isinstance(fact, Certificate):
+            return entry.member_id in self.certificates
+        is_new = fact.member_id not in self.certificates and all(
+            one.public_key != fact.public_key for one in self.certificates.values()
+        )
+        return is_new and len(self.certificates) < MAX_MEMBERS and len(self.chain(signer_id)) < MAX_CHAIN
+
+    def _stands(self, entry: RegisterEntry) -> bool:
+        return entry.signer_id in self._ever_admins and self._is_upheld(entry)
+
+    def _is_upheld(self, entry: RegisterEntry) -> bool:
+        """By each remover of its signer. One that was restored from a backup may list less a second time."""
+        removals = self._removals.get(entry.signer_id, ())
+        upholders = {one.signer_id for one in removals if entry.signed_record.digest in one.upheld}
+        return all(one.signer_id in upholders for one in removals)
+
+    def _ends_with(self, member_id: str) -> list[RegisterEntry]:
+        """All ends of the invitation that admitted this member."""
+        one = self.certificates[member_id]
+        return self._ends[one.sponsor_id, one.admission.secret_digest] if one.admission else []
+
+    def _precedence(self, entry: RegisterEntry) -> tuple[bool, int, bytes]:
+        """A use whose member was removed comes first, so that a clock set back can't undo the removal."""
+        assert entry.ends is not None
+        removals = self._removals.get(entry.member_id, ()) if isinstance(entry.fact, Certificate) else ()
+        was_removed = any(one.signer_id != one.member_id for one in removals)
+        return not was_removed, entry.ends.at_ms, entry.signed_record.digest
+
+    def _enter(self, entry: RegisterEntry) -> None:
+        fact = entry.fact
+        self.entries[entry.signed_record.digest] = entry
+        self._signed[entry.gist] += 1
+        ends = self._ends.setdefault((entry.signer_id, entry.ends.secret_digest), []) if entry.ends else []
+        ends.append(entry)
+        if isinstance(fact, Certificate):
+            self.certificates[fact.member_id] = self.members[fact.member_id] = fact
+        elif isinstance(fact, Removal):
+            self._removals.setdefault(fact.member_id, []).append(fact)
+        if len(self.entries) == 1 or len(ends) > 1 or isinstance(fact, Promotion | Removal):
+            self._settle()
+
+    def _settle(self) -> None:
+        self._lapsed = {
+            later.signed_record.digest
+            for ends in self._ends.values()
+            for later in sorted(filter(self._is_upheld, ends), key=self._precedence)[1:]
+        }
+        founder_id = next(iter(self.certificates))
+        admitted, self._ever_admins, count = {founder_id}, {founder_id}, 0
+        while count < (count := len(admitted) + len(self._ever_admins)):
+            for entry in filter(self._stands, self.entries.values()):
+                if isinstance(entry.fact, Certificate) and entry.signed_record.digest not in self._lapsed:
+                    admitted.add(entry.fact.member_id)
+                elif isinstance(entry.fact, Promotion) and entry.fact.member_id in admitted:
+                    self._ever_admins.add(entry.fact.member_id)
+        self.members = {
+            member_id: one
+            for member_id, one in self.certificates.items()
+            if member_id in admitted and member_id not in self._removals
+        }
+        self.admins = self._ever_admins & self.members.keys()
+
+    def _resting_on(self, member_ids: set[str], kinds: tuple[type, ...]) -> list[SignedRecord]:
+        """The records of these kinds about these members, about those records' signers, and so on."""
+        found = [
+            one for one in self.entries.values() if type(one.fact) in kinds and one.member_id in member_ids
+        ]
+        wider = member_ids | {one.signer_id for one in found}
+        return [one.signed_record for one in found] if wider == member_ids else self._resting_on(wider, kinds)

@@ -1,0 +1,60 @@
+"""Keeps long lists of labels off heartbeats and rumours.
+
+A member's record travels with a digest in place of such a list. A peer asks for each list once, and
+takes its member for one that is still preparing until the list has come.
+"""
+
+import asyncio
+from contextlib import suppress
+
+from fedp2p.protocol.concurrency import TaskSet
+from fedp2p.protocol.membership.rpc import CALL_ERRORS, Rpc
+from fedp2p.protocol.membership.table import Membership
+from fedp2p.protocol.messages import AskSchema, Refused, SchemaReply
+from fedp2p.protocol.records import Member, digest_if_long
+
+AT_ONCE = 8
+RETRY_S = 0.5
+
+
+class SchemaFetcher:
+    def __init__(self, membership: Membership, rpc: Rpc) -> None:
+        self._membership = membership
+        self._rpc = rpc
+        self._asking: set[str] = set()  # for these digests
+        self._tries: dict[str, int] = {}  # by member, so that one that never answers holds up no other
+        self._complete: list[Member] | None = None  # the last view in which no list was missing
+
+    def answer(self, request: AskSchema) -> SchemaReply | Refused:
+        schema = self._membership.schema_of(request.digest)
+        return SchemaReply(schema) if schema else Refused("stale", "this peer does not have those labels")
+
+    async def run(self, tasks: TaskSet) -> None:
+        while True:
+            await self._membership.changed.until(self._next)
+            if (member := self._next()) and member.offer:
+                self._asking.add(member.offer.schema_digest)
+                tasks.start(self._fetch(member.id, member.offer.schema_digest))
+
+    def _next(self) -> Member | None:
+        live = self._membership.live
+        if live is self._complete:
+            return None
+        missing = [(one, one.offer.schema_digest) for one in live if one.offer and one.offer.lacks_schema]
+        self._complete = None if missing else live
+        wanted = [member for member, digest in missing if digest not in self._asking]
+        if not wanted or len(self._asking) >= AT_ONCE:
+            return None
+        return min(wanted, key=lambda member: self._tries.get(member.id, 0))
+
+    async def _fetch(self, member_id: str, digest: str) -> None:
+        with suppress(*CALL_ERRORS):
+            schema = (await self._rpc.ask(member_id, AskSchema(digest), SchemaReply)).schema
+            if digest_if_long(schema) == digest:
+                self._membership.learn_schema(digest, schema)
+        if not self._membership.schema_of(digest):
+            self._tries = {key: tries for key, tries in self._tries.items() if self._membership.is_live(key)}
+            self._tries[member_id] = self._tries.get(member_id, 0) + 1
+            await asyncio.sleep(RETRY_S)
+        self._asking.discard(digest)
+        self._membership.changed.notify()

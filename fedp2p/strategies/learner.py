@@ -1,0 +1,78 @@
+"""All that the protocol asks of a peer's rows. Every answer is a sum or a mean, never a row."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from fedp2p.errors import Failure
+from fedp2p.model import Doubles, Floats, Shape
+from fedp2p.tasks.classifier.model import Classifier as Model
+
+
+class LearnerError(Failure):
+    """The learner could not answer: it died, hung or ran out of memory."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Positions `start` to `start + rows` in an endless series of shuffles of the training rows."""
+
+    seed: int
+    start: int
+    rows: int
+
+
+@dataclass(frozen=True, eq=False)
+class LocalTraining:
+    """Several optimizer steps on one peer."""
+
+    turn: Turn
+    rate: float
+    batch_size: int
+    proximal: float = 0.0  # pull towards the shared model, as in FedProx
+    correction: Floats | None = None  # added to every gradient, as in SCAFFOLD
+
+
+@dataclass(frozen=True, eq=False)
+class LocalResult:
+    change: Floats
+    mean_gradient: Floats | None  # before the correction; kept only if one was given
+
+
+@dataclass(frozen=True)
+class Holdings:
+    """The public facts about a prepared learner."""
+
+    shape: Shape
+    labels: tuple[str, ...]  # all that its rows have, sorted
+    training_rows: int
+    validation_rows: int
+    long_rows: int = 0  # that pass the token limit; unlike the rest, never told to members
+
+
+class Learner(Protocol):
+    """Calls run one at a time, in order. A caller may be cancelled; its answer is then thrown away.
+
+    A model's labels include all of this learner's. Any call may raise `LearnerError`.
+    """
+
+    @property
+    def ticks(self) -> int:
+        """Grows with every batch or wait for a core, so that a slow learner can be told from a hung one."""
+
+    async def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
+        """The sums that the head is solved from, with `wide` random features, of all rows or a sample."""
+
+    async def gradient(self, model: Model, turn: Turn) -> Floats:
+        """The mean gradient of the loss over the turn's rows, shaped like `model.values`."""
+
+    async def train(self, model: Model, training: LocalTraining) -> LocalResult:
+        """Train a copy of the model and say how its values changed."""
+
+    async def score(self, model: Model, sample: Turn | None = None) -> Doubles:
+        """What `validation` counts of the validation rows, or of a sample of them."""
+
+    async def clipped_features(self, model: Model) -> Doubles:
+        """The sum that `private_head.solve` needs. No training row moves it by more than 1 in L2."""
+
+    async def clipped_gradient(self, model: Model) -> Doubles:
+        """The head's gradient summed over all training rows. No row moves it by more than 1 in L2."""

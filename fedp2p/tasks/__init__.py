@@ -1,0 +1,1 @@
+"""What is learnt. Each folder with a `task.py` is one kind of task."""

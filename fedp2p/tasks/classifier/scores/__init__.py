@@ -1,0 +1,1 @@
+"""A classifier's scores: its calibration, its metrics, and how two sets of them compare."""

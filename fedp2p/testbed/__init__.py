@@ -1,1 +1,0 @@
-"""Real peers on this machine, for the demo, experiments, tests and benchmarks."""

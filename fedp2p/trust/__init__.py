@@ -1,1 +1,0 @@
-"""Who belongs to an invite-only federation: certificates, signed deeds and invitations."""

@@ -1,0 +1,176 @@
+"""Watches a simulated federation, and reports the first broken promise as an error of its world."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from fedp2p.experiment.simulation.world import Host
+from fedp2p.model import Floats
+from fedp2p.privacy.fixed_point import Bytes
+from fedp2p.protocol.concurrency import now
+from fedp2p.protocol.records import Outcome, Participants
+from fedp2p.protocol.replica import outranks
+from fedp2p.protocol.state.state import State
+from fedp2p.strategies import recipe
+from fedp2p.tasks.classifier.model import Classifier
+from tests.harness.eavesdropper import Eavesdropper
+from tests.harness.toy import SIGNED_BODY, WITNESS, ToyLearner
+from tests.harness.world import World
+
+WITNESS_TOLERANCE = {16: 0.015, 8: 0.25}  # at 16 bits, above rounding and below one row's share of a round
+FEW_TERMS = 6  # that those tolerances are for
+ESTABLISHED_S = 8.0  # by when a restarted peer has met the others on a sound network
+FAR_WORSE = 0.35  # in accuracy; a storm's few validation rows can't tell less apart
+ROWS_TO_JUDGE_WEIGHT = 16  # a member may by chance get none of fewer
+LEAST_WEIGHT = 0.2  # of its due
+
+
+class Violation(AssertionError):
+    pass
+
+
+def pooled_accuracy(model: Classifier, hosts: Sequence[Host]) -> float:
+    learners = [host.learner for host in hosts if isinstance(host.learner, ToyLearner)]
+    return float(
+        np.average([one.accuracy(model) for one in learners], weights=[len(one.tags) for one in learners])
+    )
+
+
+class Referee:
+    def __init__(self, world: World, sound_network: bool) -> None:
+        self.trace = hashlib.sha256()  # of every state that any peer held, and when
+        self._world = world
+        self._sound_network = sound_network
+        self._made: set[str] = set()
+        self._replacements: set[tuple[str, str]] = set()
+        self._weights: dict[Host, Counter[str]] = {}
+        Eavesdropper(world, self._fail)
+        world.on_start.append(self._watch)
+
+    def check_rows(self) -> None:
+        """At the end: no row went into two sums of one shuffle, and each member's rows got their weight."""
+        for host in self._world.hosts:
+            turns = host.learner.turns if isinstance(host.learner, ToyLearner) else []
+            for one, other in pairwise(sorted(turns, key=lambda turn: (turn.seed, turn.start))):
+                if one.seed == other.seed and one.start + one.rows > other.start:
+                    raise Violation(f"{host.name} was asked for the same rows twice")
+        for host, weight in self._weights.items():
+            if weight["rows"] >= ROWS_TO_JUDGE_WEIGHT and weight["got"] < LEAST_WEIGHT * weight["due"]:
+                raise Violation(f"{host.name} was credited with steps in which its rows had no weight")
+
+    def _watch(self, host: Host) -> None:
+        replica, rules = host.replica, host.replica.rules
+        hold, extend, stepped = replica.hold, replica.extend, rules.stepped
+        adoptions = 0
+
+        def checked_hold(state: State) -> None:
+            nonlocal adoptions
+            self.trace.update(f"{now()} {host.name} {state.position}".encode())
+            if replica.state:
+                self._check_succession(host, replica.state, state, adopted=replica.adoptions != adoptions)
+            if state.position.hash not in self._made:
+                self._made.add(state.position.hash)
+                self._check_built_on_newest(host)
+            adoptions = replica.adoptions
+            hold(state)
+
+        async def checked_extend(outcome: Outcome, payload: Bytes, expected_hash: str | None = None) -> None:
+            parent = replica.state
+            await extend(outcome, payload, expected_hash)
+            if parent and not parent.done and replica.state and replica.state.is_version:
+                self._check_majority(host, parent, outcome)
+
+        def checked_step(state: State, mean: Floats, participants: Participants) -> State:
+            rounding = max(1, len(participants.shard_ids) / FEW_TERMS)  # equal terms all round the same way
+            rounding *= (
+                participants.weights.dealt / participants.weights.summed if participants.weights else 1
+            )
+            if not np.isclose(mean[0], WITNESS, rtol=WITNESS_TOLERANCE[plan.bits] * rounding):
+                self._fail(
+                    f"a contribution counted twice or not at all: a mean of {WITNESS} came to {mean[0]}"
+                )
+            in_office = host.office.elected == host.membership.me.id
+            if state.model.shape.body == SIGNED_BODY and in_office:
+                self._note_weights(mean, participants)
+            return stepped(state, mean, participants)
+
+        plan = self._world.plan
+        replica.hold, replica.extend = checked_hold, checked_extend  # type: ignore[method-assign]
+        if plan.robust == "off" and not plan.private:
+            object.__setattr__(rules, "stepped", checked_step)  # the rules are frozen
+
+    def _check_majority(self, host: Host, parent: State, outcome: Outcome) -> None:
+        """Of the link that finishes a run. No user in a storm asks to go on without a member."""
+        if outcome.parent != parent.position:
+            return
+        tags = outcome.participants.spelt_out(parent.progress.turns).shard_ids
+        names = {shard_id.split()[0] for shard_id in tags}  # which begin a simulated host's tags
+        removed = {one for other in self._world.running for one in other.membership.expelled}
+        counted = [member for member in parent.progress.members if member.id not in removed]
+        if 2 * sum(one.rows for one in counted if one.name in names) <= sum(one.rows for one in counted):
+            self._fail(f"{host.name} finished a run with no more than half of its rows, among {names}")
+
+    def _check_succession(self, host: Host, old: State, new: State, adopted: bool) -> None:
+        ours, theirs = old.progress.origin, new.progress.origin
+        if ours.id != theirs.id:
+            if ours.finished or theirs.id in self._world.foreign_origins:
+                self._fail(f"{host.name} adopted another federation's model")
+        elif new.position <= old.position:
+            self._fail(f"{host.name} lost a round: it went from {old.position} to {new.position}")
+        elif new.position.run != old.position.run:
+            return  # each member goes on serving its own choice of version
+        elif old.served and not new.served and not adopted:
+            self._fail(f"{host.name} stopped serving a model")
+        elif old.served and new.served and new.served is not old.served and not adopted:
+            self._check_replacement(host, old, new.served)
+
+    def _check_replacement(self, host: Host, old: State, served: Classifier) -> None:
+        """On the rows of the members that can score now, whoever scored the old model."""
+        assert old.served is not None
+        ready = [one for one in self._world.running if one.node.me.ready]
+        here = [one for one in ready if one.shard_id in old.progress.turns]
+        if old.progress.served_metrics and here and (old.served.hash, served.hash) not in self._replacements:
+            self._replacements.add((old.served.hash, served.hash))
+            was, now_is = pooled_accuracy(old.served, here), pooled_accuracy(served, here)
+            # A newcomer scores before it has had a turn, and its rows may rightly favour the new model.
+            gains_overall = pooled_accuracy(served, ready) > pooled_accuracy(old.served, ready)
+            if now_is < was - FAR_WORSE and not gains_overall:
+                self._fail(
+                    f"{host.name} replaced a served model of accuracy {was:.2f} with one of {now_is:.2f}"
+                )
+
+    def _note_weights(self, mean: Floats, participants: Participants) -> None:
+        batch = recipe.rows_per_round(self._world.plan, participants.rows)
+        dues = {
+            host: (1 + participants.made_up.get(host.shard_id, 0)) * host.learner.holdings.training_rows
+            for host in self._world.hosts
+            if host.learner and host.shard_id in participants.shard_ids
+        }
+        whole = max(participants.rows, sum(dues.values()))
+        for host, rows in dues.items():
+            if isinstance(host.learner, ToyLearner):
+                due = rows / whole
+                earned = {
+                    "due": due,
+                    "rows": due * batch,
+                    "got": float(mean[host.learner.signature]) / WITNESS,
+                }
+                self._weights.setdefault(host, Counter()).update(earned)
+
+    def _check_built_on_newest(self, maker: Host) -> None:
+        """Only a partition may fork the chain: a successor must not pass over a round that a member holds."""
+        if not self._sound_network:
+            return
+        established = [host for host in self._world.running if now() - host.started_at > ESTABLISHED_S]
+        parent = maker.replica.position
+        for holder in established if maker in established else []:
+            if holder.origin == maker.origin and outranks(holder.replica.position, parent):
+                self._fail(
+                    f"{maker.name} lost a round: it built on {parent}, though {holder.name} is further"
+                )
+
+    def _fail(self, reason: str) -> None:
+        self._world.errors.append(Violation(reason))

@@ -1,0 +1,282 @@
+"""The real mesh and protocol, over wires in virtual time."""
+
+import asyncio
+
+import pytest
+from msgspec import structs
+
+from fedp2p.config.plan import Plan
+from fedp2p.network.admission.certificates import Signer
+from fedp2p.network.admission.register import Register, RegisterEntry
+from fedp2p.network.admission.signed_records import SignedRecord
+from fedp2p.network.mesh import channel, frames, pipes
+from fedp2p.protocol.concurrency import now
+from fedp2p.protocol.environment import Unreachable
+from fedp2p.protocol.messages import Nudge, Ping
+from fedp2p.protocol.records import Rumour
+from tests.harness import invited
+from tests.harness.invited import InvitedWorld
+from tests.harness.storm import simulate
+from tests.harness.world import World
+from tests.simulated import aggregator_of, live_names, simulated
+
+STORM_SEED = 5  # one that has every kind of mishap
+LABELS = tuple("confidential-label-" + letter for letter in "ab")
+
+
+def mesh_of(reachable, hidden, data_on_relays=True, started=True, seed=0, **plan):
+    world = InvitedWorld(World(Plan(**{"epochs": 8, "rate": 0.05, **plan}), seed, min_peers=3))
+    for number in range(reachable + hidden):
+        host = world.add(LABELS if data_on_relays or number >= reachable else "")
+        host.dialable = number < reachable
+    for host in world.hosts if started else ():
+        host.start()
+    return world
+
+
+async def all_met(world):
+    await world.until(lambda: all(len(host.membership.live) == len(world.hosts) for host in world.hosts), 20)
+
+
+async def longest_stall(world, hosts, rounds=12):
+    target, stalls = max(host.round for host in hosts) + rounds, []
+    while (reached := min(host.round for host in hosts)) < target:
+        stalls.append(await world.until(lambda: min(host.round for host in hosts) > reached, 60, 0.05))
+    return max(stalls)
+
+
+@pytest.mark.parametrize("mode", ["aggregate", "gossip"])
+@simulated
+async def test_members_that_only_dial_out_train_through_a_relay_that_reads_nothing(mode, monkeypatch):
+    relayed, decrypted = [], []
+    for kind, seen in ((channel.Channel, relayed), (pipes.TlsPipe, decrypted)):
+
+        async def tapped(self, read=kind.read, seen=seen):
+            seen.append(await read(self))
+            return seen[-1]
+
+        monkeypatch.setattr(kind, "read", tapped)
+    world = mesh_of(1, 3, data_on_relays=False, mode=mode, epochs=4)
+    relay, one, other, _ = world.hosts
+    await world.until(lambda: world.settled)
+    assert relay.round > 12 and (one.path_to(relay), one.path_to(other)) == ("direct", relay.name)
+    assert all(host.journal.disclosure.masked for host in world.hosts[1:])
+    assert {host.member.links.sole_relay(host.id) for host in world.hosts} == {relay.id}
+    label = LABELS[0].encode()
+    assert label in b"".join(decrypted) and len(relayed) > 100 and label not in b"".join(relayed)
+
+
+@simulated
+async def test_a_member_that_can_be_dialled_aggregates_and_a_direct_path_replaces_a_relay():
+    world = mesh_of(1, 3, seed=2)
+    await world.until(lambda: world.hosts[0].round > 2)
+    assert aggregator_of(world) is world.hosts[0] and world.hosts[0].id != min(h.id for h in world.hosts)
+    _, one, other, _ = world.hosts
+    one.dialable = True
+    await world.until(lambda: [link.is_direct for link in other.member.links.of(one.id)] == [True], 30)
+
+
+@pytest.mark.parametrize("silently", [False, True])
+@simulated
+async def test_a_second_relay_takes_over_and_nobody_else_is_lost(silently, caplog):
+    caplog.set_level("INFO")
+    world = mesh_of(2, 3, data_on_relays=False, epochs=30)
+    hidden = world.hosts[2:]
+    await world.until(lambda: hidden[0].round > 3)
+    assert hidden[0].member.links.sole_relay(hidden[0].id) is None
+    aggregator = aggregator_of(world)
+    in_use = next(aggregator.path_to(host) for host in hidden if host is not aggregator)
+    relay = next(host for host in world.hosts if host.name == in_use)
+    if silently:
+        relay.lose_connections()
+        relay.dialable = False
+    relay.crash()
+    assert await longest_stall(world, hidden) < 10
+    assert not any(f"{host.name} stopped answering" in caplog.text for host in hidden)
+
+
+@simulated
+async def test_a_member_whose_connections_vanish_is_back_before_it_is_given_up(caplog):
+    caplog.set_level("INFO")
+    world = mesh_of(1, 2, epochs=30)
+    await world.until(lambda: world.hosts[0].round > 3)
+    world.hosts[1].lose_connections()
+    assert 2 < await longest_stall(world, world.hosts) < 10
+    assert "stopped answering" not in caplog.text
+
+
+@simulated
+async def test_a_removal_cuts_live_connections_and_reaches_a_member_that_was_apart():
+    world = mesh_of(2, 2, epochs=16)
+    founder, removed, apart, *rest = world.hosts
+    await world.until(lambda: founder.round > 2)
+    world.network.cuts |= {(apart.address, founder.address), (apart.address, removed.address)}
+    founder.remove(removed)
+    assert await world.until(lambda: all(removed.name not in live_names(h) for h in [founder, *rest])) < 1
+    assert await world.until(lambda: removed.member.mesh.is_removed) < 5
+    assert removed.id not in apart.register.removed
+    world.network.cuts.clear()
+    await world.until(lambda: removed.id in apart.register.removed, 20)
+
+    removed.crash()
+    removed.register = Register(founder.register.federation, founder.register.proof_of_admission(removed.id))
+    removed.register.merge(signed_record for signed_record, _ in founder.register.whereabouts.values())
+    removed.start()  # as from a backup, which knows of no removal
+    await world.until(lambda: removed.member.mesh.is_removed, 20)
+    await world.until(lambda: all(host.state.done for host in [founder, apart, *rest]))
+    assert removed.state.model_hash != founder.state.model_hash == apart.state.model_hash
+
+
+@simulated
+async def test_the_removal_of_the_only_relay_still_gets_through_it():
+    world = mesh_of(1, 2)
+    relay, admin, other = world.hosts
+    relay.register.promote(admin.id, relay.signer)
+    await all_met(world)
+    admin.remove(relay)
+    await world.until(lambda: all(relay.id in host.register.removed for host in world.hosts), 5)
+    await world.until(lambda: not other.member.links.all, 5)
+
+
+@simulated
+async def test_a_member_can_not_speak_as_another():
+    world = mesh_of(3, 0, epochs=60)
+    listener, liar, victim = world.hosts
+    await all_met(world)
+    heard = []
+    world.network.taps.append(
+        lambda address, request, _: address == listener.address and heard.append(request)
+    )
+    own, theirs = liar.node.me, structs.replace(victim.node.me, incarnation=2**40, left=True)
+    lies = [
+        structs.replace(liar.rpc.envelope(listener.id, Nudge()), sender=victim.id),
+        structs.replace(liar.rpc.envelope(victim.id, Nudge()), relay=True),
+        liar.rpc.envelope(listener.id, Ping(theirs, 0, ())),
+        liar.rpc.envelope(listener.id, Ping(structs.replace(own, name=victim.name), 0, ())),
+    ]
+    for lie in lies:
+        with pytest.raises(Unreachable):
+            await liar.call(listener.address, lie, 5)
+    invented = structs.replace(own, id="0" * 64, name="invented")
+    rumour = liar.rpc.envelope(listener.id, Ping(own, 0, (Rumour(theirs), Rumour(invented))))
+    await liar.call(listener.address, rumour, 5)
+    assert rumour in heard and not any(lie in heard for lie in lies)
+    assert live_names(listener) == ["h1", "h2", "h3"]
+    assert listener.membership.entries[victim.id].member.incarnation < 2**40
+
+
+@simulated
+async def test_a_certificate_from_a_member_without_the_right_opens_no_link():
+    world = mesh_of(2, 0, started=False)
+    founder, member = world.hosts
+    known = list(founder.register.signed_records.values())
+    guest = world.add(LABELS)
+    founder.register = Register(founder.register.federation, known)  # it admitted no guest
+    key = guest.signer.key
+    guest.signer = Signer(member.signer.certify("guest", guest.id, key.public_key().public_bytes_raw()), key)
+    guest.register = Register(founder.register.federation, known)
+    guest.register._enter(RegisterEntry(SignedRecord(guest.signer.certificate.der), guest.signer.certificate))
+    for host in world.hosts:
+        host.start()
+    await world.until(lambda: "does not accept" in guest.member.pathfinder.problem_with(founder.id), 20)
+    assert not guest.member.links.all and guest.id not in founder.register.certificates
+
+
+@simulated
+async def test_a_copy_of_a_running_member_is_turned_away_and_told_why():
+    world = mesh_of(1, 1)
+    founder, original = world.hosts
+    await all_met(world)
+    (link,) = founder.member.links.of(original.id)
+    double = invited.MeshMember(
+        original.signer, original.register, original._dial, None, invited.Meter(), world.random
+    )
+    dialling = asyncio.create_task(double.pathfinder.run())
+    await world.until(lambda: "another copy" in double.pathfinder.problem_with(founder.id), 20)
+    assert founder.member.links.of(original.id) == [link]
+    dialling.cancel()
+
+
+@simulated
+async def test_megabytes_cross_a_relay_whole_while_heartbeats_pass_them():
+    world = mesh_of(1, 2)
+    _, one, other = world.hosts
+    await all_met(world)
+    other.member.mesh._services.__dict__["answer"] = lambda _, body: asyncio.sleep(0, body[::-1])
+    link, body = one.member.links.best(other.id), world.random.randbytes(3 * channel.WINDOW_BYTES)
+    long_call = asyncio.create_task(link.call(body))
+    await asyncio.sleep(0)
+    began = now()
+    assert await link.call(b"ab") == b"ba" and not long_call.done() and now() - began < 1
+    assert await long_call == body[::-1]
+
+
+@pytest.mark.parametrize(
+    ("frame", "problem"),
+    [
+        (frames.HEADER.pack(frames.WHOLE, 2**31), "too long"),
+        (frames.HEADER.pack(frames.WHOLE, 1) + b"\xc1", "can't be read"),
+        (frames.pieces(frames.Call(1, bytes(frames.MAX_FRAME_BYTES))), "too long"),
+        (frames.pieces(frames.Welcome([])), "out of place"),
+        (frames.pieces(frames.Open(0, "0" * 64)), "not its own"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+@simulated
+async def test_a_bad_frame_ends_its_link_and_nothing_else(frame, problem):
+    world = mesh_of(1, 1)
+    relay, member = world.hosts
+    await all_met(world)
+    await member.member.links.best(relay.id)._tls.write(
+        frame if isinstance(frame, bytes) else b"".join(frame)
+    )
+    await world.until(lambda: problem in relay.member.mesh.problems.get(member.id, ""), 5, poll_s=0.005)
+    await world.until(lambda: relay.path_to(member), 5)
+
+
+def test_a_channel_takes_no_more_than_its_credit():
+    pipe = channel.Channel(1, lambda _: None)
+    for _ in range(channel.WINDOW_BYTES // pipes.PIECE_BYTES):
+        pipe.take(frames.Data(1, bytes(pipes.PIECE_BYTES)))
+    with pytest.raises(pipes.Closed, match="credit"):
+        pipe.take(frames.Data(1, b"x"))
+
+
+def test_a_storm_has_hidden_members_dying_relays_and_removals():
+    assert set(+simulate(STORM_SEED, "aggregate", invited=True).faults) >= set(invited.FAULTS)
+
+
+@simulated
+async def test_a_relay_that_publishes_a_wrong_address_is_still_found_where_it_was():
+    world = mesh_of(1, 1)
+    relay, member = world.hosts
+    await all_met(world)
+    relay.register.place((), relay.signer)
+    relay.member.mesh.register_changed()
+    await world.until(lambda: not member.register.addresses_of(relay.id))
+    (link,) = member.member.links.all
+    member.lose_connections()
+    await world.until(lambda: member.member.links.best(relay.id) not in (None, link), 20)
+
+
+@simulated
+async def test_a_restored_member_learns_of_a_removal_and_outbids_its_own_later_starts():
+    world = mesh_of(4, 0, epochs=1)
+    founder, restored, _, removed = world.hosts
+    await world.until(lambda: world.settled)
+    backup = list(restored.register.signed_records.values()), restored.checkpoint, restored.boots
+    for _ in range(2):
+        restored.crash()
+        restored.start()
+        await world.until(lambda: world.settled)
+    restored.crash()
+    founder.remove(removed)
+    await world.until(lambda: removed.member.mesh.is_removed)
+    world.hosts.remove(removed)
+    signed_records, restored.checkpoint, restored.boots = backup
+    restored.register = Register(founder.register.federation, signed_records)
+    assert removed.id in restored.register.members
+    restored.start()
+    await all_met(world)
+    await world.until(lambda: founder.membership.entries[restored.id].member == restored.node.me, 20)
+    assert removed.id in restored.register.removed and removed.name not in live_names(restored)
