@@ -313,9 +313,9 @@ def spoil_one(world, kind, spoil, stage="step"):
 
         async def call(address, envelope, timeout_s, call=host.call):
             reply = await call(address, envelope, timeout_s)
-            if isinstance(reply.message, kind) and envelope.message.announcement.stage == task:
+            if isinstance(reply.message, kind) and envelope.message.announcement.stage == stage:
                 earlier[address].append(reply.message)
-                if not spoilt and len(earlier[address]) > (6 if task == "step" else 0):
+                if not spoilt and len(earlier[address]) > (6 if stage == "step" else 0):
                     spoilt.append(spoil(reply.message, earlier[address][-2:][0]))
                     return structs.replace(reply, message=spoilt[0])
             return reply
