@@ -35,7 +35,7 @@ def trained(folder: Path, model: str, tune: str) -> tuple[Path, int]:
         state_dir = folder / start / "peer1"
         checkpoint = read_checkpoint(state_dir / NEWEST)
         assert checkpoint is not None
-        metrics = checkpoint.state.progress.served_metrics
+        metrics = checkpoint.state.scoring.served
         if metrics and (metrics.round > 1 or start == "zero"):
             assert tune == "head" or checkpoint.state.model.body.any(), "the encoder did not change"
             return state_dir, metrics.round

@@ -15,7 +15,7 @@ from fedp2p.config.plan import draft
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.architecture import Architecture
-from fedp2p.learner.process.client import child_environment
+from fedp2p.learner.process.environment import child_environment
 from fedp2p.machine.resources import cores
 
 SIDE = 2048
@@ -40,13 +40,14 @@ def rates(texts: list[str], threads: int) -> tuple[float, float]:
     from fedp2p.learner.encoder.tokens import TextReader
     from fedp2p.learner.process.channel import SharedCounters
     from fedp2p.learner.settings import LearnerSettings
-    from fedp2p.learner.worker import Worker
+    from fedp2p.learner.worker import worker_for
+    from fedp2p.tasks.choice import built_in_task
 
     tune_process()
     torch.set_num_threads(threads)
     plan = draft({"pooling": "mean"})
     folder = pretrained.locate(plan.model)
-    worker = Worker(plan, folder, "", LearnerSettings(device="cpu"), SharedCounters())
+    worker = worker_for(built_in_task(plan), folder, "", LearnerSettings(device="cpu"), SharedCounters())
     texts = list(dict.fromkeys(texts))[: STRETCHES * STRETCH_ROWS]
     tokens = sum(map(len, map(TextReader(FolderTokenizer.read(folder), plan.max_length).tokens, texts)))
     square = torch.randn(SIDE, SIDE, dtype=torch.bfloat16 if has_fast_bfloat16(torch.device("cpu")) else None)

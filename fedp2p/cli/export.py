@@ -18,13 +18,14 @@ from fedp2p.data.reading import read_dataset, read_texts
 from fedp2p.data.texts import open_texts
 from fedp2p.errors import BadInput, Failure, printable
 from fedp2p.export.manifest import FILE as MANIFEST_FILE
+from fedp2p.export.manifest import ModelCard
 from fedp2p.export.usage import in_words, lowers_strange_texts
-from fedp2p.learner.settings import ModelCard
 from fedp2p.privacy.statement import model_guarantee, statement
 from fedp2p.serving.exports import STOCK_CONFIG
 from fedp2p.storage.sources import read_sources
 from fedp2p.storage.versions import Version
 from fedp2p.storage.whole_folder import require_free, whole_folder
+from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 if TYPE_CHECKING:
     from fedp2p.serving.version import VersionRunner
@@ -130,12 +131,12 @@ def _card(version: Version) -> ModelCard:
         has_data=provenance.has_data,
         epsilon_spent=provenance.epsilon_spent,
     )
-    epsilon = None if progress.origin.inherited else record.epsilon
+    epsilon = None if version.checkpoint.state.origin.provisional else record.epsilon
     cumulative = " It counts all that was spent on this version and on those before it." if epsilon else ""
     return ModelCard(
         base_model=Path(plan.model).name if Path(plan.model).is_absolute() else plan.model,  # no local path
         federation=plan.federation,
-        metrics=record.metrics,
+        metrics=Metrics.of(record.metrics),
         guarantee=model_guarantee(plan, epsilon) + cumulative,
         statement=privacy.notes,
         version=version.name,

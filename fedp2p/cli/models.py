@@ -13,8 +13,9 @@ from fedp2p.errors import BadInput, printable
 from fedp2p.storage.checkpoint import VersionRecord
 from fedp2p.storage.receipt import read_receipt
 from fedp2p.storage.versions import Serving, VersionStore
+from fedp2p.tasks.classifier.scores.metrics import Metrics
 
-INTERNAL_FIELDS = ("place", "run", "inherited")
+INTERNAL_FIELDS = ("place", "run", "provisional")
 HEADINGS = ("", "Version", "Finished", "Labels", "Accuracy", "Macro-F1", "Majority", "Members")
 
 
@@ -57,7 +58,7 @@ def _list(store: VersionStore, arguments: Namespace) -> None:
     console.print(table)
     pinned = ", and is pinned until `fedp2p models use latest`" if choice.pinned else ""
     print(f"* is served{pinned}. Scores are on the federation's validation rows of the day.")
-    if any(record.metrics and record.metrics.margins for record in records):
+    if any(scores and scores.margins for scores in (Metrics.of(record.metrics) for record in records)):
         print("Noise for privacy causes the margins, and swamps what is withheld.")
     if choice.passed_over:
         print(printable(f"Version {choice.reviewed} is not served: {choice.passed_over}."))
@@ -112,13 +113,13 @@ def _as_json(record: VersionRecord, choice: Serving) -> dict[str, object]:
 
 
 def _cells(record: VersionRecord, choice: Serving) -> list[str]:
-    scores = record.metrics
+    scores = Metrics.of(record.metrics)
     shares = map(scores.stated, ("accuracy", "macro_f1", "majority_accuracy")) if scores else ["none"] * 3
     return [
         "*" * (record.version == choice.version),
         record.version,
         record.finished,
-        f"{len(record.labels):,}",
+        f"{len(record.schema):,}",
         *shares,
         ", ".join(record.members),
     ]

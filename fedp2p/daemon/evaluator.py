@@ -16,6 +16,8 @@ from fedp2p.protocol.concurrency import abandon
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.state.state import State
 from fedp2p.status.report import Comparison
+from fedp2p.tasks.classifier.calls import ClassifierCalls
+from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.gain import Contest
 from fedp2p.tasks.classifier.scores.metrics import Metrics
 from fedp2p.tasks.classifier.truth import Truth
@@ -57,10 +59,10 @@ class Evaluator:
     def silent_tags_warning(self) -> str | None:
         """No score can show it if rows that say nothing of a tag were meant as its negatives."""
         state, dataset, own = self._node.state, self._supervisor.rows.dataset, self._node.me.schema
-        if not (state and state.model.multi_label and own and dataset and dataset.annotates is None):
+        if not (state and own and dataset and dataset.multi_label and dataset.annotates is None):
             return None
-        tags = len(state.model.labels)
-        silent = tags - len(as_spelt_in(state.model.labels, own))
+        tags = len(state.model.schema)
+        silent = tags - len(as_spelt_in(state.model.schema, own))
         if silent <= SILENT_TAGS_SHARE * tags:
             return None
         return (
@@ -91,6 +93,9 @@ class Evaluator:
         process = self._supervisor.process  # the supervisor may replace it meanwhile
         self.test = self.comparison = self.evaluated = None
         self._rows = self._supervisor.test
+        if not isinstance(state.model, Classifier):
+            self.evaluated = state
+            return
         try:
             if self._rows:
                 # Peers that share a cache take turns, so that only the first runs the frozen layers.
@@ -110,23 +115,26 @@ class Evaluator:
         self.evaluated = state
 
     async def _compare(self, process: LearnerProcess, state: State) -> None:
-        me, model = self._node.me, state.model
+        me, model = self._node.me, Classifier.of(state.model)
         # The status port is no part of the privacy budget, so it shows nothing more of private rows.
         if self._private or not me.offer or not are_among(me.schema, model.labels):
             return
         truth = (
-            _truth(self._rows, model.labels) if self._rows else await process.validation_truth(model.labels)
+            _truth(self._rows, model.labels)
+            if self._rows
+            else await process.ask(ClassifierCalls.validation_truth, model.labels)
         )
         if not truth:
             return
-        predict = process.predict_test if self._rows else process.predict_validation
-        alone, own = await process.fit_alone(model), frozenset(as_spelt_in(model.labels, me.schema).values())
+        predict = ClassifierCalls.predict_test if self._rows else ClassifierCalls.predict_validation
+        alone = await process.ask(ClassifierCalls.fit_alone, model)
+        own = frozenset(as_spelt_in(model.labels, me.schema).values())
         contest = Contest(truth, own, alone.calibration, model.calibration)
         sheets = [
             sheet_for(one.labels, one.calibration, truth.tags, truth.annotated) for one in (alone, model)
         ]
         for block in truth.blocks():
-            scores = [await predict(one, block.start, block.stop) for one in (alone, model)]
+            scores = [await process.ask(predict, one, block.start, block.stop) for one in (alone, model)]
             contest.add(block, *scores)
             for sheet, part in zip(sheets, scores, strict=True):
                 sheet.add(part)
@@ -135,15 +143,15 @@ class Evaluator:
             alone=sheets[0].metrics(0),
             shared=self.test or sheets[1].metrics(state.progress.round),
             labels_alone=me.schema,
-            gain=contest.gain(state.progress.metrics),
+            gain=contest.gain(Metrics.of(state.scores)),
         )
 
 
 async def _test_scores(process: LearnerProcess, state: State, rows: Dataset) -> Metrics:
-    model, truth = state.model, _truth(rows, state.model.labels)
+    model, truth = Classifier.of(state.model), _truth(rows, state.model.schema)
     sheet = sheet_for(model.labels, model.calibration, truth.tags, truth.annotated)
     for block in sheet.blocks():
-        sheet.add(await process.predict_test(model, block.start, block.stop))
+        sheet.add(await process.ask(ClassifierCalls.predict_test, model, block.start, block.stop))
     return sheet.metrics(state.progress.round)
 
 

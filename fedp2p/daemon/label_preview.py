@@ -16,7 +16,7 @@ MOST_TWINS = 50
 def with_label_preview(status: Status, view: View, state: State | None) -> Status:
     """Twins stay in sight afterwards, since a run may start before anyone looks."""
     held = {one.name: one.member.schema for one in view.members if one.member.schema}
-    labels = merged(list(held.values()), state.model.labels if state else ())
+    labels = merged(list(held.values()), state.model.schema if state else ())
     spellings = {name: as_spelt_in(labels, own) for name, own in held.items()}
     twins = likely_twins(tuple(frozenset(own.values()) for own in spellings.values()))[:MOST_TWINS]
     if status.state not in ("preparing", "waiting"):

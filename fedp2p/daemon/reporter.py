@@ -20,6 +20,7 @@ from fedp2p.protocol.node import Node
 from fedp2p.protocol.view import Situation, View
 from fedp2p.status.membership import MembershipStatus
 from fedp2p.status.report import DataStatus, GossipStatus, MemberStatus, Refusal, Status, Traffic
+from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 MAX_REFUSALS = 50
 MEMBERS_LABELS = 20_000  # listed in one status, unless that leaves a member fewer than FEW_LABELS
@@ -81,14 +82,14 @@ class Reporter:
             rounds=progress.rounds if progress else 0,
             run=progress.position.run if progress else 0,
             model_hash=run.model_hash if run else None,
-            labels=run.model.labels if run else merged([one.member.schema for one in view.members]),
+            labels=run.model.schema if run else merged([one.member.schema for one in view.members]),
             aggregator=view.aggregator,
             members=_members(view, situation, membership),
             membership=membership,
             refused=self._refusals(view),
-            metrics=progress.metrics if progress else None,
+            metrics=Metrics.of(state.scores) if state else None,
             test=self.evaluator.test,
-            history=progress.history if progress else (),
+            history=tuple(filter(None, map(Metrics.of, state.scoring.history))) if state else (),
             traffic=Traffic(
                 sent_bytes=self.meter.sent_bytes,
                 received_bytes=self.meter.received_bytes,

@@ -23,6 +23,7 @@ from fedp2p.storage.checkpoint import Provenance
 from fedp2p.storage.key import fingerprint
 from fedp2p.storage.sources import write_sources
 from fedp2p.storage.state_folder import StateFolder
+from fedp2p.tasks.choice import built_in_task
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +87,7 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
 
 
 def _rules(plan: Plan, settings: Settings) -> Rules:
-    return Rules(plan, strategy_for(plan, settings.plug_in))
+    return Rules.of(built_in_task(plan), lambda own: strategy_for(own, settings.plug_in))
 
 
 def _provenance(choice: Choice, settings: Settings) -> Provenance:

@@ -151,7 +151,7 @@ class LearnerSupervisor:
                 await self.process.close()
 
     def _new_process(self) -> LearnerProcess:
-        return LearnerProcess(self._resources.rules.plan, self._resources.model_folder, self._settings)
+        return LearnerProcess(self._resources.rules.task, self._resources.model_folder, self._settings)
 
 
 def _long_rows_note(rows: int) -> str:

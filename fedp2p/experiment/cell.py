@@ -24,13 +24,13 @@ from fedp2p.data.partition import partition
 from fedp2p.data.spelling import as_spelt_in
 from fedp2p.experiment.job import CellScore, Job, Result
 from fedp2p.experiment.runners import as_processes, in_simulator, new_worker
-from fedp2p.learner.worker import Worker
 from fedp2p.machine.resources import cores
 from fedp2p.model import Floats
 from fedp2p.storage.files import private_folder
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.calibration import Calibration
 from fedp2p.tasks.classifier.scores.metrics import Metrics, Scoresheet
+from fedp2p.tasks.classifier.worker import ClassifierWorker
 from fedp2p.tasks.tags.metrics import TagSheet
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ def run_cell(job: Job) -> Result:
     began = time.monotonic()
     if job.cell.kind == "alone":
         answers = [
-            _answers(scorer, train(job, [shard], [extra]).state.model)
+            _answers(scorer, Classifier.of(train(job, [shard], [extra]).state.model))
             if len(shard.label_counts()) > 1
             else _always(tuple(shard.label_counts()), job.test)
             for shard, extra in zip(shards, extras, strict=True)
@@ -68,17 +68,17 @@ def run_cell(job: Job) -> Result:
     seconds, state = time.monotonic() - began, trained.state
     return structs.replace(
         result,
-        test=_score(job, [_answers(scorer, state.model)]),
-        validation=state.progress.metrics,
-        curve=state.progress.history,
+        test=_score(job, [_answers(scorer, Classifier.of(state.model))]),
+        validation=Metrics.of(state.scores),
+        curve=tuple(filter(None, map(Metrics.of, state.scoring.history))),
         model_hash=state.model_hash,
         seconds=seconds,
         megabytes=trained.megabytes,
-        probe_answers=_probe_answers(scorer, state.model, job.probe),
+        probe_answers=_probe_answers(scorer, Classifier.of(state.model), job.probe),
     )
 
 
-def _with_features_cached(job: Job) -> tuple[Worker, float]:
+def _with_features_cached(job: Job) -> tuple[ClassifierWorker, float]:
     """One cell at a time, and always in the same batches, so that features don't depend on a split."""
     with FileLock(private_folder(Path(job.cache_dir)) / "experiment.lock", mode=0o600):
         began = time.monotonic()
@@ -92,7 +92,7 @@ def _with_features_cached(job: Job) -> tuple[Worker, float]:
     return worker, seconds
 
 
-def _answers(scorer: Worker, model: Classifier) -> HeldOutAnswers:
+def _answers(scorer: ClassifierWorker, model: Classifier) -> HeldOutAnswers:
     return HeldOutAnswers(
         model.labels, model.calibration, lambda block: scorer.predict_test(model, block.start, block.stop)
     )
@@ -106,7 +106,7 @@ def _always(labels: tuple[str, ...], test: Dataset) -> HeldOutAnswers:
     )
 
 
-def _probe_answers(scorer: Worker, model: Classifier, texts: list[str]) -> list[str]:
+def _probe_answers(scorer: ClassifierWorker, model: Classifier, texts: list[str]) -> list[str]:
     given = model.calibration.chosen(scorer.predict(model, texts)).tolist() if texts else []
     return [join_tags(compress(model.labels, row)) for row in given]
 

@@ -14,7 +14,7 @@ import msgspec
 
 from fedp2p.errors import BadInput, Failure
 from fedp2p.experiment.job import Result
-from fedp2p.learner.process.client import child_environment
+from fedp2p.learner.process.environment import child_environment
 from fedp2p.machine.resources import available_memory_bytes, cores
 from fedp2p.machine.working_folder import substitute_folder
 

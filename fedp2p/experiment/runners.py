@@ -23,10 +23,12 @@ from fedp2p.experiment.simulation.world import Simulation
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.settings import LearnerSettings
-from fedp2p.learner.worker import Worker
+from fedp2p.learner.worker import worker_for
 from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.state.state import State
 from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
+from fedp2p.tasks.choice import built_in_task
+from fedp2p.tasks.classifier.worker import ClassifierWorker
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +43,13 @@ class Trained:
     megabytes: float  # sent and received by the mean peer
 
 
-def new_worker(job: Job) -> Worker:
+def new_worker(job: Job) -> ClassifierWorker:
     folder = pretrained.locate(job.cell.plan.model)
     settings = LearnerSettings(Path(job.cache_dir), job.device)
-    return Worker(job.cell.plan, folder, pretrained.digest(folder), settings, SharedCounters())
+    task = built_in_task(job.cell.plan)
+    worker = worker_for(task, folder, pretrained.digest(folder), settings, SharedCounters())
+    assert isinstance(worker, ClassifierWorker)
+    return worker
 
 
 def in_simulator(job: Job, shards: list[Dataset], extras: list[Dataset]) -> Trained:

@@ -4,9 +4,8 @@ import json
 import string
 
 from fedp2p.config.plan import FEW_LABELS, Plan
-from fedp2p.export.manifest import FILE
+from fedp2p.export.manifest import FILE, ModelCard
 from fedp2p.export.usage import Usage
-from fedp2p.learner.settings import ModelCard
 from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 TUNING = {

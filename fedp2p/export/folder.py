@@ -14,13 +14,12 @@ from torch import Tensor
 from fedp2p.export.card import card_text
 from fedp2p.export.encoder import encoder_state, fits_stock_classifier
 from fedp2p.export.head_layer import Dense, fits_head_layer, head_layer
-from fedp2p.export.manifest import FAMILIARITY_FILE, HEAD_FILE, Manifest
+from fedp2p.export.manifest import FAMILIARITY_FILE, HEAD_FILE, Manifest, ModelCard
 from fedp2p.export.tokenizer import save_tokenizer
 from fedp2p.export.usage import lowers_strange_texts, own_head_usage, stock_usage
-from fedp2p.learner.backbone import Backbone, Parameters
 from fedp2p.learner.encoder.weights import Weights
-from fedp2p.learner.settings import ModelCard
 from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.network import ClassifierNetwork, ClassifierParameters
 
 # Each stock head is a square dense layer on the first token, an activation, and the classifier.
 STOCK_HEADS = {
@@ -32,7 +31,7 @@ TANH_SHRINK = 2048  # tanh(x / 2048) * 2048 is within 0.001 of x for logits up t
 RELU_SHIFT = 64  # a logit this far below zero has no probability left to lose
 
 
-def export(backbone: Backbone, model: Classifier, folder: Path, card: ModelCard) -> str | None:
+def export(backbone: ClassifierNetwork, model: Classifier, folder: Path, card: ModelCard) -> str | None:
     """Returns a note if no stock class can hold the head."""
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
@@ -72,7 +71,7 @@ def _centred(model: Classifier) -> Classifier:
     return model.with_head(model.head - model.head.mean(axis=0), model.feature_scaling, wide)
 
 
-def _head_layers(backbone: Backbone, parameters: Parameters) -> list[Dense]:
+def _head_layers(backbone: ClassifierNetwork, parameters: ClassifierParameters) -> list[Dense]:
     """The dense layers from the standardized vector to the logits, with the frame folded in."""
     weights, head = parameters.weights, parameters.head
     hidden = range(len(backbone.plan.hidden))
@@ -83,12 +82,12 @@ def _head_layers(backbone: Backbone, parameters: Parameters) -> list[Dense]:
     ]
 
 
-def _on_pooled(backbone: Backbone, layers: list[Dense]) -> list[Dense]:
+def _on_pooled(backbone: ClassifierNetwork, layers: list[Dense]) -> list[Dense]:
     return [_fold(layers[0], backbone.standardizer.centre, backbone.standardizer.scale), *layers[1:]]
 
 
 def _for_the_pipeline(
-    backbone: Backbone, parameters: Parameters, layers: list[Dense]
+    backbone: ClassifierNetwork, parameters: ClassifierParameters, layers: list[Dense]
 ) -> tuple[Weights | None, Weights]:
     """The stock head's tensors, if there can be one, and those of any extra layer below it."""
     if not fits_stock_classifier(backbone):
@@ -103,7 +102,7 @@ def _for_the_pipeline(
 
 
 def _below_the_output(
-    backbone: Backbone, parameters: Parameters, layers: list[Dense], *, standardized: bool
+    backbone: ClassifierNetwork, parameters: ClassifierParameters, layers: list[Dense], *, standardized: bool
 ) -> Weights:
     """From the pooled vector to the features, and where the training rows' features lie."""
     centre, scale = backbone.standardizer.centre, backbone.standardizer.scale
@@ -114,7 +113,7 @@ def _below_the_output(
     return hidden | {name: tensor.cpu().clone().contiguous() for name, tensor in fixed.items()}
 
 
-def _output_layer(parameters: Parameters, layers: list[Dense]) -> Weights:
+def _output_layer(parameters: ClassifierParameters, layers: list[Dense]) -> Weights:
     (linear, bias), count = layers[-1], parameters.wide.shape[1]
     weight = torch.cat([linear, parameters.wide.reshape(len(bias), count)], dim=1)
     random = parameters.directions[:count].cpu().clone()
@@ -127,7 +126,7 @@ def _fold(layer: Dense, centre: Tensor, scale: Tensor) -> Dense:
     return weight, layer[1] - weight @ centre.double()
 
 
-def _as_stock_head(backbone: Backbone, layers: list[Dense]) -> dict[str, Tensor] | None:
+def _as_stock_head(backbone: ClassifierNetwork, layers: list[Dense]) -> dict[str, Tensor] | None:
     plan, width = backbone.plan, backbone.architecture.width
     first_name, activation, last_name = STOCK_HEADS.get(backbone.architecture.family, ROBERTA_HEAD)
     fits = not plan.hidden or (len(plan.hidden) == 1 and plan.activation == activation)
@@ -149,7 +148,9 @@ def _through_activation(layer: Dense, activation: str) -> list[Dense]:
     return [(weight / TANH_SHRINK, bias / TANH_SHRINK), (identity * TANH_SHRINK, torch.zeros_like(bias))]
 
 
-def _stock_model(backbone: Backbone, model: Classifier, weights: Weights, stock_head: Weights | None) -> Any:
+def _stock_model(
+    backbone: ClassifierNetwork, model: Classifier, weights: Weights, stock_head: Weights | None
+) -> Any:
     config = transformers.AutoConfig.from_pretrained(backbone.folder, trust_remote_code=False)
     config.id2label = dict(enumerate(model.labels))
     config.label2id = {label: place for place, label in enumerate(model.labels)}

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fedp2p.learner.backbone import Backbone, Parameters
 from fedp2p.learner.encoder.architecture import LAYER_PARTS, ROBERTAS
 from fedp2p.learner.encoder.weights import Weights
+from fedp2p.tasks.classifier.network import ClassifierNetwork, ClassifierParameters
 
 Dense = tuple[Tensor, Tensor]  # weight (outputs, inputs), bias (outputs,)
 
@@ -24,7 +24,7 @@ UNIT_STEP = 64  # matrix products are quickest on such multiples
 FAMILIES = ("bert", "distilbert", *ROBERTAS)  # MPNet adds a bias by position to every layer's attention
 
 
-def fits_head_layer(backbone: Backbone, parameters: Parameters) -> bool:
+def fits_head_layer(backbone: ClassifierNetwork, parameters: ClassifierParameters) -> bool:
     plan, architecture = backbone.plan, backbone.architecture
     return (
         architecture.family in FAMILIES
@@ -35,7 +35,7 @@ def fits_head_layer(backbone: Backbone, parameters: Parameters) -> bool:
     )
 
 
-def head_layer(backbone: Backbone, parameters: Parameters, head: Dense) -> Weights:
+def head_layer(backbone: ClassifierNetwork, parameters: ClassifierParameters, head: Dense) -> Weights:
     """The new layer's tensors, and those that change below it. `head` reads standardized features."""
     width, depth = backbone.architecture.width, backbone.architecture.depth
     zeros, identity = torch.zeros(width), torch.eye(width)
@@ -62,7 +62,7 @@ def head_layer(backbone: Backbone, parameters: Parameters, head: Dense) -> Weigh
     }
 
 
-def _feed_forward(parameters: Parameters, head: Dense) -> tuple[Dense, Dense]:
+def _feed_forward(parameters: ClassifierParameters, head: Dense) -> tuple[Dense, Dense]:
     """The random features, then a unit for each label that carries its linear part through the GELU."""
     (linear, bias), wide = head, parameters.wide.double().cpu()
     labels, (random, width) = len(bias), (wide.shape[1], linear.shape[1])

@@ -1,5 +1,6 @@
 """`fedp2p.json` in an export: which version it holds, and what fedp2p needs to run it. Imports no torch."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -7,7 +8,6 @@ import msgspec
 from msgspec import structs
 
 from fedp2p.config.plan import Labels, Plan
-from fedp2p.learner.settings import ModelCard
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.calibration import Calibration
 from fedp2p.tasks.classifier.scores.metrics import Metrics
@@ -15,6 +15,20 @@ from fedp2p.tasks.classifier.scores.metrics import Metrics
 FILE, FORMAT = "fedp2p.json", 1
 ONNX_FILE, HEAD_FILE = "model.onnx", "head.safetensors"
 FAMILIARITY_FILE = "familiarity.npz"  # some servers take every safetensors file for a part of the model
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    base_model: str
+    federation: str
+    metrics: Metrics | None = None
+    guarantee: str = ""  # of the model's privacy
+    statement: tuple[str, ...] = ()  # of the exporting peer's
+    version: str = ""
+    round: int = 0
+    members: tuple[str, ...] = ()
+    epsilon: float | None = None  # spent on the rows of this version, over all versions so far
+    text_columns: tuple[str, ...] = ()
 
 
 class About(msgspec.Struct, frozen=True, kw_only=True):

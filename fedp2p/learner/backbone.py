@@ -1,4 +1,4 @@
-"""A plan's whole network: frozen layers, trained layers, pooling, hidden layers and the head."""
+"""All of a plan's network below the output layer: frozen and trained layers, pooling, hidden layers."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -25,8 +24,10 @@ from fedp2p.learner.encoder.tokens import TextReader, Tokens
 from fedp2p.learner.encoder.weights import Weights
 from fedp2p.learner.opening import open_encoder
 from fedp2p.learner.pieces import pool_pieces
-from fedp2p.learner.random_features import draw_directions, normalized, random_features
-from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.learner.random_features import draw_directions, normalized
+from fedp2p.model import Model
+
+MISFIT = "the model's size doesn't fit its plan and encoder: use the --model that made it"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +36,12 @@ class Parameters:
 
     flat: Tensor
     weights: Weights
-    head: Tensor
-    feature_scaling: Tensor
-    wide: Tensor
-    directions: Tensor  # of all the plan's random features
-    outlier_basis: Tensor
+    head: Tensor  # (outputs, width + 1)
     encoder_is_pretrained: bool
+
+    def linear(self, features: Tensor) -> Tensor:
+        """The output layer."""
+        return functional.linear(features, self.head[:, :-1], self.head[:, -1])
 
 
 class Backbone:
@@ -55,7 +56,7 @@ class Backbone:
         self.body = Body(plan, self.encoder, device)
         features = features_folder(cache_folder, self.encoder.cache_name)
         self.frozen = FrozenWork(self.encoder, self.body.frozen_layers, plan.pooling, features, device)
-        self._directions_for = lru_cache(maxsize=2)(self._drawn)
+        self.directions_for = lru_cache(maxsize=2)(self._drawn)
 
     @cached_property
     def standardizer(self) -> Standardizer:
@@ -77,16 +78,17 @@ class Backbone:
         trial = [self.reader.tokens(text)[: self.max_tokens] for text in SENTENCES]
         return self.encoder.in_eight_bits(trial, self.plan.pooling)
 
-    def absolute_values(self, model: Classifier) -> Tensor:
+    def absolute_values(self, model: Model) -> Tensor:
         """A copy of the model's values, with the body's origin added."""
         flat = torch.tensor(model.values, device=self.device)
         for name, change in self.body.views(flat).items():
             change += self.body.origin[name]
         return flat
 
-    def parameters(self, model: Classifier, *, trainable: bool = False) -> Parameters:
-        if model.shape != self.body.shape or model.random_features > self.plan.wide:
-            raise BadInput("the model's size doesn't fit its plan and encoder: use the --model that made it")
+    def parameters(self, model: Model, *, trainable: bool = False) -> Parameters:
+        head_size = model.values.size - self.body.shape.body
+        if head_size <= 0 or head_size % (self.body.shape.width + 1):
+            raise BadInput(MISFIT)
         flat = self.absolute_values(model)
         trained = self.body.views(flat) | {"head": self._head_of(flat)}
         if trainable:
@@ -97,15 +99,7 @@ class Backbone:
                 leaf.grad = gradients[name]
         encoder_changes = model.values[: self.body.encoder_size]
         untouched = encoder_changes.size == 0 or not (trainable or encoder_changes.any())
-        outlier_basis = (
-            model.outlier_basis if model.outlier_basis.size else np.zeros_like(model.feature_scaling)
-        )  # all distances are zero
-        feature_scaling, wide, lying = (
-            torch.tensor(part, device=self.device)
-            for part in (model.feature_scaling, model.wide, outlier_basis)
-        )
-        weights, directions = self.body.origin | trained, self._directions_for(model.feature_seed)
-        return Parameters(flat, weights, trained["head"], feature_scaling, wide, directions, lying, untouched)
+        return Parameters(flat, self.body.origin | trained, trained["head"], untouched)
 
     def features(
         self,
@@ -130,25 +124,6 @@ class Backbone:
             features = ACTIVATIONS[self.plan.activation](functional.linear(features, weight, bias))
             features = self._drop(features, dropout)
         return features
-
-    def logits(self, parameters: Parameters, features: Tensor) -> Tensor:
-        framed = (features - parameters.feature_scaling[0]) * parameters.feature_scaling[1]
-        logits = functional.linear(framed, parameters.head[:, :-1], parameters.head[:, -1])
-        if count := parameters.wide.shape[1]:
-            return logits + functional.linear(
-                random_features(features, parameters.directions[:count]), parameters.wide
-            )
-        return logits
-
-    def outputs(self, parameters: Parameters, features: Tensor) -> Tensor:
-        """What `Calibration.scores` takes: the logits, then the distance from the training rows."""
-        scaled, directions = (
-            (features - parameters.outlier_basis[0]) * parameters.outlier_basis[1],
-            parameters.outlier_basis[2:],
-        )
-        left = scaled - scaled @ directions.T @ directions if len(directions) else scaled
-        distance = left.square().mean(dim=1, keepdim=True).sqrt()
-        return torch.cat([self.logits(parameters, features), distance], dim=1)
 
     def _drawn(self, feature_seed: int) -> Tensor:
         return draw_directions(self.plan.wide, self.body.shape.width, self.plan.seed, feature_seed).to(

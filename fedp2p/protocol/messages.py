@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from fedp2p.config.limits import CHUNK_BYTES, MAX_MEMBERS
-from fedp2p.config.plan import Labels
+from fedp2p.model import Schema
 from fedp2p.protocol.records import (
     Announcement,
     Blob,
@@ -65,13 +65,13 @@ class Ping(_Message, frozen=True):
 
 
 class AskSchema(_Message, frozen=True):
-    """Asks for the `LabelList` that an offer has left out."""
+    """Asks for the schema that an offer has left out."""
 
     digest: Word
 
 
 class SchemaReply(_Message, frozen=True):
-    schema: Labels
+    schema: Schema
 
 
 class Nudge(_Message, frozen=True):

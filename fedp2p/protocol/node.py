@@ -118,7 +118,7 @@ class Node:
         self._failure_detector = FailureDetector(membership, rpc, self._handshake, random)
         self._schema_fetcher = SchemaFetcher(membership, rpc)
         self._source = source = TermSource(rules, membership, environment)
-        self._readiness = readiness = Readiness(rules.plan, membership, replica, min_peers)
+        self._readiness = readiness = Readiness(rules.task, membership, replica, min_peers)
 
         gossips = rules.plan.mode == "gossip"
         self._contributor = (Partner if gossips else Contributor)(

@@ -2,19 +2,17 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 
-from fedp2p.config.plan import MAX_LABELS, Plan
-from fedp2p.data.spelling import are_among, as_spelt_in, merged, spaced
+from fedp2p.data.spelling import are_among, as_spelt_in
 from fedp2p.errors import listed
 from fedp2p.privacy.cover import FEWEST_MEMBERS, FEWEST_ROWS, beside_the_largest, covers
 from fedp2p.protocol.concurrency import now
-from fedp2p.protocol.membership.identity import look_unrelated
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.records import Member, Opening
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.state import succession
 from fedp2p.protocol.state.state import State
+from fedp2p.protocol.state.task import Task
 
 WITHOUT = "`fedp2p retrain --without NAME` goes on without one"
 SETTLE_S = 1.5  # after an arrival, since peers that were started together arrive one by one
@@ -60,8 +58,8 @@ Verdict = Wait | Start | Train | Finish | Fail | Rest
 class Readiness:
     """`decide`, with the little that it needs to know of the past."""
 
-    def __init__(self, plan: Plan, membership: Membership, replica: Replica, min_peers: int) -> None:
-        self._plan = plan
+    def __init__(self, task: Task, membership: Membership, replica: Replica, min_peers: int) -> None:
+        self._task = task
         self._membership = membership
         self._replica = replica
         self._min_peers = min_peers
@@ -71,7 +69,7 @@ class Readiness:
     def verdict(self) -> Verdict:
         resuming = not (self._has_seen_training or self._replica.has_grown)
         membership, state = self._membership, self._replica.state
-        verdict = decide(self._plan, state, membership.live, self._min_peers, resuming, membership.expelled)
+        verdict = decide(self._task, state, membership.live, self._min_peers, resuming, membership.expelled)
         beginning = isinstance(verdict, Start) or (isinstance(verdict, Train) and resuming)
         if beginning and now() - self._membership.last_arrival < SETTLE_S:
             return Wait("about to start", lasting=False)
@@ -92,7 +90,7 @@ class Readiness:
 
 
 def decide(
-    plan: Plan,
+    task: Task,
     state: State | None,
     live: Sequence[Member],
     min_peers: int,
@@ -101,35 +99,35 @@ def decide(
 ) -> Verdict:
     """`resuming`: this peer has just restarted, and has not yet seen the federation at work."""
     if state is None:
-        return _gathering(live, min_peers) or _start(plan, state, [one for one in live if one.ready], live)
+        return _gathering(live, min_peers) or _start(task, state, [one for one in live if one.ready], live)
     excused = _not_counted(state, live, removed)
     if state.done:
-        is_due = succession.is_due(plan, state, live)
-        return _next_run(plan, state, live, min_peers, excused) if is_due else Rest()
-    verdict = _going_on(plan, state, live, min_peers, resuming, excused)
+        is_due = succession.is_due(task.plan, state, live)
+        return _next_run(task, state, live, min_peers, excused) if is_due else Rest()
+    verdict = _going_on(task, state, live, min_peers, resuming, excused)
     is_stuck = isinstance(verdict, Wait) and verdict.lasting and not verdict.fault
-    lost_for_good = is_stuck and any(member.id in removed for member in state.progress.members)
+    lost_for_good = is_stuck and any(member.id in removed for member in state.attendance.members)
     if not (lost_for_good or succession.is_outdated(state, live)):
         return verdict
-    next_run = _next_run(plan, state, live, min_peers, excused)
+    next_run = _next_run(task, state, live, min_peers, excused)
     # A private run goes on while it can, since the budget that it has spent would be lost.
-    return next_run if is_stuck or (isinstance(next_run, Start) and not plan.private) else verdict
+    return next_run if is_stuck or (isinstance(next_run, Start) and not task.plan.private) else verdict
 
 
 def _not_counted(state: State, live: Sequence[Member], removed: Collection[str]) -> set[str]:
     """The run's members that nobody is to wait for."""
     excused = {*removed, *succession.excused(state, succession.of_the_federation(state, live))}
-    return excused & {member.id for member in state.progress.members} if excused else excused
+    return excused & {member.id for member in state.attendance.members} if excused else excused
 
 
 def _next_run(
-    plan: Plan, state: State, live: Sequence[Member], min_peers: int, excused: Collection[str]
+    task: Task, state: State, live: Sequence[Member], min_peers: int, excused: Collection[str]
 ) -> Wait | Start:
     ours = succession.of_the_federation(state, live)
     ready = [member for member in ours if member.ready and not member.needs_budget]
-    if not (state.progress.origin.finished and state.progress.members):
+    if not (state.origin.finished and state.attendance.members):
         wait = _gathering(live, 1 if excused else min_peers) or minority(state, ready, ours, excused)
-        return wait or _start(plan, state, ready, ours)
+        return wait or _start(task, state, ready, ours)
     if wait := _gathering(live, 1):
         return wait
     absent, unable = [], []
@@ -149,19 +147,19 @@ def _next_run(
     if unable:
         names = listed(member.name for member in unable)
         return Wait(f"version {number} waits for {names}, whose status says why it sits out; {WITHOUT}")
-    return _start(plan, state, ready, ours)
+    return _start(task, state, ready, ours)
 
 
 def _going_on(
-    plan: Plan, state: State, live: Sequence[Member], min_peers: int, resuming: bool, excused: Collection[str]
+    task: Task, state: State, live: Sequence[Member], min_peers: int, resuming: bool, excused: Collection[str]
 ) -> Verdict:
-    if state.progress.origin.finished and state.progress.members:
-        min_peers = min(min_peers, len(state.progress.members))
+    if state.origin.finished and state.attendance.members:
+        min_peers = min(min_peers, len(state.attendance.members))
     if resuming and (wait := _gathering(live, min_peers)):
         return wait
     # Without them, a peer that has just restarted would take sums over too few members to hide each other.
     if unread := [member.name for member in live if member.offer and member.offer.lacks_schema]:
-        return Wait(f"fetching the labels of {listed(unread)}", lasting=False)
+        return Wait(f"fetching the {task.noun}s of {listed(unread)}", lasting=False)
     schema = set(state.model.schema)
     fitting = [member for member in live if member.offer and are_among(member.schema, schema)]
     members = [member for member in fitting if member.ready]
@@ -170,13 +168,13 @@ def _going_on(
         members += spent  # validation rows have a budget of their own
 
     def obstacle(givers: Sequence[Member]) -> Wait | None:
-        return minority(state, givers, live, excused) or lacking(plan, schema, givers)
+        return minority(state, givers, live, excused) or lacking(task, schema, givers)
 
     if not (wait := obstacle(members)):
         return Train(members)
     if spent and not obstacle(members + spent):
         return Finish()
-    has_paid = plan.private and state.progress.step  # with a budget that no new run would have
+    has_paid = task.plan.private and state.progress.step  # with a budget that no new run would have
     if faulty and not has_paid and not obstacle(members + faulty):
         return Wait(
             wait.reason, fault=f"{listed(m.name for m in faulty)} can't take part: {faulty[0].trouble}"
@@ -206,14 +204,14 @@ def minority(
     )
 
 
-def lacking(plan: Plan, schema: Collection[str], members: Sequence[Member]) -> Wait | None:
-    """Without one of the labels, training would teach the model never to answer it."""
+def lacking(task: Task, schema: Collection[str], members: Sequence[Member]) -> Wait | None:
+    """Without the rows for one of its names, training would teach the model never to answer it."""
     missing = set(schema).difference(*(member.schema for member in members))
     if missing and (
         missing := missing.difference(*(as_spelt_in(schema, one.schema).values() for one in members))
     ):
-        return Wait(f"paused: no ready member holds rows labelled {listed(missing)}")
-    if plan.masking == "required" and not covers(rows := [member.rows for member in members]):
+        return Wait(f"paused: no ready member holds rows with the {task.noun} {listed(missing)}")
+    if task.plan.masking == "required" and not covers(rows := [member.rows for member in members]):
         return Wait(
             f"--masking required needs {FEWEST_MEMBERS} ready members, with {FEWEST_ROWS} training rows "
             f"beside those of the largest; there are {len(members)}, with {beside_the_largest(rows)}"
@@ -233,33 +231,15 @@ def _gathering(live: Sequence[Member], min_peers: int) -> Wait | None:
     return None
 
 
-def _start(plan: Plan, state: State | None, members: list[Member], live: Sequence[Member]) -> Wait | Start:
+def _start(task: Task, state: State | None, members: list[Member], live: Sequence[Member]) -> Wait | Start:
     if not members:
         return Wait("every member with data sits out; their status says why")
-    schema = plan.labels or merged([member.schema for member in members], state.model.schema if state else ())
-    vocabularies = {frozenset(map(spaced, member.schema)): member for member in members}
-    # The last version shows which labels belong together, but binds nobody to keep them.
-    bridges = [*vocabularies, *([frozenset(map(spaced, state.model.schema))] if state else [])]
-    if plan.labels is None:
-        for one, other in combinations(vocabularies, 2):
-            if look_unrelated(one, other) and not any(_bridges(third, one, other) for third in bridges):
-                first, second = vocabularies[one], vocabularies[other]
-                return Wait(
-                    f"the labels look like different vocabularies: {first.name} has {listed(first.schema)}, "
-                    f"{second.name} has {listed(second.schema)}; settle it with --label-map or --labels"
-                )
-    if len(schema) < 2:
-        return Wait(f"every row has the one label {listed(schema)}; waiting for a member with another")
-    if len(schema) > MAX_LABELS:
-        return Wait(
-            f"the members have {len(schema):,} labels, and the limit is {MAX_LABELS:,}; choose with --labels"
-        )
+    earlier = state.model.schema if state else ()
+    schema = task.schema_for(members, earlier)
+    if objection := task.objection(schema, members, earlier):
+        return Wait(objection)
     opening = Opening(schema, succession.open_requests(state, live))
-    return lacking(plan, schema, members) or Start(opening, members)
-
-
-def _bridges(third: frozenset[str], one: frozenset[str], other: frozenset[str]) -> bool:
-    return not (third.isdisjoint(one) or third.isdisjoint(other))
+    return lacking(task, schema, members) or Start(opening, members)
 
 
 def elect(state: State | None, live: Sequence[Member]) -> str:

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, msgpack, structs
 
 from fedp2p.config.limits import CHUNK_BYTES, MAX_ADDRESSES, MAX_MEMBERS, MAX_ROWS
-from fedp2p.config.plan import MAX_LABELS, Labels
 from fedp2p.data.spelling import as_spelt_in
+from fedp2p.model import MAX_SCHEMA_NAMES, Schema
 
 # A member's id is its X25519 public key, so nobody can swap the key that belongs to an id.
 MemberId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
@@ -31,7 +31,6 @@ MAX_OTHER_IDS = 32
 OtherIds = Annotated[tuple[MemberId, ...], Meta(max_length=MAX_OTHER_IDS)]
 MOST_MISSED = 12  # steps that a member can make up for at once
 Missed = Annotated[int, Meta(ge=0, le=MOST_MISSED)]
-UNNAMED = "unnamed-"  # begins the name of a participant that format 1 knew only by its rows
 MAX_CARRIED_SCHEMA_BYTES = 512  # in a member's record, which rides on every heartbeat
 
 
@@ -56,14 +55,14 @@ class Origin(Struct, frozen=True, array_like=True):
 
     id: Word
     finished: bool = False  # it has finished a model
-    inherited: bool = False  # it began under format 1, which recorded less
+    provisional: bool = False  # it began before there were ids, so each member made up its own
 
 
 class Lineage(Struct, frozen=True):
     """Enough of a state to tell whether two federations may merge."""
 
     origin: Origin
-    schema: Labels
+    schema: Schema
     shard_ids: ShardIds  # of rows that it has trained on
 
 
@@ -72,7 +71,7 @@ class Offer(Struct, frozen=True):
 
     shard_id: Word  # changes when its rows change, and says nothing about them
     rows: RowCount
-    schema: Labels
+    schema: Schema
     validation_rows: Number = 0
     noise: Noise = 0.0  # the least that its privacy budget needs on each sum
     epsilon: Epsilon = 0.0  # the most that it will have spent
@@ -101,22 +100,22 @@ class Participant(Struct, frozen=True):
     id: MemberId
     name: Word
     shard_id: Word
-    rows: Number
+    rows: Number  # none if they were never counted
     epsilon: Epsilon = 0.0  # the most that it will have spent
-    lacks: Annotated[bytes, Meta(max_length=MAX_LABELS // 8 + 1)] = b""  # a bit for each of the run's labels
+    lacks: Annotated[bytes, Meta(max_length=MAX_SCHEMA_NAMES // 8 + 1)] = b""  # a bit for each name
 
     @classmethod
     def of(cls, member: "Member", schema: Sequence[str]) -> "Participant":
         assert member.offer is not None
         held = set(as_spelt_in(schema, member.schema).values())
-        bits = sum(1 << place for place, label in enumerate(schema) if label not in held)
+        bits = sum(1 << place for place, name in enumerate(schema) if name not in held)
         lacks = bits.to_bytes(-(-bits.bit_length() // 8), "little")
         return cls(member.id, member.name, member.shard_id, member.rows, member.offer.epsilon, lacks)
 
-    def labels_among(self, schema: Sequence[str]) -> list[str]:
-        """Those of its run's labels that it holds."""
+    def names_among(self, schema: Sequence[str]) -> list[str]:
+        """Those of its run's schema that it holds."""
         bits = int.from_bytes(self.lacks, "little")
-        return [label for place, label in enumerate(schema) if not bits >> place & 1]
+        return [name for place, name in enumerate(schema) if not bits >> place & 1]
 
 
 ParticipantList = Annotated[tuple[Participant, ...], Meta(max_length=MAX_MEMBERS)]
@@ -155,7 +154,7 @@ class Member(Struct, frozen=True, kw_only=True):
 
     @property
     def has_offered(self) -> bool:
-        """And its labels are known here."""
+        """And its schema is known here."""
         return self.offer is not None and not self.offer.lacks_schema
 
     @property
@@ -264,14 +263,14 @@ class Participants(Struct, frozen=True):
     hiding: Number = 0  # the rows beside those of the largest, or all of a lone member's
     newcomers: ParticipantList = ()  # those that the run has not counted before
     weights: StepWeights | None = None
-    made_up: Annotated[dict[Word, Missed], Meta(max_length=MAX_MEMBERS)] = {}  # earlier steps, by tag
-    all_but: ShardIds | None = None  # if set, the run's other known members belong to `tags` too
+    made_up: Annotated[dict[Word, Missed], Meta(max_length=MAX_MEMBERS)] = {}  # earlier steps, by shard id
+    all_but: ShardIds | None = None  # if set, the run's other known members belong to `shard_ids` too
 
     @classmethod
     def of(
         cls, members: Iterable[Member], known: Container[str] | None = None, schema: Sequence[str] = ()
     ) -> "Participants":
-        """If this link can add members to the run, `known` has the tags that it has counted."""
+        """If this link can add members to the run, `known` has the shard ids that it has counted."""
         offering = [(member, member.offer) for member in members if member.offer]
         offers = [offer for _, offer in offering]
         shard_ids = tuple(sorted(offer.shard_id for offer in offers))
@@ -301,7 +300,7 @@ class Participants(Struct, frozen=True):
 class Opening(Struct, frozen=True):
     """What a run starts with, beside its members."""
 
-    schema: Labels
+    schema: Schema
     requests: Annotated[dict[MemberId, Request], Meta(max_length=MAX_MEMBERS)] = {}  # that it answers
 
 
@@ -322,11 +321,11 @@ class Pace(Struct, frozen=True):
     """What one chair of gossip mode leaves for the next."""
 
     step_s: Seconds = 0.0  # that a step usually takes...
-    accumulation: Number = 1  # ...at this stride
+    accumulation: Number = 1  # ...at this accumulation
     patience_s: Seconds = 0.0
     lags: Annotated[dict[MemberId, Lag], Meta(max_length=MAX_MEMBERS)] = {}
     timing: Timing | None = None  # of the last whole step
-    timings: Annotated[tuple[Timing, ...], Meta(max_length=16)] = ()  # that the next stride will follow from
+    timings: Annotated[tuple[Timing, ...], Meta(max_length=16)] = ()  # for the next accumulation
 
 
 class Outcome(Struct, frozen=True, kw_only=True):

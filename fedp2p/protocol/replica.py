@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from msgspec import structs
@@ -21,7 +21,7 @@ from fedp2p.protocol.records import Blob, Member, Origin, Outcome, Position
 from fedp2p.protocol.state import snapshot
 from fedp2p.protocol.state.state import State, short_hash
 from fedp2p.protocol.state.transitions import Rules, charged, failed
-from fedp2p.protocol.sums.kinds import KINDS, sum_for
+from fedp2p.protocol.sums.kinds import kinds_for, sum_for
 
 log = logging.getLogger(__name__)
 
@@ -45,9 +45,9 @@ def outranks(theirs: Position, ours: Position) -> bool:
 
 def next_state(rules: Rules, parent: State | None, outcome: Outcome, payload: Bytes, shape: Shape) -> State:
     """The same bits on every member. Raises `Invalid` if the outcome doesn't fit its parent."""
-    participants = outcome.participants.spelt_out(parent.progress.turns if parent else ())
+    participants = outcome.participants.spelt_out(parent.attendance.turns if parent else ())
     if outcome.link == "start":
-        if outcome.opening is None or len(set(outcome.opening.schema)) < 2 or not participants.rows:
+        if outcome.opening is None or not participants.rows or not _is_fit(rules, outcome.opening.schema):
             raise Invalid("a run can't start with that")
         state = rules.started(parent, shape, outcome.opening, participants)
     elif parent is None or parent.done or not participants.rows:
@@ -57,7 +57,6 @@ def next_state(rules: Rules, parent: State | None, outcome: Outcome, payload: By
         state = rules.paced(
             kind.applied(structs.replace(outcome, participants=participants), payload), outcome.accumulation
         )
-        state = state.with_progress(pace=outcome.pace) if outcome.pace else state
         state = charged(state, participants) if rules.plan.private else state
     elif outcome.link == "skip":
         state = sum_for(rules, parent).skipped(participants)
@@ -66,7 +65,13 @@ def next_state(rules: Rules, parent: State | None, outcome: Outcome, payload: By
     else:
         state = failed(parent, outcome.cause or "no cause was given", outcome.tried_by)
     position = Position(state.position.run, outcome.parent.height + 1, short_hash(outcome, state.model_hash))
-    return state.with_progress(position=position, aggregator=outcome.aggregator)
+    pace = outcome.pace or state.progress.pace
+    progress = replace(state.progress, position=position, aggregator=outcome.aggregator, pace=pace)
+    return replace(state, progress=progress)
+
+
+def _is_fit(rules: Rules, schema: tuple[str, ...]) -> bool:
+    return len(set(schema)) == len(schema) and not rules.task.objection(schema, (), ())
 
 
 class Replica:
@@ -106,9 +111,9 @@ class Replica:
         return self.state.position if self.state else Position()
 
     def hold(self, state: State) -> None:
-        self.state, self.shape = state, state.model.shape
+        self.state, self.shape = state, state.shape
         self._revision, self.moved_at = self._revision + 1, now()
-        self._membership.update_me(origin=state.progress.origin)
+        self._membership.update_me(origin=state.origin)
         if state.is_version:
             self._on_finished(state)
         self._changed.notify()
@@ -249,16 +254,16 @@ class Replica:
                 reply = await self._rpc.ask(source, CatchUp(whole=True), Snapshot)
         assert isinstance(reply, Snapshot)
         data = await self._receive(source, reply.state)
-        state = await self._offload(lambda: snapshot.decode(data))
-        if state.model.shape != self.shape:
+        state = await self._offload(lambda: snapshot.decode(data, self.rules.task))
+        if state.shape != self.shape:
             raise Invalid("its model has another shape")
-        known_stage = state.done or state.progress.stage in KINDS
+        known_stage = state.done or state.progress.stage in kinds_for(self.rules)
         if not (known_stage and await self._offload(lambda: self.rules.can_go_on_from(state))):
             raise Invalid("its state does not fit the strategy")
         if are_strangers(self.state.lineage if self.state else None, state.lineage):
             self._membership.disown(source)
             raise Invalid("it is another federation's")
-        if self._is_better(state.progress.origin, state.position):
+        if self._is_better(state.origin, state.position):
             self._log.clear()
             self.adoptions += 1
             self.hold(state)
@@ -268,7 +273,7 @@ class Replica:
 
     async def _receive(self, source: str, blob: Blob) -> Bytes:
         assert self.shape is not None
-        if blob.size > snapshot.largest_snapshot(self.shape):
+        if blob.size > snapshot.largest_snapshot(self.rules.task, self.shape):
             raise Invalid("it is larger than any state of this plan")
         data = np.empty(blob.size, np.uint8)
         async for offset, chunk in chunks(self._rpc, source, blob):

@@ -13,8 +13,9 @@ from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.readiness import Rest, Train, Verdict, Wait
 from fedp2p.protocol.records import Member, Phase, Position
 from fedp2p.protocol.replica import Replica
-from fedp2p.protocol.state.state import Progress, State
+from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.succession import asks_for_a_run, open_requests
+from fedp2p.protocol.state.task import Task
 from fedp2p.protocol.sums.kinds import sum_for
 from fedp2p.protocol.timing import LinkMonitor
 
@@ -73,12 +74,12 @@ def warnings_of(
 ) -> tuple[str, ...]:
     state, names = replica.state, membership.names()
     known = [membership.me, *(entry.member for entry in membership.entries.values())]
-    found = shortfalls(state.progress) if state else []
+    found = shortfalls(replica.rules.task, state) if state else []
     if state and state.done and not state.progress.failure:
-        took_part = {one.id for one in state.progress.members}
+        took_part = {one.id for one in state.attendance.members}
         sitting_out = (one for one in membership.live if one.excuse and one.id not in took_part)
-        left_out = [one.name for one in sitting_out if one.shard_id not in state.progress.turns]
-        if left_out and state.progress.turns:
+        left_out = [one.name for one in sitting_out if one.shard_id not in state.attendance.turns]
+        if left_out and state.attendance.turns:
             found.append(f"the last run had none of the rows of {listed(left_out)}, whose status says why")
     expects_masks = sent.cover or sum(member.has_data for member in known) >= FEWEST_MEMBERS
     if replica.rules.plan.masks_possible and sent.exposed and expects_masks:
@@ -120,9 +121,9 @@ def situation_of(
         return Situation("waiting", pause.reason)
     progress, names = state.progress, membership.names()
     detail = f"round {progress.round} of {progress.rounds}"
-    detail = f"version {progress.version}, {detail}" if progress.version > 1 else detail
+    detail = f"version {state.heritage.version}, {detail}" if state.heritage.version > 1 else detail
     if me.offer and me not in verdict.members:
-        detail += "; this peer has a new label, so its rows join the next version"
+        detail += f"; this peer has a new {replica.rules.task.noun}, so its rows join the next version"
     elif overdue:
         detail += f"; waiting for {listed(names.get(member_id, 'a lost member') for member_id in overdue)}"
     elif activity := sum_for(replica.rules, state).activity:
@@ -132,50 +133,29 @@ def situation_of(
     return Situation("training", detail)
 
 
-def shortfalls(progress: Progress) -> list[str]:
+def shortfalls(task: Task, state: State) -> list[str]:
     """All that a finished run lacks. Every member finds the same."""
-    if progress.stage != "done" or progress.failure or progress.replanned:
+    progress, attendance, scoring = state.progress, state.attendance, state.scoring
+    if not state.is_version:
         return []
-    names_by_shard = {member.shard_id: member.name for member in progress.members}
-    most_turns = max(progress.turns.values(), default=0)
+    names_by_shard = {member.shard_id: member.name for member in attendance.members}
+    most_turns = max(attendance.turns.values(), default=0)
     absent = [
         f"{names_by_shard.get(shard_id, 'a former member')} ({turns} of {progress.step} steps)"
-        for shard_id, turns in progress.turns.items()
+        for shard_id, turns in attendance.turns.items()
         if turns < FULL_SAY * most_turns
     ]
-    unheard = [
-        names_by_shard.get(shard_id, "a member")
-        for shard_id in progress.founders
-        if shard_id not in progress.solvers
-    ]
-    again = ", and will be solved again when that member is back" if progress.head_is_owed else ""
-    replaced = progress.served_is != "earlier"
-    was_scored = progress.latest is not None and progress.latest.round == progress.round
     applying = {
-        f"the last run had only part of the rows of {listed(absent)}": absent,
-        f"the head was solved without the rows of {listed(unheard) or 'a member'}{again}": (
-            progress.head_lacks_rows
-        ),
-        "the head's sum was repeated with rows held back, so the head is not a wide one, and may be weaker": (
-            progress.head_is_narrowed
-        ),
-        "the head could not be solved, so it was trained by steps alone, and may be weaker": (
-            progress.head_is_unsolved
-        ),
-        "the wide head could not be solved again after tuning, so it may be a little weaker": (
-            progress.head_is_stale and progress.served_is == "tuned"
-        ),
+        f"the last run had only part of the rows of {listed(absent)}": bool(absent),
+        **dict.fromkeys(task.shortfalls(state), True),
         f"privacy budgets ran out after {progress.step} of {progress.steps} steps": (
             progress.step < progress.steps and not progress.stopped_early
         ),
         "the last model was not scored: its validation sum had no rows, or was skipped for lack of cover": (
-            not was_scored
+            scoring.latest is None or scoring.latest.round != progress.round
         ),
         "the scores cover only part of the members' validation rows": (
-            progress.served_metrics and not progress.scored_on_all
-        ),
-        "the earlier model is still served, as the last run's was clearly worse or could not be scored": (
-            not replaced
+            scoring.served is not None and not scoring.on_all_rows
         ),
     }
     return [warning for warning, applies in applying.items() if applies]
@@ -187,7 +167,7 @@ def _awaits_a_run(state: State, me: Member) -> bool:
 
 def _failed_detail(state: State) -> str:
     serving = "The best model so far is still served. " if state.served else ""
-    serving = "The earlier version is still served. " if state.progress.origin.finished else serving
+    serving = "The earlier version is still served. " if state.origin.finished else serving
     return f"the run failed: {state.progress.failure}. {serving}Once that is mended, restart a member"
 
 
@@ -195,10 +175,10 @@ def _done_detail(plan: Plan, membership: Membership, state: State) -> str:
     me, detail = membership.me, f"finished after {state.progress.round} rounds; serving the model"
     if me.trouble:
         return f"{detail}. This peer sits out: {me.trouble}"
-    if plan.private and me.offer and not state.progress.credit.get(me.shard_id):
+    if plan.private and me.offer and not state.attendance.credit.get(me.shard_id):
         return f"{detail}, which has not seen this peer's rows: another version needs more privacy budget"
     if any(member.preparing for member in membership.live):
         return f"{detail} while another member prepares"
     if state.progress.stopped_early and state.progress.step:
-        return f"{detail} with its solved head, as tuning didn't help; --epochs makes it go on"
+        return f"{detail} that was solved before the steps, as tuning didn't help; --epochs makes it go on"
     return detail

@@ -18,6 +18,8 @@ from fedp2p.storage import registry
 from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, read_checkpoint
 from fedp2p.storage.files import Damaged
 from fedp2p.storage.versions import Version, VersionStore
+from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 if TYPE_CHECKING:
     from fedp2p.serving.version import VersionRunner
@@ -99,11 +101,11 @@ class ModelSource:
             name, provenance.model_digest, provenance.reading_digest, provenance.model_commit
         )
         device = self._machine.torch_device()
-        from fedp2p.learner.backbone import Backbone  # these import torch
         from fedp2p.serving.version import VersionRunner
+        from fedp2p.tasks.classifier.network import ClassifierNetwork  # these import torch
 
-        backbone = Backbone(provenance.plan, folder, None, device, provenance.model_digest)
-        return VersionRunner(backbone, version.model)
+        backbone = ClassifierNetwork(provenance.plan, folder, None, device, provenance.model_digest)
+        return VersionRunner(backbone, Classifier.of(version.model))
 
     def _note_damage(self, checkpoint: Path) -> None:
         try:
@@ -112,12 +114,13 @@ class ModelSource:
             self._warn(f"passing over {checkpoint}, which is damaged: {error}")
 
     def _open(self, version: Version) -> Predictor:
+        model = Classifier.of(version.model)
         about = About(
             version=version.name,
-            labels=version.model.labels,
-            calibration=version.model.calibration,
+            labels=model.labels,
+            calibration=model.calibration,
             text_columns=version.provenance.text_columns,
-            metrics=version.record.metrics,
+            metrics=Metrics.of(version.record.metrics),
             round=version.checkpoint.state.progress.round,
         )
         return Predictor(about, self.runner(version).probabilities)

@@ -5,15 +5,15 @@ from threading import Lock
 
 import numpy as np
 
-from fedp2p.learner.backbone import Backbone
 from fedp2p.learner.batching import BATCH_TOKENS
 from fedp2p.learner.encoder.tokens import batches_by_length
 from fedp2p.model import Floats
 from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.network import ClassifierNetwork
 
 
 class VersionRunner:
-    def __init__(self, backbone: Backbone, model: Classifier) -> None:
+    def __init__(self, backbone: ClassifierNetwork, model: Classifier) -> None:
         self.backbone, self.model = backbone, model
         self._parameters = backbone.parameters(model)
         self._lock = Lock()  # on the general path, a pass swaps weights into a shared module

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from msgspec import structs
 
 from fedp2p.config.plan import Plan
 from fedp2p.errors import BadInput
@@ -14,15 +15,15 @@ from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.messages import HubCommit
 from fedp2p.protocol.state import snapshot
+from fedp2p.protocol.state.scores import Scores
 from fedp2p.protocol.state.state import State
-from fedp2p.storage import migrations
 from fedp2p.storage.files import Damaged, parse_record, write_atomically
-from fedp2p.tasks.classifier.scores.metrics import Metrics
-from fedp2p.tasks.classifier.scores.noisy_scores import with_margins
+from fedp2p.storage.migrations import checkpoints as older
+from fedp2p.tasks.choice import built_in_task
 
 FORMAT = 4
 NEWEST, PREVIOUS = "checkpoint", "checkpoint.previous"
-MAX_LINE_BYTES = 8 * 2**20  # it may list every label three times
+MAX_LINE_BYTES = 8 * 2**20  # it may spell out the schema three times
 DIGEST_BYTES = 32
 
 
@@ -35,12 +36,12 @@ class VersionRecord(msgspec.Struct, frozen=True, kw_only=True):
     finished: str  # when this member got it
     members: tuple[str, ...]  # that really trained it
     rows: tuple[int, ...]  # that each of the members trained on
-    labels: tuple[str, ...]
-    metrics: Metrics | None  # on the federation's validation rows
+    schema: tuple[str, ...] = msgspec.field(name="labels")
+    metrics: Scores | None  # on the federation's validation rows
     epsilon: float | None  # the most that any of the members had spent, over all versions
     warnings: tuple[str, ...]
     federation_id: str
-    inherited: bool  # the federation began under format 1
+    provisional: bool  # as in `Origin`
     run: int
     erasures: int
     place: int  # in the order in which this member got its versions
@@ -66,6 +67,19 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
 class Checkpoint:
     provenance: Provenance
     state: State
+    earlier: State | None = None  # a finished one, of which this file holds the only copy
+
+    @property
+    def finished(self) -> "Checkpoint | None":
+        state = self.state if self.state.is_version else self.earlier
+        return Checkpoint(self.provenance, state) if state else None
+
+
+class _Heading(msgspec.Struct):
+    """What says how to read the rest."""
+
+    format: int
+    plan: Plan
 
 
 def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
@@ -73,7 +87,7 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
 
 
 def encoded(checkpoint: Checkpoint) -> list[bytes | memoryview]:
-    provenance = msgspec.structs.replace(checkpoint.provenance, format=FORMAT)
+    provenance = structs.replace(checkpoint.provenance, format=FORMAT)
     pieces: list[bytes | memoryview] = [msgspec.json.encode(provenance) + b"\n"]
     pieces += [piece.data for piece in snapshot.encode(checkpoint.state)]
     digest = hashlib.sha256()
@@ -108,18 +122,24 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
     digest.update(rest[:-DIGEST_BYTES].data)
     if digest.digest() != rest[-DIGEST_BYTES:].tobytes():
         raise Damaged("its checksum is wrong")
+    task, data = built_in_task(provenance.plan), rest[:-DIGEST_BYTES]
     try:
-        migrate = migrations.header_before_format_4 if provenance.format < 4 else bytes
-        state = snapshot.decode(rest[:-DIGEST_BYTES], migrate)
+        if provenance.format < FORMAT:
+            return Checkpoint(provenance, *older.states(data, provenance.format, task))
+        return Checkpoint(provenance, snapshot.decode(data, task))
     except Invalid as error:
         raise Damaged(str(error)) from error
-    state = migrations.state_of_format(provenance.format, state, provenance.plan.private)
-    return Checkpoint(provenance, state)
 
 
 def _provenance_in(line: bytes, path: Path) -> Provenance:
-    provenance = parse_record(line, path, Provenance, FORMAT)
-    record = provenance.record
-    if provenance.format < 4 and provenance.plan.private and record and record.metrics:
-        record = msgspec.structs.replace(record, metrics=with_margins(record.metrics))
-    return msgspec.structs.replace(provenance, record=record)
+    heading = parse_record(line, path, _Heading, FORMAT)
+    try:
+        stored = msgspec.json.decode(line)
+        stored = older.provenance(stored, heading.plan) if heading.format < FORMAT else stored
+        provenance = msgspec.convert(stored, Provenance)
+        if not (provenance.record and provenance.record.metrics):
+            return provenance
+        metrics = msgspec.convert(stored["record"]["metrics"], built_in_task(heading.plan).scores_type)
+    except (ValueError, KeyError) as error:
+        raise Damaged(str(error)) from error
+    return structs.replace(provenance, record=structs.replace(provenance.record, metrics=metrics))

@@ -18,7 +18,7 @@ from fedp2p.storage.checkpoint import NEWEST
 from fedp2p.storage.files import Damaged, read_record, write_record
 from fedp2p.storage.saved_plan import last_flags
 from fedp2p.storage.sources import read_sources
-from fedp2p.storage.versions import FORMAT_2_MODELS, VERSIONS
+from fedp2p.storage.versions import VERSIONS
 
 FORMAT = 1
 
@@ -66,9 +66,7 @@ def is_cleared(folder: Path) -> bool:
         names = [path.name for path in folder.iterdir() if path.suffix != ".lock"]
     except OSError as error:
         return isinstance(error, FileNotFoundError) and folder.parent.is_dir()
-    return not any(
-        name.lstrip(".").startswith((NEWEST, VERSIONS, FORMAT_2_MODELS, "cache")) for name in names
-    )
+    return not any(name.lstrip(".").startswith((NEWEST, VERSIONS, "cache")) for name in names)
 
 
 def _recorded(folder: Path) -> tuple[str, ...]:

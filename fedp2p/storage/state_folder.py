@@ -14,12 +14,13 @@ from fedp2p.config.plan import PlanFlags
 from fedp2p.errors import BadInput, Failure
 from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.protocol.records import Address
-from fedp2p.storage import checkpoint, journal, migrations
+from fedp2p.storage import checkpoint, journal
 from fedp2p.storage.audit import Audit
 from fedp2p.storage.checkpoint import Checkpoint, read_checkpoint
 from fedp2p.storage.files import Damaged, name_aside, private_folder, read_record, write_record
 from fedp2p.storage.given_rows import GIVEN, read_given, write_given
 from fedp2p.storage.key import Key
+from fedp2p.storage.migrations import records as older
 from fedp2p.storage.requests import STANDING, read_standing, write_standing
 from fedp2p.storage.saved_plan import FLAGS, read_flags, write_flags
 from fedp2p.storage.versions import VersionStore
@@ -143,8 +144,9 @@ class StateFolder:
         self.journal = journal.FileJournal(self.path, None if fresh else summed, disclosure)
 
         self._set_damaged_aside()
-        with suppress(*() if fresh else (Failure,)):  # on a full disk, the checkpoint's model is served
-            self.versions.adopt_older_formats(saved)
+        if saved and saved.finished:
+            with suppress(*() if fresh else (Failure,)):  # on a full disk, the checkpoint's model is served
+                self.versions.keep(saved.finished)
         if not fresh:
             self._migrate(saved)
         else:
@@ -166,9 +168,9 @@ class StateFolder:
         is_undated = self.standing and self.standing.format == 1
         is_uncounted = saved and saved.provenance.format < 4 and not self.given
         if self.standing and is_undated:
-            self.standing = migrations.dated(self.standing, saved.state if saved else None)
+            self.standing = older.dated(self.standing, saved.state if saved else None)
         if is_uncounted:
-            self.given = migrations.rows_last_read(self.audit)
+            self.given = older.rows_last_read(self.audit)
         with suppress(Failure):  # on a full disk, the checkpoint stays too
             if self.standing and is_undated:
                 write_standing(self.path, self.standing)

@@ -4,7 +4,6 @@ A version is one file, which is written once and never changed, so a crash leave
 The peer and its user's commands both change this store, under one lock. Readers need no lock.
 """
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from filelock import FileLock
 from msgspec import structs
 
 from fedp2p.errors import BadInput, Failure
+from fedp2p.model import Model
 from fedp2p.protocol.records import Origin
 from fedp2p.protocol.state.losses import trainers
 from fedp2p.protocol.state.state import State
@@ -32,11 +32,10 @@ from fedp2p.storage.checkpoint import (
     read_provenance,
 )
 from fedp2p.storage.files import Damaged, private_folder, read_record
-from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.choice import built_in_task
 
 FORMAT = 1
 VERSIONS, SERVING = "versions", "serving.json"
-FORMAT_2_MODELS = "finished"
 LATEST = "latest"
 DEFAULT_KEPT = 10
 
@@ -68,7 +67,7 @@ class Version:
         return self.record.version
 
     @property
-    def model(self) -> Classifier:
+    def model(self) -> Model:
         assert self.checkpoint.state.served is not None
         return self.checkpoint.state.served
 
@@ -83,21 +82,7 @@ class Version:
 
 def name_of(state: State) -> str:
     assert state.served is not None
-    return f"{state.progress.version}-{state.served.hash[:6] if state.is_version else 'unfinished'}"
-
-
-def earlier_model(checkpoint: Checkpoint) -> Checkpoint | None:
-    """The finished model in a checkpoint. Format 1 kept no other copy of it during a later run."""
-    state = checkpoint.state
-    if state.is_version:
-        return checkpoint
-    if not (state.served and state.progress.origin.finished and state.progress.served_is == "earlier"):
-        return None
-    position = structs.replace(state.position, run=state.position.run - 1)
-    state = State(state.progress, state.served, state.served, {}, state.ranges).with_progress(
-        position=position, version=1, stage="done", failure="", served_is="tuned", step=state.progress.steps
-    )
-    return Checkpoint(checkpoint.provenance, state)
+    return f"{state.heritage.version}-{state.served.hash[:6] if state.is_version else 'unfinished'}"
 
 
 class VersionStore:
@@ -170,12 +155,12 @@ class VersionStore:
     def erasures_done(self, origin: Origin, so_far: int) -> int:
         """How many of a federation's erasures no kept version is older than.
 
-        Under format 1, one federation may have had several ids. Only the user can tell, and drop those.
+        A federation with a provisional id may have had others. Only the user can tell, and drop those.
         """
         ours = (
             one
             for one in self.kept()
-            if one.federation_id == origin.id or (one.inherited and origin.inherited)
+            if one.federation_id == origin.id or (one.provisional and origin.provisional)
         )
         return min((one.erasures for one in ours), default=so_far)
 
@@ -204,23 +189,10 @@ class VersionStore:
                 version=record.version,
                 hash=record.hash,
                 rows=list(zip(record.members, record.rows, strict=True)),
-                labels=len(record.labels),
+                labels=len(record.schema),
                 metrics=record.metrics and record.metrics.brief(),
                 epsilon=record.epsilon,
             )
-
-    def adopt_older_formats(self, saved: Checkpoint | None) -> None:
-        places = sorted(
-            (self.state_dir / FORMAT_2_MODELS).glob(f"*/{NEWEST}"), key=lambda one: one.stat().st_mtime
-        )
-        for place in places:
-            with suppress(Damaged):
-                if (checkpoint := read_checkpoint(place)) and (finished := earlier_model(checkpoint)):
-                    self.keep(finished)
-                    self.review(self.serving().version, self.kept()[-1].version, "")
-                    shutil.rmtree(place.parent)
-        if saved and (finished := earlier_model(saved)):
-            self.keep(finished)
 
     def review(self, served: str, candidate: str, objection: str, for_a_loss: bool = False) -> None:
         """Serve the candidate unless there is an objection. Nothing happens if the user has just chosen."""
@@ -295,7 +267,7 @@ class VersionStore:
     def _remove_old_checkpoint(self, served: VersionRecord) -> None:
         with suppress(Damaged):
             previous = read_checkpoint(self.state_dir / PREVIOUS)
-            if previous is None or previous.state.progress.erasures >= served.erasures:
+            if previous is None or previous.state.heritage.erasures >= served.erasures:
                 return
         files.remove(self.state_dir / PREVIOUS)
 
@@ -320,8 +292,8 @@ class VersionStore:
         for name in (NEWEST, PREVIOUS):
             with suppress(Damaged):
                 checkpoint = read_checkpoint(self.state_dir / name)
-                if checkpoint and checkpoint.state.served:
-                    return Version.of(earlier_model(checkpoint) or checkpoint)
+                if checkpoint and (checkpoint.finished or checkpoint.state.served):
+                    return Version.of(checkpoint.finished or checkpoint)
         return None
 
     @contextmanager
@@ -337,25 +309,24 @@ class VersionStore:
 
 def _record(checkpoint: Checkpoint, place: int) -> VersionRecord:
     state, plan = checkpoint.state, checkpoint.provenance.plan
-    progress, served = state.progress, state.served
+    heritage, served, epsilon = state.heritage, state.served, state.attendance.epsilon
     assert served is not None
-    members = sorted(trainers(progress), key=lambda member: member.name)
-    metrics = progress.served_metrics
+    members = sorted(trainers(state), key=lambda member: member.name)
     return VersionRecord(
         version=name_of(state),
-        number=progress.version,
+        number=heritage.version,
         hash=served.hash,
         finished=today(),
         members=tuple(member.name for member in members),
         rows=tuple(member.rows for member in members),
-        labels=served.labels,
-        metrics=metrics and structs.replace(metrics, confusion=()),
-        epsilon=progress.epsilon if plan.private and progress.epsilon else None,
-        warnings=tuple(shortfalls(progress) if checkpoint.provenance.format > 1 else ()),
-        federation_id=progress.origin.id,
-        inherited=progress.origin.inherited,
-        run=progress.position.run,
-        erasures=progress.erasures,
+        schema=served.schema,
+        metrics=state.scoring.served and state.scoring.served.for_a_record(),
+        epsilon=epsilon if plan.private and epsilon else None,
+        warnings=tuple(shortfalls(built_in_task(plan), state)),
+        federation_id=state.origin.id,
+        provisional=state.origin.provisional,
+        run=state.position.run,
+        erasures=heritage.erasures,
         place=place,
     )
 

@@ -1,11 +1,14 @@
 """All that the protocol asks of a peer's rows. Every answer is a sum or a mean, never a row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from fedp2p.errors import Failure
-from fedp2p.model import Doubles, Floats, Shape
-from fedp2p.tasks.classifier.model import Classifier as Model
+from fedp2p.model import Doubles, Floats, Model, Shape
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class LearnerError(Failure):
@@ -43,7 +46,7 @@ class Holdings:
     """The public facts about a prepared learner."""
 
     shape: Shape
-    labels: tuple[str, ...]  # all that its rows have, sorted
+    schema: tuple[str, ...]  # all the names that its rows have, sorted
     training_rows: int
     validation_rows: int
     long_rows: int = 0  # that pass the token limit; unlike the rest, never told to members
@@ -52,15 +55,12 @@ class Holdings:
 class Learner(Protocol):
     """Calls run one at a time, in order. A caller may be cancelled; its answer is then thrown away.
 
-    A model's labels include all of this learner's. Any call may raise `LearnerError`.
+    A model's schema includes all of this learner's. Any call may raise `LearnerError`.
     """
 
     @property
     def ticks(self) -> int:
         """Grows with every batch or wait for a core, so that a slow learner can be told from a hung one."""
-
-    async def statistics(self, model: Model, sample: Turn | None = None, wide: int = 0) -> Doubles:
-        """The sums that the head is solved from, with `wide` random features, of all rows or a sample."""
 
     async def gradient(self, model: Model, turn: Turn) -> Floats:
         """The mean gradient of the loss over the turn's rows, shaped like `model.values`."""
@@ -69,10 +69,7 @@ class Learner(Protocol):
         """Train a copy of the model and say how its values changed."""
 
     async def score(self, model: Model, sample: Turn | None = None) -> Doubles:
-        """What `validation` counts of the validation rows, or of a sample of them."""
+        """The task's tally of the validation rows, or of a sample of them."""
 
-    async def clipped_features(self, model: Model) -> Doubles:
-        """The sum that `private_head.solve` needs. No training row moves it by more than 1 in L2."""
-
-    async def clipped_gradient(self, model: Model) -> Doubles:
-        """The head's gradient summed over all training rows. No row moves it by more than 1 in L2."""
+    async def ask(self, call: Callable[Concatenate[Any, P], T], /, *arguments: P.args, **_: P.kwargs) -> T:
+        """For a task's own calls. `call` has the name and the types of a method of the task's worker."""

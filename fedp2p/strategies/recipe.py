@@ -4,29 +4,21 @@ Schedules use only + - * / and square roots, so every machine gets the same bits
 docs/concepts/learning.md gives the reasons.
 """
 
-import math
-
 from fedp2p.config.plan import Plan
 
 ROWS_PER_ROUND = 64
 MANY_ROWS = 5_000  # from here on a round is twice as large, which halves the traffic
 EPOCHS = 3
-SMALL_TASK_STEPS = 100  # a small task gets more epochs, to reach this many steps...
+FEWEST_STEPS = 100  # a small task gets more epochs, to reach this many steps...
 SMALL_TASK_EPOCHS = 10  # ...but no more than these
-SMALL_TAG_TASK_STEPS = 250  # each tag is a task of its own, with few rows
 LARGE_TASK_STEPS = 1_000  # a large task gets fewer epochs, down to one
 WARM_UP_SHARE = 0.1
 FINAL_RATE_SHARE = 0.02
 PRIVATE_STEPS = 60
-HEAD_REACH = 75  # 33 steps of a base-sized encoder
-SOFTENING = 0.45  # of the logits of a wide head or one of tags, before adapters train under it
 
 SYNC_RATES = {"head": 5e-4, "lora": 3e-3, "full": 5e-5}
-TAG_SYNC_RATES = SYNC_RATES | {"lora": 6e-3}
 LOCAL_RATES = {"head": 3e-4, "lora": 1e-3, "full": 3e-5}
 UNSOLVED_HEAD_RATE = 3e-3  # a head that trains alone from zero has much further to go
-UNSOLVED_HEAD_WIDTH = 768  # that rate's; fewer features move a logit less
-UNSOLVED_HEAD_STEPS = 4  # times the usual number
 PRIVATE_RATE = 2e-2
 
 
@@ -35,10 +27,9 @@ def rows_per_round(plan: Plan, total_rows: int) -> int:
     return max(1, min(plan.batch_size or usual, total_rows // 4))
 
 
-def sync_steps(plan: Plan, total_rows: int) -> int:
+def sync_steps(plan: Plan, total_rows: int, enough: int = FEWEST_STEPS) -> int:
     """The rows of a run don't depend on --batch-size, so a larger one always gives fewer rounds."""
     usual_round = rows_per_round(Plan(), total_rows)
-    enough = SMALL_TAG_TASK_STEPS if plan.multi_label else SMALL_TASK_STEPS
     fewest = min(enough * usual_round, SMALL_TASK_EPOCHS * total_rows)
     most = max(LARGE_TASK_STEPS * usual_round, total_rows)
     rows = plan.epochs * total_rows if plan.epochs else max(fewest, min(EPOCHS * total_rows, most))
@@ -47,28 +38,7 @@ def sync_steps(plan: Plan, total_rows: int) -> int:
 
 def sync_rate(plan: Plan, step: int, steps: int) -> float:
     """The shared AdamW's rate for a step counted from 0."""
-    return _peak_rate(plan, TAG_SYNC_RATES if plan.multi_label else SYNC_RATES) * _rise_and_fall(step, steps)
-
-
-def relearns_head(plan: Plan, steps: int, width: int) -> bool:
-    """Adapters learn less under a head that fits the rows already, so a run long enough starts anew."""
-    if plan.multi_label:
-        return False  # a tag has too few rows in a step for its weights to be learnt in time
-    reach = _peak_rate(plan, SYNC_RATES) * steps * width  # in proportion to how far Adam can move a logit
-    return plan.tune == "lora" and plan.base_strategy == "sync" and reach >= HEAD_REACH
-
-
-def steps_after_solving(plan: Plan) -> bool:
-    """With the encoder frozen, steps find no better head than the solved one."""
-    return plan.tune != "head" or plan.strategy_name != "sync"
-
-
-def unsolved_head(plan: Plan, width: int, steps: int) -> tuple[float, int]:
-    """For a head that wasn't solved: a gain on its features, which acts as a higher rate, and its steps."""
-    if plan.tune != "head" or plan.private:
-        return 1.0, steps
-    gain = UNSOLVED_HEAD_RATE / SYNC_RATES["head"] * math.sqrt(UNSOLVED_HEAD_WIDTH / width)
-    return 1.0 if plan.rate else gain, steps if plan.epochs else UNSOLVED_HEAD_STEPS * steps
+    return peak_rate(plan, SYNC_RATES) * _rise_and_fall(step, steps)
 
 
 def local_rounds(plan: Plan) -> int:
@@ -76,7 +46,7 @@ def local_rounds(plan: Plan) -> int:
 
 
 def local_rate(plan: Plan) -> float:
-    return _peak_rate(plan, LOCAL_RATES)
+    return peak_rate(plan, LOCAL_RATES)
 
 
 def local_batch_size(plan: Plan) -> int:
@@ -92,7 +62,7 @@ def private_rate(plan: Plan, step: int, steps: int) -> float:
     return (plan.rate or PRIVATE_RATE) * _rise_and_fall(step, steps)
 
 
-def _peak_rate(plan: Plan, defaults: dict[str, float]) -> float:
+def peak_rate(plan: Plan, defaults: dict[str, float]) -> float:
     unsolved_head = plan.tune == "head" and plan.start == "zero"
     return plan.rate or (UNSOLVED_HEAD_RATE if unsolved_head else defaults[plan.tune])
 

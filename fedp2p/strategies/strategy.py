@@ -4,10 +4,9 @@ import traceback
 from dataclasses import dataclass
 
 from fedp2p.config.plan import Plan
-from fedp2p.model import Floats
+from fedp2p.model import Floats, Model
 from fedp2p.strategies import recipe
 from fedp2p.strategies.learner import Learner, LocalTraining, Turn
-from fedp2p.tasks.classifier.model import Classifier as Model
 
 Memory = dict[str, Floats]
 

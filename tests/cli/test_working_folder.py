@@ -11,7 +11,10 @@ from fedp2p.cli.main import run_command
 from fedp2p.config.plan import Plan, settle
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
-from fedp2p.learner.process.client import LearnerProcess, LearnerSettings, child_environment
+from fedp2p.learner.process.client import LearnerProcess
+from fedp2p.learner.process.environment import child_environment
+from fedp2p.learner.settings import LearnerSettings
+from fedp2p.tasks.choice import built_in_task
 from tests.harness.federation import TINY_MODEL
 
 # Root enters any folder, until it gives up these capabilities.
@@ -59,7 +62,9 @@ def test_a_relative_path_is_refused_and_never_taken_for_another(folder, words):
 
 async def test_a_learner_starts_after_its_peers_folder_is_deleted(folder):
     plan = settle(Plan(model=TINY_MODEL, tune="head"))
-    learner = LearnerProcess(plan, pretrained.locate(TINY_MODEL), LearnerSettings(None, "cpu", 1))
+    learner = LearnerProcess(
+        built_in_task(plan), pretrained.locate(TINY_MODEL), LearnerSettings(None, "cpu", 1)
+    )
     folder.rmdir()
     try:
         assert (await learner.start()).width

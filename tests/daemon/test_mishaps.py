@@ -275,7 +275,7 @@ async def test_a_request_that_a_member_makes_while_far_behind_is_not_taken_for_a
     asker.restore(backup)
     asker.order(Order())
     await asyncio.sleep(10)
-    assert asker.host.node.me.request.run < other.host.state.progress.requests.forgotten
+    assert asker.host.node.me.request.run < other.host.state.heritage.requests.forgotten
     sites.world.network.cuts.clear()
     await sites.world.until(lambda: sites.served() == {4})
 

@@ -38,7 +38,7 @@ def test_one_peer_learns_alone_exits_when_done_and_may_change_its_plan(federatio
     state = read_checkpoint(peer.state_dir / NEWEST).state
     assert state.done
     assert state.model.body.any()
-    assert state.progress.metrics.accuracy > state.progress.metrics.majority_accuracy
+    assert state.scores.accuracy > state.scores.majority_accuracy
 
     peer = federation.restart("alone", "--tune=head")
     assert peer.process.wait(PATIENCE_S) == 0

@@ -56,7 +56,7 @@ class Federation:
 
     async def erase(self, *gone):
         asker = self.running[0].host
-        erasures = asker.state.progress.erasures + 1
+        erasures = asker.state.heritage.erasures + 1
         asker.retrain(erase=True, without=[one.host for one in gone])
         await self.world.until(lambda: all(one and one.erasures == erasures for one in self._receipts()))
         await asyncio.sleep(10)
@@ -150,7 +150,7 @@ async def test_a_peer_that_changed_its_id_in_one_folder_is_listed_once(peers):
     again = peers.add("h3", "h3")
     assert again.host.node.me.id != old_id
     await peers.erase(member)
-    assert old_id in [one.id for one in again.host.state.progress.former]
+    assert old_id in [one.id for one in again.host.state.heritage.former]
     await peers.all_say(("h1", "h2", "h3"))
 
 

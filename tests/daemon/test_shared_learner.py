@@ -25,6 +25,7 @@ from fedp2p.protocol.concurrency import Signal
 from fedp2p.storage.checkpoint import Checkpoint, Provenance
 from fedp2p.storage.versions import VersionStore
 from fedp2p.strategies.learner import Turn
+from fedp2p.tasks.classifier.calls import ClassifierCalls
 from fedp2p.tasks.classifier.model import Classifier
 from tests.harness.federation import TINY_MODEL
 from tests.storage import made_up
@@ -103,7 +104,7 @@ def answering_always(answer, shape, done=True):
     state = replace(
         made_up.finished(1).state, model=model, served=model, ranges=np.ones(model.values.size, np.float32)
     )
-    return state.with_progress(stage="done" if done else "step")
+    return state.at_stage("done" if done else "step")
 
 
 def hold(peer, answer, done):
@@ -165,7 +166,9 @@ async def test_a_new_run_takes_the_learner_from_the_test_rows_which_are_scored_a
         model = hold(peer, "a", done=False)
         os.kill(process.pid, signal.SIGCONT)
         await process.gradient(model, Turn(0, 0, 1))
-        assert not (await process.predict_test(model)).size  # the test rows were dropped part-way
+        assert not (
+            await process.ask(ClassifierCalls.predict_test, model)
+        ).size  # the test rows were dropped part-way
 
         del test.texts[3:], test.labels[3:]
         hold(peer, "b", done=True)
@@ -190,5 +193,7 @@ async def test_new_rows_outlast_a_start_within_the_same_process(peer):
 
 async def test_a_private_peer_whose_rows_are_all_held_back_sums_zeros(tmp_path):
     async with peer_of_one_row(tmp_path, epsilon=1) as peer:
-        assert not (await peer.supervisor.process.clipped_features(hold(peer, "a", done=False))).any()
-    assert (peer.holdings.training_rows, peer.holdings.labels) == (0, ("a",))
+        assert not (
+            await peer.supervisor.process.ask(ClassifierCalls.clipped_features, hold(peer, "a", done=False))
+        ).any()
+    assert (peer.holdings.training_rows, peer.holdings.schema) == (0, ("a",))

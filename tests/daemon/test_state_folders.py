@@ -69,7 +69,7 @@ def serve_from_a_full_disk(disk, demo_state, data):
         shutil.copytree(demo_state, disk, dirs_exist_ok=True)
         for name in ("members.json", "rows.json"):  # it goes on alone, and with fewer rows
             (disk / name).unlink()
-        absent = tuple(member.id for member in read_checkpoint(disk / NEWEST).state.progress.members)
+        absent = tuple(member.id for member in read_checkpoint(disk / NEWEST).state.attendance.members)
         write_standing(disk, StandingRequest(request=Request("alone", without=absent, run=1)))
         subprocess.run(f"cat /dev/zero > {disk}/filler", shell=True, capture_output=True)
         peer = federation.start(disk.name, f"--data={data}", "--min-peers=1")

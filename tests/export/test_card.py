@@ -1,7 +1,7 @@
 from fedp2p.config.plan import Plan
 from fedp2p.export.card import card_text
+from fedp2p.export.manifest import ModelCard
 from fedp2p.export.usage import stock_usage
-from fedp2p.learner.settings import ModelCard
 from fedp2p.tasks.classifier.scores.calibration import Calibration
 from tests.status.made_up import LABELS, noisy
 

@@ -27,12 +27,12 @@ def _check_events(machine: Machine, erasures: int, given_up: set[str]) -> None:
         [machine.finished[event.facts["version"]] for event in events if event.event == kind]
         for kind in ("dropped", "promoted")
     )
-    if any(state.progress.erasures >= erasures for state in dropped):
+    if any(state.heritage.erasures >= erasures for state in dropped):
         raise Violation(f"{name} dropped a version that no user had asked to erase")
     for old, new in pairwise(promoted):
         if lost := set(old.model.labels) - set(new.model.labels) - given_up:
             raise Violation(f"{name} promoted a version that lacks the labels {lost}, unasked")
-        removed = {one.name for one in old.progress.members if one.id in machine.host.membership.expelled}
+        removed = {one.name for one in old.attendance.members if one.id in machine.host.membership.expelled}
         if absent := _givers(old, 0.9) - _givers(new, 0.1) - removed:
             raise Violation(f"{name} promoted a version that lacks the rows of {absent}, unasked")
 
@@ -59,9 +59,7 @@ def _check_erased(machine: Machine) -> None:
 
 
 def _givers(state: State, share: float) -> set[str]:
-    progress = state.progress
-    if progress.served_is == "solved":
-        return {one.name for one in progress.members if one.shard_id in progress.solvers}
-    return {
-        one.name for one in progress.members if progress.turns.get(one.shard_id, 0) >= share * progress.step
-    }
+    attendance, step = state.attendance, state.progress.step
+    if state.scoring.served_is == "solved":
+        return {one.name for one in attendance.members if one.shard_id in attendance.solvers}
+    return {one.name for one in attendance.members if attendance.turns.get(one.shard_id, 0) >= share * step}

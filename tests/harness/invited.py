@@ -171,7 +171,7 @@ class InvitedWorld(World):
         founder = self.invited[0]
         model = founder.learner
         assert isinstance(model, ToyLearner)
-        learner = ToyLearner(model.holdings.labels, 20, len(self.hosts) + 1, 0.2, self.shape.body)
+        learner = ToyLearner(model.holdings.schema, 20, len(self.hosts) + 1, 0.2, self.shape.body)
         learner.sharpening, learner.head_gain = model.sharpening, model.head_gain
         victim = self.add_host(learner)
         victim.dialable = random.random() < 0.5

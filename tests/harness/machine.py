@@ -64,7 +64,7 @@ class Machine:
 
     def order(self, order: Order) -> None:
         self.orders.append(order)
-        self.labels_given_up |= self._labels_held - set(self.on_file.holdings.labels if self.on_file else ())
+        self.labels_given_up |= self._labels_held - set(self.on_file.holdings.schema if self.on_file else ())
         files.write_record(files.private_folder(self.path / ORDERS) / f"{len(self.orders):03}.order", order)
 
     def restart(self) -> None:
@@ -104,7 +104,7 @@ class Machine:
             return
         self.close()
         self._last_read = host.learner
-        self._labels_held.update(host.learner.holdings.labels if host.learner else ())
+        self._labels_held.update(host.learner.holdings.schema if host.learner else ())
         self.folder = folder = StateFolder(self.path, fresh=False)
         node, offload, random = host.node, host.world.offload, Random(host.world.random.random())
         for part in (

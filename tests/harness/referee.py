@@ -106,15 +106,15 @@ class Referee:
         """Of the link that finishes a run. No user in a storm asks to go on without a member."""
         if outcome.parent != parent.position:
             return
-        tags = outcome.participants.spelt_out(parent.progress.turns).shard_ids
+        tags = outcome.participants.spelt_out(parent.attendance.turns).shard_ids
         names = {shard_id.split()[0] for shard_id in tags}  # which begin a simulated host's tags
         removed = {one for other in self._world.running for one in other.membership.expelled}
-        counted = [member for member in parent.progress.members if member.id not in removed]
+        counted = [member for member in parent.attendance.members if member.id not in removed]
         if 2 * sum(one.rows for one in counted if one.name in names) <= sum(one.rows for one in counted):
             self._fail(f"{host.name} finished a run with no more than half of its rows, among {names}")
 
     def _check_succession(self, host: Host, old: State, new: State, adopted: bool) -> None:
-        ours, theirs = old.progress.origin, new.progress.origin
+        ours, theirs = old.origin, new.origin
         if ours.id != theirs.id:
             if ours.finished or theirs.id in self._world.foreign_origins:
                 self._fail(f"{host.name} adopted another federation's model")
@@ -131,8 +131,8 @@ class Referee:
         """On the rows of the members that can score now, whoever scored the old model."""
         assert old.served is not None
         ready = [one for one in self._world.running if one.node.me.ready]
-        here = [one for one in ready if one.shard_id in old.progress.turns]
-        if old.progress.served_metrics and here and (old.served.hash, served.hash) not in self._replacements:
+        here = [one for one in ready if one.shard_id in old.attendance.turns]
+        if old.scoring.served and here and (old.served.hash, served.hash) not in self._replacements:
             self._replacements.add((old.served.hash, served.hash))
             was, now_is = pooled_accuracy(old.served, here), pooled_accuracy(served, here)
             # A newcomer scores before it has had a turn, and its rows may rightly favour the new model.

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
@@ -23,6 +23,7 @@ from tests.harness.invited import InvitedWorld
 from tests.harness.machine import Machine
 from tests.harness.mishaps import ERASED_ROWS, RECOVERY_S, Users
 from tests.harness.referee import Referee, Violation, pooled_accuracy
+from tests.harness.states import changed
 from tests.harness.toy import SIGNED_BODY, ToyLearner
 from tests.harness.world import World
 
@@ -147,7 +148,7 @@ async def _check_models(world: World, machines: list[Machine], seed: int, mode: 
             raise Violation(f"the run failed though every fault was mended: {state.progress.failure}")
         for machine in (one for one in machines if one.host.origin == origin and one.orders):
             erases, me = any(order.erase for order in machine.orders), machine.host.node.me
-            if not me.request or open_requests(state, [me]) or state.progress.erasures < erases:
+            if not me.request or open_requests(state, [me]) or state.heritage.erasures < erases:
                 raise Violation(f"no version answered the request of {me.name}")
         held = {label for host in members if host.origin == origin for label in host.membership.me.schema}
         if held - set(state.model.labels) and not world.plan.private:
@@ -189,10 +190,11 @@ async def _meet_a_stranger(world: World, labels: str) -> None:
     await _expect(world, lambda: all(host.state for host in world.hosts))
     stranger = world.add(labels)
     participants = Participants(40, (stranger.shard_id,))
-    state = Rules(world.plan, world.strategy_for(world.plan)).started(
+    state = Rules.of(world.task_for(world.plan), world.strategy_for).started(
         None, world.shape, Opening(tuple(labels)), participants
     )
-    stranger.checkpoint = State(state.progress, state.model, state.model, {}, state.ranges).with_progress(
+    stranger.checkpoint = changed(
+        replace(state, served=state.model),
         position=Position(9, 99, "foreign"),
         origin=Origin("foreign", finished=True),
         stage="done",

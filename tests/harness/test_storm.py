@@ -15,10 +15,12 @@ from fedp2p.protocol.gossip import chair, groups, partner
 from fedp2p.protocol.membership import handshake, table
 from fedp2p.protocol.readiness import elect
 from fedp2p.protocol.state import requests, serving, transitions
-from fedp2p.protocol.sums import kinds, roster, source
+from fedp2p.protocol.sums import roster, source
+from fedp2p.tasks.classifier.sums import HeadStatistics
 from tests.harness import mishaps, storm
 from tests.harness.eavesdropper import Eavesdropper, _isolated
 from tests.harness.referee import Referee, Violation
+from tests.harness.states import changed
 from tests.harness.storm import simulate
 from tests.simulated import federation, simulated
 
@@ -76,7 +78,7 @@ def take_office_without_catching_up(monkeypatch):
 
 def send_head_statistics_again(monkeypatch):
     monkeypatch.setattr(source.TermSource, "claim", lambda *_: None)
-    monkeypatch.setattr(kinds.HeadStatistics, "seats", lambda _, members, *__: roster.of_all_rows(members))
+    monkeypatch.setattr(HeadStatistics, "seats", lambda _, members, *__: roster.of_all_rows(members))
 
 
 def adopt_a_foreign_model(monkeypatch):
@@ -94,8 +96,8 @@ def drop_the_guard_when_scorers_change(monkeypatch):
     judged = serving.judged
 
     def forgetful(state, scores):
-        if state.progress.scorers != serving.scorers(scores.participants, scores.partial):
-            state, scores = state.with_progress(served_metrics=None), replace(scores, served=None)
+        if state.scoring.scorers != serving.scorers(scores.participants, scores.partial):
+            state, scores = changed(state, served=None), replace(scores, served=None)
         return judged(state, scores)
 
     monkeypatch.setattr(transitions, "judged", forgetful)
@@ -144,7 +146,7 @@ def start_a_version_from_the_last_one(monkeypatch):
     def warm(self, parent, *arguments):
         state = started(self, parent, *arguments)
         body = (parent or state).model.body
-        return state.with_model(state.model.with_values(np.concatenate([body, state.model.head.ravel()])))
+        return replace(state, model=state.model.with_values(np.concatenate([body, state.model.head.ravel()])))
 
     monkeypatch.setattr(transitions.Rules, "started", warm)
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fedp2p.data.spelling import as_spelt_in
 from fedp2p.model import Doubles, Floats, Shape
 from fedp2p.strategies.learner import Holdings, LocalResult, LocalTraining, Turn
 from fedp2p.tasks.classifier import private_head, ridge
@@ -19,8 +18,9 @@ from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.calibration import sigmoid, softmax
 from fedp2p.tasks.classifier.scores.metrics import tally
 from fedp2p.tasks.classifier.truth import Truth
-from fedp2p.tasks.labels.validation import plain_tally
+from fedp2p.tasks.labels.tally import LabelTally
 from fedp2p.tasks.tags import head as tag_head
+from fedp2p.tasks.tags.tally import TagTally
 
 WIDTH = 3
 # The body's first value always gets this update, so every mean over updates must come to it too.
@@ -102,6 +102,9 @@ class ToyLearner:
         labels = tuple(sorted({tag for tags in self.tags for tag in tags}))
         self.holdings = Holdings(self.shape, labels, len(self.tags), validation_rows)
 
+    async def ask(self, call, *arguments):
+        return await getattr(self, call.__name__)(*arguments)
+
     async def statistics(self, model: Classifier, sample: Turn | None = None, wide: int = 0) -> Doubles:
         rows = await self._work("statistics", _sampled(len(self.tags), sample), wide)
         features = self._sharpened(model, rows)
@@ -133,7 +136,8 @@ class ToyLearner:
         rows = _sampled(self.holdings.validation_rows, sample)
         await self._work(f"score {model.weights_hash}", rows)
         outputs = np.column_stack([self._logits(model, rows)[1], np.zeros(len(rows))]).astype(np.float32)
-        return plain_tally(model).count(self._own_labels(model, rows), outputs.__getitem__)
+        counter = TagTally(model.labels) if model.multi_label else LabelTally(model.labels)
+        return counter.count(self._own_labels(model, rows), outputs.__getitem__)
 
     async def clipped_features(self, model: Classifier) -> Doubles:
         await self._work(None, np.arange(len(self.tags)))
@@ -153,11 +157,9 @@ class ToyLearner:
 
     def are_right(self, model: Classifier) -> list[bool]:
         """For each row, whether the likeliest label is one of its own."""
-        lacking = set(self.holdings.labels).difference(as_spelt_in(model.labels, self.holdings.labels))
-        widened = model.never_answering(tuple(sorted({*model.labels, *lacking})))
         rows = np.arange(len(self.tags))
-        present, _ = self._own_labels(widened, rows).marks()
-        return [bool(one) for one in present[rows, self._logits(widened, rows)[1].argmax(axis=1)]]
+        present, _ = self._own_labels(model, rows).marks()
+        return [bool(one) for one in present[rows, self._logits(model, rows)[1].argmax(axis=1)]]
 
     async def _work(self, subject: str | None, rows: Rows, wide: int = 0) -> Rows:
         left_s = self.call_s + self.row_s * len(rows)

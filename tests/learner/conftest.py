@@ -14,7 +14,8 @@ from fedp2p.learner import backbone as classifier
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.settings import LearnerSettings
-from fedp2p.learner.worker import Worker
+from fedp2p.learner.worker import worker_for
+from fedp2p.tasks.choice import built_in_task
 from fedp2p.tasks.classifier import ridge
 from fedp2p.tasks.classifier.model import Classifier
 
@@ -115,7 +116,9 @@ def folders(tmp_path_factory, task, tiny_bert):
 def worker(folders):
     def make(family="distilbert", *, folder=None, cache=None, device="cpu", **plan):
         settings = LearnerSettings(cache, device)
-        return Worker(Plan(**plan), folder or folders[family], family, settings, SharedCounters())
+        return worker_for(
+            built_in_task(Plan(**plan)), folder or folders[family], family, settings, SharedCounters()
+        )
 
     return make
 

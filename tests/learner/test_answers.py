@@ -46,7 +46,7 @@ def test_a_strange_text_scores_low_and_a_usual_one_keeps_its_score(worker, tiny_
     ]
     learner = worker(folder=tiny_bert, pooling="mean")
     holdings = learner.prepare(*zip(*rows, strict=True))
-    model = learner.fit_alone(Classifier.blank(holdings.shape, holdings.labels))
+    model = learner.fit_alone(Classifier.blank(holdings.shape, holdings.schema))
     texts = ["we saw dog at 11", "qzx vvk plomb", "The committee postponed its quarterly audit."]
     usual, *strange = learner.predict(model, texts).max(axis=1)
     assert usual > 0.9 and max(strange) < 0.2
@@ -76,7 +76,7 @@ def test_a_tag_that_is_not_annotated_has_a_gradient_that_teaches_nothing(worker,
         blank = Classifier.blank(holdings.shape, TAGS, multi_label=True)
         even = blank.with_values(np.zeros_like(blank.values))
         gradient = even.with_values(learner.gradient(even, Turn(0, 0, 1000))).head[0]
-        assert holdings.labels == TAGS[1:] and gradient[:-1].all()
+        assert holdings.schema == TAGS[1:] and gradient[:-1].all()
         biases.append(gradient[-1])
     assert biases == pytest.approx([0, 0.5], abs=0.05)
 
@@ -108,6 +108,4 @@ def test_peers_that_each_annotate_some_tags_learn_them_all(plan, worker, tiny_be
     sheet = sheet_for(TAGS, state.served.calibration, tags, [True] * 3)
     sheet.add(learner.predict(state.served, texts))
     assert [] in tags and len(state.served.calibration.thresholds) == 3
-    assert min(sheet.metrics(0).micro_f1, state.progress.metrics.micro_f1) > (
-        0.7 if "epsilon" in plan else 0.93
-    )
+    assert min(sheet.metrics(0).micro_f1, state.scores.micro_f1) > (0.7 if "epsilon" in plan else 0.93)

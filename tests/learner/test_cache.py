@@ -87,7 +87,7 @@ def test_records_kept_on_the_device_spare_the_disk_and_change_nothing(
 def test_another_split_of_the_same_texts_runs_no_frozen_layer(worker, trained, task, tmp_path, monkeypatch):
     model = trained(worker(cache=tmp_path))
     other = worker(cache=tmp_path, seed=5)
-    _ = other._classifier.standardizer  # its few fixed sentences are never cached
+    _ = other.backbone.standardizer  # its few fixed sentences are never cached
     monkeypatch.delattr(ForwardPass, "embed")
     other.prepare(task.texts[::-2], task.labels[::-2])
     assert other.gradient(model, Turn(0, 0, 20)).any()

@@ -11,12 +11,12 @@ from fedp2p.config.plan import Plan
 from fedp2p.errors import Failure
 from fedp2p.export.card import card_text
 from fedp2p.export.folder import export
+from fedp2p.export.manifest import ModelCard
 from fedp2p.export.onnx import eight_bits, graph
 from fedp2p.export.onnx.folder import TrialTexts, export_onnx
 from fedp2p.export.onnx.runner import open_session
 from fedp2p.export.usage import stock_usage
 from fedp2p.learner import backbone as classifier
-from fedp2p.learner.settings import ModelCard
 from fedp2p.serving.exports import open_export
 from fedp2p.serving.machine import Machine
 from fedp2p.tasks.classifier.scores import metrics
@@ -74,7 +74,7 @@ def test_the_stock_pipeline_gives_our_probabilities(family, plan, worker, traine
     model = calibrated(trained(worker(family, max_length=32, **plan), plan.get("wide", 0)), tags)
     monkeypatch.setattr(classifier, "has_fast_bfloat16", lambda _: True)  # which predictions must not use
     learner = worker(family, max_length=32, **plan)
-    assert export(learner._classifier, model, tmp_path, CARD) is None
+    assert export(learner.backbone, model, tmp_path, CARD) is None
     answers = by_the_card(tmp_path)(TEXTS, top_k=None, truncation=True)
     theirs = [
         [{a["label"]: a["score"] for a in answer}[label] for label in model.labels] for answer in answers
@@ -104,7 +104,7 @@ def test_the_stock_pipeline_gives_our_probabilities(family, plan, worker, traine
 def test_other_classifiers_load_with_the_code_in_their_card(family, plan, worker, trained, tmp_path):
     learner = worker(family, max_length=32, **plan)
     model = calibrated(trained(learner, plan.get("wide", 0)), multi_label=family == "roberta")
-    assert "head.safetensors" in export(learner._classifier, model, tmp_path, CARD)
+    assert "head.safetensors" in export(learner.backbone, model, tmp_path, CARD)
     classify, ours = by_the_card(tmp_path), learner.predict(model, TEXTS)
     np.testing.assert_allclose([list(classify(text).values()) for text in TEXTS], ours, atol=0.005)
     np.testing.assert_allclose(loaded(tmp_path), ours, atol=0.005)
@@ -112,7 +112,7 @@ def test_other_classifiers_load_with_the_code_in_their_card(family, plan, worker
 
 def as_onnx(learner, model, folder, bits, texts=TEXTS):
     trial = TrialTexts(texts, lambda texts: learner.predict(model, texts))
-    return export_onnx(learner._classifier, model, folder, CARD, trial, bits)
+    return export_onnx(learner.backbone, model, folder, CARD, trial, bits)
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ def test_every_file_follows_the_umask(umask, worker, trained, tmp_path):
     learner = worker("bert", pooling="max")
     model, before = trained(learner), os.umask(umask)
     try:
-        export(learner._classifier, model, tmp_path, CARD)
+        export(learner.backbone, model, tmp_path, CARD)
     finally:
         os.umask(before)
     assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o666 & ~umask}
@@ -187,7 +187,7 @@ def test_the_card_states_scores_and_keeps_names_as_text():
 def test_a_plan_that_allows_a_wide_head_exports_a_narrow_one_too(pooling, worker, trained, tmp_path):
     learner = worker("bert", max_length=32, pooling=pooling, wide=8)
     model = trained(learner)
-    assert (export(learner._classifier, model, tmp_path, CARD) is None) == (pooling == "mean")
+    assert (export(learner.backbone, model, tmp_path, CARD) is None) == (pooling == "mean")
     answer = by_the_card(tmp_path)(TEXTS[0])
     best = answer[0]["score"] if pooling == "mean" else max(answer.values())
     assert best == pytest.approx(learner.predict(model, TEXTS[:1]).max(), abs=0.001)

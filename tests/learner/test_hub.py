@@ -34,6 +34,7 @@ from fedp2p.storage.checkpoint import Checkpoint, write_checkpoint
 from fedp2p.storage.versions import VersionStore
 from tests.cli.peer_flags import configured
 from tests.daemon.invited.conftest import NetworkOnly
+from tests.harness.states import changed
 from tests.storage import made_up
 
 NAME = DEFAULT_MODEL  # so that a peer may name it or not
@@ -157,7 +158,7 @@ def save(hub, worker, trained, tmp_path):
         with started("saved", "--tune=head", "--wide=0") as (resources, _):
             model = trained(worker(folder=resources.model_folder, tune="head"))
             state = replace(made_up.finished(1).state, model=model, served=model)
-            state = state.with_progress(latest=None, served_metrics=None, best=None, history=())
+            state = changed(state, latest=None, served=None, best=None, history=())
             checkpoint = Checkpoint(structs.replace(resources.provenance, **changes), state)
             write_checkpoint(resources.folder.path, checkpoint)
             VersionStore(tmp_path / "saved").keep(checkpoint)

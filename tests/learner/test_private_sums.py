@@ -44,7 +44,7 @@ def test_the_frame_centres_the_rows():
 def test_the_clipped_gradient_points_along_the_true_one(worker, task):
     learner = worker(tune="head")
     holdings = learner.prepare(task.texts, task.labels)
-    blank = Classifier.blank(holdings.shape, holdings.labels)
+    blank = Classifier.blank(holdings.shape, holdings.schema)
     true = learner.gradient(blank, Turn(0, 0, holdings.training_rows))
     assert np.corrcoef(learner.clipped_gradient(blank), true)[0, 1] > 0.9
 
@@ -57,8 +57,8 @@ def test_a_labels_first_training_row_moves_no_held_back_copies(worker, task):
     texts, labels = [*task.texts, *[HELD_BACK] * 20], [*task.labels, *["rare"] * 20]
     without, including = worker(tune="head", epsilon=1), worker(tune="head", epsilon=1)
     holdings = without.prepare(texts, labels)
-    assert including.prepare([*texts, TRAINED], [*labels, "rare"]).labels == holdings.labels
-    model = Classifier.blank(holdings.shape, holdings.labels)
+    assert including.prepare([*texts, TRAINED], [*labels, "rare"]).labels == holdings.schema
+    model = Classifier.blank(holdings.shape, holdings.schema)
     for name in ("clipped_features", "clipped_gradient"):
         moved = getattr(including, name)(model) - getattr(without, name)(model)
         assert 0 < np.linalg.norm(moved) <= 1.01
@@ -68,8 +68,8 @@ def test_a_labels_first_training_row_moves_no_held_back_copies(worker, task):
 def test_a_private_peer_with_no_training_row_offers_its_labels_and_sums_zeros(worker):
     learner = worker(tune="head", epsilon=1)
     holdings = learner.prepare([HELD_BACK] * 2, ["a", "b"])
-    assert (holdings.labels, holdings.training_rows, holdings.validation_rows) == (("a", "b"), 0, 2)
-    model = Classifier.blank(holdings.shape, holdings.labels)
+    assert (holdings.schema, holdings.training_rows, holdings.validation_rows) == (("a", "b"), 0, 2)
+    model = Classifier.blank(holdings.shape, holdings.schema)
     assert learner.clipped_features(model).tolist() == [0] * holdings.shape.width
     assert learner.clipped_gradient(model).tolist() == [0] * model.head.size
     assert not learner.gradient(model, Turn(0, 0, 1)).any()  # the trial after a fault

@@ -16,22 +16,27 @@ from fedp2p.data.holdout import split_for_validation
 from fedp2p.errors import BadInput
 from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.process.child import Server
-from fedp2p.learner.process.client import LearnerProcess, LearnerSettings
+from fedp2p.learner.process.client import LearnerProcess
+from fedp2p.learner.settings import LearnerSettings
 from fedp2p.learner.worker import Worker
 from fedp2p.machine import stall
 from fedp2p.protocol.rounds.backoff import FIRST_PATIENCE_S
 from fedp2p.strategies.learner import LearnerError, LocalTraining, Turn
 from fedp2p.tasks.classifier import ridge
+from fedp2p.tasks.classifier.calls import ClassifierCalls
 from fedp2p.tasks.classifier.model import Classifier
-from fedp2p.tasks.labels.validation import tally_for
+from fedp2p.tasks.labels.tally import LabelTally
+from fedp2p.tasks.labels.task import OneLabel
 
 ORPHANING_PARENT = """
 import asyncio, pathlib, sys
-from fedp2p.learner.process.client import LearnerProcess, LearnerSettings
+from fedp2p.learner.process.client import LearnerProcess
+from fedp2p.learner.settings import LearnerSettings
+from fedp2p.tasks.labels.task import OneLabel
 from fedp2p.config.plan import Plan
 
 async def main():
-    learner = LearnerProcess(Plan(), pathlib.Path(sys.argv[1]), LearnerSettings(device="cpu"))
+    learner = LearnerProcess(OneLabel(Plan()), pathlib.Path(sys.argv[1]), LearnerSettings(device="cpu"))
     await learner.start()
     print(learner.pid, flush=True)
     await asyncio.Event().wait()
@@ -49,7 +54,7 @@ async def until(condition):
 @pytest.fixture
 async def learner(folders, tmp_path):
     settings = LearnerSettings(tmp_path / "cache", "cpu", 1, tmp_path / "slots")
-    process = LearnerProcess(Plan(tune="full"), folders["distilbert"], settings)
+    process = LearnerProcess(OneLabel(Plan(tune="full")), folders["distilbert"], settings)
     await process.start()
     yield process
     await process.close()
@@ -57,7 +62,7 @@ async def learner(folders, tmp_path):
 
 async def blank_model(learner, task):
     holdings = await learner.prepare(task.texts, task.labels)
-    return Classifier.blank(holdings.shape, holdings.labels)
+    return Classifier.blank(holdings.shape, holdings.schema)
 
 
 async def test_every_call_crosses_to_the_child_and_back(learner, task):
@@ -67,20 +72,23 @@ async def test_every_call_crosses_to_the_child_and_back(learner, task):
     os.kill(learner.pid, signal.SIGINT)
     learner.set_threads(2)
 
-    model, turn = ridge.solve(blank, await learner.statistics(blank)), Turn(2**63, 0, 8)
-    assert np.array_equal((await learner.fit_alone(model)).values, model.values)
+    model, turn = ridge.solve(blank, await learner.ask(ClassifierCalls.statistics, blank)), Turn(2**63, 0, 8)
+    assert np.array_equal((await learner.ask(ClassifierCalls.fit_alone, model)).values, model.values)
     gradient = await learner.gradient(model, turn)
     result = await learner.train(model, LocalTraining(turn, 1e-3, 8, 0.1, np.zeros_like(gradient)))
     np.testing.assert_allclose(result.mean_gradient, gradient, atol=1e-6)
-    assert (await learner.score(model)).shape == (tally_for(model, noisy=False).size,)
-    assert (await learner.clipped_features(model)).shape == (16,)
-    assert (await learner.clipped_gradient(model)).shape == (3 * 17,)
+    assert (await learner.score(model)).shape == (LabelTally(model.labels).size,)
+    assert (await learner.ask(ClassifierCalls.clipped_features, model)).shape == (16,)
+    assert (await learner.ask(ClassifierCalls.clipped_gradient, model)).shape == (3 * 17,)
 
     texts = ["rain", "half a pair \ud83d"]
     await learner.prepare_test(texts)
-    cached, afresh = await learner.predict_test(model), await learner.predict(model, texts)
+    cached, afresh = (
+        await learner.ask(ClassifierCalls.predict_test, model),
+        await learner.ask(ClassifierCalls.predict, model, texts),
+    )
     np.testing.assert_allclose(cached, afresh, atol=0.05)  # this processor may use bfloat16 for the first
-    assert (await learner.predict(model, [])).shape == (0, 3)
+    assert (await learner.ask(ClassifierCalls.predict, model, [])).shape == (0, 3)
     with pytest.raises(BadInput, match="doesn't fit"):
         await learner.score(model.with_values(model.values[1:]))
     assert learner.alive
@@ -88,7 +96,7 @@ async def test_every_call_crosses_to_the_child_and_back(learner, task):
     groups = [str(row % 30) for row in range(len(task.texts))]
     held = split_for_validation(Dataset(task.texts, task.labels, groups=groups))[1]
     await learner.prepare(task.texts, task.labels, groups=groups)
-    truth = await learner.validation_truth(task.names)
+    truth = await learner.ask(ClassifierCalls.validation_truth, task.names)
     assert [tags[0] for tags in truth.tags] == [task.labels[row] for row in held]
     assert held.tolist() != split_for_validation(Dataset(task.texts, task.labels))[1].tolist()
 
@@ -100,7 +108,7 @@ async def test_a_wait_for_a_trainer_slot_shows_life_and_can_be_cancelled(learner
         await until(lambda: learner.ticks > ticks + 3)
         assert not waiting.done()
         waiting.cancel()
-        assert (await learner.score(model)).shape == (tally_for(model, noisy=False).size,)
+        assert (await learner.score(model)).shape == (LabelTally(model.labels).size,)
     assert (await learner.gradient(model, Turn(0, 0, 4))).shape == model.values.shape
 
 
@@ -119,7 +127,7 @@ async def test_calls_fail_once_the_child_is_gone(end, learner, task):
 
 
 async def test_a_starved_learner_shows_life_and_a_stuck_or_spinning_one_does_not(folders, monkeypatch):
-    learner = LearnerProcess(Plan(), folders["bert"], LearnerSettings(device="cpu"))
+    learner = LearnerProcess(OneLabel(Plan()), folders["bert"], LearnerSettings(device="cpu"))
     host = SimpleNamespace(time=0.0, cpu_s=0.0, runnable=0)
     monkeypatch.setattr(stall, "time", SimpleNamespace(monotonic=lambda: host.time))
     monkeypatch.setattr(stall, "_activity", lambda _: (host.cpu_s, host.runnable))
@@ -181,7 +189,7 @@ async def test_the_process_starts_with_no_room_for_a_temporary_file(folders, mon
         monkeypatch.setattr(
             "tempfile.TemporaryFile", Mock(side_effect=OSError(28, "No space left on device"))
         )
-    process = LearnerProcess(Plan(), folders["bert"], LearnerSettings(device="cpu"))
+    process = LearnerProcess(OneLabel(Plan()), folders["bert"], LearnerSettings(device="cpu"))
     await process.start()
     ticks = process.ticks
     await process.close()

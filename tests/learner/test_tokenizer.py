@@ -11,10 +11,10 @@ from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 from fedp2p.errors import BadInput
 from fedp2p.export.folder import export as write_export
+from fedp2p.export.manifest import ModelCard
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.tokenizer import FolderTokenizer, needs_transformers
 from fedp2p.learner.encoder.tokens import TextReader
-from fedp2p.learner.settings import ModelCard
 from fedp2p.tasks.classifier.model import Classifier
 
 WORDS = [
@@ -102,7 +102,7 @@ def export(worker, tmp_path):
     def run(folder):
         learner = worker(folder=folder, max_length=8)
         model, card = Classifier.blank(learner.shape(), ("a", "b")), ModelCard("some/encoder", "clinics")
-        write_export(learner._classifier, model, tmp_path, card)
+        write_export(learner.backbone, model, tmp_path, card)
         return tmp_path
 
     return run

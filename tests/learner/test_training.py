@@ -11,7 +11,6 @@ from fedp2p.learner.training import LABEL_SMOOTHING
 from fedp2p.strategies.learner import LearnerError, LocalTraining, Turn
 from fedp2p.tasks.classifier import ridge
 from fedp2p.tasks.classifier.model import Classifier
-from fedp2p.tasks.labels import validation
 
 PLANS = [{"tune": "head"}, {"tune": "lora"}, {"tune": "full"}, {"pooling": "minmax", "hidden": (8, 6)}]
 
@@ -104,9 +103,9 @@ def test_dropout_follows_the_turn_and_spares_prediction(worker, trained, task):
 def test_the_solved_head_classifies_and_is_what_a_lone_peer_fits(worker, tiny_bert, task):
     learner = worker(folder=tiny_bert)
     holdings = learner.prepare(task.texts, task.labels)
-    blank = Classifier.blank(holdings.shape, holdings.labels)
+    blank = Classifier.blank(holdings.shape, holdings.schema)
     model = ridge.solve(blank, learner.statistics(blank))
-    score, _ = validation.plain_tally(model).read(learner.score(model), 0)
+    score, _ = learner.task.tally(model.labels).read(learner.score(model), 0)
     assert score.rows == holdings.validation_rows > 0
     assert score.accuracy > 0.7
     assert np.array_equal(learner.fit_alone(model.with_values(model.values + 1)).values, model.values)
@@ -150,8 +149,8 @@ def test_a_model_scores_the_same_with_and_without_bfloat16(
     model = trained(exact)
     monkeypatch.setattr(classifier, "has_fast_bfloat16", lambda _: True)
     mixed = worker(family, tune=tune, cache=tmp_path)
-    assert mixed._classifier.pretrained.narrow
-    mixed._classifier.pretrained_vectors([mixed._classifier.reader.tokens(text) for text in SENTENCES])
+    assert mixed.backbone.pretrained.narrow
+    mixed.backbone.pretrained_vectors([mixed.backbone.reader.tokens(text) for text in SENTENCES])
     np.testing.assert_allclose(mixed.predict(model, task.texts), exact.predict(model, task.texts), atol=1e-6)
     monkeypatch.setattr(classifier, "has_fast_bfloat16", lambda _: False)
     moved = worker(family, tune=tune, cache=tmp_path)  # the folder goes to another machine

@@ -19,5 +19,5 @@ async def test_a_member_that_returns_with_another_count_of_rows_goes_on(mode, ro
     host.learner = ToyLearner("ab", rows, host.learner.seed, host.learner.call_s)
     host.start()
     await world.until(lambda: world.settled)
-    assert (host.state.position.run, host.state.progress.version, host.membership.me.rows) == (1, 1, rows)
+    assert (host.state.position.run, host.state.heritage.version, host.membership.me.rows) == (1, 1, rows)
     assert len(host.learner.turns) > 10

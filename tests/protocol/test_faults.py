@@ -194,7 +194,7 @@ async def test_a_peer_that_stops_during_the_heads_sum_costs_no_part_of_the_solve
     stopped.learner.hung = False
     bring_back(world, stopped)
     await world.until(lambda: world.settled)
-    assert accuracy(world) >= accuracy(calm) - 0.01 and not stopped.state.progress.head_lacks_rows
+    assert accuracy(world) >= accuracy(calm) - 0.01 and not stopped.state.notes.lacks_rows
     np.testing.assert_allclose(stopped.state.model.head, calm.hosts[0].state.model.head, atol=1e-3)
 
 

@@ -37,7 +37,7 @@ def record_steps(world):
 
         async def noted(outcome, payload, expected_hash=None):
             if expected_hash is None and outcome.participants.weights:
-                steps.append((now(), outcome.participants.spelt_out(host.state.progress.turns)))
+                steps.append((now(), outcome.participants.spelt_out(host.state.attendance.turns)))
             await extend(outcome, payload, expected_hash)
 
         host.replica.extend = noted
@@ -149,7 +149,7 @@ async def test_gossip_gives_the_very_model_of_aggregate_mode_if_no_group_needs_m
 async def test_each_strategy_ends_with_one_model_and_the_federations_metrics(strategy):
     world = federation(*["abc"] * 5, mode="gossip", strategy=strategy, start="zero")
     await world.until(lambda: world.settled)
-    metrics = world.hosts[0].state.progress.metrics
+    metrics = world.hosts[0].state.scores
     assert (
         metrics.rows == 200 and metrics.accuracy == pytest.approx(accuracy(world)) and accuracy(world) > 0.6
     )
@@ -159,7 +159,7 @@ async def final_loss(world):
     for host in world.hosts:
         host.learner.sharpening = 0  # or the loss would follow the body, which every strategy moves alike
     await world.until(lambda: world.settled, 600)
-    return world.hosts[0].state.progress.latest.loss
+    return world.hosts[0].state.scoring.latest.loss
 
 
 @simulated

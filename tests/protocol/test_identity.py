@@ -93,16 +93,16 @@ def lineage(name, tags, labels="ab", **facts):
         (lineage("x", "pq", finished=True), lineage("y", "qr"), False),
         (lineage("x", "pq"), lineage("y", "rs", labels="cd"), True),
         (
-            lineage("x", "p", finished=True, inherited=True),
-            lineage("y", "pq", finished=True, inherited=True),
+            lineage("x", "p", finished=True, provisional=True),
+            lineage("y", "pq", finished=True, provisional=True),
             False,
         ),
         (
-            lineage("x", "p", finished=True, inherited=True),
-            lineage("y", "q", finished=True, inherited=True),
+            lineage("x", "p", finished=True, provisional=True),
+            lineage("y", "q", finished=True, provisional=True),
             True,
         ),
-        (lineage("x", "p", finished=True, inherited=True), lineage("y", "", inherited=True), False),
+        (lineage("x", "p", finished=True, provisional=True), lineage("y", "", provisional=True), False),
     ],
 )
 def test_both_sides_come_to_the_same_verdict(ours, theirs, strangers):

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from fedp2p.tasks.classifier.scores.noisy_scores import DEVIATIONS
-from fedp2p.tasks.labels.validation import SHARES
+from fedp2p.tasks.labels.tally import SHARES
 from tests.simulated import federation, simulated
 
 LABELS = [f"label {place}" for place in range(77)]
@@ -16,7 +16,7 @@ LABELS = [f"label {place}" for place in range(77)]
 async def test_members_agree_on_true_scores_and_on_the_noise_of_the_whole_sum(plan, variance):
     world = federation(LABELS, LABELS, LABELS, rows=385, min_peers=3, epochs=2, epsilon=3.0, **plan)
     await world.until(lambda: world.settled)
-    (scores,) = {host.state.progress.metrics for host in world.hosts}
+    (scores,) = {host.state.scores for host in world.hosts}
     budget, model = world.hosts[0].source.budget, world.hosts[0].state.model
     noise = budget.validation_noise(budget.noise) * math.sqrt(variance / SHARES[0])
     assert scores.margins.accuracy * scores.rows == pytest.approx(DEVIATIONS * noise, rel=0.01)

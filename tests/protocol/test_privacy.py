@@ -307,9 +307,7 @@ async def test_every_sum_carries_the_noise_that_its_strictest_member_is_charged_
 async def test_a_private_run_learns_and_stays_within_its_budget(mode):
     world = federation(*["ab"] * 4, rows=300, epsilon=3.0, epochs=30, mode=mode, start="solved")
     await world.until(lambda: world.settled)
-    assert accuracy(world) > 0.65 and world.hosts[0].state.progress.metrics.rows == pytest.approx(
-        1200, abs=40
-    )
+    assert accuracy(world) > 0.65 and world.hosts[0].state.scores.rows == pytest.approx(1200, abs=40)
     assert all(2.5 < host.source.budget.epsilon_spent <= 3 for host in world.hosts)
 
 
@@ -369,4 +367,4 @@ async def test_a_model_has_the_guarantee_of_its_weakest_contributor(mode):
         host.plan = structs.replace(world.plan, epsilon=epsilon)
         host.start()
     await world.until(lambda: world.settled)
-    assert {host.state.progress.epsilon for host in world.hosts} == {100.0}
+    assert {host.state.attendance.epsilon for host in world.hosts} == {100.0}

@@ -3,7 +3,7 @@ import pytest
 
 from fedp2p.protocol.sums.robust import plausible_statistics, plausible_tallies, robust_mean
 from fedp2p.tasks.classifier.truth import Truth
-from fedp2p.tasks.labels.validation import LabelTally
+from fedp2p.tasks.labels.tally import LabelTally
 from tests.simulated import federation, simulated
 
 
@@ -33,7 +33,7 @@ async def final_accuracy(robust, gain):
     for host in world.hosts[:2]:
         host.learner.gain = gain
     await world.until(lambda: world.settled)
-    return world.hosts[0].state.progress.latest.accuracy
+    return world.hosts[0].state.scoring.latest.accuracy
 
 
 @pytest.mark.parametrize("rule", ["clip", "trimmed", "median"])

@@ -12,6 +12,7 @@ from fedp2p.protocol.state.transitions import Rules
 from fedp2p.protocol.sums.roster import draw, is_covered, of_a_step, share_out, sync_turns
 from fedp2p.protocol.timing import usual_seconds
 from fedp2p.strategies.sync import Sync
+from fedp2p.tasks.labels.task import OneLabel
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)
@@ -42,7 +43,7 @@ def step_rosters(rows, steps, **plan):
         )
         for number, count in enumerate(rows)
     ]
-    rules = Rules(Plan(**plan), Sync(Plan(**plan)))
+    rules = Rules.of(OneLabel(Plan(**plan)), Sync)
     return [
         of_a_step(rules, SimpleNamespace(position=Position(), step=step, accumulation=1), members, {})
         for step in range(steps)
@@ -63,7 +64,7 @@ def test_small_members_give_more_rows_at_their_own_weight():
 
 
 def test_the_mix_of_labels_varies_as_in_pooled_batches_while_like_members_share_evenly():
-    members = [SimpleNamespace(id=number, rows=200, labels=(label,)) for number, label in enumerate("aaab")]
+    members = [SimpleNamespace(id=number, rows=200, schema=(label,)) for number, label in enumerate("aaab")]
     turns = np.array([sync_turns(64, members, 0, step) for step in range(500)])
     assert (turns.sum(axis=1) == 64).all() and np.ptp(turns[:, :3], axis=1).max() == 1
     assert turns[:, 3].mean() == pytest.approx(16, abs=0.5)

@@ -47,7 +47,7 @@ async def test_rows_that_come_after_the_end_lead_to_a_new_version(mode, labels):
     late.start()
     phases = []
     await world.until(lambda: phases.append(late.situation.phase) or first.state.position.run == 2)
-    assert "done" not in phases and first.state.progress.version == 2
+    assert "done" not in phases and first.state.heritage.version == 2
     await world.until(lambda: world.settled)
     assert first.state.position.run == 2 and set(first.state.model.labels) == {"a", "b", *labels}
     assert learnt(world)
@@ -121,9 +121,9 @@ async def test_a_model_that_training_makes_clearly_worse_is_not_served(mode):
     for host in world.hosts:
         host.learner.gain = -1
     await world.until(lambda: world.settled)
-    progress = world.hosts[0].state.progress
-    assert progress.latest.accuracy < 0.6 < 0.7 < progress.metrics.accuracy
-    assert accuracy(world) == pytest.approx(progress.metrics.accuracy, abs=0.03)
+    state = world.hosts[0].state
+    assert state.scoring.latest.accuracy < 0.6 < 0.7 < state.scores.accuracy
+    assert accuracy(world) == pytest.approx(state.scores.accuracy, abs=0.03)
 
 
 @simulated
@@ -139,8 +139,8 @@ async def test_the_solved_head_is_scored_and_served_while_only_an_aggregator_lea
     assert heads[-1].any()
     counts = sum(host.learner.tally(served) for host in world.hosts)[:-1].reshape(2, 2)
     assert not served.body.any() and served.head.any()
-    assert first.state.progress.served_metrics.accuracy == pytest.approx(counts.trace() / 120, abs=0.02)
-    assert first.state.progress.served_metrics.accuracy > 0.65
+    assert first.state.scoring.served.accuracy == pytest.approx(counts.trace() / 120, abs=0.02)
+    assert first.state.scoring.served.accuracy > 0.65
 
     await world.until(lambda: world.settled)
     assert first.state.model.body.any() and accuracy(world) > 0.65

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from fedp2p.config.plan import MAX_LABEL_CHARS, MAX_LABELS
+from fedp2p.config.plan import MAX_LABEL_CHARS, MAX_LABELS, Plan
 from fedp2p.experiment.simulation.network import Conditions
 from fedp2p.network import wire
 from fedp2p.network.limits import SMALL_BODY_BYTES
@@ -17,6 +17,8 @@ from fedp2p.protocol.messages import AskSchema, Ping, SchemaReply
 from fedp2p.protocol.state import snapshot
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.metrics import ClassScore, metrics_from
+from fedp2p.tasks.labels.task import OneLabel
+from tests.harness.states import changed
 from tests.simulated import aggregator_of, detail, federation, others, record_terms, simulated
 
 LABELS = tuple(f"topic {k:03}" for k in range(240))
@@ -25,7 +27,7 @@ LONGEST = tuple(chr(0x20000 + k) * MAX_LABEL_CHARS for k in range(MAX_LABELS + 1
 
 
 def know_all_labels(world):
-    held = sorted(host.learner.holdings.labels for host in world.hosts)
+    held = sorted(host.learner.holdings.schema for host in world.hosts)
     return all(sorted(member.schema for member in host.membership.live) == held for host in world.hosts)
 
 
@@ -36,12 +38,12 @@ async def test_hundreds_of_labels_train_and_are_scored_as_if_pooled(plan):
     world.network.meter = Counter()
     await world.until(lambda: world.settled)
     state = world.hosts[0].state
-    scores = state.progress.metrics
+    scores = state.scores
     pooled = metrics_from(sum(host.learner.tally(state.model) for host in world.hosts), LABELS, 0)
     assert state.model.labels == LABELS and scores.confusion == () and len(scores.classes) == len(LABELS)
     assert (scores.rows, scores.accuracy) == (720, pytest.approx(pooled.accuracy))
     assert len(set(scores.commonest_confusions) & set(pooled.commonest_confusions)) >= 20
-    assert not any(one.commonest_confusions for one in state.progress.history)
+    assert not any(one.commonest_confusions for one in state.scoring.history)
 
 
 @pytest.mark.parametrize("mode", ["aggregate", "gossip"])
@@ -50,7 +52,7 @@ async def test_hundreds_of_labels_train_and_are_scored_as_if_pooled(plan):
 async def test_noisy_scores_list_no_confusions(mode, labels):
     world = federation(labels, labels, rows=960, epochs=2, epsilon=8.0, mode=mode)
     await world.until(lambda: world.settled)
-    scores = world.hosts[0].state.progress.metrics
+    scores = world.hosts[0].state.scores
     assert scores.rows == pytest.approx(1920, rel=0.1) and scores.accuracy < 1
     assert scores.commonest_confusions == ()
 
@@ -120,9 +122,9 @@ async def test_a_state_with_the_longest_labels_fits_a_snapshot():
     state, labels = world.hosts[0].state, LONGEST[:MAX_LABELS]
     classes = tuple(ClassScore(label, 0.5, 0.5, 0.5, 10**6) for label in labels)
     scores, model = (
-        structs.replace(state.progress.latest, classes=classes),
+        structs.replace(state.scoring.latest, classes=classes),
         Classifier.blank(world.shape, labels),
     )
     state = replace(state, model=model, served=model, ranges=np.ones(model.values.size, np.float32))
-    state = state.with_progress(latest=scores, served_metrics=scores, best=scores)
-    assert snapshot.decode(np.concatenate(snapshot.encode(state))).progress == state.progress
+    state = changed(state, latest=scores, served=scores, best=scores)
+    assert snapshot.decode(np.concatenate(snapshot.encode(state)), OneLabel(Plan())).scoring == state.scoring

@@ -10,9 +10,12 @@ from fedp2p.config.plan import Plan
 from fedp2p.errors import Failure
 from fedp2p.protocol.messages import Contribute
 from fedp2p.protocol.records import Participants
+from fedp2p.protocol.state.scores import Scoring
 from fedp2p.protocol.state.serving import ValidationResult, judged, tuning_is_futile
+from fedp2p.protocol.state.task import Scored
 from fedp2p.strategies.sync import Sync
 from fedp2p.tasks.classifier.scores.metrics import Margins
+from tests.harness.states import changed
 from tests.harness.world import World
 from tests.simulated import accuracy, aggregator_of, detail, federation, others, simulated, warnings
 from tests.storage.made_up import checkpoint
@@ -22,15 +25,20 @@ MODES = ["aggregate", "gossip"]
 
 def served_after(scores, first_step=1, rows=250, steps=100, margins=None):
     """Which of the models is served once each has had its (loss, accuracy, macro-F1)."""
-    state = replace(checkpoint(1).state, served=None).with_progress(served_metrics=None, steps=steps)
+    state = changed(replace(checkpoint(1).state, served=None), served=None, steps=steps)
     models = []
     for step, (loss, right, macro_f1) in enumerate(scores, first_step):
         models.append(state.model.with_values(state.model.values + 1))
         metrics = structs.replace(
-            state.progress.latest, loss=loss, accuracy=right, macro_f1=macro_f1, rows=rows, margins=margins
+            state.scoring.latest, loss=loss, accuracy=right, macro_f1=macro_f1, rows=rows, margins=margins
         )
-        state = state.with_model(models[-1]).with_progress(step=step)
-        state = judged(state, ValidationResult(metrics, None, Participants(1, ("tag",))))
+        state = changed(replace(state, model=models[-1]), step=step)
+        state = judged(
+            state,
+            ValidationResult(
+                Scored(metrics, state.model), None, Participants(1, ("tag",)), noisy=bool(margins)
+            ),
+        )
     return models.index(state.served)
 
 
@@ -92,13 +100,10 @@ def test_the_last_model_replaces_a_solved_head_that_may_lead_by_chance(rows, ser
 def test_tuning_is_given_up_only_if_it_is_worse_by_more_than_chance(tuned, rows, futile):
     state = checkpoint(1).state
     history = tuple(
-        structs.replace(
-            state.progress.latest, round=number, loss=loss, accuracy=right, macro_f1=f1, rows=rows
-        )
+        structs.replace(state.scoring.latest, round=number, loss=loss, accuracy=right, macro_f1=f1, rows=rows)
         for number, (loss, right, f1) in enumerate([(0.33, 0.86, 0.82), tuned], start=1)
     )
-    progress = state.with_progress(served_metrics=history[0], history=history).progress
-    assert tuning_is_futile(progress) == futile
+    assert tuning_is_futile(Scoring(served=history[0], history=history)) == futile
 
 
 def spoil_updates(world):
@@ -114,7 +119,7 @@ async def test_a_far_worse_model_is_not_served_after_a_scorer_leaves(mode):
     await world.until(lambda: world.hosts[0].round >= 3)
     world.hosts.pop().crash()
     await world.until(lambda: world.settled)
-    assert world.hosts[0].state.progress.latest.accuracy < 0.6 < 0.7 < accuracy(world)
+    assert world.hosts[0].state.scoring.latest.accuracy < 0.6 < 0.7 < accuracy(world)
 
 
 @simulated
@@ -130,7 +135,7 @@ async def test_scores_of_part_of_the_validation_rows_come_with_a_warning():
 
     world.network.taps.append(strike)
     await world.until(lambda: killed and world.settled)
-    assert world.running[0].state.progress.metrics.rows < 160
+    assert world.running[0].state.scores.rows < 160
     assert all("only part of the members' validation rows" in warnings(host) for host in world.running)
 
 

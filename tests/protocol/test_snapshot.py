@@ -3,9 +3,11 @@ import random
 import numpy as np
 import pytest
 
+from fedp2p.config.plan import Plan
 from fedp2p.experiment.simulation.clock import run_in_virtual_time
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.state import snapshot
+from fedp2p.tasks.labels.task import OneLabel
 from tests.simulated import federation
 
 
@@ -20,7 +22,7 @@ def state():
 
 
 def test_every_array_keeps_its_shape_type_and_bits(state):
-    copy = snapshot.decode(np.concatenate(snapshot.encode(state)))
+    copy = snapshot.decode(np.concatenate(snapshot.encode(state)), OneLabel(Plan()))
     assert state.served is not state.model and state.memory
     assert copy.progress == state.progress and copy.model_hash == state.model_hash
     pairs = [
@@ -39,4 +41,4 @@ def test_a_cut_lengthened_or_not_finite_snapshot_is_refused(state):
     cuts = random.Random(0).sample(range(data.size), 200)
     for damaged in [poisoned, np.append(data, data[-4:]), *(data[:cut] for cut in cuts)]:
         with pytest.raises(Invalid):
-            snapshot.decode(damaged)
+            snapshot.decode(damaged, OneLabel(Plan()))

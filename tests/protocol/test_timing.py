@@ -38,7 +38,11 @@ async def test_rounds_take_more_rows_on_slow_links_and_the_run_still_learns_from
     progress = world.hosts[0].state.progress
     assert progress.step == progress.steps == 128 and progress.accumulation == 3 and progress.round < 55
     assert sum(turn.rows for host in world.hosts for turn in host.learner.turns) >= 32 * 120
-    assert learnt(world) and len(progress.history) == 7 and "part of the rows" not in warnings(world.hosts[0])
+    assert (
+        learnt(world)
+        and len(world.hosts[0].state.scoring.history) == 7
+        and "part of the rows" not in warnings(world.hosts[0])
+    )
 
 
 @pytest.mark.parametrize(("delay_s", "plan"), [(0.05, {}), (1.2, {"batch_size": 30})])

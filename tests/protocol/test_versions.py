@@ -10,6 +10,7 @@ from fedp2p.privacy.disclosure import Claims, WholeSum
 from fedp2p.protocol.records import Participant
 from fedp2p.protocol.sums import source
 from tests.harness.referee import Referee, Violation
+from tests.harness.states import changed
 from tests.harness.toy import ToyLearner
 from tests.harness.world import World
 from tests.simulated import accuracy, detail, federation, record_terms, simulated
@@ -22,12 +23,12 @@ def rows(host, labels, count=40):
 
 
 async def version(world, number):
-    await world.until(lambda: world.settled and world.running[0].state.progress.version == number)
+    await world.until(lambda: world.settled and world.running[0].state.heritage.version == number)
     return world.running[0].state
 
 
 def names(state):
-    return sorted(member.name for member in state.progress.members)
+    return sorted(member.name for member in state.attendance.members)
 
 
 @MODES
@@ -67,7 +68,7 @@ async def test_a_version_waits_for_the_members_of_the_last_until_a_user_does_wit
     first.retrain(without=[leaver])
     state = await version(world, 2)
     assert (names(state), state.model.labels) == (["h1", "h2", "h4"], ("a", "b"))
-    assert [member.name for member in state.progress.former] == ["h3"]
+    assert [member.name for member in state.heritage.former] == ["h3"]
     leaver.start()
     assert names(await version(world, 3)) == ["h1", "h2", "h3", "h4"]
 
@@ -112,11 +113,11 @@ async def test_members_that_format_1_only_counted_are_waited_for_too():
     state = await version(world, 1)
     unnamed = tuple(
         Participant(f"{n:064}", f"unnamed-{n}", one.shard_id, 0)
-        for n, one in enumerate(state.progress.members)
+        for n, one in enumerate(state.attendance.members)
     )
     for host in world.hosts:
         host.crash()
-        host.checkpoint = state.with_progress(members=unnamed)
+        host.checkpoint = changed(state, members=unnamed)
     world.hosts[0].edition = 1
     for host in world.hosts[:2]:
         host.start()
@@ -148,7 +149,7 @@ async def test_rows_that_change_in_mid_run_end_in_no_version(mode):
     host.take_rows(rows(host, "ab"))
     host.retrain(erase=True)
     await version(world, 1)
-    assert {(state.model.labels, state.progress.erasures) for state in finished} == {(("a", "b"), 1)}
+    assert {(state.model.labels, state.heritage.erasures) for state in finished} == {(("a", "b"), 1)}
 
 
 @simulated
@@ -160,7 +161,7 @@ async def test_a_request_outlasts_a_restart_and_is_answered_once():
         world.hosts[0].crash()
         world.hosts[0].start()
         await asyncio.sleep(40)
-    assert (await version(world, 2)).progress.erasures == 1
+    assert (await version(world, 2)).heritage.erasures == 1
 
 
 @MODES
@@ -177,8 +178,8 @@ async def test_a_new_plan_waits_for_every_member_and_goes_on_counting_versions(m
             await asyncio.sleep(30)
             assert "to be here with the new plan" in detail(host) and host.situation.phase == "waiting"
     second = await version(world, 2)
-    assert (second.progress.origin, second.progress.steps) == (
-        first.progress.origin,
+    assert (second.origin, second.progress.steps) == (
+        first.origin,
         2 * first.progress.steps,
     )
 
@@ -188,7 +189,7 @@ async def test_a_new_plan_waits_for_every_member_and_goes_on_counting_versions(m
 async def test_members_that_spell_a_label_differently_train_one_label(mode):
     world = federation(["a b", "c"], ["a_b", "c"], ["a_b", "c"], epochs=2, mode=mode)
     state = await version(world, 1)
-    assert state.model.labels == ("a_b", "c") and state.progress.metrics.rows == pytest.approx(120, abs=3)
+    assert state.model.labels == ("a_b", "c") and state.scores.rows == pytest.approx(120, abs=3)
     assert all(host.learner.turns for host in world.hosts)
 
 
@@ -214,7 +215,7 @@ async def test_a_late_member_is_learnt_as_well_as_a_founder_and_no_difference_of
     await version(together, 1)
     world, state, head_sums = await late_member_brings_three_labels()
     assert accuracy(world) > accuracy(together) - 0.01
-    assert state.progress.head_is_partial and all(seat.held_back for seat in head_sums[-1].roster)
+    assert state.notes.partial and all(seat.held_back for seat in head_sums[-1].roster)
     assert (
         state.model.feature_seed
         and state.model.random_features == together.hosts[0].state.model.random_features > 0
@@ -236,7 +237,7 @@ async def test_the_head_has_every_row_only_if_enough_rows_of_enough_members_have
     await version(world, 1)
     for host, more in zip(world.hosts, added, strict=True):
         host.take_rows(rows(host, "ab", 200 + more))
-    assert (await version(world, 2)).progress.head_is_partial != whole
+    assert (await version(world, 2)).notes.partial != whole
 
 
 def test_a_whole_sum_must_differ_enough_from_every_earlier_one_and_a_new_id_is_no_change():
@@ -261,7 +262,7 @@ def test_a_whole_head_sum_is_not_given_again_if_the_same_files_are_split_otherwi
 @simulated
 async def test_epsilon_is_a_total_that_only_a_members_own_user_can_raise():
     world = federation("ab", "ab", "ab", epsilon=4.0, epochs=10)
-    assert (await version(world, 1)).progress.epsilon == 4
+    assert (await version(world, 1)).attendance.epsilon == 4
     spent = [host.node.epsilon_spent for host in world.hosts]
     world.hosts[0].retrain()
     await asyncio.sleep(30)
@@ -273,5 +274,5 @@ async def test_epsilon_is_a_total_that_only_a_members_own_user_can_raise():
         host.start()
         await asyncio.sleep(30)
     state = await version(world, 2)
-    assert (state.progress.epsilon, state.progress.step) == (8, 10)
+    assert (state.attendance.epsilon, state.progress.step) == (8, 10)
     assert all(7 < host.node.epsilon_spent <= 8 for host in world.hosts)

@@ -8,6 +8,7 @@ import pytest
 from fedp2p.config.plan import Plan
 from fedp2p.protocol.messages import Contribute
 from fedp2p.protocol.state import snapshot, transitions
+from fedp2p.tasks.labels.task import OneLabel
 from tests.harness.referee import Referee, Violation
 from tests.harness.world import World
 from tests.simulated import accuracy, aggregator_of, detail, federation, learnt, others, simulated, warnings
@@ -64,7 +65,7 @@ async def test_a_snapshot_keeps_the_wide_weights_of_both_models():
     world = wide_federation(300, 300, 300)
     await world.until(lambda: world.hosts[0].round > 2)
     state = world.hosts[0].state
-    copy = snapshot.decode(np.concatenate(snapshot.encode(state)))
+    copy = snapshot.decode(np.concatenate(snapshot.encode(state)), OneLabel(Plan()))
     assert state.model.random_features and (state.model.wide != state.served.wide).any()
     assert (copy.model.hash, copy.served.hash) == (state.model.hash, state.served.hash)
 
@@ -123,7 +124,7 @@ async def test_tuning_that_does_not_help_stops_halfway_unless_epochs_were_given(
     await asyncio.sleep(30)
     host, progress = world.hosts[0], world.hosts[0].state.progress
     assert (progress.step < 0.6 * progress.steps) == stops == ("tuning didn't help" in detail(host))
-    assert (progress.position.run, progress.served_is, warnings(host)) == (1, "solved", "")
+    assert (progress.position.run, host.state.scoring.served_is, warnings(host)) == (1, "solved", "")
 
 
 @simulated
@@ -144,5 +145,8 @@ async def test_a_frozen_encoder_needs_one_round_and_a_late_member_gets_a_version
     late = world.add("ab")
     late.start()
     await world.until(lambda: host.state.position.run == 2 and world.settled)
-    progress = host.state.progress
-    assert late.shard_id in progress.founders and (progress.step, progress.head_is_partial) == (0, True)
+    state = host.state
+    assert late.shard_id in state.attendance.founders and (state.progress.step, state.notes.partial) == (
+        0,
+        True,
+    )

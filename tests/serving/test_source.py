@@ -12,6 +12,7 @@ from fedp2p.serving.machine import Machine
 from fedp2p.serving.source import ModelSource
 from fedp2p.storage.versions import VERSIONS, VersionStore
 from tests.harness.federation import TINY_MODEL
+from tests.harness.states import changed
 
 TEXT = "You charged my card twice this month."
 
@@ -21,7 +22,7 @@ def store(finished_demo, tmp_path):
     """The demo's version, which is served, and a second that calls billing `other`."""
     first, store = VersionStore(finished_demo.state_dir).open(), VersionStore(tmp_path)
     renamed = replace(first.model, labels=("other", *first.model.labels[1:]))
-    second = replace(first.checkpoint.state, served=renamed, model=renamed).with_progress(version=2)
+    second = changed(replace(first.checkpoint.state, served=renamed, model=renamed), version=2)
     store.keep(first.checkpoint)
     store.keep(replace(first.checkpoint, state=second))
     store.use("1")

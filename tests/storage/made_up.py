@@ -12,12 +12,15 @@ from fedp2p.model import Shape
 from fedp2p.privacy.disclosure import Disclosure, WholeSum
 from fedp2p.protocol.records import Origin, Participant, Position
 from fedp2p.protocol.state.requests import RequestLog
-from fedp2p.protocol.state.state import Progress, State, short_hash
+from fedp2p.protocol.state.scores import Scoring
+from fedp2p.protocol.state.state import Attendance, Heritage, Progress, State, short_hash
 from fedp2p.storage.checkpoint import Checkpoint, Provenance, write_checkpoint
 from fedp2p.storage.state_folder import Identity, StateFolder
 from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.notes import HeadNotes
 from fedp2p.tasks.classifier.scores.metrics import metrics_from
 from fedp2p.tasks.classifier.scores.noisy_scores import with_margins
+from tests.harness.states import changed
 
 FORMAT_1 = Path(__file__).parent / "format1"
 KEY = bytes(range(32))
@@ -34,39 +37,45 @@ def checkpoint(round_number, plan=None, model_digest="d" * 32):
     metrics = structs.replace(metrics, commonest_confusions=())  # as under the plan's --epsilon
     plan = plan or settle(Plan(federation="ward", labels=LABELS, epsilon=3.0))
     noisy = with_margins(metrics) if plan.private else metrics
-    progress = Progress(
-        position=Position(1, round_number, "h" * 32),
-        origin=Origin(short_hash(["tag"]), inherited=True),
-        aggregator="a" * 64,
-        stage="step",
-        step=round_number,
-        steps=9,
-        round=round_number,
-        credit={"tag": 0.5},
-        requests=RequestLog(forgotten=1),
-        members=(Participant(2 * short_hash("tag"), "unnamed-1", "tag", 0),),
-        history=(noisy.brief(),),
-        latest=noisy,
-        served_metrics=noisy,
-        best=metrics,
-        scorers="scorers",
+    state = State(
+        progress=Progress(
+            position=Position(1, round_number, "h" * 32),
+            aggregator="a" * 64,
+            stage="step",
+            step=round_number,
+            steps=9,
+            round=round_number,
+        ),
+        heritage=Heritage(
+            origin=Origin(short_hash(["tag"]), provisional=True), requests=RequestLog(forgotten=1)
+        ),
+        attendance=Attendance(
+            credit={"tag": 0.5}, members=(Participant(2 * short_hash("tag"), "unnamed-1", "tag", 0),)
+        ),
+        scoring=Scoring(
+            history=(noisy.brief(),), latest=noisy, served=noisy, best=metrics, scorers="scorers"
+        ),
+        notes=HeadNotes(),
+        shape=model.shape,
+        model=model,
+        served=model.with_values(-model.values),
+        memory={"mean": model.values / 2, "square": model.values**2},
+        ranges=RANGES,
     )
-    memory = {"mean": model.values / 2, "square": model.values**2}
-    state = State(progress, model, model.with_values(-model.values), memory, RANGES)
     return Checkpoint(Provenance(plan=plan, model_digest=model_digest, epsilon_spent=1.5), state)
 
 
 def finished(number, erasures=0, federation="id", metrics=None):
     """The checkpoint at the end of a version's run."""
     saved = checkpoint(number)
-    progress = saved.state.progress
-    state = replace(saved.state, model=saved.state.served, memory={}).with_progress(
+    state = changed(
+        replace(saved.state, model=saved.state.served, memory={}),
         position=Position(number, 9, "h" * 32),
         origin=Origin(federation, finished=True),
         stage="done",
         version=number,
         erasures=erasures,
-        served_metrics=metrics or progress.served_metrics,
+        served=metrics or saved.state.scoring.served,
     )
     return replace(saved, state=state)
 
@@ -85,7 +94,7 @@ def contents(saved):
     labels = state.model.labels, state.served.labels
     return (
         structs.replace(saved.provenance, format=0),
-        state.progress,
+        (state.progress, state.heritage, state.attendance, state.scoring, state.notes),
         labels,
         memory,
         [array.tolist() for array in arrays],

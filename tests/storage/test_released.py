@@ -181,7 +181,7 @@ def test_a_finished_model_is_the_first_version_before_and_after_its_folder_is_up
 
 
 def test_stored_scores_gain_their_commonest_confusions():
-    scores = read_checkpoint(RELEASED / "245dd94/finished" / "checkpoint").state.progress.metrics
+    scores = read_checkpoint(RELEASED / "245dd94/finished" / "checkpoint").state.scores
     listed = sum(pair.rows for pair in scores.commonest_confusions)
     assert listed == round(scores.rows * (1 - scores.accuracy)) > 0
 

@@ -121,16 +121,6 @@ def test_a_damaged_choice_is_never_guessed_at_and_the_user_can_make_it_again(sto
     assert store.open().record.number == 1
 
 
-def test_the_finished_models_of_format_2_become_versions(store, tmp_path):
-    for number in (1, 2):
-        (place := tmp_path / "old" / "finished" / f"hash{number}").mkdir(parents=True)
-        write_checkpoint(place, made_up.finished(number))
-    old = VersionStore(tmp_path / "old")
-    old.adopt_older_formats(made_up.finished(2))
-    assert (numbers(old), old.open().record.number) == ([1, 2], 2)
-    assert not list((tmp_path / "old" / "finished").iterdir())
-
-
 def test_retrain_needs_a_running_peer_and_a_receipt_an_erasure(command, tmp_path):
     with pytest.raises(BadInput, match="no peer is running"):
         command("retrain")

@@ -2,6 +2,7 @@ import pytest
 
 from fedp2p.config.plan import Plan
 from fedp2p.strategies import recipe
+from fedp2p.tasks.labels.task import OneLabel
 
 
 def epochs(plan, rows):
@@ -42,7 +43,7 @@ def test_explicit_epochs_are_never_capped():
     ],
 )
 def test_the_head_is_learnt_anew_only_by_sync_adapters_that_have_the_time(plan, steps, width, relearns):
-    assert recipe.relearns_head(plan, steps, width) == relearns
+    assert OneLabel(plan).relearns_head(steps, width) == relearns
 
 
 def test_local_rounds_cover_the_epochs():

@@ -6,7 +6,7 @@ from fedp2p.tasks.classifier.scores import routing
 from fedp2p.tasks.classifier.scores.calibration import Calibration, softmax
 from fedp2p.tasks.classifier.scores.metrics import metrics_of
 from fedp2p.tasks.classifier.truth import Truth
-from fedp2p.tasks.labels.validation import LabelTally, NoisyLabelTally
+from fedp2p.tasks.labels.tally import LabelTally, NoisyLabelTally
 from fedp2p.tasks.scoring import doubts
 
 LABELS = tuple("abcde")

@@ -21,12 +21,6 @@ def test_values_are_the_body_then_a_row_for_each_label():
     assert (MODEL.body.tolist(), MODEL.head.tolist()) == ([0, 1, 2], [[3, 4, 5], [6, 7, 8]])
 
 
-def test_a_new_label_starts_at_zero_and_the_old_keep_their_rows():
-    wider = MODEL.with_labels(("a", "b", "c", "d"))
-    assert wider.head.tolist() == [[0, 0, 0], [3, 4, 5], [0, 0, 0], [6, 7, 8]]
-    assert (wider.shape, wider.body.tolist(), wider.values.dtype) == (SHAPE, [0, 1, 2], np.float32)
-
-
 def test_a_new_head_leaves_the_body_and_the_old_model_alone():
     changed = MODEL.with_head(-MODEL.head, MODEL.feature_scaling + 1)
     assert (changed.values.tolist(), changed.feature_scaling[0, 0]) == ([0, 1, 2, -3, -4, -5, -6, -7, -8], 1)

@@ -15,7 +15,7 @@ from fedp2p.tasks.classifier.scores.comparison import worse_on_recorded_scores
 from fedp2p.tasks.classifier.scores.metrics import WIDEST_MARGIN, Metrics, metrics_of
 from fedp2p.tasks.classifier.scores.noisy_scores import with_margins
 from fedp2p.tasks.classifier.truth import Truth
-from fedp2p.tasks.labels.validation import NoisyLabelTally
+from fedp2p.tasks.labels.tally import NoisyLabelTally
 from fedp2p.tasks.scoring import sheet_for
 from fedp2p.tasks.tags.noisy_tally import NoisyTagTally
 

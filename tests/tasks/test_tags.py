@@ -157,14 +157,11 @@ def test_doubt_is_even_at_a_threshold_and_spares_tags_that_are_not_annotated():
     assert found == pytest.approx([0.5, 0, 0.9])
 
 
-def test_folding_the_calibration_in_or_adding_labels_keeps_the_answers(model):
+def test_folding_the_calibration_in_keeps_the_answers(model):
     thresholds = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
     model = model.with_calibration(Calibration(multi_label=True, sharpness=2, shift=1, thresholds=thresholds))
-    features, folded, wider = member(50, 1)[0], model.as_calibrated(), model.never_answering(("0", *TAGS))
-    scores, same, more = (one.calibration.scores(outputs(one, features)) for one in (model, folded, wider))
+    features, folded = member(50, 1)[0], model.as_calibrated()
+    scores, same = (one.calibration.scores(outputs(one, features)) for one in (model, folded))
     assert (folded.calibration.sharpness, folded.calibration.shift) == (1, 0)
     np.testing.assert_allclose(same, scores, atol=1e-5)
-    assert (
-        wider.calibration.chosen(more) == np.pad(model.calibration.chosen(scores), [(0, 0), (1, 0)])
-    ).all()
     assert model.with_values(model.values).calibration == EVEN

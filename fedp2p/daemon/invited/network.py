@@ -125,7 +125,7 @@ class InvitedNetwork:
             for member_id in register.removed - told - {self._signer.member_id}:
                 log.info("%s %s", register.certificates[member_id].name, register.why_removed(member_id))
             told = register.removed
-            if self._member.mesh.is_removed and not (node.state and node.state.progress.origin.finished):
+            if self._member.mesh.is_removed and not (node.state and node.state.origin.finished):
                 await asyncio.sleep(LAST_NEWS_S)
                 raise BadInput(f"this member {register.why_removed(self._signer.member_id)}")
             self._linked_at = now() if self._member.links.all else self._linked_at

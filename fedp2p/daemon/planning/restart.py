@@ -105,7 +105,7 @@ def check_plan_may_change(path: Path, saved: Checkpoint, current: Provenance) ->
         )
     same_files = plan_change(was, structs.replace(current, plan=was.plan)) == ""
     deliberate = same_files or was.plan.model != current.plan.model
-    if change and not (deliberate and saved.state.progress.origin.finished):
+    if change and not (deliberate and saved.state.origin.finished):
         raise BadInput(
             f"{path} holds a model trained with another plan ({change}): go back to that plan, or give "
             "another --state-dir; or add --fresh, which drops an unfinished run"

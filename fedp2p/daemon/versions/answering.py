@@ -18,6 +18,8 @@ from fedp2p.protocol.concurrency import abandon, now
 from fedp2p.protocol.node import Node
 from fedp2p.storage.checkpoint import Checkpoint, Provenance
 from fedp2p.storage.versions import Version, VersionStore
+from fedp2p.tasks.classifier.calls import ClassifierCalls
+from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.comparison import worse_on_the_same_rows
 
 SLICE_TOKENS = 4096  # the most of a request that a round waits for
@@ -75,7 +77,7 @@ class Answerer:
         """How the new version is clearly worse on this member's validation rows, or ""."""
         rows = await asyncio.to_thread(self._supervisor.rows.for_trials)
         # Under --epsilon the choice could be seen from outside, and is no part of the budget.
-        if rows is None or self._provenance.plan.private:
+        if rows is None or self._provenance.plan.private or not isinstance(new.model, Classifier):
             return ""
         try:
             before = _are_right(await self._scores(served, rows.texts), rows)
@@ -105,15 +107,13 @@ class Answerer:
                 await standby.close()
 
     async def _scores(self, version: Version, texts: list[str]) -> Predictions:
-        plan, parts = version.provenance.plan, []
+        plan, model, parts = version.provenance.plan, Classifier.of(version.model), []
         budget = max(SLICE_TOKENS, version.model.values.size // MODEL_VALUES_PER_TOKEN)
         for part in _slices(texts, budget, plan.max_length * plan.pieces):
             # The learner takes calls in order, so with one slice in its queue a round is always next.
             async with self._turn:
                 parts.append(await self._slice(version, part))
-        return Predictions.of(
-            version.name, version.model, np.concatenate(parts), version.provenance.text_columns
-        )
+        return Predictions.of(version.name, model, np.concatenate(parts), version.provenance.text_columns)
 
     async def _slice(self, version: Version, texts: list[str]) -> Floats:
         standby = self._standby
@@ -121,7 +121,8 @@ class Answerer:
         if has_taken_over or not self.is_of_this_plan(version):
             return await self._from_standby(version, texts)
         await self._supervisor.until_loaded()
-        tries = [asyncio.create_task(self._supervisor.process.predict(version.model, texts))]
+        asked = self._supervisor.process.ask(ClassifierCalls.predict, Classifier.of(version.model), texts)
+        tries = [asyncio.create_task(asked)]
         try:
             await asyncio.wait(tries, timeout=PATIENCE_S)
             if tries[0].done() and not tries[0].exception():
@@ -136,7 +137,7 @@ class Answerer:
                 abandon(task)
 
     async def _from_standby(self, version: Version, texts: list[str]) -> Floats:
-        return await (await self._standby_for(version)).predict(version.model, texts)
+        return await (await self._standby_for(version)).predict(Classifier.of(version.model), texts)
 
     async def _standby_for(self, version: Version) -> Standby:
         if not (self._standby and self._standby.suits(version.provenance)):

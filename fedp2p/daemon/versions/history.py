@@ -10,7 +10,7 @@ from fedp2p.network.wire import Meter
 from fedp2p.privacy.disclosure import Journal
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.records import Participant
-from fedp2p.protocol.state.state import Progress
+from fedp2p.protocol.state.state import State
 from fedp2p.storage.audit import Audit
 
 CHECK_S = 60.0
@@ -22,61 +22,59 @@ class History:
         self._audit = audit
         self._journal = journal
         self._meter = meter
-        self._last = node.state.progress if node.state else None
-        self._version_at_start = self._last.version if self._last else 0
+        self._last = node.state
+        self._version_at_start = self._last.heritage.version if self._last else 0
         self._counted = (0, 0)
 
     async def run(self) -> None:
         try:
             while True:
-                await self._node.until(lambda: _gist(self._progress) != _gist(self._last), CHECK_S)
-                if (progress := self._progress) and _gist(progress) != _gist(self._last):
-                    self._note(progress, self._last)
-                    self._last = progress
+                await self._node.until(lambda: _gist(self._node.state) != _gist(self._last), CHECK_S)
+                if (state := self._node.state) and _gist(state) != _gist(self._last):
+                    self._note(state, self._last)
+                    self._last = state
         finally:
             self._note_traffic()
             self._audit.note("stopped", "The peer stopped.")
 
-    @property
-    def _progress(self) -> Progress | None:
-        return self._node.state.progress if self._node.state else None
-
-    def _note(self, progress: Progress, last: Progress | None) -> None:
-        if progress.replanned:
+    def _note(self, state: State, last: State | None) -> None:
+        if state.progress.replanned:
             return
-        if last is None or (last.origin.id, last.position.run, last.members) != (
-            progress.origin.id,
-            progress.position.run,
-            progress.members,
+        if last is None or (last.origin.id, last.position.run, last.attendance.members) != (
+            state.origin.id,
+            state.position.run,
+            state.attendance.members,
         ):
             self._note_members(
-                progress, last.members if last and last.origin.id == progress.origin.id else None
+                state, last.attendance.members if last and last.origin.id == state.origin.id else None
             )
-        if progress.version > self._version_at_start:
-            self._check_for_a_gap(progress)
-        if progress.failure:
+        if state.heritage.version > self._version_at_start:
+            self._check_for_a_gap(state)
+        if state.progress.failure:
             self._audit.note(
-                "failed", f"The run for version {progress.version} failed.", number=progress.version
+                "failed",
+                f"The run for version {state.heritage.version} failed.",
+                number=state.heritage.version,
             )
-        if progress.stage == "done":
+        if state.done:
             self._note_traffic()
 
-    def _check_for_a_gap(self, progress: Progress) -> None:
+    def _check_for_a_gap(self, state: State) -> None:
         """Each term is recorded before it leaves, so a run that had one unrecorded was after a backup."""
-        shard_id = next((one.shard_id for one in progress.members if one.id == self._node.me.id), "")
-        gave = shard_id in progress.solvers or (
-            shard_id in progress.founders and progress.turns.get(shard_id)
+        shard_id = next((one.shard_id for one in state.attendance.members if one.id == self._node.me.id), "")
+        gave = shard_id in state.attendance.solvers or (
+            shard_id in state.attendance.founders and state.attendance.turns.get(shard_id)
         )
         if not (gave and self._journal.disclosure.complete):
             return
         with suppress(Failure):  # then it is tried again with the next event
             sent = (event.facts.get("number") for event in self._audit.events() if event.event == "sent")
-            if progress.version not in sent:
+            if state.heritage.version not in sent:
                 self._journal.record(structs.replace(self._journal.disclosure, complete=False))
                 self._audit.note("gap", "This folder comes from a backup, and lacks what was sent since.")
 
-    def _note_members(self, progress: Progress, before: Iterable[Participant] | None) -> None:
-        members = sorted(progress.members, key=lambda member: member.name)
+    def _note_members(self, state: State, before: Iterable[Participant] | None) -> None:
+        members = sorted(state.attendance.members, key=lambda member: member.name)
         names = [member.name for member in members]
         earlier = set(names) if before is None else {member.name for member in before if member.rows}
         joined, left = sorted(set(names) - earlier) if earlier else [], sorted(earlier - set(names))
@@ -86,9 +84,9 @@ class History:
         ]
         self._audit.note(
             "members",
-            f"Version {progress.version} is trained by {listing}.{''.join(changes)}",
-            number=progress.version,
-            federation_id=progress.origin.id,
+            f"Version {state.heritage.version} is trained by {listing}.{''.join(changes)}",
+            number=state.heritage.version,
+            federation_id=state.origin.id,
             rows=[(member.name, member.rows) for member in members],
             joined=joined,
             left=left,
@@ -103,10 +101,10 @@ class History:
         self._audit.note("traffic", summary, sent_bytes=sent, received_bytes=received, epsilon=epsilon)
 
 
-def _gist(progress: Progress | None) -> object:
-    return progress and (
-        progress.origin.id,
-        progress.position.run,
-        progress.members,
-        progress.stage == "done",
+def _gist(state: State | None) -> object:
+    return state and (
+        state.origin.id,
+        state.position.run,
+        state.attendance.members,
+        state.done,
     )

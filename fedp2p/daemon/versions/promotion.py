@@ -11,7 +11,7 @@ from fedp2p.protocol.environment import Offload
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.state.losses import unasked_loss
 from fedp2p.storage.versions import DEFAULT_KEPT, Serving, Version, VersionStore
-from fedp2p.tasks.classifier.scores.comparison import worse_on_recorded_scores
+from fedp2p.tasks.choice import built_in_task
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class Promoter:
     def _moment(self) -> object:
         state = self._node.state
         finished = state and state.is_version and self._is_saved() and state.position
-        erasures = state and (state.progress.origin.id, state.progress.erasures)
+        erasures = state and (state.origin.id, state.heritage.erasures)
         return self._store.stamp(), finished, erasures, self._node.removed_members
 
     async def _settle(self) -> None:
@@ -79,7 +79,7 @@ class Promoter:
         state = self._node.state if self._is_saved() else None
         await self._offload(lambda: store.tidy(self._policy.keep))
         if state and state.is_version:
-            self._node.erased(store.erasures_done(state.progress.origin, state.progress.erasures))
+            self._node.erased(store.erasures_done(state.origin, state.heritage.erasures))
 
     async def _review(self, choice: Serving, newest: str) -> None:
         store, objection, loss = self._store, "", ""
@@ -101,13 +101,16 @@ class Promoter:
         if served.record.federation_id != new.record.federation_id:
             return ""  # the user has left the other one
         before, after = served.checkpoint.state, new.checkpoint.state
-        loss = unasked_loss(before, after, new.provenance.plan, self._node.removed_members)
+        loss = unasked_loss(before, after, built_in_task(new.provenance.plan), self._node.removed_members)
         return loss and f"{loss}, and nobody asked for that"
 
     async def _worse(self, served: Version, new: Version) -> str:
-        if served.record.federation_id == new.record.federation_id and (
-            scores := worse_on_recorded_scores(served.record.metrics, new.record.metrics)
-        ):
+        before, after = served.record.metrics, new.record.metrics
+        is_ours, task = (
+            served.record.federation_id == new.record.federation_id,
+            built_in_task(new.provenance.plan),
+        )
+        if is_ours and before and after and (scores := task.worse_version(before, after)):
             return f"it is clearly worse than {served.name} on the federation's rows: {scores}"
         if scores := await self._trial(served, new):
             return f"it is clearly worse than {served.name} on this member's own rows: {scores}"

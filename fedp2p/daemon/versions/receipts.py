@@ -38,7 +38,7 @@ class ReceiptKeeper:
         self._searched_at = -math.inf
         self._answer_for(())
         # Or a restart would look like a restored backup, until the versions have been looked through.
-        if receipt and (node.state is None or receipt.federation_id == node.state.progress.origin.id):
+        if receipt and (node.state is None or receipt.federation_id == node.state.origin.id):
             own = (receipt.holders.get(one) for one in (node.me.id, *self._other_ids))
             if any(one and one.dropped_at and not one.said_by for one in own):
                 node.erased(receipt.erasures)
@@ -54,15 +54,15 @@ class ReceiptKeeper:
                 if not is_recorded:
                     record_id(self._state_dir, self._node.me.id)
                     is_recorded = True
-                if (state := self._node.state) and state.progress.erasures:
+                if (state := self._node.state) and state.heritage.erasures:
                     self._update(state)
             await asyncio.sleep(CHECK_S)
 
     def _update(self, state: State) -> None:
-        progress, receipt = state.progress, self.receipt
-        ours = receipt if receipt and receipt.federation_id == progress.origin.id else None
+        heritage, receipt = state.heritage, self.receipt
+        ours = receipt if receipt and receipt.federation_id == heritage.origin.id else None
         # Format 1 left out former members whose names had come back.
-        if state.is_version and not (ours and (ours.erasures, ours.format) >= (progress.erasures, FORMAT)):
+        if state.is_version and not (ours and (ours.erasures, ours.format) >= (heritage.erasures, FORMAT)):
             ours, self._searched_at = self._new_receipt(state, ours), -math.inf
         if ours is None:
             return
@@ -75,7 +75,7 @@ class ReceiptKeeper:
             self._searched_at = now()
             self._search(holders, set(live))
         asked = open_requests(state, list(live.values())).values()
-        outdated = progress.erasures > ours.erasures or any(request.erase for request in asked)
+        outdated = heritage.erasures > ours.erasures or any(request.erase for request in asked)
         if (updated := structs.replace(ours, holders=holders, outdated=outdated)) != receipt:
             write_receipt(self._state_dir, updated)
             self.receipt, known = updated, ours.names(dropped=True)
@@ -106,11 +106,11 @@ class ReceiptKeeper:
 
     def _new_receipt(self, state: State, last: Receipt | None) -> Receipt:
         """Former members may hold old versions too."""
-        progress, known = state.progress, last.holders if last else {}
+        heritage, known = state.heritage, last.holders if last else {}
         certificates = self._membership.member()[1].certificates if self._membership.exist else {}
-        same = last if last and last.erasures == progress.erasures else None
-        present = {one.id: one.name for one in progress.members if one.rows}
-        names = {key: one.name for key, one in known.items()} | {one.id: one.name for one in progress.former}
+        same = last if last and last.erasures == heritage.erasures else None
+        present = {one.id: one.name for one in state.attendance.members if one.rows}
+        names = {key: one.name for key, one in known.items()} | {one.id: one.name for one in heritage.former}
         holders = {}
         for key, name in (names | present).items():
             was = known.get(key, Holder(name))
@@ -127,11 +127,11 @@ class ReceiptKeeper:
             is_unlisted = ids and holders.keys().isdisjoint(ids) and not is_cleared(folder)
             if is_unlisted and is_left_behind(folder, self._state_dir):
                 holders[ids[0]] = Holder(folder.name, former=True, folder=str(folder))
-        was_missed = 0 < progress.erased_before < progress.version
+        was_missed = 0 < heritage.erased_before < heritage.version
         return Receipt(
-            federation_id=progress.origin.id,
-            erasures=progress.erasures,
-            version=same.version if same else str(progress.erased_before) if was_missed else name_of(state),
+            federation_id=heritage.origin.id,
+            erasures=heritage.erasures,
+            version=same.version if same else str(heritage.erased_before) if was_missed else name_of(state),
             holders=holders,
         )
 

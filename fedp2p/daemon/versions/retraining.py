@@ -70,7 +70,7 @@ class Retrainer:
         self._random = random or SystemRandom()
         self._is_fresh = False  # the standing request was made since this start, so it is from no backup
         self._counted_shard = ""
-        self._erasures = folder.checkpoint.state.progress.erasures if folder.checkpoint else 0
+        self._erasures = folder.checkpoint.state.heritage.erasures if folder.checkpoint else 0
         if self._standing:
             self._make(self._standing)
         if learner.rows.dataset:
@@ -121,7 +121,7 @@ class Retrainer:
         if (
             shard_id != self._counted_shard
             and state
-            and any(one.shard_id == shard_id for one in state.progress.members)
+            and any(one.shard_id == shard_id for one in state.attendance.members)
         ):
             if (given := counted(self._learner.rows.dataset)) != self._given:
                 write_given(self._state_dir, given)
@@ -132,7 +132,7 @@ class Retrainer:
         standing, state = self._standing, self._node.state
         if not (standing and state and self._is_fresh):
             return
-        request, requests = standing.request, state.progress.requests
+        request, requests = standing.request, state.heritage.requests
         if request.id in requests.answered:
             self._is_fresh = False
         elif not requests.is_open(request):
@@ -144,9 +144,9 @@ class Retrainer:
     def _clear_restored_cache(self) -> None:
         """If the federation has had a request that this folder doesn't know, that may have erased rows."""
         state, request = self._node.state, self._node.me.request
-        if state is None or state.progress.erasures <= self._erasures:
+        if state is None or state.heritage.erasures <= self._erasures:
             return
-        self._erasures, requests = state.progress.erasures, state.progress.requests
+        self._erasures, requests = state.heritage.erasures, state.heritage.requests
         known = requests.answered.get(request.id, 0) if request else 0
         if requests.asked.get(self._node.me.id, 0) > known and self._node.me.excuse != "unconfirmed":
             self._learner.clear_cache(self._cache_cleared)
@@ -189,8 +189,8 @@ class Retrainer:
         self._given, self._is_fresh = given, True
 
     def _ids_of(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        progress = self._node.state.progress if self._node.state else None
-        members = (*progress.members, *progress.former) if progress else ()
+        state = self._node.state
+        members = (*state.attendance.members, *state.heritage.former) if state else ()
         for name in names:
             if not any(member.name.casefold() == name.casefold() for member in members):
                 known = ", ".join(sorted({member.name for member in members})) or "nobody yet"
@@ -203,7 +203,7 @@ class Retrainer:
     def _standing_for(self, erase: bool, without: tuple[str, ...]) -> StandingRequest:
         """A request that no run has started for still holds."""
         last, state = self._standing, self._node.state
-        if last and (state is None or state.progress.requests.is_open(last.request)):
+        if last and (state is None or state.heritage.requests.is_open(last.request)):
             erase, without = erase or last.request.erase, (*last.request.without, *without)
         run = state.position.run if state else 0
         request = Request(
@@ -237,10 +237,10 @@ class Retrainer:
         here = [one.name for one in self._node.view().members if one.name.casefold() in wanted]
         lines = [f"The member {name} is running, and takes part if it has rows to give." for name in here]
         if state := self._node.state:
-            rest = [one for one in state.progress.members if one.name.casefold() not in wanted]
-            away = sum(one.rows for one in state.progress.members if one not in rest)
-            held = {label for one in rest for label in one.labels_among(state.model.labels)}
-            gone = set(state.model.labels) - held
+            rest = [one for one in state.attendance.members if one.name.casefold() not in wanted]
+            away = sum(one.rows for one in state.attendance.members if one not in rest)
+            held = {label for one in rest for label in one.names_among(state.model.schema)}
+            gone = set(state.model.schema) - held
             labels = f", and the labels {listed(gone)}" if gone else ""
             cost = f"Without {listed(order.without)}, a version lacks {away:,} training rows{labels}."
             lines += [cost] if away else []

@@ -13,6 +13,8 @@ from fedp2p.learner.settings import LearnerSettings
 from fedp2p.model import Floats
 from fedp2p.protocol.concurrency import abandon, now
 from fedp2p.storage.checkpoint import Provenance
+from fedp2p.tasks.choice import built_in_task
+from fedp2p.tasks.classifier.calls import ClassifierCalls
 from fedp2p.tasks.classifier.model import Classifier
 
 log = logging.getLogger(__name__)
@@ -67,7 +69,7 @@ class Standby:
         self.used_at = now()
         if self.problem or not self._process:
             raise Failure(f"{self.problem}. The next try is in {max(0, self._next_start_at - now()):.0f} s")
-        scores = await self._process.predict(model, texts)
+        scores = await self._process.ask(ClassifierCalls.predict, model, texts)
         self._pause_s, self._next_start_at = FIRST_PAUSE_S, now()
         self._logged.clear()
         return scores
@@ -89,7 +91,7 @@ class Standby:
                 provenance.reading_digest,
                 provenance.model_commit,
             )
-            self._process = LearnerProcess(provenance.plan, encoder, self._settings)
+            self._process = LearnerProcess(built_in_task(provenance.plan), encoder, self._settings)
             await self._process.start()
             self.problem = ""
         except (Failure, OSError) as error:

@@ -24,6 +24,7 @@ from fedp2p.protocol.state.state import State
 from fedp2p.status.report import ErasureStatus, Status, VersionStatus
 from fedp2p.storage.checkpoint import VersionRecord
 from fedp2p.storage.versions import Serving, name_of
+from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 
 class Versions:
@@ -111,8 +112,8 @@ class Versions:
             status,
             detail=detail,
             model_hash=served.hash,
-            labels=served.labels,
-            metrics=served.metrics,
+            labels=served.schema,
+            metrics=Metrics.of(served.metrics),
             scored_version=served.version,
         )
 
@@ -128,8 +129,8 @@ def _listed(record: VersionRecord, choice: Serving) -> VersionStatus:
         hash=record.hash,
         finished=record.finished,
         members=record.members,
-        label_count=len(record.labels),
-        metrics=record.metrics and record.metrics.brief(),
+        label_count=len(record.schema),
+        metrics=Metrics.of(record.metrics and record.metrics.brief()),
         served=record.version == choice.version,
     )
 

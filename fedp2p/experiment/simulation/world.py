@@ -22,12 +22,14 @@ from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.contributor import Contributor
 from fedp2p.protocol.rounds.office import Office
 from fedp2p.protocol.state.state import State
+from fedp2p.protocol.state.task import Task
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.protocol.sums.source import TermSource
 from fedp2p.protocol.view import Situation
 from fedp2p.strategies.choice import built_in_strategy
 from fedp2p.strategies.learner import Holdings, Learner
 from fedp2p.strategies.strategy import Strategy
+from fedp2p.tasks.choice import built_in_task
 
 T = TypeVar("T")
 SAVE_EVERY_S = 2.0
@@ -149,7 +151,7 @@ class Host:
 
     @property
     def origin(self) -> str | None:
-        return self.state.progress.origin.id if self.state else None
+        return self.state.origin.id if self.state else None
 
     @property
     def shard_id(self) -> str:
@@ -176,7 +178,7 @@ class Host:
             world.hosts.index(self),
         )
         random = Random(world.random.random())
-        rules = Rules(self.plan, world.strategy_for(self.plan))
+        rules = Rules.of(world.task_for(self.plan), world.strategy_for)
         environment = Environment(self, self.journal, world.offload, random, random)
         node = Node(
             info,
@@ -247,6 +249,7 @@ class Simulation:
         self.min_peers = min_peers
         self.shape = Shape(0, 1)
         self.strategy_for: Callable[[Plan], Strategy] = built_in_strategy
+        self.task_for: Callable[[Plan], Task] = built_in_task
         self.random = Random(seed)
         self.network = SimulatedNetwork(Random(self.random.random()))
         self.longest_offload_s = 0.0

@@ -11,17 +11,16 @@ from numpy.typing import NDArray
 
 from fedp2p.errors import Failure
 from fedp2p.export.card import card_text
-from fedp2p.export.manifest import ONNX_FILE, Agreement, Manifest
+from fedp2p.export.manifest import ONNX_FILE, Agreement, Manifest, ModelCard
 from fedp2p.export.onnx.eight_bits import round_to_eight_bits
 from fedp2p.export.onnx.graph import ENCODER_SCOPE, trace
 from fedp2p.export.onnx.runner import OnnxRunner, padded
 from fedp2p.export.tokenizer import read_tokenizer, save_tokenizer
 from fedp2p.export.usage import onnx_usage
-from fedp2p.learner.backbone import Backbone
 from fedp2p.learner.encoder.standardizer import SENTENCES
-from fedp2p.learner.settings import ModelCard
 from fedp2p.model import Floats
 from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.network import ClassifierNetwork
 from fedp2p.tasks.classifier.scores.calibration import Calibration
 
 LEAST_AGREEMENT = 0.99
@@ -42,7 +41,7 @@ class TrialTexts:
 
 
 def export_onnx(
-    backbone: Backbone,
+    backbone: ClassifierNetwork,
     model: Classifier,
     folder: Path,
     card: ModelCard,

@@ -16,19 +16,19 @@ from fedp2p.errors import Failure
 from fedp2p.export.encoder import encoder_state, merged_weights
 from fedp2p.export.onnx.runner import INPUTS, OUTPUT
 from fedp2p.export.usage import lowers_strange_texts
-from fedp2p.learner.backbone import Backbone
 from fedp2p.learner.encoder.fast import FastEncoder
 from fedp2p.learner.encoder.forward import ForwardPass, Packing, pool_tokens
 from fedp2p.learner.encoder.weights import Weights
 from fedp2p.learner.pieces import combine
 from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.network import ClassifierNetwork
 from fedp2p.tasks.classifier.scores.calibration import Calibration
 
 OPSET = 20  # the first with GELU
 ENCODER_SCOPE = "/encoder/"  # the start of its nodes' names
 
 
-def trace(backbone: Backbone, model: Classifier) -> onnx.ModelProto:
+def trace(backbone: ClassifierNetwork, model: Classifier) -> onnx.ModelProto:
     """Inputs are (texts, tokens), padded on the right. If texts are read in pieces, they are one text's."""
     mask = torch.tensor([[1] * 7, [1] * 4 + [0] * 3, [1] * 5 + [0] * 2])
     ids = torch.from_numpy(backbone.reader.tokens("a")[:1]).long() * torch.ones_like(mask)
@@ -96,7 +96,7 @@ class _TracedPacking(Packing):
 class _FastPath(nn.Module):
     """Only attention sees padding, so a batch of uneven texts wastes little."""
 
-    def __init__(self, backbone: Backbone, weights: Weights) -> None:
+    def __init__(self, backbone: ClassifierNetwork, weights: Weights) -> None:
         super().__init__()
         self._architecture, self._pooling = backbone.architecture, backbone.plan.pooling
         self._names = list(weights)
@@ -110,7 +110,7 @@ class _FastPath(nn.Module):
 
 
 class _GeneralPath(nn.Module):
-    def __init__(self, backbone: Backbone, weights: Weights) -> None:
+    def __init__(self, backbone: ClassifierNetwork, weights: Weights) -> None:
         from fedp2p.learner.stock.loading import load_model  # imports transformers, which takes seconds
 
         super().__init__()
@@ -123,7 +123,7 @@ class _GeneralPath(nn.Module):
 
 
 class _Whole(nn.Module):
-    def __init__(self, backbone: Backbone, model: Classifier) -> None:
+    def __init__(self, backbone: ClassifierNetwork, model: Classifier) -> None:
         super().__init__()
         self._backbone, self._model, self._trained = backbone, model, backbone.parameters(model)
         weights = self._trained.weights

@@ -9,13 +9,17 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, get_type_hints
 
+from fedp2p.config.plan import Plan
 from fedp2p.errors import BadInput, Failure
 from fedp2p.learner.process import channel
 from fedp2p.learner.process.channel import SharedCounters
+from fedp2p.learner.settings import LearnerSettings
 from fedp2p.learner.stock.verdict import check_early
 from fedp2p.machine.resources import exit_with_parent, lasting_objects
+from fedp2p.model import Model, Shape
 
 NICENESS = 3  # half the weight of its peer, which must answer in time; 10 would leave a tenth on a busy host
 GPU_ERROR = re.compile(r"(CUDA|cuDNN|HIP)( \w+)? error: .*")  # the driver's words, which hold no text
@@ -28,7 +32,7 @@ def main() -> None:
     sock, shared = socket.socket(fileno=int(sys.argv[1])), SharedCounters(int(sys.argv[2]))
     with suppress(ConnectionError):
         call, arguments = _receive(sock)  # the first is always "start"
-        check_early(channel.restore(arguments[1], Path), arguments[2])
+        check_early(channel.restore(arguments[2], Path), arguments[3])
         with lasting_objects():
             from fedp2p.learner.device import tune_process  # imports torch: slow, so after the lines above
         tune_process()
@@ -44,6 +48,7 @@ class Server:
     def __init__(self, shared: SharedCounters) -> None:
         self._shared = shared
         self._worker: object = None
+        self._model_type = Model
 
     def answer(self, name: str, arguments: list[object]) -> tuple[channel.ReplyKind, object]:
         try:
@@ -57,19 +62,21 @@ class Server:
             return "failure", _describe(name, error)
 
     def _run(self, name: str, arguments: list[object]) -> object:
-        if name != "start":
-            method = getattr(self._worker, name)
-            return method(*_restore_arguments(method, arguments))
-        from fedp2p.learner.worker import Worker  # imports torch
+        method: Callable[..., object] = self._start if name == "start" else getattr(self._worker, name)
+        hints = zip(arguments, get_type_hints(method).values(), strict=False)
+        return method(
+            *(channel.restore(one, self._model_type if kind is Model else kind) for one, kind in hints)
+        )
 
-        plan, folder, digest, settings = _restore_arguments(Worker.__init__, arguments)
-        self._worker = worker = Worker(plan, folder, digest, settings, self._shared)
+    def _start(
+        self, task_name: str, plan: Plan, folder: Path, digest: str, settings: LearnerSettings
+    ) -> Shape:
+        from fedp2p.learner.worker import worker_for  # imports torch
+
+        task = resolve_name(task_name)(plan)
+        self._model_type = task.model_type
+        self._worker = worker = worker_for(task, folder, digest, settings, self._shared)
         return worker.shape()
-
-
-def _restore_arguments(function: Callable[..., object], arguments: list[object]) -> list[Any]:
-    kinds = get_type_hints(function).values()
-    return [channel.restore(argument, kind) for argument, kind in zip(arguments, kinds, strict=False)]
 
 
 def _describe(call: str, error: Exception) -> str:

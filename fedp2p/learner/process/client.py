@@ -4,11 +4,10 @@ import asyncio
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, get_type_hints
 
-from fedp2p.config.plan import Plan
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.process import channel
@@ -18,22 +17,19 @@ from fedp2p.learner.settings import LearnerSettings
 from fedp2p.machine.resources import memory_file
 from fedp2p.machine.stall import Stall
 from fedp2p.machine.working_folder import substitute_folder
-from fedp2p.model import Doubles, Floats, Shape
+from fedp2p.model import Doubles, Floats, Model, Shape
 from fedp2p.protocol.rounds.backoff import FIRST_PATIENCE_S
-from fedp2p.strategies.learner import Holdings, LearnerError, LocalResult, LocalTraining, Turn
-from fedp2p.tasks.classifier.model import Classifier
-from fedp2p.tasks.classifier.truth import Truth
-
-__all__ = ["LearnerProcess", "LearnerSettings", "child_environment"]
+from fedp2p.protocol.state.task import Task
+from fedp2p.strategies.learner import Holdings, LearnerError, LocalResult, LocalTraining, P, T, Turn
 
 PIECE_BYTES = 2**20  # the event loop gets a turn after each
 
 
 class LearnerProcess:
-    """A `protocol.learner.Learner`. Call `start` first. Once the child is dead, make a new one."""
+    """A `Learner`. Call `start` first. Once the child is dead, make a new one."""
 
-    def __init__(self, plan: Plan, model_folder: Path, settings: LearnerSettings) -> None:
-        self._plan, self._folder, self._settings = plan, model_folder, settings
+    def __init__(self, task: Task, model_folder: Path, settings: LearnerSettings) -> None:
+        self._task, self._folder, self._settings = task, model_folder, settings
         self._shared = SharedCounters()
         self._shared.threads = settings.threads or 0
         self._child: subprocess.Popen[bytes] | None = None
@@ -87,7 +83,8 @@ class LearnerProcess:
             digest = (
                 await asyncio.to_thread(pretrained.digest, self._folder) if self._settings.cache_dir else ""
             )
-            answer = await self._call("start", self._plan, self._folder, digest, self._settings)
+            task = f"{type(self._task).__module__}:{type(self._task).__name__}"
+            answer = await self._call("start", task, self._task.plan, self._folder, digest, self._settings)
         except BaseException:
             await self.close()
             raise
@@ -127,41 +124,20 @@ class LearnerProcess:
         """Of all but the rows given to `prepare`, whichever encoder or peer put them there."""
         await self._call("clear_cache")
 
-    async def statistics(self, model: Classifier, sample: Turn | None = None, wide: int = 0) -> Doubles:
-        return channel.restore(await self._call("statistics", model, sample, wide), Doubles)
-
-    async def gradient(self, model: Classifier, turn: Turn) -> Floats:
+    async def gradient(self, model: Model, turn: Turn) -> Floats:
         return channel.restore(await self._call("gradient", model, turn), Floats)
 
-    async def train(self, model: Classifier, training: LocalTraining) -> LocalResult:
+    async def train(self, model: Model, training: LocalTraining) -> LocalResult:
         return channel.restore(await self._call("train", model, training), LocalResult)
 
-    async def score(self, model: Classifier, sample: Turn | None = None) -> Doubles:
+    async def score(self, model: Model, sample: Turn | None = None) -> Doubles:
         return channel.restore(await self._call("score", model, sample), Doubles)
 
-    async def clipped_features(self, model: Classifier) -> Doubles:
-        return channel.restore(await self._call("clipped_features", model), Doubles)
-
-    async def clipped_gradient(self, model: Classifier) -> Doubles:
-        return channel.restore(await self._call("clipped_gradient", model), Doubles)
-
-    async def predict(self, model: Classifier, texts: Sequence[str]) -> Floats:
-        """Scores, (rows, labels). Needs no `prepare`, and writes nothing of the texts to disk."""
-        return channel.restore(await self._call("predict", model, _encodable(texts)), Floats)
-
-    async def predict_test(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats:
-        """Scores for the texts given to `prepare_test`, or for a slice of them."""
-        return channel.restore(await self._call("predict_test", model, start, stop), Floats)
-
-    async def validation_truth(self, labels: tuple[str, ...]) -> Truth:
-        return channel.restore(await self._call("validation_truth", labels), Truth)
-
-    async def predict_validation(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats:
-        return channel.restore(await self._call("predict_validation", model, start, stop), Floats)
-
-    async def fit_alone(self, model: Classifier) -> Classifier:
-        """A model of the same labels, with a zero body and a head solved from this peer's rows alone."""
-        return channel.restore(await self._call("fit_alone", model), Classifier)
+    async def ask(self, call: Callable[Concatenate[Any, P], T], /, *arguments: P.args, **_: P.kwargs) -> T:
+        answer: T = channel.restore(
+            await self._call(call.__name__, *arguments), get_type_hints(call)["return"]
+        )
+        return answer
 
     def _look(self) -> None:
         if self._child is None or not self.busy or self._shared.ticks != self._batches:

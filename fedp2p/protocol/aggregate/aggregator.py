@@ -9,7 +9,7 @@ from fedp2p.protocol.readiness import Readiness
 from fedp2p.protocol.records import Announcement, Member, Outcome, Timing
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.office import Office, outcome_of
-from fedp2p.protocol.sums.kinds import Sum
+from fedp2p.protocol.sums.sum import Sum
 from fedp2p.protocol.timing import paced
 
 

@@ -34,7 +34,7 @@ from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.calls import Dropout
 from fedp2p.protocol.rounds.office import Garbled, Office, outcome_of
 from fedp2p.protocol.state.state import Progress, State
-from fedp2p.protocol.sums.kinds import Sum
+from fedp2p.protocol.sums.sum import Sum
 from fedp2p.protocol.timing import paced
 
 log = logging.getLogger(__name__)
@@ -106,7 +106,7 @@ class Chair(Office):
         outcome = structs.replace(
             outcome,
             aggregator=self._successor(gathering, notes),
-            participants=outcome.participants.abridged(progress.turns),
+            participants=outcome.participants.abridged(kind.state.attendance.turns),
             accumulation=accumulation,
             pace=notes,
         )
@@ -140,7 +140,7 @@ class Chair(Office):
         at_fault = {fault.id for fault in gathering.faults if fault.kind != "garbled"}
         if at_fault and self._readiness.minority(kind.state, [m for m in members if m.id not in at_fault]):
             raise Dropout(next(fault for fault in gathering.faults if fault.id in at_fault))
-        if needed := pace.needed(self._plan, kind.state.model.schema, members, before, at_fault):
+        if needed := pace.needed(kind.rules.task, kind.state.model.schema, members, before, at_fault):
             raise Dropout(next(fault for fault in gathering.faults if fault.id in needed))
         # A prepared term can be late only by its link, and then the limit has to grow.
         limit_was_short = any(seat.prepared and seat.id in at_fault for seat in roster)
@@ -172,7 +172,7 @@ class Chair(Office):
     ) -> tuple[list[Seat], list[Seat]]:
         """Those in the step, and those that work apart. Cover comes before speed."""
         notes = state.progress.pace
-        apart = pace.working_apart(self._plan, state.model.schema, members, notes)
+        apart = pace.working_apart(self._replica.rules.task, state.model.schema, members, notes)
         seated = weights.reweighted(roster, members, notes.lags, apart)
         if groups.can_cover(seated) if hiding else any(seat.turn for seat in seated):
             return seated, [structs.replace(one, turn=max(1, one.turn)) for one in roster if one.id in apart]

@@ -16,7 +16,7 @@ from fedp2p.protocol.messages import Contribute, Gather, Gathered, Term
 from fedp2p.protocol.records import Announcement, Fault, Group
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.calls import Dropout, Hung, add_blob, ask_until_done, together
-from fedp2p.protocol.sums.kinds import Sum
+from fedp2p.protocol.sums.sum import Sum
 
 GARBLED = "the masks did not cancel, so a term was damaged or stale"
 LEVEL_SHARE = 0.3  # of a group's time limit, that each level of the tree adds

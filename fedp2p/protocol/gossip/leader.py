@@ -11,7 +11,8 @@ from fedp2p.protocol.messages import Gather, Gathered, Refused, Working
 from fedp2p.protocol.records import Announcement
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.calls import Dropout, Work
-from fedp2p.protocol.sums.kinds import Sum, sum_for
+from fedp2p.protocol.sums.kinds import sum_for
+from fedp2p.protocol.sums.sum import Sum
 
 VIEW_LAG_S = 1.5  # for news of a member that the chair has had first
 

@@ -6,16 +6,16 @@ is seated in the next step, with the weight of the steps that it missed.
 
 from collections.abc import Collection, Mapping, Sequence
 
-from fedp2p.config.plan import Plan
 from fedp2p.protocol.readiness import lacking
 from fedp2p.protocol.records import MOST_MISSED, Lag, Member, Pace, Seat
+from fedp2p.protocol.state.task import Task
 from fedp2p.protocol.timing import usual_seconds
 
 SLOW_FACTOR = 2.5  # times the usual, both for a term and for a row of it
 SLOW_MARGIN_S = 0.05
 SLOW_STEPS = 3  # in a row, after which a member works apart
 LIMIT_FACTOR, LIMIT_MARGIN_S = 2.0, 1.0  # for a group's terms, from the usual time of a step
-COMMON_LABEL = 0.05  # of all rows
+COMMON_NAME = 0.05  # of all rows
 STEP_DECAY = 0.8
 LONGEST_STEP_S = 3600.0
 
@@ -34,25 +34,25 @@ def is_overdue(pace: Pace, member_id: str) -> bool:
     return lag_of(pace, member_id).missed == MOST_MISSED
 
 
-def working_apart(plan: Plan, schema: Sequence[str], members: Sequence[Member], pace: Pace) -> set[str]:
-    """Never most of the rows, nor the only holder of a common label, nor for long that of a rare one."""
+def working_apart(task: Task, schema: Sequence[str], members: Sequence[Member], pace: Pace) -> set[str]:
+    """Never most of the rows, nor the only holder of a common name, nor for long that of a rare one."""
     rows, slow = sum(member.rows for member in members), [one for one in members if is_slow(pace, one.id)]
     if 2 * sum(member.rows for member in slow) > rows:
         return set()
     apart = {member.id for member in slow}
-    common = {member.id for member in slow if member.rows > COMMON_LABEL * rows * len(member.schema)}
-    if common and lacking(plan, schema, [member for member in members if member.id not in common]):
+    common = {member.id for member in slow if member.rows > COMMON_NAME * rows * len(member.schema)}
+    if common and lacking(task, schema, [member for member in members if member.id not in common]):
         apart -= common
-    return apart - needed(plan, schema, members, pace, apart)
+    return apart - needed(task, schema, members, pace, apart)
 
 
 def needed(
-    plan: Plan, schema: Sequence[str], members: Sequence[Member], pace: Pace, absent: Collection[str]
+    task: Task, schema: Sequence[str], members: Sequence[Member], pace: Pace, absent: Collection[str]
 ) -> set[str]:
-    """The overdue ones, if the model would forget a label without them."""
+    """The overdue ones, if the model would forget a name of its schema without them."""
     overdue = {member_id for member_id in absent if is_overdue(pace, member_id)}
     rest = [member for member in members if member.id not in overdue]
-    return overdue if overdue and lacking(plan, schema, rest) else set()
+    return overdue if overdue and lacking(task, schema, rest) else set()
 
 
 def time_limit(pace: Pace, accumulation: int, seats: Sequence[Seat]) -> float:

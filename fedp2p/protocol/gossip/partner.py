@@ -13,8 +13,9 @@ from fedp2p.protocol.records import Announcement, Seat
 from fedp2p.protocol.rounds.calls import POLL_S
 from fedp2p.protocol.rounds.contributor import Contributor
 from fedp2p.protocol.state.state import State
-from fedp2p.protocol.sums.kinds import Sum, sum_for
+from fedp2p.protocol.sums.kinds import sum_for
 from fedp2p.protocol.sums.source import Portion, Unable
+from fedp2p.protocol.sums.sum import Sum
 
 Computed = tuple[Doubles | Floats, float]  # a term, and the seconds that it took
 

@@ -1,8 +1,8 @@
 """A step's weights when some members are missing from it, or have missed earlier ones.
 
-A gradient of one label's rows is far larger than a batch's. If such a member were simply left out, and
-then came back with the weight of several steps, the model would swing between the labels. So members with
-the same labels share one weight, which stays as it was drawn.
+A gradient of one class's rows is far larger than a batch's. If such a member were simply left out, and
+then came back with the weight of several steps, the model would swing between the classes. So members with
+the same schema share one weight, which stays as it was drawn.
 """
 
 import math

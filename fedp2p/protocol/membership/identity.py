@@ -15,8 +15,7 @@ def are_strangers(ours: Lineage | None, theirs: Lineage | None) -> bool:
     trained_together = bool(set(ours.shard_ids) & set(theirs.shard_ids))
     unfinished = [one for one in (ours, theirs) if not one.origin.finished]
     if not unfinished:
-        # Format 1 stored no id, so each of its folders made up its own.
-        return not (trained_together and ours.origin.inherited and theirs.origin.inherited)
+        return not (trained_together and ours.origin.provisional and theirs.origin.provisional)
     if trained_together:
         return False
     return look_unrelated(ours.schema, theirs.schema) or (
@@ -39,4 +38,4 @@ def look_unrelated(one: Collection[str], other: Collection[str]) -> bool:
 
 
 def _numeric(schema: Collection[str]) -> bool:
-    return all(label.lstrip("-").replace(".", "", 1).isdecimal() for label in schema)
+    return all(name.lstrip("-").replace(".", "", 1).isdecimal() for name in schema)

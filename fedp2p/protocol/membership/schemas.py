@@ -1,7 +1,7 @@
-"""Keeps long lists of labels off heartbeats and rumours.
+"""Keeps long schemas off heartbeats and rumours.
 
-A member's record travels with a digest in place of such a list. A peer asks for each list once, and
-takes its member for one that is still preparing until the list has come.
+A member's record travels with a digest in place of such a schema. A peer asks for each schema once, and
+takes its member for one that is still preparing until the schema has come.
 """
 
 import asyncio
@@ -23,11 +23,11 @@ class SchemaFetcher:
         self._rpc = rpc
         self._asking: set[str] = set()  # for these digests
         self._tries: dict[str, int] = {}  # by member, so that one that never answers holds up no other
-        self._complete: list[Member] | None = None  # the last view in which no list was missing
+        self._complete: list[Member] | None = None  # the last view in which no schema was missing
 
     def answer(self, request: AskSchema) -> SchemaReply | Refused:
         schema = self._membership.schema_of(request.digest)
-        return SchemaReply(schema) if schema else Refused("stale", "this peer does not have those labels")
+        return SchemaReply(schema) if schema else Refused("stale", "this peer does not have that schema")
 
     async def run(self, tasks: TaskSet) -> None:
         while True:

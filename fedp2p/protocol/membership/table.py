@@ -194,7 +194,7 @@ class Membership:
         self.changed.notify()
 
     def _whole(self, member: Member) -> Member:
-        """With the labels that it left out, if they are known. A digest beside labels is not trusted."""
+        """With the schema that it left out, if that is known. A digest beside a schema is not trusted."""
         if member.offer is None:
             return member
         if member.offer.lacks_schema:

@@ -20,9 +20,10 @@ from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Announcement, Position, 
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.calls import Work
 from fedp2p.protocol.state.state import short_hash
-from fedp2p.protocol.sums.kinds import Sum, sum_for
+from fedp2p.protocol.sums.kinds import sum_for
 from fedp2p.protocol.sums.roster import is_covered
 from fedp2p.protocol.sums.source import AlreadySummed, Portion, TermSource, Unable
+from fedp2p.protocol.sums.sum import Sum
 from fedp2p.protocol.timing import LinkMonitor
 from fedp2p.strategies.learner import Turn
 
@@ -126,7 +127,7 @@ class Contributor:
         if state is None or state.position != announcement.parent or state.done:
             return Refused("stale", "this peer holds a newer state")
         if seat is None or not are_among(self._membership.me.schema, state.model.schema):
-            return Refused("unable", "this peer has a label that the run lacks")
+            return Refused("unable", f"this peer has a {self._replica.rules.task.noun} that the run lacks")
         if seat.shard_id != self._membership.me.shard_id:
             return Refused("unable", "this peer's rows have changed")
         if announcement.stage != state.progress.stage:
@@ -134,7 +135,7 @@ class Contributor:
         self._answered = {attempt for attempt in self._answered if attempt[0] == state.position}
         self._answered.add((state.position, announcement.aggregator, announcement.attempt))
 
-        if self._lost_in != (run := (state.position.run, state.progress.founders, seat.shard_id)):
+        if self._lost_in != (run := (state.position.run, state.attendance.founders, seat.shard_id)):
             self._lost, self._lost_in = None, run
 
         kind = sum_for(
@@ -146,10 +147,10 @@ class Contributor:
             if self._source.squared_ledger(state):
                 raise Unable("this peer has less of its privacy budget than it offered")
             if self._plan.masks_possible and not announcement.partial:
-                self._source.claim(
-                    kind.inputs(announcement), _whole(announcement), bool(state.model.feature_seed)
-                )
-            values, compute_s = await self._computed(kind, self._portion(announcement, seat, masked), seat)
+                self._source.claim(kind.inputs(announcement), _whole(announcement), kind.has_new_features)
+            values, compute_s = await self._computed(
+                kind, self._portion(kind, announcement, seat, masked), seat
+            )
             if seat.shard_id != self._membership.me.shard_id:
                 raise Unable("this peer's rows have changed")
             share, computed_at = announcement.share_of(seat), now()
@@ -159,7 +160,9 @@ class Contributor:
             if masked:
                 await self._offload(lambda: self._masker.mask(term, announcement, [one.id for one in roster]))
             if seat.turn:
-                self._source.disclose(state, _cover(announcement, seat) if masked else None, masked)
+                self._source.disclose(
+                    state, kind.term_name, _cover(announcement, seat) if masked else None, masked
+                )
         except (Unable, UnusableKey) as error:
             return Refused(
                 "repeat" if isinstance(error, AlreadySummed) else "unable", str(error)[:MAX_SENTENCE_CHARS]
@@ -179,11 +182,11 @@ class Contributor:
             )
         )
 
-    def _portion(self, announcement: Announcement, seat: Seat, masked: bool) -> Portion:
+    def _portion(self, kind: Sum, announcement: Announcement, seat: Seat, masked: bool) -> Portion:
         roster = announcement.roster
         # The same roster gets the same rows again, or many tries would show what was held back.
-        task = "solve" if announcement.stage == "refit" else announcement.stage  # the same rows, nearly alike
-        sample_seed = self._masker.secret_number(f"{task} {short_hash(announcement.shard_ids)}")
+        stage = kind.rows_as_in or announcement.stage
+        sample_seed = self._masker.secret_number(f"{stage} {short_hash(announcement.shard_ids)}")
         return Portion(
             rows=seat.turn,
             distinct=masked and beside_the_largest([other.turn for other in roster]) < 2 * FEWEST_ROWS,

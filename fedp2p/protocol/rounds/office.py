@@ -35,8 +35,9 @@ from fedp2p.protocol.rounds.backoff import Backoff
 from fedp2p.protocol.rounds.calls import Dropout
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.succession import tickets
-from fedp2p.protocol.sums.kinds import Sum, sum_for
+from fedp2p.protocol.sums.kinds import sum_for
 from fedp2p.protocol.sums.roster import is_covered
+from fedp2p.protocol.sums.sum import Sum
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -139,7 +140,9 @@ class Office(ABC):
 
     def _hindrance(self, state: State, members: list[Member], sound: list[Member]) -> Wait | None:
         """Of a round without those that serve a back-off. That is no reason to show the others' terms."""
-        if wait := self._readiness.minority(state, sound) or lacking(self._plan, state.model.schema, sound):
+        if wait := self._readiness.minority(state, sound) or lacking(
+            self._replica.rules.task, state.model.schema, sound
+        ):
             return wait
         had_cover = self._plan.masks_possible and covers([member.rows for member in members])
         if had_cover and not covers([member.rows for member in sound]):
@@ -254,7 +257,7 @@ def outcome_of(
         link="sum",
         aggregator=announcement.aggregator,
         participants=Participants.of(
-            counted, kind.state.progress.turns if kind.is_step else None, kind.state.model.schema
+            counted, kind.state.attendance.turns if kind.is_step else None, kind.state.model.schema
         ),
         contributors=announcement.contributors,
         rescoring=announcement.rescoring,

@@ -1,15 +1,14 @@
 """All that a federation has learnt. Every member holds the whole of it, so none is special."""
 
 import hashlib
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct, structs
+from msgspec import Meta
 
 from fedp2p.config.limits import MAX_MEMBERS
-from fedp2p.config.plan import MAX_WIDE
-from fedp2p.model import Floats
+from fedp2p.model import Floats, Model, Shape
 from fedp2p.protocol.records import (
     Epsilon,
     Lineage,
@@ -25,81 +24,94 @@ from fedp2p.protocol.records import (
     Word,
 )
 from fedp2p.protocol.state.requests import RequestLog
+from fedp2p.protocol.state.scores import Scores, Scoring
 from fedp2p.strategies.strategy import Memory
-from fedp2p.tasks.classifier.model import Classifier as Model
-from fedp2p.tasks.classifier.scores.metrics import Metrics
 
-MAX_HISTORY = 200
 MAX_CREDITS = 4 * MAX_MEMBERS
+Turns = Annotated[dict[Word, Number], Meta(max_length=MAX_CREDITS)]
+Credit = Annotated[dict[Word, Annotated[float, Meta(ge=0, le=1e9)]], Meta(max_length=MAX_CREDITS)]
 
 
-class Progress(Struct, frozen=True, kw_only=True):
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """How far the run is."""
+
     position: Position
-    origin: Origin = Origin("")
-    aggregator: MemberId | None  # in office for the next link
-    stage: Word  # the kind of sum that comes next, or "done"
-    step: Number
-    steps: Annotated[int, Meta(ge=1, le=2**62)]
+    aggregator: MemberId | None = None  # for the next link
+    stage: Word = "done"  # the kind of sum that comes next, or "done"
+    step: Number = 0
+    steps: Annotated[int, Meta(ge=1, le=2**62)] = 1
     accumulation: Annotated[int, Meta(ge=1, le=64)] = 1  # the steps whose rows the next round takes
-    pace: Pace = Pace()
-    round: Number  # finished
-    version: Number = 1  # the number that this run's model has, or will have
-    members: ParticipantList = ()
-    former: ParticipantList = ()  # members of earlier runs, who may still hold their versions
-    requests: RequestLog = RequestLog()
-    spending: Annotated[dict[MemberId, Spending], Meta(max_length=MAX_MEMBERS)] = {}
-    erasures: Number = 0  # runs so far that have asked for all older versions to be dropped
-    erased_before: Number = 0  # the number of the version that the last of them was for, if known
-    repeats: Number = 0  # runs in a row that only made up for members who had missed the one before
+    pace: Pace = field(default_factory=Pace)
+    round: Number = 0  # finished
     replanned: bool = False  # the plan has changed, so this state has no model, and a run is due
-    # For each offer's tag, the share of a whole run's steps that its rows have had their say in.
-    credit: Annotated[dict[Word, Annotated[float, Meta(ge=0, le=1e9)]], Meta(max_length=MAX_CREDITS)]
-    turns: Annotated[dict[Word, Number], Meta(max_length=MAX_CREDITS)] = {}  # likewise, the steps
-    founders: ShardIds = ()  # whose rows the head is to be solved from
-    solvers: ShardIds = ()  # and whose it was
-    wide: Annotated[int, Meta(ge=0, le=MAX_WIDE)] = 0  # the random features that their rows can hide
-    head_is_partial: bool = False  # rows were held back from its sum
-    head_is_narrowed: bool = False  # and so it could have no random features
-    head_lacks_rows: bool = False  # a founder was missing when it was solved
-    head_is_owed: bool = False  # and it is to be solved again when all are here
-    head_is_unsolved: bool = False  # its sum could not be taken
-    head_is_stale: bool = False  # a wide one, that could not be solved again after tuning
-    stopped_early: bool = False  # as tuning didn't help
-    epsilon: Epsilon = 0.0  # the weakest guarantee of any contributor
+    stopped_early: bool = False  # as steps didn't help
     failure: Sentence = ""  # why the run ended early
     tried_by: ShardIds = ()  # who was there when it did, so that only a restart leads to another try
-    history: Annotated[tuple[Metrics, ...], Meta(max_length=MAX_HISTORY)] = ()
-    latest: Metrics | None = None
-    served_metrics: Metrics | None = None
-    served_is: Literal["solved", "tuned", "earlier"] = "tuned"  # "earlier" comes only from format 1
-    scored_on_all: bool = True  # whether `served_metrics` cover every member's validation rows
-    best: Metrics | None = None  # the lowest loss on the rows of `scorers`
-    floor: float | None = None  # the solved head's accuracy plus macro-F1 on those rows
-    scorers: Word = ""  # scores compare only when they cover the same members' rows
-
-    @property
-    def metrics(self) -> Metrics | None:
-        return self.served_metrics if self.stage == "done" else self.latest
 
     @property
     def rounds(self) -> int:
-        """What `round` will be at the end of this run."""
-        strides = -(-max(self.steps - self.step, 0) // self.accumulation)
-        left = 0 if self.stage == "done" else strides + (self.stage == "solve")
-        return self.round + left
+        """What `round` will be at the end of this run. A task's own stage before the steps is a round."""
+        if self.stage == "done":
+            return self.round
+        solving = not self.step and self.stage not in ("step", "score")
+        return self.round + solving + -(-max(self.steps - self.step, 0) // self.accumulation)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
+class Heritage:
+    """What the federation remembers from run to run."""
+
+    origin: Origin
+    version: Number = 1  # the number that this run's model has, or will have
+    former: ParticipantList = ()  # members of earlier runs, who may still hold their versions
+    requests: RequestLog = field(default_factory=RequestLog)
+    spending: Annotated[dict[MemberId, Spending], Meta(max_length=MAX_MEMBERS)] = field(default_factory=dict)
+    erasures: Number = 0  # runs so far that have asked for all older versions to be dropped
+    erased_before: Number = 0  # the number of the version that the last of them was for, if known
+    repeats: Number = 0  # runs in a row that only made up for members who had missed the one before
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attendance:
+    """Whose rows are in the run, by their shard ids."""
+
+    members: ParticipantList = ()
+    credit: Credit = field(
+        default_factory=dict
+    )  # the share of a whole run's steps that each has had a say in
+    turns: Turns = field(default_factory=dict)  # likewise, the steps
+    founders: ShardIds = ()  # that it began with
+    solvers: ShardIds = ()  # of the model that was solved before the steps, if the task has one
+    owed: bool = False  # that model lacks a founder, so a run is due when all are here
+    epsilon: Epsilon = 0.0  # the weakest guarantee of any contributor
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What a task's own stages remember through a run. Its subclass has the fields."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class State:
     progress: Progress
+    heritage: Heritage
+    attendance: Attendance
+    scoring: Scoring[Scores] = field(default_factory=Scoring)
+    notes: Notes
+    shape: Shape
     model: Model  # in training
-    served: Model | None  # the best so far
-    memory: Memory  # of the shared optimizer
+    served: Model | None = None  # the best so far
+    memory: Memory = field(default_factory=dict)  # of the shared optimizer
     ranges: Floats  # of the next update's fixed-point coding
 
     @property
     def position(self) -> Position:
         return self.progress.position
+
+    @property
+    def origin(self) -> Origin:
+        return self.heritage.origin
 
     @property
     def done(self) -> bool:
@@ -115,14 +127,15 @@ class State:
         return self.model.hash
 
     @property
+    def scores(self) -> Scores | None:
+        return self.scoring.served if self.done else self.scoring.latest
+
+    @property
     def lineage(self) -> Lineage:
-        return Lineage(self.progress.origin, self.model.schema, tuple(self.progress.credit)[-MAX_MEMBERS:])
+        return Lineage(self.origin, self.model.schema, tuple(self.attendance.credit)[-MAX_MEMBERS:])
 
-    def with_model(self, model: Model) -> "State":
-        return replace(self, model=model)
-
-    def with_progress(self, **changes: Any) -> "State":
-        return replace(self, progress=structs.replace(self.progress, **changes))
+    def at_stage(self, stage: str) -> "State":
+        return replace(self, progress=replace(self.progress, stage=stage))
 
 
 def short_hash(*parts: object) -> str:

@@ -4,25 +4,25 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from fedp2p.config.plan import Plan
-from fedp2p.protocol.records import UNNAMED, Member, Participant, Request
+from fedp2p.protocol.records import Member, Participant, Request
 from fedp2p.protocol.state.requests import RequestLog
 from fedp2p.protocol.state.state import State, short_hash
-from fedp2p.protocol.state.transitions import ENOUGH_CREDIT, MOST_REPEATS, can_solve_again
+from fedp2p.protocol.state.transitions import ENOUGH_CREDIT, MOST_REPEATS
 
 PeerT = TypeVar("PeerT", Member, Participant)
 
 
 def of_the_federation(state: State, live: Sequence[Member]) -> list[Member]:
     """A peer with no state may yet join another federation that it has met."""
-    return [member for member in live if member.origin and member.origin.id == state.progress.origin.id]
+    return [member for member in live if member.origin and member.origin.id == state.origin.id]
 
 
 def next_number(state: State) -> int:
-    return state.progress.version + state.is_version
+    return state.heritage.version + state.is_version
 
 
 def open_requests(state: State | None, live: Sequence[Member]) -> dict[str, Request]:
-    log = state.progress.requests if state else RequestLog()
+    log = state.heritage.requests if state else RequestLog()
     return {one.id: one.request for one in live if one.request and log.is_open(one.request)}
 
 
@@ -38,8 +38,10 @@ def is_due(plan: Plan, state: State, live: Sequence[Member]) -> bool:
     # Only a user's request may go on without the members whose budget the last version spent.
     if plan.private and not state.progress.failure and any(one.needs_budget or one.excuse for one in ours):
         return False
-    head_is_due = can_solve_again(state, [member.shard_id for member in ours if member.ready])
-    return head_is_due or any(asks_for_a_run(state, member) for member in ours)
+    founders_are_here = set(state.attendance.founders) <= {one.shard_id for one in ours if one.ready}
+    return (state.attendance.owed and founders_are_here) or any(
+        asks_for_a_run(state, member) for member in ours
+    )
 
 
 def is_outdated(state: State, live: Sequence[Member]) -> bool:
@@ -52,14 +54,14 @@ def is_outdated(state: State, live: Sequence[Member]) -> bool:
 
 
 def asks_for_a_run(state: State, member: Member) -> bool:
-    progress = state.progress
+    progress, credit = state.progress, state.attendance.credit
     if not member.ready or member.needs_budget:
         return False
     if progress.failure:
         return tickets([member])[0] not in progress.tried_by
-    if member.shard_id not in progress.credit:
+    if member.shard_id not in credit:
         return True
-    return progress.credit[member.shard_id] < ENOUGH_CREDIT and progress.repeats < MOST_REPEATS
+    return credit[member.shard_id] < ENOUGH_CREDIT and state.heritage.repeats < MOST_REPEATS
 
 
 def tickets(members: Iterable[Member]) -> tuple[str, ...]:
@@ -69,7 +71,7 @@ def tickets(members: Iterable[Member]) -> tuple[str, ...]:
 
 def whereabouts(state: State, live: Sequence[Member]) -> list[tuple[Participant, Member | None]]:
     """Each member of the last run, and the live peer that it is."""
-    return list(matched(state.progress.members, live).items())
+    return list(matched(state.attendance.members, live).items())
 
 
 def matched(members: Sequence[Participant], peers: Sequence[PeerT]) -> dict[Participant, PeerT | None]:
@@ -77,7 +79,7 @@ def matched(members: Sequence[Participant], peers: Sequence[PeerT]) -> dict[Part
     likenesses: list[Callable[[Participant, PeerT], bool]] = [
         lambda was, now: was.shard_id == now.shard_id,
         lambda was, now: was.name == now.name,
-        lambda was, now: was.name.startswith(UNNAMED) and not was.rows and bool(now.rows),
+        lambda was, now: not was.rows and bool(now.rows),  # nothing more is known of it
     ]
     unclaimed = {peer.id: peer for peer in peers}
     found = {one: unclaimed.pop(one.id, None) for one in members}

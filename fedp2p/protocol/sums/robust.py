@@ -8,7 +8,7 @@ from fedp2p.model import Doubles, Floats
 from fedp2p.privacy.fixed_point import SPAN
 
 TRIMMED_SHARE = 0.2  # at each end
-OUTLYING = 3.0  # times the median size, for head statistics
+OUTLYING = 3.0  # times the median size, for statistics
 
 
 def robust_mean(rule: str, updates: Floats, shares: Doubles) -> Floats:

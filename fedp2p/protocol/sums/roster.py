@@ -88,8 +88,8 @@ def _seat(member: Member, turn: int, weight: int, held_back: int = 0) -> Seat:
 
 
 def sync_turns(batch: int, members: Sequence[Member], seed: object, step: int) -> list[int]:
-    """Members with the same labels share evenly, which keeps a round short. Between such groups rows
-    are drawn at random, so a round's mix of labels varies as it does in a batch of pooled rows, on
+    """Members with the same schema share evenly, which keeps a round short. Between such groups rows
+    are drawn at random, so a round's mix varies as it does in a batch of pooled rows, on
     which the rates were tuned."""
     groups: dict[tuple[str, ...], list[Member]] = {}
     for member in members:

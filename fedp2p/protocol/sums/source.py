@@ -8,12 +8,12 @@ out until a trial on its own succeeds.
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 import numpy as np
 
-from fedp2p.data.spelling import as_spelt_in
+from fedp2p.data.spelling import are_among
 from fedp2p.errors import Failure
 from fedp2p.model import Doubles, Floats
 from fedp2p.privacy.budget import Account, Budget, gaussian_noise
@@ -33,12 +33,6 @@ FIRST_TRIAL_S = 2.0
 LONGEST_TRIAL_PAUSE_S = 60.0
 TRIAL_ROWS = 16
 TRAINING_ROWS_PER_VALIDATION_ROW = 9
-TERM_NAMES = {
-    "solve": "the head's statistics",
-    "step": "updates",
-    "refit": "the tuned head's statistics",
-    "score": "validation counts",
-}
 RESTORED_LEDGER = "the privacy ledger is older than the federation's record, so ε = %.3g now counts as spent"
 SPENT = "its privacy budget is spent, so it sends nothing more from its rows"
 
@@ -95,7 +89,7 @@ class TermSource:
         self._learner, self._offer_again = learner, lambda: self.offer(learner, holdings, shard_id)
         self._is_unrecorded = False
         # Under --epsilon every row may be held back, and no offer is of no rows.
-        offer = Offer(shard_id, max(1, holdings.training_rows), holdings.labels, holdings.validation_rows)
+        offer = Offer(shard_id, max(1, holdings.training_rows), holdings.schema, holdings.validation_rows)
         try:
             offer = self._private_offer(holdings, shard_id) if self.budget else offer
         except Failure as failure:
@@ -126,10 +120,10 @@ class TermSource:
         """
         if self.budget is None:
             return False
-        me, journal, federation = self._membership.me, self._environment.journal, state.progress.origin.id
+        me, journal, federation = self._membership.me, self._environment.journal, state.origin.id
         unknown = [
             one
-            for member, one in state.progress.spending.items()
+            for member, one in state.heritage.spending.items()
             if (member == me.id or one.shard_id == me.shard_id)
             and (one.run, one.height) > journal.reached(federation)
         ]
@@ -165,14 +159,16 @@ class TermSource:
         except Failure as failure:
             raise self.fail(str(failure)) from failure
 
-    def disclose(self, state: State, cover: Cover | None = None, masked: bool = False) -> None:
+    def disclose(
+        self, state: State, term_name: str, cover: Cover | None = None, masked: bool = False
+    ) -> None:
         """Before a term for the state's stage leaves. With no `cover`, another member can read it."""
         journal, closed = self._environment.journal, self._environment.closed
         try:
-            kind = TERM_NAMES[state.progress.stage] + (" with noise" if self.budget else "")
-            journal.note_term(state.progress.version, kind, masked, cover is not None)
+            kind = term_name + (" with noise" if self.budget else "")
+            journal.note_term(state.heritage.version, kind, masked, cover is not None)
             journal.record(journal.disclosure.with_term(cover, closed=closed, noisy=bool(self.budget)))
-            federation, place = state.progress.origin.id, (state.position.run, state.position.height)
+            federation, place = state.origin.id, (state.position.run, state.position.height)
             if self.budget and place > journal.reached(federation):
                 journal.reach(federation, place)
         except Failure as failure:
@@ -224,9 +220,9 @@ class TermSource:
                 self._membership.update_me(excuse=None, trouble="")
 
     async def _passes_trial(self, state: State) -> bool:
-        me, model = self._membership.me, state.model
-        lacking = set(me.schema) - as_spelt_in(model.schema, me.schema).keys()
-        state = state.with_model(model.with_labels(tuple(sorted({*model.schema, *lacking}))))
+        me = self._membership.me
+        if not are_among(me.schema, state.model.schema):
+            state = replace(state, model=self._rules.task.blank(state.shape, me.schema, 0), memory={})
         try:
             self._environment.journal.check_writable()
             await self._update(state, self._next_turn(min(TRIAL_ROWS, me.rows)), {})
@@ -258,7 +254,7 @@ class TermSource:
         assert budget is not None
         rows = budget.noisy_count(shard_id, holdings.training_rows, self._environment.secure_random)
         validation_rows = max(1, round(rows / TRAINING_ROWS_PER_VALIDATION_ROW))
-        return Offer(shard_id, rows, holdings.labels, validation_rows, budget.noise, budget.guarantee)
+        return Offer(shard_id, rows, holdings.schema, validation_rows, budget.noise, budget.guarantee)
 
     def _next_turn(self, rows: int) -> Turn:
         seed = (

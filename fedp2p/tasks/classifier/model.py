@@ -1,35 +1,40 @@
-"""A classifier as plain arrays: all that peers must agree on, beside the pretrained encoder."""
+"""A classifier as plain arrays."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Annotated, Self
 
 import msgspec
 import numpy as np
-from msgspec import structs
+from msgspec import Meta, Struct, structs
 
-from fedp2p.model import Floats, Shape
-from fedp2p.tasks.classifier.scores.calibration import EVEN_ODDS, Calibration
+from fedp2p.config.plan import MAX_WIDE
+from fedp2p.errors import BadInput
+from fedp2p.model import Floats, Model, Shape
+from fedp2p.tasks.classifier.scores.calibration import Calibration
 
-NEVER_LOGIT = -1e4
+ARRAYS = ("values", "feature_scaling", "wide", "outlier_basis")
 BLANK_TAG_LOGIT = -3.0  # most texts lack most tags, and steps would take long to learn that
 EMPTY: Floats = np.zeros((0, 0), np.float32)
 
 
+class _Settings(Struct, frozen=True):
+    calibration: Calibration
+    feature_seed: Annotated[int, Meta(ge=0, le=2**62)]
+
+
 @dataclass(frozen=True, eq=False)
-class Classifier:
-    """Logits are `head[:, :-1] @ ((features - frame[0]) * frame[1]) + head[:, -1]`.
+class Classifier(Model):
+    """Logits are `head[:, :-1] @ ((features - centre) * scale) + head[:, -1]`, with `feature_scaling`.
 
-    A wide head adds `wide @ random features`. `values` is the body, then the head. The body holds
-    *changes* from the pretrained or seeded weights, so that any peer can make a new model from its shape
-    alone. An optimizer touches only `values`. Arrays are never written to once they are in a model.
-
-    `usual` says where the training rows' features lie: a centre, a scale, then their main directions. A
-    text's distance is the root mean square of what those directions leave of its scaled features.
+    The head is the output layer in `values`, with a row for each label. A wide head adds
+    `wide @ random features`. `outlier_basis` says where the training rows' features lie: a centre, a scale,
+    then their main directions. A text's distance is the root mean square of what those directions leave of
+    its scaled features.
     """
 
-    labels: tuple[str, ...]
-    values: Floats  # (body + labels * (width + 1),)
     feature_scaling: Floats  # (2, width)
     wide: Floats = field(default_factory=lambda: EMPTY)  # (labels, random features), or empty
     outlier_basis: Floats = field(default_factory=lambda: EMPTY)  # (2 + directions, width), or empty
@@ -48,9 +53,41 @@ class Classifier:
         values[shape.body + shape.width :: shape.width + 1] = BLANK_TAG_LOGIT if multi_label else 0
         return cls(labels, values, feature_scaling, calibration=calibration, feature_seed=feature_seed)
 
+    @classmethod
+    def from_arrays(
+        cls, schema: tuple[str, ...], shape: Shape, arrays: Mapping[str, Floats], settings: object
+    ) -> Self:
+        known, labels, width = msgspec.convert(settings, _Settings), len(schema), shape.width
+        if tuple(arrays) != ARRAYS:
+            raise ValueError("its model is no classifier")
+        values, scaling, wide, basis = arrays.values()
+        if (
+            labels < 2
+            or (values.shape, scaling.shape) != ((shape.size(labels),), (2, width))
+            or wide.ndim != 2
+            or (wide.size and not (len(wide) == labels and wide.shape[1] <= MAX_WIDE))
+            or (basis.size and not (basis.shape[1:] == (width,) and 2 <= len(basis) <= 2 + width))
+            or len(known.calibration.thresholds) not in (0, labels)
+        ):
+            raise ValueError("its model's parts don't fit together")
+        wide, basis = wide if wide.size else EMPTY, basis if basis.size else EMPTY
+        return cls(schema, values, scaling, wide, basis, known.calibration, known.feature_seed)
+
+    @staticmethod
+    def of(model: Model) -> "Classifier":
+        if not isinstance(model, Classifier):
+            raise BadInput("this model was trained for a task of its own, and gives no labels")
+        return model
+
+    def arrays(self) -> dict[str, Floats]:
+        return {name: getattr(self, name) for name in ARRAYS}
+
+    def settings(self) -> _Settings:
+        return _Settings(self.calibration, self.feature_seed)
+
     @property
-    def schema(self) -> tuple[str, ...]:
-        return self.labels
+    def labels(self) -> tuple[str, ...]:
+        return self.schema
 
     @property
     def multi_label(self) -> bool:
@@ -75,12 +112,7 @@ class Classifier:
 
     @cached_property
     def weights_hash(self) -> str:
-        """Of all that the raw outputs depend on."""
-        digest = hashlib.sha256(msgspec.msgpack.encode(self.labels))
-        digest.update(self.values.data)
-        digest.update(self.feature_scaling.data)
-        digest.update(self.wide.tobytes())
-        digest.update(self.outlier_basis.tobytes())
+        digest = self._digest()
         digest.update(msgspec.msgpack.encode(self.feature_seed) if self.feature_seed else b"")
         return digest.hexdigest()[:32]
 
@@ -90,7 +122,7 @@ class Classifier:
             return self.weights_hash
         return hashlib.sha256(msgspec.msgpack.encode((self.weights_hash, self.calibration))).hexdigest()[:32]
 
-    def with_values(self, values: Floats) -> "Classifier":
+    def with_values(self, values: Floats) -> Self:
         return replace(self, values=values, calibration=Calibration(multi_label=self.multi_label))
 
     def with_head(self, head: Floats, feature_scaling: Floats, wide: Floats = EMPTY) -> "Classifier":
@@ -121,30 +153,11 @@ class Classifier:
         )
 
     def averaged_with(self, other: "Classifier") -> "Classifier":
-        """The mean of two heads' logits, in this one's frame. Both have one body."""
+        """The mean of two heads' logits, in this one's scaling. Both have one body."""
         (centre, scale), weights = other.feature_scaling, other.head[:, :-1]
         bias = other.head[:, -1] + weights @ ((self.feature_scaling[0] - centre) * scale)
-        reframed = np.column_stack([weights * (scale / self.feature_scaling[1]), bias])
+        rescaled = np.column_stack([weights * (scale / self.feature_scaling[1]), bias])
         wide = np.zeros((len(self.labels), max(self.random_features, other.random_features)), np.float32)
         for model in (self, other):
             wide[:, : model.random_features] += model.wide.reshape(len(wide), model.random_features) / 2
-        return self.with_head((self.head + reframed) / 2, self.feature_scaling, wide)
-
-    def never_answering(self, labels: tuple[str, ...]) -> "Classifier":
-        """The same answers as a model over more labels, so that it can be scored on rows that have them."""
-        if labels == self.labels:
-            return self
-        known = dict(zip(self.labels, self.calibration.thresholds, strict=False))
-        thresholds = tuple(known.get(label, EVEN_ODDS) for label in labels) if known else ()
-        calibration = structs.replace(self.calibration, thresholds=thresholds)
-        return self.with_labels(labels, NEVER_LOGIT).with_calibration(calibration)
-
-    def with_labels(self, labels: tuple[str, ...], new_logit: float = 0.0) -> "Classifier":
-        """The same model over more labels. A new label's weights start at zero."""
-        head = np.zeros((len(labels), self.shape.width + 1), np.float32)
-        head[:, -1] = new_logit
-        wide = np.zeros((len(labels), self.random_features), np.float32)
-        places = {label: place for place, label in enumerate(labels)}
-        kept = [places[label] for label in self.labels]
-        head[kept], wide[kept] = self.head, self.wide.reshape(len(kept), self.random_features)
-        return replace(self.with_head(head, self.feature_scaling, wide), labels=labels)
+        return self.with_head((self.head + rescaled) / 2, self.feature_scaling, wide)

@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 
 from fedp2p.data.spelling import spaced
-from fedp2p.tasks.classifier.scores.metrics import WIDEST_MARGIN, ClassScore, Metrics
+from fedp2p.tasks.classifier.scores.metrics import CLEAR_GAP, WIDEST_MARGIN, ClassScore, Metrics
 
-CLEAR_GAP = 0.05
 STANDARD_ERRORS = 2.0
 
 

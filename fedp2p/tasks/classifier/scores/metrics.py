@@ -7,7 +7,7 @@ mistaken pairs. The summed loss comes last in both.
 
 import math
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 from msgspec import Meta, Struct, structs
@@ -16,14 +16,17 @@ from numpy.typing import NDArray
 from fedp2p.config.plan import FEW_LABELS, MAX_LABELS, Label
 from fedp2p.data.spelling import as_spelt_in
 from fedp2p.model import Doubles
+from fedp2p.protocol.state.scores import Count, Scores
 from fedp2p.tasks.classifier.scores import pair_sketch, routing
 from fedp2p.tasks.classifier.scores.pair_sketch import Counts
 from fedp2p.tasks.classifier.scores.routing import Route, Share
 
-Count = Annotated[int, Meta(ge=0, le=2**53)]
 MAX_ROW_LOSS = 10.0  # bounds what one row can do to a sum
 LISTED_CONFUSIONS = 20
 WIDEST_MARGIN = 0.2  # a score with a wider one is withheld, and decides nothing
+CLEAR_GAP = 0.05  # in a score
+CLEAR_LOSS_GAP = 0.06
+MOST_CHANCE = 0.025
 BLOCK_PROBABILITIES = 2**23  # in memory at once
 
 
@@ -58,14 +61,12 @@ class Margins(Struct, frozen=True, kw_only=True):
         return 2 * self.majority_accuracy
 
 
-class Metrics(Struct, frozen=True, kw_only=True):
-    round: Count
+class Metrics(Scores, frozen=True, kw_only=True):
     loss: Annotated[float, Meta(ge=0, le=MAX_ROW_LOSS)]
     accuracy: Share
     macro_f1: Share
     majority_accuracy: Share
     majority_macro_f1: Share
-    rows: Count
     # A test file may have as many labels again that the model lacks.
     classes: Annotated[tuple[ClassScore, ...], Meta(max_length=2 * MAX_LABELS)] = ()
     confusion: tuple[tuple[Count, ...], ...] = ()  # [true label][predicted label], up to FEW_LABELS
@@ -96,8 +97,35 @@ class Metrics(Struct, frozen=True, kw_only=True):
             return f"{value:,}" + f" ± {margin:,.0f}" * bool(margin)
         return f"{value:.1%}" + f" ± {math.ceil(1000 * margin) / 10}" * bool(margin)
 
-    def brief(self) -> "Metrics":
+    def brief(self) -> Self:
         return structs.replace(self, classes=(), confusion=(), commonest_confusions=(), routing=())
+
+    def for_a_record(self) -> Self:
+        return structs.replace(self, confusion=())
+
+    @property
+    def quality(self) -> float:
+        """Loss is no guide, as a solved head is often right but too sure."""
+        return self.accuracy + self.macro_f1
+
+    @property
+    def chance(self) -> float:
+        return 2 * min(MOST_CHANCE, math.sqrt(self.accuracy * (1 - self.accuracy) / max(1, self.rows)))
+
+    def is_clearly_worse(self, rival: Self) -> bool:
+        """Macro-F1 counts beside loss, since a model can neglect a rare label at little cost in loss."""
+        loss_gap = (self.loss - rival.loss) / self.widening
+        f1_gap = (rival.macro_f1 - self.macro_f1) / self.widening
+        accuracy_gap = (rival.accuracy - self.accuracy) / self.widening
+        if loss_gap > 0 and f1_gap > 0 and (loss_gap > CLEAR_LOSS_GAP or f1_gap > CLEAR_GAP):
+            return True
+        # A new label raises macro-F1 even if the old ones are lost, so a wide gap in accuracy decides alone.
+        return min(f1_gap, accuracy_gap) > CLEAR_GAP or accuracy_gap > 2 * CLEAR_GAP
+
+    @staticmethod
+    def of(scores: Scores | None) -> "Metrics | None":
+        """None for another task's."""
+        return scores if isinstance(scores, Metrics) else None
 
 
 class Scoresheet:

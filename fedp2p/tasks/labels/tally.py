@@ -1,4 +1,4 @@
-"""A validation sum: what members count of a model's raw outputs, and the scores and calibration it gives."""
+"""What members count of a model's raw outputs for one label a text, and the scores that the sum gives."""
 
 import math
 from collections.abc import Callable
@@ -8,15 +8,12 @@ import numpy as np
 from msgspec import structs
 
 from fedp2p.model import Doubles, Floats
-from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores import metrics
 from fedp2p.tasks.classifier.scores.calibration import Calibration, softmax
 from fedp2p.tasks.classifier.scores.metrics import Metrics, Scoresheet
 from fedp2p.tasks.classifier.scores.noisy_scores import Noisy, noisy_metrics
 from fedp2p.tasks.classifier.truth import Truth
 from fedp2p.tasks.labels import confidence
-from fedp2p.tasks.tags.noisy_tally import NoisyTagTally
-from fedp2p.tasks.tags.tally import TagTally
 
 # The parts' shares of the validation rows' privacy budget: all rows, each label's, the loss, calibration.
 SHARES = np.array([9, 8, 3, 10]) / 30
@@ -112,15 +109,3 @@ class NoisyLabelTally:
         each = np.sqrt(np.repeat([1, 2, 2], len(self.labels)))  # a mistake counts for two labels
         moves = np.ones(2), each, np.array([metrics.MAX_ROW_LOSS]), confidence.NOISY_UNITS
         return np.concatenate([move / math.sqrt(share) for move, share in zip(moves, SHARES, strict=True)])
-
-
-def plain_tally(model: Classifier) -> LabelTally | TagTally:
-    return TagTally(model.labels) if model.multi_label else LabelTally(model.labels)
-
-
-def noisy_tally(model: Classifier) -> NoisyLabelTally | NoisyTagTally:
-    return NoisyTagTally(model.labels) if model.multi_label else NoisyLabelTally(model.labels)
-
-
-def tally_for(model: Classifier, *, noisy: bool) -> LabelTally | TagTally | NoisyLabelTally | NoisyTagTally:
-    return noisy_tally(model) if noisy else plain_tally(model)

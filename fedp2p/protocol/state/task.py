@@ -1,0 +1,120 @@
+"""All that depends on what is learnt. The rest of the protocol asks a `Task`, and knows no more than this."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from fedp2p.config.plan import Plan
+from fedp2p.data.spelling import merged
+from fedp2p.model import Doubles, Model, Shape
+from fedp2p.protocol.records import Member, Participants
+from fedp2p.protocol.state.scores import Scores
+from fedp2p.protocol.state.state import Notes, State
+from fedp2p.strategies import recipe
+
+if TYPE_CHECKING:
+    from fedp2p.protocol.sums.sum import Sum
+
+
+@dataclass(frozen=True)
+class Scored:
+    scores: Scores
+    model: Model  # as those scores have calibrated it
+
+
+class Task:
+    """By default a run is steps with a score now and then, for a model with one output.
+
+    Every member must get the same bits from each method. A task that is loaded from a file keeps the three
+    types below, so that its versions can be read without that file.
+    """
+
+    # "module:class" of its `Worker`, which has the loss. By name, as only the learner's process needs torch.
+    worker: ClassVar[str]
+    model_type: ClassVar[type[Model]] = Model
+    scores_type: ClassVar[type[Scores]] = Scores
+    notes_type: ClassVar[type[Notes]] = Notes
+    noun: ClassVar[str] = "name"  # of one of a schema's, in messages
+    fewest_steps: ClassVar[int] = recipe.FEWEST_STEPS  # that a small federation's run is stretched to
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+    def strategy_plan(self) -> Plan:
+        """The plan as the strategy sees it, which may have a rate of this task's own."""
+        return self.plan
+
+    # The schema
+
+    @property
+    def fixed_schema(self) -> tuple[str, ...] | None:
+        """If the plan has settled it, and members' offers have no say."""
+        return None
+
+    def schema_for(self, members: Sequence[Member], earlier: tuple[str, ...]) -> tuple[str, ...]:
+        return self.fixed_schema or merged([member.schema for member in members], earlier)
+
+    def objection(self, schema: Collection[str], members: Sequence[Member], earlier: tuple[str, ...]) -> str:
+        """Why no run may start with this schema, or ""."""
+        return ""
+
+    # The model
+
+    def blank(self, shape: Shape, schema: tuple[str, ...], seed: int) -> Model:
+        """`seed` is 0 in a federation's first run, and later follows from the founders' rows."""
+        return Model(schema, np.zeros(shape.size(1), np.float32))
+
+    def largest_model(self, shape: Shape) -> tuple[int, int]:
+        """The most `values` that a model can have, and the most in its other arrays."""
+        return self.blank(shape, (), 0).values.size, 0
+
+    # The stages
+
+    def sums(self) -> "Mapping[str, type[Sum]]":
+        """By stage: its own kinds, and any that take the place of "step" or "score"."""
+        return {}
+
+    def started(self, state: State, participants: Participants) -> State:
+        return state
+
+    def before_steps(self, state: State) -> State:
+        """Once a solved model has been scored."""
+        return state
+
+    def stops_early(self, state: State) -> bool:
+        """After a score, with steps left."""
+        return False
+
+    def stage_after_steps(self, state: State) -> str:
+        return "score"
+
+    def finished(self, state: State) -> State:
+        return state
+
+    def shortfalls(self, state: State) -> list[str]:
+        """What its own stages fell short of in a finished run, in words."""
+        return []
+
+    # The scores. By default a tally is the number of validation rows, then their summed loss.
+
+    def tally_size(self, model: Model) -> int:
+        return 2
+
+    def rows_in(self, model: Model, tally: Doubles) -> float:
+        """The most rows that a member's tally speaks for. Infinite if no rows could give it."""
+        return float(tally[0]) if tally.min() >= 0 else math.inf
+
+    def scored(self, model: Model, total: Doubles, round_number: int) -> Scored | None:
+        """None if the sum covers no row."""
+        rows = round(total[0])
+        if rows < 1:
+            return None
+        return Scored(Scores(round=round_number, loss=max(0.0, float(total[1]) / rows), rows=rows), model)
+
+    def worse_version(self, earlier: Scores, later: Scores) -> str:
+        """How the later one is clearly worse, or "". Each was scored on the validation rows of its day."""
+        worse = later.is_clearly_worse(earlier)
+        return f"its loss is {later.loss:.3g}, against {earlier.loss:.3g}" if worse else ""

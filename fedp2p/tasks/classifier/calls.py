@@ -1,0 +1,32 @@
+"""What a classifier's learner can be asked, beside the calls of every `Learner`."""
+
+from typing import Protocol
+
+from fedp2p.model import Doubles, Floats
+from fedp2p.strategies.learner import Turn
+from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.truth import Truth
+
+
+class ClassifierCalls(Protocol):
+    def statistics(self, model: Classifier, sample: Turn | None = None, wide: int = 0) -> Doubles:
+        """The sums that the head is solved from, with `wide` random features, of all rows or a sample."""
+
+    def clipped_features(self, model: Classifier) -> Doubles:
+        """The sum that `private_head.solve` needs. No training row moves it by more than 1 in L2."""
+
+    def clipped_gradient(self, model: Classifier) -> Doubles:
+        """The head's gradient summed over all training rows. No row moves it by more than 1 in L2."""
+
+    def predict(self, model: Classifier, texts: list[str]) -> Floats:
+        """Scores, (rows, labels). Needs no `prepare`, and writes nothing of the texts to disk."""
+
+    def predict_test(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats:
+        """Scores for the texts given to `prepare_test`, or for a slice of them."""
+
+    def predict_validation(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats: ...
+
+    def validation_truth(self, labels: tuple[str, ...]) -> Truth: ...
+
+    def fit_alone(self, model: Classifier) -> Classifier:
+        """A model of the same labels, with a zero body and a head solved from this peer's rows alone."""

@@ -1,0 +1,24 @@
+"""What a run remembers of its solved head."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
+
+from fedp2p.config.plan import MAX_WIDE
+from fedp2p.protocol.state.state import Notes, State
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadNotes(Notes):
+    wide: Annotated[int, Meta(ge=0, le=MAX_WIDE)] = 0  # the random features that the founders' rows can hide
+    partial: bool = False  # rows were held back from its sum
+    narrowed: bool = False  # and so it could have no random features
+    lacks_rows: bool = False  # a founder was missing when it was solved
+    unsolved: bool = False  # its sum could not be taken
+    stale: bool = False  # a wide one, that could not be solved again after tuning
+
+    @staticmethod
+    def of(state: State) -> "HeadNotes":
+        assert isinstance(state.notes, HeadNotes)
+        return state.notes

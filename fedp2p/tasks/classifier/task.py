@@ -1,0 +1,156 @@
+"""What one label and several tags share. A run solves the head, scores it, then tunes by steps."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from fedp2p.config.plan import MAX_LABELS, MAX_WIDE
+from fedp2p.data.spelling import spaced
+from fedp2p.errors import listed
+from fedp2p.model import Doubles, Model, Shape
+from fedp2p.privacy.cover import spare_features
+from fedp2p.protocol.membership.identity import look_unrelated
+from fedp2p.protocol.records import Member, Participants
+from fedp2p.protocol.state.scores import Scores
+from fedp2p.protocol.state.serving import tuning_is_futile
+from fedp2p.protocol.state.state import State
+from fedp2p.protocol.state.task import Scored
+from fedp2p.protocol.state.transitions import ENOUGH_CREDIT
+from fedp2p.protocol.sums.sum import Sum
+from fedp2p.strategies import recipe
+from fedp2p.tasks.classifier.head import SolvedHead
+from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.notes import HeadNotes
+from fedp2p.tasks.classifier.scores.comparison import worse_on_recorded_scores
+from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.classifier.sums import PLAIN_SUMS, PRIVATE_SUMS
+
+HEAD_REACH = 75  # 33 steps of a base-sized encoder
+SOFTENING = 0.45  # of the logits of a solved head that stays, before adapters train under it
+
+
+class ClassifierTask(SolvedHead):
+    model_type = Classifier
+    scores_type = Metrics
+    notes_type = HeadNotes
+    noun = "label"
+
+    @property
+    def fixed_schema(self) -> tuple[str, ...] | None:
+        return self.plan.labels
+
+    def objection(self, schema: Collection[str], members: Sequence[Member], earlier: tuple[str, ...]) -> str:
+        if self.plan.labels is None and (pair := _unrelated(members, earlier)):
+            first, second = pair
+            return (
+                f"the labels look like different vocabularies: {first.name} has {listed(first.schema)}, "
+                f"{second.name} has {listed(second.schema)}; settle it with --label-map or --labels"
+            )
+        if len(schema) < 2:
+            return f"every row has the one label {listed(schema)}; waiting for a member with another"
+        if len(schema) > MAX_LABELS:
+            return (
+                f"the members have {len(schema):,} labels, and the limit is {MAX_LABELS:,}; "
+                "choose with --labels"
+            )
+        return ""
+
+    def largest_model(self, shape: Shape) -> tuple[int, int]:
+        return shape.size(MAX_LABELS), MAX_LABELS * MAX_WIDE + (4 + shape.width) * shape.width
+
+    def sums(self) -> Mapping[str, type[Sum]]:
+        return PRIVATE_SUMS if self.plan.private else PLAIN_SUMS
+
+    def started(self, state: State, participants: Participants) -> State:
+        notes = HeadNotes(wide=min(self.plan.wide, spare_features(participants.hiding, state.shape.width)))
+        return replace(state, notes=notes).at_stage("solve" if self.plan.start == "solved" else "step")
+
+    def relearns_head(self, steps: int, width: int) -> bool:
+        """Adapters learn less under a head that fits the rows already, so a run long enough starts anew."""
+        plan = self.plan
+        reach = recipe.peak_rate(plan, recipe.SYNC_RATES) * steps * width  # as far as Adam can move a logit
+        return plan.tune == "lora" and plan.base_strategy == "sync" and reach >= HEAD_REACH
+
+    def softens_head(self, model: Classifier) -> bool:
+        """Steps don't move random features' weights, so such a head can't be learnt anew."""
+        return bool(model.random_features)
+
+    def before_steps(self, state: State) -> State:
+        """The solved head stays served. Adapters learn little under a head that is sure of every row."""
+        model = Classifier.of(state.model)
+        if self.softens_head(model) and state.shape.body:
+            model = model.softened(SOFTENING)
+        elif self.relearns_head(state.progress.steps, state.shape.width):
+            model = model.with_head(np.zeros_like(model.head), model.feature_scaling)
+        return replace(state, model=model)
+
+    def stops_early(self, state: State) -> bool:
+        """Never while some member's rows could reach the model only through steps."""
+        plan, progress, attendance = self.plan, state.progress, state.attendance
+        complete = not HeadNotes.of(state).lacks_rows and set(attendance.turns) <= set(attendance.founders)
+        if plan.epochs is not None or not complete or state.scoring.served_is != "solved":
+            return False
+        if progress.step == 0:  # with the encoder frozen, sync steps find no better head than the solved one
+            return plan.tune == "head" and plan.strategy_name == "sync"
+        return 2 * progress.step >= progress.steps and tuning_is_futile(state.scoring)
+
+    def stage_after_steps(self, state: State) -> str:
+        # A head solved from the founders' rows alone would forget what others have taught it.
+        founders_alone = set(state.attendance.turns) == set(state.attendance.founders)
+        is_wide = Classifier.of(state.model).random_features
+        return "refit" if is_wide and state.shape.body and founders_alone else "score"
+
+    def finished(self, state: State) -> State:
+        """A head that steps have learnt anew, from every founder's rows, owes nothing to the solved one."""
+        attendance, notes = state.attendance, HeadNotes.of(state)
+        relearnt = self.relearns_head(state.progress.steps, state.shape.width)
+        heard = all(attendance.credit.get(one, 0) >= ENOUGH_CREDIT for one in attendance.founders)
+        if state.scoring.served_is == "tuned" and relearnt and heard and not notes.wide:
+            attendance, notes = replace(attendance, owed=False), replace(notes, lacks_rows=False)
+        return replace(state, attendance=attendance, notes=notes)
+
+    def shortfalls(self, state: State) -> list[str]:
+        attendance, notes = state.attendance, HeadNotes.of(state)
+        names = {member.shard_id: member.name for member in attendance.members}
+        unheard = [names.get(one, "a member") for one in attendance.founders if one not in attendance.solvers]
+        again = ", and will be solved again when that member is back" if attendance.owed else ""
+        applying = {
+            f"the head was solved without the rows of {listed(unheard) or 'a member'}{again}": (
+                notes.lacks_rows
+            ),
+            "the head's sum was repeated with rows held back, so the head is not a wide one, and may be "
+            "weaker": notes.narrowed,
+            "the head could not be solved, so it was trained by steps alone, and may be weaker": (
+                notes.unsolved
+            ),
+            "the wide head could not be solved again after tuning, so it may be a little weaker": (
+                notes.stale and state.scoring.served_is == "tuned"
+            ),
+        }
+        return [warning for warning, applies in applying.items() if applies]
+
+    def tally_size(self, model: Model) -> int:
+        return self.tally(model.schema).size
+
+    def rows_in(self, model: Model, tally: Doubles) -> float:
+        return self.tally(model.schema).rows_in(tally)
+
+    def scored(self, model: Model, total: Doubles, round_number: int) -> Scored | None:
+        read = self.tally(model.schema).read(total, round_number)
+        return read and Scored(read[0], Classifier.of(model).with_calibration(read[1]))
+
+    def worse_version(self, earlier: Scores, later: Scores) -> str:
+        return worse_on_recorded_scores(Metrics.of(earlier), Metrics.of(later))
+
+
+def _unrelated(members: Sequence[Member], earlier: tuple[str, ...]) -> tuple[Member, Member] | None:
+    """Two members whose labels look like different vocabularies, and that no third has some of each."""
+    vocabularies = {frozenset(map(spaced, member.schema)): member for member in members}
+    # The last version shows which labels belong together, but binds nobody to keep them.
+    bridges = [*vocabularies, frozenset(map(spaced, earlier))]
+    for one, other in combinations(vocabularies, 2):
+        if look_unrelated(one, other) and not any(third & one and third & other for third in bridges):
+            return vocabularies[one], vocabularies[other]
+    return None

@@ -1,0 +1,134 @@
+"""A classifier's side of the learner. `ClassifierCalls` says what each of its own calls answers."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedp2p.data.dataset import split_tags
+from fedp2p.learner.backbone import Parameters
+from fedp2p.learner.encoder.tokens import Tokens
+from fedp2p.learner.random_features import random_features
+from fedp2p.learner.rows import Rows, turn_positions
+from fedp2p.learner.worker import Worker
+from fedp2p.machine.resources import return_freed_memory
+from fedp2p.model import Doubles, Floats, Model
+from fedp2p.privacy.cover import spare_features
+from fedp2p.strategies.learner import LearnerError, Turn
+from fedp2p.tasks.classifier import private_head
+from fedp2p.tasks.classifier.head import SolvedHead
+from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.network import ClassifierNetwork, ClassifierParameters
+from fedp2p.tasks.classifier.truth import Truth
+
+BLOCK_ROWS = 1024  # rows whose features are in memory at once
+
+
+class ClassifierWorker(Worker):
+    backbone_type = ClassifierNetwork
+    backbone: ClassifierNetwork
+    task: SolvedHead
+
+    @abstractmethod
+    def loss_of(self, logits: Tensor, truth: Truth, random: torch.Generator) -> Tensor:
+        """Summed over the rows."""
+
+    def annotated(self, labels: tuple[str, ...]) -> list[bool]:
+        """For each label, whether this peer's rows would have it wherever it applies."""
+        return [True] * len(labels)
+
+    def schema_of(self, labels: Sequence[str]) -> tuple[str, ...]:
+        return tuple(sorted({tag for entry in set(labels) for tag in split_tags(entry)}))
+
+    def loss(
+        self, model: Model, parameters: Parameters, features: Tensor, rows: Rows, random: torch.Generator
+    ) -> Tensor:
+        assert isinstance(parameters, ClassifierParameters)
+        return self.loss_of(
+            self.backbone.logits(parameters, features), self._truth(rows, model.schema), random
+        )
+
+    def score(self, model: Model, sample: Turn | None = None) -> Doubles:
+        rows, task = self.validation.sampled(sample), self.task
+        tally = task.noisy_tally(model.schema) if task.plan.private else task.tally(model.schema)
+        return tally.count(
+            self._truth(rows, model.schema), lambda block: self._outputs(model, rows.tokens[block])
+        )
+
+    def statistics(self, model: Classifier, sample: Turn | None = None, wide: int = 0) -> Doubles:
+        return_freed_memory()  # the gaps that gradient steps leave are too small for these arrays
+        rows = _with_every_label(self.training, sample) if sample else self.training
+        blocks = self._features(model, rows, wide)
+        return self.task.statistics(self._truth(rows, model.labels), blocks, model.shape.width + wide)
+
+    def clipped_features(self, model: Classifier) -> Doubles:
+        total = np.zeros(private_head.features_size(model.shape.width))
+        for _, features in self._features(model, self.training):
+            total += private_head.clipped_features(features)
+        return total
+
+    def clipped_gradient(self, model: Classifier) -> Doubles:
+        total, truth = np.zeros(model.head.size), self._truth(self.training, model.labels)
+        for block, features in self._features(model, self.training):
+            total += private_head.clipped_gradient(model, features, *truth.marks(block))
+        return total
+
+    def predict(self, model: Classifier, texts: list[str]) -> Floats:
+        return model.calibration.scores(self._outputs(model, self.read(texts)[0], afresh=True))
+
+    def predict_test(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats:
+        return model.calibration.scores(self._outputs(model, self.test[start:stop]))
+
+    def predict_validation(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats:
+        return model.calibration.scores(self._outputs(model, self.validation.tokens[start:stop]))
+
+    def validation_truth(self, labels: tuple[str, ...]) -> Truth:
+        return self._truth(self.validation, labels)
+
+    def fit_alone(self, model: Classifier) -> Classifier:
+        blank = self.task.blank(model.shape, model.labels, model.feature_seed)
+        wide = min(model.random_features, spare_features(len(self.training), model.shape.width))
+        try:
+            alone = self.task.solve(blank, self.statistics(blank, wide=wide), wide)
+        except ValueError:
+            raise LearnerError("this peer has too few rows to fit a model alone") from None
+        scored = self.task.scored(alone, self.score(alone), 0)
+        return Classifier.of(scored.model) if scored else alone
+
+    def _truth(self, rows: Rows, labels: tuple[str, ...]) -> Truth:
+        truth = Truth(labels, list(map(split_tags, rows.labels)), self.annotated(labels))
+        if not all(tag in truth.places for tags in truth.tags for tag in tags):
+            raise LearnerError("the model lacks one of this peer's labels")
+        return truth
+
+    def _features(self, model: Classifier, rows: Rows, wide: int = 0) -> Iterator[tuple[slice, Floats]]:
+        self.loader.begin(len(rows))
+        parameters = self.backbone.parameters(model)
+        for first in range(0, len(rows), BLOCK_ROWS):
+            block = rows.tokens[first : first + BLOCK_ROWS]
+            features = np.empty((len(block), model.shape.width + wide), np.float32)
+            for positions, batch in self.loader.batches(block):
+                own = self.backbone.features(parameters, batch)
+                widened = torch.cat([own, random_features(own, parameters.directions[:wide])], dim=1)
+                features[positions] = widened.cpu().numpy()
+            yield slice(first, first + BLOCK_ROWS), features
+
+    def _outputs(self, model: Model, rows: Sequence[Tokens], afresh: bool = False) -> Floats:
+        self.loader.begin(len(rows))
+        parameters = self.backbone.parameters(model)
+        outputs = np.empty((len(rows), len(model.schema) + 1), np.float32)
+        for positions, batch in self.loader.batches(rows):
+            features = self.backbone.features(parameters, batch, afresh=afresh)
+            outputs[positions] = self.backbone.outputs(parameters, features).cpu().numpy()
+        return outputs
+
+
+def _with_every_label(rows: Rows, sample: Turn) -> Rows:
+    """A head that is solved without a label's rows would never answer it."""
+    order = turn_positions(replace(sample, rows=len(rows)), len(rows))
+    first = {tag: row for row in order[::-1].tolist() for tag in split_tags(rows.labels[row])}
+    is_spare = ~np.isin(order, list(first.values()))
+    return rows.at(order[np.argsort(is_spare, kind="stable")][: sample.rows])
