@@ -127,7 +127,7 @@ class Reporter:
         situation, state, rules = view.situation, self.node.state, self.resources.rules
         done, total = self.supervisor.process.progress
         rows = f"{done} of {total} rows" if 0 < total != done else ""
-        if rows and rules.plan.private:
+        if rows and rules.plan.private:  # in tenths, or it would give the exact count away
             done, total = 10 * done // total, 10
             rows = f"{done / total:.0%} of the rows"
         if situation.phase == "preparing":

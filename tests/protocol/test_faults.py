@@ -108,7 +108,7 @@ async def test_rounds_pause_while_the_only_holder_of_a_label_is_away():
     paused_at = [host.round for host in world.running]
     await asyncio.sleep(60)
     assert [host.round for host in world.running] == paused_at
-    assert all("labelled c" in detail(host) and host.state.served for host in world.running)
+    assert all("with the label c" in detail(host) and host.state.served for host in world.running)
     world.hosts[3].start()
     await world.until(lambda: world.settled)
 

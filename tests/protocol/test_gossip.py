@@ -1,5 +1,6 @@
 import asyncio
 from collections import Counter, defaultdict
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -15,6 +16,7 @@ from fedp2p.protocol.gossip.seal import is_sound, sealed
 from fedp2p.protocol.messages import Contribute, Gather, Gathered, Prepare, Refused, Term
 from fedp2p.protocol.records import Announcement, Participants, Position, Seat
 from tests.harness.referee import Referee
+from tests.harness.states import changed
 from tests.harness.toy import SIGNED_BODY
 from tests.harness.world import World
 from tests.simulated import accuracy, aggregator_of, federation, learnt, record_terms, simulated, warnings
@@ -404,13 +406,9 @@ async def test_a_run_saved_while_each_peer_had_a_model_of_its_own_goes_on():
     state = world.hosts[0].checkpoint
     for number, host in enumerate(world.hosts):
         host.crash()
-        host.checkpoint = type(state)(
-            structs.replace(state.progress, aggregator=None),
-            state.model.with_values(state.model.values + np.float32(0.01 * number)),
-            state.served,
-            state.memory,
-            np.full_like(state.ranges, SMALLEST_RANGE),
-        )
+        model = state.model.with_values(state.model.values + np.float32(0.01 * number))
+        ranges = np.full_like(state.ranges, SMALLEST_RANGE)
+        host.checkpoint = changed(replace(state, model=model, ranges=ranges), aggregator=None)
     for host in world.hosts:
         host.start()
     await world.until(lambda: world.settled)

@@ -20,8 +20,9 @@ from fedp2p.privacy.masks import Masker
 from fedp2p.privacy.statement import DELTA
 from fedp2p.protocol.messages import Contribute, Refused, Term
 from fedp2p.protocol.records import Announcement, Position, Seat
-from fedp2p.protocol.sums import kinds, roster, source
+from fedp2p.protocol.sums import roster, source
 from fedp2p.strategies.learner import Turn
+from fedp2p.tasks.classifier.sums import HeadStatistics
 from tests.harness.referee import Referee
 from tests.simulated import (
     accuracy,
@@ -108,7 +109,7 @@ async def test_the_same_attack_works_once_the_same_rows_may_be_summed_twice(
     stage, plain_and_masked, monkeypatch
 ):
     monkeypatch.setattr(source.TermSource, "claim", lambda *_: None)
-    monkeypatch.setattr(kinds.HeadStatistics, "seats", lambda _, members, *__: roster.of_all_rows(members))
+    monkeypatch.setattr(HeadStatistics, "seats", lambda _, members, *__: roster.of_all_rows(members))
     monkeypatch.setattr(source.TermSource, "_next_turn", lambda _, rows: Turn(0, 0, 8))
     await drop_a_late_member_in(stage, federation(*["ab"] * 5, epochs=3))
     assert isolated_terms(plain_and_masked)

@@ -95,7 +95,7 @@ async def test_a_restart_after_the_end_starts_no_run(mode):
         (["01", "ab"], {}, "different vocabularies"),
         (["0", "b"], {}, "different vocabularies"),
         (["ab", "cd"], {}, "--label-map"),
-        (["ab", "ab"], {"labels": ("a", "b", "c")}, "labelled c"),
+        (["ab", "ab"], {"labels": ("a", "b", "c")}, "with the label c"),
     ],
 )
 @simulated

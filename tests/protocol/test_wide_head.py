@@ -7,7 +7,7 @@ import pytest
 
 from fedp2p.config.plan import Plan
 from fedp2p.protocol.messages import Contribute
-from fedp2p.protocol.state import snapshot, transitions
+from fedp2p.protocol.state import snapshot
 from fedp2p.tasks.labels.task import OneLabel
 from tests.harness.referee import Referee, Violation
 from tests.harness.world import World
@@ -80,7 +80,7 @@ async def test_the_rows_that_hide_a_member_limit_the_random_features(sizes, wide
 
 @simulated
 async def test_the_referee_sees_random_features_that_too_few_rows_hide(monkeypatch):
-    monkeypatch.setattr(transitions, "spare_features", lambda *_: 128)
+    monkeypatch.setattr("fedp2p.tasks.classifier.task.spare_features", lambda *_: 128)
     world = wide_federation(500, 20, 20)
     with pytest.raises(Violation, match="random features"):
         await world.until(lambda: world.settled)
