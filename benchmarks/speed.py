@@ -22,7 +22,7 @@ import psutil
 from benchmarks.gauges import PeakMemory, processor_seconds
 from benchmarks.quality import SKEWED
 from benchmarks.records import OUT, case_parser, measured
-from fedp2p.config.plan import DEFAULT_MODEL, FORMAT_1_MODEL
+from fedp2p.config.plan import DEFAULT_MODEL
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.partition import write_shards
 from fedp2p.data.reading import Reading, read_dataset
@@ -42,7 +42,7 @@ BANKING = {
     "banking": "",
     "banking-head": "--tune head",
     "banking-minilm-head": "--tune head --model sentence-transformers/all-MiniLM-L6-v2",
-    "banking-distilbert": f"--model {FORMAT_1_MODEL} --wide 0 --batch-size 64 --epochs 3",
+    "banking-distilbert": "--model distilbert/distilbert-base-uncased --wide 0 --batch-size 64 --epochs 3",
 }
 
 

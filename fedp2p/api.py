@@ -4,27 +4,26 @@ import atexit
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
-from fedp2p.cli.flags.parser import Parser
-from fedp2p.cli.peer import add_arguments, configuration
 from fedp2p.config.plan import Plan
+from fedp2p.daemon.configuration import configure
+from fedp2p.daemon.options import PEER
 from fedp2p.daemon.peer import Embedding, run_peer
 from fedp2p.daemon.settings import Settings
 from fedp2p.data.reading import dataset_from_rows
 from fedp2p.errors import BadInput, Failure
+from fedp2p.options.table import checked
 from fedp2p.serving.predictor import Predictor
 from fedp2p.serving.source import load
 from fedp2p.status.client import fetch_status
 from fedp2p.status.report import Status
 
 POLL_S = 0.2
-REPEATED = ("data", "config", "join", "allow_host")  # the other flags take a list joined by commas
 
 
 def start_peer(rows: object = None, *, test: object = None, **flags: object) -> "RunningPeer":
@@ -37,9 +36,8 @@ def start_peer(rows: object = None, *, test: object = None, **flags: object) -> 
     files = {name: one for name, one in tables.items() if isinstance(one, str | os.PathLike)}
     if rows is not None and "data" in flags:
         raise BadInput("give rows or data, and not both")
-    parser = Parser(prog="fedp2p peer", allow_abbrev=False, add_help=False)
-    add_arguments(parser)
-    plan, settings = configuration(parser.parse_args(list(_words(flags | files))))
+    given = {name: one for name, one in (flags | files).items() if one is not None and one is not False}
+    plan, settings = configure(checked(given, PEER, folder=None))
     if rows is not None and "data" not in files:
         settings = replace(settings, data=(), rows=dataset_from_rows(rows, settings.reading))
     if test is not None and "test" not in files:
@@ -121,17 +119,3 @@ class RunningPeer:
             return fetch_status(self.url)
         except Failure:  # its port closes for a moment when it takes a federation's plan
             return None
-
-
-def _words(flags: Mapping[str, object]) -> Iterator[str]:
-    for name, value in flags.items():
-        flag = f"--{name.replace('_', '-')}"
-        if value is True:
-            yield flag
-        elif isinstance(value, Mapping):
-            yield f"{flag}={','.join(f'{old}={new}' for old, new in value.items())}"
-        elif isinstance(value, list | tuple | set):
-            values = list(map(str, value))
-            yield from (f"{flag}={one}" for one in (values if name in REPEATED else [",".join(values)]))
-        elif value is not None and value is not False:
-            yield f"{flag}={value}"

@@ -23,7 +23,7 @@ def simulated(test):
 
 def federation(*holdings, seed=0, rows=40, call_s=0.3, min_peers=2, **plan):
     """A started peer for each string of labels; an empty one has no data."""
-    world = World(Plan(**{"epochs": 8, "rate": 0.05, **plan}), seed, min_peers)
+    world = World(Plan(**{"wide": 0, "epochs": 8, "rate": 0.05, **plan}), seed, min_peers)
     for labels in holdings:
         world.add(labels, rows, call_s).start()
     return world

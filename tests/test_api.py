@@ -70,7 +70,7 @@ async def test_a_peer_learns_tags_inside_a_running_event_loop(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("rows", "flags", "reason"),
     [
-        ([("a text", "a label")], {"min_pears": 3}, "--min-pears"),
+        ([("a text", "a label")], {"min_pears": 3}, "'min_pears' is unknown: did you mean min-peers"),
         ([("a text", "a label")], {"epochs": 0}, "--epochs"),
         ([("", "a label")], {}, "no usable row"),
         ("absent.csv", {}, "no such file"),

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec import structs
-
-from fedp2p.cli.flags.membership import invitation_from, member_folder_from
+from fedp2p.cli.flags.membership import member_folder_from
 from fedp2p.cli.flags.state_dir import add_state_dir_flag
-from fedp2p.config.plan import PlanFlags
+from fedp2p.config.plan import PlanFlags, as_flags
 from fedp2p.daemon.invited import terms
+from fedp2p.daemon.planning.placement import invitation_from, saved_plan
+from fedp2p.daemon.planning.resolution import differences_from
 from fedp2p.errors import BadInput, Failure, printable
 from fedp2p.network.admission.certificates import Certificate
 from fedp2p.network.admission.invitation import Invitation
@@ -21,7 +21,6 @@ from fedp2p.network.mesh.frames import Frame, JoinRequest, Rejection, Terms
 from fedp2p.network.mesh.pipes import Contexts
 from fedp2p.network.mesh.visits import visit
 from fedp2p.storage.membership import MembershipFiles
-from fedp2p.storage.saved_plan import last_flags, trained_with
 
 DIRECT: tuple[Step, ...] = ("name", "port", "TLS", "invitation", "plan")
 PROXIED: tuple[Step, ...] = ("proxy", "port", "TLS", "invitation", "plan")
@@ -75,8 +74,7 @@ async def _check_members(folder: Path) -> list[Finding]:
     keys, register = MembershipFiles(folder).member()
     if keys.member_id not in register.members:
         raise BadInput(f"this member {register.why_removed(keys.member_id)}")
-    context, saved = Contexts.of(keys.signer(register), register).client, trained_with(folder)
-    own = {**(structs.asdict(saved.plan) if saved else {}), **(last_flags(folder) or {})}
+    context, own = Contexts.of(keys.signer(register), register).client, saved_plan(folder, {}).flags
 
     async def ask_to_join(member: Certificate, address: str) -> Frame:
         async with visit(address, register.federation, member.fingerprint, context) as ask:
@@ -99,13 +97,13 @@ async def _outcome(whom: str, address: str, asking: Awaitable[Frame], own: PlanF
     try:
         if not isinstance(answer := await asking, Terms):
             raise DialFailed("invitation", "it has not heard of this member yet")
-        if differences := terms.differences_from(plan := terms.plan_of(answer), own):
+        if differences := differences_from(plan := terms.plan_of(answer), own):
             raise DialFailed("plan", differences)
     except DialFailed as failed:
         return Finding(whom, address, failed)
     except BadInput as error:
         return Finding(whom, address, DialFailed("plan", str(error)))
-    return Finding(whom, address, None, "" if own else terms.as_flags(plan))
+    return Finding(whom, address, None, "" if own else as_flags(plan))
 
 
 def _lines(outcome: Finding) -> list[str]:

@@ -4,22 +4,26 @@ import logging
 import signal
 import sys
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
-from fedp2p.cli.flags.data import add_reading_flags, add_split_flags, reading_from, split_from
+from fedp2p.cli.flags.data import add_reading_flags, reading_from
 from fedp2p.cli.flags.machine import add_machine_flags
-from fedp2p.cli.flags.plan import add_plan_flags, plan_flags_from
+from fedp2p.cli.flags.parser import add_options
 from fedp2p.cli.logs import log_to_stderr
-from fedp2p.config.plan import draft
-from fedp2p.daemon.planning.restart import Restored, restore
-from fedp2p.daemon.plug_in import read_plug_in
+from fedp2p.daemon.planning.placement import saved_plan
+from fedp2p.daemon.planning.resolution import resolve
 from fedp2p.daemon.progress_log import tell_how_to_use
 from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
 from fedp2p.data.partition import partition
 from fedp2p.data.reading import read_dataset
 from fedp2p.experiment.demo import Demo, DemoResult, fresh_folder, run_demo
+from fedp2p.options.plan import PLAN
+from fedp2p.options.plug_ins import plan_options
+from fedp2p.options.rows import SPLIT, split_from
+from fedp2p.options.table import only
 from fedp2p.status.terminal import summary
 
 log = logging.getLogger(__name__)
@@ -34,43 +38,33 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--key-file", type=Path, metavar="FILE", help="run a closed federation")
     add("--fresh", action="store_true", help="start again in --out")
     add("--json", action="store_true", help="print the seconds taken and each peer's last status")
-    add_split_flags(parser)
+    add_options(parser, SPLIT, "splitting the rows")
     add_reading_flags(parser)
-    add_plan_flags(parser)
+    add_options(parser, PLAN, "the plan")
     add_machine_flags(parser)
 
 
 def run(arguments: Namespace) -> None:
-    given, split = plan_flags_from(arguments), split_from(arguments)
-    restored = restore(given, arguments.out / "peer1", arguments.fresh) if arguments.out else Restored(given)
-    plan = draft(restored.flags)
-    reading = reading_from(arguments, plan.labels, plan.multi_label)
+    wanted, split = plan_options(vars(arguments)), split_from(vars(arguments))
+    saved = arguments.out and saved_plan(arguments.out / "peer1", wanted.flags, arguments.fresh)
+    restored = resolve(wanted.flags, saved)
+    plan = restored.plan
+    reading = replace(reading_from(arguments), labels=plan.labels, multi_label=plan.multi_label)
     data, test = arguments.data or SAMPLE_TRAIN, arguments.test or (None if arguments.data else SAMPLE_TEST)
     rows = read_dataset([data], reading)
     shards = partition(rows, split, plan.seed)
     test_rows = read_dataset([test], reading.knowing(rows.label_counts())) if test else None
-    flags = ["--fresh"] * arguments.fresh
-    flags += ["--annotates=all"] * plan.multi_label  # the shards come from one file
-    flags += ["--group-column=group"] * bool(rows.groups)
-    flags += [
-        f"--{name.replace('_', '-')}={value}"
-        for name in ("device", "key_file")
-        if (value := getattr(arguments, name))
-    ]
     log_to_stderr()
     if restored.note:
         log.info("%s", restored.note)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the peers are stopped
     demo = Demo(
-        plan_flags=restored.flags,
+        wanted=replace(wanted, flags=restored.flags),
         shards=shards,
         test=test_rows,
         folder=arguments.out or fresh_folder(),
-        peer_flags=flags,
+        peer_options=only(vars(arguments), ["fresh", "device", "key_file", "cache_dir", "threads"]),
         inputs=[path for path in (data, test) if path],
-        plug_in=read_plug_in(arguments.strategy),
-        cache_dir=arguments.cache_dir,
-        threads=arguments.threads,
     )
     result = run_demo(demo)
     print(msgspec.json.encode(result).decode() if arguments.json else _described(result), flush=True)

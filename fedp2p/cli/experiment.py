@@ -1,19 +1,17 @@
 """`fedp2p experiment`: run a grid of federations, and write a report."""
 
 import logging
-import os
 from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from msgspec import structs
 
 from fedp2p.cli.flags.machine import add_machine_flags
+from fedp2p.cli.flags.parser import add_options
 from fedp2p.cli.logs import log_to_stderr
-from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
 from fedp2p.errors import BadInput, Failure
-from fedp2p.experiment.definition import Definition, read_definition
+from fedp2p.experiment.definition import DEFINITION, Definition, read_definition
 from fedp2p.experiment.grid import Grid, completed, expand
 from fedp2p.experiment.inputs import Files, gather
 from fedp2p.experiment.job import Cell
@@ -21,19 +19,16 @@ from fedp2p.experiment.pools import LocalPool, RayPool
 from fedp2p.experiment.report.groups import describe
 from fedp2p.experiment.report.writing import FILES, PAGE, write_report
 from fedp2p.experiment.sweep import Sweep
+from fedp2p.options.table import only
 from fedp2p.storage.files import private_folder
-
-SAMPLE = "sample"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="FILE.toml")
     add("--out", type=Path, required=True, metavar="DIR", help="for results and the report; a rerun resumes")
-    add("--data", type=Path, metavar="FILE", help="rows to split among the peers")
-    add("--test", type=Path, metavar="FILE", help="rows to score on (default: a fifth of the data, held out)")
+    add_options(parser, only(DEFINITION, ["data", "test", "probe"]))
     add("--extra", type=Path, metavar="FILE", help="the other set's rows, for an augmentation")
-    add("--probe", type=Path, metavar="FILE", help="a few labelled texts, whose answers the report lists")
     add("--cache-dir", type=Path, metavar="DIR", help="for frozen features (default: in --out)")
     add("--ray", metavar="ADDRESS", help="run the cells on this Ray cluster, which is sent the rows")
     add_machine_flags(parser, threads_help="for each cell (default: 1, with as many cells as cores)")
@@ -41,7 +36,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     definition, folder, out = read_definition(arguments.file), arguments.file.parent, arguments.out
-    definition = structs.replace(definition, title=definition.title or arguments.file.stem)
     try:
         grids = expand(definition, folder)
     except BadInput as error:
@@ -88,15 +82,9 @@ def _names(grids: list[Grid]) -> dict[Cell, str]:
 
 def _files(arguments: Namespace, definition: Definition) -> Files:
     """A flag wins. The file's test rows belong to the file's data, so --data sets both aside."""
-
-    def in_file(path: str | None) -> Path | None:
-        return arguments.file.parent / os.path.expanduser(path) if path else None  # noqa: PTH111 (never raises)
-
-    data, test = in_file(definition.data), in_file(definition.test)
-    if definition.data == SAMPLE:
-        data, test = SAMPLE_TRAIN, test or SAMPLE_TEST
+    data, test = definition.data, definition.test
     if arguments.data:
         data, test = arguments.data, None if data else test
     if data is None:
         raise BadInput(f"{arguments.file} names no data: add --data FILE")
-    return Files(data, arguments.test or test, arguments.probe or in_file(definition.probe), arguments.extra)
+    return Files(data, arguments.test or test, arguments.probe or definition.probe, arguments.extra)

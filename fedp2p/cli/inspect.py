@@ -6,12 +6,15 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from fedp2p.cli.flags.data import add_label_flags, add_reading_flags, labelled_reading_from
-from fedp2p.config.plan import DEFAULT_MODEL, MAX_LENGTH, MIN_LENGTH, Plan
+from fedp2p.cli.flags.data import add_label_flags, add_reading_flags, reading_from
+from fedp2p.cli.flags.parser import add_options
+from fedp2p.config.plan import DEFAULT_MODEL, Plan
 from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.data.fingerprint import conflicting_copies
 from fedp2p.data.reading import read_dataset
-from fedp2p.errors import BadInput, printable
+from fedp2p.errors import printable
+from fedp2p.options.plan import PLAN
+from fedp2p.options.table import only
 
 SHOWN_ROWS = 5
 SHOWN_CHARS = 80
@@ -32,15 +35,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("file", type=Path, metavar="FILE", help="a table, a tool's export, or a folder of labels")
     add("--json", action="store_true", help="print one JSON object")
     add("--model", metavar="NAME_OR_DIR", help=f"whose tokens to count (default: {DEFAULT_MODEL})")
-    add("--max-length", type=int, metavar="N", help="the token limit (default: the encoder's own)")
+    add_options(parser, only(PLAN, ["max_length"]))
     add_label_flags(parser)
     add_reading_flags(parser)
 
 
 def run(arguments: Namespace) -> None:
-    if arguments.max_length is not None and not MIN_LENGTH <= arguments.max_length <= MAX_LENGTH:
-        raise BadInput(f"--max-length must be from {MIN_LENGTH} to {MAX_LENGTH}")
-    dataset = read_dataset([arguments.file], labelled_reading_from(arguments))
+    dataset = read_dataset([arguments.file], reading_from(arguments))
     long_texts = _long_texts(dataset.texts, arguments.model, arguments.max_length)
     conflicts = conflicting_copies(dataset.texts, dataset.labels)
     if arguments.json:

@@ -6,10 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedp2p.answers import Predictions
-from fedp2p.cli.flags.data import add_reading_flags, reading_from
+from fedp2p.cli.flags.data import add_label_flags, add_reading_flags, reading_from
 from fedp2p.cli.flags.saved_model import add_model_flags, tell, with_progress
 from fedp2p.data.dataset import Dataset
-from fedp2p.data.labels import parse_labels
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.data.spelling import as_spelt_in
 from fedp2p.errors import BadInput
@@ -19,9 +18,8 @@ LISTED = 8
 
 
 def add_labelled_flags(parser: ArgumentParser, from_url: bool) -> None:
-    parser.add_argument("--labels", metavar="A,B", help="keep only rows with these labels")
+    add_label_flags(parser)
     parser.add_argument("--keep", metavar="COLUMNS", help="columns to copy beside each listed row, as in id")
-    parser.add_argument("--multi-label", action="store_true", help="not needed: the model says if it is")
     add_reading_flags(parser)
     add_model_flags(parser, from_url)
 
@@ -29,8 +27,7 @@ def add_labelled_flags(parser: ArgumentParser, from_url: bool) -> None:
 def reading_for(predictor: Predictor, arguments: Namespace) -> Reading:
     if arguments.multi_label and not predictor.multi_label:
         raise BadInput("this model gives each text one label: drop --multi-label, or train with it")
-    labels = None if arguments.labels is None else parse_labels(arguments.labels)
-    reading = reading_from(arguments, labels, predictor.multi_label)
+    reading = replace(reading_from(arguments), multi_label=predictor.multi_label)
     return replace(reading, keep=arguments.keep, trained_columns=predictor.about.text_columns)
 
 

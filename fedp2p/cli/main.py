@@ -53,7 +53,7 @@ def run_command(words: Sequence[str]) -> None:
     arguments = parser.parse_args(words or ["--help"])
     if substitute and (relative := _relative_paths(arguments)):
         raise BadInput(
-            f"the working folder is deleted or closed to this user, so {str(relative[0])!r} can't be used: "
+            f"the working folder is deleted or closed to this user, so {relative[0]!r} can't be used: "
             "give a whole path, or change to another folder"
         )
     try:
@@ -66,11 +66,15 @@ def run_command(words: Sequence[str]) -> None:
         ) from None
 
 
-def _relative_paths(arguments: Namespace) -> list[Path]:
+def _relative_paths(arguments: Namespace) -> list[str]:
     values = (
         one for value in vars(arguments).values() for one in (value if isinstance(value, list) else [value])
     )
-    return [one for one in values if isinstance(one, Path) and not one.is_absolute()]
+    return [
+        path
+        for one in values
+        if isinstance(one, os.PathLike) and not Path(path := os.fspath(one)).is_absolute()
+    ]
 
 
 def main() -> None:

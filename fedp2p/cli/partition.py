@@ -4,18 +4,14 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from fedp2p.cli.flags.data import (
-    add_label_flags,
-    add_reading_flags,
-    add_split_flags,
-    labelled_reading_from,
-    split_from,
-)
+from fedp2p.cli.flags.data import add_label_flags, add_reading_flags, reading_from
+from fedp2p.cli.flags.parser import add_options
 from fedp2p.config.plan import FEW_LABELS
 from fedp2p.data.dataset import SAMPLE_TRAIN
 from fedp2p.data.partition import partition, stale_shards, write_shards
 from fedp2p.data.reading import read_dataset
 from fedp2p.errors import printable
+from fedp2p.options.rows import SPLIT, split_from
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -32,13 +28,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--seed", type=int, default=0, help="the same seed gives the same shards (default: 0)"
     )
     add_label_flags(parser)
-    add_split_flags(parser)
+    add_options(parser, SPLIT, "splitting the rows")
     add_reading_flags(parser)
 
 
 def run(arguments: Namespace) -> None:
-    split = split_from(arguments)
-    dataset = read_dataset([arguments.file], labelled_reading_from(arguments))
+    split = split_from(vars(arguments))
+    dataset = read_dataset([arguments.file], reading_from(arguments))
     shards = partition(dataset, split, arguments.seed)
     paths = write_shards(shards, arguments.out, inputs=[arguments.file])
     for path, shard in zip(paths, shards, strict=True):

@@ -10,11 +10,12 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from pathlib import Path
 
-from fedp2p.cli.flags.access import add_access_flags, allowed_hosts_from, token_from
+from fedp2p.cli.flags.parser import add_options
 from fedp2p.cli.flags.saved_model import add_model_flags, source_from
 from fedp2p.cli.logs import log_to_stderr
 from fedp2p.errors import BadInput
 from fedp2p.network.endpoints import EVERY_INTERFACE, Endpoint, bind, parse_endpoint
+from fedp2p.options.machine import ACCESS, read_token
 from fedp2p.serving.server import serving
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--listen", default=HOST, metavar="HOST:PORT", help=f"default: {HOST}:{PORT}")
     add("--tls-cert", type=Path, metavar="FILE", help="a certificate chain in PEM, to serve HTTPS")
     add("--tls-key", type=Path, metavar="FILE", help="its private key, if that file lacks it")
-    add_access_flags(parser)
+    add_options(parser, ACCESS, "who may ask the model")
     add_model_flags(parser, from_url=False)
 
 
@@ -36,11 +37,11 @@ def run(arguments: Namespace) -> None:
     if arguments.folder and arguments.state_dir:
         raise BadInput("give DIR or --state-dir, and not both")
     arguments.state_dir = arguments.folder or arguments.state_dir
-    token, tls = token_from(arguments), _tls(arguments.tls_cert, arguments.tls_key)
+    token, tls = read_token(arguments.token_file), _tls(arguments.tls_cert, arguments.tls_key)
     # Callers know a service by its port, so that never moves.
     wanted = replace(parse_endpoint(arguments.listen, "--listen", PORT, HOST), named=True)
     names = [socket.gethostname(), f"{socket.gethostname()}.local", wanted.host]
-    names += allowed_hosts_from(arguments)
+    names += arguments.allow_host or ()
     log_to_stderr()
     source = source_from(arguments)
     source.scores(["A first text, so that no caller waits for the model to load."])

@@ -1,1 +1,1 @@
-"""The plan that members share, the limits on a federation, and config files."""
+"""The plan that members share, the limits on a federation, plug-ins, and config files."""

@@ -1,17 +1,18 @@
 """What every member of a federation must share."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct, structs
 
+from fedp2p.config.option import as_key, flag
 from fedp2p.errors import BadInput
 
 DEFAULT_MODEL = "intfloat/e5-small-v2"
 DEFAULT_WIDE = 1536
-FORMAT_1_MODEL = "distilbert/distilbert-base-uncased"
+BUILT_IN_TASKS = ("labels", "tags")
 ENCODER_SETTINGS = ("pooling", "max_length", "prompt", "pieces", "wide")  # a new peer takes them with it
 MIN_LENGTH, MAX_LENGTH = 8, 512
 MAX_PROMPT_CHARS = 200
@@ -24,43 +25,75 @@ MAX_FLAG_CHARS = 1000  # of a list in a greeting; a longer one goes as a digest
 
 Label = Annotated[str, Meta(min_length=1, max_length=MAX_LABEL_CHARS)]
 Labels = Annotated[tuple[Label, ...], Meta(max_length=MAX_LABELS)]
+Several = Annotated[int, Meta(ge=1, le=100_000)]
+TokenLimit = Annotated[int, Meta(ge=MIN_LENGTH, le=MAX_LENGTH)]
+LayerSize = Annotated[int, Meta(ge=1, le=2048)]
+Prompt = Annotated[str, Meta(max_length=MAX_PROMPT_CHARS)]
 PlanFlags = Mapping[str, Any]  # checked values for some of the plan's fields
 
 
 class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The defaults here are those of format 1. A new plan gets its own from `draft` and its encoder."""
+    """`draft` makes one of flags, and fills in what follows from them."""
 
-    federation: Annotated[str, Meta(min_length=1, max_length=60)] = "default"
-    model: Annotated[str, Meta(min_length=1)] = FORMAT_1_MODEL
-    mode: Literal["aggregate", "gossip"] = "aggregate"
-    strategy: str | None = None
-    tune: Literal["head", "lora", "full"] = "lora"
-    epochs: Annotated[int, Meta(ge=1, le=100_000)] | None = None
-    local_epochs: Annotated[int, Meta(ge=1, le=1_000)] = 1
-    fraction: Annotated[float, Meta(gt=0, le=1)] = 1.0
-    max_length: Annotated[int, Meta(ge=MIN_LENGTH, le=MAX_LENGTH)] = 256
-    seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
-    labels: Labels | None = None
-    rate: Annotated[float, Meta(gt=0, le=10)] | None = None
-    batch_size: Annotated[int, Meta(ge=1, le=100_000)] | None = None
-    pooling: Literal["first", "mean", "max", "minmax"] = "first"
-    hidden: Annotated[tuple[Annotated[int, Meta(ge=1, le=2048)], ...], Meta(max_length=4)] = ()
-    activation: Literal["relu", "tanh", "gelu"] = "relu"
-    dropout: Annotated[float, Meta(ge=0, lt=1)] = 0.0
-    start: Literal["solved", "zero"] = "solved"
-    bits: Literal[8, 16] = 16
-    masking: Literal["auto", "required", "off"] = "auto"
-    robust: Literal["off", "clip", "trimmed", "median"] = "off"
-    epsilon: Annotated[float, Meta(ge=0.05, le=100)] | None = None
-    # Plans of format 1 lack the fields below, so their defaults must stay what that release did.
-    prompt: Annotated[str, Meta(max_length=MAX_PROMPT_CHARS)] = ""  # goes before every text
-    pieces: Annotated[int, Meta(ge=1, le=64)] = 1  # of `max_length` tokens, that a long text is read in
-    wide: Annotated[int, Meta(ge=0, le=MAX_WIDE)] = 0  # random features that the solved head may use as well
-    multi_label: bool = False  # a text has any number of labels
+    federation: Annotated[
+        str, flag("keeps federations on one network apart", "NAME", min_length=1, max_length=60)
+    ] = "default"
+    task: Annotated[
+        str, flag("one label a text, any number of tags, or your own", "labels|tags|FILE.py", min_length=1)
+    ] = "labels"
+    model: Annotated[
+        str, flag(f"the encoder (default: the federation's, or {DEFAULT_MODEL})", "NAME_OR_DIR", min_length=1)
+    ] = DEFAULT_MODEL
+    mode: Annotated[Literal["aggregate", "gossip"], flag("one aggregator, or small groups")] = "aggregate"
+    strategy: Annotated[
+        str | None,
+        flag("sync (default), fedavg (with --tune full), fedprox, fedadam, scaffold, average, or FILE.py"),
+    ] = None
+    tune: Annotated[Literal["head", "lora", "full"], flag("which weights train")] = "lora"
+    epochs: Annotated[
+        Several | None, flag("passes over all rows in a run (default: 3; more for few rows, fewer for many)")
+    ] = None
+    local_epochs: Annotated[int, flag("passes between averages, under fedavg", ge=1, le=1_000)] = 1
+    fraction: Annotated[float, flag("the share of the members drawn for each round", "C", gt=0, le=1)] = 1.0
+    max_length: Annotated[
+        TokenLimit, flag("tokens read of each text (default: the encoder's own, or 256)")
+    ] = 256
+    pieces: Annotated[int, flag("read a long text in up to N pieces of --max-length tokens", ge=1, le=64)] = 1
+    prompt: Annotated[Prompt, flag("goes before every text (default: the encoder's own)", "TEXT")] = ""
+    seed: Annotated[int, flag("of the initial values and the order of rows", ge=0, lt=2**32)] = 0
+    labels: Annotated[Labels | None, flag("drop rows with other labels (default: keep all)", "A,B")] = None
+    rate: Annotated[float, flag("the peak learning rate (default: by strategy)", gt=0, le=10)] | None = None
+    batch_size: Annotated[
+        Several | None, flag("rows in a sync round (default: 64 or 128), or in a local step (default: 16)")
+    ] = None
+    pooling: Annotated[
+        Literal["first", "mean", "max", "minmax"],
+        flag("how tokens become one vector (default: the encoder's own, or first)"),
+    ] = "first"
+    hidden: Annotated[
+        tuple[LayerSize, ...], flag("sizes of the head's hidden layers", "N,N", max_length=4)
+    ] = ()
+    activation: Annotated[Literal["relu", "tanh", "gelu"], flag("after each hidden layer")] = "relu"
+    dropout: Annotated[float, flag("in the head", "P", ge=0, lt=1)] = 0.0
+    start: Annotated[Literal["solved", "zero"], flag("the head that training starts from")] = "solved"
+    wide: Annotated[int, flag("random features that a solved head may add", ge=0, le=MAX_WIDE)] = DEFAULT_WIDE
+    bits: Annotated[Literal[16, 8], flag("the width of an update's values; 8 suits slow links")] = 16
+    masking: Annotated[Literal["auto", "required", "off"], flag("hide each update in the sum")] = "auto"
+    robust: Annotated[Literal["off", "clip", "trimmed", "median"], flag("against bad updates")] = "off"
+    epsilon: Annotated[float, flag("the budget of differential privacy", "E", ge=0.05, le=100)] | None = None
 
     @property
-    def task(self) -> str:
-        return "tags" if self.multi_label else "labels"
+    def multi_label(self) -> bool:
+        return self.task == "tags"
+
+    @property
+    def plug_ins(self) -> list[str]:
+        """The fields that name a user's file."""
+        named = {
+            "strategy": self.base_strategy != self.strategy_name,
+            "task": self.task not in BUILT_IN_TASKS,
+        }
+        return [field for field, is_file in named.items() if is_file]
 
     @property
     def private(self) -> bool:
@@ -88,14 +121,17 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def wide_possible(self) -> bool:
-        return self.start == "solved" and not (self.hidden or self.private or self.multi_label)
+        return self.task == "labels" and self.start == "solved" and not (self.hidden or self.private)
 
 
 def draft(flags: PlanFlags) -> Plan:
-    """A new plan, but for what its encoder declares. That needs a download, and `new_plan` adds it."""
-    plan = Plan(**{"model": DEFAULT_MODEL, **flags})
-    if "wide" not in flags and plan.wide_possible:
-        plan = structs.replace(plan, wide=DEFAULT_WIDE)
+    """These flags over the defaults. What its encoder declares needs a download, and `resolve` adds it."""
+    plan = Plan(**flags)
+    if flags.get("wide") and not plan.wide_possible:
+        raise BadInput(
+            "--wide needs a solved linear head: drop it, or drop --start zero, --hidden, --epsilon, "
+            "--multi-label and --task"
+        )
     return settle(plan)
 
 
@@ -119,9 +155,8 @@ def settle(plan: Plan) -> Plan:
             "--epsilon uses every row in every round: drop --robust and --fraction",
         ),
         (
-            plan.wide > 0 and not plan.wide_possible,
-            "--wide needs a solved linear head: drop it, or drop --start zero, --hidden, --epsilon and "
-            "--multi-label",
+            plan.private and "task" in plan.plug_ins,
+            "--epsilon can't bound what a task file sends: drop one of --epsilon and --task",
         ),
         (plan.labels is not None and len(set(plan.labels)) < 2, "--labels needs at least two labels"),
     ]
@@ -132,22 +167,32 @@ def settle(plan: Plan) -> Plan:
         plan,
         strategy=plan.strategy_name,
         tune="head" if plan.private else plan.tune,
+        wide=plan.wide if plan.wide_possible else 0,
         labels=None if plan.labels is None else tuple(sorted(set(plan.labels))),
     )
 
 
 def shared_fields(plan: Plan, model_digest: str, reading_digest: str | None = None) -> dict[str, str]:
     """The plan as members compare it, by flag name. A model is its content; ε may differ in value."""
-    fields = {name.replace("_", "-"): _as_flag(value) for name, value in structs.asdict(plan).items()}
+    fields = {as_key(name): _as_flag(value) for name, value in structs.asdict(plan).items()}
     fields |= {"model": model_digest, "epsilon": "set" if plan.private else "unset"}
     fields["prompt"] = msgspec.json.encode(plan.prompt).decode()  # in quotes, as its spaces matter
     return fields | ({READING: reading_digest} if reading_digest else {})
 
 
+def as_flags(plan: Plan, fields: Iterable[str] | None = None) -> str:
+    """For people to read: these fields, or else all that are set."""
+    shown = shared_fields(plan, plan.model) | {"epsilon": _as_flag(plan.epsilon)}
+    keys = (
+        [key for key in shown if shown[key] not in ("unset", '""')] if fields is None else map(as_key, fields)
+    )
+    return " ".join(f"--{key} {shown[key]}" for key in keys)
+
+
 def encoder_settings(fields: Mapping[str, str]) -> PlanFlags:
     """Read back from another peer's `shared_fields`."""
     try:
-        words = {name: fields[name.replace("_", "-")] for name in ENCODER_SETTINGS}
+        words = {name: fields[as_key(name)] for name in ENCODER_SETTINGS}
         plan = msgspec.convert(
             words | {"prompt": msgspec.json.decode(words["prompt"], type=str)}, Plan, strict=False
         )
@@ -160,13 +205,16 @@ def encoder_settings(fields: Mapping[str, str]) -> PlanFlags:
 
 
 def _as_flag(value: object) -> str:
-    if value is None or value is False or value == ():
+    if value is None or value == ():
         return "unset"
-    if value is True:
-        return "set"
     if not isinstance(value, tuple):
         return str(value)
-    listing = ",".join(map(str, value))
+    listing = ",".join(_quoted(str(item)) for item in value)
     if len(listing) <= MAX_FLAG_CHARS:
         return listing
     return f"{len(value)} items ({hashlib.sha256(listing.encode()).hexdigest():.16}): {listing:.100}..."
+
+
+def _quoted(item: str) -> str:
+    """As in a CSV line, so that no two lists look alike."""
+    return '"' + item.replace('"', '""') + '"' if "," in item or '"' in item else item

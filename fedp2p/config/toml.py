@@ -1,21 +1,13 @@
-"""Reads a config or an experiment file, and says in plain words what a wrong value should have been."""
+"""The TOML of config and experiment files."""
 
-import re
+import json
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from fedp2p.errors import BadInput
 
-TYPE_WORDS = {
-    "int": "a whole number",
-    "float": "a number",
-    "str": "text",
-    "array": "a list",
-    "object": "a table",
-}
 MAX_BYTES = 2**20
 
 
@@ -25,7 +17,7 @@ def read_toml(path: Path, named_by: str) -> dict[str, Any]:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise BadInput(f"{path} is over {MAX_BYTES} bytes, so it is no config file: check {named_by}")
-        return tomllib.loads(content.decode("utf-8-sig"))
+        return tomllib.loads(content.decode(json.detect_encoding(content)))
     except OSError as error:
         raise BadInput(f"can't read {path}: {error.strerror}; check the path given to {named_by}") from error
     except UnicodeDecodeError as error:
@@ -36,7 +28,8 @@ def read_toml(path: Path, named_by: str) -> dict[str, Any]:
         ) from error
 
 
-def expectation(error: msgspec.ValidationError) -> str:
-    """From "Expected `int | null` >= 1 - at `$.epochs`" to "expected a whole number >= 1"."""
-    expected = re.split(r" - at|, got", str(error))[0].lower()
-    return re.sub(r"`(\w+)[^`]*`", lambda match: TYPE_WORDS.get(match[1], match[1]), expected)
+def as_toml(value: object) -> str:
+    """JSON's numbers, lists and strings are TOML's, but for one character."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{as_toml(key)} = {as_toml(one)}" for key, one in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

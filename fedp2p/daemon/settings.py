@@ -2,23 +2,44 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
+from fedp2p.config.option import flag
 from fedp2p.config.plan import PlanFlags
+from fedp2p.config.plug_in import PlugIn
 from fedp2p.daemon.invited.settings import InviteOnly
-from fedp2p.daemon.plug_in import PlugIn
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.reading import Reading
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.network.endpoints import Endpoint
+from fedp2p.options.machine import SmallCount
 from fedp2p.storage.versions import DEFAULT_KEPT
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class PlainSettings:
+    """Options that a peer uses just as they are given. A field here is a flag, a key and a setting."""
+
+    promote: Annotated[Literal["auto", "manual"], flag("auto serves a new version unless it is worse")] = (
+        "auto"
+    )
+    keep_versions: Annotated[SmallCount, flag("the oldest go first")] = DEFAULT_KEPT
+    fresh: Annotated[bool, flag("leave the saved federation; versions, audit and privacy records stay")] = (
+        False
+    )
+    open: Annotated[bool, flag("let a state folder that was made under a key run without one")] = False
+    predict_for_others: Annotated[bool, flag("with a key, let other machines use POST /predict")] = False
+    exit_when_done: Annotated[bool, flag("default: stay up and serve the model")] = False
+    exit_with_stdin: Annotated[bool, flag("")] = False  # so that a demo's peers end with it, however it ends
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(PlainSettings):
     name: str
     plan_flags: PlanFlags  # given or restored; only the others may be taken from a federation
     plan_note: str
+    strategy_file: PlugIn | None
+    task_file: PlugIn | None
     data: tuple[Path, ...]
     extra: Path | None
     extra_reading: Reading
@@ -33,16 +54,8 @@ class Settings:
     mdns: bool
     min_peers: int
     state_dir: Path
-    fresh: bool
     key: bytes | None
-    invite_only: InviteOnly | None = None
-    open: bool  # the user knows that a closed federation's model will be served without its key
-    predict_for_others: bool
-    token: str | None = None  # that callers of POST /predict must send
-    allowed_hosts: tuple[str, ...] = ()
-    promote: Literal["auto", "manual"] = "auto"
-    keep_versions: int = DEFAULT_KEPT
-    plug_in: PlugIn | None
+    invite_only: InviteOnly | None
+    token: str | None  # that callers of POST /predict must send
+    allowed_hosts: tuple[str, ...]
     learner: LearnerSettings
-    exit_when_done: bool
-    exit_with_stdin: bool  # so that the peers of a demo end with it, however it ends

@@ -13,17 +13,16 @@ from fedp2p.daemon.invited.enrolment import enrol
 from fedp2p.daemon.own_rows import OwnRows
 from fedp2p.daemon.planning.adoption import first_choice
 from fedp2p.daemon.planning.completion import Choice
-from fedp2p.daemon.planning.restart import check_plan_may_change, plan_change
-from fedp2p.daemon.plug_in import strategy_for
+from fedp2p.daemon.planning.resolution import check_plan_may_change, plan_change
 from fedp2p.daemon.settings import Settings
 from fedp2p.errors import BadInput
 from fedp2p.network.endpoints import bind
+from fedp2p.options.plug_ins import strategy_for, task_for
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.storage.checkpoint import Provenance
 from fedp2p.storage.key import fingerprint
 from fedp2p.storage.sources import write_sources
 from fedp2p.storage.state_folder import StateFolder
-from fedp2p.tasks.choice import built_in_task
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +55,7 @@ class Resources:
 @contextmanager
 def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
     """`plan` is a draft, which is checked before any encoder is fetched to complete it."""
-    strategy_for(plan, settings.plug_in)
+    strategy_for(plan, settings.strategy_file)
     rows = OwnRows.read(settings, plan.private)
     choice = first_choice(settings)
     rules, provenance = _rules(choice.plan, settings), _provenance(choice, settings)
@@ -87,7 +86,7 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
 
 
 def _rules(plan: Plan, settings: Settings) -> Rules:
-    return Rules.of(built_in_task(plan), lambda own: strategy_for(own, settings.plug_in))
+    return Rules.of(task_for(plan, settings.task_file), lambda own: strategy_for(own, settings.strategy_file))
 
 
 def _provenance(choice: Choice, settings: Settings) -> Provenance:

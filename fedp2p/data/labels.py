@@ -1,11 +1,7 @@
 """One spelling for each label, so that machines agree on it without talking."""
 
-import csv
 import re
 import unicodedata
-
-from fedp2p.config.plan import MAX_LABEL_CHARS, MAX_LABELS
-from fedp2p.errors import BadInput
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\u00ad"))
 _WHOLE_NUMBER = re.compile(r"([+-]?)([0-9]+)(?:(?:\.0*)?(?:e\+?0+)?|,00?)")
@@ -43,38 +39,3 @@ def may_be_missing(label: str) -> bool:
 
 def is_number(label: str) -> bool:
     return bool(_NUMBER.fullmatch(label))
-
-
-def parse_labels(text: str, flag: str = "--labels") -> tuple[str, ...]:
-    """`A,B` as sorted canonical labels."""
-    labels = {_usable(canonical_label(item), flag) for item in _items(text, flag, "A,B")}
-    if len(labels) > MAX_LABELS:
-        raise BadInput(f"{flag} names {len(labels):,} labels; keep at most {MAX_LABELS:,}")
-    return tuple(sorted(labels))
-
-
-def parse_label_map(text: str, flag: str = "--label-map") -> dict[str, str]:
-    """`OLD=NEW,OLD=NEW` as canonical labels. Each is applied once, so `0=1,1=0` swaps."""
-    mapping: dict[str, str] = {}
-    for item in _items(text, flag, "4=0,0=1"):
-        old, _, new = map(canonical_label, item.rpartition("="))
-        if not old or not new:
-            raise BadInput(f'{flag}: "{item.strip()}" is not OLD=NEW; write it like 4=0,0=1')
-        if mapping.setdefault(old, _usable(new, flag)) != new:
-            raise BadInput(f'{flag} gives "{old}" two new names; keep one')
-    return mapping
-
-
-def _items(text: str, flag: str, example: str) -> list[str]:
-    # As in a CSV line, quotes let a label hold a comma.
-    cells = next(csv.reader([" ".join(text.split())], skipinitialspace=True), [])
-    items = [cell for cell in cells if canonical_label(cell)]
-    if not items:
-        raise BadInput(f"{flag} is empty; write it like {example}")
-    return items
-
-
-def _usable(label: str, flag: str) -> str:
-    if len(label) > MAX_LABEL_CHARS:
-        raise BadInput(f"{flag} has a label of over {MAX_LABEL_CHARS} characters; shorten it")
-    return label

@@ -4,30 +4,42 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from fedp2p.config.option import flag
 from fedp2p.config.plan import FEW_LABELS
-from fedp2p.data.columns.names import column_name, column_number, listed_columns
+from fedp2p.data.columns.names import ColumnChoice, column_name, column_number, listed_columns
 from fedp2p.errors import BadInput
 
 
 @dataclass(frozen=True)
 class Reading:
-    """Columns go by name, by path or by number from 1, and `A,B` names several."""
+    """Columns go by name, by path or by number from 1."""
 
-    text_column: str | None = None
-    label_column: str | None = None
-    label_map: Mapping[str, str] = field(default_factory=dict)
+    text_column: Annotated[
+        ColumnChoice | None, flag("names, paths or numbers from 1, joined (default: recognised)", "A,B")
+    ] = None
+    label_column: Annotated[
+        ColumnChoice | None, flag("name, path or number from 1 (default: recognised)", "COLUMN")
+    ] = None
+    label_map: Annotated[Mapping[str, str], flag("rename labels, as in 4=0,0=1", "OLD=NEW,...")] = field(
+        default_factory=dict
+    )
     labels: tuple[str, ...] | None = None  # applies after `label_map`
     known: frozenset[str] = frozenset()  # a column that mostly holds these is one of labels
-    encoding: str | None = None
-    sheet: str | None = None
+    encoding: Annotated[str | None, flag("such as windows-1252 (default: UTF-8)")] = None
+    sheet: Annotated[str | None, flag("of a workbook (default: the one with the rows)")] = None
     multi_label: bool = False
-    label_separator: str | None = None
-    annotates: tuple[str, ...] | None = None
+    label_separator: Annotated[str | None, flag("between a cell's tags (default: recognised)", "TEXT")] = None
+    annotates: Annotated[
+        tuple[str, ...] | None,
+        flag("the tags that these rows were checked for (default: those that they use)", "A,B|all"),
+    ] = None
     trained_columns: tuple[str, ...] = ()  # a model's text columns, for a file that has them
     keep: str | None = None  # columns whose cells are handed on with each row
-    group_column: str | None = None  # rows with one value in it stay on one side of the validation split
+    group_column: Annotated[
+        str | None, flag("rows with one value, such as a customer, validate together", "COLUMN")
+    ] = None
     only_scored: bool = False  # then the rows are not split, and need no group column
     per_file: tuple[tuple[Path, Mapping[str, Any]], ...] = ()  # fields that are otherwise for one file
 
@@ -59,7 +71,9 @@ class Reading:
         given = [value for value in flags if value is not None]
         names = [name for value in given for name in listed_columns(value)]
         names += self.trained_columns if self.text_column is None else ()
-        names += [value for value in given if not all(map(column_number, listed_columns(value)))]
+        names += [
+            one for one in given if isinstance(one, str) and not all(map(column_number, listed_columns(one)))
+        ]
         return frozenset(column_name(name) for name in names if column_number(name) is None)
 
     @property

@@ -4,23 +4,28 @@ import logging
 import shutil
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from fedp2p.config.plan import FEW_LABELS, Plan, PlanFlags, draft
+from fedp2p.config.option import as_key
+from fedp2p.config.plan import FEW_LABELS, Plan, draft
+from fedp2p.config.toml import as_toml
 from fedp2p.daemon.planning.completion import new_plan
-from fedp2p.daemon.plug_in import PlugIn, strategy_for
-from fedp2p.data.dataset import Dataset
+from fedp2p.data.dataset import EVERY_TAG, Dataset
 from fedp2p.data.partition import write_shards
 from fedp2p.errors import BadInput, Failure
 from fedp2p.experiment.local_peer import LocalPeer
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.tensor_index import weight_files
 from fedp2p.machine.resources import available_memory_bytes, cores
+from fedp2p.options.plug_ins import PlanOptions, strategy_for
+from fedp2p.options.table import Given
 from fedp2p.privacy.cover import FEWEST_MEMBERS
 from fedp2p.protocol.membership.identity import look_unrelated
 from fedp2p.status.report import Status
@@ -44,21 +49,18 @@ TRAINER_COPIES = 7
 
 @dataclass(frozen=True, kw_only=True)
 class Demo:
-    plan_flags: PlanFlags
+    wanted: PlanOptions
     shards: list[Dataset]
-    test: Dataset | None
     folder: Path
-    peer_flags: list[str]  # beside those of the plan
-    inputs: list[Path]  # never written over
-    plug_in: PlugIn | None = None
-    own_flags: list[list[str]] | None = None  # for each peer
-    cache_dir: Path | None = None
-    threads: int | None = None
+    peer_options: Given = field(default_factory=dict)  # beside those of the plan
+    test: Dataset | None = None
+    extras: Sequence[Dataset] = ()  # for each peer
+    inputs: Sequence[Path] = ()  # never written over
 
     @property
     def plan(self) -> Plan:
         """A draft, without what the encoder declares."""
-        return draft(self.plan_flags)
+        return draft(self.wanted.flags)
 
 
 class DemoResult(msgspec.Struct, frozen=True):
@@ -86,13 +88,12 @@ def _remakeable(folder: Path) -> list[Path]:
 def run_demo(demo: Demo) -> DemoResult:
     began = time.monotonic()
     _check(demo)
-    flags = _shared_flags(demo, pretrained.locate(demo.plan.model))
+    shared = _shared_options(demo, pretrained.locate(demo.plan.model))
     with ExitStack() as running:
         peers: list[LocalPeer] = []
-        for number, shard in enumerate(write_shards(demo.shards, demo.folder, demo.inputs), start=1):
-            join = [f"--join={peers[0].address}"] if peers else []
-            own = [f"--data={shard}", *(demo.own_flags[number - 1] if demo.own_flags else [])]
-            peers.append(LocalPeer(demo.folder / f"peer{number}", [*own, *flags, *join]))
+        for number, own in enumerate(_own_options(demo), start=1):
+            folder, join = demo.folder / f"peer{number}", {"join": peers[0].address} if peers else {}
+            peers.append(LocalPeer(folder, peer_flags(shared | own | join, folder.with_suffix(".toml"))))
             running.callback(peers[-1].stop)
         for peer in peers:
             running.callback(peer.ask_to_stop)  # all at once, before any is waited for
@@ -108,63 +109,67 @@ def trainers_that_fit(peers: int, weight_bytes: int, available_bytes: int) -> in
 
 def _check(demo: Demo) -> None:
     """A real peer would wait for others to put these right. Here there are no others."""
-    strategy_for(demo.plan, demo.plug_in)
+    strategy_for(demo.plan, demo.wanted.strategy_file)
     held = {label for shard in demo.shards for label in shard.label_counts()}
     if missing := set(demo.plan.labels or ()) - held:
         raise BadInput(f"no row has the label {min(missing)}: take it out of --labels")
-    if len(held) < 2:
+    if len(held) < 2 and not demo.wanted.task_file:
         raise BadInput(f"every row has the one label {min(held)}: a classifier needs two")
     if demo.plan.masking == "required" and len(demo.shards) < FEWEST_MEMBERS:
         raise BadInput(f"--masking required needs --peers {FEWEST_MEMBERS} or more")
 
 
-def _shared_flags(demo: Demo, model_folder: Path) -> list[str]:
-    peers = trainers = len(demo.shards)
+def peer_flags(options: Given, config: Path) -> list[str]:
+    """Values go by this config file, which keeps their types. Paths, which need not be UTF-8, go as flags."""
+    flags, lines = [f"--config={config}"], []
+    for name, value in options.items():
+        if isinstance(value, Path):
+            flags.append(f"--{as_key(name)}={value}")
+        elif value is not None:
+            # An empty list would leave the option as it was saved.
+            lines.append(f"{as_key(name)} = {as_toml('' if value == () else value)}\n".encode())
+    write_atomically(config, lines)
+    return flags
+
+
+def _shared_options(demo: Demo, model_folder: Path) -> dict[str, Any]:
+    """With the whole plan, so that a peer which is new in a rerun has the others'."""
+    plan, peers = new_plan(demo.wanted.flags, model_folder), len(demo.shards)
     private_folder(state_home())  # where peers list their ports
     private_folder(demo.folder)
-    flags = [
-        *plan_words(new_plan(demo.plan_flags, model_folder), demo.plug_in),
-        *demo.peer_flags,
-        f"--min-peers={peers}",
-        f"--cache-dir={demo.cache_dir or demo.folder / 'cache'}",
-    ]
+    files = {"strategy": demo.wanted.strategy_file, "task": demo.wanted.task_file}
+    options = msgspec.structs.asdict(plan) | {name: Path(one.file) for name, one in files.items() if one}
+    options |= {"min_peers": peers, "cache_dir": demo.folder / "cache"}
+    # The shards come from one file, so they have one vocabulary, and were checked for the same tags.
     vocabularies = [frozenset(shard.label_counts()) for shard in demo.shards]
     labels = sorted(frozenset[str]().union(*vocabularies))
     doubtful = len(labels) > FEW_LABELS or any(
         look_unrelated(*pair) for pair in combinations(vocabularies, 2)
     )
-    if demo.plan.labels or doubtful:
-        # The shards come from one file, so these are known to be labels, and of one vocabulary.
-        flags.append(f"--config={_write_labels(labels, demo.folder / 'demo-labels.toml')}")
+    if doubtful and not demo.wanted.task_file:
+        options["labels"] = labels
+    if plan.multi_label:
+        options["annotates"] = EVERY_TAG
+    if demo.shards[0].groups:
+        options["group_column"] = "group"
     if demo.test:
-        flags.append(
-            f"--test={write_shards([demo.test], private_folder(demo.folder / 'test'), demo.inputs)[0]}"
-        )
-    if demo.plan.tune == "full":
+        (options["test"],) = write_shards([demo.test], private_folder(demo.folder / "test"), demo.inputs)
+    trainers = peers
+    if plan.tune == "full":
         weight_bytes = sum(path.stat().st_size for path in weight_files(model_folder))
         trainers = min(cores(), trainers_that_fit(peers, weight_bytes, available_memory_bytes()))
-        flags += [f"--trainer-slots={private_folder(demo.folder / 'trainers')}", f"--trainers={trainers}"]
+        options |= {"trainer_slots": private_folder(demo.folder / "trainers"), "trainers": trainers}
         log.info("peers that train at once: %d", trainers)
-    return [*flags, f"--threads={demo.threads or max(1, cores() // trainers)}"]
+    return {**options, "threads": max(1, cores() // trainers), **demo.peer_options}
 
 
-def _write_labels(labels: list[str], path: Path) -> Path:
-    """They may be too long for a command line. JSON's strings are TOML's, but for one character."""
-    listing = msgspec.json.encode(labels).replace(b"\x7f", b"\\u007f")
-    write_atomically(path, [b"labels = ", listing, b"\n"])
-    return path
-
-
-def plan_words(plan: Plan, plug_in: PlugIn | None) -> list[str]:
-    """All but its labels, so that a peer which is new in a rerun has the others' plan."""
-    fields = msgspec.structs.asdict(plan) | {
-        "strategy": plug_in.file if plug_in else plan.strategy,
-        "hidden": ",".join(map(str, plan.hidden)),
-        "labels": None,
-        "multi_label": None,
-    }
-    words = [f"--{name.replace('_', '-')}={value}" for name, value in fields.items() if value is not None]
-    return words + ["--multi-label"] * plan.multi_label
+def _own_options(demo: Demo) -> list[dict[str, Any]]:
+    own: list[dict[str, Any]] = [{"data": one} for one in write_shards(demo.shards, demo.folder, demo.inputs)]
+    files = write_shards(demo.extras, demo.folder / "extra") if demo.extras else []
+    for options, extra, file in zip(own, demo.extras, files, strict=False):
+        if extra.texts:
+            options |= {"extra": file, "extra_label_map": {label: label for label in extra.label_counts()}}
+    return own
 
 
 def _await_end(peers: list[LocalPeer]) -> list[Status]:

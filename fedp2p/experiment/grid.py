@@ -1,46 +1,32 @@
 """From the grids of an experiment file to its cells."""
 
 import math
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_type_hints
+from typing import Any
 
-from msgspec import Meta, structs
+from msgspec import structs
 
-from fedp2p.config.limits import MAX_MEMBERS
-from fedp2p.config.plan import DEFAULT_MODEL, ENCODER_SETTINGS, Plan, draft
+from fedp2p.config.option import as_key
+from fedp2p.config.plan import ENCODER_SETTINGS, draft
 from fedp2p.daemon.planning.completion import new_plan
-from fedp2p.daemon.plug_in import read_plug_in, strategy_for
-from fedp2p.data.partition import DEFAULT_ALPHA, DEFAULT_PEERS, Split
 from fedp2p.errors import BadInput
-from fedp2p.experiment.definition import (
-    LINEAR_HEAD,
-    NO_AUGMENTATION,
-    Definition,
-    TomlTable,
-    as_key,
-    checked,
-    named,
-)
+from fedp2p.experiment.definition import LINEAR_HEAD, NO_AUGMENTATION, Definition, TomlTable
 from fedp2p.experiment.job import Cell
 from fedp2p.learner.encoder import pretrained
+from fedp2p.options.plan import PLAN
+from fedp2p.options.plug_ins import plan_options, strategy_for
+from fedp2p.options.rows import SPLIT, SPLIT_OF, split_from
+from fedp2p.options.table import Given, Option, checked, each, named, only
 from fedp2p.privacy.cover import FEWEST_MEMBERS
 
 MAX_CELLS = 10_000
-PLAN_KINDS = get_type_hints(Plan, include_extras=True)
-HEAD_KEYS = ("hidden", "activation", "dropout")
-PLAN_KEYS = [name for name in PLAN_KINDS if name not in ("federation", "labels", *HEAD_KEYS)]
-SPLIT_KINDS = {
-    "split": Literal["iid", "shards", "dirichlet", "one-class"],
-    "peers": Annotated[int, Meta(ge=1, le=MAX_MEMBERS)],
-    "alpha": float,
-    "shard_size": int,
-}
-KINDS = {name: PLAN_KINDS[name] for name in PLAN_KEYS} | SPLIT_KINDS | {"head": str, "augmentation": str}
+HEAD = only(PLAN, ["hidden", "activation", "dropout"])
+AXES = {name: PLAN[name] for name in PLAN if name not in ("federation", "labels", *HEAD)} | SPLIT
+AXES |= {name: Option(name, str) for name in ("head", "augmentation")}
 # A baseline has one peer to a model, so these mean nothing to it.
 FEDERATED_KEYS = ("mode", "strategy", "fraction", "local_epochs", "bits", "masking", "robust")
 
@@ -55,16 +41,19 @@ class Grid:
 
 def expand(definition: Definition, folder: Path) -> list[Grid]:
     """`folder` is where relative paths start. The plans are drafts until they are `completed`."""
-    tables = [named(table, ["name", *KINDS], " in [grid]") for table in definition.grids]
+    tables = [named(table, ["name", *AXES], " in [grid]") for table in definition.grids]
     if not tables:
         raise BadInput("there is no grid: add a line [grid], and settings under it")
-    axes = [{key: _values(key, table[key]) for key in table if key != "name"} for table in tables]
+    axes = [{key: _values(key, table[key], folder) for key in table if key != "name"} for table in tables]
     if (count := sum(math.prod(map(len, one.values())) for one in axes)) > MAX_CELLS:
         raise BadInput(f"the grid has {count:,} cells, and the limit is {MAX_CELLS:,}: split the file")
-    heads = {name: _head(name, definition.heads.get(name, {})) for name in (LINEAR_HEAD, *definition.heads)}
+    heads = {
+        name: checked(table, HEAD, folder, f" in [heads.{name}]")
+        for name, table in {LINEAR_HEAD: TomlTable(), **definition.heads}.items()
+    }
     return [
         Grid(
-            checked("name", table.get("name", ""), str),
+            Option("name", str).check(table.get("name", ""), folder),
             tuple(key for key, values in one.items() if len(values) > 1 and key != "seed"),
             {key: values[0] for key, values in one.items() if len(values) == 1},
             list(_cells(one, definition, heads, folder)),
@@ -87,24 +76,16 @@ def completed(grids: list[Grid]) -> list[Grid]:
     return [replace(grid, cells=[(one, whole(one, cell)) for one, cell in grid.cells]) for grid in grids]
 
 
-def _values(key: str, given: object) -> list[Any]:
+def _values(key: str, given: object, folder: Path) -> list[Any]:
     if given == []:
         raise BadInput(f"{as_key(key)} is an empty list: give a value, or remove the line")
-    values = given if isinstance(given, list) else [given]
-    return list(dict.fromkeys(checked(key, value, KINDS[key]) for value in values))
-
-
-def _head(name: str, table: TomlTable) -> TomlTable:
-    fields = named(table, HEAD_KEYS, f" in [heads.{name}]")
-    if isinstance(fields.get("hidden"), int):
-        fields["hidden"] = [fields["hidden"]]
-    return {key: checked(key, value, PLAN_KINDS[key]) for key, value in fields.items()}
+    return list({AXES[key].check(value, folder): value for value in each(given)}.values())
 
 
 def _cells(
-    axes: dict[str, list[Any]], definition: Definition, heads: dict[str, TomlTable], folder: Path
+    axes: dict[str, list[Any]], definition: Definition, heads: dict[str, Given], folder: Path
 ) -> Iterator[tuple[TomlTable, Cell]]:
-    for key, split in [("alpha", "dirichlet"), ("shard_size", "shards")]:
+    for key, split in SPLIT_OF.items():
         if key in axes and split not in axes.get("split", []):
             raise BadInput(f'{as_key(key)} has no effect here: add split = "{split}"')
     for key, defined in [("head", heads), ("augmentation", [NO_AUGMENTATION, *definition.augmentations])]:
@@ -125,26 +106,21 @@ def _relevant(kind: str, settings: TomlTable) -> TomlTable:
     ignored = {
         "federation": (),
         "alone": FEDERATED_KEYS,
-        "pooled": (*FEDERATED_KEYS, *SPLIT_KINDS),
-        "majority": tuple(KINDS),
+        "pooled": (*FEDERATED_KEYS, *SPLIT),
+        "majority": tuple(AXES),
     }[kind]
-    idle = {"alpha": settings.get("split") != "dirichlet", "shard_size": settings.get("split") != "shards"}
-    return {key: value for key, value in settings.items() if key not in ignored and not idle.get(key)}
+    idle = [key for key, split in SPLIT_OF.items() if settings.get("split") != split]
+    return {key: value for key, value in settings.items() if key not in (*ignored, *idle)}
 
 
-def _cell(kind: Any, settings: TomlTable, heads: dict[str, TomlTable], folder: Path) -> Cell:
-    fields = {key: settings[key] for key in PLAN_KEYS if key in settings}
-    if plug_in := read_plug_in(fields.get("strategy"), folder):
-        fields["strategy"] = plug_in.name
-    model = folder / os.path.expanduser(fields.get("model", DEFAULT_MODEL))  # noqa: PTH111 (never raises)
-    if os.path.isdir(model):  # noqa: PTH112 (never raises)
-        fields["model"] = str(model.resolve())
-    plan = draft(fields | heads[settings.get("head", LINEAR_HEAD)])
-    strategy_for(plan, plug_in)
-    peers = settings.get("peers", DEFAULT_PEERS if kind in ("federation", "alone") else 1)
-    if plan.masking == "required" and peers < FEWEST_MEMBERS:
+def _cell(kind: Any, settings: TomlTable, heads: dict[str, Given], folder: Path) -> Cell:
+    given = {**checked(settings, AXES, folder), **heads[settings.get("head", LINEAR_HEAD)]}
+    wanted = plan_options(given)
+    if wanted.task_file:
+        raise BadInput("an experiment scores labels or tags, and can't score a task file")
+    plan = draft(wanted.flags)
+    strategy_for(plan, wanted.strategy_file)
+    split = split_from(given if kind in ("federation", "alone") else {"peers": 1})
+    if plan.masking == "required" and split.peers < FEWEST_MEMBERS:
         raise BadInput(f'masking = "required" needs {FEWEST_MEMBERS} peers or more')
-    split = Split(
-        peers, settings.get("split", "iid"), settings.get("alpha", DEFAULT_ALPHA), settings.get("shard_size")
-    )
-    return Cell(kind, plan, split, settings.get("augmentation", NO_AUGMENTATION), plug_in)
+    return Cell(kind, plan, split, settings.get("augmentation", NO_AUGMENTATION), wanted.strategy_file)

@@ -14,7 +14,7 @@ from fedp2p.data.partition import partition
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.data.spelling import as_spelt_in
 from fedp2p.errors import BadInput
-from fedp2p.experiment.definition import NO_AUGMENTATION, Augmentation, Definition, record_from
+from fedp2p.experiment.definition import NO_AUGMENTATION, Definition, read_augmentation
 from fedp2p.experiment.job import Cell
 from fedp2p.learner.encoder import pretrained
 
@@ -76,14 +76,14 @@ def gather(definition: Definition, files: Files, folder: Path, cells: Sequence[C
         raise BadInput(f"{files.probe} has over {MAX_PROBE_ROWS} rows, and the report lists each: keep fewer")
     extras = {(NO_AUGMENTATION, private): NO_ROWS for private in (False, True)}
     for name, table in definition.augmentations.items():
-        augmentation = record_from(table, Augmentation, f" in [augmentations.{name}]")
+        file, its_reading = read_augmentation(name, table, folder)
         for private in sorted({cell.plan.private for cell in cells if cell.augmentation == name}):
-            path = files.extra or (folder / augmentation.file if augmentation.file else None)
-            if path is None or not augmentation.label_map:
+            path = files.extra or file
+            if path is None or not its_reading.label_map:
                 raise BadInput(
                     f"the augmentation {name} needs a label-map, and a file: its own, or --extra FILE"
                 )
-            own = replace(augmentation.reading, labels=labels, multi_label=multi_label)
+            own = replace(its_reading, labels=labels, multi_label=multi_label)
             extra = read_extra(path, own, rows.texts + test.texts + probe.texts, private=private)
             extras[name, private] = extra if (name, False) in extras else noted(name, path, extra)
     for split in {cell.split for cell in cells}:

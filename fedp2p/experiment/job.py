@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from fedp2p.config.plan import Plan
-from fedp2p.daemon.plug_in import PlugIn
+from fedp2p.config.plug_in import PlugIn
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.partition import Split
 from fedp2p.experiment.definition import Baseline, Runner

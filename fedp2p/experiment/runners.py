@@ -10,10 +10,8 @@ from random import Random
 
 from msgspec import structs
 
-from fedp2p.daemon.plug_in import strategy_for
 from fedp2p.data.dataset import EVERY_TAG, Dataset
 from fedp2p.data.extra import with_extra
-from fedp2p.data.partition import write_shards
 from fedp2p.errors import Failure
 from fedp2p.experiment.demo import Demo, run_demo
 from fedp2p.experiment.job import Job
@@ -24,6 +22,7 @@ from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.learner.worker import worker_for
+from fedp2p.options.plug_ins import PlanOptions, strategy_for
 from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.state.state import State
 from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
@@ -105,24 +104,14 @@ def as_processes(job: Job, shards: list[Dataset], extras: list[Dataset]) -> Trai
         if plug_in:
             Path(plug_in.file).write_text(plug_in.source, encoding="utf-8")
         demo = Demo(
-            plan_flags=structs.asdict(cell.plan),
+            wanted=PlanOptions(structs.asdict(cell.plan), plug_in),
             shards=shards,
-            test=None,
+            extras=extras,
             folder=folder,
-            peer_flags=[f"--device={job.device}"] * bool(job.device)
-            + ["--annotates=all"] * job.rows.multi_label,
-            inputs=[],
-            plug_in=plug_in,
-            own_flags=list(map(_extra_flags, extras, write_shards(extras, folder / "extra"))),
-            cache_dir=Path(job.cache_dir),
+            peer_options={"device": job.device, "cache_dir": Path(job.cache_dir)},
         )
         traffic = [peer.traffic for peer in run_demo(demo).peers]
         checkpoint = read_checkpoint(folder / "peer1" / NEWEST)
     assert checkpoint is not None
     moved = sum(one.sent_bytes + one.received_bytes for one in traffic)
     return Trained(checkpoint.state, moved / len(shards) / 1e6)
-
-
-def _extra_flags(extra: Dataset, file: Path) -> list[str]:
-    pairs = ('"{0}={0}"'.format(label.replace('"', '""')) for label in extra.label_counts())
-    return [f"--extra={file}", f"--extra-label-map={','.join(pairs)}"] if extra.texts else []

@@ -19,6 +19,7 @@ from fedp2p.protocol.state.scores import Scores
 from fedp2p.protocol.state.state import State
 from fedp2p.storage.files import Damaged, parse_record, write_atomically
 from fedp2p.storage.migrations import checkpoints as older
+from fedp2p.storage.migrations.plans import with_current_plan
 from fedp2p.tasks.choice import built_in_task
 
 FORMAT = 4
@@ -132,6 +133,7 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
 
 
 def _provenance_in(line: bytes, path: Path) -> Provenance:
+    line = with_current_plan(line)
     heading = parse_record(line, path, _Heading, FORMAT)
     try:
         stored = msgspec.json.decode(line)

@@ -12,9 +12,10 @@ from fedp2p.errors import BadInput
 from fedp2p.storage import checkpoint
 from fedp2p.storage.checkpoint import Checkpoint, Provenance, read_checkpoint, read_provenance
 from fedp2p.storage.files import Damaged, read_record, write_record
+from fedp2p.storage.migrations.plans import current_flags
 from fedp2p.storage.places import default_state_dir
 
-FORMAT = 2
+FORMAT = 3
 FLAGS = "flags.json"
 CHECKPOINTS = (checkpoint.NEWEST, checkpoint.PREVIOUS)
 
@@ -33,11 +34,12 @@ def read_flags(path: Path) -> PlanFlags | None:
     record = read_record(path, _Flags, FORMAT)
     if record is None:
         return None
+    flags = current_flags(record.flags)
     try:
-        plan = msgspec.convert(record.flags, Plan)
+        plan = msgspec.convert(flags, Plan)
     except msgspec.ValidationError as error:
         raise Damaged(str(error)) from error
-    return {field: getattr(plan, field) for field in record.flags}
+    return {field: getattr(plan, field) for field in flags}
 
 
 def last_flags(folder: Path) -> PlanFlags | None:

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from fedp2p.cli import peer
-from fedp2p.cli.flags import config
-from fedp2p.cli.flags.parser import Parser
 from fedp2p.config.toml import MAX_BYTES
+from fedp2p.daemon.options import PEER, with_config_files
 from fedp2p.data.reading import read_dataset
 from fedp2p.errors import BadInput
+from fedp2p.options.table import bare
 from fedp2p.storage.key import write_key
 from tests.cli.peer_flags import configured
 
@@ -48,6 +47,8 @@ def saved(tmp_path):
         ("name = '--fresh'", ["--name=--fresh"]),
         ("join = []\nlabels = []\nhidden = []", []),
         ("", []),
+        ("name = 'Zoë'".encode("utf-16"), ["--name=Zoë"]),
+        ("multi-label = true\ncache-limit = 0.5", ["--task=tags", "--cache-limit=.5GB"]),
     ],
 )
 def test_a_config_means_the_same_as_its_flags(saved, content, flags):
@@ -79,18 +80,18 @@ def test_paths_are_relative_to_the_file(saved, tmp_path, monkeypatch):
         (r'data = "C:\Users\rows.csv"', "paths in single quotes"),
         ("a = " + "[" * 5000, "not valid TOML"),
         ("seed = " + "9" * 5000, "not valid TOML"),
-        ("name = 'a'".encode("utf-16"), "save it as UTF-8"),
+        ("name = 'Zoë'".encode("latin-1"), "save it as UTF-8"),
         (b"#" * (MAX_BYTES + 1), "no config file"),
         ("min-peer = 3", "did you mean min-peers"),
         ("config = 'other.toml'", "'config' is unknown"),
         ("[plan]\nepochs = 3", r"remove the line \[plan\]"),
         ("min-peers = 3\nmin_peers = 4", "twice"),
-        ("masking = false", "masking takes a value"),
-        ("key-file = ''", "give a value"),
-        (r'data = "a\u0000"', "give a value"),
+        ("masking = false", "masking .* takes a value"),
+        ("key-file = ''", "give a path"),
+        (r'data = "a\u0000"', "null character"),
         ("no-mdns = 'false'", "true or false"),
         ("test = ['a', 'b']", "takes one value"),
-        ("min-peers = 0", "from 1 to 1024"),
+        ("min-peers = 0", "a whole number >= 1"),
     ],
     ids=lambda value: ascii(value[:24]),
 )
@@ -132,13 +133,13 @@ def test_a_wrong_table_for_a_file_is_refused(tmp_path, table, cause):
 
 
 def test_the_config_knows_every_switch(tmp_path):
-    parser = Parser()
-    peer.add_arguments(parser)
-    switches = [action.dest for action in parser._actions if action.const is True]
+    switches = [name for name, option in PEER.items() if bare(option.kind) is bool]
     (tmp_path / "all.toml").write_text("".join(f"{name} = true\n" for name in switches))
-    arguments = parser.parse_args([])
-    config.fill_from_config(arguments, [tmp_path / "all.toml"], parser)
-    assert switches and all(getattr(arguments, name) is True for name in switches)
+    assert (
+        switches
+        and with_config_files({"config": [tmp_path / "all.toml"]}).items()
+        > dict.fromkeys(switches, True).items()
+    )
 
 
 @pytest.mark.parametrize("uncommented", [False, True])
@@ -203,5 +204,5 @@ def test_a_later_config_can_undo_a_switch_or_a_list(layered):
 
 
 def test_a_fault_in_an_earlier_config_is_named_even_if_a_later_one_covers_it(layered):
-    with pytest.raises(BadInput, match=r"plan\.toml.*from 1 to 1024"):
+    with pytest.raises(BadInput, match=r"plan\.toml.*a whole number >= 1"):
         configured(*layered(plan="min-peers = 0", mine="min-peers = 2"))

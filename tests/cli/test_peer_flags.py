@@ -8,11 +8,11 @@ import ifaddr
 import pytest
 
 from fedp2p.cli import logs
-from fedp2p.cli.flags.plan import FLAGS
 from fedp2p.cli.main import COMMANDS, run_command
-from fedp2p.config.plan import DEFAULT_MODEL, DEFAULT_WIDE, Plan, settle
+from fedp2p.config.plan import Plan, settle
 from fedp2p.errors import BadInput
 from fedp2p.network.endpoints import Endpoint, own_hosts
+from fedp2p.options.plan import PLAN
 from fedp2p.storage.key import write_key
 from fedp2p.storage.places import saved_key_path
 from tests.cli.peer_flags import configured
@@ -24,7 +24,7 @@ def test_the_defaults_are_an_open_peer_on_every_interface(monkeypatch):
     monkeypatch.setattr(socket, "gethostname", lambda: "laptop.example")
     monkeypatch.setattr(ifaddr, "get_adapters", list)
     plan, settings = configured("--data", "rows/shard3.csv")
-    assert plan == settle(Plan(model=DEFAULT_MODEL, wide=DEFAULT_WIDE))
+    assert plan == settle(Plan())
     assert (settings.name, settings.mdns, settings.min_peers, settings.key) == (
         "laptop-shard3",
         True,
@@ -79,7 +79,7 @@ def test_joins_repeat_or_come_with_commas():
 
 
 def test_every_field_of_the_plan_has_a_flag_that_reads_what_people_type(tmp_path, monkeypatch):
-    assert {*FLAGS, "multi_label"} == set(Plan.__struct_fields__)
+    assert set(PLAN) == {*Plan.__struct_fields__, "multi_label"}
     monkeypatch.chdir(tmp_path)
     (tmp_path / "encoder").mkdir()
     plan, _ = configured(
@@ -103,7 +103,7 @@ def test_every_field_of_the_plan_has_a_flag_that_reads_what_people_type(tmp_path
         ("--fraction=0", "a number > 0"),
         ("--fraction=nan", "a number"),
         ("--rate=inf", "a number <= 10"),
-        ("--epsilon=null", "give a number"),
+        ("--epsilon=null", "a number"),
         ("--epsilon=", "a number"),
         ("--epsilon=-1", "a number >= 0.05"),
         ("--max-length=513", "<= 512"),
@@ -120,8 +120,10 @@ def test_every_field_of_the_plan_has_a_flag_that_reads_what_people_type(tmp_path
         ("--model=" + "x" * 300, "a model's folder"),
         ("--labels=a,A", "at least two"),
         ("--label-map=4", "4=0,0=1"),
-        ("--min-peers=0", "from 1 to 1024"),
-        ("--threads=many", "from 1 to 1024"),
+        ("--min-peers=1025", "a whole number <= 1024"),
+        ("--threads=many", "a whole number"),
+        ("--task=entities", "choose from labels, tags, or name a FILE.py"),
+        ("--cache-limit=0", "gigabytes"),
         ("--device=gpu", "cpu, cuda or cuda:N"),
         ("--name= ", "1 to 80 characters"),
         ("--listen=", "HOST:PORT"),

@@ -17,12 +17,14 @@ from fedp2p.errors import BadInput
         ({"wide": 8, "epsilon": 3}, "--wide needs a solved linear head"),
         ({"wide": 8, "hidden": (8,)}, "--wide needs a solved linear head"),
         ({"wide": 8, "start": "zero"}, "--wide needs a solved linear head"),
+        ({"wide": 8, "task": "tags"}, "--wide needs a solved linear head"),
+        ({"epsilon": 3, "task": "own-0123"}, "--epsilon can't bound what a task file sends"),
         ({"labels": ("a", "a")}, "at least two labels"),
     ],
 )
 def test_flags_that_cannot_work_together_are_refused_with_the_reason(fields, reason):
     with pytest.raises(BadInput, match=reason):
-        settle(Plan(**fields))
+        draft(fields)
 
 
 def test_what_follows_from_the_rest_is_filled_in():
@@ -31,8 +33,8 @@ def test_what_follows_from_the_rest_is_filled_in():
 
 
 def test_a_new_plan_has_a_wide_head_wherever_one_can_apply():
-    flags = [{}, {"wide": 0}, {"start": "zero"}, {"hidden": (8,)}, {"epsilon": 3}]
-    assert [draft(one).wide for one in flags] == [DEFAULT_WIDE, 0, 0, 0, 0]
+    flags = [{}, {"wide": 0}, {"start": "zero"}, {"hidden": (8,)}, {"epsilon": 3}, {"task": "own-0123"}]
+    assert [draft(one).wide for one in flags] == [DEFAULT_WIDE, 0, 0, 0, 0, 0]
 
 
 def compared(digest="digest", **fields):
@@ -45,7 +47,7 @@ def test_members_agree_however_they_spell_one_plan():
 
 
 def test_members_differ_by_flag_name():
-    ours, theirs = compared(tune="head"), compared("another", max_length=64, epsilon=3.0)
+    ours, theirs = compared(tune="head", wide=0), compared("another", max_length=64, epsilon=3.0)
     assert {flag for flag in ours if ours[flag] != theirs[flag]} == {"model", "max-length", "epsilon"}
 
 
@@ -56,3 +58,9 @@ def test_members_that_tokenize_differently_differ():
 def test_masks_need_members_that_only_sum():
     plans = [Plan(), Plan(masking="off"), Plan(mode="gossip"), Plan(robust="clip")]
     assert [plan.masks_possible for plan in plans] == [True, False, True, False]
+
+
+@pytest.mark.parametrize("more", [(), tuple(f"label {number}" for number in range(200))], ids=["few", "many"])
+def test_no_two_lists_of_labels_compare_as_one(more):
+    lists = [("a,b", "c"), ("a", "b,c"), ("a", "b", "c"), ('"a', 'b"', "c"), ('"a,b"', "c")]
+    assert len({shared_fields(Plan(labels=labels + more), "")["labels"] for labels in lists}) == len(lists)

@@ -31,7 +31,9 @@ class Sites:
         self.folder, self.all = folder, []
 
     async def finish_a_version(self, *holdings, body=1, **plan):
-        self.world = World(Plan(**{"epochs": 2, "rate": 0.05, **plan}), min_peers=len(holdings), body=body)
+        self.world = World(
+            Plan(**{"wide": 0, "epochs": 2, "rate": 0.05, **plan}), min_peers=len(holdings), body=body
+        )
         for labels, rows in holdings:
             host = self.world.add(labels, rows, 0.1)
             host.learner.has_rows_to_erase = not self.all

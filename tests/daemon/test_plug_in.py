@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from fedp2p import strategy
-from fedp2p.daemon.plug_in import read_plug_in, strategy_for
 from fedp2p.errors import BadInput
+from fedp2p.options.plug_ins import strategy_for
+from fedp2p.protocol.state.task import Task
 from tests.cli.peer_flags import configured
 from tests.simulated import federation, simulated
 
@@ -23,7 +24,7 @@ def test_the_public_names():
 
 def test_the_example_adds_momentum():
     plan, settings = configured("--strategy", EXAMPLE)
-    momentum, mean = strategy_for(plan, settings.plug_in), np.array([2, -4], np.float32)
+    momentum, mean = strategy_for(plan, settings.strategy_file), np.array([2, -4], np.float32)
     values, shared = momentum.apply(np.zeros(2, np.float32), mean, {}, 0, 3)
     assert momentum.apply(values, mean, shared, 1, 3)[0].tolist() == [5, -10]
 
@@ -48,7 +49,7 @@ def test_a_config_names_a_plug_in_from_its_own_folder(tmp_path):
 @pytest.mark.parametrize(
     ("source", "flags", "message"),
     [
-        (None, [], "can't read the strategy"),
+        (None, [], "can't read .*none.py"),
         ("x = 1\ny = 1 / 0", [], "fails on line 2: ZeroDivisionError"),
         ("def", [], "SyntaxError"),
         ("from fedp2p.strategy import Strategy", [], "one subclass .* not 0"),
@@ -61,12 +62,29 @@ def test_a_plug_in_that_cannot_be_used_is_refused(source, flags, message, tmp_pa
         configured("--strategy", written(tmp_path, source) if source else tmp_path / "none.py", *flags)
 
 
+def test_a_task_file_is_named_by_its_content_and_gives_its_one_subclass(tmp_path):
+    source = "from fedp2p.protocol.state.task import Task\nclass Price(Task):\n    worker = 'price:Worker'\n"
+    file = written(tmp_path, source, "price.py")
+    plan, settings = configured("--config", written(tmp_path, "task = 'price.py'", "peer.toml"))
+    assert (plan.task, plan.wide, plan.multi_label) == (f"price-{settings.task_file.digest}", 0, False)
+    assert settings.task_file.subclass_of(Task).__name__ == "Price" and settings.strategy_file is None
+    file.write_text(source + "\n")
+    assert configured("--task", file)[0].task != plan.task
+    for flag in ("--epsilon=3", "--multi-label", "--wide=8"):
+        with pytest.raises(BadInput, match=f"{flag.partition('=')[0]} .*--task"):
+            configured("--task", file, flag)
+    for wrong, remedy in [("", "one subclass of Task"), (source.replace("worker", "x"), "name its worker")]:
+        file.write_text(wrong)
+        with pytest.raises(BadInput, match=remedy):
+            configured("--task", file)
+
+
 @simulated
 async def test_a_late_peer_gets_the_same_bits_from_a_plug_in_that_computes_in_doubles(tmp_path):
     source = EXAMPLE.read_text().replace("+ mean", "+ mean.astype('f8') / 3")
-    plug_in = read_plug_in(str(written(tmp_path, source)))
-    world = federation(strategy=plug_in.name, epochs=40)
-    world.strategy_for = lambda plan: strategy_for(plan, plug_in)
+    plan, settings = configured("--strategy", written(tmp_path, source))
+    world = federation(strategy=plan.strategy, epochs=40)
+    world.strategy_for = lambda plan: strategy_for(plan, settings.strategy_file)
     for _ in range(2):
         world.add().start()
     await world.until(lambda: world.hosts[0].round >= 20)

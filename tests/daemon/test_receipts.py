@@ -27,7 +27,7 @@ from tests.simulated import simulated
 
 class Federation:
     def __init__(self, folder):
-        self.folder, self.world, self.members = folder, World(Plan(tune="head"), min_peers=3), []
+        self.folder, self.world, self.members = folder, World(Plan(tune="head", wide=0), min_peers=3), []
 
     @property
     def running(self):

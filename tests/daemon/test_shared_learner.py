@@ -54,7 +54,7 @@ async def until(condition):
 @asynccontextmanager
 async def peer_of_one_row(cache, **fields):
     """A real learner, under a protocol that only holds a state."""
-    plan = Plan(model=TINY_MODEL, tune="head", max_length=64, **fields)
+    plan = Plan(model=TINY_MODEL, tune="head", max_length=64, wide=0, **fields)
     offers = []
     changed = Signal()
     node = SimpleNamespace(

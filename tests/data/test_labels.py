@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedp2p.data.dataset import Dataset
-from fedp2p.data.labels import canonical_label, parse_label_map, parse_labels
+from fedp2p.data.labels import canonical_label
 from fedp2p.data.partition import write_shards
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.errors import BadInput
@@ -35,23 +35,6 @@ def test_spellings_of_a_label_agree(label, spellings):
 @given(st.text() | st.text("01.,-+e aİß\u0301\u200b"))
 def test_a_canonical_label_stays_as_it_is(raw):
     assert canonical_label(canonical_label(raw)) == canonical_label(raw)
-
-
-def test_flags_are_parsed_to_canonical_labels():
-    assert parse_labels('Spam, ham,"a, b",HAM,') == ("a, b", "ham", "spam")
-    assert parse_label_map("4.0=0, Bad = 1,<=50K=low") == {"4": "0", "bad": "1", "<=50k": "low"}
-
-
-@pytest.mark.parametrize("text", ["", "a", "a=", "=b", "a=b,A=c", "a=" + "x" * 101])
-def test_a_wrong_label_map_is_refused(text):
-    with pytest.raises(BadInput, match="--label-map"):
-        parse_label_map(text)
-
-
-@pytest.mark.parametrize("text", [" , ", "x" * 101, ",".join(map(str, range(2001)))])
-def test_a_wrong_label_list_is_refused(text):
-    with pytest.raises(BadInput, match="--labels"):
-        parse_labels(text)
 
 
 def test_labels_are_mapped_once_and_then_filtered_and_drops_are_counted(save):

@@ -111,16 +111,6 @@ def test_a_demo_that_could_never_finish_is_refused(flags, reason, monkeypatch):
         run_command(["demo", *SHORT_PLAN, *flags])
 
 
-def test_a_demo_of_tags_tells_its_peers_that_they_annotate_them_all(monkeypatch):
-    def refuse(demo):
-        raise Failure(" ".join([*demo_module.plan_words(demo.plan, None), *demo.peer_flags]))
-
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("fedp2p.cli.demo.run_demo", refuse)
-    with pytest.raises(Failure, match=r"--wide=0 .*--multi-label --annotates=all"):
-        run_command(["demo", *SHORT_PLAN, "--multi-label"])
-
-
 LASTING = {"peer1/checkpoint", "peer2/checkpoint", "peer2/ledger.json", "peer1.log"}
 BULKY = {"cache/encoder/pooled", "shard1.csv", "shard2.csv", "test/shard1.csv"}
 

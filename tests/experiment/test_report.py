@@ -44,7 +44,9 @@ def made_up(cell):
 
 
 async def test_the_report_fits_a_phone_and_marks_what_a_reader_must_know(page, tmp_path):  # noqa: F811
-    definition, inputs, grids, cells = prepared(tmp_path, f"[grid]\nmodel = '{TINY_MODEL}'\npeers = [2, 3]")
+    definition, inputs, grids, cells = prepared(
+        tmp_path, f"data = 'sample'\n[grid]\nmodel = '{TINY_MODEL}'\npeers = [2, 3]"
+    )
     write_report(tmp_path, definition, inputs, grids, {cell: made_up(cell) for cell in cells})
     await page.set_viewport_size({"width": 360, "height": 740})
     await page.goto((tmp_path / "report.html").as_uri())

@@ -114,7 +114,7 @@ def _federation(random: Random, seed: int, mode: Mode) -> World:
         {"epochs": None, "batch_size": 96, "tune": random.choice(["head", "lora"])},  # these may stop early
         {"wide": 64, "batch_size": 60},
     ]
-    flavour = random.choice([*flavours, {"multi_label": True}, *[{}] * 3])
+    flavour = random.choice([*flavours, {"task": "tags"}, *[{}] * 3])
     sizes = random.choice([[12, 20, 30], [12, 20, 30], [9, 20, 120]])
     sizes = [140, 170] if "wide" in flavour else sizes  # enough to hide the random features
     count = max(random.choice([2, 3, 3, 4, 5]), 3 if flavour.get("masking") == "required" else 2)
@@ -124,7 +124,9 @@ def _federation(random: Random, seed: int, mode: Mode) -> World:
             count, flavour["batch_size"] = crowd, (6 if crowd > 20 else 3) * crowd
     bad_updates = random.random() < 0.15  # then only the serving rule stands between training and the users
     flavour["rate"] = 1.0 if bad_updates else 0.05
-    world = World(Plan(mode=mode, **{"epochs": 1, "batch_size": 12, **flavour}), seed, body=SIGNED_BODY)
+    world = World(
+        Plan(mode=mode, **{"wide": 0, "epochs": 1, "batch_size": 12, **flavour}), seed, body=SIGNED_BODY
+    )
     world.longest_offload_s = 0.02
     skewed = random.random() < 0.4
     for number in range(count):

@@ -102,7 +102,7 @@ class Killer:
 
 
 async def kill_at(step, victim, erase, folder, killer):
-    world = World(Plan(tune="head"), min_peers=3)
+    world = World(Plan(tune="head", wide=0), min_peers=3)
     members = [Member(world.add(labels, 60, 0.1), folder / labels) for labels in ("abc", "ab", "ba")]
     for member in members:
         member.start()

@@ -117,7 +117,11 @@ def worker(folders):
     def make(family="distilbert", *, folder=None, cache=None, device="cpu", **plan):
         settings = LearnerSettings(cache, device)
         return worker_for(
-            built_in_task(Plan(**plan)), folder or folders[family], family, settings, SharedCounters()
+            built_in_task(Plan(**{"wide": 0, **plan})),
+            folder or folders[family],
+            family,
+            settings,
+            SharedCounters(),
         )
 
     return make

@@ -34,7 +34,7 @@ def tagged(rows, seed, annotated=TAGS):
 
 
 def prepared(worker, folder, rows, annotates=None, **plan):
-    learner, (texts, tags) = worker(folder=folder, multi_label=True, pooling="mean", **plan), rows
+    learner, (texts, tags) = worker(folder=folder, task="tags", pooling="mean", **plan), rows
     return learner, learner.prepare(texts, list(map(join_tags, tags)), 0, annotates)
 
 
@@ -91,7 +91,7 @@ def test_a_tag_that_is_not_annotated_has_a_gradient_that_teaches_nothing(worker,
     ids=["aggregate", "gossip", "private"],
 )
 def test_peers_that_each_annotate_some_tags_learn_them_all(plan, worker, tiny_bert):
-    world = World(Plan(multi_label=True, pooling="mean", **plan), min_peers=3)
+    world = World(Plan(task="tags", pooling="mean", **plan), min_peers=3)
     for number, annotated in enumerate(itertools.combinations(TAGS, 2)):
         given = {name: value for name, value in plan.items() if name in ("tune", "epsilon")}
         learner, holdings = prepared(worker, tiny_bert, tagged(150, number, annotated), **given)

@@ -36,7 +36,7 @@ from fedp2p.tasks.labels.task import OneLabel
 from fedp2p.config.plan import Plan
 
 async def main():
-    learner = LearnerProcess(OneLabel(Plan()), pathlib.Path(sys.argv[1]), LearnerSettings(device="cpu"))
+    learner = LearnerProcess(OneLabel(Plan(wide=0)), pathlib.Path(sys.argv[1]), LearnerSettings(device="cpu"))
     await learner.start()
     print(learner.pid, flush=True)
     await asyncio.Event().wait()
@@ -54,7 +54,7 @@ async def until(condition):
 @pytest.fixture
 async def learner(folders, tmp_path):
     settings = LearnerSettings(tmp_path / "cache", "cpu", 1, tmp_path / "slots")
-    process = LearnerProcess(OneLabel(Plan(tune="full")), folders["distilbert"], settings)
+    process = LearnerProcess(OneLabel(Plan(tune="full", wide=0)), folders["distilbert"], settings)
     await process.start()
     yield process
     await process.close()
@@ -127,7 +127,7 @@ async def test_calls_fail_once_the_child_is_gone(end, learner, task):
 
 
 async def test_a_starved_learner_shows_life_and_a_stuck_or_spinning_one_does_not(folders, monkeypatch):
-    learner = LearnerProcess(OneLabel(Plan()), folders["bert"], LearnerSettings(device="cpu"))
+    learner = LearnerProcess(OneLabel(Plan(wide=0)), folders["bert"], LearnerSettings(device="cpu"))
     host = SimpleNamespace(time=0.0, cpu_s=0.0, runnable=0)
     monkeypatch.setattr(stall, "time", SimpleNamespace(monotonic=lambda: host.time))
     monkeypatch.setattr(stall, "_activity", lambda _: (host.cpu_s, host.runnable))
@@ -189,7 +189,7 @@ async def test_the_process_starts_with_no_room_for_a_temporary_file(folders, mon
         monkeypatch.setattr(
             "tempfile.TemporaryFile", Mock(side_effect=OSError(28, "No space left on device"))
         )
-    process = LearnerProcess(OneLabel(Plan()), folders["bert"], LearnerSettings(device="cpu"))
+    process = LearnerProcess(OneLabel(Plan(wide=0)), folders["bert"], LearnerSettings(device="cpu"))
     await process.start()
     ticks = process.ticks
     await process.close()

@@ -23,7 +23,7 @@ from tests.simulated import accuracy, aggregator_of, federation, learnt, record_
 
 
 def refereed(*holdings, rows=40, call_s=0.3, **plan):
-    world = World(Plan(**{"mode": "gossip", "epochs": 6, "rate": 0.05, **plan}), body=SIGNED_BODY)
+    world = World(Plan(**{"wide": 0, "mode": "gossip", "epochs": 6, "rate": 0.05, **plan}), body=SIGNED_BODY)
     world.referee = Referee(world, sound_network=True)
     for labels in holdings:
         world.add(labels, rows, call_s).start()

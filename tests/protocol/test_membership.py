@@ -59,7 +59,7 @@ async def test_a_member_that_restarts_with_another_plan_stops_being_one():
     first, second = world.hosts
     await world.until(lambda: len(live_names(first)) == 2)
     second.crash()
-    second.plan = settle(Plan(seed=1))
+    second.plan = settle(Plan(seed=1, wide=0))
     second.start()
     await world.until(lambda: live_names(first) == ["h1"], 10)
     await world.until(lambda: "seed differs" in problems(first).get(second.address, ""), 10)

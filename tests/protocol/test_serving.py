@@ -206,7 +206,7 @@ class BadUpdate(Sync):
 async def test_a_run_that_cannot_succeed_fails_on_every_member_until_one_restarts(
     mode, strategy, monkeypatch
 ):
-    world = World(Plan(mode=mode, rate=0.05, epochs=80))
+    world = World(Plan(mode=mode, rate=0.05, epochs=80, wide=0))
     world.strategy_for = strategy
     for labels in ("ab", "ab", "ab", ""):
         world.add(labels).start()

@@ -35,7 +35,9 @@ def checkpoint(round_number, plan=None, model_digest="d" * 32):
     model = blank.with_values(np.arange(blank.values.size, dtype=np.float32) + round_number)
     metrics = metrics_from(np.array([3.0, 1, 0, 4, 2]), LABELS, round_number)
     metrics = structs.replace(metrics, commonest_confusions=())  # as under the plan's --epsilon
-    plan = plan or settle(Plan(federation="ward", labels=LABELS, epsilon=3.0))
+    plan = plan or settle(
+        Plan(federation="ward", model="distilbert/distilbert-base-uncased", labels=LABELS, epsilon=3.0)
+    )
     noisy = with_margins(metrics) if plan.private else metrics
     state = State(
         progress=Progress(

@@ -1,11 +1,43 @@
-"""An argument parser whose complaints are one line, like every other error."""
+"""The command line over typed options."""
 
 import argparse
-from typing import NoReturn
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
+from fedp2p.config.option import as_key
 from fedp2p.errors import BadInput
+from fedp2p.options.table import Option, OptionTable, bare
+
+METAVARS = {int: "N", float: "X"}
 
 
 class Parser(argparse.ArgumentParser):
+    """Its complaints are one line, like every other error."""
+
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message}; see `{self.prog} --help`")
+
+
+def add_options(parser: argparse.ArgumentParser, options: OptionTable, title: str = "") -> None:
+    """Each is parsed to its typed value, and is None unless it is given."""
+    group = parser.add_argument_group(title) if title else parser
+    for name, option in options.items():
+        group.add_argument(f"--{as_key(name)}", help=_help(option), **_parsing(option))
+
+
+def _parsing(option: Option) -> dict[str, Any]:
+    kind = bare(option.kind)
+    if kind is bool:
+        return {"action": "store_const", "const": True}
+    usual = "|".join(map(str, get_args(kind))) if get_origin(kind) is Literal else METAVARS.get(kind, "NAME")
+    return {
+        "action": "extend" if option.repeats else "store",
+        "type": option.check,
+        "metavar": option.metavar or usual,
+    }
+
+
+def _help(option: Option) -> str:
+    words = option.description + "; repeatable" * option.repeats
+    if bare(option.kind) is bool or option.default in (None, (), {}) or "default" in words:
+        return words or argparse.SUPPRESS
+    return f"{words} (default: {option.default})" if words else argparse.SUPPRESS

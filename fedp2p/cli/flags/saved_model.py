@@ -9,9 +9,9 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import Progress
 
-from fedp2p.cli.flags.access import TOKEN_VARIABLE, token_from
 from fedp2p.cli.flags.machine import add_machine_flags
 from fedp2p.errors import BadInput, printable
+from fedp2p.options.machine import TOKEN_VARIABLE, read_token
 from fedp2p.serving.machine import Machine
 from fedp2p.serving.predictor import BATCH_TEXTS, Predictor
 from fedp2p.serving.remote import RemotePredictor
@@ -55,7 +55,7 @@ def predictor_from(arguments: Namespace) -> Predictor:
         return source_from(arguments).predictor()
     if arguments.version:
         raise BadInput("a server answers with the version that it serves: drop --version, or --from")
-    return RemotePredictor(arguments.url, token_from(arguments))
+    return RemotePredictor(arguments.url, read_token(arguments.token_file))
 
 
 def tell(*notes: str) -> None:

@@ -1,4 +1,4 @@
-"""Asks an invitation's issuer for the federation's plan, and squares it with the user's own flags."""
+"""Asks an invitation's issuer for the federation's plan."""
 
 import asyncio
 from typing import get_args
@@ -6,9 +6,10 @@ from typing import get_args
 import msgspec
 from msgspec import structs
 
-from fedp2p.config.plan import Plan, PlanFlags, settle, shared_fields
+from fedp2p.config.plan import Plan, settle
 from fedp2p.daemon.invited.settings import Joining
 from fedp2p.daemon.planning.adoption import why_unfetchable
+from fedp2p.daemon.planning.resolution import OfferedPlan
 from fedp2p.errors import BadInput, Failure
 from fedp2p.network.admission.invitation import Applicant, Invitation
 from fedp2p.network.mesh.dialling import DialFailed, Step
@@ -90,42 +91,8 @@ def plan_of(terms: Terms) -> Plan:
         raise BadInput(f"the federation's plan can't be used ({error}): install the same fedp2p") from error
 
 
-def as_flags(plan: Plan) -> str:
-    fields = shared_fields(plan, plan.model) | {"epsilon": str(plan.epsilon or "unset")}
-    return " ".join(f"--{flag} {value}" for flag, value in fields.items() if value not in ("unset", '""'))
-
-
-def agreed_flags(terms: Terms, own: PlanFlags) -> PlanFlags:
-    """The whole plan. It never overrides a flag of the user's, and never names code or a file to open."""
-    theirs = plan_of(terms)
-    if own.get("epsilon") and not theirs.private:
-        raise BadInput(f"the federation trains without --epsilon, and this peer was given it. {UNUSED}")
-    if own.get("masking") == theirs.masking == "auto" and not theirs.masks_possible:
-        raise BadInput(f"the federation's --robust rules masks out, and this peer asks for them. {UNUSED}")
-    if theirs.base_strategy != theirs.strategy_name and own.get("strategy") != theirs.strategy:
-        raise BadInput(
-            f"the federation uses a strategy file ({theirs.strategy}), and code is never taken from it: get "
-            f"the file from {terms.issuer}, read it, and give it to --strategy. {UNUSED}"
-        )
-    if "model" not in own and why_unfetchable(terms.plan.get("model", "")):
-        raise BadInput(
-            f"the federation's encoder, {theirs.model}, can't be fetched by name: copy its folder from "
-            f"{terms.issuer}, and give the copy to --model. {UNUSED}"
-        )
-    if differences := differences_from(theirs, own):
-        raise BadInput(f"{differences}: drop or change those flags here. {UNUSED}")
-    flags = structs.asdict(theirs) | {field: own[field] for field in ("model", "epsilon") if own.get(field)}
-    # An unset ε would count as the user's wish to drop one that the state folder remembers.
-    return {field: value for field, value in flags.items() if field != "epsilon" or value}
-
-
-def differences_from(theirs: Plan, own: PlanFlags) -> str:
-    """The encoder is compared by its content, and ε may differ in value."""
-    plan = structs.replace(theirs, **own)
-    plan = structs.replace(plan, labels=plan.labels and tuple(sorted(set(plan.labels))))
-    here, there = shared_fields(plan, ""), shared_fields(theirs, "")
-    return "; ".join(
-        f"--{flag} is {here[flag]:.200} here and {there[flag]:.200} in the federation"
-        for flag in here
-        if here[flag] != there[flag]
-    )
+def offered_in(terms: Terms) -> OfferedPlan:
+    flags = structs.asdict(plan_of(terms))
+    if why_unfetchable(terms.plan.get("model", "")):
+        del flags["model"]
+    return OfferedPlan(terms.issuer, flags, whole=True)

@@ -11,17 +11,19 @@ import os
 from dataclasses import replace
 from typing import get_args
 
+from fedp2p.config.option import as_key
 from fedp2p.config.plan import (
     DEFAULT_MODEL,
     ENCODER_SETTINGS,
     READING,
     PlanFlags,
+    as_flags,
     draft,
     encoder_settings,
     shared_fields,
 )
 from fedp2p.daemon.planning.completion import Choice, new_plan
-from fedp2p.daemon.planning.restart import saved_encoder
+from fedp2p.daemon.planning.resolution import OfferedPlan
 from fedp2p.daemon.settings import Settings
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder.hub import cached_snapshot
@@ -32,6 +34,7 @@ from fedp2p.network.wire import Meter
 from fedp2p.protocol.environment import Unreachable
 from fedp2p.protocol.messages import Envelope, Hello, Inquiry
 from fedp2p.protocol.records import Position, Standing
+from fedp2p.storage.saved_plan import trained_with
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +52,7 @@ def first_choice(settings: Settings) -> Choice:
         terms = joining.terms
         return Choice.of(flags, RecordedEncoder(terms.model_digest, terms.reading_digest, terms.model_commit))
     if "model" in flags or not settings.join:
-        return Choice.of(flags, None if settings.fresh else saved_encoder(flags, settings.state_dir))
+        return Choice.of(flags, _saved_encoder(settings))
     ours = shared_fields(draft(flags), "")
     greetings = [
         hello
@@ -105,30 +108,35 @@ class Adoption:
             return choice
 
 
+def _saved_encoder(settings: Settings) -> RecordedEncoder | None:
+    """That of the checkpoint, unless the flags name another."""
+    is_kept = not settings.fresh and os.path.isdir(settings.state_dir)  # noqa: PTH112 (never raises)
+    saved = trained_with(settings.state_dir) if is_kept else None
+    if saved is None or saved.plan.model != settings.plan_flags.get("model"):
+        return None
+    return RecordedEncoder(saved.model_digest, saved.reading_digest, saved.model_commit)
+
+
 def _taken(flags: PlanFlags, hello: Hello, current: Choice | None) -> Choice:
-    settings = {field: value for field, value in encoder_settings(hello.plan).items() if field not in flags}
-    if not draft(flags).wide:  # this peer's own flags rule a wide head out
-        settings.pop("wide", None)
-    if current and not _differing(current.fields, hello) & ENCODER_FIELDS:
-        whole = {**flags, **settings, "model": current.plan.model}
-        choice = replace(current, plan=new_plan(whole, current.model_folder))
+    at_hand = None if current is None or _differing(current.fields, hello) & ENCODER_FIELDS else current
+    model = at_hand.plan.model if at_hand else hello.model_source
+    offered = OfferedPlan(hello.member.name, {"model": model, **encoder_settings(hello.plan)}, whole=False)
+    if at_hand:
+        choice = replace(at_hand, plan=new_plan(flags, at_hand.model_folder, offered))
     else:
-        choice = _fetched({**flags, **settings}, hello)
-    fields = choice.fields | {"model": choice.plan.model}
-    taken = [_as_key(field) for field in ("model", *settings) if field not in flags]
-    words = [f"--{key} {fields[key]}" for key in taken]
+        choice = _fetched(flags, offered, hello)
+    words = [as_flags(choice.plan, [field for field in offered.flags if field not in flags])]
     if choice.model_commit and (current is None or current.model_commit != choice.model_commit):
         words.append(f"(the encoder at commit {choice.model_commit:.8})")
     log.info("took from %s: %s", hello.member.name, " ".join(words))
     return replace(choice, standing=hello.standing)
 
 
-def _fetched(flags: PlanFlags, hello: Hello) -> Choice:
+def _fetched(flags: PlanFlags, offered: OfferedPlan, hello: Hello) -> Choice:
     if reason := _refusal_to_fetch(hello):
         raise BadInput(reason)
-    source, recorded = _encoder_of(hello)
     try:
-        choice = Choice.of({**flags, "model": source}, recorded)
+        choice = Choice.of(flags, _encoder_of(hello)[1], offered)
     except BadInput as error:
         raise BadInput(_refusal(hello, f"can't be used here ({error!s:.500})")) from error
     if _differing(choice.fields, hello) & ENCODER_FIELDS:
@@ -168,7 +176,7 @@ def _outranks(hello: Hello, standing: Standing) -> bool:
 
 
 def _open_fields(flags: PlanFlags, *, encoder: bool) -> set[str]:
-    settings = {_as_key(field) for field in ENCODER_SETTINGS if field not in flags}
+    settings = {as_key(field) for field in ENCODER_SETTINGS if field not in flags}
     return settings | (ENCODER_FIELDS if encoder else set())
 
 
@@ -182,10 +190,6 @@ def _digests(fields: dict[str, str]) -> tuple[str, str]:
 
 def _encoder_of(hello: Hello) -> tuple[str, RecordedEncoder]:
     return hello.model_source, RecordedEncoder(*_digests(hello.plan), hello.model_commit)
-
-
-def _as_key(field: str) -> str:
-    return field.replace("_", "-")
 
 
 def _ask(settings: Settings) -> list[Hello]:

@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedp2p.config.plan import Plan, PlanFlags, draft, shared_fields
+from fedp2p.config.plan import Plan, PlanFlags, shared_fields
+from fedp2p.daemon.planning.resolution import OfferedPlan, resolve
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.declared import declared_settings
 from fedp2p.protocol.records import Standing
 
 
-def new_plan(flags: PlanFlags, model_folder: Path | None = None) -> Plan:
-    """The flags, then what the encoder declares, then the defaults. The encoder is fetched if need be."""
-    folder = model_folder or pretrained.locate(draft(flags).model)
-    return draft({**declared_settings(folder, given=flags), **flags})
+def new_plan(flags: PlanFlags, model_folder: Path, offered: OfferedPlan | None = None) -> Plan:
+    """With what the encoder declares."""
+    known = [*flags, *(offered.flags if offered else ())]
+    return resolve(flags, offered=offered, declared=declared_settings(model_folder, known)).plan
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,15 @@ class Choice:
     standing: Standing
 
     @classmethod
-    def of(cls, flags: PlanFlags, recorded: pretrained.RecordedEncoder | None = None) -> "Choice":
-        folder = pretrained.locate(draft(flags).model, recorded)
+    def of(
+        cls,
+        flags: PlanFlags,
+        recorded: pretrained.RecordedEncoder | None = None,
+        offered: OfferedPlan | None = None,
+    ) -> "Choice":
+        folder = pretrained.locate(resolve(flags, offered=offered).plan.model, recorded)
         return cls(
-            new_plan(flags, folder),
+            new_plan(flags, folder, offered),
             folder,
             pretrained.digest(folder),
             pretrained.reading_digest(folder),

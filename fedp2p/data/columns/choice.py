@@ -10,6 +10,7 @@ from fedp2p.data.columns.names import (
     LABEL_NAMES,
     TAG_NAMES,
     TEXT_NAMES,
+    ColumnChoice,
     column_name,
     column_number,
     listed_columns,
@@ -47,11 +48,11 @@ class Columns:
         name = self.header.names[index]
         return f'column "{name[:40]}"' if name and self.header.quotable else f"column {index + 1}"
 
-    def given(self, value: str | None, flag: str, *, copies: bool = False) -> list[int]:
+    def given(self, value: ColumnChoice | None, flag: str, *, copies: bool = False) -> list[int]:
         """A column that is really named `A,B` wins. With `copies`, a name stands for all that have it."""
         if value is None:
             return []
-        names = [value] if self._named(value) else listed_columns(value)
+        names = [value] if isinstance(value, str) and self._named(value) else listed_columns(value)
         return list(dict.fromkeys(index for name in names for index in self._one_given(name, flag, copies)))
 
     def group(self, reading: Reading) -> list[int]:

@@ -8,6 +8,8 @@ from fedp2p.data.formats.table import Row
 
 TITLE_ROWS = 30  # how far down a header is looked for
 
+ColumnChoice = str | tuple[str, ...]  # as a text, it may be one column's name or a list of them
+
 _MAX_NAME_WORDS = 3
 _MAX_NAME_CHARS = 40
 
@@ -49,8 +51,10 @@ def column_number(flag_value: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def listed_columns(flag_value: str) -> list[str]:
+def listed_columns(flag_value: ColumnChoice) -> list[str]:
     """`A,B` as in a CSV line, so that a name in quotes can hold a comma."""
+    if not isinstance(flag_value, str):
+        return list(flag_value)
     cells = next(csv.reader([" ".join(flag_value.split())], skipinitialspace=True), [])
     return [cell for cell in cells if cell.strip()] or [flag_value]
 

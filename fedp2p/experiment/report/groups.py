@@ -7,7 +7,8 @@ from statistics import mean, stdev
 
 import numpy as np
 
-from fedp2p.experiment.definition import TomlTable, as_key
+from fedp2p.config.option import as_key
+from fedp2p.experiment.definition import TomlTable
 from fedp2p.experiment.grid import Grid
 from fedp2p.experiment.job import Cell, Result
 from fedp2p.tasks.classifier.scores.metrics import LISTED_CONFUSIONS, mistakes_in

@@ -45,6 +45,7 @@ def _settings(grid: Grid, group: CellGroup, cell: Cell) -> TomlTable:
     plan = structs.asdict(cell.plan) | {"hidden": ",".join(map(str, cell.plan.hidden))}
     del plan["federation"], plan["labels"]
     settings = plan | {
+        "multi_label": cell.plan.multi_label,
         "head": group.varied.get("head", grid.fixed.get("head")),
         "augmentation": cell.augmentation,
         "split": cell.split.kind,

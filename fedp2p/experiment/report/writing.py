@@ -6,9 +6,10 @@ import msgspec
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
+from fedp2p.config.option import as_key
 from fedp2p.config.plan import FEW_LABELS
 from fedp2p.data.dataset import split_tags
-from fedp2p.experiment.definition import Definition, as_key
+from fedp2p.experiment.definition import Definition
 from fedp2p.experiment.grid import Grid
 from fedp2p.experiment.inputs import Inputs
 from fedp2p.experiment.job import Cell, Result

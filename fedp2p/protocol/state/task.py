@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from fedp2p.config.plan import Plan
+from fedp2p.config.plug_in import PlugIn
 from fedp2p.data.spelling import merged
 from fedp2p.model import Doubles, Model, Shape
 from fedp2p.protocol.records import Member, Participants
@@ -40,8 +41,9 @@ class Task:
     noun: ClassVar[str] = "name"  # of one of a schema's, in messages
     fewest_steps: ClassVar[int] = recipe.FEWEST_STEPS  # that a small federation's run is stretched to
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, file: PlugIn | None = None) -> None:
         self.plan = plan
+        self.file = file  # that defines it, if it is a user's own
 
     def strategy_plan(self) -> Plan:
         """The plan as the strategy sees it, which may have a rate of this task's own."""

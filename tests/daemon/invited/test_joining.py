@@ -6,6 +6,7 @@ import pytest
 from msgspec import structs
 
 from fedp2p.daemon.invited import admission, enrolment, terms
+from fedp2p.daemon.planning.resolution import resolve
 from fedp2p.errors import Failure
 from fedp2p.network.admission.invitation import Invitation
 from fedp2p.network.mesh.frames import Terms
@@ -88,33 +89,38 @@ def offer(**plan):
     return Terms("b", "a", {"model": "intfloat/e5-small-v2", **plan}, "", "", 2)
 
 
+def agreed(offered, given):
+    return resolve(given, offered=terms.offered_in(offered)).flags
+
+
 def test_a_member_keeps_its_own_epsilon_and_otherwise_takes_the_issuers():
-    assert terms.agreed_flags(offer(epsilon=8.0), {"epsilon": 1.0})["epsilon"] == 1.0
-    assert terms.agreed_flags(offer(epsilon=8.0), {})["epsilon"] == 8.0
-    assert "epsilon" not in terms.agreed_flags(offer(), {})
+    assert agreed(offer(epsilon=8.0), {"epsilon": 1.0})["epsilon"] == 1.0
+    assert agreed(offer(epsilon=8.0), {})["epsilon"] == 8.0
+    assert "epsilon" not in agreed(offer(), {})
 
 
 def test_no_plan_is_taken_that_rules_out_masks_or_the_epsilon_of_an_old_folder(
     founder, join, refused, tmp_path
 ):
     with refused("rules masks out"):
-        terms.agreed_flags(offer(robust="clip"), {"masking": "auto"})
+        agreed(offer(robust="clip"), {"masking": "auto"})
     shutil.copytree(RELEASED / "private", tmp_path / "private")
     with refused("trains without --epsilon"):
         join(founder, "private")
 
 
 def test_a_plan_never_names_code_or_a_local_file(refused, tmp_path, monkeypatch):
-    with refused("code is never taken"):
-        terms.agreed_flags(offer(strategy="sync+Mine-0123"), {})
-    assert terms.agreed_flags(offer(strategy="sync+Mine-0123"), {"strategy": "sync+Mine-0123"})
+    for code in ({"strategy": "sync+Mine-0123"}, {"task": "mine-0123"}):
+        with refused("code is never taken"):
+            agreed(offer(**code), {})
+        assert agreed(offer(**code), code).items() > code.items()
     monkeypatch.chdir(tmp_path)
     (tmp_path / "here").mkdir()
     for model in (str(tmp_path), "../elsewhere", "here"):
         with refused("can't be fetched by name"):
-            terms.agreed_flags(offer(model=model), {})
+            agreed(offer(model=model), {})
     with refused("plan can't be used"):
-        terms.agreed_flags(offer(novelty=1), {})
+        agreed(offer(novelty=1), {})
 
 
 def test_a_join_whose_answer_was_lost_can_be_repeated(founder, start, fedp2p, refused, monkeypatch):

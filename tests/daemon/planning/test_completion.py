@@ -3,10 +3,13 @@ from pathlib import Path
 import pytest
 
 from fedp2p.config.plan import DEFAULT_MODEL, DEFAULT_WIDE
-from fedp2p.daemon.planning.completion import new_plan
+from fedp2p.daemon.planning.completion import Choice
+from fedp2p.data.dataset import Dataset
 from fedp2p.experiment.definition import Definition
-from fedp2p.experiment.demo import plan_words
+from fedp2p.experiment.demo import Demo, _shared_options, peer_flags
 from fedp2p.experiment.grid import completed, expand
+from fedp2p.learner.encoder import pretrained
+from fedp2p.options.plug_ins import PlanOptions
 from tests.cli.peer_flags import configured
 
 
@@ -26,7 +29,7 @@ def reading(plan):
     ],
 )
 def test_flags_win_over_what_the_encoder_declares_and_that_over_the_defaults(flags, expected, fetched):
-    assert reading(new_plan(configured(*flags)[1].plan_flags)) == expected
+    assert reading(Choice.of(configured(*flags)[1].plan_flags).plan) == expected
 
 
 def test_an_experiments_cells_are_completed_alike_and_only_at_the_end(fetched):
@@ -39,7 +42,17 @@ def test_an_experiments_cells_are_completed_alike_and_only_at_the_end(fetched):
     ]
 
 
-@pytest.mark.parametrize("flags", [{"prompt": "", "epsilon": 3.0}, {"hidden": (8, 4), "rate": 1e-5}])
-def test_a_demos_peers_get_its_very_plan(flags, fetched):
-    plan = new_plan(flags)
-    assert new_plan(configured(*plan_words(plan, None))[1].plan_flags) == plan
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"prompt": "", "epsilon": 3.0},
+        {"hidden": (8, 4), "rate": 1e-5, "prompt": '"\\\x7f\n\U0001f600'},
+        {"task": "tags", "labels": ("late, damaged", 'say "when"')},
+    ],
+)
+def test_a_demos_peers_get_its_very_plan(flags, fetched, tmp_path):
+    demo = Demo(wanted=PlanOptions(flags), shards=[Dataset(["a text"], ["a label"])], folder=tmp_path)
+    options = _shared_options(demo, pretrained.locate(DEFAULT_MODEL))
+    plan, settings = configured(*peer_flags(options, tmp_path / "peer.toml"))
+    assert plan == Choice.of(flags).plan and "hidden" in settings.plan_flags
+    assert settings.reading.annotates == (("all",) if plan.multi_label else None)

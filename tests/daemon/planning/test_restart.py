@@ -7,14 +7,15 @@ from pathlib import Path
 import pytest
 from msgspec import structs
 
-from fedp2p.config.plan import DEFAULT_MODEL, FORMAT_1_MODEL, Plan, settle
+from fedp2p.config.plan import DEFAULT_MODEL, Plan, settle
 from fedp2p.daemon.startup import acquire
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
 from fedp2p.storage import registry
 from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, Checkpoint, write_checkpoint
+from fedp2p.storage.files import private_folder
 from fedp2p.storage.places import default_state_dir
-from fedp2p.storage.saved_plan import FLAGS
+from fedp2p.storage.saved_plan import FLAGS, write_flags
 from fedp2p.storage.versions import VersionStore
 from tests.cli.peer_flags import configured
 from tests.storage import made_up
@@ -77,8 +78,8 @@ def test_neither_the_federation_nor_the_encoders_files_change_unasked(monkeypatc
 def test_a_folder_of_format_1_keeps_its_encoder_and_has_no_wide_head():
     shutil.copytree(made_up.FORMAT_1 / "state", "old")
     plan, _ = configured("--state-dir=old")
-    assert plan == settle(Plan(federation="ward", labels=made_up.LABELS, epsilon=3.0))
-    assert (plan.model, plan.pooling, plan.wide) == (FORMAT_1_MODEL, "first", 0)
+    assert plan == settle(Plan(federation="ward", model=plan.model, labels=made_up.LABELS, epsilon=3.0))
+    assert (plan.model, plan.pooling, plan.wide) == ("distilbert/distilbert-base-uncased", "first", 0)
 
 
 def test_before_a_checkpoint_new_flags_replace_the_old_but_for_privacy():
@@ -134,3 +135,18 @@ def test_an_omitted_federation_is_the_one_idle_folder_of_these_files():
     assert configured("--data=other.csv")[0].federation == configured("--fresh")[0].federation == "default"
     start("--federation=default")
     assert configured()[0].federation == "default"
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_a_task_file_must_be_named_again(train):
+    Path("price.py").write_text(
+        "from fedp2p.protocol.state.task import Task\nclass Price(Task): worker = 'a:B'"
+    )
+    plan, settings = configured("--task=price.py")
+    folder = private_folder(settings.state_dir)
+    write_flags(folder, settings.plan_flags)
+    if train:
+        write_checkpoint(folder, made_up.checkpoint(3, plan))
+    with pytest.raises(BadInput, match="give that file to --task again"):
+        configured()
+    assert configured("--task=price.py")[0] == plan

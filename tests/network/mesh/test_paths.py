@@ -25,7 +25,7 @@ LABELS = tuple("confidential-label-" + letter for letter in "ab")
 
 
 def mesh_of(reachable, hidden, data_on_relays=True, started=True, seed=0, **plan):
-    world = InvitedWorld(World(Plan(**{"epochs": 8, "rate": 0.05, **plan}), seed, min_peers=3))
+    world = InvitedWorld(World(Plan(**{"wide": 0, "epochs": 8, "rate": 0.05, **plan}), seed, min_peers=3))
     for number in range(reachable + hidden):
         host = world.add(LABELS if data_on_relays or number >= reachable else "")
         host.dialable = number < reachable

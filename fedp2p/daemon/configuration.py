@@ -1,0 +1,120 @@
+"""From a peer's options to its plan and settings."""
+
+import re
+import socket
+from dataclasses import fields
+from pathlib import Path
+
+from fedp2p.config.plan import Plan
+from fedp2p.daemon.options import MAX_NAME_CHARS, OWN, PeerOptions, with_config_files
+from fedp2p.daemon.planning.placement import place
+from fedp2p.daemon.settings import PlainSettings, Settings
+from fedp2p.data.options import Reading
+from fedp2p.errors import BadInput, printable
+from fedp2p.learner.settings import LearnerSettings
+from fedp2p.network.endpoints import (
+    PEER_PORT,
+    STATUS_PORT,
+    Endpoint,
+    every_interface,
+    parse_destination,
+    parse_endpoint,
+)
+from fedp2p.options.machine import read_token
+from fedp2p.options.plug_ins import plan_options
+from fedp2p.options.rows import EXTRA_READING, READING
+from fedp2p.options.table import Given, only
+from fedp2p.storage.key import read_key
+from fedp2p.storage.places import saved_key_path
+
+DEFAULT_MIN_PEERS = 2
+
+
+def configure(flags: Given) -> tuple[Plan, Settings]:
+    """The plan is a draft, unless it was saved or offered: it is completed once its encoder is here."""
+    given = with_config_files(flags)
+    options, wanted = PeerOptions(**only(given, OWN)), plan_options(given)
+    placement = place(options, wanted.flags)
+    plan, invite_only = placement.resolution.plan, placement.invite_only
+    data = tuple(file.path for file in options.data)
+    per_file = tuple((file.path, file.reading) for file in (*options.data, options.test) if file)
+    key_file = None if invite_only else options.key_file or _saved_key_file()
+    listen = _listen(options)
+    status_host = "127.0.0.1" if (key_file or invite_only) and not listen.is_loopback else listen.host
+    return plan, Settings(
+        **{field.name: getattr(options, field.name) for field in fields(PlainSettings)},
+        name=placement.name or options.name or _default_name(data),
+        plan_flags=placement.resolution.flags,
+        plan_note=placement.resolution.note,
+        strategy_file=wanted.strategy_file,
+        task_file=wanted.task_file,
+        data=data,
+        extra=options.extra.path if options.extra else None,
+        extra_reading=_extra_reading(options, given, plan),
+        test=options.test.path if options.test else None,
+        reading=Reading(
+            **only(given, READING), labels=plan.labels, multi_label=plan.multi_label, per_file=per_file
+        ),
+        listen=listen,
+        status=parse_endpoint(options.status or status_host, "--status", STATUS_PORT, status_host),
+        join=tuple(_destination(address, "--join", bool(invite_only)) for address in options.join),
+        advertise=_destination(options.advertise, "--advertise", bool(invite_only))
+        if options.advertise
+        else None,
+        mdns=not options.no_mdns and not listen.is_loopback,
+        min_peers=options.min_peers or placement.min_peers or DEFAULT_MIN_PEERS,
+        state_dir=placement.state_dir,
+        key=read_key(key_file) if key_file else None,
+        invite_only=invite_only,
+        token=read_token(options.token_file),
+        allowed_hosts=options.allow_host,
+        learner=LearnerSettings(
+            options.cache_dir,
+            options.device,
+            options.threads,
+            options.trainer_slots,
+            options.trainers,
+            cache_bytes=int(options.cache_limit * 1e9),
+        ),
+    )
+
+
+def _extra_reading(options: PeerOptions, given: Given, plan: Plan) -> Reading:
+    own = dict(options.extra.reading) if options.extra else {}
+    own |= {name.removeprefix("extra_"): value for name, value in only(given, EXTRA_READING).items()}
+    if (options.extra or own) and not (options.data and options.extra and own.get("label_map")):
+        raise BadInput(
+            "--extra needs --data and --extra-label-map, as in negative=1,positive=0: give all three"
+        )
+    return Reading(**own, labels=plan.labels, multi_label=plan.multi_label)
+
+
+def _listen(options: PeerOptions) -> Endpoint:
+    if options.dial_out_only:
+        return Endpoint("127.0.0.1", 0)  # where nothing is ever accepted
+    every_host = every_interface()
+    return parse_endpoint(
+        every_host if options.listen is None else options.listen, "--listen", PEER_PORT, every_host
+    )
+
+
+def _destination(address: str, flag: str, speaks_https: bool) -> Endpoint:
+    """Where ports speak HTTPS, a URL means what it does in a browser."""
+    match = re.fullmatch(r"(?i)https://([^:/]+|\[[^/]+\])/?", address.strip())
+    return parse_destination(f"{match[1]}:443" if match and speaks_https else address, flag)
+
+
+def _saved_key_file() -> Path | None:
+    """A key that may be there and can't be read must stop the peer, and not leave its federation open."""
+    try:
+        saved_key_path().lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError:
+        pass
+    return saved_key_path()
+
+
+def _default_name(data: tuple[Path, ...]) -> str:
+    host = socket.gethostname().partition(".")[0]
+    return printable("-".join([host[:30], *(path.stem for path in data[:1])]))[:MAX_NAME_CHARS]
