@@ -12,13 +12,13 @@ import tracemalloc
 import fedp2p.daemon.peer  # noqa: F401 (imported first, so that its own objects are not traced)
 from fedp2p.cli.main import run_command
 from fedp2p.privacy.fixed_point import Narrow
+from fedp2p.protocol.sums.kinds import append_checksum
 
 SAMPLE_EVERY_S = 0.1
 SMALLEST_BYTES = 2**16
 MARK = "transfer bytes: "
 FILES = (
-    "summation.py",
-    "calls.py",
+    "aggregator.py",
     "replica.py",
     "chunks.py",
     "fedp2p/transport/",
@@ -26,8 +26,12 @@ FILES = (
     "asyncio/",
     "msgpack/",
 )
-_lines, _first = inspect.getsourcelines(Narrow.encode)
-ENCODING = {(inspect.getfile(Narrow), line) for line in range(_first, _first + len(_lines))}
+ENCODING = {
+    (inspect.getfile(function), first + line)
+    for function in (Narrow.encode, append_checksum)
+    for lines, first in [inspect.getsourcelines(function)]
+    for line in range(len(lines))
+}
 
 
 def watch() -> None:

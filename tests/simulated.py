@@ -6,10 +6,14 @@ import numpy as np
 
 from fedp2p.config.plan import Plan
 from fedp2p.experiment.simulation.clock import run_in_virtual_time
+from fedp2p.protocol.concurrency import now
+from fedp2p.protocol.events import Linked
 from fedp2p.protocol.messages import Contribute, Term
+from fedp2p.protocol.sums.kinds import CHECKSUM_BYTES
 from fedp2p.tasks.classifier import ridge
 from fedp2p.tasks.classifier.model import Classifier
-from tests.harness.referee import pooled_accuracy
+from tests.harness.referee import Referee, pooled_accuracy
+from tests.harness.toy import SIGNED_BODY
 from tests.harness.world import World
 
 
@@ -30,7 +34,7 @@ def federation(*holdings, seed=0, rows=40, call_s=0.3, min_peers=2, **plan):
 
 
 def aggregator_of(world):
-    elected = world.running[0].office.elected
+    elected = world.running[0].aggregator.elected
     return next(host for host in world.hosts if host.up and host.membership.me.id == elected)
 
 
@@ -65,12 +69,38 @@ def learnt(world):
 
 
 def record_terms(world):
-    """Fills with (address, announcement, bytes) as terms are handed over."""
+    """Fills with (address, announcement, bytes) as terms are handed over, less their checksums."""
     terms = []
 
     def tap(address, request, reply):
         if isinstance(request.message, Contribute) and isinstance(reply.message, Term):
-            terms.append((address, request.message.announcement, reply.message.blob.first))
+            terms.append((address, request.message.announcement, reply.message.blob.first[:-CHECKSUM_BYTES]))
 
     world.network.taps.append(tap)
     return terms
+
+
+def refereed(*holdings, rows=40, call_s=0.3, **plan):
+    """Like `federation`, under a referee, and in gossip mode unless the plan says otherwise."""
+    world = World(Plan(**{"wide": 0, "mode": "gossip", "epochs": 6, "rate": 0.05, **plan}), body=SIGNED_BODY)
+    world.referee = Referee(world, sound_network=True)
+    for labels in holdings:
+        world.add(labels, rows, call_s).start()
+    return world
+
+
+def record_steps(world):
+    """Fills with the time and the participants of each step in groups, as its aggregator takes it."""
+    steps, made = [], set()
+
+    def observe(host, event):
+        if (
+            isinstance(event, Linked)
+            and event.outcome.participants.weights
+            and event.state.position not in made
+        ):
+            made.add(event.state.position)
+            steps.append((now(), event.outcome.participants.spelt_out(host.state.attendance.turns)))
+
+    world.observers.append(observe)
+    return steps

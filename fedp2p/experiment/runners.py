@@ -91,7 +91,7 @@ async def _next_round(world: Simulation) -> None:
 
 
 def _check_moving(world: Simulation, idle_s: float) -> None:
-    troubles = [host.membership.me.trouble for host in world.hosts]
+    troubles = [host.node.me.trouble for host in world.hosts]
     situation = world.hosts[0].situation
     if any(troubles) or situation.phase != "training" or idle_s > LONGEST_ROUND_S:
         raise Failure(f"the peers are stuck: {max(troubles) or situation.detail}")

@@ -91,3 +91,13 @@ def abandon(task: asyncio.Task[Any]) -> None:
     """Stop a task whose result or error no longer matters."""
     task.cancel()
     task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+
+
+async def together(*work: Coroutine[Any, Any, None]) -> None:
+    """The first error ends the rest."""
+    tasks = [asyncio.create_task(one) for one in work]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            abandon(task)

@@ -6,6 +6,7 @@ from random import Random
 from typing import Protocol, TypeVar
 
 from fedp2p.privacy.disclosure import Journal
+from fedp2p.protocol.events import Observer
 from fedp2p.protocol.messages import Envelope
 
 T = TypeVar("T")
@@ -51,3 +52,4 @@ class Environment:
     secure_random: Random  # for privacy noise
     closed: bool = False  # whether the transport needs a key
     certified: bool = False  # whether it proves who sent each envelope, and finds its own paths
+    observer: Observer = lambda _: None

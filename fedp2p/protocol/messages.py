@@ -22,7 +22,6 @@ from fedp2p.protocol.records import (
     Seconds,
     Sentence,
     Standing,
-    Timing,
     Word,
 )
 
@@ -108,7 +107,6 @@ class Contribute(_Message, frozen=True):
 
     announcement: Announcement
     commit: Commit | None = None
-    timing: Timing | None = None  # of the last step
 
 
 class Working(_Message, frozen=True):
@@ -128,7 +126,6 @@ class Gather(_Message, frozen=True):
     patience_s: Seconds  # with a member whose work does not move
     limit_s: Seconds = 0.0  # for a group's terms, if not zero
     commit: Commit | None = None
-    timing: Timing | None = None
 
 
 class Gathered(_Message, frozen=True):

@@ -7,15 +7,12 @@ import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from fedp2p.model import Shape
 from fedp2p.privacy.masks import Masker
-from fedp2p.protocol.aggregate.aggregator import Aggregator
 from fedp2p.protocol.concurrency import Signal, TaskSet
 from fedp2p.protocol.environment import Environment
-from fedp2p.protocol.gossip.chair import Chair
-from fedp2p.protocol.gossip.leader import Leader
-from fedp2p.protocol.gossip.partner import Partner
 from fedp2p.protocol.membership.chunks import ChunkStore
 from fedp2p.protocol.membership.failure_detector import FailureDetector
 from fedp2p.protocol.membership.handshake import Handshake
@@ -40,8 +37,9 @@ from fedp2p.protocol.messages import (
 from fedp2p.protocol.readiness import Readiness
 from fedp2p.protocol.records import Lineage, Member, Request, Standing
 from fedp2p.protocol.replica import Replica
+from fedp2p.protocol.rounds.aggregator import Aggregator, Summation
 from fedp2p.protocol.rounds.contributor import Contributor
-from fedp2p.protocol.rounds.office import Office
+from fedp2p.protocol.rounds.leader import Leader
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.protocol.sums.source import TermSource, Unable
@@ -111,7 +109,7 @@ class Node:
         self._membership = membership = Membership(me, self._changed, random, environment.certified)
         self._rpc: Rpc = Rpc(membership, environment.transport, lambda: self._replica.position, self._answer)
         self._replica: Replica = Replica(
-            rules, membership, self._rpc, self._chunk_store, self._tasks, offload, on_finished
+            rules, membership, self._rpc, self._chunk_store, self._tasks, environment, on_finished
         )
         rpc, replica, tasks = self._rpc, self._replica, self._tasks
         self._handshake = Handshake(membership, rpc, hello, self._lineage, on_other_plan)
@@ -120,16 +118,13 @@ class Node:
         self._source = source = TermSource(rules, membership, environment)
         self._readiness = readiness = Readiness(rules.task, membership, replica, min_peers)
 
-        gossips = rules.plan.mode == "gossip"
-        self._contributor = (Partner if gossips else Contributor)(
-            membership, replica, source, masker, self._chunk_store, self._link, tasks, offload
+        self._gossips = rules.plan.mode == "gossip"
+        self._contributor = Contributor(
+            membership, replica, source, masker, self._chunk_store, self._link, tasks, environment
         )
-        self._leader = Leader(membership, replica, rpc, self._chunk_store, tasks) if gossips else None
-        self._office: Office = (
-            Chair(membership, replica, readiness, rpc, offload, self._leader)
-            if self._leader
-            else Aggregator(membership, replica, readiness, rpc, offload)
-        )
+        new_summation = partial(Summation, replica, rpc, offload, self._count_bad_term)
+        self._leader = Leader(membership, replica, self._chunk_store, tasks, new_summation)
+        self._aggregator = Aggregator(membership, replica, readiness, rpc, offload, new_summation)
         self._earlier = saved if replanned else None
         if saved and not replanned:
             replica.hold(saved)
@@ -152,20 +147,24 @@ class Node:
     def removed_members(self) -> frozenset[str]:
         return frozenset(self._membership.expelled)
 
+    def situation(self) -> Situation:
+        aggregator, verdict = self._aggregator, self._readiness.verdict()
+        return situation_of(self._membership, self._replica, verdict, aggregator.pause, aggregator.overdue)
+
     def view(self) -> View:
         membership, contributor, names = self._membership, self._contributor, self._membership.names()
-        in_office = names[self._office.elected]
-        gossip = GossipView.of(contributor, in_office, names) if isinstance(contributor, Partner) else None
+        elected = names[self._aggregator.elected]
+        gossip = GossipView.of(contributor, elected, names) if self._gossips else None
         return View(
             name=names[self.me.id],
-            situation=self._situation(),
+            situation=self.situation(),
             members=member_views(membership, self._replica.position),
-            aggregator=None if gossip else in_office,
+            aggregator=None if gossip else elected,
             gossip=gossip,
             problems=self._handshake.problems(),
             addresses=tuple(entry.address for entry in membership.entries.values()),
             warnings=warnings_of(membership, self._replica, self._journal.disclosure, self._link),
-            refused_messages=self._refused_messages + (self._leader.bad_terms if self._leader else 0),
+            refused_messages=self._refused_messages,
         )
 
     async def until(self, condition: Callable[[], object], timeout_s: float) -> bool:
@@ -226,12 +225,12 @@ class Node:
         """Until cancelled. Raises `CopiedIdentity`."""
         tasks = self._tasks
         tasks.start(self._handshake.run(tasks))
-        tasks.start(self._failure_detector.run(tasks, lambda: self._office.watched))
+        tasks.start(self._failure_detector.run(tasks, lambda: self._aggregator.watched))
         tasks.start(self._schema_fetcher.run(tasks))
         tasks.start(self._replica.follow())
         tasks.start(self._source.recover(lambda: self.state))
         tasks.start(self._keep_up())
-        tasks.start(self._office.run())
+        tasks.start(self._aggregator.run())
         await tasks.supervise()
 
     async def handle(self, envelope: Envelope, host: str | None = None) -> Envelope:
@@ -281,15 +280,14 @@ class Node:
                 return self._chunk_store.answer(sender, message)
             case Contribute():
                 return await self._contributor.answer(sender, message)
-            case Gather() if self._leader:
+            case Gather() if self._gossips:
                 return await self._leader.answer(sender, message)
-            case Prepare() if isinstance(self._contributor, Partner):
+            case Prepare():
                 return await self._contributor.prepare(message)
         return Refused("invalid", f"{type(message).__name__} is no request in this mode")
 
-    def _situation(self) -> Situation:
-        office, verdict = self._office, self._readiness.verdict()
-        return situation_of(self._membership, self._replica, verdict, office.pause, office.overdue)
+    def _count_bad_term(self) -> None:
+        self._refused_messages += 1
 
     def _lineage(self) -> Lineage | None:
         return self.state.lineage if self.state else None
@@ -300,6 +298,6 @@ class Node:
                 with suppress(Unable):  # it sits out, and says why
                     self._source.squared_ledger(self.state)
             self._readiness.review()
-            self._membership.update_me(phase=self._situation().phase)
+            self._membership.update_me(phase=self.situation().phase)
             self._chunk_store.sweep()
             await asyncio.sleep(UPKEEP_S)

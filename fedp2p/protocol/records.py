@@ -31,6 +31,7 @@ MAX_OTHER_IDS = 32
 OtherIds = Annotated[tuple[MemberId, ...], Meta(max_length=MAX_OTHER_IDS)]
 MOST_MISSED = 12  # steps that a member can make up for at once
 Missed = Annotated[int, Meta(ge=0, le=MOST_MISSED)]
+LEAST_EFFORT = 0.25  # of a turn; fewer rows would make an update too noisy for its weight
 MAX_CARRIED_SCHEMA_BYTES = 512  # in a member's record, which rides on every heartbeat
 
 
@@ -208,7 +209,7 @@ class Seat(Struct, frozen=True, array_like=True):
 class Announcement(Struct, frozen=True):
     """One attempt at one sum. `attempt` never repeats for an aggregator, even across restarts."""
 
-    aggregator: MemberId  # in gossip mode, the chair
+    aggregator: MemberId
     parent: Position
     attempt: Number
     stage: Word  # that the sum is for
@@ -239,7 +240,7 @@ class Announcement(Struct, frozen=True):
 
 
 class Fault(Struct, frozen=True, array_like=True):
-    """Why a term did not come. A garbled sum is put down to its leader, as nobody knows whose term it was."""
+    """Why a term did not come. A garbled sum names one of its members, as nobody knows whose term it was."""
 
     id: MemberId
     kind: Literal["failed", "repeat", "hung", "late", "garbled"]
@@ -315,10 +316,11 @@ class Lag(Struct, frozen=True, array_like=True):
     slow_steps: Number = 0  # in a row
     missed: Missed = 0  # steps since its last term
     prepared: Number = 0  # the rows of a term that it has ready
+    effort: Annotated[float, Meta(ge=LEAST_EFFORT, le=1)] = 1.0  # the part of its turn that it does
 
 
 class Pace(Struct, frozen=True):
-    """What one chair of gossip mode leaves for the next."""
+    """How long steps take, and who lags. Each aggregator leaves it for the next."""
 
     step_s: Seconds = 0.0  # that a step usually takes...
     accumulation: Number = 1  # ...at this accumulation
@@ -326,6 +328,9 @@ class Pace(Struct, frozen=True):
     lags: Annotated[dict[MemberId, Lag], Meta(max_length=MAX_MEMBERS)] = {}
     timing: Timing | None = None  # of the last whole step
     timings: Annotated[tuple[Timing, ...], Meta(max_length=16)] = ()  # for the next accumulation
+
+    def lag_of(self, member_id: str) -> Lag:
+        return self.lags.get(member_id, Lag())
 
 
 class Outcome(Struct, frozen=True, kw_only=True):

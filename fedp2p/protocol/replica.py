@@ -11,7 +11,8 @@ from msgspec import structs
 from fedp2p.model import Shape
 from fedp2p.privacy.fixed_point import Bytes
 from fedp2p.protocol.concurrency import TaskSet, now
-from fedp2p.protocol.environment import Invalid, Offload
+from fedp2p.protocol.environment import Environment, Invalid
+from fedp2p.protocol.events import Adopted, Linked
 from fedp2p.protocol.membership.chunks import ChunkStore, chunks
 from fedp2p.protocol.membership.identity import are_strangers
 from fedp2p.protocol.membership.rpc import CALL_ERRORS, Rpc
@@ -82,13 +83,12 @@ class Replica:
         rpc: Rpc,
         chunk_store: ChunkStore,
         tasks: TaskSet,
-        offload: Offload,
+        environment: Environment,
         on_finished: Callable[[State], None],
     ) -> None:
         self.state: State | None = None
         self.shape: Shape | None = None  # known once the learner has loaded, or from a checkpoint
         self.ticks = 0  # grows while catching up
-        self.adoptions = 0  # states taken whole from a member
         self.moved_at = now()
         self.has_grown = False  # by a link, since this peer started
         self._on_finished = on_finished
@@ -99,7 +99,8 @@ class Replica:
         self._chunk_store = chunk_store
         self._changed = membership.changed
         self._tasks = tasks
-        self._offload = offload
+        self._offload = environment.offload
+        self._observer = environment.observer
         self._log: dict[Position, _Logged] = {}  # by parent
         self._delivered: tuple[str, Commit] | None = None
         self._wanted = Position()
@@ -145,6 +146,7 @@ class Replica:
             ):
                 del self._log[next(iter(self._log))]
             self.has_grown = True
+            self._observer(Linked(outcome, payload, state))
             self.hold(state)
 
     def commit_after(self, position: Position) -> Commit | None:
@@ -265,7 +267,7 @@ class Replica:
             raise Invalid("it is another federation's")
         if self._is_better(state.origin, state.position):
             self._log.clear()
-            self.adoptions += 1
+            self._observer(Adopted(state))
             self.hold(state)
         elif (entry := self.ahead()) and entry.member.id == source:
             raise Invalid("its state is not the one that it claims")

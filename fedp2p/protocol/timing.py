@@ -23,7 +23,7 @@ def paced(
 ) -> tuple[int, tuple[Timing, ...]]:
     """How many steps' rows a round should take, and the timings to pass in next time.
 
-    `timing` is of a round with this stride. A round's bytes are the same whatever its stride. The quickest
+    `timing` is of a round with this accumulation. A round's bytes are the same whatever that is. The quickest
     of a few rounds decides, so a hiccup doesn't.
     """
     timings = (*timings, Timing(timing.compute_s / accumulation, timing.link_s))

@@ -8,11 +8,11 @@ from fedp2p.errors import listed
 from fedp2p.privacy.cover import FEWEST_MEMBERS
 from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.privacy.statement import THIN_COVER
-from fedp2p.protocol.gossip.partner import Partner
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.readiness import Rest, Train, Verdict, Wait
 from fedp2p.protocol.records import Member, Phase, Position
 from fedp2p.protocol.replica import Replica
+from fedp2p.protocol.rounds.contributor import Contributor
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.succession import asks_for_a_run, open_requests
 from fedp2p.protocol.state.task import Task
@@ -43,7 +43,7 @@ class GossipView:
     exchanges: int
 
     @classmethod
-    def of(cls, partner: Partner, chair: str, names: Mapping[str, str]) -> "GossipView":
+    def of(cls, partner: Contributor, chair: str, names: Mapping[str, str]) -> "GossipView":
         return cls(tuple(names[one] for one in partner.partners if one in names), chair, partner.terms_given)
 
 
@@ -98,7 +98,7 @@ def warnings_of(
 def situation_of(
     membership: Membership, replica: Replica, verdict: Verdict, pause: Wait | None, overdue: Sequence[str]
 ) -> Situation:
-    """`pause` and `overdue` are what this peer waits for, if it is in office."""
+    """`pause` and `overdue` are what this peer waits for, if it is the aggregator."""
     me, state, plan = membership.me, replica.state, replica.rules.plan
     if me.preparing or replica.shape is None:
         return Situation("preparing", "preparing")

@@ -90,4 +90,4 @@ async def test_a_late_peer_gets_the_same_bits_from_a_plug_in_that_computes_in_do
     await world.until(lambda: world.hosts[0].round >= 20)
     world.add("").start()
     await world.until(lambda: world.settled)
-    assert world.hosts[-1].replica.adoptions == 1
+    assert world.hosts[-1].adoptions == 1

@@ -32,7 +32,7 @@ def _check_events(machine: Machine, erasures: int, given_up: set[str]) -> None:
     for old, new in pairwise(promoted):
         if lost := set(old.model.labels) - set(new.model.labels) - given_up:
             raise Violation(f"{name} promoted a version that lacks the labels {lost}, unasked")
-        removed = {one.name for one in old.attendance.members if one.id in machine.host.membership.expelled}
+        removed = {one.name for one in old.attendance.members if one.id in machine.host.node.removed_members}
         if absent := _givers(old, 0.9) - _givers(new, 0.1) - removed:
             raise Violation(f"{name} promoted a version that lacks the rows of {absent}, unasked")
 

@@ -1,28 +1,20 @@
 """Works out what each member could read from the sums, from the rows that really went into every term."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from fedp2p.experiment.simulation.world import Host
-from fedp2p.privacy.fixed_point import Integers
-from fedp2p.protocol.messages import Refused, Term
+from fedp2p.protocol.events import NodeEvent, TermBegun, TermGiven
 from fedp2p.protocol.records import Announcement
+from fedp2p.protocol.sums.kinds import is_sound
 from tests.harness.toy import ToyLearner, Use
-from tests.harness.world import World
+from tests.harness.world import Host, World
 
 # Stated again, so that a change to the protocol's own figures does not pass unnoticed.
 OTHER_MEMBERS, OTHER_ROWS = 2, 16
 
 RowsByHost = Mapping[Host, frozenset[tuple[int, int]]]
-
-
-@dataclass
-class _Sum:
-    uses: dict[Host, list[Use]] = field(default_factory=dict)
-    masked: set[Host] = field(default_factory=set)
+UsesByHost = dict[Host, list[Use]]
 
 
 class Eavesdropper:
@@ -33,50 +25,43 @@ class Eavesdropper:
 
     def __init__(self, world: World, fail: Callable[[str], None]) -> None:
         self._world, self._fail = world, fail
-        self._under_way: dict[Announcement, _Sum] = {}
+        self._under_way: dict[Announcement, UsesByHost] = {}
         self._read: dict[str, list[RowsByHost]] = {}  # by subject
         self._summed: set[Use] = set()  # those that are in some term
-        world.on_start.append(self._watch)
+        self._begun: dict[Host, tuple[ToyLearner, int]] = {}  # the learner, and its uses until then
+        world.observers.append(self._observe)
 
-    def _watch(self, host: Host) -> None:
-        contributor = host.contributor
-        if not isinstance(host.learner, ToyLearner):
-            return
-        work, mask = contributor._work, contributor._masker.mask
+    def _observe(self, host: Host, event: NodeEvent) -> None:
+        match event:
+            case TermBegun() if isinstance(host.learner, ToyLearner):
+                self._begun[host] = host.learner, len(host.learner.uses)
+            case TermGiven(announcement, term) if host in self._begun:
+                # Only masks keep a term's own checksum from adding up.
+                self._note(
+                    host, announcement, self._uses(host, announcement), not is_sound(term, announcement, 1)
+                )
 
-        def noted_mask(term: Integers, announcement: Any, member_ids: Sequence[str]) -> None:
-            self._under_way.setdefault(announcement, _Sum()).masked.add(host)
-            mask(term, announcement, member_ids)
+    def _uses(self, host: Host, announcement: Announcement) -> list[Use]:
+        """A slow member computes a step's term beforehand, perhaps beside another sum's."""
+        learner, before = self._begun[host]
+        if any(seat.prepared and seat.id == host.node.me.id for seat in announcement.roster):
+            return [use for use in learner.uses if use.subject is None][-1:]
+        uses = learner.uses[before:]
+        is_step = announcement.stage == "step"
+        return uses if self._world.plan.private else [use for use in uses if (use.subject is None) == is_step]
 
-        async def noted_work(announcement: Announcement, asker: str) -> Term | Refused:
-            learner = host.learner  # a `retrain` may have replaced it
-            assert isinstance(learner, ToyLearner)
-            before = len(learner.uses)
-            reply = await work(announcement, asker)
-            if isinstance(reply, Term):
-                # A slow member computes a step's term beforehand, perhaps beside another sum's.
-                uses = learner.uses[before:]
-                if any(seat.prepared and seat.id == host.node.me.id for seat in announcement.roster):
-                    uses = [use for use in learner.uses if use.subject is None][-1:]
-                elif not self._world.plan.private:
-                    uses = [use for use in uses if (use.subject is None) == (announcement.stage == "step")]
-                self._note(host, announcement, uses)
-            return reply
-
-        contributor._work, contributor._masker.mask = noted_work, noted_mask  # type: ignore[method-assign]
-
-    def _note(self, host: Host, announcement: Announcement, uses: list[Use]) -> None:
-        terms = self._under_way.setdefault(announcement, _Sum())
-        terms.uses[host] = uses
+    def _note(self, host: Host, announcement: Announcement, uses: list[Use], masked: bool) -> None:
+        terms = self._under_way.setdefault(announcement, {})
+        terms[host] = uses
         if announcement.in_groups and not self._summed.isdisjoint(uses):
             self._fail(f"a term of {host.name} entered two sums")
         self._summed.update(uses)
-        if uses and host not in terms.masked:
+        if uses and not masked:
             self._check_admitted(host, f"its {announcement.stage} had no mask")
-        if len(terms.uses) < len(announcement.roster):
+        if len(terms) < len(announcement.roster):
             return
         del self._under_way[announcement]
-        rows = {one: used[-1].rows for one, used in terms.uses.items() if used}
+        rows = {one: used[-1].rows for one, used in terms.items() if used}
         if not self._world.plan.private and not _hides(
             rows
         ):  # under --epsilon, counts are only roughly known
@@ -86,7 +71,7 @@ class Eavesdropper:
         if announcement.stage in ("solve", "refit") and len(rows) > 1:
             self._check_width(terms, rows)
         if self._world.plan.masks_possible and not self._world.plan.private:
-            for subject in {use.subject for used in terms.uses.values() for use in used if use.subject}:
+            for subject in {use.subject for used in terms.values() for use in used if use.subject}:
                 if len(rows) > 1 or subject != "statistics":  # which only its aggregator reads
                     self._check_differences(subject, rows)
 
@@ -102,8 +87,8 @@ class Eavesdropper:
         if announcement.stage == "step" and self._world.plan.masks_possible and could_hide:
             self._fail("a step had too little cover, though its members had the rows for it")
 
-    def _check_width(self, terms: _Sum, rows: RowsByHost) -> None:
-        wide = max(use.wide for used in terms.uses.values() for use in used)
+    def _check_width(self, terms: UsesByHost, rows: RowsByHost) -> None:
+        wide = max(use.wide for used in terms.values() for use in used)
         if wide and wide >= sum(sorted(map(len, rows.values()))[:-1]):
             self._fail("a Gram matrix had more random features than the rows that hide a member")
 

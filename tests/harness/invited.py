@@ -8,7 +8,7 @@ from random import Random
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from fedp2p.daemon.invited.member import MeshMember
-from fedp2p.experiment.simulation.world import Host, PreparedLearner
+from fedp2p.experiment.simulation.world import PreparedLearner
 from fedp2p.network.admission.certificates import Signer
 from fedp2p.network.admission.register import Register
 from fedp2p.network.admission.signed_records import SignedRecord
@@ -23,7 +23,7 @@ from fedp2p.protocol.messages import Envelope
 from tests.harness.referee import Violation
 from tests.harness.toy import ToyLearner
 from tests.harness.wires import End, Wire
-from tests.harness.world import World
+from tests.harness.world import Host, World
 
 FAULTS = DIALS_OUT, RELAY_DIES, MOVE, REMOVAL = "dials out only", "relay dies", "new address", "removal"
 CUT_OFF_S = 120.0  # for a removal to reach everyone, through whatever other faults there are

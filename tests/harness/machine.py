@@ -12,7 +12,7 @@ from fedp2p.daemon.versions.promotion import Policy, Promoter
 from fedp2p.daemon.versions.retraining import Retrainer
 from fedp2p.data.dataset import Dataset, join_tags
 from fedp2p.data.options import Reading
-from fedp2p.experiment.simulation.world import Host, MemoryJournal
+from fedp2p.experiment.simulation.world import MemoryJournal
 from fedp2p.protocol.state.state import State
 from fedp2p.storage import files
 from fedp2p.storage.checkpoint import Checkpoint, Provenance
@@ -21,6 +21,7 @@ from fedp2p.storage.state_folder import StateFolder
 from fedp2p.storage.versions import Version, VersionStore, name_of
 from fedp2p.tasks.classifier.scores.comparison import worse_on_the_same_rows
 from tests.harness.toy import ToyLearner
+from tests.harness.world import Host
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,19 @@ from itertools import pairwise
 
 import numpy as np
 
-from fedp2p.experiment.simulation.world import Host
 from fedp2p.model import Floats
-from fedp2p.privacy.fixed_point import Bytes
 from fedp2p.protocol.concurrency import now
+from fedp2p.protocol.events import Adopted, Linked, NodeEvent
 from fedp2p.protocol.records import Outcome, Participants
 from fedp2p.protocol.replica import outranks
 from fedp2p.protocol.state.state import State
+from fedp2p.protocol.state.transitions import Rules
+from fedp2p.protocol.sums.kinds import Update, sum_for
 from fedp2p.strategies import recipe
 from fedp2p.tasks.classifier.model import Classifier
 from tests.harness.eavesdropper import Eavesdropper
 from tests.harness.toy import SIGNED_BODY, WITNESS, ToyLearner
-from tests.harness.world import World
+from tests.harness.world import Host, World
 
 WITNESS_TOLERANCE = {16: 0.015, 8: 0.25}  # at 16 bits, above rounding and below one row's share of a round
 FEW_TERMS = 6  # that those tolerances are for
@@ -48,7 +49,7 @@ class Referee:
         self._replacements: set[tuple[str, str]] = set()
         self._weights: dict[Host, Counter[str]] = {}
         Eavesdropper(world, self._fail)
-        world.on_start.append(self._watch)
+        world.observers.append(self._observe)
 
     def check_rows(self) -> None:
         """At the end: no row went into two sums of one shuffle, and each member's rows got their weight."""
@@ -61,54 +62,42 @@ class Referee:
             if weight["rows"] >= ROWS_TO_JUDGE_WEIGHT and weight["got"] < LEAST_WEIGHT * weight["due"]:
                 raise Violation(f"{host.name} was credited with steps in which its rows had no weight")
 
-    def _watch(self, host: Host) -> None:
-        replica, rules = host.replica, host.replica.rules
-        hold, extend, stepped = replica.hold, replica.extend, rules.stepped
-        adoptions = 0
+    def _observe(self, host: Host, event: NodeEvent) -> None:
+        if not isinstance(event, Linked | Adopted):
+            return
+        old, new = host.state, event.state
+        self.trace.update(f"{now()} {host.name} {new.position}".encode())
+        if old:
+            self._check_succession(host, old, new, adopted=isinstance(event, Adopted))
+        is_maker = isinstance(event, Linked) and new.position.hash not in self._made
+        self._made.add(new.position.hash)
+        if is_maker:
+            self._check_built_on_newest(host)
+        if isinstance(event, Linked) and old and not old.done:
+            if new.is_version:
+                self._check_majority(host, old, event.outcome)
+            if event.outcome.link == "sum":
+                self._check_mean(old, event, is_maker)
 
-        def checked_hold(state: State) -> None:
-            nonlocal adoptions
-            self.trace.update(f"{now()} {host.name} {state.position}".encode())
-            if replica.state:
-                self._check_succession(host, replica.state, state, adopted=replica.adoptions != adoptions)
-            if state.position.hash not in self._made:
-                self._made.add(state.position.hash)
-                self._check_built_on_newest(host)
-            adoptions = replica.adoptions
-            hold(state)
-
-        async def checked_extend(outcome: Outcome, payload: Bytes, expected_hash: str | None = None) -> None:
-            parent = replica.state
-            await extend(outcome, payload, expected_hash)
-            if parent and not parent.done and replica.state and replica.state.is_version:
-                self._check_majority(host, parent, outcome)
-
-        def checked_step(state: State, mean: Floats, participants: Participants) -> State:
-            rounding = max(1, len(participants.shard_ids) / FEW_TERMS)  # equal terms all round the same way
-            rounding *= (
-                participants.weights.dealt / participants.weights.summed if participants.weights else 1
-            )
-            if not np.isclose(mean[0], WITNESS, rtol=WITNESS_TOLERANCE[plan.bits] * rounding):
-                self._fail(
-                    f"a contribution counted twice or not at all: a mean of {WITNESS} came to {mean[0]}"
-                )
-            in_office = host.office.elected == host.membership.me.id
-            if state.model.shape.body == SIGNED_BODY and in_office:
-                self._note_weights(mean, participants)
-            return stepped(state, mean, participants)
-
+    def _check_mean(self, parent: State, link: Linked, is_maker: bool) -> None:
         plan = self._world.plan
-        replica.hold, replica.extend = checked_hold, checked_extend  # type: ignore[method-assign]
-        if plan.robust == "off" and not plan.private:
-            object.__setattr__(rules, "stepped", checked_step)  # the rules are frozen
+        kind = sum_for(Rules.of(self._world.task_for(plan), self._world.strategy_for), parent)
+        if not isinstance(kind, Update) or plan.robust != "off":
+            return
+        mean = kind.mean(link.outcome, link.payload)
+        participants = link.outcome.participants.spelt_out(parent.attendance.turns)
+        rounding = max(1, len(participants.shard_ids) / FEW_TERMS)  # equal terms all round the same way
+        rounding *= participants.weights.dealt / participants.weights.summed if participants.weights else 1
+        if not np.isclose(mean[0], WITNESS, rtol=WITNESS_TOLERANCE[plan.bits] * rounding):
+            self._fail(f"a contribution counted twice or not at all: a mean of {WITNESS} came to {mean[0]}")
+        if parent.shape.body == SIGNED_BODY and is_maker:
+            self._note_weights(mean, participants)
 
     def _check_majority(self, host: Host, parent: State, outcome: Outcome) -> None:
         """Of the link that finishes a run. No user in a storm asks to go on without a member."""
-        if outcome.parent != parent.position:
-            return
-        tags = outcome.participants.spelt_out(parent.attendance.turns).shard_ids
-        names = {shard_id.split()[0] for shard_id in tags}  # which begin a simulated host's tags
-        removed = {one for other in self._world.running for one in other.membership.expelled}
+        shard_ids = outcome.participants.spelt_out(parent.attendance.turns).shard_ids
+        names = {shard_id.split()[0] for shard_id in shard_ids}  # each begins with its host's name
+        removed = {one for other in self._world.running for one in other.node.removed_members}
         counted = [member for member in parent.attendance.members if member.id not in removed]
         if 2 * sum(one.rows for one in counted if one.name in names) <= sum(one.rows for one in counted):
             self._fail(f"{host.name} finished a run with no more than half of its rows, among {names}")
@@ -165,9 +154,9 @@ class Referee:
         if not self._sound_network:
             return
         established = [host for host in self._world.running if now() - host.started_at > ESTABLISHED_S]
-        parent = maker.replica.position
+        parent = maker.position
         for holder in established if maker in established else []:
-            if holder.origin == maker.origin and outranks(holder.replica.position, parent):
+            if holder.origin == maker.origin and outranks(holder.position, parent):
                 self._fail(
                     f"{maker.name} lost a round: it built on {parent}, though {holder.name} is further"
                 )

@@ -12,8 +12,6 @@ from typing import Any, Literal
 
 from fedp2p.config.plan import Plan
 from fedp2p.experiment.simulation.clock import run_in_virtual_time
-from fedp2p.experiment.simulation.network import Conditions
-from fedp2p.experiment.simulation.world import Host
 from fedp2p.protocol.records import Opening, Origin, Participants, Position
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.succession import open_requests
@@ -22,10 +20,11 @@ from tests.harness.auditor import check_versions
 from tests.harness.invited import InvitedWorld
 from tests.harness.machine import Machine
 from tests.harness.mishaps import ERASED_ROWS, RECOVERY_S, Users
+from tests.harness.network import Conditions
 from tests.harness.referee import Referee, Violation, pooled_accuracy
 from tests.harness.states import changed
 from tests.harness.toy import SIGNED_BODY, ToyLearner
-from tests.harness.world import World
+from tests.harness.world import Host, World
 
 Mode = Literal["aggregate", "gossip"]
 FIRST_FAULT_S = 2.0  # just before the run starts
@@ -216,7 +215,7 @@ async def _expect(world: World, condition: Callable[[], object]) -> None:
 
 
 async def _cut_off_a_minority(world: World, random: Random) -> None:
-    """In mid-run. It is the member in office, or the smallest if that one holds most rows."""
+    """In mid-run. It is the aggregator, or the smallest if that one holds most rows."""
     if random.random() > 0.2:
         return
     await asyncio.sleep(FIRST_FAULT_S + random.uniform(0, STORM_S))
@@ -281,6 +280,6 @@ async def _fault(world: World, machines: dict[Host, Machine], kind: str, random:
 
 
 def _victims(kind: str, one: Host, running: list[Host]) -> list[Host]:
-    elected = one.office.elected
-    in_office = [host for host in running if host.membership.me.id == elected]
-    return {"crash": [one], "crash aggregator": in_office or [one], "power cut": running}[kind]
+    elected = one.aggregator.elected
+    aggregators = [host for host in running if host.membership.me.id == elected]
+    return {"crash": [one], "crash aggregator": aggregators or [one], "power cut": running}[kind]

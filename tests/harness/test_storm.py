@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from msgspec import structs
 
+from fedp2p.privacy import masks
 from fedp2p.protocol import readiness, replica
-from fedp2p.protocol.aggregate import summation
-from fedp2p.protocol.gossip import chair, groups, partner
 from fedp2p.protocol.membership import handshake, table
 from fedp2p.protocol.readiness import elect
+from fedp2p.protocol.rounds import aggregator, contributor, groups
 from fedp2p.protocol.state import requests, serving, transitions
 from fedp2p.protocol.sums import roster, source
 from fedp2p.tasks.classifier.sums import HeadStatistics
@@ -55,7 +55,7 @@ def test_a_head_that_lost_its_wide_part_to_a_repeated_sum_is_announced():
 
 
 def keep_the_terms_of_a_failed_attempt(monkeypatch):
-    leftovers, start = {}, summation.Summation.__init__
+    leftovers, start = {}, aggregator.Summation.__init__
 
     def reuse(self, replica, *arguments):
         start(self, replica, *arguments)
@@ -64,16 +64,17 @@ def keep_the_terms_of_a_failed_attempt(monkeypatch):
                 (replica, self.announcement.parent, self.totals.dtype), self.totals
             )
 
-    monkeypatch.setattr(summation.Summation, "__init__", reuse)
+    monkeypatch.setattr(aggregator.Summation, "__init__", reuse)
+    monkeypatch.setattr(aggregator, "is_sound", lambda *_: True)  # or the checksum would show it first
 
 
-def take_office_without_catching_up(monkeypatch):
+def aggregate_without_catching_up(monkeypatch):
     follow = replica.Replica.ahead
 
-    def blind_in_office(self):
+    def blind_once_elected(self):
         return None if elect(self.state, self._membership.live) == self._membership.me.id else follow(self)
 
-    monkeypatch.setattr(replica.Replica, "ahead", blind_in_office)
+    monkeypatch.setattr(replica.Replica, "ahead", blind_once_elected)
 
 
 def send_head_statistics_again(monkeypatch):
@@ -85,6 +86,10 @@ def adopt_a_foreign_model(monkeypatch):
     for module in (replica, handshake):
         monkeypatch.setattr(module, "are_strangers", lambda *_: False)
     monkeypatch.setattr(table.Membership, "_belongs", lambda *_: True)
+
+
+def leave_the_masks_off(monkeypatch):
+    monkeypatch.setattr(masks.Masker, "mask", lambda *_: None)
 
 
 def count_empty_turns_as_cover(monkeypatch):
@@ -152,7 +157,7 @@ def start_a_version_from_the_last_one(monkeypatch):
 
 
 def use_a_prepared_term_again(monkeypatch):
-    monkeypatch.setattr(partner.Partner, "_take_preparation", lambda self: self._preparation)
+    monkeypatch.setattr(contributor.Contributor, "_take_preparation", lambda self: self._preparation)
 
 
 def give_cover_to_the_step_but_not_its_groups(monkeypatch):
@@ -165,17 +170,18 @@ def mask_the_heads_sum_by_groups(monkeypatch):
         roster = tuple(seat for seat in self.announcement.roster if seat.id in members)
         return structs.replace(self.announcement, roster=roster)
 
-    monkeypatch.setattr(chair.Gathering, "_announcement_for", by_group)
+    monkeypatch.setattr(aggregator.Summation, "_announcement_for", by_group)
 
 
 @pytest.mark.parametrize(
     ("plant", "mode", "first_seed", "finding"),
     [
         (keep_the_terms_of_a_failed_attempt, "aggregate", 23, "counted twice"),
-        (take_office_without_catching_up, "aggregate", 13, "lost a round|did not end"),
+        (aggregate_without_catching_up, "aggregate", 13, "lost a round|did not end"),
         (send_head_statistics_again, "aggregate", 2, "two sums"),
         (adopt_a_foreign_model, "aggregate", 17, "another federation's model"),
         (adopt_a_foreign_model, "gossip", 20, "another federation's model"),
+        (leave_the_masks_off, "aggregate", 2, "had no mask"),
         (count_empty_turns_as_cover, "aggregate", 2, "too little cover"),
         (credit_a_member_whose_rows_have_no_weight, "aggregate", 2, "had no weight"),
         (adopt_any_state_that_differs_in_length, "aggregate", 0, "lost a round"),
@@ -241,8 +247,6 @@ def test_the_eavesdropper_combines_more_than_two_sums():
 async def test_the_eavesdropper_keeps_the_uses_that_it_has_seen_so_that_no_later_one_passes_for_them():
     world = federation("ab", "ab", "ab", mode="gossip")
     Eavesdropper(world, pytest.fail)
-    for host in world.hosts:
-        world.on_start[-1](host)
     learner = world.hosts[0].learner
     await world.until(lambda: world.settled)
     seen = weakref.ref(learner.uses[0])

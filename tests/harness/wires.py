@@ -3,9 +3,9 @@
 import asyncio
 from collections import deque
 
-from fedp2p.experiment.simulation.network import SimulatedNetwork
 from fedp2p.network.mesh.pipes import Closed
 from fedp2p.protocol.concurrency import Signal, now
+from tests.harness.network import FaultyNetwork
 
 RETRANSMIT_S = 0.2
 BREAKS_PER_LOSS = 0.02  # TCP mends the other losses
@@ -14,7 +14,7 @@ BREAKS_PER_LOSS = 0.02  # TCP mends the other losses
 class Wire:
     """Like TCP, it holds its bytes back while it is cut, and keeps their order."""
 
-    def __init__(self, network: SimulatedNetwork, caller: str, called: str) -> None:
+    def __init__(self, network: FaultyNetwork, caller: str, called: str) -> None:
         self.network, self.caller, self.called = network, caller, called
         self.forgotten = False  # by a NAT, or as one side has moved or lost power: nothing arrives again
         self.near, self.far = End(self), End(self)

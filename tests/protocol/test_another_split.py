@@ -2,8 +2,8 @@
 
 import pytest
 
-from fedp2p.experiment.simulation.world import Host
 from tests.harness.toy import ToyLearner
+from tests.harness.world import Host
 from tests.simulated import federation, simulated
 
 

@@ -122,11 +122,11 @@ async def test_only_the_side_of_a_partition_with_most_rows_trains_and_the_other_
     world.separate(small)
     await world.until(lambda: min(host.round for host in large) >= 40)
     assert all(host.round < 10 and "waiting for h3, h4, h5" in detail(host) for host in small)
-    adoptions = [host.replica.adoptions for host in large]
+    adoptions = [host.adoptions for host in large]
     world.network.cuts.clear()
     await world.until(lambda: all(len(host.membership.live) == 5 for host in world.hosts), 15)
     await asyncio.sleep(5)
-    assert [host.replica.adoptions for host in large] == adoptions
+    assert [host.adoptions for host in large] == adoptions
     await world.until(lambda: world.settled)
 
 
@@ -171,6 +171,22 @@ async def test_a_slow_peer_keeps_its_weight_and_its_masks_and_is_given_fewer_row
     }
     assert [turn.rows for turn in slow.learner.turns[:2]] == [20, 20] and slow.learner.turns[-1].rows == 5
     assert all(host.journal.disclosure.masked for host in world.hosts) and learnt(world)
+
+
+@pytest.mark.parametrize("mode", ["aggregate", "gossip"])
+@simulated
+async def test_outside_groups_a_slow_peer_has_fewer_rows_under_any_aggregator_until_it_is_quick_again(mode):
+    world = federation(*["ab"] * 5, epochs=40, rows=80, call_s=0.1, mode=mode, fraction=0.8, masking="off")
+    await world.until(lambda: world.hosts[0].round >= 2)
+    slow = others(world, aggregator_of(world))[0]
+    slow.learner.call_s = 3.0
+    await world.until(lambda: slow.learner.turns and slow.learner.turns[-1].rows <= 5)
+    next(host for host in [aggregator_of(world), *world.hosts] if host is not slow).crash()
+    given = len(slow.learner.turns)
+    await world.until(lambda: len(slow.learner.turns) > given + 3)
+    assert max(turn.rows for turn in slow.learner.turns[given:]) <= 6
+    slow.learner.call_s = 0.05
+    await world.until(lambda: slow.learner.turns[-1].rows > 15)
 
 
 @pytest.mark.parametrize("mode", ["aggregate", "gossip"])
@@ -245,7 +261,7 @@ async def test_a_peer_that_computes_other_bits_fetches_the_state(caplog):
     odd = others(world, aggregator_of(world))[0]
     odd.state.memory["first"][0] += 1
     await world.until(lambda: world.settled)
-    assert "another hash" in caplog.text and odd.replica.adoptions
+    assert "another hash" in caplog.text and odd.adoptions
 
 
 @pytest.mark.parametrize("name", ["first", "second", "powers"])

@@ -1,5 +1,5 @@
 import asyncio
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import replace
 from random import Random
 
@@ -7,50 +7,28 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from fedp2p.config.plan import Plan
 from fedp2p.privacy.cover import covers
 from fedp2p.privacy.fixed_point import SMALLEST_RANGE
 from fedp2p.protocol.concurrency import now
-from fedp2p.protocol.gossip import groups
-from fedp2p.protocol.gossip.seal import is_sound, sealed
-from fedp2p.protocol.messages import Contribute, Gather, Gathered, Prepare, Refused, Term
+from fedp2p.protocol.messages import Contribute, Gather, Prepare, Refused, Term
 from fedp2p.protocol.records import Announcement, Participants, Position, Seat
-from tests.harness.referee import Referee
+from fedp2p.protocol.rounds import groups
 from tests.harness.states import changed
-from tests.harness.toy import SIGNED_BODY
-from tests.harness.world import World
-from tests.simulated import accuracy, aggregator_of, federation, learnt, record_terms, simulated, warnings
-
-
-def refereed(*holdings, rows=40, call_s=0.3, **plan):
-    world = World(Plan(**{"wide": 0, "mode": "gossip", "epochs": 6, "rate": 0.05, **plan}), body=SIGNED_BODY)
-    world.referee = Referee(world, sound_network=True)
-    for labels in holdings:
-        world.add(labels, rows, call_s).start()
-    return world
-
-
-def record_steps(world):
-    """Fills with the time and the turnout of each step, as its chair takes it."""
-    steps = []
-
-    def watch(host):
-        extend = host.replica.extend
-
-        async def noted(outcome, payload, expected_hash=None):
-            if expected_hash is None and outcome.participants.weights:
-                steps.append((now(), outcome.participants.spelt_out(host.state.attendance.turns)))
-            await extend(outcome, payload, expected_hash)
-
-        host.replica.extend = noted
-
-    for host in world.hosts:
-        watch(host)
-    return steps
+from tests.simulated import (
+    accuracy,
+    aggregator_of,
+    federation,
+    learnt,
+    record_steps,
+    record_terms,
+    refereed,
+    simulated,
+    warnings,
+)
 
 
 def bystander(world):
-    """The member that was the chair before last, so its turn is far off."""
+    """The member that was the aggregator before last, so its turn is far off."""
     by_id = sorted(world.hosts, key=lambda host: host.node.me.id)
     return by_id[by_id.index(aggregator_of(world)) - 2]
 
@@ -87,21 +65,8 @@ def test_groups_grow_before_their_members_are_asked_for_more_rows():
     assert sorted(map(len, hands)) == [8, 12] and {seat.turn for hand in hands for seat in hand} == {3}
 
 
-@pytest.mark.parametrize("dtype", ["<i1", "<i2", "<i4", "<i8"])
-def test_a_seal_survives_adding_and_shows_a_changed_missing_or_stale_term(dtype):
-    announcement = Announcement("a" * 64, Position(), 1, "step", ())
-    terms = np.random.default_rng(0).integers(-(2**63), 2**63, (3, 101)).astype(dtype)
-    first, second, third = (sealed(term, announcement) for term in terms)
-    assert is_sound(first + second + third, announcement, 3) and not is_sound(first + second, announcement, 3)
-    assert not is_sound(
-        first + second + sealed(terms[2], structs.replace(announcement, attempt=0)), announcement, 3
-    )
-    third[17] ^= 1
-    assert not is_sound(first + second + third, announcement, 3)
-
-
 @pytest.mark.parametrize("absent", [0, 1, 9])
-def test_an_abridged_turnout_names_the_same_members(absent):
+def test_an_abridged_list_of_participants_names_the_same_members(absent):
     known = [f"t{number}" for number in range(10)]
     participants = Participants(5, tuple(sorted([*known[absent:], "new"])))
     short = participants.abridged(known)
@@ -109,7 +74,7 @@ def test_an_abridged_turnout_names_the_same_members(absent):
 
 
 @simulated
-async def test_ten_peers_are_masked_in_changing_groups_under_changing_chairs():
+async def test_ten_peers_are_masked_in_changing_groups_under_changing_aggregators():
     world = refereed(*"aaaaabbbcc", masking="required")
     terms = record_terms(world)
     await world.until(lambda: world.settled)
@@ -117,8 +82,8 @@ async def test_ten_peers_are_masked_in_changing_groups_under_changing_chairs():
     steps = [announcement for _, announcement, _ in terms if announcement.stage == "step"]
     rosters = {frozenset(seat.id for seat in step.roster) for step in steps}
     assert {len(roster) for roster in rosters} == {5} and len(rosters) > 40
-    chairs = Counter(step.aggregator for step in steps)
-    assert len(chairs) == 10 and max(chairs.values()) < 0.2 * len(steps)
+    aggregators = Counter(step.aggregator for step in steps)
+    assert len(aggregators) == 10 and max(aggregators.values()) < 0.2 * len(steps)
     for host in world.hosts:
         view, sent = host.node.view(), host.journal.disclosure
         assert sent.masked and sent.cover.members == 4 and not view.warnings
@@ -267,7 +232,7 @@ async def test_a_peer_that_stays_hung_holds_up_no_score_in_mid_run():
 
 
 @simulated
-async def test_a_step_is_taken_again_soon_after_its_chair_dies():
+async def test_a_step_is_taken_again_soon_after_its_aggregator_dies():
     world = refereed(*["ab"] * 8, epochs=12)
     steps = record_steps(world)
     await world.until(lambda: len(steps) >= 3)
@@ -308,67 +273,6 @@ async def test_the_groups_below_a_dead_leader_are_asked_directly():
     assert len(world.running) == 23 and min(len(participants.shard_ids) for _, participants in steps) == 20
 
 
-def spoil_one(world, kind, spoil, stage="step"):
-    """The next such answer that crosses the network is changed. Fills with that answer."""
-    spoilt, earlier = [], defaultdict(list)
-    for host in world.hosts:
-
-        async def call(address, envelope, timeout_s, call=host.call):
-            reply = await call(address, envelope, timeout_s)
-            if isinstance(reply.message, kind) and envelope.message.announcement.stage == stage:
-                earlier[address].append(reply.message)
-                if not spoilt and len(earlier[address]) > (6 if stage == "step" else 0):
-                    spoilt.append(spoil(reply.message, earlier[address][-2:][0]))
-                    return structs.replace(reply, message=spoilt[0])
-            return reply
-
-        host.call = call
-    return spoilt
-
-
-def with_bytes(message, data):
-    return structs.replace(message, blob=structs.replace(message.blob, first=data, size=len(data)))
-
-
-FLAWS = {
-    "short": lambda message, _: with_bytes(message, message.blob.first[:-2]),
-    "flipped": lambda message, _: with_bytes(
-        message, bytes([message.blob.first[0] ^ 4]) + message.blob.first[1:]
-    ),
-    "stale": lambda message, earlier: with_bytes(message, earlier.blob.first),
-}
-
-
-@pytest.mark.parametrize(
-    ("kind", "spoil"),
-    [
-        *((kind, flaw) for kind in (Term, Gathered) for flaw in FLAWS.values()),
-        (Gathered, lambda message, _: structs.replace(message, seconds={"f" * 64: 0.0})),
-    ],
-)
-@simulated
-async def test_a_bad_term_or_sum_costs_one_groups_step_and_is_counted(kind, spoil):
-    world = refereed(*["ab"] * 8, epochs=16)
-    steps, spoilt = record_steps(world), spoil_one(world, kind, spoil)
-    await world.until(lambda: spoilt)
-    count = len(steps)
-    await world.until(lambda: len(steps) > count + 6)
-    present = [len(participants.shard_ids) for _, participants in steps]
-    assert present.count(4) == 1 and present[-1] == 8
-    assert sum(host.node.view().refused_messages for host in world.hosts) == 1
-
-
-@simulated
-async def test_a_damaged_term_of_the_heads_sum_is_asked_for_again():
-    calm = refereed(*"aabbccab", tune="head", epochs=None)
-    await calm.until(lambda: calm.settled)
-    world = refereed(*"aabbccab", tune="head", epochs=None)
-    spoilt = spoil_one(world, Term, FLAWS["flipped"], "solve")
-    await world.until(lambda: world.settled)
-    assert spoilt and world.hosts[0].state.model_hash == calm.hosts[0].state.model_hash
-    assert sum(host.node.view().refused_messages for host in world.hosts) == 1
-
-
 @simulated
 async def test_forged_requests_are_refused_and_spoil_no_later_step():
     world = refereed(*["ab"] * 4, epochs=16)
@@ -398,7 +302,7 @@ async def test_forged_requests_are_refused_and_spoil_no_later_step():
 
 @simulated
 async def test_a_run_saved_while_each_peer_had_a_model_of_its_own_goes_on():
-    """As wire version 3 and earlier left it: one hash for all steps, no chair, and no ranges."""
+    """As wire version 3 and earlier left it: one hash for all steps, no aggregator, and no ranges."""
     world = federation("ab", "ab", "ab", mode="gossip", epochs=30)
     await world.until(
         lambda: all(host.checkpoint and host.checkpoint.progress.step > 5 for host in world.hosts)

@@ -4,8 +4,8 @@ import pytest
 from msgspec import structs
 
 from fedp2p.config.plan import Plan, settle
-from fedp2p.experiment.simulation.network import Conditions
 from fedp2p.protocol.records import Rumour
+from tests.harness.network import Conditions
 from tests.simulated import detail, federation, live_names, simulated
 
 

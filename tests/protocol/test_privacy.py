@@ -21,6 +21,7 @@ from fedp2p.privacy.statement import DELTA
 from fedp2p.protocol.messages import Contribute, Refused, Term
 from fedp2p.protocol.records import Announcement, Position, Seat
 from fedp2p.protocol.sums import roster, source
+from fedp2p.protocol.sums.kinds import checksum_size
 from fedp2p.strategies.learner import Turn
 from fedp2p.tasks.classifier.sums import HeadStatistics
 from tests.harness.referee import Referee
@@ -39,13 +40,14 @@ from tests.simulated import (
 
 @pytest.fixture
 def plain_and_masked(monkeypatch):
-    """Fills with each announcement's terms, by member, before and after masking."""
+    """Fills with each announcement's terms, by member, before and after masking, less their checksums."""
     seen, mask = defaultdict(dict), Masker.mask
 
     def recording(self, term, announcement, member_ids):
         plain = term.copy()
         mask(self, term, announcement, member_ids)
-        seen[announcement][self.member_id] = plain, term.copy()
+        values = slice(-checksum_size(term.dtype))
+        seen[announcement][self.member_id] = plain[values], term[values].copy()
 
     monkeypatch.setattr(Masker, "mask", recording)
     return seen

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from fedp2p.config.plan import Plan
 from fedp2p.privacy.cover import covers
 from fedp2p.protocol.records import Member, Offer, Position
+from fedp2p.protocol.state.state import Progress
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.protocol.sums.roster import draw, is_covered, of_a_step, share_out, sync_turns
 from fedp2p.protocol.timing import usual_seconds
@@ -44,10 +45,7 @@ def step_rosters(rows, steps, **plan):
         for number, count in enumerate(rows)
     ]
     rules = Rules.of(OneLabel(Plan(**plan)), Sync)
-    return [
-        of_a_step(rules, SimpleNamespace(position=Position(), step=step, accumulation=1), members, {})
-        for step in range(steps)
-    ]
+    return [of_a_step(rules, Progress(position=Position(), step=step), members) for step in range(steps)]
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)

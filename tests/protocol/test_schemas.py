@@ -9,7 +9,6 @@ import pytest
 from msgspec import structs
 
 from fedp2p.config.plan import MAX_LABEL_CHARS, MAX_LABELS, Plan
-from fedp2p.experiment.simulation.network import Conditions
 from fedp2p.network import wire
 from fedp2p.network.limits import SMALL_BODY_BYTES
 from fedp2p.protocol.membership.schemas import SchemaFetcher
@@ -18,6 +17,7 @@ from fedp2p.protocol.state import snapshot
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.metrics import ClassScore, metrics_from
 from fedp2p.tasks.labels.task import OneLabel
+from tests.harness.network import Conditions
 from tests.harness.states import changed
 from tests.simulated import aggregator_of, detail, federation, others, record_terms, simulated
 

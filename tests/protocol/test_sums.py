@@ -8,21 +8,26 @@ import pytest
 import torch
 
 from fedp2p.config.plan import Plan
-from fedp2p.experiment.simulation.network import Conditions
 from fedp2p.privacy.fixed_point import BLOCK, Narrow, Wide, first_ranges, narrow_bits, next_ranges
+from fedp2p.protocol.events import Adopted, Linked
 from fedp2p.protocol.sums.roster import sync_turns
 from fedp2p.strategies import recipe
 from fedp2p.strategies.adam import adam_direction
 from fedp2p.tasks.classifier import ridge
+from tests.harness.network import Conditions
 from tests.harness.world import World
 from tests.simulated import accuracy, federation, learnt, record_terms, simulated
 
 
 def states_of(host):
     """Fills with every state that the host comes to hold."""
-    states, replica = [], host.replica
-    hold = replica.hold
-    replica.hold = lambda state: (states.append(state), hold(state))
+    states = []
+
+    def observe(holder, event):
+        if holder is host and isinstance(event, Linked | Adopted):
+            states.append(event.state)
+
+    host.world.observers.append(observe)
     return states
 
 

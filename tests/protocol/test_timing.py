@@ -1,6 +1,6 @@
 import pytest
 
-from fedp2p.experiment.simulation.network import Conditions
+from tests.harness.network import Conditions
 from tests.simulated import federation, learnt, simulated, warnings
 
 

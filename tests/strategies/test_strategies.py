@@ -61,7 +61,7 @@ async def test_a_strategy_runs_to_one_model_that_a_late_peer_can_fetch(name):
     await world.until(lambda: world.hosts[0].round >= 12)  # beyond the log of recent links
     world.add("").start()
     await world.until(lambda: world.settled)
-    assert world.hosts[-1].replica.adoptions and world.hosts[0].round == 21
+    assert world.hosts[-1].adoptions and world.hosts[0].round == 21
 
 
 def test_an_unknown_strategy_is_refused_with_the_choices():

@@ -1,1 +1,1 @@
-"""The real protocol in virtual time, over a seeded and faulty network. A seed replays exactly."""
+"""The real protocol in virtual time, over a seeded network. A seed replays exactly."""

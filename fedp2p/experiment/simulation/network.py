@@ -1,84 +1,29 @@
-"""Envelopes in memory, with loss, delay, duplication and cut links."""
+"""Envelopes in memory, with a short and seeded delay."""
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import Random
 
 from fedp2p.network import wire
-from fedp2p.protocol.environment import Gone, Unreachable
 from fedp2p.protocol.messages import Envelope
 from fedp2p.protocol.node import Node
 
-PendingReply = asyncio.Future[Envelope | Unreachable]
-
-
-@dataclass(frozen=True)
-class Conditions:
-    loss: float = 0.0  # of requests, and again of replies
-    duplication: float = 0.0
-    delay_s: float = 0.01  # the longest, one way
-    late_s: float = 5.0  # the longest that a duplicate trails its original
+LONGEST_DELAY_S = 0.01  # one way
 
 
 @dataclass
 class SimulatedNetwork:
     random: Random
-    conditions: Conditions = field(default_factory=Conditions)
     nodes: dict[str, Node] = field(default_factory=dict)  # those that are up, by address
-    cuts: set[tuple[str, str]] = field(default_factory=set)  # (caller, called): such calls vanish
-    faults: Counter[str] = field(default_factory=Counter)  # that have fired
-    # Called with the address, request and reply of each envelope that is handled.
-    taps: list[Callable[[str, Envelope, Envelope], None]] = field(default_factory=list)
     # If set, envelopes pass through the wire format, and their bytes are counted by kind of request.
     meter: Counter[str] | None = None
 
     async def call(self, caller: str, address: str, envelope: Envelope, timeout_s: float) -> Envelope:
-        loop = asyncio.get_running_loop()
-        answer: PendingReply = loop.create_future()
-        timer = loop.call_later(timeout_s, _settle, answer, Unreachable("timed out"))
-        if caller in self.nodes:
-            envelope = self._coded(envelope, envelope)
-            self._send(caller, address, answer, lambda: self._deliver(caller, address, envelope, answer))
-            if self.conditions.duplication and self.random.random() < self.conditions.duplication:
-                self.faults["duplicate"] += 1
-                unheard: PendingReply = loop.create_future()
-                late_s = self.random.uniform(0, self.conditions.late_s)
-                loop.call_later(late_s, self._deliver, caller, address, envelope, unheard)
-        try:
-            result = await answer
-        finally:
-            timer.cancel()
-        if isinstance(result, Unreachable):
-            raise result
-        return result
-
-    def _send(self, caller: str, address: str, answer: PendingReply, arrive: Callable[[], None]) -> None:
-        loop, delay_s = asyncio.get_running_loop(), self.random.uniform(0.1, 1) * self.conditions.delay_s
-        if (caller, address) in self.cuts:
-            self.faults["cut"] += 1
-        elif not self.conditions.loss or self.random.random() >= self.conditions.loss:
-            loop.call_later(delay_s, arrive)
-        else:
-            self.faults["loss"] += 1
-            if self.random.random() < 0.97:  # over TCP, most losses show as a broken connection
-                loop.call_later(delay_s, _settle, answer, Unreachable("the connection broke"))
-
-    def _deliver(self, caller: str, address: str, envelope: Envelope, answer: PendingReply) -> None:
-        node = self.nodes.get(address)
-        if node is None:
-            return _settle(answer, Gone("connection refused"))
-
-        def reply(handling: asyncio.Task[Envelope]) -> None:
-            if handling.cancelled() or handling.exception() or self.nodes.get(address) is not node:
-                return _settle(answer, Unreachable("the connection broke"))
-            result = self._coded(handling.result(), envelope)
-            for tap in self.taps:
-                tap(address, envelope, result)
-            return self._send(caller, address, answer, lambda: _settle(answer, result))
-
-        return node._tasks.start(node.handle(envelope, caller.partition(":")[0])).add_done_callback(reply)
+        await asyncio.sleep(self.random.uniform(0.1, 1) * LONGEST_DELAY_S)
+        reply = await self.nodes[address].handle(self._coded(envelope, envelope), caller.partition(":")[0])
+        await asyncio.sleep(self.random.uniform(0.1, 1) * LONGEST_DELAY_S)
+        return self._coded(reply, envelope)
 
     def _coded(self, envelope: Envelope, request: Envelope) -> Envelope:
         if self.meter is None:
@@ -86,8 +31,3 @@ class SimulatedNetwork:
         data = wire.encode(envelope)
         self.meter[type(request.message).__name__] += len(data)
         return wire.decode(data)
-
-
-def _settle(answer: PendingReply, result: Envelope | Unreachable) -> None:
-    if not answer.done():
-        answer.set_result(result)

@@ -1,1 +1,1 @@
-"""What both modes share in a round: one member announces a sum, and the others give their terms."""
+"""One member announces a sum, and the others give their terms. A round is `Aggregator._round`."""

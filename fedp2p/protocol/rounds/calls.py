@@ -1,19 +1,15 @@
 """Requests whose answers take long. The asker repeats one, and is told whether the work still moves."""
 
 import asyncio
-from collections.abc import Coroutine
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from msgspec import structs
 
-from fedp2p.privacy.fixed_point import Integers
-from fedp2p.protocol.concurrency import abandon, now
-from fedp2p.protocol.environment import Invalid
-from fedp2p.protocol.membership.chunks import chunks
+from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.membership.rpc import CALL_TIMEOUT_S, Declined, Rpc
 from fedp2p.protocol.messages import Contribute, Gather, Message, Refused, Working
-from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Announcement, Blob, Fault
+from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Announcement, Fault
 
 ReplyT = TypeVar("ReplyT", bound=Message)
 
@@ -70,25 +66,6 @@ async def ask_until_done(
             ticks, moved_at = reply.ticks, now()
         elif now() - moved_at > patience_s:
             raise Hung("its work has stopped moving")
-        request = structs.replace(request, commit=None, timing=None)
+        request = structs.replace(request, commit=None)
     assert isinstance(reply, expected)
     return reply
-
-
-async def add_blob(rpc: Rpc, holder: str, blob: Blob, total: Integers) -> None:
-    """Each chunk is added as it arrives. Raises one of `CALL_ERRORS`."""
-    if blob.size != total.nbytes:
-        raise Invalid("its term has the wrong length")
-    async for offset, chunk in chunks(rpc, holder, blob):
-        start = offset // total.itemsize
-        total[start : start + chunk.size // total.itemsize] += chunk.view(total.dtype)
-
-
-async def together(*work: Coroutine[Any, Any, None]) -> None:
-    """The first error ends the rest."""
-    tasks = [asyncio.create_task(one) for one in work]
-    try:
-        await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            abandon(task)

@@ -1,6 +1,8 @@
 """A member's side of a sum: check the announcement, compute the term, mask it, hand it over."""
 
+import asyncio
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,21 +13,34 @@ from fedp2p.privacy.disclosure import Cover, WholeSum
 from fedp2p.privacy.fixed_point import Coding, Integers, as_bytes
 from fedp2p.privacy.masks import Masker, UnusableKey, is_masked
 from fedp2p.protocol.concurrency import TaskSet, now
-from fedp2p.protocol.environment import Offload
+from fedp2p.protocol.environment import Environment
+from fedp2p.protocol.events import TermBegun, TermGiven
 from fedp2p.protocol.membership.chunks import ChunkStore
 from fedp2p.protocol.membership.table import Membership
-from fedp2p.protocol.messages import Contribute, Refused, Term, Working
+from fedp2p.protocol.messages import Contribute, Prepare, Prepared, Refused, Term, Working
 from fedp2p.protocol.readiness import elect
 from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Announcement, Position, Seat
 from fedp2p.protocol.replica import Replica
-from fedp2p.protocol.rounds.calls import Work
-from fedp2p.protocol.state.state import short_hash
-from fedp2p.protocol.sums.kinds import sum_for
+from fedp2p.protocol.rounds.calls import POLL_S, Work
+from fedp2p.protocol.state.state import State, short_hash
+from fedp2p.protocol.sums.kinds import Sum, append_checksum, sum_for
 from fedp2p.protocol.sums.roster import is_covered
 from fedp2p.protocol.sums.source import AlreadySummed, Portion, TermSource, Unable
-from fedp2p.protocol.sums.sum import Sum
 from fedp2p.protocol.timing import LinkMonitor
 from fedp2p.strategies.learner import Turn
+
+Computed = tuple[Doubles | Floats, float]  # a term, and the seconds that it took
+
+
+@dataclass(frozen=True)
+class _Preparation:
+    purpose: object
+    rows: int
+    task: asyncio.Task[Computed | None]
+
+    @property
+    def result(self) -> Computed | None:
+        return self.task.result() if self.task.done() and not self.task.cancelled() else None
 
 
 class Contributor:
@@ -38,8 +53,10 @@ class Contributor:
         chunk_store: ChunkStore,
         link: LinkMonitor,
         tasks: TaskSet,
-        offload: Offload,
+        environment: Environment,
     ) -> None:
+        self.partners: tuple[str, ...] = ()  # in its last group
+        self.terms_given = 0
         self._membership = membership
         self._replica = replica
         self._plan = replica.rules.plan
@@ -48,8 +65,10 @@ class Contributor:
         self._chunk_store = chunk_store
         self._link = link
         self._tasks = tasks
-        self._offload = offload
+        self._offload = environment.offload
+        self._observer = environment.observer
         self._job: Work[Term] | None = None
+        self._preparation: _Preparation | None = None
         self._answered: set[tuple[Position, str, int]] = set()  # attempts whose masks have been used
         self._lost: Floats | None = None  # by the last 8-bit term; the next one makes up for it
         self._lost_in: object = None  # the run and rows that it stems from, which no other may learn of
@@ -64,8 +83,6 @@ class Contributor:
             if refusal := self._refusal(announcement):
                 return refusal
             self._replica.reach(sender, request.commit)
-            if request.timing:
-                self._link.note(request.timing)
             self._drop_job()
             self._job = Work(announcement, sender, self._tasks.start(self._work(announcement, sender)), now())
         if reply := await self._job.reply():
@@ -74,20 +91,33 @@ class Contributor:
         self._ticks, self._moves = ticks, self._moves + (ticks != self._ticks)
         return Working(self._moves)
 
+    async def prepare(self, request: Prepare) -> Prepared | Refused:
+        """A member that works apart computes its term beforehand."""
+        if not self._plan.steps_in_groups or request.rows > self._longest_turn():
+            return Refused("invalid", "the plan has no such turn")
+        # On a slow link it may always be a result behind, so any state of the run's steps will do.
+        state, me = self._replica.state, self._membership.me
+        in_steps = state and not state.done and (state.progress.step or state.progress.stage == "step")
+        if not (state and in_steps and me.ready and are_among(me.schema, state.model.schema)):
+            return Refused("unable", "this peer has no step to take")
+        preparation = self._preparation
+        if preparation is None or preparation.purpose != self._purpose(state):
+            self._take_preparation()
+            task = self._tasks.start(self._compute_ahead(state, request.rows))
+            self._preparation = preparation = _Preparation(self._purpose(state), request.rows, task)
+        await asyncio.wait([preparation.task], timeout=POLL_S)
+        if preparation.task.done() and not preparation.result:
+            self._preparation = None if self._preparation is preparation else self._preparation
+            return Refused("unable", "its update failed")
+        return Prepared(preparation.rows if preparation.result else 0)
+
     def _may_ask(self, sender: str, announcement: Announcement) -> bool:
-        return announcement.aggregator == sender and not announcement.in_groups
-
-    async def _computed(self, kind: Sum, portion: Portion, seat: Seat) -> tuple[Doubles | Floats, float]:
-        """The term, and the seconds that it took."""
-        began_at = now()
-        return await kind.term(self._source, portion), now() - began_at
-
-    def _finished(self, term: Integers, announcement: Announcement) -> Integers:
-        """As it is masked and sent."""
-        return term
-
-    def _note_given(self, announcement: Announcement, asker: str) -> None:
-        """For the status."""
+        """In gossip mode, any member of the roster may be a group's leader."""
+        if announcement.in_groups != (self._plan.steps_in_groups and announcement.stage == "step"):
+            return False
+        if self._plan.mode == "gossip":
+            return any(seat.id == sender for seat in announcement.roster)
+        return announcement.aggregator == sender
 
     def _longest_turn(self) -> int:
         me = self._membership.me
@@ -141,6 +171,9 @@ class Contributor:
         kind = sum_for(
             self._replica.rules, state, partial=announcement.partial, shard_ids=announcement.shard_ids
         )
+        if kind.is_step and state.progress.pace.timing:
+            self._link.note(state.progress.pace.timing)
+        self._observer(TermBegun(announcement))
         roster = announcement.roster
         masked, coding = is_masked(self._plan, len(roster)), kind.coding(announcement.contributors)
         try:
@@ -155,7 +188,7 @@ class Contributor:
                 raise Unable("this peer's rows have changed")
             share, computed_at = announcement.share_of(seat), now()
             term = await self._offload(
-                lambda: self._finished(self._encoded(values, coding, share), announcement)
+                lambda: append_checksum(self._encoded(values, coding, share), announcement)
             )
             if masked:
                 await self._offload(lambda: self._masker.mask(term, announcement, [one.id for one in roster]))
@@ -168,8 +201,39 @@ class Contributor:
                 "repeat" if isinstance(error, AlreadySummed) else "unable", str(error)[:MAX_SENTENCE_CHARS]
             )
         blob = self._chunk_store.put(_key(announcement), [as_bytes(term)], asker)
-        self._note_given(announcement, asker)
+        group = [one.id for one in roster] if announcement.in_groups else [asker]
+        self.partners = tuple(one for one in group if one != seat.id) or self.partners
+        self.terms_given += 1
+        self._observer(TermGiven(announcement, term))
         return Term(blob, compute_s + now() - computed_at)
+
+    async def _computed(self, kind: Sum, portion: Portion, seat: Seat) -> Computed:
+        """A prepared term is taken or dropped here, so it never enters a second sum."""
+        ahead = self._take_preparation() if kind.is_step else None
+        wanted = self._purpose(kind.state), seat.turn
+        if seat.prepared and ahead and ahead.result and (ahead.purpose, ahead.rows) == wanted:
+            return ahead.result
+        return await self._compute(kind, portion)
+
+    async def _compute(self, kind: Sum, portion: Portion) -> Computed:
+        began_at = now()
+        return await kind.term(self._source, portion), now() - began_at
+
+    async def _compute_ahead(self, state: State, rows: int) -> Computed | None:
+        kind = sum_for(self._replica.rules, state, "step")
+        try:
+            return await self._compute(kind, Portion(rows=rows, distinct=True))
+        except Unable:
+            return None
+
+    def _take_preparation(self) -> _Preparation | None:
+        preparation, self._preparation = self._preparation, None
+        if preparation:
+            preparation.task.cancel()
+        return preparation
+
+    def _purpose(self, state: State) -> object:
+        return state.position.run, state.model.schema, self._membership.me.shard_id
 
     def _agrees(self, announcement: Announcement) -> bool:
         """Views lag a little after a failover or an arrival, so this is waited for and not demanded."""

@@ -17,7 +17,7 @@ from fedp2p.protocol.state.state import Notes, State
 from fedp2p.strategies import recipe
 
 if TYPE_CHECKING:
-    from fedp2p.protocol.sums.sum import Sum
+    from fedp2p.protocol.sums.kinds import Sum
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,16 @@
-"""The two kinds of sum that every task has, and which kind a stage takes."""
+"""What a kind of sum is, the two kinds that every task has, and the checksum that ends each term."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
 from fedp2p.model import Doubles, Floats, Model
 from fedp2p.privacy.fixed_point import (
     Bytes,
+    Coding,
     Integers,
     Narrow,
     Wide,
@@ -20,11 +23,63 @@ from fedp2p.privacy.fixed_point import (
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.records import Announcement, Member, Outcome, Participants
 from fedp2p.protocol.state.serving import ValidationResult, needs_rescoring
-from fedp2p.protocol.state.state import State
+from fedp2p.protocol.state.state import State, short_hash
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.protocol.sums import robust, roster
 from fedp2p.protocol.sums.source import Portion, TermSource
-from fedp2p.protocol.sums.sum import Sum, wide_total
+
+CHECKSUM_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Sum(ABC):
+    """The sum that `state` needs next: who gives how many rows, a member's term, and what the total does."""
+
+    term_name: ClassVar[str]  # for the audit record
+    is_step: ClassVar[bool] = False  # a step has new rows for each attempt, and earns its members credit
+    activity: ClassVar[str] = ""  # for the status, if it takes a while
+    rows_as_in: ClassVar[str] = ""  # a stage whose terms are so like these that both hold the same rows back
+    rules: Rules
+    state: State
+    partial: bool = False  # members hold rows back
+    shard_ids: tuple[str, ...] = ()  # of the roster, once there is one
+
+    @abstractmethod
+    def seats(self, members: Sequence[Member], repeated: bool) -> roster.Roster:
+        """Empty if it can't be taken safely. `repeated`: a member has given this input to another roster."""
+
+    def rescores(self, seats: roster.Roster) -> bool:
+        """Whether the served model goes into it too."""
+        return False
+
+    def inputs(self, announcement: Announcement) -> list[str]:
+        """Names for whatever would give the same term again, and so may go whole to one roster only."""
+        return []
+
+    @property
+    def has_new_features(self) -> bool:
+        """Whether its terms are of features that were drawn for this run's founders alone."""
+        return False
+
+    @abstractmethod
+    def size(self, rescoring: bool) -> int: ...
+
+    def coding(self, contributors: int) -> Coding:
+        return Wide()
+
+    @abstractmethod
+    async def term(self, source: TermSource, portion: Portion) -> Doubles | Floats: ...
+
+    def result(self, announcement: Announcement, totals: Integers) -> Bytes:
+        """What is published. `totals` has one row; under a robust rule, one for each seat."""
+        return as_bytes(totals[0])
+
+    @abstractmethod
+    def applied(self, outcome: Outcome, payload: Bytes) -> State:
+        """The same bits on every member. Raises `Invalid`."""
+
+    def skipped(self, participants: Participants) -> State:
+        raise Invalid(f"a {self.state.progress.stage} can't be skipped")
 
 
 class Update(Sum):
@@ -33,8 +88,8 @@ class Update(Sum):
     term_name = "updates"
     is_step = True
 
-    def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
-        return roster.of_a_step(self.rules, self.state.progress, members, efforts)
+    def seats(self, members: Sequence[Member], repeated: bool) -> roster.Roster:
+        return roster.of_a_step(self.rules, self.state.progress, members)
 
     def size(self, rescoring: bool) -> int:
         return self.rules.update_size(self.state)
@@ -60,7 +115,8 @@ class Update(Sum):
         ]
         return compressed(coding.encode(robust.robust_mean(rule, np.stack(updates), shares[shares > 0]), 1.0))
 
-    def applied(self, outcome: Outcome, payload: Bytes) -> State:
+    def mean(self, outcome: Outcome, payload: Bytes) -> Floats:
+        """Of the terms that came. Raises `Invalid`."""
         coding = self.coding(outcome.contributors)
         try:
             mean = coding.decode(decompressed(payload, coding.dtype, self.size(False)))
@@ -68,6 +124,10 @@ class Update(Sum):
             raise Invalid(str(error)) from error
         if (weights := outcome.participants.weights) and weights.summed != weights.dealt:
             mean *= np.float32(weights.dealt / weights.summed)
+        return mean
+
+    def applied(self, outcome: Outcome, payload: Bytes) -> State:
+        mean = self.mean(outcome, payload)
         ranges = next_ranges(self.state.ranges, mean, narrow_bits(self.rules.plan.bits, outcome.contributors))
         return self.rules.stepped(replace(self.state, ranges=ranges), mean, outcome.participants)
 
@@ -77,7 +137,7 @@ class Validation(Sum):
 
     term_name = "validation counts"
 
-    def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> roster.Roster:
+    def seats(self, members: Sequence[Member], repeated: bool) -> roster.Roster:
         seats = roster.of_validation_rows(members, holding_back=repeated)
         return seats if any(seat.held_back if repeated else seat.turn for seat in seats) else ()
 
@@ -136,3 +196,43 @@ def sum_for(
 ) -> Sum:
     """By default, the one that is due."""
     return kinds_for(rules)[stage or state.progress.stage](rules, state, partial, shard_ids)
+
+
+def wide_total(payload: Bytes, count: int) -> Doubles:
+    return Wide().decode(array_in(payload, Wide().dtype, count))
+
+
+def array_in(payload: Bytes, dtype: np.dtype, count: int) -> np.ndarray:
+    if payload.size != count * dtype.itemsize:
+        raise Invalid("the payload has the wrong length")
+    return payload.view(dtype)
+
+
+def checksum_size(dtype: np.dtype) -> int:
+    return CHECKSUM_BYTES // dtype.itemsize
+
+
+def append_checksum(term: Integers, announcement: Announcement) -> Integers:
+    """In place, as a large term leaves no room for a copy. No view of it may exist.
+
+    Under masks, a damaged term, or one that was masked for another attempt, turns the whole sum into noise.
+    The checksum adds up as the terms do, and is masked with them. It catches accidents, and is no defence
+    against a member that lies.
+    """
+    checksum = _checksum(term, announcement, 1)
+    term.resize(term.size + checksum.size, refcheck=False)
+    term[-checksum.size :] = checksum
+    return term
+
+
+def is_sound(total: Integers, announcement: Announcement, terms: int) -> bool:
+    values = total[: -checksum_size(total.dtype)]
+    return np.array_equal(total[values.size :], _checksum(values, announcement, terms))
+
+
+def _checksum(values: Integers, announcement: Announcement, terms: int) -> Integers:
+    """Sums wrap round, as masked ones do."""
+    attempt = short_hash(announcement.aggregator, announcement.parent, announcement.attempt)
+    salt = np.frombuffer(bytes.fromhex(attempt)[:CHECKSUM_BYTES], values.dtype)
+    sums = [values[place :: salt.size].sum(dtype=np.int64) for place in range(salt.size)]
+    return (np.array(sums, np.int64) + salt.astype(np.int64) * terms).astype(values.dtype)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from random import Random
 
@@ -32,10 +32,8 @@ def of_validation_rows(members: Sequence[Member], holding_back: bool) -> Roster:
     )
 
 
-def of_a_step(
-    rules: Rules, progress: Progress, members: Sequence[Member], efforts: Mapping[str, float]
-) -> Roster:
-    """`efforts` is the part of its turn that each slow member does. Its weight stays whole."""
+def of_a_step(rules: Rules, progress: Progress, members: Sequence[Member]) -> Roster:
+    """A slow member may do only part of its turn. Its weight stays whole."""
     plan, members = rules.plan, _ordered(members)
     seed, batch = (
         (plan.seed, progress.position.run),
@@ -59,7 +57,8 @@ def of_a_step(
         # Small members would often have no row. They give some every time, at their exact weight.
         weights, turns = held, [max(1, turn) for turn in even]
     turns = [
-        math.ceil(turn * efforts.get(member.id, 1.0)) for member, turn in zip(members, turns, strict=True)
+        math.ceil(turn * progress.pace.lag_of(one.id).effort)
+        for one, turn in zip(members, turns, strict=True)
     ]
     return tuple(map(_seat, members, topped_up(turns, held) if hiding else turns, weights))
 

@@ -1,7 +1,7 @@
 """The sums that solve a classifier's head, and those that train and score it under `--epsilon`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,10 +16,9 @@ from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.task import Scored
 from fedp2p.protocol.state.transitions import counting
 from fedp2p.protocol.sums import robust, roster
-from fedp2p.protocol.sums.kinds import Validation
+from fedp2p.protocol.sums.kinds import Sum, Validation, array_in, wide_total
 from fedp2p.protocol.sums.roster import Roster
 from fedp2p.protocol.sums.source import Portion, TermSource
-from fedp2p.protocol.sums.sum import Sum, array_in, wide_total
 from fedp2p.strategies import recipe
 from fedp2p.tasks.classifier import private_head
 from fedp2p.tasks.classifier.calls import ClassifierCalls
@@ -45,7 +44,7 @@ class HeadStatistics(Sum):
     def notes(self) -> HeadNotes:
         return HeadNotes.of(self.state)
 
-    def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> Roster:
+    def seats(self, members: Sequence[Member], repeated: bool) -> Roster:
         """Only all the founders give every row. So a sum without one can be taken again when it is back."""
         if not self.rules.plan.masks_possible or len(members) == 1:
             return roster.of_all_rows(members)
@@ -148,7 +147,7 @@ class TunedStatistics(HeadStatistics):
     activity = "solving the head again"
     rows_as_in = "solve"
 
-    def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> Roster:
+    def seats(self, members: Sequence[Member], repeated: bool) -> Roster:
         """Tuned features are close to the first ones, so only the first sum's roster may give them."""
         return () if repeated else roster.of_all_rows(self._all_founders(members), self.notes.partial)
 
@@ -166,7 +165,7 @@ class TunedStatistics(HeadStatistics):
 class NoisyFeatures(HeadStatistics):
     """One sum centres the features. Noise makes it safe to repeat."""
 
-    def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> Roster:
+    def seats(self, members: Sequence[Member], repeated: bool) -> Roster:
         return roster.of_all_rows(members)
 
     def inputs(self, announcement: Announcement) -> list[str]:
@@ -189,7 +188,7 @@ class NoisyGradient(Sum):
     term_name = "updates"
     is_step = True
 
-    def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> Roster:
+    def seats(self, members: Sequence[Member], repeated: bool) -> Roster:
         return roster.of_all_rows(members)
 
     def size(self, rescoring: bool) -> int:
@@ -211,7 +210,7 @@ class NoisyValidation(Validation):
     def tally(self) -> NoisyTally:
         return SolvedHead.of(self.rules.task).noisy_tally(self.state.model.schema)
 
-    def seats(self, members: Sequence[Member], repeated: bool, efforts: Mapping[str, float]) -> Roster:
+    def seats(self, members: Sequence[Member], repeated: bool) -> Roster:
         return () if repeated else roster.of_validation_rows(members, holding_back=False)
 
     def rescores(self, seats: Roster) -> bool:

@@ -18,7 +18,7 @@ from fedp2p.protocol.state.serving import tuning_is_futile
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.task import Scored
 from fedp2p.protocol.state.transitions import ENOUGH_CREDIT
-from fedp2p.protocol.sums.sum import Sum
+from fedp2p.protocol.sums.kinds import Sum
 from fedp2p.strategies import recipe
 from fedp2p.tasks.classifier.head import SolvedHead
 from fedp2p.tasks.classifier.model import Classifier

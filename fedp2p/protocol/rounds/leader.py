@@ -1,41 +1,37 @@
-"""A member's side of leading a group: check the request, gather, and hand the sum up the tree."""
+"""A member's side of leading a group: check the request, add up, and hand the sum up the tree."""
 
 from fedp2p.privacy.fixed_point import as_bytes
 from fedp2p.protocol.concurrency import TaskSet, now
-from fedp2p.protocol.gossip.gathering import Gathering
-from fedp2p.protocol.gossip.groups import members_of
 from fedp2p.protocol.membership.chunks import ChunkStore
-from fedp2p.protocol.membership.rpc import Rpc
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.messages import Gather, Gathered, Refused, Working
 from fedp2p.protocol.records import Announcement
 from fedp2p.protocol.replica import Replica
+from fedp2p.protocol.rounds.aggregator import NewSummation
 from fedp2p.protocol.rounds.calls import Dropout, Work
+from fedp2p.protocol.rounds.groups import members_of
 from fedp2p.protocol.sums.kinds import sum_for
-from fedp2p.protocol.sums.sum import Sum
 
-VIEW_LAG_S = 1.5  # for news of a member that the chair has had first
+VIEW_LAG_S = 1.5  # for news of a member that the aggregator has had first
 
 
 class Leader:
     def __init__(
-        self, membership: Membership, replica: Replica, rpc: Rpc, chunk_store: ChunkStore, tasks: TaskSet
+        self,
+        membership: Membership,
+        replica: Replica,
+        chunk_store: ChunkStore,
+        tasks: TaskSet,
+        new_summation: NewSummation,
     ) -> None:
-        self.bad_terms = 0
         self._membership = membership
         self._replica = replica
-        self._rpc = rpc
         self._chunk_store = chunk_store
         self._tasks = tasks
+        self._new_summation = new_summation
         self._job: Work[Gathered] | None = None
         self._request: Gather | None = None
         self._polls = 0
-
-    def gathering(self, request: Gather, kind: Sum) -> Gathering:
-        return Gathering(self._replica, self._rpc, request, kind, self.count_bad_term)
-
-    def count_bad_term(self) -> None:
-        self.bad_terms += 1
 
     async def answer(self, sender: str, request: Gather) -> Gathered | Working | Refused:
         announcement, known = request.announcement, self._request
@@ -79,14 +75,14 @@ class Leader:
         if state is None or state.position != announcement.parent or state.done:
             return Refused("stale", "this peer holds a newer state")
         kind = sum_for(replica.rules, state, partial=announcement.partial, shard_ids=announcement.shard_ids)
-        gathering = self.gathering(request, kind)
+        summation = self._new_summation(request, kind)
         try:
-            await gathering.run()
+            await summation.run()
         except Dropout as dropout:
             return Gathered(None, {}, (dropout.fault,))
-        pieces = [as_bytes(gathering.total)]
-        blob = self._chunk_store.put(_key(announcement), pieces) if gathering.seconds else None
-        return Gathered(blob, gathering.seconds, tuple(gathering.faults))
+        pieces = [as_bytes(summation.totals)]
+        blob = self._chunk_store.put(_key(announcement), pieces) if summation.seconds else None
+        return Gathered(blob, summation.seconds, tuple(summation.faults))
 
 
 def _key(announcement: Announcement) -> str:

@@ -1,1 +1,0 @@
-"""Aggregate mode: an elected member adds up one term from each member, round after round."""
