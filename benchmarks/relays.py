@@ -24,7 +24,7 @@ from benchmarks.tapped_peer import SAMPLE_BYTES
 from fedp2p.data.partition import Split, partition, write_shards
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.status.report import Status
-from fedp2p.storage.membership import REGISTER
+from fedp2p.storage.table import REGISTER
 from tests.harness.federation import (
     TINY_MODEL,
     WHOLE_RUN_S,
@@ -169,7 +169,7 @@ def removal(data: Path, _: bool) -> dict[str, Any]:
         first = until(members.peers.values(), agree_on_the_end, "one model", WHOLE_RUN_S)[0].model_hash
         time.sleep(3 * IDLE_S)
         idle_deaths = false_deaths(list(members.peers.values()))
-        backup = shutil.copy(members.folder / "h2" / REGISTER, members.folder / "backup")
+        backup = shutil.copy(members.folder / "h2" / REGISTER.name, members.folder / "backup")
         with cut_off(apart.host):
             began = time.monotonic()
             members.fedp2p(1, "remove", "h2")
@@ -180,7 +180,7 @@ def removal(data: Path, _: bool) -> dict[str, Any]:
             assert "h2" in paths(apart.status())
             removed.__exit__()
         until([apart], without, "h3 told")
-        shutil.copy(backup, members.folder / "h2" / REGISTER)
+        shutil.copy(backup, members.folder / "h2" / REGISTER.name)
         members.fedp2p(1, "retrain")
         removed = members.start(2)
         stayed = [founder, apart, *rest]

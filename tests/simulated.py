@@ -51,7 +51,7 @@ def live_names(host):
 
 
 def warnings(host):
-    return "; ".join(host.node.view().warnings)
+    return "; ".join(host.situation.warnings)
 
 
 def accuracy(world):

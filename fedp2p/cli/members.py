@@ -6,7 +6,6 @@ from datetime import datetime
 from pathlib import Path
 
 import msgspec
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -18,13 +17,13 @@ from fedp2p.errors import Failure, printable
 from fedp2p.status.client import fetch_status
 from fedp2p.status.membership import AdmittedMember, MembershipStatus
 from fedp2p.status.report import Status
+from fedp2p.status.terminal import open_console
 from fedp2p.storage import registry
 from fedp2p.storage.membership import MembershipFiles
 
 NO_CERTIFICATES = (
     "These are the live members. Only those of an invite-only federation have keys of their own."
 )
-PIPE_WIDTH = 1000  # a pipe has no width, and folded lines would defeat grep
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -85,10 +84,7 @@ def _uncertified(status: Status) -> list[AdmittedMember]:
 def _show(members: list[AdmittedMember], as_json: bool, notes: list[str]) -> None:
     if as_json:
         return print(json.dumps(msgspec.to_builtins(members), indent=2))
-    console = Console()
-    if not console.is_terminal:
-        console.width = PIPE_WIDTH
-    console.print(_table(members))
+    open_console().print(_table(members))
     return print("\n".join(map(printable, notes)))
 
 

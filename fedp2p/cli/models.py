@@ -4,19 +4,19 @@ import json
 from argparse import SUPPRESS, ArgumentParser, Namespace
 
 import msgspec
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from fedp2p.cli.flags.state_dir import add_state_dir_flag, state_dir_from
 from fedp2p.errors import BadInput, printable
+from fedp2p.status.terminal import open_console
 from fedp2p.storage.checkpoint import VersionRecord
-from fedp2p.storage.receipt import read_receipt
-from fedp2p.storage.versions import Serving, VersionStore
+from fedp2p.storage.records import Serving
+from fedp2p.storage.table import RECEIPT
+from fedp2p.storage.versions import VersionStore
 from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 INTERNAL_FIELDS = ("place", "run", "provisional")
-HEADINGS = ("", "Version", "Finished", "Labels", "Accuracy", "Macro-F1", "Majority", "Members")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -48,21 +48,23 @@ def _list(store: VersionStore, arguments: Namespace) -> None:
     if not records:
         print("There is no version yet. The first comes when a run finishes.")
         return
-    table = Table(*HEADINGS, box=None, pad_edge=False)
+    rows = [_cells(record) for record in records]
+    headings = dict.fromkeys(heading for row in rows for heading in row)
+    table = Table("", *headings, "Members", box=None, pad_edge=False)
     for column in table.columns[:-1]:
         column.no_wrap = True
-    for record in records:
-        table.add_row(*(Text(printable(cell)) for cell in _cells(record, choice)))
-    console = Console()
-    console.width = console.width if console.is_terminal else 1000  # folded lines would defeat grep
-    console.print(table)
+    for record, row in zip(records, rows, strict=True):
+        mark, members = "*" * (record.version == choice.version), ", ".join(record.members)
+        cells = mark, *(row.get(heading, "none") for heading in headings), members
+        table.add_row(*(Text(printable(cell)) for cell in cells))
+    open_console().print(table)
     pinned = ", and is pinned until `fedp2p models use latest`" if choice.pinned else ""
     print(f"* is served{pinned}. Scores are on the federation's validation rows of the day.")
     if any(scores and scores.margins for scores in (Metrics.of(record.metrics) for record in records)):
         print("Noise for privacy causes the margins, and swamps what is withheld.")
     if choice.passed_over:
         print(printable(f"Version {choice.reviewed} is not served: {choice.passed_over}."))
-    if (receipt := read_receipt(store.state_dir)) and (holding := receipt.names(dropped=False)):
+    if (receipt := RECEIPT.read(store.state_dir)) and (holding := receipt.names(dropped=False)):
         print(
             printable(
                 f"Not known to have dropped the versions before {receipt.version}: {', '.join(holding)}."
@@ -83,7 +85,7 @@ def _drop(store: VersionStore, arguments: Namespace) -> None:
 
 
 def _receipt(store: VersionStore, arguments: Namespace) -> None:
-    receipt = read_receipt(store.state_dir)
+    receipt = RECEIPT.read(store.state_dir)
     if receipt is None:
         raise BadInput(
             "this member has no version that follows a `fedp2p retrain --erase`, so it has no receipt"
@@ -112,14 +114,11 @@ def _as_json(record: VersionRecord, choice: Serving) -> dict[str, object]:
     return fields | {"served": record.version == choice.version}
 
 
-def _cells(record: VersionRecord, choice: Serving) -> list[str]:
-    scores = Metrics.of(record.metrics)
-    shares = map(scores.stated, ("accuracy", "macro_f1", "majority_accuracy")) if scores else ["none"] * 3
-    return [
-        "*" * (record.version == choice.version),
-        record.version,
-        record.finished,
-        f"{len(record.schema):,}",
-        *shares,
-        ", ".join(record.members),
-    ]
+def _cells(record: VersionRecord) -> dict[str, str]:
+    """By heading."""
+    cells, scores = {"Version": record.version, "Finished": record.finished}, Metrics.of(record.metrics)
+    if record.metrics and not scores:
+        return cells | {"Loss": f"{record.metrics.loss:.4g}", "Rows": f"{record.metrics.rows:,}"}
+    shares = {"Accuracy": "accuracy", "Macro-F1": "macro_f1", "Majority": "majority_accuracy"}
+    stated = {heading: scores.stated(figure) if scores else "none" for heading, figure in shares.items()}
+    return cells | {"Labels": f"{len(record.schema):,}"} | stated

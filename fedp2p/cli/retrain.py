@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from fedp2p.cli.flags.state_dir import add_state_dir_flag, state_dir_from
 from fedp2p.errors import BadInput, printable
-from fedp2p.storage.requests import Order, send_order
+from fedp2p.storage.commands import Order, send_order
 from fedp2p.storage.state_folder import is_in_use
 
 

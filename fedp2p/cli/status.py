@@ -41,10 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not _statuses(answers):
         failures = [answer for answer in answers.values() if isinstance(answer, Failure)]
         raise failures[0] if failures else Failure(NO_PEER)
-    console = Console()
-    # A pipe has no width, and folded lines would defeat grep.
-    if not console.is_terminal:
-        console.width = 1000
+    console = terminal.open_console()
     if arguments.watch and console.is_terminal and not arguments.json:
         with Live(console=console, auto_refresh=False) as live:
             for changed in _changes(arguments.url, answers):

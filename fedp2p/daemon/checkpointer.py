@@ -9,6 +9,7 @@ from msgspec import structs
 from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.daemon.startup import Resources
 from fedp2p.errors import Failure
+from fedp2p.protocol.concurrency import Signal
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.state.state import State
 from fedp2p.storage.checkpoint import Checkpoint, Provenance, write_checkpoint
@@ -25,6 +26,7 @@ class Checkpointer:
         node: Node,
         finished: list[State],
         text_columns: Callable[[], tuple[str, ...]],
+        changed: Signal,
     ) -> None:
         """`finished` fills with the node's finished states, and is emptied as they are kept."""
         self.problem = ""
@@ -34,6 +36,7 @@ class Checkpointer:
         self._unkept = finished
         self._refused: State | None = None  # the state at the last save, if that failed
         self._text_columns = text_columns
+        self._changed = changed
         self._lock = asyncio.Lock()
         self._inherited_addresses = resources.folder.addresses
 
@@ -73,6 +76,7 @@ class Checkpointer:
                 self.problem, self._refused = problem, state
             else:
                 self.problem, self._refused = "", None
+            self._changed.notify()
 
     async def _write(self) -> None:
         folder, provenance = self._resources.folder, self._provenance()

@@ -12,7 +12,7 @@ from fedp2p.data.dataset import Dataset
 from fedp2p.data.spelling import are_among, as_spelt_in
 from fedp2p.errors import Failure
 from fedp2p.learner.process.client import LearnerProcess
-from fedp2p.protocol.concurrency import abandon
+from fedp2p.protocol.concurrency import Signal, abandon
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.state.state import State
 from fedp2p.status.report import Comparison
@@ -25,9 +25,8 @@ from fedp2p.tasks.scoring import sheet_for
 
 log = logging.getLogger(__name__)
 
-CHECK_S = 0.2
+RESTART_S = 1.0  # for the supervisor to notice that the learner has died
 SILENT_TAGS_SHARE = 0.1  # a peer may lack a few rare tags by chance
-POLL_S = 0.05  # for a new run, while the test rows are scored
 
 
 class Evaluator:
@@ -38,6 +37,7 @@ class Evaluator:
         subject: Callable[[], State | None],
         lock_dir: Path,
         private: bool,
+        changed: Signal,
     ) -> None:
         """`subject` gives the finished state to score, if there is one."""
         self.test: Metrics | None = None
@@ -48,6 +48,7 @@ class Evaluator:
         self._rows: Dataset | None = None
         self._lock_dir = lock_dir
         self._private = private
+        self._changed = changed
         self.evaluated: State | None = None
 
     @property
@@ -56,34 +57,30 @@ class Evaluator:
         return subject is None or (self.evaluated is subject and self._rows is self._supervisor.test)
 
     @property
-    def silent_tags_warning(self) -> str | None:
-        """No score can show it if rows that say nothing of a tag were meant as its negatives."""
+    def silent_tags(self) -> int:
+        """That this peer never uses, if many. No score can show it if its rows were meant as negatives."""
         state, dataset, own = self._node.state, self._supervisor.rows.dataset, self._node.me.schema
         if not (state and own and dataset and dataset.multi_label and dataset.annotates is None):
-            return None
+            return 0
         tags = len(state.model.schema)
         silent = tags - len(as_spelt_in(state.model.schema, own))
-        if silent <= SILENT_TAGS_SHARE * tags:
-            return None
-        return (
-            f"this peer never uses {silent:,} of the {tags:,} tags, so its rows say nothing about those: "
-            "give --annotates all if the rows were checked for them, or else list this peer's own tags there"
-        )
+        return silent if silent > SILENT_TAGS_SHARE * tags else 0
 
     async def run(self) -> None:
         while True:
-            state = self._subject()
-            if state and self._supervisor.prepared and not self.current:
+            if self._supervisor.prepared and not self.current and (state := self._subject()):
                 await self._evaluate_while_current(state)
             else:
-                await asyncio.sleep(CHECK_S)
+                await self._changed.wait()
 
     async def _evaluate_while_current(self, state: State) -> None:
         """A new run needs the learner, which drops a cancelled call at its next batch."""
         evaluation = asyncio.create_task(self._evaluate(state))
+        evaluation.add_done_callback(lambda _: self._changed.notify())
         try:
-            while not evaluation.done() and self._subject() is state and self._supervisor.prepared:
-                await asyncio.wait([evaluation], timeout=POLL_S)
+            await self._changed.until(
+                lambda: evaluation.done() or self._subject() is not state or not self._supervisor.prepared
+            )
             if evaluation.done():
                 evaluation.result()
         finally:
@@ -110,7 +107,7 @@ class Evaluator:
             )
             log.warning("could not %s: %s", what, failure)
             if not process.alive:
-                await asyncio.sleep(5 * CHECK_S)
+                await asyncio.sleep(RESTART_S)
                 return
         self.evaluated = state
 

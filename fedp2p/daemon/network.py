@@ -13,7 +13,7 @@ from fedp2p.network.server import PeerServer
 from fedp2p.network.tls import tls_from
 from fedp2p.network.wire import Meter
 from fedp2p.privacy.statement import OPEN
-from fedp2p.protocol.concurrency import TaskSet
+from fedp2p.protocol.concurrency import Signal, TaskSet
 from fedp2p.protocol.node import Node
 from fedp2p.storage.key import fingerprint
 from fedp2p.storage.state_folder import StateFolder
@@ -58,7 +58,7 @@ class DirectNetwork:
 Network = DirectNetwork | InvitedNetwork
 
 
-def open_network(resources: Resources, settings: Settings, meter: Meter) -> Network:
+def open_network(resources: Resources, settings: Settings, meter: Meter, changed: Signal) -> Network:
     if settings.invite_only:
-        return InvitedNetwork(settings, resources.peer_socket, resources.choice, meter)
+        return InvitedNetwork(settings, resources.peer_socket, resources.choice, meter, changed)
     return DirectNetwork(settings, resources.peer_socket, resources.folder, meter)

@@ -19,17 +19,18 @@ from fedp2p.daemon.checkpointer import Checkpointer
 from fedp2p.daemon.evaluator import Evaluator
 from fedp2p.daemon.network import open_network
 from fedp2p.daemon.planning.adoption import Adoption
-from fedp2p.daemon.progress_log import LastLine, log_progress, tell_how_to_use
+from fedp2p.daemon.progress_log import LastLine, tell_how_to_use
 from fedp2p.daemon.reporter import Reporter
 from fedp2p.daemon.settings import Settings
 from fedp2p.daemon.startup import Resources, acquire
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.daemon.versions.wiring import Versions
+from fedp2p.daemon.watcher import watch_commands, watch_node
 from fedp2p.errors import Failure
 from fedp2p.machine.resources import keep_freed_memory
 from fedp2p.network.endpoints import EVERY_INTERFACE, Endpoint
 from fedp2p.network.wire import Meter
-from fedp2p.protocol.concurrency import TaskSet, now
+from fedp2p.protocol.concurrency import Signal, TaskSet, now
 from fedp2p.protocol.environment import CopiedIdentity, Environment
 from fedp2p.protocol.messages import MAX_SOURCE_CHARS, Hello
 from fedp2p.protocol.node import Node, PeerInfo
@@ -40,9 +41,11 @@ from fedp2p.storage.files import private_folder
 
 log = logging.getLogger(__name__)
 
-CHECK_S = 0.5
+EMBEDDED_STOP_S = 0.1  # a thread's event can't wake the loop
+NUDGE_EVERY_S = 0.5
 SHORTEST_LINGER_S = 2.0  # under --exit-when-done, so that whoever polls the status sees the end
 LONGEST_LINGER_S = 120.0  # for members that are still fetching the final model
+ENDED = ("done", "failed")
 
 
 @dataclass(frozen=True)
@@ -95,14 +98,19 @@ class Peer:
         self._resources, self._settings, self._adoption = resources, settings, adoption
         self._tasks = TaskSet()
         self._meter = Meter()
-        self._network = open_network(resources, settings, self._meter)
+        self._changed = changed = Signal()
+        self._network = open_network(resources, settings, self._meter, changed)
         finished: list[State] = []
         self.node = self._new_node(finished.append)
         # The learner does without its own cache on a full disk, so only one that the user named must exist.
         named_cache = settings.learner.cache_dir and private_folder(settings.learner.cache_dir)
-        self._supervisor = supervisor = LearnerSupervisor(resources, settings, self.node)
-        self.checkpointer = Checkpointer(resources, self.node, finished, lambda: supervisor.rows.text_columns)
-        self._versions = Versions(resources, settings, self.node, supervisor, self.checkpointer, self._meter)
+        self._supervisor = supervisor = LearnerSupervisor(resources, settings, self.node, changed)
+        self.checkpointer = Checkpointer(
+            resources, self.node, finished, lambda: supervisor.rows.text_columns, changed
+        )
+        self._versions = Versions(
+            resources, settings, self.node, supervisor, self.checkpointer, self._meter, changed
+        )
         resources.folder.checkpoint = None  # so that its memory is freed as rounds pass
         self._evaluator = Evaluator(
             self.node,
@@ -110,6 +118,7 @@ class Peer:
             self._versions.state_to_score,
             named_cache or resources.folder.path,
             resources.rules.plan.private,
+            changed,
         )
         self._reporter = Reporter(
             self.node,
@@ -140,10 +149,9 @@ class Peer:
             tasks.start(self.checkpointer.run())
             tasks.start(self._evaluator.run())
             self._versions.start(tasks)
-            tasks.start(self._reporter.keep_forecast())
-            tasks.start(
-                log_progress(self._reporter.status, lambda: self.checkpointer.has_model, settings.state_dir)
-            )
+            tasks.start(self._reporter.run())
+            tasks.start(watch_node(self.node, self._changed))
+            tasks.start(watch_commands(settings.state_dir, self._changed))
             if settings.exit_when_done:
                 tasks.start(self._stop_when_done())
             await tasks.supervise()
@@ -230,7 +238,7 @@ class Peer:
 
     async def _stop_when_set(self, stop: threading.Event) -> None:
         while not stop.is_set():
-            await asyncio.sleep(CHECK_S / 5)
+            await asyncio.sleep(EMBEDDED_STOP_S)
         self._stop()
 
     def _stdin_ended(self) -> None:
@@ -242,18 +250,18 @@ class Peer:
         self._tasks.finish()
 
     async def _stop_when_done(self) -> None:
-        done_at = now()
         while True:
-            await asyncio.sleep(CHECK_S)
-            # A member that is preparing will ask for another run, and needs this peer's rows in it.
-            status = self._reporter.status()
-            if status.state not in ("done", "failed") or any(
-                one.member.preparing for one in self.node.view().members
-            ):
-                done_at = now()
-                continue
-            behind = await self.node.update_stragglers()
-            if now() - done_at > (LONGEST_LINGER_S if behind else SHORTEST_LINGER_S):
-                if status.state == "failed":
-                    raise Failure(status.detail)
-                return self._tasks.finish()
+            await self._changed.until(self._has_ended)
+            done_at = now()
+            while not await self._changed.until(lambda: not self._has_ended(), NUDGE_EVERY_S):
+                situation, behind = self._reporter.situation(), await self.node.update_stragglers()
+                if now() - done_at > (LONGEST_LINGER_S if behind else SHORTEST_LINGER_S):
+                    if situation.phase == "failed":
+                        raise Failure(situation.detail)
+                    return self._tasks.finish()
+
+    def _has_ended(self) -> bool:
+        """A member that is preparing will ask for another run, and needs this peer's rows in it."""
+        if self.node.me.phase not in ENDED or any(one.preparing for one in self.node.live_members):
+            return False
+        return self._reporter.situation().phase in ENDED

@@ -1,9 +1,7 @@
 """Tells the log what a peer is doing, without a line for every round."""
 
-import asyncio
 import logging
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 
 from fedp2p.protocol.concurrency import now
@@ -12,31 +10,32 @@ from fedp2p.status.terminal import duration, summary
 
 log = logging.getLogger(__name__)
 
-CHECK_S = 0.5
 PROGRESS_EVERY_S = 5.0
 HOW_TO_USE = 'use the model with: fedp2p predict --state-dir %s "some text"'
 
 
-async def log_progress(report: Callable[[], Status], is_saved: Callable[[], bool], state_dir: Path) -> None:
-    told: Status | None = None
-    told_at, scores = now(), 0
-    warned: tuple[str, ...] = ()
-    while True:
-        status = report()
-        if status.history and status.history[-1].round != scores and status.state == "training":
-            scores = status.history[-1].round
-            log.info("validation after round %d: %s", scores, summary(status.history[-1]))
-        for warning in status.warnings:
-            if status.state == "done" and warning not in warned:
+class ProgressLog:
+    def __init__(self, state_dir: Path) -> None:
+        self._state_dir = state_dir
+        self._told: Status | None = None
+        self._told_at, self._scored_round = now(), 0
+        self._warned: tuple[str, ...] = ()
+
+    def note(self, status: Status, is_saved: bool) -> None:
+        scores = status.history[-1] if status.history else status.scores
+        if scores and scores.round != self._scored_round and status.state == "training":
+            self._scored_round = scores.round
+            log.info("validation after round %d: %s", scores.round, summary(scores))
+        warned, self._warned = self._warned, status.warnings if status.state == "done" else ()
+        for warning in self._warned:
+            if warning not in warned:
                 log.warning("%s", warning)
-        warned = status.warnings if status.state == "done" else ()
-        due = now() - told_at > PROGRESS_EVERY_S
+        told, due = self._told, now() - self._told_at > PROGRESS_EVERY_S
         if told is None or _gist(status) != _gist(told) or (due and status.detail != told.detail):
             _tell(status, told)
-            if status.state == "done" and is_saved():
-                tell_how_to_use(state_dir)
-            told, told_at = status, now()
-        await asyncio.sleep(CHECK_S)
+            if status.state == "done" and is_saved:
+                tell_how_to_use(self._state_dir)
+            self._told, self._told_at = status, now()
 
 
 def tell_how_to_use(state_dir: Path) -> None:
@@ -67,6 +66,6 @@ def _tell(status: Status, told: Status | None) -> None:
     log.info("%s: %s%s", status.state, status.detail, left)
     if status.state == "done":
         is_news = told is None or (told.state, told.model_hash) != ("done", status.model_hash)
-        for rows, metrics in [("validation", status.metrics), ("test", status.test)]:
+        for rows, metrics in [("validation", status.metrics or status.scores), ("test", status.test)]:
             if metrics and is_news:
                 log.info("%s scores of model %.8s: %s", rows, status.model_hash, summary(metrics))

@@ -7,8 +7,9 @@ from fedp2p import __version__
 from fedp2p.config.plan import FEW_LABELS
 from fedp2p.daemon.checkpointer import Checkpointer
 from fedp2p.daemon.evaluator import Evaluator
-from fedp2p.daemon.label_preview import with_label_preview
+from fedp2p.daemon.label_preview import label_holders, twin_labels
 from fedp2p.daemon.network import Network
+from fedp2p.daemon.progress_log import ProgressLog
 from fedp2p.daemon.startup import Resources
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.daemon.versions.wiring import Versions
@@ -17,14 +18,28 @@ from fedp2p.network.wire import Meter
 from fedp2p.privacy.statement import statement
 from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.node import Node
-from fedp2p.protocol.view import Situation, View
+from fedp2p.protocol.view import View
 from fedp2p.status.membership import MembershipStatus
-from fedp2p.status.report import DataStatus, GossipStatus, MemberStatus, Refusal, Status, Traffic
+from fedp2p.status.report import (
+    DataStatus,
+    ErasureStatus,
+    GossipStatus,
+    MemberStatus,
+    PeerState,
+    Refusal,
+    Status,
+    Traffic,
+    VersionStatus,
+)
+from fedp2p.status.wording import DaemonFacts, LastStep, Situation, describe
+from fedp2p.storage.checkpoint import VersionRecord
+from fedp2p.storage.records import Serving
+from fedp2p.storage.versions import name_of
 from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 MAX_REFUSALS = 50
 MEMBERS_LABELS = 20_000  # listed in one status, unless that leaves a member fewer than FEW_LABELS
-FORECAST_EVERY_S = 0.5
+SAMPLE_EVERY_S = 0.5  # the learner counts its rows in shared memory, which signals nothing
 
 
 class Forecast:
@@ -56,39 +71,47 @@ class Reporter:
     network: Network
     forecast: Forecast = field(default_factory=Forecast)
 
-    async def keep_forecast(self) -> None:
+    async def run(self) -> None:
+        progress_log = ProgressLog(self.resources.folder.path)
         while True:
-            situation, share = self._situation(self.node.view())
-            self.forecast.note((situation.phase, self.node.state and self.node.state.position.run), share)
-            await asyncio.sleep(FORECAST_EVERY_S)
+            situation, state = self.situation(), self.node.state
+            self.forecast.note((situation.phase, state and state.position.run), situation.progress)
+            progress_log.note(self.status(), self.checkpointer.has_model)
+            await asyncio.sleep(SAMPLE_EVERY_S)
+
+    def situation(self) -> Situation:
+        return self._situation(self.node.view(), self.versions.kept()[1])
 
     def status(self) -> Status:
-        view, state, plan = self.node.view(), self.node.state, self.resources.rules.plan
-        folder, progress = self.resources.folder, state.progress if state else None
-        situation, share = self._situation(view)
-        membership = self.network.status
+        view, (records, serving), membership = self.node.view(), self.versions.kept(), self.network.status
+        state, plan, situation = view.state, view.rules.plan, self._situation(view, serving)
         run = state if state and not state.progress.replanned else None
-        own_warnings = [self.checkpointer.problem, self.supervisor.long_rows_warning, *self.network.warnings]
-        own_warnings.append(self.evaluator.silent_tags_warning)
-        dataset = self.supervisor.rows.dataset
-        own_warnings += dataset.warnings if dataset and not plan.private else ()
-        status = Status(
+        newest = name_of(state) if state and state.served else None
+        served = serving.version or newest
+        # At rest, the figures are those of the served version, which may not be the node's.
+        shown = next((one for one in records if one.version == served != newest), None)
+        shown = shown if situation.phase in ("done", "failed") else None
+        scores = shown.metrics if shown else state.scores if state else None
+        labels = run.model.schema if run else merged([one.member.schema for one in view.members])
+        is_tested = self.evaluator.evaluated and name_of(self.evaluator.evaluated) == served
+        return Status(
             name=view.name,
             federation=plan.federation,
             mode=plan.mode,
             state=situation.phase,
             detail=situation.detail,
-            round=progress.round if progress else 0,
-            rounds=progress.rounds if progress else 0,
-            run=progress.position.run if progress else 0,
-            model_hash=run.model_hash if run else None,
-            labels=run.model.schema if run else merged([one.member.schema for one in view.members]),
+            round=state.progress.round if state else 0,
+            rounds=state.progress.rounds if state else 0,
+            run=state.position.run if state else 0,
+            model_hash=shown.hash if shown else run.model_hash if run else None,
+            labels=shown.schema if shown else labels,
             aggregator=view.aggregator,
-            members=_members(view, situation, membership),
+            members=_members(view, situation.phase, membership),
             membership=membership,
             refused=self._refusals(view),
-            metrics=Metrics.of(state.scores) if state else None,
-            test=self.evaluator.test,
+            metrics=Metrics.of(scores),
+            scores=None if Metrics.of(scores) else scores,
+            test=self.evaluator.test if is_tested else None,
             history=tuple(filter(None, map(Metrics.of, state.scoring.history))) if state else (),
             traffic=Traffic(
                 sent_bytes=self.meter.sent_bytes,
@@ -97,20 +120,60 @@ class Reporter:
             ),
             privacy=statement(
                 plan,
-                folder.journal.disclosure,
+                self.resources.folder.journal.disclosure,
                 closed=bool(self.resources.provenance.key),
-                has_data=self.node.me.has_data,
+                has_data=view.me.has_data,
                 epsilon_spent=self.node.epsilon_spent,
             ),
             gossip=GossipStatus(**vars(view.gossip)) if view.gossip else None,
-            comparison=self.evaluator.comparison,
+            comparison=self.evaluator.comparison if is_tested else None,
             data=self._data(),
-            progress=share,
-            seconds_left=None if share in (None, 1.0) else self.forecast.seconds_left,
-            warnings=tuple(filter(None, [*folder.warnings, *own_warnings, *view.warnings])),
+            progress=situation.progress,
+            seconds_left=None if situation.progress in (None, 1.0) else self.forecast.seconds_left,
+            warnings=situation.warnings,
             version=__version__,
+            served_version=served,
+            pinned=serving.pinned,
+            scored_version=shown.version if shown else newest,
+            versions=tuple(_listed(record, serving) for record in records),
+            erasure=self._erasure(),
+            label_holders=label_holders(view) if situation.phase in ("preparing", "waiting") else (),
+            likely_twins=twin_labels(view),
         )
-        return with_label_preview(self.versions.added_to(status, self.evaluator.evaluated), view, state)
+
+    def _situation(self, view: View, serving: Serving) -> Situation:
+        state, dataset = view.state, self.supervisor.rows.dataset
+        facts = DaemonFacts(
+            is_loaded=self.supervisor.loaded,
+            rows=self.supervisor.process.progress,
+            last_step=self._last_step() if view.activity.phase == "done" else None,
+            serving=serving,
+            serves_another=bool(state and state.served and serving.version not in ("", name_of(state))),
+            refusal=next(iter(self._refusals(view)), None),
+            long_rows=self.supervisor.long_rows if self.supervisor.has_many_long_rows else 0,
+            silent_tags=self.evaluator.silent_tags,
+            problems=(
+                *self.resources.folder.warnings,
+                self.checkpointer.problem,
+                *self.network.warnings,
+                *(dataset.warnings if dataset and not view.rules.plan.private else ()),
+                *self.versions.problems,
+            ),
+        )
+        return describe(view, facts)
+
+    def _last_step(self) -> LastStep | None:
+        if self.checkpointer.is_behind:
+            return "saving"
+        if self.versions.is_choosing:
+            return "choosing"
+        return None if self.evaluator.current else "scoring"
+
+    def _erasure(self) -> ErasureStatus | None:
+        if (receipt := self.versions.receipt) is None:
+            return None
+        dropped, holding = receipt.names(dropped=True), receipt.names(dropped=False)
+        return ErasureStatus(version=receipt.version, dropped=dropped, holding=holding)
 
     def _data(self) -> DataStatus | None:
         """The status port is no part of a privacy budget, so it shows only the count that members have."""
@@ -122,37 +185,6 @@ class Reporter:
         dropped, long_rows = sum(dataset.dropped.values()), self.supervisor.long_rows
         return DataStatus(rows=len(dataset.texts), dropped=dropped, long_rows=long_rows)
 
-    def _situation(self, view: View) -> tuple[Situation, float | None]:
-        """The protocol's, with what the daemon is doing beside it, and the share that is done."""
-        situation, state, rules = view.situation, self.node.state, self.resources.rules
-        done, total = self.supervisor.process.progress
-        rows = f"{done} of {total} rows" if 0 < total != done else ""
-        if rows and rules.plan.private:  # in tenths, or it would give the exact count away
-            done, total = 10 * done // total, 10
-            rows = f"{done / total:.0%} of the rows"
-        if situation.phase == "preparing":
-            if not (self.supervisor.loaded and rows):
-                return Situation(
-                    "preparing", "reading its rows" if self.supervisor.loaded else "loading the model"
-                ), None
-            return Situation("preparing", f"running the frozen layers over {rows}"), done / total
-        if situation.phase == "done":
-            if self.checkpointer.is_behind:
-                return Situation("training", "saving the final model"), 1.0
-            if self.versions.is_choosing:
-                return Situation("training", "comparing the new version with the served one"), 1.0
-            if not self.evaluator.current:
-                return Situation("training", f"scoring the final model{rows and ': '}{rows}"), 1.0
-            return situation, 1.0
-        if situation.phase == "training" and state:
-            if rows and rules.strategy.trains_locally:
-                situation = Situation("training", f"{situation.detail}; {rows} here")
-            return situation, min(1.0, state.progress.step / state.progress.steps)
-        if len(view.members) == 1 and (refusals := self._refusals(view)):
-            seen = f"Seen, but no member: {refusals[0].address}: {refusals[0].reason}"
-            return Situation(situation.phase, f"{situation.detail}. {seen}"), None
-        return situation, None
-
     def _refusals(self, view: View) -> tuple[Refusal, ...]:
         outdated = self.checkpointer.outdated_addresses(view.addresses)
         refusals = [
@@ -161,16 +193,14 @@ class Reporter:
         return tuple(refusals[:MAX_REFUSALS])
 
 
-def _members(
-    view: View, situation: Situation, membership: MembershipStatus | None
-) -> tuple[MemberStatus, ...]:
+def _members(view: View, phase: PeerState, membership: MembershipStatus | None) -> tuple[MemberStatus, ...]:
     listed = max(FEW_LABELS, MEMBERS_LABELS // len(view.members))
     members = [
         MemberStatus(
             name=one.name,
             id=one.member.id,
             address=membership.address_of(one.member.id) if membership else one.address,
-            state=situation.phase if one.name == view.name else one.member.phase,
+            state=phase if one.name == view.name else one.member.phase,
             rows=one.member.rows,
             labels=one.member.schema[:listed],
             label_count=len(one.member.schema),
@@ -178,3 +208,15 @@ def _members(
         for one in view.members
     ]
     return tuple(sorted(members, key=lambda member: member.name))
+
+
+def _listed(record: VersionRecord, serving: Serving) -> VersionStatus:
+    return VersionStatus(
+        version=record.version,
+        hash=record.hash,
+        finished=record.finished,
+        members=record.members,
+        label_count=len(record.schema),
+        metrics=Metrics.of(record.metrics and record.metrics.brief()),
+        served=record.version == serving.version,
+    )

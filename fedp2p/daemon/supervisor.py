@@ -16,6 +16,7 @@ from fedp2p.learner.process.client import LearnerProcess
 from fedp2p.machine.resources import cores
 from fedp2p.protocol.concurrency import Signal
 from fedp2p.protocol.node import Node
+from fedp2p.status.wording import long_rows_note
 from fedp2p.storage import registry
 from fedp2p.strategies.learner import LearnerError
 
@@ -29,13 +30,13 @@ LONG_ROWS_SHARE = 0.1
 
 
 class LearnerSupervisor:
-    def __init__(self, resources: Resources, settings: Settings, node: Node) -> None:
+    def __init__(self, resources: Resources, settings: Settings, node: Node, changed: Signal) -> None:
         self._resources = resources
         self._settings = replace(
             settings.learner, cache_dir=settings.learner.cache_dir or resources.folder.cache
         )
         self._node = node
-        self._changed = Signal()
+        self._changed = changed
         self._when_cleared: Callable[[], None] | None = None
         self.process = self._new_process()
         self.loaded = False
@@ -43,11 +44,10 @@ class LearnerSupervisor:
         self.long_rows = 0
 
     @property
-    def long_rows_warning(self) -> str | None:
+    def has_many_long_rows(self) -> bool:
         """A few long texts are usual, and get only a line in the log."""
         dataset = self.rows.dataset
-        many = dataset and self.long_rows > LONG_ROWS_SHARE * len(dataset.texts)
-        return _long_rows_note(self.long_rows) if many else None
+        return dataset is not None and self.long_rows > LONG_ROWS_SHARE * len(dataset.texts)
 
     @property
     def rows(self) -> OwnRows:
@@ -92,6 +92,7 @@ class LearnerSupervisor:
                     raise
             finally:
                 self.loaded = self.prepared = False
+                self._changed.notify()
                 watchdog.cancel()
                 await self.process.close()
             if self._node.me.offer:
@@ -122,10 +123,11 @@ class LearnerSupervisor:
                 holdings.validation_rows,
             )
             if holdings.long_rows:
-                log.info(_long_rows_note(holdings.long_rows))
+                log.info(long_rows_note(holdings.long_rows))
             # The status port is no part of a privacy budget.
             self.long_rows = 0 if self._resources.rules.plan.private else holdings.long_rows
         self.prepared = True
+        self._changed.notify()
 
     def _shard_id(self, dataset: Dataset) -> str:
         """Keyed, so that nobody can test a guess at the rows against it."""
@@ -152,10 +154,3 @@ class LearnerSupervisor:
 
     def _new_process(self) -> LearnerProcess:
         return LearnerProcess(self._resources.rules.task, self._resources.model_folder, self._settings)
-
-
-def _long_rows_note(rows: int) -> str:
-    return (
-        f"the token limit cuts {rows:,} of this peer's texts short: "
-        "to read more, raise --max-length or --pieces on every member"
-    )

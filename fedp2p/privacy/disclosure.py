@@ -72,6 +72,9 @@ class WholeSum(Struct, frozen=True):
         return covers([turnover, *(abs(self.rows[member] - other.rows[member]) for member in shared)])
 
 
+UNKNOWN_SUM = WholeSum("")  # whose roster and rows are not on record, so that none differs enough from it
+
+
 class Claims(Struct, frozen=True, kw_only=True):
     """Which inputs a peer has given whole, and to whom."""
 
@@ -86,8 +89,7 @@ class Claims(Struct, frozen=True, kw_only=True):
         free = all(self.rosters.get(name, wanted.roster) == wanted.roster for name in inputs)
         heads = self.heads
         if HEAD in inputs:
-            known = any(one.roster == self.rosters.get(HEAD) for one in heads)  # older formats kept no counts
-            has_changed = known and new_features and all(map(wanted.differs_enough, heads))
+            has_changed = new_features and bool(heads) and all(map(wanted.differs_enough, heads))
             given = any(one.roster == wanted.roster for one in heads)
             # A new release may split the same files otherwise. The sums would differ by the rows that moved.
             counts = sorted(wanted.rows.values())

@@ -57,7 +57,7 @@ class Safeguard(Struct, frozen=True):
 
 
 class Privacy(Struct, frozen=True, kw_only=True):
-    """Part of the status, so fields may be added, and never renamed or removed."""
+    """Part of the status, so the changelog lists any field that goes."""
 
     closed: bool
     masked: bool

@@ -44,7 +44,7 @@ from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.protocol.sums.source import TermSource, Unable
 from fedp2p.protocol.timing import LinkMonitor
-from fedp2p.protocol.view import GossipView, Situation, View, member_views, situation_of, warnings_of
+from fedp2p.protocol.view import Activity, GossipView, View, activity_of, concerns_of, member_views
 from fedp2p.strategies.learner import Holdings, Learner
 
 UPKEEP_S = 0.5
@@ -140,6 +140,10 @@ class Node:
         return self._membership.me
 
     @property
+    def live_members(self) -> list[Member]:
+        return self._membership.live
+
+    @property
     def epsilon_spent(self) -> float | None:
         return self._source.budget.epsilon_spent if self._source.budget else None
 
@@ -147,27 +151,26 @@ class Node:
     def removed_members(self) -> frozenset[str]:
         return frozenset(self._membership.expelled)
 
-    def situation(self) -> Situation:
-        aggregator, verdict = self._aggregator, self._readiness.verdict()
-        return situation_of(self._membership, self._replica, verdict, aggregator.pause, aggregator.overdue)
-
     def view(self) -> View:
         membership, contributor, names = self._membership, self._contributor, self._membership.names()
         elected = names[self._aggregator.elected]
         gossip = GossipView.of(contributor, elected, names) if self._gossips else None
         return View(
             name=names[self.me.id],
-            situation=self.situation(),
+            me=self.me,
+            rules=self._replica.rules,
+            state=self.state,
+            activity=self._activity(),
             members=member_views(membership, self._replica.position),
             aggregator=None if gossip else elected,
             gossip=gossip,
             problems=self._handshake.problems(),
             addresses=tuple(entry.address for entry in membership.entries.values()),
-            warnings=warnings_of(membership, self._replica, self._journal.disclosure, self._link),
+            concerns=concerns_of(membership, self._replica, self._journal.disclosure, self._link),
             refused_messages=self._refused_messages,
         )
 
-    async def until(self, condition: Callable[[], object], timeout_s: float) -> bool:
+    async def until(self, condition: Callable[[], object], timeout_s: float | None = None) -> bool:
         """Whether the condition came true in time. It is checked whenever the state or the members change."""
         return await self._changed.until(condition, timeout_s)
 
@@ -217,7 +220,9 @@ class Node:
 
     def removed(self, member_ids: Iterable[str]) -> None:
         """For good."""
-        self._membership.expel(member_ids)
+        if news := set(member_ids) - self.removed_members:
+            self._membership.expel(news)
+            self._changed.notify()  # of an absent one too
 
     # Work
 
@@ -289,6 +294,10 @@ class Node:
     def _count_bad_term(self) -> None:
         self._refused_messages += 1
 
+    def _activity(self) -> Activity:
+        aggregator, verdict = self._aggregator, self._readiness.verdict()
+        return activity_of(self._membership, self._replica, verdict, aggregator.pause, aggregator.overdue)
+
     def _lineage(self) -> Lineage | None:
         return self.state.lineage if self.state else None
 
@@ -298,6 +307,6 @@ class Node:
                 with suppress(Unable):  # it sits out, and says why
                     self._source.squared_ledger(self.state)
             self._readiness.review()
-            self._membership.update_me(phase=self.situation().phase)
+            self._membership.update_me(phase=self._activity().phase)
             self._chunk_store.sweep()
             await asyncio.sleep(UPKEEP_S)

@@ -179,8 +179,12 @@ def _going_on(
         return Wait(
             wait.reason, fault=f"{listed(m.name for m in faulty)} can't take part: {faulty[0].trouble}"
         )
-    absent = [one.name for one, member in succession.whereabouts(state, live) if member is None]
-    if absent and not minority(state, members, live, excused):
+    if minority(state, members, live, excused):
+        return wait
+    whereabouts = succession.whereabouts(state, live)
+    if preparing := [one.name for one, member in whereabouts if member and member.preparing]:
+        return Wait(f"waiting for {listed(preparing)} to finish preparing", lasting=False)
+    if absent := [one.name for one, member in whereabouts if member is None]:
         return Wait(f"{wait.reason}; waiting for {listed(absent)}, or {WITHOUT}")
     return wait
 

@@ -63,8 +63,6 @@ def request_predictions(
         answers = _decode(base, code, reply, list[Answer])
         if len(answers) != len(batch):
             raise Failure(f"{base} gave {len(answers)} predictions for {len(batch)} texts")
-        if asking != PLAIN and not answers[0].model:
-            raise Failure(f"{base} runs an older fedp2p, which gives only the best label: upgrade it")
         yield from answers
 
 

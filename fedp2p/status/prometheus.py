@@ -14,7 +14,7 @@ from fedp2p.tasks.classifier.scores.metrics import WIDEST_MARGIN
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 SCORES = {
-    "loss": "Mean cross-entropy",
+    "loss": "Mean loss, which for a classifier is cross-entropy",
     "accuracy": "Share of rows with the label correctly",
     "macro_f1": "F1 averaged over labels",
     "micro_f1": "F1 over all tags together",
@@ -54,7 +54,7 @@ def _states(status: Status) -> Iterator[Metric]:
 
 
 def _gauges(status: Status) -> Iterator[Metric]:
-    privacy, data, gossip = status.privacy, status.data, status.gossip
+    privacy, data = status.privacy, status.data
     gauges: list[tuple[str, str, float | None]] = [
         ("run", "Number of the current run", status.run),
         ("round", "Finished rounds of this run", status.round),
@@ -70,7 +70,6 @@ def _gauges(status: Status) -> Iterator[Metric]:
         ("masked", "1 if all that this peer has sent was masked", privacy.masked),
         ("epsilon_spent", "Privacy budget spent", privacy.epsilon),
         ("epsilon_limit", "Privacy budget allowed", privacy.epsilon_limit),
-        ("gossip_distance_ratio", "Distance from the partners' models", gossip.distance if gossip else None),
     ]
     for name, meaning, value in gauges:
         if value is not None:
@@ -98,6 +97,8 @@ def _scores(status: Status) -> Iterator[Metric]:
                 family.add_metric([split], value)
                 if metrics.margins:
                     margins.add_metric([split, field], metrics.margin(field))
+        if field == "loss" and status.scores:
+            family.add_metric(["validation"], status.scores.loss)
         yield family
     yield margins
     for field in ("precision", "recall", "f1", "rows", "margin"):

@@ -1,10 +1,11 @@
-"""The body of `GET /status`. Fields may be added, and never renamed or removed."""
+"""The body of `GET /status`. Fields may be added, and the changelog lists any that go."""
 
 from typing import Literal
 
 from msgspec import Struct
 
 from fedp2p.privacy.statement import Privacy
+from fedp2p.protocol.state.scores import Scores
 from fedp2p.status.membership import MembershipStatus
 from fedp2p.tasks.classifier.scores.gain import Gain
 from fedp2p.tasks.classifier.scores.metrics import Metrics
@@ -37,7 +38,6 @@ class Traffic(Struct, frozen=True, kw_only=True):
 
 class GossipStatus(Struct, frozen=True, kw_only=True):
     partners: tuple[str, ...]  # in this peer's last group, by name
-    distance: float | None = 0.0  # from the partners' models, which are all the same
     exchanges: int  # the terms that this peer has given
     chair: str = ""
 
@@ -98,6 +98,7 @@ class Status(Struct, frozen=True, kw_only=True):
     membership: MembershipStatus | None = None  # of an invite-only federation
     refused: tuple[Refusal, ...] = ()
     metrics: Metrics | None = None
+    scores: Scores | None = None  # in place of `metrics`, for a task that is no classifier
     test: Metrics | None = None
     history: tuple[Metrics, ...] = ()  # without classes and confusions
     traffic: Traffic = Traffic()

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
 from fedp2p.errors import printable
-from fedp2p.status.report import Comparison, Status
+from fedp2p.protocol.state.scores import Scores
+from fedp2p.status.report import Status
 from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 STATE_COLOURS = {
@@ -23,7 +24,16 @@ TREND_WIDTH = 30
 MAX_NAMED_LABELS = 12
 
 
-def summary(metrics: Metrics) -> str:
+def open_console() -> Console:
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # a pipe has none, and folded lines would defeat grep
+    return console
+
+
+def summary(metrics: Scores) -> str:
+    if not isinstance(metrics, Metrics):
+        return f"loss {metrics.loss:.4g} on {metrics.rows:,} rows"
     stated, has_tags = metrics.stated, metrics.micro_f1 is not None
     first = f"micro-F1 {stated('micro_f1')}" if has_tags else f"accuracy {stated('accuracy')}"
     baseline = stated("majority_micro_f1" if has_tags else "majority_accuracy")
@@ -60,15 +70,15 @@ def _facts(status: Status, ascii_only: bool) -> Iterator[tuple[str, str]]:
         left = "" if status.seconds_left is None else f", about {duration(status.seconds_left)} left"
         yield "Progress", f"{status.progress:.0%}{left}"
     yield from (("Warning", warning) for warning in status.warnings)
-    if status.metrics:
+    if scores := status.metrics or status.scores:
         version = f" for version {status.scored_version}" if status.scored_version else ""
-        yield "Validation", summary(status.metrics) + version
+        yield "Validation", summary(scores) + version
     if len(status.history) > 1:
         yield "Loss", _loss_trend(status.history, ascii_only)
     if status.test:
         yield "Test", summary(status.test)
-    if status.comparison:
-        yield "Worth it?", _comparison(status.comparison, status.labels)
+    if status.comparison and status.comparison.gain:
+        yield "Worth it?", status.comparison.gain.summary
     if status.labels:
         more = len(status.labels) - MAX_NAMED_LABELS
         yield (
@@ -141,22 +151,6 @@ def _loss_trend(history: Sequence[Metrics], ascii_only: bool) -> str:
     losses = [history[k * (len(history) - 1) // (width - 1)].loss for k in range(width)]
     low, span = min(losses), max(losses) - min(losses) or 1
     return "".join(BARS[round((loss - low) / span * (len(BARS) - 1))] for loss in losses) + f"  {ends}"
-
-
-def _comparison(comparison: Comparison, labels: Sequence[str]) -> str:
-    if comparison.gain:
-        return comparison.gain.summary
-    rows = "own validation rows" if comparison.scored_on == "validation" else "test rows"
-    words = (
-        f"macro-F1 {comparison.shared.macro_f1:.1%} shared, {comparison.alone.macro_f1:.1%} alone, "
-        f"on {comparison.shared.rows:,} {rows}"
-    )
-    unknown = len(set(labels) - set(comparison.labels_alone))
-    if unknown:
-        words += f"; alone, this peer could never answer {unknown} of the {len(labels)} labels"
-        if comparison.scored_on == "validation":
-            words += ", so its own rows flatter it"
-    return words
 
 
 def duration(seconds: float) -> str:

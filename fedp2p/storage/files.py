@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from stat import S_ISDIR
 from typing import TypeVar
 
 import msgspec
@@ -13,7 +14,7 @@ from fedp2p.errors import BadInput, Failure
 from fedp2p.machine.resources import sync_to_disk
 from fedp2p.storage.places import how_to_move
 
-RecordT = TypeVar("RecordT", bound=msgspec.Struct)
+RecordT = TypeVar("RecordT")
 
 
 class Damaged(Exception):
@@ -71,7 +72,7 @@ def write_atomically(
         raise Failure(f"can't write {path}: {error.strerror}; free some space or fix its folder") from error
 
 
-def write_record(path: Path, record: msgspec.Struct, keep_old_as: Path | None = None) -> None:
+def write_record(path: Path, record: object, keep_old_as: Path | None = None) -> None:
     write_atomically(path, [msgspec.json.encode(record), b"\n"], keep_old_as)
 
 
@@ -104,6 +105,15 @@ def parse_record(data: bytes, path: Path, kind: type[RecordT], newest_format: in
         return msgspec.json.decode(data, type=kind)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise Damaged(str(error)) from error
+
+
+def stamp(path: Path) -> object:
+    """Changes when a file is replaced, or a folder's entries change, however coarse the disk's clock is."""
+    try:
+        facts = path.stat()
+        return facts.st_ino, facts.st_mtime_ns, facts.st_size, S_ISDIR(facts.st_mode) and set(path.iterdir())
+    except OSError:
+        return None
 
 
 def name_aside(path: Path) -> Path:

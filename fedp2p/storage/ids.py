@@ -7,35 +7,25 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-
 from fedp2p.config.plan import Plan
 from fedp2p.errors import Failure
 from fedp2p.privacy.masks import Masker
-from fedp2p.protocol.records import MAX_OTHER_IDS, OtherIds
-from fedp2p.storage import membership, registry, state_folder
+from fedp2p.protocol.records import MAX_OTHER_IDS
+from fedp2p.storage import registry, table
 from fedp2p.storage.checkpoint import NEWEST
-from fedp2p.storage.files import Damaged, read_record, write_record
+from fedp2p.storage.records import Ids
 from fedp2p.storage.saved_plan import last_flags
 from fedp2p.storage.sources import read_sources
 from fedp2p.storage.versions import VERSIONS
-
-FORMAT = 1
-
-
-class Ids(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
-    inode: int  # of the folder, since a copy of it can't answer for the original
-    ids: OtherIds  # oldest first
 
 
 def ids_of(folder: Path) -> tuple[str, ...]:
     """Oldest first, and as far as they can be read."""
     ids = list(_recorded(folder))
-    with suppress(Damaged, Failure):
-        if keys := read_record(folder / membership.KEYS, membership.Keys, membership.KEYS_FORMAT):
+    with suppress(Failure):
+        if keys := table.KEYS.read(folder):
             ids.append(keys.member_id)
-        elif one := read_record(folder / state_folder.IDENTITY, state_folder.Identity, state_folder.FORMAT):
+        elif one := table.IDENTITY.read(folder):
             ids.append(Masker(one.secret_key).member_id)
     return tuple(dict.fromkeys(ids))[-MAX_OTHER_IDS:]
 
@@ -43,7 +33,7 @@ def ids_of(folder: Path) -> tuple[str, ...]:
 def record_id(folder: Path, member_id: str) -> None:
     ids = tuple(dict.fromkeys([*ids_of(folder), member_id]))[-MAX_OTHER_IDS:]
     if ids != _recorded(folder):
-        write_record(folder / state_folder.IDS, Ids(inode=folder.stat().st_ino, ids=ids))
+        table.IDS.write(folder, Ids(inode=folder.stat().st_ino, ids=ids))
 
 
 def idle_folders() -> dict[str, Path]:
@@ -70,8 +60,8 @@ def is_cleared(folder: Path) -> bool:
 
 
 def _recorded(folder: Path) -> tuple[str, ...]:
-    with suppress(Damaged, Failure, OSError):
-        record = read_record(folder / state_folder.IDS, Ids, FORMAT)
+    with suppress(Failure, OSError):
+        record = table.IDS.read(folder)
         if record and record.inode == folder.stat().st_ino:
             return record.ids
     return ()

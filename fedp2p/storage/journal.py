@@ -2,72 +2,42 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import msgspec
 from msgspec import structs
 
-from fedp2p.errors import BadInput
 from fedp2p.privacy.disclosure import Allowance, Claims, Disclosure, WholeSum
 from fedp2p.storage.audit import Audit
-from fedp2p.storage.files import Damaged, read_record, write_record
-
-FORMAT = 4
-SUMMED, SENT, LEDGER = "summed.json", "sent.json", "ledger.json"
-UNKNOWN_ROSTER = ""
-
-
-class Summed(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
-    rosters: dict[str, str] = {}  # for each input, the one roster that has had it whole
-    heads: tuple[WholeSum, ...] = ()
-    keys: tuple[str, ...] = ()  # format 1: inputs with no roster, and "masked RUN" or "unmasked RUN"
+from fedp2p.storage.checkpoint import Checkpoint
+from fedp2p.storage.migrations import records as older
+from fedp2p.storage.records import Ledger, Sent
+from fedp2p.storage.table import LEDGER, SENT, SUMMED
 
 
-class Sent(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
-    disclosure: Disclosure
-
-
-class Ledger(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
-    costs: dict[str, Annotated[float, msgspec.Meta(ge=0)]]
-    counts: dict[str, Annotated[int, msgspec.Meta(ge=1)]] = {}  # the noisy row count, by the rows' tag
-    allowance: Allowance = Allowance()
-    reached: dict[str, tuple[int, int]] = {}  # the run and height of its last noisy term, by federation
-
-
-def unrecorded(summed: Summed | None) -> Disclosure:
-    """For a folder that has trained and has no record of what it sent."""
-    exposed = summed is not None and any(key.startswith("unmasked ") for key in summed.keys)
-    return Disclosure(complete=False, exposed=exposed)
+def disclosure_in(folder: Path, saved: Checkpoint | None) -> Disclosure:
+    """It has a gap if the folder has trained, and has lost a record of what it sent."""
+    found = {file for file in (SENT.name, SUMMED.name, LEDGER.name) if (folder / file).exists()}
+    if sent := SENT.read(folder):
+        lost_ledger = saved and saved.provenance.epsilon_spent and LEDGER.name not in found
+        return structs.replace(sent.disclosure, complete=False) if lost_ledger else sent.disclosure
+    exposed = older.was_exposed(SUMMED.read(folder) or Claims())
+    return Disclosure(complete=not (saved or found), exposed=exposed)
 
 
 class FileJournal:
-    def __init__(self, folder: Path, summed: Summed | None, disclosure: Disclosure) -> None:
+    def __init__(self, folder: Path, disclosure: Disclosure) -> None:
         self.disclosure = disclosure
         self._folder = folder
         self._noted: set[tuple[int, str, bool, bool]] = set()
-        summed = summed or Summed()
-        self._claims = Claims(
-            rosters=dict.fromkeys(summed.keys, UNKNOWN_ROSTER) | summed.rosters, heads=summed.heads
-        )
-        try:
-            self._ledger = read_record(folder / LEDGER, Ledger, FORMAT) or Ledger(costs={})
-        except Damaged as error:
-            # Starting again from zero would overspend, so this one is not recovered from.
-            raise BadInput(
-                f"the privacy ledger {folder / LEDGER} is damaged, so the spent budget is unknown: "
-                "restore it from a backup, or delete it if you accept spending the whole budget again"
-            ) from error
+        self._claims = SUMMED.read(folder) or Claims()
+        self._ledger = LEDGER.read(folder) or Ledger(costs={})
 
     def record(self, disclosure: Disclosure) -> None:
         if disclosure != self.disclosure:
-            write_record(self._folder / SENT, Sent(disclosure=disclosure))
+            SENT.write(self._folder, Sent(disclosure))
             self.disclosure = disclosure
 
     def check_writable(self) -> None:
-        write_record(self._folder / SENT, Sent(disclosure=self.disclosure))
+        SENT.write(self._folder, Sent(self.disclosure))
 
     def note_term(self, version: int, kind: str, masked: bool, covered: bool) -> None:
         """Once for each kind of term in a version, and again whenever it is hidden less or more."""
@@ -84,7 +54,7 @@ class FileJournal:
     def claim(self, inputs: Sequence[str], wanted: WholeSum, new_features: bool = False) -> bool:
         claims, free = self._claims.after(inputs, wanted, new_features)
         if inputs:
-            write_record(self._folder / SUMMED, Summed(rosters=claims.rosters, heads=claims.heads))
+            SUMMED.write(self._folder, claims)
             self._claims = claims
         return free
 
@@ -115,5 +85,5 @@ class FileJournal:
         self._write(structs.replace(self._ledger, reached=self._ledger.reached | {federation: place}))
 
     def _write(self, ledger: Ledger) -> None:
-        write_record(self._folder / LEDGER, structs.replace(ledger, format=FORMAT))
+        LEDGER.write(self._folder, ledger)
         self._ledger = ledger

@@ -1,15 +1,8 @@
 """Who has dropped the versions from before the latest erasure, as far as this member has heard."""
 
 from collections import Counter
-from contextlib import suppress
-from pathlib import Path
 
 import msgspec
-
-from fedp2p.storage.files import Damaged, read_record, write_record
-
-FORMAT = 2
-RECEIPT = "erasure.json"
 
 
 class Holder(msgspec.Struct, frozen=True):
@@ -22,7 +15,6 @@ class Holder(msgspec.Struct, frozen=True):
 
 
 class Receipt(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
     federation_id: str
     erasures: int
     version: str  # the erasing one; only its number if this member missed it
@@ -55,13 +47,3 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
 
     def names(self, *, dropped: bool) -> tuple[str, ...]:
         return tuple(one.name for one in self.listed if bool(one.dropped_at) == dropped)
-
-
-def read_receipt(state_dir: Path) -> Receipt | None:
-    with suppress(Damaged):  # a running peer makes it again, from what its members say
-        return read_record(state_dir / RECEIPT, Receipt, FORMAT)
-    return None
-
-
-def write_receipt(state_dir: Path, receipt: Receipt) -> None:
-    write_record(state_dir / RECEIPT, receipt)

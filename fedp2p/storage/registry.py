@@ -21,7 +21,7 @@ class Listing(msgspec.Struct, frozen=True, kw_only=True):
     status_url: str
     process_id: int
     process_started: float  # tells the process from a later one with the same id
-    started_after_boot_s: float | None = None  # does so after a clock step too; 0.1.0 wrote none
+    started_after_boot_s: float  # does so after a clock step too
 
 
 def register(state_dir: Path, status_url: str) -> None:
@@ -76,9 +76,9 @@ def _read(path: Path) -> Listing | None:
 def _is_running(listing: Listing) -> bool:
     try:
         process = psutil.Process(listing.process_id)
-        after_boot_s = listing.started_after_boot_s
-        same = abs(process.create_time() - listing.process_started) < 2 or (
-            after_boot_s is not None and abs(_started_after_boot_s(process.pid) - after_boot_s) < 0.005
+        same = (
+            abs(process.create_time() - listing.process_started) < 2
+            or abs(_started_after_boot_s(process.pid) - listing.started_after_boot_s) < 0.005
         )
         return same and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:

@@ -3,49 +3,21 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import msgspec
-
-from fedp2p.config.plan import Plan, PlanFlags
+from fedp2p.config.plan import PlanFlags
 from fedp2p.errors import BadInput
-from fedp2p.storage import checkpoint
+from fedp2p.storage import checkpoint, table
 from fedp2p.storage.checkpoint import Checkpoint, Provenance, read_checkpoint, read_provenance
-from fedp2p.storage.files import Damaged, read_record, write_record
-from fedp2p.storage.migrations.plans import current_flags
+from fedp2p.storage.files import Damaged
 from fedp2p.storage.places import default_state_dir
 
-FORMAT = 3
-FLAGS = "flags.json"
 CHECKPOINTS = (checkpoint.NEWEST, checkpoint.PREVIOUS)
 
 
-class _Flags(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
-    flags: dict[str, Any]
-
-
-def write_flags(folder: Path, flags: PlanFlags) -> None:
-    write_record(folder / FLAGS, _Flags(flags=dict(flags)))
-
-
-def read_flags(path: Path) -> PlanFlags | None:
-    """Those of the last start. None if there is no such file. Raises `Damaged`, or `BadInput`."""
-    record = read_record(path, _Flags, FORMAT)
-    if record is None:
-        return None
-    flags = current_flags(record.flags)
-    try:
-        plan = msgspec.convert(flags, Plan)
-    except msgspec.ValidationError as error:
-        raise Damaged(str(error)) from error
-    return {field: getattr(plan, field) for field in flags}
-
-
 def last_flags(folder: Path) -> PlanFlags | None:
-    with suppress(Damaged):
-        return read_flags(folder / FLAGS)
-    return None
+    """Those of the last start."""
+    record = table.FLAGS.read(folder)
+    return record.flags if record else None
 
 
 def last_checkpoint(folder: Path) -> Checkpoint | None:

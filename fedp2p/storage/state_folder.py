@@ -2,62 +2,25 @@
 
 import logging
 import secrets
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Annotated, TypeVar
 
 import msgspec
 from filelock import FileLock, Timeout
 
 from fedp2p.config.plan import PlanFlags
 from fedp2p.errors import BadInput, Failure
-from fedp2p.privacy.disclosure import Disclosure
-from fedp2p.protocol.records import Address
-from fedp2p.storage import checkpoint, journal
+from fedp2p.storage import table
 from fedp2p.storage.audit import Audit
-from fedp2p.storage.checkpoint import Checkpoint, read_checkpoint
-from fedp2p.storage.files import Damaged, name_aside, private_folder, read_record, write_record
-from fedp2p.storage.given_rows import GIVEN, read_given, write_given
-from fedp2p.storage.key import Key
-from fedp2p.storage.migrations import records as older
-from fedp2p.storage.requests import STANDING, read_standing, write_standing
-from fedp2p.storage.saved_plan import FLAGS, read_flags, write_flags
+from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, Checkpoint, read_checkpoint, refuse_newer_format
+from fedp2p.storage.files import Damaged, name_aside, private_folder
+from fedp2p.storage.journal import FileJournal, disclosure_in
+from fedp2p.storage.records import Identity, Members, SavedFlags, Sent
 from fedp2p.storage.versions import VersionStore
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
-FORMAT = 2
-IDENTITY, IDS, MEMBERS, LOCK = "identity.json", "ids.json", "members.json", "lock"
-FORGOTTEN_BY_FRESH = (
-    IDENTITY,
-    MEMBERS,
-    FLAGS,
-    STANDING,
-    GIVEN,
-    journal.SUMMED,
-    checkpoint.NEWEST,
-    checkpoint.PREVIOUS,
-)
-CAUTIOUS_SUMMED = journal.Summed(rosters={"solve": journal.UNKNOWN_ROSTER})  # it may have been sent whole
-
-
-class Identity(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
-    secret_key: Key
-    boot: Annotated[int, msgspec.Meta(ge=0, lt=2**28)]
-    first_key: Key | None = None  # if the peer has had to change its id
-
-    @property
-    def rows_key(self) -> bytes:
-        """Keys the tag of its rows, which outlasts a change of id."""
-        return self.first_key or self.secret_key
-
-
-class Members(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
-    addresses: tuple[Address, ...]
+LOCK = "lock"
 
 
 class StateFolder:
@@ -65,14 +28,13 @@ class StateFolder:
 
     identity: Identity
     checkpoint: Checkpoint | None
+    addresses: tuple[str, ...]
 
     def __init__(self, path: Path, fresh: bool) -> None:
         self.path = private_folder(path)
         self.cache = path / "cache"
         self.versions, self.audit = VersionStore(path), Audit(path)
         self.warnings: list[str] = []
-        self.addresses: tuple[str, ...] = ()
-        self._damaged: list[tuple[Path, Damaged]] = []
         self._lock = FileLock(path / LOCK, mode=0o600)
         try:
             with ExitStack() as unless_read:
@@ -90,14 +52,18 @@ class StateFolder:
         """On a full disk the peer still starts, so that it can serve its model."""
         try:
             self.journal.check_writable()
-            write_record(self.path / IDENTITY, self.identity)
+            table.IDENTITY.write(self.path, self.identity)
         except Failure as failure:
             log.warning("%s", failure)
             self._change_id()  # an id whose start is not on record could repeat its masks
+        for file in table.MIGRATED_BY_THE_CHECKPOINT:  # which is soon replaced, unless the disk is full
+            with suppress(Failure):
+                if record := file.read(self.path):
+                    file.write(self.path, record)
 
     def become_another_member(self) -> None:
         with suppress(OSError):
-            (self.path / IDS).unlink()  # they are the original's
+            (self.path / table.IDS.name).unlink()  # they are the original's
         self._change_id()
         self.boot_again()
 
@@ -105,12 +71,11 @@ class StateFolder:
         """For a peer that starts again within one process."""
         self.identity = msgspec.structs.replace(self.identity, boot=self.identity.boot + 1)
         self.count_boot()
-        self.checkpoint = read_checkpoint(self.path / checkpoint.NEWEST)
-        self.standing, self.given = read_standing(self.path / STANDING), read_given(self.path / GIVEN)
+        self.checkpoint = read_checkpoint(self.path / NEWEST)
 
     def remember_flags(self, flags: PlanFlags) -> None:
         with suppress(Failure):  # `count_boot` has warned of the disk
-            write_flags(self.path, flags)
+            table.FLAGS.write(self.path, SavedFlags(dict(flags)))
 
     def _change_id(self) -> None:
         self.identity = Identity(
@@ -119,96 +84,51 @@ class StateFolder:
 
     def remember(self, addresses: tuple[str, ...]) -> None:
         if addresses != self.addresses:
-            write_record(self.path / MEMBERS, Members(addresses=addresses))
+            table.MEMBERS.write(self.path, Members(addresses))
             self.addresses = addresses
 
     def close(self) -> None:
         self._lock.release()
 
     def _read(self, fresh: bool) -> None:
-        identity = self._unless_damaged(IDENTITY, lambda path: read_record(path, Identity, FORMAT))
-        members = self._unless_damaged(MEMBERS, lambda path: read_record(path, Members, FORMAT))
-        self._unless_damaged(FLAGS, read_flags)
-        self.standing = None if fresh else self._unless_damaged(STANDING, read_standing)
-        self.given = None if fresh else self._unless_damaged(GIVEN, read_given)
-        self.versions.serving()
-        summed = self._unless_damaged(
-            journal.SUMMED, lambda path: read_record(path, journal.Summed, journal.FORMAT)
-        )
-        if any(path.name == journal.SUMMED for path, _ in self._damaged):
-            summed = CAUTIOUS_SUMMED
-        checkpoint.refuse_newer_format(self.path / checkpoint.PREVIOUS)  # the next save would replace it
-        saved = self._unless_damaged(checkpoint.NEWEST, read_checkpoint)
-        saved = saved or self._unless_damaged(checkpoint.PREVIOUS, read_checkpoint)
-        disclosure = self._disclosure(summed, saved)
-        self.journal = journal.FileJournal(self.path, None if fresh else summed, disclosure)
+        path, saved = self.path, None
+        damaged = {file.name: damage for file in table.ALL if (damage := file.examine(path)[1])}
+        self.versions.kept()  # refuses one of a newer format
+        refuse_newer_format(path / PREVIOUS)  # the next save would replace it
+        for name in (NEWEST, PREVIOUS):
+            try:
+                saved = saved or read_checkpoint(path / name)
+            except Damaged as error:
+                damaged[name] = error
+        disclosure = disclosure_in(path, saved)
 
-        self._set_damaged_aside()
+        for name, damage in damaged.items():
+            self._set_aside(name, damage)
         if saved and saved.finished:
             with suppress(*() if fresh else (Failure,)):  # on a full disk, the checkpoint's model is served
                 self.versions.keep(saved.finished)
-        if not fresh:
-            self._migrate(saved)
-        else:
-            self.journal.check_writable()
+        if fresh:
+            table.SENT.write(path, Sent(disclosure))  # before the traces of a gap go
             if saved:
                 self.audit.note("left", "The user left the federation, with --fresh. Its versions are kept.")
-            identity = members = saved = None
-            for name in FORGOTTEN_BY_FRESH:
-                (self.path / name).unlink(missing_ok=True)
-        self.checkpoint = saved
-        self.addresses = members.addresses if members else ()
-        if identity:
-            self.identity = msgspec.structs.replace(identity, format=FORMAT, boot=identity.boot + 1)
+            for name in (*(file.name for file in table.ALL if not file.outlasts_fresh), NEWEST, PREVIOUS):
+                (path / name).unlink(missing_ok=True)
+            saved = None
+        self.checkpoint, self.journal = saved, FileJournal(path, disclosure)
+        self.addresses = (table.MEMBERS.read(path) or Members(())).addresses
+        if identity := table.IDENTITY.read(path):
+            self.identity = msgspec.structs.replace(identity, boot=identity.boot + 1)
         else:
             self.identity = Identity(secret_key=secrets.token_bytes(32), boot=_unused_boot() if saved else 0)
 
-    def _migrate(self, saved: Checkpoint | None) -> None:
-        """Written at once, as the checkpoint that these go by is soon replaced."""
-        is_undated = self.standing and self.standing.format == 1
-        is_uncounted = saved and saved.provenance.format < 4 and not self.given
-        if self.standing and is_undated:
-            self.standing = older.dated(self.standing, saved.state if saved else None)
-        if is_uncounted:
-            self.given = older.rows_last_read(self.audit)
-        with suppress(Failure):  # on a full disk, the checkpoint stays too
-            if self.standing and is_undated:
-                write_standing(self.path, self.standing)
-            if self.given and is_uncounted:
-                write_given(self.path, self.given)
-
-    def _disclosure(self, summed: journal.Summed | None, saved: Checkpoint | None) -> Disclosure:
-        sent = self._unless_damaged(
-            journal.SENT, lambda path: read_record(path, journal.Sent, journal.FORMAT)
-        )
-        if sent:
-            lost_ledger = (
-                saved and saved.provenance.epsilon_spent and not (self.path / journal.LEDGER).exists()
-            )
-            return (
-                msgspec.structs.replace(sent.disclosure, complete=False) if lost_ledger else sent.disclosure
-            )
-        traces = (self.path / name for name in (journal.SENT, journal.SUMMED, journal.LEDGER))
-        return journal.unrecorded(summed) if saved or any(map(Path.exists, traces)) else Disclosure()
-
-    def _set_damaged_aside(self) -> None:
-        for path, error in self._damaged:
-            aside = name_aside(path)
-            if path.name == journal.SUMMED:
-                write_record(path, CAUTIOUS_SUMMED, keep_old_as=aside)  # a full disk must not erase it
-            else:
-                path.replace(aside)
-            self.warnings.append(f"{path.name} was damaged ({error}), and is kept as {aside.name}")
-            log.warning(
-                "%s in %s; recovering from what is left and from the members", self.warnings[-1], self.path
-            )
-
-    def _unless_damaged(self, name: str, read: Callable[[Path], T | None]) -> T | None:
-        try:
-            return read(self.path / name)
-        except Damaged as error:
-            self._damaged.append((self.path / name, error))
-            return None
+    def _set_aside(self, name: str, damage: Damaged) -> None:
+        aside = name_aside(self.path / name)
+        if file := next((one for one in table.ALL if one.name == name and one.stand_in), None):
+            file.write(self.path, file.stand_in, keep_old_as=aside)  # a full disk must not erase it
+        else:
+            (self.path / name).replace(aside)
+        self.warnings.append(warning := f"{name} was damaged ({damage}), and is kept as {aside.name}")
+        log.warning("%s in %s; recovering from what is left and from the members", warning, self.path)
 
 
 def is_in_use(path: Path) -> bool:

@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 from filelock import FileLock
 from msgspec import structs
 
@@ -18,7 +17,6 @@ from fedp2p.model import Model
 from fedp2p.protocol.records import Origin
 from fedp2p.protocol.state.losses import trainers
 from fedp2p.protocol.state.state import State
-from fedp2p.protocol.view import shortfalls
 from fedp2p.storage import files
 from fedp2p.storage.audit import Audit, today
 from fedp2p.storage.checkpoint import (
@@ -31,22 +29,15 @@ from fedp2p.storage.checkpoint import (
     read_checkpoint,
     read_provenance,
 )
-from fedp2p.storage.files import Damaged, private_folder, read_record
+from fedp2p.storage.files import Damaged, private_folder
+from fedp2p.storage.records import Serving
+from fedp2p.storage.shortfalls import shortfalls
+from fedp2p.storage.table import SERVING
 from fedp2p.tasks.choice import built_in_task
 
-FORMAT = 1
-VERSIONS, SERVING = "versions", "serving.json"
+VERSIONS = "versions"
 LATEST = "latest"
 DEFAULT_KEPT = 10
-
-
-class Serving(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
-    version: str = ""
-    pinned: bool = False  # the user chose it, and only the user changes it
-    reviewed: str = ""  # the newest version that has been taken or passed over
-    passed_over: str = ""  # why that one is not served, if it isn't
-    for_a_loss: bool = False  # which a member's removal may yet make one that was asked for
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +86,8 @@ class VersionStore:
     # Reading
 
     def stamp(self) -> object:
-        """Changes whenever the versions or the choice do, and costs two system calls."""
-        return _stamp(self.state_dir / SERVING), _stamp(self._folder)
+        """Changes whenever the versions or the choice do, and reads no file."""
+        return files.stamp(self.state_dir / SERVING.name), files.stamp(self._folder)
 
     def kept(self) -> list[VersionRecord]:
         names = {path.name for path in self._folder.glob("[0-9]*-*")}
@@ -276,17 +267,10 @@ class VersionStore:
         self._audit.note("dropped", f"Version {name} was dropped, as {reason}.", version=name)
 
     def _write(self, choice: Serving) -> None:
-        files.write_record(self.state_dir / SERVING, choice)
+        SERVING.write(self.state_dir, choice)
 
     def _choice(self) -> Serving:
-        try:
-            return read_record(self.state_dir / SERVING, Serving, FORMAT) or Serving()
-        except Damaged as error:
-            # The newest version may be the very one that the user rolled back from.
-            raise BadInput(
-                f"{self.state_dir / SERVING} is damaged, so the served version is unknown: "
-                "choose one with `fedp2p models use`"
-            ) from error
+        return SERVING.read(self.state_dir) or Serving()
 
     def _from_checkpoint(self) -> Version | None:
         for name in (NEWEST, PREVIOUS):
@@ -329,11 +313,3 @@ def _record(checkpoint: Checkpoint, place: int) -> VersionRecord:
         erasures=heritage.erasures,
         place=place,
     )
-
-
-def _stamp(path: Path) -> object:
-    try:
-        facts = path.stat()
-    except OSError:
-        return None
-    return facts.st_ino, facts.st_mtime_ns, facts.st_size

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 from fedp2p.daemon import checkpointer as saving
 from fedp2p.errors import Failure
+from fedp2p.protocol.concurrency import Signal
 from fedp2p.storage.checkpoint import NEWEST, Provenance, read_checkpoint
 from fedp2p.storage.state_folder import StateFolder
 from tests.simulated import federation, simulated
@@ -25,7 +26,7 @@ async def test_a_model_that_is_finished_just_after_a_failed_save_is_saved_at_onc
     monkeypatch.setattr(saving, "write_checkpoint", full_until_the_end)
     with closing(StateFolder(tmp_path, fresh=False)) as folder:
         resources = SimpleNamespace(folder=folder, provenance=Provenance(plan=host.plan, model_digest="toy"))
-        checkpointer = saving.Checkpointer(resources, host.node, [], tuple)
+        checkpointer = saving.Checkpointer(resources, host.node, [], tuple, Signal())
         host.node._tasks.start(checkpointer.run())
         await world.until(lambda: checkpointer.problem, poll_s=0.01)
         assert not checkpointer.is_behind and not host.state.done

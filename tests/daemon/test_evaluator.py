@@ -16,7 +16,8 @@ TAGS = tuple(f"tag {number}" for number in range(20))
 )
 def test_a_peer_is_told_when_its_rows_say_nothing_of_many_tags(multi_label, used, annotates, warns, tmp_path):
     state = SimpleNamespace(model=Classifier.blank(Shape(0, 1), TAGS, multi_label=multi_label))
-    node = SimpleNamespace(state=state, me=SimpleNamespace(labels=TAGS[:used]))
-    supervisor = SimpleNamespace(rows=SimpleNamespace(dataset=Dataset([], [], annotates=annotates)))
-    warning = Evaluator(node, supervisor, lambda: state, tmp_path, False).silent_tags_warning
-    assert ("never uses 8 of the 20 tags" in warning) if warns else warning is None
+    node = SimpleNamespace(state=state, me=SimpleNamespace(schema=TAGS[:used]))
+    supervisor = SimpleNamespace(
+        rows=SimpleNamespace(dataset=Dataset([], [], annotates=annotates, multi_label=multi_label))
+    )
+    assert Evaluator(node, supervisor, lambda: state, tmp_path, False, None).silent_tags == 8 * warns

@@ -17,9 +17,9 @@ from fedp2p.protocol.records import Request
 from fedp2p.protocol.state import requests
 from fedp2p.protocol.state.requests import RequestLog
 from fedp2p.storage.audit import Audit
+from fedp2p.storage.commands import ORDERS, CommandReply, Order
 from fedp2p.storage.files import read_record
-from fedp2p.storage.given_rows import GIVEN
-from fedp2p.storage.requests import ORDERS, CommandReply, Order
+from fedp2p.storage.table import ROWS
 from tests.harness.machine import Machine
 from tests.harness.toy import SIGNATURES, SIGNED_BODY
 from tests.harness.world import World
@@ -175,7 +175,7 @@ async def test_a_loss_that_its_folder_cannot_see_is_promoted_only_on_the_request
         without_label(cut, "c")
     else:
         cut.on_file = cut.on_file.with_rows(range(40))
-    (cut.path / GIVEN).unlink()
+    (cut.path / ROWS.name).unlink()
     cut.restart()
     await sites.settle()
     await sites.retrain(other, erase=True)
@@ -237,12 +237,12 @@ async def test_a_receipt_names_the_erasing_version_and_says_when_a_later_erasure
     await sites.settle()
     restored.host.node._tasks.start((keeper := ReceiptKeeper(restored.host.node, restored.path)).run())
     await asyncio.sleep(1)
-    assert sites.served() == {3} and keeper.receipt.version == "2" and not keeper.warnings
+    assert sites.served() == {3} and keeper.receipt.version == "2" and not keeper.receipt.advice
     last.host.crash()
     await asyncio.sleep(5)
     other.order(Order(erase=True))
     await asyncio.sleep(10)
-    assert "a later erasure has been asked for" in keeper.warnings[0]
+    assert "a later erasure has been asked for" in keeper.receipt.advice[0]
 
 
 @pytest.mark.parametrize("is_recorded", [True, False])

@@ -14,10 +14,11 @@ from fedp2p.network.admission.certificates import shown
 from fedp2p.storage import audit, files, registry
 from fedp2p.storage.audit import Audit
 from fedp2p.storage.ids import ids_of, record_id
-from fedp2p.storage.membership import Keys, MembershipFiles, Saved
-from fedp2p.storage.receipt import read_receipt, write_receipt
+from fedp2p.storage.membership import MembershipFiles
+from fedp2p.storage.records import Keys, Saved
 from fedp2p.storage.sources import write_sources
-from fedp2p.storage.state_folder import IDENTITY, StateFolder
+from fedp2p.storage.state_folder import StateFolder
+from fedp2p.storage.table import IDENTITY, RECEIPT
 from fedp2p.storage.versions import VersionStore
 from tests.harness.invited import InvitedWorld
 from tests.harness.test_crashes_between_versions import Member
@@ -69,7 +70,7 @@ class Federation:
         await self.world.until(agree, 30)
 
     def _receipts(self):
-        return [read_receipt(one.path) for one in self.running]
+        return [RECEIPT.read(one.path) for one in self.running]
 
 
 @pytest.fixture
@@ -104,7 +105,7 @@ async def test_a_folder_that_was_left_behind_is_named_to_its_user_and_counts_unt
     await peers.all_say(("h1", "h2", "h3"), (former,))  # its checkpoint has the model too
     shutil.rmtree(old.path)
     await peers.all_say(("h1", "h2", "h3", former))
-    assert not read_receipt(new.path).advice
+    assert not RECEIPT.read(new.path).advice
     await peers.erase()
     await peers.all_say(("h1", "h2", "h3", former))
 
@@ -117,13 +118,13 @@ async def test_members_on_other_machines_take_the_word_of_the_peer_beside_the_de
     new = peers.add("renamed", "h3")
     await peers.erase(old)
     peers.stop(first)
-    receipt = read_receipt(first.path)
+    receipt = RECEIPT.read(first.path)
     holders = {key: structs.replace(one, folder=None) for key, one in receipt.holders.items()}
-    write_receipt(first.path, structs.replace(receipt, holders=holders))
+    RECEIPT.write(first.path, structs.replace(receipt, holders=holders))
     shutil.rmtree(old.path)
     first.start()
     await peers.all_say(("h1", "h2", "h3", former))
-    assert read_receipt(first.path).listed[-1].said_by in ("h2", new.host.name)
+    assert RECEIPT.read(first.path).listed[-1].said_by in ("h2", new.host.name)
 
 
 @simulated
@@ -201,7 +202,7 @@ async def test_a_receipt_of_format_1_regains_the_member_that_it_merged_by_name(p
     path.write_text(json.dumps(stored | {"format": 1, "holders": merged}))
     first.start()
     await peers.all_say(("h1", "h2", "h3"), (f"h3 (former, {old_id[:6]})",))
-    assert read_receipt(first.path).listed[0].dropped_at == "then"
+    assert RECEIPT.read(first.path).listed[0].dropped_at == "then"
 
 
 @pytest.mark.parametrize("folder", ["h3", "another"])
@@ -238,7 +239,7 @@ def test_a_folder_knows_its_ids_through_a_lost_key_and_forgets_them_as_a_copy(tm
         return ids_of(tmp_path)
 
     (first,) = started()
-    (tmp_path / IDENTITY).unlink()
+    (tmp_path / IDENTITY.name).unlink()
     earlier, second = started()
     (third,) = started(as_a_copy=True)
     assert earlier == first and len({first, second, third}) == 3

@@ -25,6 +25,7 @@ from fedp2p.protocol.concurrency import Signal
 from fedp2p.storage.checkpoint import Checkpoint, Provenance
 from fedp2p.storage.versions import VersionStore
 from fedp2p.strategies.learner import Turn
+from fedp2p.tasks.choice import built_in_task
 from fedp2p.tasks.classifier.calls import ClassifierCalls
 from fedp2p.tasks.classifier.model import Classifier
 from tests.harness.federation import TINY_MODEL
@@ -59,19 +60,21 @@ async def peer_of_one_row(cache, **fields):
     changed = Signal()
     node = SimpleNamespace(
         state=None,
-        me=SimpleNamespace(offer=True, labels=("a",)),
+        me=SimpleNamespace(offer=True, schema=("a",)),
         until=changed.until,
         learner_loaded=lambda _: None,
         rows_withdrawn=offers.clear,
         learner_prepared=lambda _, holdings, tag: offers.append(holdings),
     )
     resources = SimpleNamespace(
-        rules=SimpleNamespace(plan=plan),
+        rules=SimpleNamespace(plan=plan, task=built_in_task(plan)),
         model_folder=pretrained.locate(TINY_MODEL),
         rows=OwnRows(Dataset([HELD_BACK], ["a"])),
         folder=SimpleNamespace(identity=SimpleNamespace(rows_key=bytes(32))),
     )
-    supervisor = LearnerSupervisor(resources, SimpleNamespace(learner=LearnerSettings(cache, "cpu", 1)), node)
+    supervisor = LearnerSupervisor(
+        resources, SimpleNamespace(learner=LearnerSettings(cache, "cpu", 1)), node, changed
+    )
     provenance = Provenance(plan=plan, model_digest=pretrained.digest(resources.model_folder))
     store = VersionStore(cache)
     answerer = answering.Answerer(node, store, supervisor, provenance, LearnerSettings(None, "cpu", 1))
@@ -104,7 +107,7 @@ def answering_always(answer, shape, done=True):
     state = replace(
         made_up.finished(1).state, model=model, served=model, ranges=np.ones(model.values.size, np.float32)
     )
-    return state.at_stage("done" if done else "step")
+    return replace(state, shape=shape).at_stage("done" if done else "step")
 
 
 def hold(peer, answer, done):
@@ -124,7 +127,7 @@ def evaluator_of(peer, test):
     def finished():
         return peer.node.state if peer.node.state and peer.node.state.done else None
 
-    return Evaluator(peer.node, peer.supervisor, finished, peer.cache, False)
+    return Evaluator(peer.node, peer.supervisor, finished, peer.cache, False, peer.changed)
 
 
 async def test_a_second_process_answers_while_the_learner_is_held_up_and_for_another_plan(peer):
@@ -188,7 +191,7 @@ async def test_a_peer_of_one_row_has_a_test_score_and_no_comparison(peer, caplog
 async def test_new_rows_outlast_a_start_within_the_same_process(peer):
     peer.supervisor.take_rows(rows := OwnRows(Dataset(["other"], ["b"])))
     settings = SimpleNamespace(learner=LearnerSettings(peer.cache))
-    assert LearnerSupervisor(peer.resources, settings, peer.node).rows is rows
+    assert LearnerSupervisor(peer.resources, settings, peer.node, peer.changed).rows is rows
 
 
 async def test_a_private_peer_whose_rows_are_all_held_back_sums_zeros(tmp_path):

@@ -10,13 +10,15 @@ from random import Random
 from fedp2p.daemon.own_rows import OwnRows
 from fedp2p.daemon.versions.promotion import Policy, Promoter
 from fedp2p.daemon.versions.retraining import Retrainer
+from fedp2p.daemon.watcher import watch_commands, watch_node
 from fedp2p.data.dataset import Dataset, join_tags
 from fedp2p.data.options import Reading
 from fedp2p.experiment.simulation.world import MemoryJournal
+from fedp2p.protocol.concurrency import Signal
 from fedp2p.protocol.state.state import State
 from fedp2p.storage import files
 from fedp2p.storage.checkpoint import Checkpoint, Provenance
-from fedp2p.storage.requests import ORDERS, Order
+from fedp2p.storage.commands import ORDERS, Order
 from fedp2p.storage.state_folder import StateFolder
 from fedp2p.storage.versions import Version, VersionStore, name_of
 from fedp2p.tasks.classifier.scores.comparison import worse_on_the_same_rows
@@ -108,9 +110,12 @@ class Machine:
         self._labels_held.update(host.learner.holdings.schema if host.learner else ())
         self.folder = folder = StateFolder(self.path, fresh=False)
         node, offload, random = host.node, host.world.offload, Random(host.world.random.random())
+        changed = Signal()
+        for watching in (watch_node(node, changed), watch_commands(self.path, changed)):
+            node._tasks.start(watching)
         for part in (
-            Promoter(node, folder.versions, Policy(), self._trial, lambda: True, offload),
-            Retrainer(node, folder, self._read, Reading(), self, offload, random=random),
+            Promoter(node, folder.versions, Policy(), self._trial, lambda: True, offload, changed),
+            Retrainer(node, folder, self._read, Reading(), self, offload, changed, random=random),
         ):
             node._tasks.start(part.run())
 

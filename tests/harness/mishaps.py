@@ -6,8 +6,8 @@ from random import Random
 
 from msgspec import structs
 
-from fedp2p.storage.given_rows import GIVEN
-from fedp2p.storage.requests import Order
+from fedp2p.storage.commands import Order
+from fedp2p.storage.table import ROWS
 from tests.harness.machine import Machine
 from tests.harness.referee import Violation
 from tests.harness.toy import ERASED_LABEL, ToyLearner
@@ -123,7 +123,7 @@ class Users:
         may_stay_cut = self._can_spare(len(whole.tags) - kept)
         machine.on_file = cut = whole.with_rows(range(kept))
         if is_unnoticed := may_stay_cut and self._random.random() < 0.3:  # as in a new state folder
-            (machine.path / GIVEN).unlink()
+            (machine.path / ROWS.name).unlink()
         machine.restart()
         self._faults[SHRUNKEN_FILE] += 1
         await self._settle_again()

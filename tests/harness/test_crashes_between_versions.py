@@ -13,13 +13,15 @@ from fedp2p.daemon.own_rows import OwnRows
 from fedp2p.daemon.versions.promotion import Policy, Promoter
 from fedp2p.daemon.versions.receipts import ReceiptKeeper
 from fedp2p.daemon.versions.retraining import Retrainer
+from fedp2p.daemon.watcher import watch_commands, watch_node
 from fedp2p.data.options import Reading
 from fedp2p.experiment.simulation.clock import run_in_virtual_time
+from fedp2p.protocol.concurrency import Signal
 from fedp2p.storage import audit, files
 from fedp2p.storage.checkpoint import Provenance, read_checkpoint
-from fedp2p.storage.receipt import read_receipt
-from fedp2p.storage.requests import ORDERS, STANDING, Order
+from fedp2p.storage.commands import ORDERS, Order
 from fedp2p.storage.state_folder import StateFolder
+from fedp2p.storage.table import RECEIPT, REQUEST
 from fedp2p.storage.versions import VersionStore
 from tests.harness.toy import ToyLearner
 from tests.harness.world import World
@@ -44,13 +46,17 @@ class Member:
         host.checkpoint, host.on_finished = folder.checkpoint and folder.checkpoint.state, finished.append
         host.learner = self.on_file
         host.start()
-        node, offload = host.node, host.world.offload
+        node, offload, changed = host.node, host.world.offload, Signal()
+        for watching in (watch_node(node, changed), watch_commands(self.path, changed)):
+            node._tasks.start(watching)
         resources = SimpleNamespace(folder=folder, provenance=Provenance(plan=host.plan, model_digest="toy"))
-        checkpointer = Checkpointer(resources, node, finished, tuple)
+        checkpointer = Checkpointer(resources, node, finished, tuple, changed)
         for part in (
             checkpointer,
-            Promoter(node, folder.versions, Policy(), self.trial, lambda: checkpointer.current, offload),
-            Retrainer(node, folder, OwnRows, Reading(), self, offload),
+            Promoter(
+                node, folder.versions, Policy(), self.trial, lambda: checkpointer.current, offload, changed
+            ),
+            Retrainer(node, folder, OwnRows, Reading(), self, offload, changed),
             ReceiptKeeper(node, self.path),
         ):
             node._tasks.start(part.run())
@@ -113,7 +119,7 @@ async def kill_at(step, victim, erase, folder, killer):
     killer.victim, killer.left, killer.fired = members[victim], step, False
 
     def is_over():
-        receipts = [read_receipt(one.path) for one in members]
+        receipts = [RECEIPT.read(one.path) for one in members]
         confirmed = all(one and not one.names(dropped=False) for one in receipts)
         return (
             world.settled and (confirmed or not erase) and {one.serves() for one in members} == {NEW_LABELS}
@@ -128,7 +134,7 @@ async def kill_at(step, victim, erase, folder, killer):
         assert OLD_LABELS in kept or (erase and members[victim].serves() == NEW_LABELS)
         members[victim].start()
         await world.until(is_over, poll_s=1)
-    assert (asker.path / STANDING).exists() and asker.cache_is_clear == erase
+    assert (asker.path / REQUEST.name).exists() and asker.cache_is_clear == erase
     for member in members:
         assert set(member.labels()) == ({NEW_LABELS} if erase else {OLD_LABELS, NEW_LABELS})
         if erase:

@@ -86,7 +86,7 @@ async def test_ten_peers_are_masked_in_changing_groups_under_changing_aggregator
     assert len(aggregators) == 10 and max(aggregators.values()) < 0.2 * len(steps)
     for host in world.hosts:
         view, sent = host.node.view(), host.journal.disclosure
-        assert sent.masked and sent.cover.members == 4 and not view.warnings
+        assert sent.masked and sent.cover.members == 4 and not host.situation.warnings
         assert view.aggregator is None and len(view.gossip.partners) in (1, 4) and view.gossip.exchanges > 30
     assert learnt(world)
 

@@ -4,6 +4,7 @@ from msgspec import structs
 from rich.console import Console
 
 from fedp2p.errors import printable
+from fedp2p.protocol.state.scores import Scores
 from fedp2p.status.terminal import render, summary
 from tests.status.made_up import HOSTILE, bare, hostile, noisy, scored, training
 
@@ -38,10 +39,15 @@ def test_a_peer_that_knows_nothing_yet_shows_no_blanks():
     assert "None" not in shown(bare())
 
 
-def test_a_lone_model_that_lacks_labels_is_said_to_be_flattered():
+def test_the_comparison_is_shown_only_where_it_is_fair():
     status = hostile()
     unfair = structs.replace(status, comparison=structs.replace(status.comparison, gain=None))
-    assert "flatter" in shown(unfair) and "flatter" not in shown(status)
+    assert "Worth it?" in shown(status) and "Worth it?" not in shown(unfair)
+
+
+def test_a_task_that_is_no_classifier_shows_its_loss_and_rows():
+    status = structs.replace(bare(), scores=Scores(round=3, loss=0.25, rows=1200))
+    assert "loss 0.25 on 1,200 rows" in shown(status)
 
 
 def test_a_terminal_without_unicode_gets_no_bars():

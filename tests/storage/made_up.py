@@ -15,7 +15,8 @@ from fedp2p.protocol.state.requests import RequestLog
 from fedp2p.protocol.state.scores import Scoring
 from fedp2p.protocol.state.state import Attendance, Heritage, Progress, State, short_hash
 from fedp2p.storage.checkpoint import Checkpoint, Provenance, write_checkpoint
-from fedp2p.storage.state_folder import Identity, StateFolder
+from fedp2p.storage.records import Identity
+from fedp2p.storage.state_folder import StateFolder
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.notes import HeadNotes
 from fedp2p.tasks.classifier.scores.metrics import metrics_from

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from fedp2p.storage.checkpoint import NEWEST, read_provenance
-from fedp2p.storage.saved_plan import FLAGS, last_flags
+from fedp2p.storage.saved_plan import last_flags
+from fedp2p.storage.table import FLAGS
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -19,6 +20,8 @@ def test_the_switch_for_several_labels_becomes_the_task(switch, task, tmp_path):
     line = json.loads((RELEASED / "1f7da35" / "asker" / NEWEST).read_bytes().partition(b"\n")[0])
     line["plan"]["multi_label"] = switch
     (tmp_path / NEWEST).write_text(json.dumps(line))
-    (tmp_path / FLAGS).write_text(json.dumps({"format": 2, "flags": {"multi_label": switch, "epochs": 3}}))
+    (tmp_path / FLAGS.name).write_text(
+        json.dumps({"format": 2, "flags": {"multi_label": switch, "epochs": 3}})
+    )
     assert read_provenance(tmp_path / NEWEST).plan.task == task
     assert last_flags(tmp_path) == {"task": task, "epochs": 3}

@@ -31,15 +31,6 @@ def test_a_step_of_the_clock_hides_no_peer(path, step_s, monkeypatch):
     assert registry.running_peers() == [URL]
 
 
-def test_a_listing_of_the_first_release_is_read(path):
-    fields = {"format": 1, "state_dir": str(path), "status_url": URL, "process_id": os.getpid()}
-    (listings := state_home() / "listings").mkdir()
-    (listings / "old.json").write_text(
-        json.dumps(fields | {"process_started": psutil.Process().create_time()})
-    )
-    assert registry.running_peers() == [URL]
-
-
 def test_damaged_listings_and_those_of_deleted_folders_are_passed_over(path, tmp_path):
     registry.register(path, URL)
     (state_home() / "listings" / "torn.json").write_text("{")

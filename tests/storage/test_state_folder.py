@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 
 from fedp2p.errors import BadInput, Failure
 from fedp2p.privacy.disclosure import KEPT_INPUTS, Disclosure, WholeSum
+from fedp2p.storage import table
 from fedp2p.storage.checkpoint import read_checkpoint, write_checkpoint
 from fedp2p.storage.files import Damaged
 from fedp2p.storage.key import read_key
@@ -112,6 +114,48 @@ def test_a_damaged_record_costs_no_model(path, reopen, name, kind):
     assert folder.identity.boot > 0
 
 
+@pytest.mark.parametrize("content", [b"[]", b'{"format":"one"}', b'{"format":1,"a'])
+@pytest.mark.parametrize("file", table.ALL, ids=lambda file: file.name)
+def test_every_damaged_record_either_stops_the_peer_or_is_set_aside(path, reopen, file, content):
+    (path / file.name).write_bytes(content)
+    if file.refusal:
+        with pytest.raises(BadInput, match=rf"{file.name} is damaged"):
+            reopen()
+        assert (path / file.name).read_bytes() == content
+    else:
+        assert file.read(path) == file.stand_in
+        (warning,) = reopen().warnings
+        assert file.name in warning and (path / f"{file.name}.damaged-1").read_bytes() == content
+
+
+@pytest.mark.parametrize("fields", [{}, {"request": 3, "holders": 3}])
+@pytest.mark.parametrize("file", [table.REQUEST, table.RECEIPT], ids=lambda file: file.name)
+def test_an_older_record_that_cannot_be_migrated_is_a_damaged_one(path, file, fields):
+    (path / file.name).write_text(json.dumps({"format": 1, **fields}))
+    assert isinstance(file.examine(path)[1], Damaged)
+
+
+def test_a_flag_of_the_wrong_type_is_damage(path):
+    (path / "flags.json").write_text('{"format":2,"flags":{"epochs":"many"}}')
+    assert isinstance(table.FLAGS.examine(path)[1], Damaged)
+
+
+@pytest.mark.parametrize("old", ['1,"keys":["solve"]', '3,"rosters":{"solve":""},"heads":[],"keys":[]'])
+def test_a_head_that_was_summed_with_no_counts_on_record_is_not_summed_again(path, reopen, old):
+    (path / "summed.json").write_text(f'{{"format":{old}}}')
+    wanted = WholeSum("roster", {"a": 100, "b": 100, "c": 100})
+    assert not reopen().journal.claim(["solve"], wanted, new_features=True)
+
+
+def test_a_start_writes_down_what_it_migrated_by_the_checkpoint(tmp_path):
+    path = shutil.copytree(made_up.FORMAT_1.with_name("released") / "1f7da35/asker", tmp_path / "state")
+    with closing(StateFolder(path, fresh=False)) as folder:
+        folder.count_boot()
+    (path / "checkpoint").unlink()
+    assert table.REQUEST.read(path).request.run == folder.checkpoint.state.position.run > 0
+    assert table.ROWS.read(path).rows > 0
+
+
 def test_statistics_are_never_summed_again_after_their_record_was_damaged(path, reopen, full_disk):
     damage(path / "summed.json")
     with full_disk(), pytest.raises(Failure, match="No space"):
@@ -178,7 +222,7 @@ def test_a_damaged_ledger_stops_the_peer(path, reopen, ledger, fresh):
 
 
 @pytest.mark.parametrize("fresh", [False, True])
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("name", [*(file.name for file in table.ALL), "checkpoint", "checkpoint.previous"])
 def test_a_newer_format_is_refused_with_every_file_untouched(path, reopen, name, fresh):
     damage(path / ("members.json" if name == "identity.json" else "identity.json"))
     (path / name).write_bytes(b'{"format":9,"new":"layout"}\n')

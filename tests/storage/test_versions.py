@@ -9,7 +9,8 @@ from fedp2p.errors import BadInput
 from fedp2p.protocol.records import Origin
 from fedp2p.storage.audit import AUDIT, Audit
 from fedp2p.storage.checkpoint import write_checkpoint
-from fedp2p.storage.versions import SERVING, VERSIONS, VersionStore
+from fedp2p.storage.table import SERVING
+from fedp2p.storage.versions import VERSIONS, VersionStore
 from tests.storage import made_up
 
 
@@ -114,7 +115,7 @@ def test_a_damaged_version_is_named_and_never_chosen(store, command):
 
 
 def test_a_damaged_choice_is_never_guessed_at_and_the_user_can_make_it_again(store, command):
-    (store.state_dir / SERVING).write_text("{")
+    (store.state_dir / SERVING.name).write_text("{")
     with pytest.raises(BadInput, match="served version is unknown"):
         store.open()
     command("models", "use", "1")

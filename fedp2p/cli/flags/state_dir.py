@@ -8,7 +8,7 @@ from pathlib import Path
 from fedp2p.errors import BadInput, printable
 from fedp2p.storage import registry
 from fedp2p.storage.checkpoint import NEWEST, PREVIOUS
-from fedp2p.storage.state_folder import IDENTITY
+from fedp2p.storage.table import IDENTITY
 
 
 def add_state_dir_flag(parser: ArgumentParser) -> None:
@@ -40,7 +40,7 @@ def state_dir_from(arguments: Namespace, *, running: bool = False) -> Path:
 
 def _changed_at(folder: Path) -> float:
     times = [0.0]
-    for name in (NEWEST, PREVIOUS, IDENTITY):
+    for name in (NEWEST, PREVIOUS, IDENTITY.name):
         with suppress(OSError):
             times.append((folder / name).stat().st_mtime)
     return max(times)

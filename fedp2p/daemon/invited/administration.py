@@ -10,7 +10,8 @@ from fedp2p.errors import BadInput
 from fedp2p.network.admission.certificates import MAX_NAME_CHARS, Certificate, is_name, shown
 from fedp2p.network.admission.invitation import MAX_ADDRESSES, SECRET_BYTES, Invitation, Issued, secret_digest
 from fedp2p.storage.audit import Audit
-from fedp2p.storage.membership import FORMAT, MembershipFiles, Saved
+from fedp2p.storage.membership import MembershipFiles
+from fedp2p.storage.records import Saved
 
 MAX_INVITATIONS = 2048  # that are remembered
 
@@ -43,7 +44,6 @@ class Administration:
                 name=name,
                 admin=admin,
                 expires_at=time.time() + lifetime_s,
-                format=FORMAT,
             )
             saved.invitations = [*saved.invitations, issued][-MAX_INVITATIONS:]
         self._audit.note("invited", f"This member invited {name}.", name=name, admin=admin)

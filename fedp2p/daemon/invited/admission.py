@@ -19,7 +19,8 @@ from fedp2p.network.admission.signed_records import SignedRecord, Withdrawal
 from fedp2p.network.mesh.frames import Frame, JoinRequest, Rejection, Terms, Welcome
 from fedp2p.network.mesh.mesh import Mesh
 from fedp2p.protocol.concurrency import now
-from fedp2p.storage.membership import MembershipFiles, Saved
+from fedp2p.storage.membership import MembershipFiles
+from fedp2p.storage.records import Saved
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +81,7 @@ class AdmissionService:
             member = register.members.get(applicant.member_id) if applicant else None
             if not (applicant and member and member.public_key == applicant.public_key == used_by):
                 return Rejection("used")
-        elif issued.format == 1 and issued.name in self._forgotten(saved):
+        elif issued.may_be_unnamed and issued.name in self._forgotten(saved):
             return Rejection("used")
         elif rejection := self._objection(issued, register):
             return rejection
@@ -94,7 +95,7 @@ class AdmissionService:
         return self._terms(issued.name)
 
     def _forgotten(self, saved: Saved) -> set[str]:
-        """The names that this peer admitted under format 1, after the backup that it was restored from."""
+        """Those that this peer admitted with no word of their invitation, since its folder's backup."""
         known = {self._signer.certificate.public_key, *(one.used_by for one in saved.invitations)}
         return {
             one.name

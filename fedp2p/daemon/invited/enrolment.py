@@ -15,7 +15,8 @@ from fedp2p.network.admission.invitation import secret_digest
 from fedp2p.network.admission.register import Register
 from fedp2p.network.admission.signed_records import SignedRecord
 from fedp2p.network.mesh.frames import Rejection, Welcome
-from fedp2p.storage.membership import Keys, MembershipFiles, Saved
+from fedp2p.storage.membership import MembershipFiles
+from fedp2p.storage.records import Keys, Saved
 from fedp2p.storage.state_folder import StateFolder
 
 log = logging.getLogger(__name__)

@@ -21,14 +21,14 @@ from fedp2p.network.mesh.mesh import LAST_NEWS_S
 from fedp2p.network.mesh.pipes import Pipe
 from fedp2p.network.mesh.port import MeshPort
 from fedp2p.network.wire import Meter
-from fedp2p.protocol.concurrency import TaskSet, now
+from fedp2p.protocol.concurrency import Signal, TaskSet, now
 from fedp2p.protocol.node import Node
 from fedp2p.status.membership import MembershipStatus
 from fedp2p.storage.membership import MembershipFiles
 
 log = logging.getLogger(__name__)
 
-WATCH_S = 0.2
+RETRY_S = 1.0  # of a write
 ADDRESSES_EVERY_S = 2.0
 ALONE_S = 10.0  # with no link, before that is worth a warning
 SETTLED_S = 5.0  # a relay is often used for a moment, until a direct link is up
@@ -37,8 +37,10 @@ SETTLED_S = 5.0  # a relay is often used for a moment, until a direct link is up
 class InvitedNetwork:
     closed = certified = True
 
-    def __init__(self, settings: Settings, sock: socket.socket, choice: Choice, meter: Meter) -> None:
-        self._settings, self._socket, self._meter = settings, sock, meter
+    def __init__(
+        self, settings: Settings, sock: socket.socket, choice: Choice, meter: Meter, changed: Signal
+    ) -> None:
+        self._settings, self._socket, self._meter, self._changed = settings, sock, meter, changed
         self._files = MembershipFiles(settings.state_dir)
         keys, self._register = self._files.member()
         self._signer = keys.signer(self._register)
@@ -100,6 +102,7 @@ class InvitedNetwork:
         self._tasks.start(self._keep_addresses_current())
         self._member.start(node, self._tasks)
         self._tasks.start(self._keep_in_step(node))
+        self._tasks.start(self._take_commands())
         self._running = asyncio.create_task(self._tasks.supervise())
         await asyncio.shield(self._running)
 
@@ -118,6 +121,11 @@ class InvitedNetwork:
                 self._member.mesh.register_changed()
             await asyncio.sleep(ADDRESSES_EVERY_S)
 
+    async def _take_commands(self) -> None:
+        while True:
+            self._save()
+            await self._changed.wait()
+
     async def _keep_in_step(self, node: Node) -> None:
         register, told = self._register, self._register.removed
         while True:
@@ -128,10 +136,11 @@ class InvitedNetwork:
             if self._member.mesh.is_removed and not (node.state and node.state.origin.finished):
                 await asyncio.sleep(LAST_NEWS_S)
                 raise BadInput(f"this member {register.why_removed(self._signer.member_id)}")
-            self._linked_at = now() if self._member.links.all else self._linked_at
             if (relay_id := self._member.links.sole_relay(self._signer.member_id)) != self._sole_relay[0]:
                 self._sole_relay = relay_id, now()
-            await asyncio.sleep(WATCH_S)
+            is_linked = bool(self._member.links.all)
+            await self._member.links.changed.wait(RETRY_S if self._saving_problem else None)
+            self._linked_at = now() if is_linked else self._linked_at
 
     def _save(self) -> None:
         """Takes what commands have written, and writes what members have told."""

@@ -16,7 +16,7 @@ from fedp2p.network.mesh.dialling import DialFailed, Step
 from fedp2p.network.mesh.frames import Frame, JoinRequest, Rejection, Terms
 from fedp2p.network.mesh.pipes import visitor_context
 from fedp2p.network.mesh.visits import visit
-from fedp2p.storage.membership import Keys
+from fedp2p.storage.records import Keys
 
 ASK_AGAIN = "ask its issuer for a new one"
 REJECTIONS = {

@@ -17,11 +17,11 @@ from fedp2p.learner.encoder import pretrained
 from fedp2p.network.admission.certificates import is_name, shown
 from fedp2p.network.admission.invitation import MISTYPED, PREFIX, Invitation, secret_digest
 from fedp2p.storage import registry
-from fedp2p.storage.journal import LEDGER
 from fedp2p.storage.key import read_pasted
 from fedp2p.storage.membership import MembershipFiles
 from fedp2p.storage.places import default_state_dir
 from fedp2p.storage.saved_plan import default_folders, last_checkpoint, last_flags
+from fedp2p.storage.table import LEDGER
 
 LONGEST_FILE_NAME = 100  # a longer word that names no file is taken for an invitation
 
@@ -76,7 +76,7 @@ def saved_plan(folder: Path, given: PlanFlags, fresh: bool = False) -> SavedPlan
     if not os.path.isdir(folder):  # noqa: PTH112 (never raises)
         return SavedPlan(folder)
     last, checkpoint = last_flags(folder), last_checkpoint(folder)
-    saved = SavedPlan(folder, last, checkpoint, os.path.lexists(folder / LEDGER), fresh=fresh)
+    saved = SavedPlan(folder, last, checkpoint, os.path.lexists(folder / LEDGER.name), fresh=fresh)
     if fresh or checkpoint is None or given.get("model") in (None, checkpoint.provenance.plan.model):
         return saved
     digest = pretrained.digest(pretrained.locate(given["model"]))

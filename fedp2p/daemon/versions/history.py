@@ -13,8 +13,6 @@ from fedp2p.protocol.records import Participant
 from fedp2p.protocol.state.state import State
 from fedp2p.storage.audit import Audit
 
-CHECK_S = 60.0
-
 
 class History:
     def __init__(self, node: Node, audit: Audit, journal: Journal, meter: Meter) -> None:
@@ -29,7 +27,7 @@ class History:
     async def run(self) -> None:
         try:
             while True:
-                await self._node.until(lambda: _gist(self._node.state) != _gist(self._last), CHECK_S)
+                await self._node.until(lambda: _gist(self._node.state) != _gist(self._last))
                 if (state := self._node.state) and _gist(state) != _gist(self._last):
                     self._note(state, self._last)
                     self._last = state

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fedp2p.errors import Failure
+from fedp2p.protocol.concurrency import Signal
 from fedp2p.protocol.environment import Offload
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.state.losses import unasked_loss
-from fedp2p.storage.versions import DEFAULT_KEPT, Serving, Version, VersionStore
+from fedp2p.storage.records import Serving
+from fedp2p.storage.versions import DEFAULT_KEPT, Version, VersionStore
 from fedp2p.tasks.choice import built_in_task
 
 log = logging.getLogger(__name__)
 
-CHECK_S = 0.25
 RETRY_S = 5.0
 Promote = Literal["auto", "manual"]
 Trial = Callable[[Version, Version], Awaitable[str]]  # how the second is worse on this member's rows, or ""
@@ -38,6 +39,7 @@ class Promoter:
         trial: Trial,
         is_saved: Callable[[], bool],
         offload: Offload,
+        changed: Signal,
     ) -> None:
         self.problem = ""
         self._node = node
@@ -46,23 +48,24 @@ class Promoter:
         self._trial = trial
         self._is_saved = is_saved
         self._offload = offload
+        self._changed = changed
         self._settled_at: object = None
 
     async def run(self) -> None:
         while True:
+            await self._changed.until(lambda: self._moment() != self._settled_at)
             moment = self._moment()
-            if moment == self._settled_at:
-                await asyncio.sleep(CHECK_S)
-                continue
             try:
                 await self._settle()
             except Failure as failure:
                 if str(failure) != self.problem:
                     log.error("%s", failure)
                 self.problem = str(failure)
-                await asyncio.sleep(RETRY_S)
             else:
                 self.problem, self._settled_at = "", moment
+            self._changed.notify()
+            if self.problem:
+                await asyncio.sleep(RETRY_S)
 
     def _moment(self) -> object:
         state = self._node.state

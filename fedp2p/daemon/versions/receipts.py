@@ -4,7 +4,6 @@ A member is its id, and names never merge two. A peer also answers for the ids t
 and for an idle folder of its user's that it has seen deleted.
 """
 
-import asyncio
 import math
 from contextlib import suppress
 from pathlib import Path
@@ -21,21 +20,22 @@ from fedp2p.protocol.state.succession import open_requests
 from fedp2p.storage.audit import Audit, today
 from fedp2p.storage.ids import idle_folders, ids_of, is_cleared, is_left_behind, record_id
 from fedp2p.storage.membership import MembershipFiles
-from fedp2p.storage.receipt import FORMAT, Holder, Receipt, read_receipt, write_receipt
+from fedp2p.storage.receipt import Holder, Receipt
+from fedp2p.storage.table import RECEIPT
 from fedp2p.storage.versions import name_of
 
-CHECK_S = 0.25
 SEARCH_EVERY_S = 2.0  # for the folders of absent members
 
 
 class ReceiptKeeper:
     def __init__(self, node: Node, state_dir: Path) -> None:
-        self.receipt = receipt = read_receipt(state_dir)
+        self.receipt = receipt = RECEIPT.read(state_dir)
         self._node = node
         self._state_dir = state_dir
         self._other_ids = tuple(one for one in ids_of(state_dir) if one != node.me.id)
         self._membership = MembershipFiles(state_dir)
         self._searched_at = -math.inf
+        self._heard: object = None
         self._answer_for(())
         # Or a restart would look like a restored backup, until the versions have been looked through.
         if receipt and (node.state is None or receipt.federation_id == node.state.origin.id):
@@ -43,31 +43,32 @@ class ReceiptKeeper:
             if any(one and one.dropped_at and not one.said_by for one in own):
                 node.erased(receipt.erasures)
 
-    @property
-    def warnings(self) -> list[str]:
-        return self.receipt.advice if self.receipt else []
-
     async def run(self) -> None:
         is_recorded = False
         while True:
+            state, self._heard = self._node.state, self._news()
             with suppress(Failure):  # the checkpointer reports a full disk
                 if not is_recorded:
                     record_id(self._state_dir, self._node.me.id)
                     is_recorded = True
-                if (state := self._node.state) and state.heritage.erasures:
+                if state and state.heritage.erasures:
                     self._update(state)
-            await asyncio.sleep(CHECK_S)
+            has_work = not is_recorded or (state and state.heritage.erasures)
+            await self._node.until(lambda: self._news() != self._heard, SEARCH_EVERY_S if has_work else None)
+
+    def _news(self) -> object:
+        state = self._node.state
+        return state and state.heritage.erasures and (state.position.run, state.done, self._node.live_members)
 
     def _update(self, state: State) -> None:
         heritage, receipt = state.heritage, self.receipt
         ours = receipt if receipt and receipt.federation_id == heritage.origin.id else None
-        # Format 1 left out former members whose names had come back.
-        if state.is_version and not (ours and (ours.erasures, ours.format) >= (heritage.erasures, FORMAT)):
+        if state.is_version and not (ours and ours.erasures >= heritage.erasures):
             ours, self._searched_at = self._new_receipt(state, ours), -math.inf
         if ours is None:
             return
         holders = dict(ours.holders)
-        live = {one.member.id: one.member for one in self._node.view().members}
+        live = {member.id: member for member in self._node.live_members}
         for member in live.values():
             if member.origin and member.origin.id == ours.federation_id:
                 _hear(member, member.erasures >= ours.erasures, holders, set(live))
@@ -77,7 +78,7 @@ class ReceiptKeeper:
         asked = open_requests(state, list(live.values())).values()
         outdated = heritage.erasures > ours.erasures or any(request.erase for request in asked)
         if (updated := structs.replace(ours, holders=holders, outdated=outdated)) != receipt:
-            write_receipt(self._state_dir, updated)
+            RECEIPT.write(self._state_dir, updated)
             self.receipt, known = updated, ours.names(dropped=True)
             for name in (one for one in updated.names(dropped=True) if one not in known):
                 summary = f"{name} holds no version from before {updated.version}."
@@ -108,7 +109,6 @@ class ReceiptKeeper:
         """Former members may hold old versions too."""
         heritage, known = state.heritage, last.holders if last else {}
         certificates = self._membership.member()[1].certificates if self._membership.exist else {}
-        same = last if last and last.erasures == heritage.erasures else None
         present = {one.id: one.name for one in state.attendance.members if one.rows}
         names = {key: one.name for key, one in known.items()} | {one.id: one.name for one in heritage.former}
         holders = {}
@@ -117,7 +117,7 @@ class ReceiptKeeper:
             holders[key] = structs.replace(
                 was,
                 name=name,
-                dropped_at=was.dropped_at if same or was.said_by else None,
+                dropped_at=was.dropped_at if was.said_by else None,
                 former=key not in present,
                 fingerprint=shown(certificates[key].fingerprint) if key in certificates else None,
             )
@@ -131,7 +131,7 @@ class ReceiptKeeper:
         return Receipt(
             federation_id=heritage.origin.id,
             erasures=heritage.erasures,
-            version=same.version if same else str(heritage.erased_before) if was_missed else name_of(state),
+            version=str(heritage.erased_before) if was_missed else name_of(state),
             holders=holders,
         )
 

@@ -3,10 +3,10 @@
 Files that have lost a label or many rows may have been cut short, so only that command gives them to a run.
 """
 
-import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from random import Random, SystemRandom
 from typing import Protocol
 
@@ -17,23 +17,18 @@ from fedp2p.daemon.own_rows import OwnRows
 from fedp2p.daemon.versions.shrinkage import Shrinkage, counted
 from fedp2p.data.options import Reading
 from fedp2p.errors import BadInput, Failure, listed
+from fedp2p.protocol.concurrency import Signal
 from fedp2p.protocol.environment import Offload
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.records import Request
-from fedp2p.storage.given_rows import GivenRows, write_given
-from fedp2p.storage.requests import (
-    CommandReply,
-    Order,
-    StandingRequest,
-    send_reply,
-    waiting_orders,
-    write_standing,
-)
+from fedp2p.storage.commands import CommandReply, Order, send_reply, waiting_orders
+from fedp2p.storage.records import GivenRows, StandingRequest
 from fedp2p.storage.state_folder import StateFolder
+from fedp2p.storage.table import REQUEST, ROWS
 
 log = logging.getLogger(__name__)
 
-CHECK_S = 0.25
+RETRY_S = 1.0  # of a write
 UNCONFIRMED = "its files have lost labels or rows, so it gives none until its own user runs `fedp2p retrain`"
 
 
@@ -57,16 +52,18 @@ class Retrainer:
         reading: Reading,
         learner: RowsHolder,
         offload: Offload,
+        changed: Signal,
         private: bool = False,
         random: Random | None = None,
     ) -> None:
         self.problem = ""
         self._node = node
         self._state_dir, self._audit = folder.path, folder.audit
-        self._standing, self._given = folder.standing, folder.given
+        self._standing, self._given = REQUEST.read(folder.path), ROWS.read(folder.path)
         self._read_rows, self._reading = read_rows, reading
         self._learner = learner
         self._offload = offload
+        self._changed = changed
         self._random = random or SystemRandom()
         self._is_fresh = False  # the standing request was made since this start, so it is from no backup
         self._counted_shard = ""
@@ -78,21 +75,27 @@ class Retrainer:
 
     async def run(self) -> None:
         while True:
+            retry_s: float | None = RETRY_S
             with suppress(Failure):  # the checkpointer reports a full disk
                 self._note_given_rows()
                 self._keep_request_open()
+                retry_s = None
             self._clear_restored_cache()
-            for path, order in waiting_orders(self._state_dir):
-                try:
-                    reply = CommandReply(lines=await self._carry_out(order))
-                except Failure as failure:
-                    reply = CommandReply(lines=(str(failure),), exit_status=failure.exit_status)
-                try:
-                    send_reply(path, reply)
-                except Failure as failure:
-                    log.error("%s", failure)
-                    path.unlink(missing_ok=True)
-            await asyncio.sleep(CHECK_S)
+            if waiting := next(waiting_orders(self._state_dir), None):
+                await self._answer(*waiting)
+            else:
+                await self._changed.wait(retry_s)
+
+    async def _answer(self, path: Path, order: Order) -> None:
+        try:
+            reply = CommandReply(lines=await self._carry_out(order))
+        except Failure as failure:
+            reply = CommandReply(lines=(str(failure),), exit_status=failure.exit_status)
+        try:
+            send_reply(path, reply)
+        except Failure as failure:
+            log.error("%s", failure)
+            path.unlink(missing_ok=True)
 
     def _check_at_start(self, private: bool) -> None:
         shrinkage = self._shrinkage(self._learner.rows)
@@ -124,7 +127,7 @@ class Retrainer:
             and any(one.shard_id == shard_id for one in state.attendance.members)
         ):
             if (given := counted(self._learner.rows.dataset)) != self._given:
-                write_given(self._state_dir, given)
+                ROWS.write(self._state_dir, given)
             self._given, self._counted_shard = given, shard_id
 
     def _keep_request_open(self) -> None:
@@ -137,7 +140,7 @@ class Retrainer:
             self._is_fresh = False
         elif not requests.is_open(request):
             standing = structs.replace(standing, request=structs.replace(request, run=state.position.run))
-            write_standing(self._state_dir, standing)
+            REQUEST.write(self._state_dir, standing)
             self._standing = standing
             self._node.ask(standing.request)
 
@@ -184,8 +187,8 @@ class Retrainer:
     def _record(self, standing: StandingRequest, rows: OwnRows) -> None:
         """In this order, so that a crash in between leaves a loss unconfirmed."""
         given = counted(rows.dataset)
-        write_standing(self._state_dir, standing)
-        write_given(self._state_dir, given)
+        REQUEST.write(self._state_dir, standing)
+        ROWS.write(self._state_dir, given)
         self._given, self._is_fresh = given, True
 
     def _ids_of(self, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -222,7 +225,7 @@ class Retrainer:
         if self._standing:
             self._standing = structs.replace(self._standing, cache_to_clear=False)
             with suppress(Failure):  # then it is cleared again at the next start
-                write_standing(self._state_dir, self._standing)
+                REQUEST.write(self._state_dir, self._standing)
 
     def _note(self, order: Order) -> None:
         erase = ", and for the older ones to be erased" if order.erase else ""

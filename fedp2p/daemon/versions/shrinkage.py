@@ -7,7 +7,7 @@ from fedp2p.data.labelling import NOT_LISTED
 from fedp2p.data.options import Reading
 from fedp2p.data.spelling import as_spelt_in
 from fedp2p.errors import listed
-from fedp2p.storage.given_rows import GivenRows
+from fedp2p.storage.records import GivenRows
 
 MOST_UNCONFIRMED = 1 / 4  # of the rows
 

@@ -16,7 +16,7 @@ from fedp2p.protocol.node import Node, PeerInfo
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.task import Task
 from fedp2p.protocol.state.transitions import Rules
-from fedp2p.protocol.view import Situation
+from fedp2p.status.wording import Situation, describe
 from fedp2p.strategies.choice import built_in_strategy
 from fedp2p.strategies.learner import Holdings, Learner
 from fedp2p.strategies.strategy import Strategy
@@ -94,7 +94,7 @@ class SimulatedPeer:
 
     @property
     def situation(self) -> Situation:
-        return self.node.situation()
+        return describe(self.node.view())
 
     @property
     def state(self) -> State | None:

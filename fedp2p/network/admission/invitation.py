@@ -61,10 +61,8 @@ class Issued(Struct, frozen=True, kw_only=True):
     name: str
     admin: bool
     expires_at: float  # by the issuer's clock
-    format: int = 1  # of the register that it was issued under
-    # Only format 1 set these two. The register says what became of an invitation.
-    withdrawn: bool = False
-    used_by: bytes | None = None  # a public key
+    may_be_unnamed: bool = False  # by the certificate that was given for it
+    used_by: bytes | None = None  # a public key, if it is so
 
 
 class Applicant(Struct, frozen=True, array_like=True):

@@ -29,7 +29,7 @@ from fedp2p.strategies.strategy import Memory
 
 MAX_CREDITS = 4 * MAX_MEMBERS
 Turns = Annotated[dict[Word, Number], Meta(max_length=MAX_CREDITS)]
-Credit = Annotated[dict[Word, Annotated[float, Meta(ge=0, le=1e9)]], Meta(max_length=MAX_CREDITS)]
+Credits = Annotated[dict[Word, Annotated[float, Meta(ge=0, le=1e9)]], Meta(max_length=MAX_CREDITS)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,9 +77,7 @@ class Attendance:
     """Whose rows are in the run, by their shard ids."""
 
     members: ParticipantList = ()
-    credit: Credit = field(
-        default_factory=dict
-    )  # the share of a whole run's steps that each has had a say in
+    credit: Credits = field(default_factory=dict)  # each one's share of a whole run's steps so far
     turns: Turns = field(default_factory=dict)  # likewise, the steps
     founders: ShardIds = ()  # that it began with
     solvers: ShardIds = ()  # of the model that was solved before the steps, if the task has one

@@ -1,5 +1,6 @@
 """Plans as earlier releases stored them. A saved federation keeps its plan, whatever the defaults become."""
 
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -13,6 +14,10 @@ def current_flags(stored: dict[str, Any]) -> dict[str, Any]:
     if "multi_label" in flags:
         flags["task"] = "tags" if flags.pop("multi_label") else "labels"
     return flags
+
+
+def saved_flags(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
+    return {"flags": current_flags(stored["flags"])}
 
 
 def with_current_plan(line: bytes) -> bytes:

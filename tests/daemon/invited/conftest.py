@@ -12,9 +12,11 @@ import pytest
 from fedp2p.cli.main import run_command
 from fedp2p.daemon.network import open_network
 from fedp2p.daemon.startup import acquire
+from fedp2p.daemon.watcher import watch_commands
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
 from fedp2p.network.wire import Meter
+from fedp2p.protocol.concurrency import Signal
 from tests.cli.peer_flags import configured
 from tests.harness.federation import TINY_MODEL
 
@@ -52,16 +54,16 @@ class NetworkOnly:
         self._stack.close()
 
     async def _run(self, started):
-        self._loop, self.network = (
-            asyncio.get_running_loop(),
-            open_network(self.resources, self.settings, Meter()),
-        )
+        self._loop, changed = asyncio.get_running_loop(), Signal()
+        self.network = open_network(self.resources, self.settings, Meter(), changed)
+        watching = asyncio.create_task(watch_commands(self.folder, changed))
         running = asyncio.create_task(self.network.run(IdleNode()))
         await asyncio.sleep(0)
         started.set()
         while not (self._stop.is_set() or running.done()):
             await asyncio.sleep(0.01)
         running.cancel()
+        watching.cancel()
         try:
             with suppress(asyncio.CancelledError):
                 await running

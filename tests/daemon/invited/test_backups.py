@@ -13,7 +13,8 @@ from msgspec import structs
 
 from fedp2p.daemon.invited import admission, network
 from fedp2p.network.admission.invitation import Invitation
-from fedp2p.storage.membership import KEYS, REGISTER, MembershipFiles
+from fedp2p.storage.membership import MembershipFiles
+from fedp2p.storage.table import KEYS, REGISTER
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 
@@ -29,7 +30,9 @@ def back_up(start):
     """Gives a function that restores the peer, and starts it at the address that it had."""
 
     def backed_up(peer):
-        files = {name: (peer.folder / name).read_bytes() for name in (KEYS, REGISTER, "identity.json")}
+        files = {
+            name: (peer.folder / name).read_bytes() for name in (KEYS.name, REGISTER.name, "identity.json")
+        }
 
         def restore():
             for name, content in files.items():
@@ -113,7 +116,7 @@ def test_a_folder_from_before_it_joined_can_be_invited_again(founder, start, joi
     member = join(founder, "b", "--dial-out-only")
     member.stop()
     fedp2p(founder, "remove", "b")
-    for name in (KEYS, REGISTER):
+    for name in (KEYS.name, REGISTER.name):
         (member.folder / name).unlink()
     join(founder, "b", "--dial-out-only")
     until(lambda: founder.paths.get("b") == "direct")

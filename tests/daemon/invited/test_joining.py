@@ -11,7 +11,7 @@ from fedp2p.errors import Failure
 from fedp2p.network.admission.invitation import Invitation
 from fedp2p.network.mesh.frames import Terms
 from fedp2p.privacy.masks import Masker
-from fedp2p.storage.membership import KEYS, REGISTER
+from fedp2p.storage.table import KEYS, REGISTER
 from tests.harness.federation import TINY_MODEL
 
 RELEASED = Path(__file__).parents[2] / "storage" / "released" / "245dd94"
@@ -30,8 +30,8 @@ def test_one_pasted_word_gives_a_member_its_name_and_the_whole_plan(founder, sta
         assert member.resources.choice.fields == founder.resources.choice.fields
         assert member.settings.min_peers == 3
         until(lambda: member.paths["founder"] == "direct")  # noqa: B023
-    keys = (member.folder / KEYS).read_text().split('"')[5::4]
-    assert (member.folder / KEYS).stat().st_mode & 0o077 == 0 and len(keys[0]) == 44
+    keys = (member.folder / KEYS.name).read_text().split('"')[5::4]
+    assert (member.folder / KEYS.name).stat().st_mode & 0o077 == 0 and len(keys[0]) == 44
     assert not any(key in path.read_text() for key in keys for path in founder.folder.glob("*.json*"))
 
 
@@ -78,7 +78,7 @@ def test_a_flag_that_the_plan_would_override_stops_the_join_and_spares_the_invit
         with refused(words):
             start("b", invitation, flag)
     start("private", f"--model={TINY_MODEL}", "--invite-only", "--epsilon=3").stop()
-    for name in (KEYS, REGISTER):
+    for name in (KEYS.name, REGISTER.name):
         (tmp_path / "private" / name).unlink()
     with refused("trains without --epsilon"):
         start("private", invitation)  # it was given at an earlier start
@@ -155,7 +155,7 @@ def test_a_shared_key_federation_moves_to_invitations_with_its_models_and_ids(
         start("behind", "--open")
 
 
-@pytest.mark.parametrize("name", [KEYS, REGISTER])
+@pytest.mark.parametrize("name", [KEYS.name, REGISTER.name])
 def test_a_damaged_file_stops_the_peer_and_never_opens_it(founder, start, refused, name):
     founder.stop()
     (founder.folder / name).write_text((founder.folder / name).read_text()[:-20])

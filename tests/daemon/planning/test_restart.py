@@ -15,7 +15,8 @@ from fedp2p.storage import registry
 from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, Checkpoint, write_checkpoint
 from fedp2p.storage.files import private_folder
 from fedp2p.storage.places import default_state_dir
-from fedp2p.storage.saved_plan import FLAGS, write_flags
+from fedp2p.storage.records import SavedFlags
+from fedp2p.storage.table import FLAGS
 from fedp2p.storage.versions import VersionStore
 from tests.cli.peer_flags import configured
 from tests.storage import made_up
@@ -99,7 +100,7 @@ def test_an_omitted_epsilon_is_the_last_one_given(caplog):
     assert "--fresh drops --epsilon 1.0" in caplog.text
 
 
-@pytest.mark.parametrize("damaged", [[FLAGS], [NEWEST, PREVIOUS]])
+@pytest.mark.parametrize("damaged", [[FLAGS.name], [NEWEST, PREVIOUS]])
 def test_the_plan_outlasts_damage_to_either_record_of_it(damaged):
     plan = start("--model=old/bert", "--epsilon=3", train=True)
     for name in damaged:
@@ -144,7 +145,7 @@ def test_a_task_file_must_be_named_again(train):
     )
     plan, settings = configured("--task=price.py")
     folder = private_folder(settings.state_dir)
-    write_flags(folder, settings.plan_flags)
+    FLAGS.write(folder, SavedFlags(dict(settings.plan_flags)))
     if train:
         write_checkpoint(folder, made_up.checkpoint(3, plan))
     with pytest.raises(BadInput, match="give that file to --task again"):

@@ -1,4 +1,9 @@
-"""How `fedp2p retrain` reaches its peer. Only those who may write to the state folder can ask."""
+"""How a user's command reaches a peer: by a change to its state folder, which only that user can write to.
+
+What needs no peer, such as `models use` or `remove`, changes its record, under that record's lock. What only
+a running peer can do is left as an order, which stays until it has a reply. Either way the command is on disk
+before the peer hears of it, and the peer hears by watching `commands_stamp`.
+"""
 
 import secrets
 import time
@@ -9,11 +14,12 @@ from pathlib import Path
 import msgspec
 
 from fedp2p.errors import BadInput, Failure
-from fedp2p.protocol.records import Request
-from fedp2p.storage.files import Damaged, private_folder, read_record, write_record
+from fedp2p.storage import table
+from fedp2p.storage.files import Damaged, private_folder, read_record, stamp, write_record
+from fedp2p.storage.versions import VERSIONS
 
 FORMAT = 2
-ORDERS, STANDING = "orders", "request.json"
+ORDERS = "orders"
 POLL_S = 0.05
 
 
@@ -30,12 +36,9 @@ class CommandReply(msgspec.Struct, frozen=True, kw_only=True):
     exit_status: int = 0  # if not 0, the one line is the error
 
 
-class StandingRequest(msgspec.Struct, frozen=True, kw_only=True):
-    """The user's latest request. A restart makes it again."""
-
-    format: int = FORMAT
-    request: Request
-    cache_to_clear: bool = False
+def commands_stamp(state_dir: Path) -> object:
+    """Of all that a command can change."""
+    return [stamp(state_dir / name) for name in (ORDERS, VERSIONS, table.SERVING.name, table.REGISTER.name)]
 
 
 def send_order(state_dir: Path, order: Order, peer_runs: Callable[[], object]) -> tuple[str, ...]:
@@ -65,11 +68,3 @@ def waiting_orders(state_dir: Path) -> Iterator[tuple[Path, Order]]:
 def send_reply(order_path: Path, reply: CommandReply) -> None:
     write_record(order_path.with_suffix(".reply"), reply)
     order_path.unlink(missing_ok=True)
-
-
-def read_standing(path: Path) -> StandingRequest | None:
-    return read_record(path, StandingRequest, FORMAT)
-
-
-def write_standing(state_dir: Path, standing: StandingRequest) -> None:
-    write_record(state_dir / STANDING, standing)
