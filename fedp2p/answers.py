@@ -8,7 +8,6 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from fedp2p.model import Floats
-from fedp2p.tasks.classifier.model import Classifier
 
 TopK = Annotated[int, Meta(ge=1, description="List this many labels in `top`, best first.")]
 MinScore = Annotated[float, Meta(ge=0, le=1, description="A label that scores less is not given.")]
@@ -60,13 +59,6 @@ class Predictions:
     probabilities: Floats  # (texts, labels)
     thresholds: Floats | None = None  # (labels,), of a multi-label model
     text_columns: tuple[str, ...] = ()
-
-    @classmethod
-    def of(
-        cls, name: str, model: Classifier, probabilities: Floats, text_columns: tuple[str, ...] = ()
-    ) -> "Predictions":
-        thresholds = model.calibration.thresholds_for(len(model.labels)) if model.multi_label else None
-        return cls(name, model.labels, probabilities, thresholds, text_columns)
 
     @property
     def repertoire(self) -> Repertoire:

@@ -122,7 +122,7 @@ def _write_wrong(path: Path, dataset: Dataset, answers: list[Answer], wrong: NDA
     surest_first = sorted(np.flatnonzero(wrong).tolist(), key=lambda row: -answers[row].score)
     header = [*free_names(dataset.kept_names, WRONG_COLUMNS), *WRONG_COLUMNS]
     try:
-        with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        with path.open("w", encoding="utf-8", newline="") as file:
             write_csv(file, header, map(cells, surest_first))
     except OSError as error:
         raise Failure(f"can't write {path}: {error.strerror}; free some space or fix its folder") from None

@@ -19,7 +19,7 @@ from fedp2p.data.texts import open_texts
 from fedp2p.errors import BadInput, Failure, printable
 from fedp2p.export.manifest import FILE as MANIFEST_FILE
 from fedp2p.export.manifest import ModelCard
-from fedp2p.export.usage import in_words, lowers_strange_texts
+from fedp2p.export.usage import in_words
 from fedp2p.privacy.statement import model_guarantee, statement
 from fedp2p.serving.exports import STOCK_CONFIG
 from fedp2p.storage.sources import read_sources
@@ -72,7 +72,7 @@ def _as_transformers(
         return [note]
     options = "truncation=True" + ", top_k=None" * runner.model.multi_label
     usage = f'Load it with transformers.pipeline("text-classification", {str(arguments.folder)!r}, {options})'
-    if lowers_strange_texts(runner.model.calibration):
+    if runner.model.calibration.lowers_strange_texts:
         return ["The pipeline's scores are those of `predict`, but are not lowered for strange texts.", usage]
     return ["The pipeline's scores are those of `predict`.", usage]
 

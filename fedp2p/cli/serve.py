@@ -44,14 +44,14 @@ def run(arguments: Namespace) -> None:
     names += arguments.allow_host or ()
     log_to_stderr()
     source = source_from(arguments)
-    source.scores(["A first text, so that no caller waits for the model to load."])
+    source.predictor().scores(["A first text, so that no caller waits for the model to load."])
     with bind(wanted, "--listen") as sock:
         if not wanted.is_loopback and token is None:
             log.warning("whoever reaches this port can use the model: to prevent that, give --token-file")
         elif not wanted.is_loopback and tls is None:
             log.warning("the token and the texts cross the network in the clear: give --tls-cert")
         shown = Endpoint(HOST if wanted.host in EVERY_INTERFACE else wanted.host, sock.getsockname()[1])
-        server = serving(sock, source.scores, token=token, host_names=names, tls=tls)
+        server = serving(sock, source.served, token=token, host_names=names, tls=tls)
         asyncio.run(_until_stopped(server, f"{'https' if tls else 'http'}://{shown}"))
 
 

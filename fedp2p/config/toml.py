@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from fedp2p.decoding import decoded
 from fedp2p.errors import BadInput
 
 MAX_BYTES = 2**20
@@ -17,10 +18,10 @@ def read_toml(path: Path, named_by: str) -> dict[str, Any]:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise BadInput(f"{path} is over {MAX_BYTES} bytes, so it is no config file: check {named_by}")
-        return tomllib.loads(content.decode(json.detect_encoding(content)))
+        return tomllib.loads(decoded(content))
     except OSError as error:
         raise BadInput(f"can't read {path}: {error.strerror}; check the path given to {named_by}") from error
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise BadInput(f"{path} is not UTF-8 text: save it as UTF-8") from error
     except (ValueError, RecursionError) as error:
         raise BadInput(

@@ -26,7 +26,7 @@ from fedp2p.status.report import (
     GossipStatus,
     MemberStatus,
     PeerState,
-    Refusal,
+    RefusedPeer,
     Status,
     Traffic,
     VersionStatus,
@@ -185,10 +185,10 @@ class Reporter:
         dropped, long_rows = sum(dataset.dropped.values()), self.supervisor.long_rows
         return DataStatus(rows=len(dataset.texts), dropped=dropped, long_rows=long_rows)
 
-    def _refusals(self, view: View) -> tuple[Refusal, ...]:
+    def _refusals(self, view: View) -> tuple[RefusedPeer, ...]:
         outdated = self.checkpointer.outdated_addresses(view.addresses)
         refusals = [
-            Refusal(address, why) for address, why in view.problems.items() if address not in outdated
+            RefusedPeer(address, why) for address, why in view.problems.items() if address not in outdated
         ]
         return tuple(refusals[:MAX_REFUSALS])
 

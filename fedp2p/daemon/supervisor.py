@@ -66,9 +66,6 @@ class LearnerSupervisor:
         """Of all but this peer's rows, before it next offers them."""
         self._when_cleared = when_done
 
-    async def until_loaded(self) -> None:
-        await self._changed.until(lambda: self.loaded)
-
     async def run(self) -> None:
         failed_starts = 0
         while True:
@@ -133,7 +130,7 @@ class LearnerSupervisor:
         """Keyed, so that nobody can test a guess at the rows against it."""
         digest = hmac.new(self._resources.folder.identity.rows_key, b"fedp2p rows", "sha256")
         for row in zip(dataset.texts, dataset.labels, strict=True):
-            digest.update(msgspec.msgpack.encode([part.encode(errors="replace") for part in row]))
+            digest.update(msgspec.msgpack.encode([part.encode() for part in row]))
         if dataset.annotates:
             digest.update(msgspec.msgpack.encode(dataset.annotates))
         if any(dataset.groups):

@@ -16,7 +16,7 @@ from fedp2p.export.encoder import encoder_state, fits_stock_classifier
 from fedp2p.export.head_layer import Dense, fits_head_layer, head_layer
 from fedp2p.export.manifest import FAMILIARITY_FILE, HEAD_FILE, Manifest, ModelCard
 from fedp2p.export.tokenizer import save_tokenizer
-from fedp2p.export.usage import lowers_strange_texts, own_head_usage, stock_usage
+from fedp2p.export.usage import own_head_usage, stock_usage
 from fedp2p.learner.encoder.weights import Weights
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.network import ClassifierNetwork, ClassifierParameters
@@ -46,7 +46,7 @@ def export(backbone: ClassifierNetwork, model: Classifier, folder: Path, card: M
     below = _below_the_output(backbone, parameters, layers, standardized=bool(extra_layer))
     if stock_head is None:
         save_file(below | _output_layer(parameters, layers), folder / HEAD_FILE)
-    elif lowers_strange_texts(calibration):
+    elif calibration.lowers_strange_texts:
         arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in below.items()}
         np.savez(folder / FAMILIARITY_FILE, **arrays)
         manifest = structs.replace(manifest, familiarity_layer=backbone.architecture.depth)

@@ -17,12 +17,13 @@ from torch.nn import functional
 from fedp2p.export.manifest import FAMILIARITY_FILE, HEAD_FILE, Manifest
 from fedp2p.learner.batching import BATCH_TOKENS
 from fedp2p.learner.encoder.forward import ACTIVATIONS, Packing, pool_tokens
-from fedp2p.learner.encoder.tokens import TextReader, Tokens, batches_by_length
+from fedp2p.learner.encoder.tokens import TextReader, Tokens, in_batches
 from fedp2p.learner.pieces import pool_pieces
 from fedp2p.learner.random_features import normalized, random_features
 from fedp2p.learner.stock.general import GeneralEncoder
 from fedp2p.learner.stock.loading import LOCAL
 from fedp2p.model import Floats
+from fedp2p.tasks.classifier.network import calibrated, distances
 
 
 class StockRunner:
@@ -45,11 +46,11 @@ class StockRunner:
 
     def probabilities(self, texts: Sequence[str]) -> Floats:
         rows = [self._reader.tokens(text) for text in texts]
-        outputs = np.empty((len(rows), len(self._manifest.labels) + 1), np.float32)
         with self._lock, torch.no_grad():
-            for positions in batches_by_length([len(row) for row in rows], BATCH_TOKENS[self._device.type]):
-                outputs[positions] = self._outputs([rows[position] for position in positions]).cpu().numpy()
-        return self._calibration.scores(outputs)
+            return in_batches(rows, BATCH_TOKENS[self._device.type], self._run)
+
+    def _run(self, rows: list[Tokens]) -> Floats:
+        return calibrated(self._outputs(rows), self._calibration).cpu().numpy()
 
     def _by_stock_head(self, stock: Any, rows: Sequence[Tokens]) -> Tensor:
         packing, layer = Packing([len(row) for row in rows], self._device), self._manifest.familiarity_layer
@@ -59,7 +60,7 @@ class StockRunner:
         if layer is None:
             return functional.pad(answer.logits, (0, 1))
         pooled = pool_tokens(answer.hidden_states[layer], packing, self._manifest.pooling)
-        return torch.cat([answer.logits, self._distances(self._features(pooled))], dim=1)
+        return torch.cat([answer.logits, distances(self._features(pooled), self._head["usual"])], dim=1)
 
     def _by_own_head(self, encoder: GeneralEncoder, rows: Sequence[Tokens]) -> Tensor:
         manifest, head = self._manifest, self._head
@@ -67,7 +68,8 @@ class StockRunner:
         wide = features = self._features(pool_pieces(rows, manifest.max_tokens, manifest.pooling, pool))
         if manifest.wide:
             wide = torch.cat([features, random_features(features, head["random"])], dim=1)
-        return torch.cat([self._dense(manifest.hidden_layers, wide), self._distances(features)], dim=1)
+        logits = self._dense(manifest.hidden_layers, wide)
+        return torch.cat([logits, distances(features, head["usual"])], dim=1)
 
     def _features(self, pooled: Tensor) -> Tensor:
         features = (pooled - self._head["centre"]) * self._head["scale"]
@@ -77,8 +79,3 @@ class StockRunner:
 
     def _dense(self, layer: int, inputs: Tensor) -> Tensor:
         return functional.linear(inputs, self._head[f"{layer}.weight"], self._head[f"{layer}.bias"])
-
-    def _distances(self, features: Tensor) -> Tensor:
-        usual = self._head["usual"]
-        scaled = (features - usual[0]) * usual[1]
-        return (scaled - scaled @ usual[2:].T @ usual[2:]).square().mean(dim=1, keepdim=True).sqrt()

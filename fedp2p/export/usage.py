@@ -81,7 +81,7 @@ class Usage:
 def stock_usage(calibration: Calibration) -> Usage:
     front = ("library_name: transformers", "pipeline_tag: text-classification")
     code = STOCK_CODE.format(top_k=", top_k=None" * calibration.multi_label)
-    nearness = SAME_BUT_FOR_STRANGE if lowers_strange_texts(calibration) else SAME
+    nearness = SAME_BUT_FOR_STRANGE if calibration.lowers_strange_texts else SAME
     return Usage(front, code, _notes(nearness, calibration))
 
 
@@ -97,7 +97,7 @@ def own_head_usage(plan: Plan, calibration: Calibration) -> Usage:
         f'logits = head["{last}.weight"] @ {"wide" if plan.wide else "x"} + head["{last}.bias"]',
         f"scores = logits.{'sigmoid()' if calibration.multi_label else 'softmax(0)'}",
     ]
-    if lowers_strange_texts(calibration):
+    if calibration.lowers_strange_texts:
         usual, span = calibration.usual_distance, calibration.far_distance - calibration.usual_distance
         steps += [
             'x, main = (x - head["usual"][0]) * head["usual"][1], head["usual"][2:]',
@@ -128,10 +128,6 @@ def in_words(agreement: Agreement) -> str:
         f"{agreement.texts:,} {texts}. Scores differ by {agreement.mean_difference:.4f} on average, and "
         f"{agreement.largest_difference:.4f} at most{flattery if agreement.trained_on else ''}"
     )
-
-
-def lowers_strange_texts(calibration: Calibration) -> bool:
-    return not calibration.multi_label and calibration.far_distance > calibration.usual_distance
 
 
 def _notes(nearness: str, calibration: Calibration) -> tuple[str, ...]:

@@ -1,16 +1,17 @@
 """What happens between two batches: show progress, and heed the peer's wishes."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
 from filelock import FileLock, Timeout
 
-from fedp2p.learner.encoder.tokens import Positions, Tokens, batches_by_length
+from fedp2p.learner.encoder.tokens import Positions, Tokens, batches_by_length, in_batches
 from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.machine.resources import return_freed_memory
+from fedp2p.model import Floats
 
 BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
 SLOT_POLL_SECONDS = 0.1
@@ -41,6 +42,14 @@ class BatchLoader:
         for positions in batches_by_length([len(row) for row in rows], self._batch_tokens):
             yield positions, [rows[position] for position in positions]
             self.tick(len(positions))
+
+    def map(self, run: Callable[[list[Tokens]], torch.Tensor], rows: Sequence[Tokens]) -> Floats:
+        def ticking(batch: list[Tokens]) -> Floats:
+            result = run(batch).cpu().numpy()
+            self.tick(len(batch))
+            return result
+
+        return in_batches(rows, self._batch_tokens, ticking)
 
     @contextmanager
     def trainer_slot(self, folder: Path | None, slots: int) -> Iterator[None]:

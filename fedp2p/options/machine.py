@@ -9,6 +9,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from fedp2p.config.option import flag
+from fedp2p.decoding import decoded
 from fedp2p.errors import BadInput
 from fedp2p.options.table import converted, options_of, text
 
@@ -54,8 +55,8 @@ def read_token(path: Path | None) -> str | None:
     token = os.environ.get(TOKEN_VARIABLE)
     if path:
         try:
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
-                token = file.read(2 * MAX_TOKEN_CHARS)
+            with path.open("rb") as file:
+                token = decoded(file.read(4 * MAX_TOKEN_CHARS), errors="replace")
         except OSError as error:
             raise BadInput(f"can't read --token-file {path}: {error.strerror}") from None
     if token is not None and not re.fullmatch(rf"[!-~]{{1,{MAX_TOKEN_CHARS}}}", token := token.strip()):

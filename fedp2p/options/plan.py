@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from fedp2p.config.plan import BUILT_IN_TASKS, Plan
 from fedp2p.config.plug_in import PlugIn
+from fedp2p.decoding import decoded
 from fedp2p.options.rows import labels
 from fedp2p.options.table import Option, converted, options_of, text
 
@@ -26,7 +27,7 @@ def _name_or_file(value: object, folder: Path) -> str | PlugIn:
         return name
     path = converted(name, Path, folder)
     try:
-        return PlugIn(str(path), path.read_text(encoding="utf-8-sig"))
+        return PlugIn(str(path), decoded(path.read_bytes()))
     except OSError as error:
         raise ValueError(f"can't read {path} ({error.strerror})") from None
     except UnicodeError:

@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Meta
 
 from fedp2p.config.option import as_key
+from fedp2p.decoding import well_formed
 from fedp2p.errors import BadInput
 
 T = TypeVar("T")
@@ -113,7 +114,7 @@ def converted(value: object, kind: Any, folder: Path = Path()) -> Any:
 
 
 def text(value: object) -> str:
-    if re.search("[\ud800-\udfff]", word := _one(value)):  # bytes that no encoding explained
+    if (word := _one(value)) != well_formed(word):  # bytes that no encoding explained
         raise ValueError("write it in UTF-8")
     return word
 

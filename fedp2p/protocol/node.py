@@ -35,7 +35,7 @@ from fedp2p.protocol.messages import (
     Refused,
 )
 from fedp2p.protocol.readiness import Readiness
-from fedp2p.protocol.records import Lineage, Member, Request, Standing
+from fedp2p.protocol.records import Lineage, Member, Standing, VersionRequest
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.aggregator import Aggregator, Summation
 from fedp2p.protocol.rounds.contributor import Contributor
@@ -194,7 +194,7 @@ class Node:
         """Until `rows_withdrawn`. Versions wait for this peer meanwhile."""
         self._source.withhold(reason)
 
-    def ask(self, request: Request) -> None:
+    def ask(self, request: VersionRequest) -> None:
         """For a new version. It has no effect once a run has started for it."""
         self._membership.update_me(request=request)
 

@@ -86,7 +86,7 @@ class Offer(Struct, frozen=True):
         return structs.replace(self, schema_digest=digest_if_long(self.schema))
 
 
-class Request(Struct, frozen=True):
+class VersionRequest(Struct, frozen=True):
     """A user's wish for a new version. It stays in its member's record, so no fork or crash can lose it."""
 
     id: Word
@@ -147,7 +147,7 @@ class Member(Struct, frozen=True, kw_only=True):
     trouble: Sentence = ""  # the same, for people
     relayed: bool = False  # it reaches some member only through a relay
     left: bool = False
-    request: Request | None = None  # its user's latest
+    request: VersionRequest | None = None  # its user's latest
     erasures: Number = 0  # of its federation, that none of its versions is older than
     earlier_ids: OtherIds = ()  # that its state folder has had
     speaks_for: OtherIds = ()  # former members of its user's, who hold no version that it doesn't
@@ -302,7 +302,7 @@ class Opening(Struct, frozen=True):
     """What a run starts with, beside its members."""
 
     schema: Schema
-    requests: Annotated[dict[MemberId, Request], Meta(max_length=MAX_MEMBERS)] = {}  # that it answers
+    requests: Annotated[dict[MemberId, VersionRequest], Meta(max_length=MAX_MEMBERS)] = {}  # that it answers
 
 
 class Timing(Struct, frozen=True, array_like=True):

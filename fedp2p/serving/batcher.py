@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -11,28 +12,28 @@ from fedp2p.answers import Predictions
 
 BATCH_CHARS = 4096  # about a thousand tokens; larger batches are no quicker, and keep others waiting
 LEAST_CHARS = 16  # that even an empty text costs
+M = TypeVar("M")  # a model, in the form that its runner takes
 
 
 @dataclass(frozen=True)
-class _Slice:
+class _Slice(Generic[M]):
+    model: M
     texts: list[str]
     scored: asyncio.Future[Predictions]
 
 
-class Batcher:
+class Batcher(Generic[M]):
     """No request waits for company: a batch is whatever arrived while the model was busy."""
 
-    def __init__(self, score: Callable[[list[str]], Predictions]) -> None:
+    def __init__(self, score: Callable[[M, list[str]], Awaitable[Predictions]]) -> None:
         self._score = score
-        self._waiting: deque[_Slice] = deque()
+        self._waiting: deque[_Slice[M]] = deque()
         self._arrived = asyncio.Event()
 
-    async def score(self, texts: list[str]) -> Predictions:
+    async def score(self, model: M, texts: list[str]) -> Predictions:
         """A long request queues one slice at a time, so that short ones get their turn."""
-        while True:
-            parts = [await self._in_turn(part) for part in _slices(texts)]
-            if all(part.model == parts[0].model for part in parts):  # else the version changed meanwhile
-                return replace(parts[0], probabilities=np.concatenate([one.probabilities for one in parts]))
+        parts = [await self._in_turn(model, part) for part in _slices(texts)]
+        return replace(parts[0], probabilities=np.concatenate([one.probabilities for one in parts]))
 
     async def run(self) -> None:
         while True:
@@ -41,23 +42,25 @@ class Batcher:
             while batch := self._next_batch():
                 await self._answer(batch)
 
-    async def _in_turn(self, texts: list[str]) -> Predictions:
+    async def _in_turn(self, model: M, texts: list[str]) -> Predictions:
         scored: asyncio.Future[Predictions] = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Slice(texts, scored))
+        self._waiting.append(_Slice(model, texts, scored))
         self._arrived.set()
         return await scored
 
-    def _next_batch(self) -> list[_Slice]:
-        batch, chars = [], 0
+    def _next_batch(self) -> list[_Slice[M]]:
+        batch, chars = list[_Slice[M]](), 0
         while self._waiting and chars < BATCH_CHARS:
+            if batch and self._waiting[0].model != batch[0].model:
+                break
             if not (one := self._waiting.popleft()).scored.cancelled():
                 batch.append(one)
                 chars += sum(map(_chars, one.texts))
         return batch
 
-    async def _answer(self, batch: list[_Slice]) -> None:
+    async def _answer(self, batch: list[_Slice[M]]) -> None:
         try:
-            scores = await asyncio.to_thread(self._score, [text for one in batch for text in one.texts])
+            scores = await self._score(batch[0].model, [text for one in batch for text in one.texts])
         except Exception as error:
             for one in batch:
                 if not one.scored.cancelled():

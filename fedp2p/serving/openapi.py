@@ -7,10 +7,10 @@ import msgspec
 from fedp2p import __version__
 from fedp2p.answers import Answer, Repertoire
 from fedp2p.status import limits
-from fedp2p.status.predictions import IGNORED_HEADER, PredictRequest
+from fedp2p.status.predictions import IGNORED_HEADER, Request
 
 
-class ErrorBody(msgspec.Struct, frozen=True):
+class Refusal(msgspec.Struct, frozen=True):
     """Why a request was not answered."""
 
     error: str
@@ -39,7 +39,7 @@ REFUSALS = {
 
 def description(*, with_token: bool) -> dict[str, Any]:
     (request, answers, repertoire, health, refusal), schemas = msgspec.json.schema_components(
-        [PredictRequest, list[Answer], Repertoire, Health, ErrorBody],
+        [Request, list[Answer], Repertoire, Health, Refusal],
         ref_template="#/components/schemas/{name}",
     )
     gate, refusals = (

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from fedp2p.answers import Answer, Asking, Predictions, answers_for, worth_scoring
+from fedp2p.decoding import well_formed
 from fedp2p.errors import BadInput
 from fedp2p.export.manifest import About
 from fedp2p.model import Floats
@@ -49,9 +50,7 @@ class Predictor:
         return [answer for batch in batches for answer in self._answers(batch, asking)]
 
     def scores(self, texts: Sequence[str]) -> Predictions:
-        # A lone surrogate, as from a JSON escape or a shell argument, has no UTF-8 form.
-        encodable = [text if text.isascii() else text.encode(errors="replace").decode() for text in texts]
-        rows = self._probabilities(encodable) if texts else np.zeros((0, len(self.labels)), np.float32)
+        rows = self._probabilities(texts) if texts else np.zeros((0, len(self.labels)), np.float32)
         thresholds = self.about.calibration.thresholds_for(len(self.labels)) if self.multi_label else None
         return Predictions(self.version, self.labels, rows, thresholds, self.about.text_columns)
 
@@ -70,7 +69,7 @@ def _asking(top_k: object, min_score: object) -> Asking:
 
 def _as_text(cell: object) -> str:
     if isinstance(cell, str):
-        return cell
+        return well_formed(cell)
     if str(cell) in MISSING:
         return ""
     if isinstance(cell, int | float | np.number):  # a table's reader makes a number of the text "404"

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
 
 from aiohttp import web
@@ -11,6 +11,7 @@ from aiohttp import web
 from fedp2p.answers import Predictions
 from fedp2p.serving import openapi
 from fedp2p.serving.batcher import Batcher
+from fedp2p.serving.predictor import Predictor
 from fedp2p.status.predictions import PredictRoutes
 from fedp2p.status.site import open_site
 
@@ -21,15 +22,17 @@ SHUTDOWN_SECONDS = 20.0  # for the requests that have arrived
 @asynccontextmanager
 async def serving(
     sock: socket.socket,
-    score: Callable[[list[str]], Predictions],
+    served: Callable[[], Awaitable[Predictor]],
     *,
     token: str | None,
     host_names: Collection[str],
     tls: ssl.SSLContext | None,
 ) -> AsyncIterator[None]:
-    """`score` blocks, and is called from one thread at a time."""
-    batcher = Batcher(score)
+    batcher = Batcher[Predictor](lambda predictor, texts: asyncio.to_thread(predictor.scores, texts))
     description = openapi.description(with_token=token is not None)
+
+    async def score(texts: list[str]) -> Predictions:
+        return await batcher.score(await served(), texts)
 
     async def health(_: web.Request) -> web.Response:
         return web.json_response({"state": "serving"})
@@ -38,7 +41,7 @@ async def serving(
         return web.json_response(description)
 
     routes = [
-        *PredictRoutes(batcher.score, remote_predict=True, token=token).routes(),
+        *PredictRoutes(score, remote_predict=True, token=token).routes(),
         web.get("/healthz", health),
         web.get("/openapi.json", describe),
     ]

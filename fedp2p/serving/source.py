@@ -1,25 +1,22 @@
 """Where a model is kept: a state folder with its versions, or an export."""
 
+import asyncio
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedp2p.answers import Predictions
 from fedp2p.errors import BadInput, Failure
-from fedp2p.export.manifest import About
-from fedp2p.learner.encoder import pretrained
 from fedp2p.serving.exports import is_export, open_export
 from fedp2p.serving.machine import Machine
 from fedp2p.serving.predictor import Predictor
+from fedp2p.serving.served import Follower, Servable
 from fedp2p.storage import registry
 from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, read_checkpoint
 from fedp2p.storage.files import Damaged
 from fedp2p.storage.versions import Version, VersionStore
-from fedp2p.tasks.classifier.model import Classifier
-from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 if TYPE_CHECKING:
     from fedp2p.serving.version import VersionRunner
@@ -55,9 +52,11 @@ class ModelSource:
         machine: Machine,
         warn: Callable[[str], None] = log.warning,
     ) -> None:
-        self._wanted, self._machine, self._warn = wanted, machine, warn
+        self._machine, self._warn = machine, warn
         self._predictor: Predictor | None = None
-        self._stamp: object = None
+        self._follower: Follower | None = None
+        self._loading = asyncio.Lock()
+        self._failed_at: object = None  # the store's stamp
         self.version: Version | None = None  # an export has none
         if folder is not None and folder.is_file() and is_export(folder.parent):
             folder = folder.parent
@@ -70,11 +69,11 @@ class ModelSource:
             raise BadInput(f"{folder} is a file: name a state folder, or an export's folder")
         for self.folder in [folder] if folder else _newest_first():
             self._store = VersionStore(self.folder)
-            self._stamp = self._store.stamp()
             if not self._store.kept():
                 self._note_damage(self.folder / NEWEST)
             if version := self._store.open(wanted):
-                self.version = version
+                Servable.of(version)  # so that every command refuses a model with no answers alike
+                self.version, self._follower = version, None if wanted else Follower(self._store, version)
                 return
         where = f"in {folder}" if folder else "on this machine"
         raise BadInput(
@@ -87,25 +86,16 @@ class ModelSource:
             self._predictor = self._open(version) if version else open_export(self.folder, self._machine)
         return self._predictor
 
-    def scores(self, texts: Sequence[str]) -> Predictions:
-        """By the version that is served now, unless one was named."""
-        if self.version and self._wanted is None and (stamp := self._store.stamp()) != self._stamp:
-            self._stamp = stamp
-            self._follow(self.version)
-        return self.predictor().scores(texts)
+    async def served(self) -> Predictor:
+        """Of the version that is served now, unless one was named."""
+        await asyncio.shield(self._follow())  # a load outlasts a caller that gives up
+        return self.predictor()
 
     def runner(self, version: Version) -> "VersionRunner":
-        provenance = version.provenance
-        name = self._machine.encoder or provenance.plan.model
-        folder = pretrained.locate_same(
-            name, provenance.model_digest, provenance.reading_digest, provenance.model_commit
-        )
-        device = self._machine.torch_device()
-        from fedp2p.serving.version import VersionRunner
-        from fedp2p.tasks.classifier.network import ClassifierNetwork  # these import torch
+        servable = Servable.of(version)
+        from fedp2p.serving.version import VersionRunner, open_network  # imports torch
 
-        backbone = ClassifierNetwork(provenance.plan, folder, None, device, provenance.model_digest)
-        return VersionRunner(backbone, Classifier.of(version.model))
+        return VersionRunner(open_network(self._machine, servable.plan, servable.encoder), servable)
 
     def _note_damage(self, checkpoint: Path) -> None:
         try:
@@ -114,25 +104,19 @@ class ModelSource:
             self._warn(f"passing over {checkpoint}, which is damaged: {error}")
 
     def _open(self, version: Version) -> Predictor:
-        model = Classifier.of(version.model)
-        about = About(
-            version=version.name,
-            labels=model.labels,
-            calibration=model.calibration,
-            text_columns=version.provenance.text_columns,
-            metrics=Metrics.of(version.record.metrics),
-            round=version.checkpoint.state.progress.round,
-        )
-        return Predictor(about, self.runner(version).probabilities)
+        return self.runner(version).predictor()
 
-    def _follow(self, current: Version) -> None:
-        try:
-            chosen = self._store.open()
-            if chosen and chosen.name != current.name:
-                self._predictor, self.version = self._open(chosen), chosen
-                log.info("now serving version %s", chosen.name)
-        except Failure as failure:
-            log.warning("version %s is still served: %s", current.name, failure)
+    async def _follow(self) -> None:
+        async with self._loading:
+            if not (self._follower and self.version) or (stamp := self._store.stamp()) == self._failed_at:
+                return
+            try:
+                if (chosen := await self._follower.served()) and chosen.name != self.version.name:
+                    self._predictor, self.version = await asyncio.to_thread(self._open, chosen), chosen
+                    log.info("now serving version %s", chosen.name)
+            except Failure as failure:
+                self._failed_at = stamp
+                log.warning("version %s is still served: %s", self.version.name, failure)
 
 
 def _newest_first() -> list[Path]:

@@ -88,8 +88,7 @@ def _batches(texts: Iterable[str]) -> Iterator[list[msgspec.Raw]]:
     batch: list[msgspec.Raw] = []
     size = 0
     for text in texts:
-        # A command line in another encoding leaves lone surrogates, which JSON in UTF-8 can't carry.
-        encoded = msgspec.json.encode(text[:MAX_TEXT_CHARS].encode(errors="replace").decode())
+        encoded = msgspec.json.encode(text[:MAX_TEXT_CHARS])
         if len(batch) == BATCH_TEXTS or size + len(encoded) + 1 > room:
             yield batch
             batch, size = [], 0

@@ -1,7 +1,6 @@
 """`POST /predict` and `GET /labels`: check the caller, read a bounded body, and ask the model."""
 
 import asyncio
-import json
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import Annotated
@@ -13,6 +12,7 @@ from aiohttp.http import HttpProcessingError
 
 from fedp2p.answers import Asking, Predictions, answers_for, worth_scoring
 from fedp2p.config.plan import MAX_LABELS
+from fedp2p.decoding import decoded
 from fedp2p.errors import Failure
 from fedp2p.network.connections import site_capacity
 from fedp2p.network.limits import BodyAllowance, Busy, TooLarge, read_body
@@ -27,7 +27,7 @@ MOST_IGNORED, MAX_FIELD_CHARS = 10, 40  # proxies refuse long headers
 STAND_IN = "a"  # scored for want of a text, to learn which model answers
 
 
-class PredictRequest(Asking, frozen=True, kw_only=True):
+class Request(Asking, frozen=True, kw_only=True):
     """Texts to classify. One that is null or blank gets no label."""
 
     texts: Annotated[list[str | None], msgspec.Meta(extra_json_schema={"maxItems": limits.MAX_TEXTS})]
@@ -107,13 +107,13 @@ async def _read_body(request: web.Request, hold: Callable[[int], None]) -> bytea
         raise HttpRefusal(HTTPStatus.BAD_REQUEST, "the body broke off") from None
 
 
-def _parsed(body: bytearray) -> tuple[PredictRequest, dict[str, str]]:
+def _parsed(body: bytearray) -> tuple[Request, dict[str, str]]:
     """The request, and the header that names its unknown fields, if it has any."""
     try:
-        text = body.decode(json.detect_encoding(body))  # Windows' tools write a byte-order mark, or UTF-16
-        asked = msgspec.json.decode(text, type=PredictRequest)
+        text = decoded(body)
+        asked = msgspec.json.decode(text, type=Request)
         fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         reason = f'send JSON in UTF-8, such as {{"texts": ["a sentence"]}} ({error})'
         raise HttpRefusal(HTTPStatus.BAD_REQUEST, reason) from None
     texts = len(asked.texts)
@@ -123,6 +123,6 @@ def _parsed(body: bytearray) -> tuple[PredictRequest, dict[str, str]]:
     if texts * min(asked.top_k or 0, MAX_LABELS) > limits.MAX_CANDIDATES:
         reason = f"top_k times the texts is over the limit of {limits.MAX_CANDIDATES:,}; lower either"
         raise HttpRefusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason)
-    unknown = [name for name in fields if name not in PredictRequest.__struct_fields__][:MOST_IGNORED]
+    unknown = [name for name in fields if name not in Request.__struct_fields__][:MOST_IGNORED]
     names = ", ".join(quote(name, safe="")[:MAX_FIELD_CHARS] for name in unknown)
     return asked, {IGNORED_HEADER: names} if unknown else {}

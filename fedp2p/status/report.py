@@ -23,7 +23,7 @@ class MemberStatus(Struct, frozen=True, kw_only=True):
     label_count: int = 0
 
 
-class Refusal(Struct, frozen=True):
+class RefusedPeer(Struct, frozen=True):
     """A peer that was seen and is no member: its plan or key differs, or it can't be reached."""
 
     address: str
@@ -96,7 +96,7 @@ class Status(Struct, frozen=True, kw_only=True):
     aggregator: str | None = None
     members: tuple[MemberStatus, ...] = ()
     membership: MembershipStatus | None = None  # of an invite-only federation
-    refused: tuple[Refusal, ...] = ()
+    refused: tuple[RefusedPeer, ...] = ()
     metrics: Metrics | None = None
     scores: Scores | None = None  # in place of `metrics`, for a task that is no classifier
     test: Metrics | None = None

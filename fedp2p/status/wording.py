@@ -8,7 +8,7 @@ from fedp2p.errors import listed
 from fedp2p.privacy.statement import THIN_COVER
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.view import View
-from fedp2p.status.report import PeerState, Refusal
+from fedp2p.status.report import PeerState, RefusedPeer
 from fedp2p.storage.records import Serving
 from fedp2p.storage.shortfalls import shortfalls
 
@@ -29,7 +29,7 @@ class DaemonFacts:
     last_step: LastStep | None = None  # that a finished run still awaits here
     serving: Serving = field(default_factory=Serving)
     serves_another: bool = False  # than its node's model
-    refusal: Refusal | None = None  # the first
+    refusal: RefusedPeer | None = None  # the first
     long_rows: int = 0  # if there are many
     silent_tags: int = 0  # likewise
     problems: tuple[str, ...] = ()  # the errors and advice of its parts

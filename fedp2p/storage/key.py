@@ -1,6 +1,5 @@
 """The federation key as one line of text, with a checksum that catches a bad copy."""
 
-import codecs
 import hashlib
 import re
 import secrets
@@ -9,6 +8,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from fedp2p.decoding import decoded
 from fedp2p.errors import BadInput, Failure
 from fedp2p.storage.files import write_new
 
@@ -53,9 +53,7 @@ def read_key(path: Path) -> bytes:
 def read_pasted(path: Path) -> str:
     """A file that holds one word, such as a key or an invitation. Raises `OSError`."""
     with path.open("rb") as file:
-        content = file.read(MAX_FILE_BYTES)
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell's > writes
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+        text = decoded(file.read(MAX_FILE_BYTES), errors="replace")
     return "".join(text.split()).lower()  # mail programs wrap long lines
 
 

@@ -15,7 +15,7 @@ from fedp2p.network.admission.invitation import Issued
 from fedp2p.network.admission.register import Register
 from fedp2p.network.admission.signed_records import SignedRecord
 from fedp2p.privacy.disclosure import Allowance, Disclosure
-from fedp2p.protocol.records import Address, OtherIds, Request
+from fedp2p.protocol.records import Address, OtherIds, VersionRequest
 from fedp2p.storage.key import Key
 
 
@@ -56,7 +56,7 @@ class Sources(Struct, frozen=True, kw_only=True):
 class StandingRequest(Struct, frozen=True, kw_only=True):
     """The user's latest request. A restart makes it again."""
 
-    request: Request
+    request: VersionRequest
     cache_to_clear: bool = False
 
 

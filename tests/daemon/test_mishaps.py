@@ -13,7 +13,7 @@ from fedp2p.data.dataset import Dataset
 from fedp2p.data.labelling import NOT_LISTED
 from fedp2p.data.options import Reading
 from fedp2p.network.wire import Meter
-from fedp2p.protocol.records import Request
+from fedp2p.protocol.records import VersionRequest
 from fedp2p.protocol.state import requests
 from fedp2p.protocol.state.requests import RequestLog
 from fedp2p.storage.audit import Audit
@@ -259,7 +259,7 @@ async def test_a_folder_that_lacks_the_terms_of_a_later_version_no_longer_claims
 
 def test_a_request_that_has_dropped_out_of_the_log_stays_over(monkeypatch):
     monkeypatch.setattr(requests, "MOST_REMEMBERED", 2)
-    log, made = RequestLog(), [Request(f"r{run}", run=run) for run in range(4)]
+    log, made = RequestLog(), [VersionRequest(f"r{run}", run=run) for run in range(4)]
     for request in made:
         assert log.is_open(request)
         log = log.after(request.run + 1, {"member": request}, ())

@@ -1,4 +1,4 @@
-"""Rounds, predictions and test scores all go through one learner's process."""
+"""Rounds and test scores go through the learner's process, and answers through another."""
 
 import asyncio
 import os
@@ -143,11 +143,10 @@ async def test_a_second_process_answers_while_the_learner_is_held_up_and_for_ano
     assert (labels_in(scores), scores.model) == (["b"], peer.store.serving().version)
 
 
-async def test_rounds_go_on_during_long_requests_and_each_request_has_one_model(peer, monkeypatch):
-    monkeypatch.setattr(answering, "PATIENCE_S", PATIENCE_S)
+async def test_rounds_go_on_during_long_requests_and_each_request_has_one_model(peer):
     model, texts = hold(peer, "a", done=False), ["a long text " * 30] * 256
     requests = [asyncio.create_task(peer.answerer.score(texts)) for _ in range(4)]
-    await asyncio.sleep(0)  # all four are now ahead of the first round
+    await until(lambda: peer.answerer._process._child)
     hold(peer, "b", done=False)
     rounds = 0
     while not any(request.done() for request in requests):

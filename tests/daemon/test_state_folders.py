@@ -9,7 +9,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 from fedp2p.data.dataset import SAMPLE_TRAIN
-from fedp2p.protocol.records import Request
+from fedp2p.protocol.records import VersionRequest
 from fedp2p.status.client import request_predictions
 from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
 from fedp2p.storage.records import StandingRequest
@@ -71,7 +71,7 @@ def serve_from_a_full_disk(disk, demo_state, data):
         for name in ("members.json", "rows.json"):  # it goes on alone, and with fewer rows
             (disk / name).unlink()
         absent = tuple(member.id for member in read_checkpoint(disk / NEWEST).state.attendance.members)
-        REQUEST.write(disk, StandingRequest(request=Request("alone", without=absent, run=1)))
+        REQUEST.write(disk, StandingRequest(request=VersionRequest("alone", without=absent, run=1)))
         subprocess.run(f"cat /dev/zero > {disk}/filler", shell=True, capture_output=True)
         peer = federation.start(disk.name, f"--data={data}", "--min-peers=1")
         until([peer], lambda seen: "sits out" in seen[0].detail and seen[0].warnings, "it sitting out")

@@ -15,7 +15,7 @@ from fedp2p.protocol.membership.handshake import Handshake
 from fedp2p.protocol.membership.rpc import Rpc
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.node import Node
-from fedp2p.protocol.records import Position, Request
+from fedp2p.protocol.records import Position, VersionRequest
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.aggregator import Aggregator
 from fedp2p.protocol.rounds.contributor import Contributor
@@ -38,7 +38,7 @@ class Host(SimulatedPeer):
         self.prepare_s = 1.0
         self.checkpoint: State | None = None
         self.replanned = False  # its checkpoint is of an earlier plan
-        self.request: Request | None = None
+        self.request: VersionRequest | None = None
         self.edition = 0  # of its rows
         self.on_finished: Callable[[State], None] = lambda _: None
         self.boots = 0
@@ -122,7 +122,7 @@ class Host(SimulatedPeer):
 
     def retrain(self, erase: bool = False, without: Sequence["Host"] = ()) -> None:
         ids = tuple(Masker(host.secret_key).member_id for host in without)
-        self.request = Request(f"{self.name} {now()}", erase, ids, self.position.run)
+        self.request = VersionRequest(f"{self.name} {now()}", erase, ids, self.position.run)
         self.node.ask(self.request)
 
     def crash(self) -> None:

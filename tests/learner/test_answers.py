@@ -13,6 +13,7 @@ from fedp2p.experiment.simulation.real import RealLearner
 from fedp2p.learner.rows import Rows
 from fedp2p.strategies.learner import Turn
 from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.worker import _with_every_label
 from fedp2p.tasks.scoring import sheet_for
 from tests.harness.world import World
 
@@ -63,7 +64,7 @@ def test_a_draw_changes_the_random_features_and_nothing_else(worker, task):
 
 def test_no_labels_last_row_is_held_back_from_the_heads_sum():
     rows = Rows(list(range(40)), ["a"] * 38 + ["b", join_tags("ac")])
-    kept = [rows.sampled_with_every_label(Turn(seed, 0, 5)).tokens for seed in range(20)]
+    kept = [_with_every_label(rows, Turn(seed, 0, 5)).tokens for seed in range(20)]
     assert all(len(set(one)) == 5 and {38, 39} < set(one) for one in kept)
     assert len(set(map(frozenset, kept))) == 20
 

@@ -152,7 +152,8 @@ def test_no_two_neighbouring_weights_can_overflow_sixteen_bits():
 
 
 def test_a_graph_that_computes_something_else_is_refused(worker, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(graph, "_calibrated", lambda outputs, _: (outputs[:, :-1] / 50).softmax(1))
+    forward = graph._Whole.forward
+    monkeypatch.setattr(graph._Whole, "forward", lambda *inputs: forward(*inputs) ** 0.1)
     learner = worker("bert", max_length=32)
     with pytest.raises(Failure, match="computes something else"):
         as_onnx(learner, trained(learner), tmp_path, bits=None)

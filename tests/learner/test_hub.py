@@ -8,6 +8,7 @@ import threading
 from contextlib import contextmanager
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -23,13 +24,14 @@ from fedp2p.config.plan import DEFAULT_MODEL
 from fedp2p.daemon.peer import Peer
 from fedp2p.daemon.planning.adoption import Adoption
 from fedp2p.daemon.startup import acquire
-from fedp2p.daemon.versions import standby
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.declared import declared_settings
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.protocol.messages import Envelope, Hello, Inquiry
 from fedp2p.protocol.records import Position
+from fedp2p.serving.served import Servable
+from fedp2p.serving.version import ServingWorker
 from fedp2p.storage.checkpoint import Checkpoint, write_checkpoint
 from fedp2p.storage.versions import VersionStore
 from tests.cli.peer_flags import configured
@@ -157,7 +159,7 @@ def save(hub, worker, trained, tmp_path):
     def saved(**changes):
         with started("saved", "--tune=head", "--wide=0") as (resources, _):
             model = trained(worker(folder=resources.model_folder, tune="head"))
-            state = replace(made_up.finished(1).state, model=model, served=model)
+            state = replace(made_up.finished(1).state, model=model, served=model, shape=model.shape)
             state = changed(state, latest=None, served=None, best=None, history=())
             checkpoint = Checkpoint(structs.replace(resources.provenance, **changes), state)
             write_checkpoint(resources.folder.path, checkpoint)
@@ -167,35 +169,21 @@ def save(hub, worker, trained, tmp_path):
     return saved
 
 
-@pytest.fixture
-def standby_folder(monkeypatch):
-    """The folder that a standby's process is started on."""
-
-    class Process:
-        def __init__(self, _plan, folder, *_, **__):
-            self.folder = folder
-
-        async def start(self):
-            pass
-
-        async def predict(self, *_):
-            return self.folder
-
-    async def ask(provenance):
-        return await standby.Standby(provenance, LearnerSettings()).predict(None, TEXTS)
-
-    monkeypatch.setattr(standby, "LearnerProcess", Process)
-    return lambda provenance: asyncio.run(ask(provenance))
+def served_folder():
+    """The encoder that a peer's serving process opens."""
+    worker, servable = ServingWorker(LearnerSettings()), Servable.of(VersionStore(Path("saved")).open())
+    worker.load(servable)
+    return worker._networks(servable.plan, servable.encoder).folder
 
 
 @pytest.mark.parametrize("changes", [{}, {"model_commit": ""}], ids=["commit", "earlier release"])
-def test_a_version_finds_its_encoder_in_a_cache_that_has_moved_on(changes, hub, save, standby_folder):
-    provenance = save(**changes)
+def test_a_version_finds_its_encoder_in_a_cache_that_has_moved_on(changes, hub, save):
+    save(**changes)
     answers = fedp2p.load("saved").predict(TEXTS)
     hub.move_on()
     hub.requests.clear()
     assert fedp2p.load("saved").predict(TEXTS) == answers
-    assert standby_folder(provenance).name == choice_in("saved").model_commit == OLD
+    assert served_folder().name == choice_in("saved").model_commit == OLD
     run_command(["export", "exported", "--state-dir=saved"])
     exported = fedp2p.load("exported").predict(TEXTS)
     assert [one.score for one in exported] == pytest.approx([one.score for one in answers], abs=1e-3)
@@ -203,14 +191,14 @@ def test_a_version_finds_its_encoder_in_a_cache_that_has_moved_on(changes, hub, 
     assert choice_in("new").model_commit == choice_in("saved", "--fresh").model_commit == NEW
 
 
-def test_a_version_fetches_its_commit_after_the_hub_has_moved_on(hub, save, standby_folder):
+def test_a_version_fetches_its_commit_after_the_hub_has_moved_on(hub, save):
     provenance = save()
     answers = fedp2p.load("saved").predict(TEXTS)
     hub.move_on()
     for finds_it in (
         lambda: fedp2p.load("saved").predict(TEXTS) == answers,
         lambda: choice_in("saved").model_commit == OLD,
-        lambda: standby_folder(provenance).name == OLD,
+        lambda: served_folder().name == OLD,
     ):
         empty_the_cache()
         assert finds_it()

@@ -57,7 +57,7 @@ def test_a_labels_first_training_row_moves_no_held_back_copies(worker, task):
     texts, labels = [*task.texts, *[HELD_BACK] * 20], [*task.labels, *["rare"] * 20]
     without, including = worker(tune="head", epsilon=1), worker(tune="head", epsilon=1)
     holdings = without.prepare(texts, labels)
-    assert including.prepare([*texts, TRAINED], [*labels, "rare"]).labels == holdings.schema
+    assert including.prepare([*texts, TRAINED], [*labels, "rare"]).schema == holdings.schema
     model = Classifier.blank(holdings.shape, holdings.schema)
     for name in ("clipped_features", "clipped_gradient"):
         moved = getattr(including, name)(model) - getattr(without, name)(model)

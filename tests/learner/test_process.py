@@ -81,14 +81,10 @@ async def test_every_call_crosses_to_the_child_and_back(learner, task):
     assert (await learner.ask(ClassifierCalls.clipped_features, model)).shape == (16,)
     assert (await learner.ask(ClassifierCalls.clipped_gradient, model)).shape == (3 * 17,)
 
-    texts = ["rain", "half a pair \ud83d"]
+    texts = ["rain", "a café 😀"]
     await learner.prepare_test(texts)
-    cached, afresh = (
-        await learner.ask(ClassifierCalls.predict_test, model),
-        await learner.ask(ClassifierCalls.predict, model, texts),
-    )
-    np.testing.assert_allclose(cached, afresh, atol=0.05)  # this processor may use bfloat16 for the first
-    assert (await learner.ask(ClassifierCalls.predict, model, [])).shape == (0, 3)
+    scores = await learner.ask(ClassifierCalls.predict_test, model)
+    assert scores.shape == (2, 3) and scores[0].argmax() == task.names.index("weather")
     with pytest.raises(BadInput, match="doesn't fit"):
         await learner.score(model.with_values(model.values[1:]))
     assert learner.alive
@@ -198,7 +194,12 @@ async def test_the_process_starts_with_no_room_for_a_temporary_file(folders, mon
 
 def test_errors_name_a_full_disk_and_never_quote_a_text(folders, monkeypatch):
     server = Server(SharedCounters())
-    assert server.answer("start", [{}, str(folders["bert"]), "", {"device": "cpu"}])[0] == "answer"
+    assert (
+        server.answer(
+            "start", [f"{OneLabel.__module__}:OneLabel", {}, str(folders["bert"]), "", {"device": "cpu"}]
+        )[0]
+        == "answer"
+    )
 
     def failing_with(error):
         def write(*_):

@@ -7,10 +7,10 @@ from fedp2p.data.holdout import split_for_validation
 from fedp2p.learner import backbone as classifier
 from fedp2p.learner.encoder.standardizer import SENTENCES
 from fedp2p.learner.rows import turn_positions
-from fedp2p.learner.training import LABEL_SMOOTHING
 from fedp2p.strategies.learner import LearnerError, LocalTraining, Turn
 from fedp2p.tasks.classifier import ridge
 from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.labels.worker import LABEL_SMOOTHING
 
 PLANS = [{"tune": "head"}, {"tune": "lora"}, {"tune": "full"}, {"pooling": "minmax", "hidden": (8, 6)}]
 

@@ -23,8 +23,8 @@ from fedp2p.protocol.records import (
     Participant,
     Participants,
     Position,
-    Request,
     Seat,
+    VersionRequest,
 )
 
 ID = "c" * 64
@@ -48,7 +48,7 @@ def largest_bodies():
         has_data=True,
         offer=offer,
         origin=Origin("o" * 32),
-        request=Request("r" * 32, without=(ID,)),
+        request=VersionRequest("r" * 32, without=(ID,)),
     )
     tags = ("t" * 16,) * MAX_MEMBERS
     outcome = Outcome(
@@ -59,7 +59,9 @@ def largest_bodies():
             1, tags, newcomers=(Participant(ID, "n" * 80, "t" * 16, 10**6),) * MAX_MEMBERS
         ),
         tried_by=tags,
-        opening=Opening(labels, {f"{number:064x}": Request("r" * 32) for number in range(MAX_MEMBERS)}),
+        opening=Opening(
+            labels, {f"{number:064x}": VersionRequest("r" * 32) for number in range(MAX_MEMBERS)}
+        ),
     )
     announcement = Announcement(
         ID, Position(), 1, "step", (Seat(ID, 1, "t" * 16, 10**6, 64, 64, 0, 0.5),) * MAX_MEMBERS

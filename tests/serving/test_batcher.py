@@ -1,5 +1,4 @@
 import asyncio
-import threading
 
 import numpy as np
 import pytest
@@ -13,14 +12,13 @@ class SlowModel:
     """Scores a text with its own number. Its first batch lasts until it is freed."""
 
     def __init__(self):
-        self.batches, self.version = [], "1"
-        self.busy, self.freed = threading.Event(), threading.Event()
+        self.batches = []
+        self.busy, self.freed = asyncio.Event(), asyncio.Event()
 
-    def score(self, texts):
-        version = self.version
+    async def score(self, version, texts):
         self.batches.append(texts)
         self.busy.set()
-        assert self.freed.wait(60)
+        await self.freed.wait()
         return Predictions(version, ("only",), np.array([[float(text)] for text in texts]))
 
 
@@ -31,14 +29,14 @@ async def busy(monkeypatch):
     model = SlowModel()
     batching = Batcher(model.score)
     running = asyncio.create_task(batching.run())
-    long = asyncio.create_task(batching.score(list("12345678")))
-    await asyncio.to_thread(model.busy.wait)
+    long = asyncio.create_task(batching.score("1", list("12345678")))
+    await model.busy.wait()
     yield model, batching, long
     running.cancel()
 
 
-async def queued(batching, *requests):
-    tasks = [asyncio.create_task(batching.score(texts)) for texts in requests]
+async def queued(batching, *requests, version="1"):
+    tasks = [asyncio.create_task(batching.score(version, texts)) for texts in requests]
     await asyncio.sleep(0)
     return tasks
 
@@ -53,11 +51,11 @@ async def test_waiting_requests_share_a_batch_ahead_of_the_rest_of_a_long_one(bu
 
 
 async def test_one_version_answers_a_whole_request(busy):
-    model, _, long = busy
-    model.version = "2"
+    model, batching, long = busy
+    (old,), (new,) = await queued(batching, ["10"]), await queued(batching, ["11"], version="2")
     model.freed.set()
-    assert (await long).model == "2"
-    assert model.batches == [list("1234"), list("5678")] * 2
+    assert [one.model for one in await asyncio.gather(long, old, new)] == ["1", "1", "2"]
+    assert model.batches == [list("1234"), ["10"], ["11"], list("5678")]
 
 
 async def test_a_caller_that_has_gone_costs_nothing_and_a_failure_ends_only_its_batch(busy):

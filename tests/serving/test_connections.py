@@ -56,6 +56,11 @@ async def start(caplog):
         free.wait()
         return Predictions("1", ("yes",), np.ones((len(texts), 1)))
 
+    async def served():
+        return predictor
+
+    predictor = SimpleNamespace(scores=score)
+
     async def open_port(kind, tls=None):
         sock, site = (
             socket.create_server(("127.0.0.1", 0)),
@@ -63,7 +68,7 @@ async def start(caplog):
         )
         address = sock.getsockname()
         if kind == "serve":
-            await site.enter_async_context(serving(sock, score, token=None, host_names=[], tls=tls))
+            await site.enter_async_context(serving(sock, served, token=None, host_names=[], tls=tls))
         else:
             runner = await serve_status(
                 sock, bare, lambda texts: asyncio.to_thread(score, texts), remote_predict=True, host_names=[]

@@ -17,7 +17,7 @@ from fedp2p.status.report import (
     GossipStatus,
     LabelStatus,
     MemberStatus,
-    Refusal,
+    RefusedPeer,
     Status,
     Traffic,
     VersionStatus,
@@ -148,7 +148,7 @@ def hostile() -> Status:
         members=tuple(
             MemberStatus(name=name, address=HOSTILE, state="waiting", labels=labels) for name in labels
         ),
-        refused=(Refusal(HOSTILE, HOSTILE),),
+        refused=(RefusedPeer(HOSTILE, HOSTILE),),
         metrics=metrics,
         test=metrics,
         privacy=Privacy(

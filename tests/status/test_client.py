@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from fedp2p.errors import BadInput, Failure
+from fedp2p.serving.remote import RemotePredictor
 from fedp2p.status import client, limits
 from fedp2p.status.client import base_url, fetch_status, request_predictions
 
@@ -82,7 +83,8 @@ async def test_long_texts_stay_under_the_body_limit(peer):
 
 
 async def test_a_text_that_is_not_unicode_still_gets_an_answer(peer):
-    assert await labels_for(peer.url, ["caf\udce9"]) == ["caf?"]
+    (answer,) = await asyncio.to_thread(lambda: RemotePredictor(peer.url, None).predict(["caf\udce9"]))
+    assert answer.label == "caf\N{REPLACEMENT CHARACTER}"
 
 
 async def test_a_busy_peer_is_asked_again_and_a_refusal_is_passed_on(monkeypatch):

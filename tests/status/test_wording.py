@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from fedp2p.status.report import Refusal
+from fedp2p.status.report import RefusedPeer
 from fedp2p.status.wording import DaemonFacts, describe
 from fedp2p.storage.records import Serving
 from tests.harness.states import changed
@@ -60,7 +60,7 @@ async def test_preparing_gives_no_private_count_away(epsilon, rows):
 async def test_a_lone_peer_names_one_that_is_no_member():
     (host,) = federation("ab").hosts
     await asyncio.sleep(5)
-    situation = describe(host.node.view(), DaemonFacts(refusal=Refusal("far:1", "its plan differs")))
+    situation = describe(host.node.view(), DaemonFacts(refusal=RefusedPeer("far:1", "its plan differs")))
     assert situation.detail.endswith("Seen, but no member: far:1: its plan differs")
 
 

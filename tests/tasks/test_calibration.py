@@ -8,6 +8,7 @@ from fedp2p.tasks.classifier.scores.metrics import metrics_of
 from fedp2p.tasks.classifier.truth import Truth
 from fedp2p.tasks.labels.tally import LabelTally, NoisyLabelTally
 from fedp2p.tasks.scoring import doubts
+from tests.tasks.calibrated import scores_of
 
 LABELS = tuple("abcde")
 EVERY = [True] * len(LABELS)
@@ -36,7 +37,7 @@ def with_noise(counts, deviation):
 
 
 def test_an_uncalibrated_model_gives_plain_probabilities_at_any_distance():
-    scores = Calibration().scores(np.array([[np.log(3), 0, 500]]))
+    scores = scores_of(np.array([[np.log(3), 0, 500]]), Calibration())
     assert scores[0] == pytest.approx([0.75, 0.25])
 
 
@@ -45,7 +46,7 @@ def test_scores_become_honest_on_new_rows(too_sure):
     _, calibration = fitted(*answered(3000, too_sure))
     outputs, truth = answered(20_000, too_sure, seed=1)
     before, after = (
-        metrics_of(one.scores(outputs), LABELS, truth, 0) for one in (Calibration(), calibration)
+        metrics_of(scores_of(outputs, one), LABELS, truth, 0) for one in (Calibration(), calibration)
     )
     assert calibration.sharpness == pytest.approx(1 / too_sure, rel=0.15)
     assert after.calibration_error < 0.02 and after.accuracy == before.accuracy
@@ -63,7 +64,7 @@ def test_the_split_among_members_changes_nothing():
 def test_a_route_from_validation_sums_holds_on_new_rows():
     scores, calibration = fitted(*answered(5000, 3))
     outputs, truth = answered(20_000, 3, seed=1)
-    new = calibration.scores(outputs)
+    new = scores_of(outputs, calibration)
     right = np.array(LABELS)[new.argmax(axis=1)] == truth
     assert [route.target for route in scores.routing] == [0.95, 0.98]
     for route in scores.routing:
@@ -93,10 +94,10 @@ def test_a_few_lucky_rows_promise_nothing():
 def test_only_strange_texts_lose_their_scores():
     _, calibration = fitted(*answered(2000))
     outputs, _ = answered(5000, seed=1)
-    kept = calibration.scores(outputs).sum(axis=1) > 0.9999
+    kept = scores_of(outputs, calibration).sum(axis=1) > 0.9999
     assert kept.mean() > 0.98
     outputs[:, -1] = 1.6
-    strange = calibration.scores(outputs)
+    strange = scores_of(outputs, calibration)
     assert strange.max() < 0.1 and (strange.argmax(axis=1) == outputs[:, :-1].argmax(axis=1)).all()
 
 

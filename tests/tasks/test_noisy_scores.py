@@ -18,6 +18,7 @@ from fedp2p.tasks.classifier.truth import Truth
 from fedp2p.tasks.labels.tally import NoisyLabelTally
 from fedp2p.tasks.scoring import sheet_for
 from fedp2p.tasks.tags.noisy_tally import NoisyTagTally
+from tests.tasks.calibrated import scores_of
 
 FIGURES = ("rows", "loss", "accuracy", "macro_f1", "majority_accuracy", "majority_macro_f1")
 
@@ -116,7 +117,7 @@ def test_margins_hold_the_true_scores_of_tags(each):
     for noisy, calibration in drawn(NoisyTagTally(truth.labels), truth, outputs):
         if (threshold := calibration.thresholds[0]) not in exact:
             exact[threshold] = sheet_for(truth.labels, calibration, truth.tags, truth.annotated)
-            exact[threshold].add(calibration.scores(outputs))
+            exact[threshold].add(scores_of(outputs, calibration))
         holds.append([held(exact[threshold].metrics(0), noisy, one) for one in (*FIGURES, "micro_f1")])
         assert noisy.margins.micro_f1 < 0.05
     assert np.sum(holds, axis=0).min() >= 18, np.sum(holds, axis=0)

@@ -9,6 +9,7 @@ from fedp2p.tasks.scoring import doubts, sheet_for
 from fedp2p.tasks.tags import head
 from fedp2p.tasks.tags.noisy_tally import NoisyTagTally
 from fedp2p.tasks.tags.tally import TagTally
+from tests.tasks.calibrated import scores_of
 
 TAGS = tuple("abcdef")
 WIDTH = 12
@@ -44,7 +45,7 @@ def counted(tally, model, members):
 
 def scored(model, features, truth):
     sheet = sheet_for(TAGS, model.calibration, truth.tags, truth.annotated)
-    sheet.add(model.calibration.scores(outputs(model, features)))
+    sheet.add(scores_of(outputs(model, features), model.calibration))
     return sheet.metrics(0)
 
 
@@ -161,7 +162,7 @@ def test_folding_the_calibration_in_keeps_the_answers(model):
     thresholds = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
     model = model.with_calibration(Calibration(multi_label=True, sharpness=2, shift=1, thresholds=thresholds))
     features, folded = member(50, 1)[0], model.as_calibrated()
-    scores, same = (one.calibration.scores(outputs(one, features)) for one in (model, folded))
+    scores, same = (scores_of(outputs(one, features), one.calibration) for one in (model, folded))
     assert (folded.calibration.sharpness, folded.calibration.shift) == (1, 0)
     np.testing.assert_allclose(same, scores, atol=1e-5)
     assert model.with_values(model.values).calibration == EVEN

@@ -20,7 +20,7 @@ from fedp2p.errors import BadInput, Failure, listed
 from fedp2p.protocol.concurrency import Signal
 from fedp2p.protocol.environment import Offload
 from fedp2p.protocol.node import Node
-from fedp2p.protocol.records import Request
+from fedp2p.protocol.records import VersionRequest
 from fedp2p.storage.commands import CommandReply, Order, send_reply, waiting_orders
 from fedp2p.storage.records import GivenRows, StandingRequest
 from fedp2p.storage.state_folder import StateFolder
@@ -209,7 +209,7 @@ class Retrainer:
         if last and (state is None or state.heritage.requests.is_open(last.request)):
             erase, without = erase or last.request.erase, (*last.request.without, *without)
         run = state.position.run if state else 0
-        request = Request(
+        request = VersionRequest(
             self._random.randbytes(8).hex(), erase, tuple(dict.fromkeys(without))[-MAX_MEMBERS:], run
         )
         return StandingRequest(request=request, cache_to_clear=erase or bool(last and last.cache_to_clear))

@@ -37,8 +37,10 @@ class Versions:
         changed: Signal,
     ) -> None:
         folder, private, offload = resources.folder, resources.rules.plan.private, asyncio.to_thread
-        self._node, self._store, self._changed = node, folder.versions, changed
-        self.answerer = Answerer(node, self._store, supervisor, resources.provenance, settings.learner)
+        self._node, self._store = node, folder.versions
+        self.answerer = Answerer(
+            node, self._store, supervisor, resources.provenance, settings.learner, changed
+        )
         policy = Policy(settings.promote, settings.keep_versions)
         self._promoter = Promoter(
             node, self._store, policy, self.answerer.trial, lambda: checkpointer.current, offload, changed
@@ -60,7 +62,6 @@ class Versions:
     def start(self, tasks: TaskSet) -> None:
         for part in (self.answerer, self._promoter, self._retrainer, self._receipts, self._history):
             tasks.start(part.run())
-        tasks.start(self._load_each_choice())
 
     @property
     def receipt(self) -> Receipt | None:
@@ -92,16 +93,6 @@ class Versions:
         with suppress(Failure):  # the promoter reports it
             return self._store.kept(), self._store.serving()
         return [], Serving()
-
-    async def _load_each_choice(self) -> None:
-        """For `state_to_score`."""
-        while True:
-            stamp = self._store.stamp()
-            with suppress(Failure):  # whoever asks for an answer is told
-                await self.answerer.served()
-            self._changed.notify()
-            while self._store.stamp() == stamp:
-                await self._changed.wait()
 
 
 def _note_start(resources: Resources, settings: Settings) -> None:

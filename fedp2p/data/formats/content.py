@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import io
-import json
 import lzma
 import shutil
 import tempfile
@@ -15,6 +14,7 @@ from pathlib import Path, PurePath
 from typing import IO, Any
 
 from fedp2p.data.formats import limits
+from fedp2p.decoding import encoding_of, well_formed
 from fedp2p.errors import BadInput
 
 _HEAD_BYTES = 512
@@ -92,8 +92,7 @@ class Content:
 def decoded_lines(
     stream: IO[bytes], head: bytes, encoding: str | None, longest: int | None = None
 ) -> Iterator[str]:
-    declared = json.detect_encoding(head)  # by the byte-order mark, and otherwise UTF-8
-    name = encoding if encoding and declared == "utf-8" else declared
+    name = encoding_of(head, encoding)
     text, number = io.TextIOWrapper(stream, name, newline=""), 1
     try:
         while line := text.readline(longest or limits.MAX_BYTES + 1):
@@ -101,7 +100,7 @@ def decoded_lines(
                 raise BadInput(f"line {number} holds a NUL byte, so the file is damaged or is not text")
             if len(line) > limits.MAX_BYTES:
                 limits.check_bytes(len(line))
-            yield line
+            yield well_formed(line)  # UTF-7, for one, can spell half a pair
             number += line[-1] in "\r\n"
     except UnicodeError as error:
         if isinstance(error, UnicodeDecodeError):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fedp2p.data.formats import limits
+from fedp2p.decoding import well_formed
 
 Row = tuple[str, ...]
 
@@ -93,7 +94,7 @@ def cell_text(value: object) -> str:
         case ListCell():
             return value
         case str():
-            return tidy(_whole(value).replace("\0", ""))  # CSV can't hold one
+            return tidy(well_formed(value).replace("\0", ""))  # CSV can't hold one
         case None:
             return ""
         case float() if math.isnan(value):
@@ -104,9 +105,4 @@ def cell_text(value: object) -> str:
             return ListCell.of(value)
         case dict():
             return json.dumps(value, default=str)
-    return str(value)
-
-
-def _whole(text: str) -> str:
-    """Half a character is left where an export cut an emoji in two."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return well_formed(str(value))

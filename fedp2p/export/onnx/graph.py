@@ -15,14 +15,12 @@ from torch.overrides import TorchFunctionMode
 from fedp2p.errors import Failure
 from fedp2p.export.encoder import encoder_state, merged_weights
 from fedp2p.export.onnx.runner import INPUTS, OUTPUT
-from fedp2p.export.usage import lowers_strange_texts
 from fedp2p.learner.encoder.fast import FastEncoder
 from fedp2p.learner.encoder.forward import ForwardPass, Packing, pool_tokens
 from fedp2p.learner.encoder.weights import Weights
 from fedp2p.learner.pieces import combine
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.network import ClassifierNetwork
-from fedp2p.tasks.classifier.scores.calibration import Calibration
 
 OPSET = 20  # the first with GELU
 ENCODER_SCOPE = "/encoder/"  # the start of its nodes' names
@@ -125,7 +123,7 @@ class _GeneralPath(nn.Module):
 class _Whole(nn.Module):
     def __init__(self, backbone: ClassifierNetwork, model: Classifier) -> None:
         super().__init__()
-        self._backbone, self._model, self._trained = backbone, model, backbone.parameters(model)
+        self._backbone, self._trained = backbone, backbone.parameters(model)
         weights = self._trained.weights
         if isinstance(backbone.encoder, FastEncoder):
             self.encoder: nn.Module = _FastPath(backbone, merged_weights(backbone, weights))
@@ -137,17 +135,4 @@ class _Whole(nn.Module):
         backbone, pooled = self._backbone, self.encoder(ids, mask)
         if backbone.plan.pieces > 1:
             pooled = combine(pooled, mask.sum(1).float(), backbone.plan.pooling)[None]
-        outputs = backbone.outputs(self._trained, backbone.head_features(self._trained, pooled))
-        return _calibrated(outputs, self._model.calibration)
-
-
-def _calibrated(outputs: Tensor, calibration: Calibration) -> Tensor:
-    """`Calibration.scores`, in a form that can be traced."""
-    logits = outputs[:, :-1] * calibration.sharpness
-    if calibration.multi_label:
-        return (logits + calibration.shift).sigmoid()
-    if not lowers_strange_texts(calibration):
-        return logits.softmax(1)
-    span = calibration.far_distance - calibration.usual_distance
-    excess = (outputs[:, -1:] - calibration.usual_distance).relu() / span
-    return logits.softmax(1) / (1 + excess * excess)
+        return self._trained.scores(backbone.head_features(self._trained, pooled))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedp2p.export.manifest import Manifest
-from fedp2p.learner.encoder.tokens import TextReader, Tokens, batches_by_length
+from fedp2p.learner.encoder.tokens import TextReader, Tokens, in_batches
 from fedp2p.machine.resources import cores
 from fedp2p.model import Floats
 
@@ -28,22 +28,17 @@ class OnnxRunner:
         self._session = open_session(graph)
 
     def probabilities(self, texts: Sequence[str]) -> Floats:
-        rows, limit = [self._reader.tokens(text) for text in texts], self._manifest.max_tokens
-        if self._manifest.pieces > 1:
-            return self._run_all([np.split(row, range(limit, len(row), limit)) for row in rows])
+        rows = [self._reader.tokens(text) for text in texts]
         lengths = [len(row) for row in rows]
         share = sum(lengths) // self._threads + max(lengths) // 2  # with room, so that few rows are left over
-        batches = list(batches_by_length(lengths, min(share, BATCH_TOKENS)))
-        scores = self._run_all([[rows[position] for position in positions] for positions in batches])
-        return scores[np.argsort(np.concatenate(batches))]
-
-    def _run_all(self, batches: Sequence[Sequence[Tokens]]) -> Floats:
-        if len(batches) == 1:
-            return self._run(batches[0])
+        batch_tokens = min(share, BATCH_TOKENS) if self._manifest.pieces == 1 else 0  # that is, one text
         with ThreadPoolExecutor(self._threads) as pool:  # a lasting pool would hang in a forked web worker
-            return np.concatenate(list(pool.map(self._run, batches)))
+            return in_batches(rows, batch_tokens, self._run, pool.map if len(rows) > 1 else map)
 
-    def _run(self, rows: Sequence[Tokens]) -> Floats:
+    def _run(self, rows: list[Tokens]) -> Floats:
+        if self._manifest.pieces > 1:  # then the graph takes the pieces of one text
+            limit = self._manifest.max_tokens
+            rows = np.split(rows[0], range(limit, len(rows[0]), limit))
         return np.asarray(self._session.run([OUTPUT], padded(rows))[0])
 
 

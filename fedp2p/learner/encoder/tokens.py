@@ -1,6 +1,6 @@
 """Texts as token ids, and their grouping into batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,7 @@ from tokenizers import pre_tokenizers, processors
 
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder.tokenizer import FolderTokenizer
+from fedp2p.model import Floats
 
 Tokens = NDArray[np.int32]
 Positions = NDArray[np.intp]
@@ -83,3 +84,20 @@ def batches_by_length(lengths: Sequence[int], max_tokens: int) -> Iterator[Posit
         tokens += lengths[position]
     if start < len(order):
         yield order[start:]
+
+
+def in_batches(
+    rows: Sequence[Tokens],
+    max_tokens: int,
+    run: Callable[[list[Tokens]], Floats],
+    each: Callable[..., Iterable[Floats]] = map,
+) -> Floats:
+    """What `run` gives for each row, in the rows' order. `each` may be the `map` of a pool of threads."""
+    batches = list(batches_by_length([len(row) for row in rows], max_tokens))
+    parts = each(run, ([rows[position] for position in positions] for positions in batches))
+    results = np.empty((0, 0), np.float32)
+    for positions, part in zip(batches, parts, strict=True):
+        if not len(results):  # only now is the width known
+            results = np.empty((len(rows), part.shape[1]), np.float32)
+        results[positions] = part
+    return results

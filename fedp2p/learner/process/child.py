@@ -1,4 +1,4 @@
-"""The learner's process: read a call, run it, send the answer. `LearnerProcess` starts it."""
+"""A process with torch: read a call, run it, send the answer. `TorchProcess` starts it."""
 
 import errno
 import os
@@ -13,6 +13,7 @@ from pkgutil import resolve_name
 from typing import Any, get_type_hints
 
 from fedp2p.config.plan import Plan
+from fedp2p.config.plug_in import PlugIn
 from fedp2p.errors import BadInput, Failure
 from fedp2p.learner.process import channel
 from fedp2p.learner.process.channel import SharedCounters
@@ -20,6 +21,7 @@ from fedp2p.learner.settings import LearnerSettings
 from fedp2p.learner.stock.verdict import check_early
 from fedp2p.machine.resources import exit_with_parent, lasting_objects
 from fedp2p.model import Model, Shape
+from fedp2p.protocol.state.task import Task
 
 NICENESS = 3  # half the weight of its peer, which must answer in time; 10 would leave a tenth on a busy host
 GPU_ERROR = re.compile(r"(CUDA|cuDNN|HIP)( \w+)? error: .*")  # the driver's words, which hold no text
@@ -31,8 +33,9 @@ def main() -> None:
     exit_with_parent()
     sock, shared = socket.socket(fileno=int(sys.argv[1])), SharedCounters(int(sys.argv[2]))
     with suppress(ConnectionError):
-        call, arguments = _receive(sock)  # the first is always "start"
-        check_early(channel.restore(arguments[2], Path), arguments[3])
+        call, arguments = _receive(sock)
+        if call == "start":
+            check_early(channel.restore(arguments[2], Path), arguments[3])
         with lasting_objects():
             from fedp2p.learner.device import tune_process  # imports torch: slow, so after the lines above
         tune_process()
@@ -62,21 +65,26 @@ class Server:
             return "failure", _describe(name, error)
 
     def _run(self, name: str, arguments: list[object]) -> object:
-        method: Callable[..., object] = self._start if name == "start" else getattr(self._worker, name)
+        own: dict[str, Callable[..., object]] = {"start": self._start, "host": self._host}
+        method = own.get(name) or getattr(self._worker, name)
         hints = zip(arguments, get_type_hints(method).values(), strict=False)
         return method(
             *(channel.restore(one, self._model_type if kind is Model else kind) for one, kind in hints)
         )
 
     def _start(
-        self, task_name: str, plan: Plan, folder: Path, digest: str, settings: LearnerSettings
+        self, task_source: PlugIn | str, plan: Plan, folder: Path, digest: str, settings: LearnerSettings
     ) -> Shape:
         from fedp2p.learner.worker import worker_for  # imports torch
 
-        task = resolve_name(task_name)(plan)
+        kind = resolve_name(task_source) if isinstance(task_source, str) else task_source.subclass_of(Task)
+        task = kind(plan)
         self._model_type = task.model_type
         self._worker = worker = worker_for(task, folder, digest, settings, self._shared)
         return worker.shape()
+
+    def _host(self, worker_name: str, settings: LearnerSettings) -> None:
+        self._worker = resolve_name(worker_name)(settings)
 
 
 def _describe(call: str, error: Exception) -> str:

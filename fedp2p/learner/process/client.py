@@ -25,13 +25,11 @@ from fedp2p.strategies.learner import Holdings, LearnerError, LocalResult, Local
 PIECE_BYTES = 2**20  # the event loop gets a turn after each
 
 
-class LearnerProcess:
-    """A `Learner`. Call `start` first. Once the child is dead, make a new one."""
+class TorchProcess:
+    """A child that runs one worker's calls, in order. Once it is dead, make a new one."""
 
-    def __init__(self, task: Task, model_folder: Path, settings: LearnerSettings) -> None:
-        self._task, self._folder, self._settings = task, model_folder, settings
+    def __init__(self) -> None:
         self._shared = SharedCounters()
-        self._shared.threads = settings.threads or 0
         self._child: subprocess.Popen[bytes] | None = None
         self._socket: socket.socket | None = None
         self._closed = False
@@ -75,20 +73,10 @@ class LearnerProcess:
         """Applies from the next batch."""
         self._shared.threads = max(1, threads)
 
-    async def start(self) -> Shape:
-        if self._closed or self._child is not None:
-            raise LearnerError("a learner's process starts only once")
+    async def host(self, worker_name: str, settings: LearnerSettings) -> None:
+        """Start with a worker that is no learner, named as `module:Class`."""
         self._spawn()
-        try:
-            digest = (
-                await asyncio.to_thread(pretrained.digest, self._folder) if self._settings.cache_dir else ""
-            )
-            task = f"{type(self._task).__module__}:{type(self._task).__name__}"
-            answer = await self._call("start", task, self._task.plan, self._folder, digest, self._settings)
-        except BaseException:
-            await self.close()
-            raise
-        return channel.restore(answer, Shape)
+        await self.call("host", worker_name, settings)
 
     async def close(self) -> None:
         """Kill the child, whatever it is doing: it holds nothing that must be saved."""
@@ -103,42 +91,6 @@ class LearnerProcess:
             self._child.stdin.close()
         self._socket.close()
 
-    async def prepare(
-        self,
-        texts: Sequence[str],
-        labels: Sequence[str],
-        extra_rows: int = 0,
-        annotates: tuple[str, ...] | None = None,
-        groups: Sequence[str] = (),
-    ) -> Holdings:
-        """Take this peer's rows, hold some back for validation, and run the frozen layers over all."""
-        answer = await self._call(
-            "prepare", _encodable(texts), list(labels), extra_rows, annotates, _encodable(groups)
-        )
-        return channel.restore(answer, Holdings)
-
-    async def prepare_test(self, texts: Sequence[str]) -> None:
-        await self._call("prepare_test", _encodable(texts))
-
-    async def clear_cache(self) -> None:
-        """Of all but the rows given to `prepare`, whichever encoder or peer put them there."""
-        await self._call("clear_cache")
-
-    async def gradient(self, model: Model, turn: Turn) -> Floats:
-        return channel.restore(await self._call("gradient", model, turn), Floats)
-
-    async def train(self, model: Model, training: LocalTraining) -> LocalResult:
-        return channel.restore(await self._call("train", model, training), LocalResult)
-
-    async def score(self, model: Model, sample: Turn | None = None) -> Doubles:
-        return channel.restore(await self._call("score", model, sample), Doubles)
-
-    async def ask(self, call: Callable[Concatenate[Any, P], T], /, *arguments: P.args, **_: P.kwargs) -> T:
-        answer: T = channel.restore(
-            await self._call(call.__name__, *arguments), get_type_hints(call)["return"]
-        )
-        return answer
-
     def _look(self) -> None:
         if self._child is None or not self.busy or self._shared.ticks != self._batches:
             self._batches, self._stall = self._shared.ticks, None
@@ -151,6 +103,8 @@ class LearnerProcess:
                 self._excused_s += self._stall.starved_s - before_s
 
     def _spawn(self) -> None:
+        if self._closed or self._child is not None:
+            raise LearnerError("a learner's process starts only once")
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(False)
         with theirs, memory_file() as counters:
@@ -168,7 +122,7 @@ class LearnerProcess:
                 cwd=substitute_folder(),
             )
 
-    async def _call(self, name: str, *arguments: object) -> Any:
+    async def call(self, name: str, *arguments: object) -> Any:
         async with self._turn:
             # A cancelled caller leaves its exchange running, so that the channel stays in step.
             if self._exchange is not None and not self._exchange.done():
@@ -197,6 +151,62 @@ class LearnerProcess:
         return f"the learner's process has ended (status {self._child.poll()}); it may have run out of memory"
 
 
+class LearnerProcess(TorchProcess):
+    """A `Learner`. Call `start` first."""
+
+    def __init__(self, task: Task, model_folder: Path, settings: LearnerSettings) -> None:
+        super().__init__()
+        self._task, self._folder, self._settings = task, model_folder, settings
+        self._shared.threads = settings.threads or 0
+
+    async def start(self) -> Shape:
+        self._spawn()
+        try:
+            digest = (
+                await asyncio.to_thread(pretrained.digest, self._folder) if self._settings.cache_dir else ""
+            )
+            task = self._task.file or f"{type(self._task).__module__}:{type(self._task).__name__}"
+            answer = await self.call("start", task, self._task.plan, self._folder, digest, self._settings)
+        except BaseException:
+            await self.close()
+            raise
+        return channel.restore(answer, Shape)
+
+    async def prepare(
+        self,
+        texts: Sequence[str],
+        labels: Sequence[str],
+        extra_rows: int = 0,
+        annotates: tuple[str, ...] | None = None,
+        groups: Sequence[str] = (),
+    ) -> Holdings:
+        """Take this peer's rows, hold some back for validation, and run the frozen layers over all."""
+        answer = await self.call("prepare", list(texts), list(labels), extra_rows, annotates, list(groups))
+        return channel.restore(answer, Holdings)
+
+    async def prepare_test(self, texts: Sequence[str]) -> None:
+        await self.call("prepare_test", list(texts))
+
+    async def clear_cache(self) -> None:
+        """Of all but the rows given to `prepare`, whichever encoder or peer put them there."""
+        await self.call("clear_cache")
+
+    async def gradient(self, model: Model, turn: Turn) -> Floats:
+        return channel.restore(await self.call("gradient", model, turn), Floats)
+
+    async def train(self, model: Model, training: LocalTraining) -> LocalResult:
+        return channel.restore(await self.call("train", model, training), LocalResult)
+
+    async def score(self, model: Model, sample: Turn | None = None) -> Doubles:
+        return channel.restore(await self.call("score", model, sample), Doubles)
+
+    async def ask(self, call: Callable[Concatenate[Any, P], T], /, *arguments: P.args, **_: P.kwargs) -> T:
+        answer: T = channel.restore(
+            await self.call(call.__name__, *arguments), get_type_hints(call)["return"]
+        )
+        return answer
+
+
 async def _exchange(sock: socket.socket, request: list[memoryview]) -> Any:
     """Send a call and return its reply, or None if the child is gone."""
     try:
@@ -222,8 +232,3 @@ async def _fill(sock: socket.socket, buffer: memoryview) -> None:
             raise ConnectionResetError
         if buffer := buffer[count:]:
             await asyncio.sleep(0)
-
-
-def _encodable(texts: Sequence[str]) -> list[str]:
-    """A lone surrogate, as from a JSON escape or a shell argument, has no UTF-8 form."""
-    return [text if text.isascii() else text.encode(errors="replace").decode() for text in texts]

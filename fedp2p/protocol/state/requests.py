@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from fedp2p.config.limits import MAX_MEMBERS
-from fedp2p.protocol.records import Number, Request, Word
+from fedp2p.protocol.records import Number, VersionRequest, Word
 
 MOST_REMEMBERED = MAX_MEMBERS
 Runs = Annotated[dict[Word, Number], Meta(max_length=MOST_REMEMBERED)]
@@ -20,10 +20,10 @@ class RequestLog(Struct, frozen=True):
     asked: Runs = {}  # by the member whose user asked, and so confirmed its rows
     excused: Runs = {}  # by the member that was not to be waited for
 
-    def is_open(self, request: Request) -> bool:
+    def is_open(self, request: VersionRequest) -> bool:
         return request.id not in self.answered and request.run >= self.forgotten
 
-    def after(self, run: int, requests: Mapping[str, Request], present: Iterable[str]) -> "RequestLog":
+    def after(self, run: int, requests: Mapping[str, VersionRequest], present: Iterable[str]) -> "RequestLog":
         """Once `run` has started for these members' requests. One that is `present` is needed again."""
         answered = _newest(self.answered, (one.id for one in requests.values()), run)
         dropped = [run for key, run in self.answered.items() if key not in answered]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from fedp2p.config.plan import Plan
-from fedp2p.protocol.records import Member, Participant, Request
+from fedp2p.protocol.records import Member, Participant, VersionRequest
 from fedp2p.protocol.state.requests import RequestLog
 from fedp2p.protocol.state.state import State, short_hash
 from fedp2p.protocol.state.transitions import ENOUGH_CREDIT, MOST_REPEATS
@@ -21,7 +21,7 @@ def next_number(state: State) -> int:
     return state.heritage.version + state.is_version
 
 
-def open_requests(state: State | None, live: Sequence[Member]) -> dict[str, Request]:
+def open_requests(state: State | None, live: Sequence[Member]) -> dict[str, VersionRequest]:
     log = state.heritage.requests if state else RequestLog()
     return {one.id: one.request for one in live if one.request and log.is_open(one.request)}
 

@@ -18,9 +18,6 @@ class ClassifierCalls(Protocol):
     def clipped_gradient(self, model: Classifier) -> Doubles:
         """The head's gradient summed over all training rows. No row moves it by more than 1 in L2."""
 
-    def predict(self, model: Classifier, texts: list[str]) -> Floats:
-        """Scores, (rows, labels). Needs no `prepare`, and writes nothing of the texts to disk."""
-
     def predict_test(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats:
         """Scores for the texts given to `prepare_test`, or for a slice of them."""
 

@@ -1,7 +1,7 @@
 """A classifier's side of the learner. `ClassifierCalls` says what each of its own calls answers."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -47,15 +47,14 @@ class ClassifierWorker(Worker):
         self, model: Model, parameters: Parameters, features: Tensor, rows: Rows, random: torch.Generator
     ) -> Tensor:
         assert isinstance(parameters, ClassifierParameters)
-        return self.loss_of(
-            self.backbone.logits(parameters, features), self._truth(rows, model.schema), random
-        )
+        return self.loss_of(parameters.logits(features), self._truth(rows, model.schema), random)
 
     def score(self, model: Model, sample: Turn | None = None) -> Doubles:
         rows, task = self.validation.sampled(sample), self.task
         tally = task.noisy_tally(model.schema) if task.plan.private else task.tally(model.schema)
         return tally.count(
-            self._truth(rows, model.schema), lambda block: self._outputs(model, rows.tokens[block])
+            self._truth(rows, model.schema),
+            lambda block: self._run(ClassifierParameters.outputs, model, rows.tokens[block]),
         )
 
     def statistics(self, model: Classifier, sample: Turn | None = None, wide: int = 0) -> Doubles:
@@ -77,13 +76,13 @@ class ClassifierWorker(Worker):
         return total
 
     def predict(self, model: Classifier, texts: list[str]) -> Floats:
-        return model.calibration.scores(self._outputs(model, self.read(texts)[0], afresh=True))
+        return self._run(ClassifierParameters.scores, model, self.read(texts)[0], afresh=True)
 
     def predict_test(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats:
-        return model.calibration.scores(self._outputs(model, self.test[start:stop]))
+        return self._run(ClassifierParameters.scores, model, self.test[start:stop])
 
     def predict_validation(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats:
-        return model.calibration.scores(self._outputs(model, self.validation.tokens[start:stop]))
+        return self._run(ClassifierParameters.scores, model, self.validation.tokens[start:stop])
 
     def validation_truth(self, labels: tuple[str, ...]) -> Truth:
         return self._truth(self.validation, labels)
@@ -107,23 +106,27 @@ class ClassifierWorker(Worker):
     def _features(self, model: Classifier, rows: Rows, wide: int = 0) -> Iterator[tuple[slice, Floats]]:
         self.loader.begin(len(rows))
         parameters = self.backbone.parameters(model)
-        for first in range(0, len(rows), BLOCK_ROWS):
-            block = rows.tokens[first : first + BLOCK_ROWS]
-            features = np.empty((len(block), model.shape.width + wide), np.float32)
-            for positions, batch in self.loader.batches(block):
-                own = self.backbone.features(parameters, batch)
-                widened = torch.cat([own, random_features(own, parameters.directions[:wide])], dim=1)
-                features[positions] = widened.cpu().numpy()
-            yield slice(first, first + BLOCK_ROWS), features
 
-    def _outputs(self, model: Model, rows: Sequence[Tokens], afresh: bool = False) -> Floats:
+        def widened(batch: list[Tokens]) -> Tensor:
+            own = self.backbone.features(parameters, batch)
+            return torch.cat([own, random_features(own, parameters.directions[:wide])], dim=1)
+
+        for first in range(0, len(rows), BLOCK_ROWS):
+            block = slice(first, first + BLOCK_ROWS)
+            yield block, self.loader.map(widened, rows.tokens[block])
+
+    def _run(
+        self,
+        head: Callable[[ClassifierParameters, Tensor], Tensor],
+        model: Model,
+        rows: Sequence[Tokens],
+        afresh: bool = False,
+    ) -> Floats:
         self.loader.begin(len(rows))
         parameters = self.backbone.parameters(model)
-        outputs = np.empty((len(rows), len(model.schema) + 1), np.float32)
-        for positions, batch in self.loader.batches(rows):
-            features = self.backbone.features(parameters, batch, afresh=afresh)
-            outputs[positions] = self.backbone.outputs(parameters, features).cpu().numpy()
-        return outputs
+        return self.loader.map(
+            lambda batch: head(parameters, self.backbone.features(parameters, batch, afresh=afresh)), rows
+        )
 
 
 def _with_every_label(rows: Rows, sample: Turn) -> Rows:

@@ -1,4 +1,4 @@
-"""From a head's outputs to the scores that users see. Every way of asking a model ends here."""
+"""The numbers that make a head's outputs into the scores that users see, and those into labels."""
 
 from typing import Annotated
 
@@ -26,19 +26,9 @@ class Calibration(Struct, frozen=True, kw_only=True):
     usual_distance: Distance = 0.0  # up to here a text keeps its scores
     far_distance: Distance = 0.0  # here they are halved; zero if strange texts can't be told
 
-    def scores(self, outputs: NDArray[np.floating]) -> NDArray[np.float32]:
-        """`outputs` has a row for each text: its logits, then its distance from the training rows."""
-        logits = outputs[:, :-1].astype(np.float32) * np.float32(self.sharpness)
-        if self.multi_label:
-            return sigmoid(logits + np.float32(self.shift))
-        return softmax(logits) * self.familiarity(outputs[:, -1:])
-
-    def familiarity(self, distances: NDArray[np.floating]) -> NDArray[np.float32]:
-        """One for a text like the training rows, and nearer to zero the stranger it is."""
-        if self.far_distance <= self.usual_distance:
-            return np.ones(distances.shape, np.float32)
-        excess = np.maximum(distances - self.usual_distance, 0) / (self.far_distance - self.usual_distance)
-        return np.asarray(1 / (1 + excess**2), np.float32)
+    @property
+    def lowers_strange_texts(self) -> bool:
+        return not self.multi_label and self.far_distance > self.usual_distance
 
     def thresholds_for(self, labels: int) -> NDArray[np.float32]:
         return np.array(self.thresholds or [EVEN_ODDS] * labels, np.float32)

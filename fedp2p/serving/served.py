@@ -1,0 +1,53 @@
+"""Which version a state folder serves, and what it takes to answer with one. Imports no torch."""
+
+import asyncio
+from dataclasses import dataclass
+
+from fedp2p.config.plan import Plan
+from fedp2p.export.manifest import About
+from fedp2p.learner.encoder.pretrained import RecordedEncoder
+from fedp2p.storage.versions import Version, VersionStore
+from fedp2p.tasks.classifier.model import Classifier
+from fedp2p.tasks.classifier.scores.metrics import Metrics
+
+
+@dataclass(frozen=True)
+class Servable:
+    """All of a version that its answers depend on."""
+
+    about: About
+    plan: Plan
+    encoder: RecordedEncoder
+    model: Classifier
+
+    @classmethod
+    def of(cls, version: Version) -> "Servable":
+        """Raises `BadInput` for a model that gives no answers."""
+        model, provenance = Classifier.of(version.model), version.provenance
+        about = About(
+            version=version.name,
+            labels=model.labels,
+            calibration=model.calibration,
+            text_columns=provenance.text_columns,
+            metrics=Metrics.of(version.record.metrics),
+            round=version.checkpoint.state.progress.round,
+        )
+        encoder = RecordedEncoder(provenance.model_digest, provenance.reading_digest, provenance.model_commit)
+        return cls(about, provenance.plan, encoder, model)
+
+
+class Follower:
+    def __init__(self, store: VersionStore, kept: Version | None = None) -> None:
+        self.kept = kept  # the last answer of `served`
+        self._store, self._turn = store, asyncio.Lock()
+        self._stamp: object = None
+
+    async def served(self) -> Version | None:
+        """A kept version. The store is asked each time, so that a user's choice holds at once."""
+        async with self._turn:
+            if (stamp := self._store.stamp()) != self._stamp:
+                name = self._store.serving().version
+                if not (self.kept and self.kept.name == name):
+                    self.kept = await asyncio.to_thread(self._store.open) if name else None
+                self._stamp = stamp
+        return self.kept
