@@ -10,10 +10,12 @@ import pytest
 from msgspec import structs
 
 from fedp2p.answers import Predictions
+from fedp2p.daemon import watcher
 from fedp2p.daemon.versions import answering
 from fedp2p.errors import BadInput, Failure
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.model import Model
+from fedp2p.protocol.concurrency import Signal
 from fedp2p.serving import process
 from fedp2p.storage.versions import VersionStore
 from fedp2p.strategies.learner import LearnerError
@@ -56,19 +58,23 @@ async def start(tmp_path, monkeypatch):
 
     def start(**own):
         provenance = structs.replace(peer.served.provenance, **own)
-        peer.answerer = answering.Answerer(peer.node, peer.store, None, provenance, LearnerSettings())
+        peer.answerer = answering.Answerer(
+            peer.node, peer.store, None, provenance, LearnerSettings(), changed
+        )
         running.append(asyncio.create_task(peer.answerer.run()))
+        running.append(asyncio.create_task(watcher.watch_commands(tmp_path, changed)))
         return peer
 
     monkeypatch.setattr(process, "TorchProcess", Child)
     monkeypatch.setattr(process, "now", lambda: peer.time)
-    for module in (process, answering):
-        monkeypatch.setattr(module, "CHECK_S", 0.001)
+    for module, pause in [(process, "CHECK_S"), (answering, "RETRY_S"), (watcher, "WATCH_S")]:
+        monkeypatch.setattr(module, pause, 0.001)
     peer.store, peer.served = VersionStore(tmp_path), made_up.finished(1)
-    peer.node, running = SimpleNamespace(state=None), []
+    peer.node, running, changed = SimpleNamespace(state=None), [], Signal()
     peer.store.keep(peer.served)
     yield start
-    running[0].cancel()
+    for task in running:
+        task.cancel()
     await asyncio.wait(running)
     assert not (peer.child and peer.child.alive)
 

@@ -77,7 +77,9 @@ async def peer_of_one_row(cache, **fields):
     )
     provenance = Provenance(plan=plan, model_digest=pretrained.digest(resources.model_folder))
     store = VersionStore(cache)
-    answerer = answering.Answerer(node, store, supervisor, provenance, LearnerSettings(None, "cpu", 1))
+    answerer = answering.Answerer(
+        node, store, supervisor, provenance, LearnerSettings(None, "cpu", 1), changed
+    )
     async with running(supervisor.run()), running(answerer.run()):
         await until(lambda: supervisor.prepared)
         yield SimpleNamespace(

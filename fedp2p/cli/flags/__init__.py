@@ -1,1 +1,1 @@
-"""Flags that several commands share, and config files as flags."""
+"""Flags that several commands share."""
