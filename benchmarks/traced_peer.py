@@ -21,7 +21,7 @@ FILES = (
     "aggregator.py",
     "replica.py",
     "chunks.py",
-    "fedp2p/transport/",
+    "fedp2p/network/",
     "aiohttp/",
     "asyncio/",
     "msgpack/",

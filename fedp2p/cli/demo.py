@@ -68,7 +68,8 @@ def run(arguments: Namespace) -> None:
     )
     result = run_demo(demo)
     print(msgspec.json.encode(result).decode() if arguments.json else _described(result), flush=True)
-    tell_how_to_use(demo.folder / "peer1")
+    if not result.peers[0].scores:
+        tell_how_to_use(demo.folder / "peer1")
 
 
 def _described(result: DemoResult) -> str:
@@ -77,7 +78,7 @@ def _described(result: DemoResult) -> str:
     lines = [
         f"{peers} finished {first.round} rounds in {result.seconds:.0f} s, with model {first.model_hash:.8}"
     ]
-    for rows, metrics in [("Validation", first.metrics), ("Test", first.test)]:
+    for rows, metrics in [("Validation", first.metrics or first.scores), ("Test", first.test)]:
         if metrics:
             lines.append(f"{rows}: {summary(metrics)}")
     return "\n".join(lines)

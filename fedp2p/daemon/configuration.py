@@ -23,7 +23,7 @@ from fedp2p.network.endpoints import (
 from fedp2p.options.machine import read_token
 from fedp2p.options.plug_ins import plan_options
 from fedp2p.options.rows import EXTRA_READING, READING
-from fedp2p.options.table import Given, only
+from fedp2p.options.table import Given, items, only
 from fedp2p.storage.key import read_key
 from fedp2p.storage.places import saved_key_path
 
@@ -57,7 +57,11 @@ def configure(flags: Given) -> tuple[Plan, Settings]:
         ),
         listen=listen,
         status=parse_endpoint(options.status or status_host, "--status", STATUS_PORT, status_host),
-        join=tuple(_destination(address, "--join", bool(invite_only)) for address in options.join),
+        join=tuple(
+            _destination(address, "--join", bool(invite_only))
+            for listing in options.join
+            for address in items(listing)
+        ),
         advertise=_destination(options.advertise, "--advertise", bool(invite_only))
         if options.advertise
         else None,

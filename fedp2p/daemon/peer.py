@@ -67,7 +67,7 @@ def run_peer(plan: Plan, settings: Settings, embedding: Embedding | None = None)
         while (has_model := asyncio.run(_run(resources, settings, adoption, embedding))) is None:
             if adoption.pending:
                 resources = resources.with_choice(adoption.take(resources.choice), settings)
-    if has_model and not last_line.tells_how_to_use:
+    if has_model and not settings.task_file and not last_line.tells_how_to_use:
         tell_how_to_use(settings.state_dir)
 
 

@@ -107,7 +107,7 @@ class LearnerSupervisor:
         if when_cleared:
             await self.process.clear_cache()
         shard_id = await asyncio.to_thread(self._shard_id, dataset) if dataset else ""
-        if rows is not self.rows:  # it was given others meanwhile
+        if rows is not self.rows or when_cleared is not self._when_cleared:  # either may have come meanwhile
             return
         if when_cleared:
             self._when_cleared = None

@@ -11,7 +11,7 @@ from msgspec import Meta
 from fedp2p.config.option import flag
 from fedp2p.decoding import decoded
 from fedp2p.errors import BadInput
-from fedp2p.options.table import converted, options_of, text
+from fedp2p.options.table import converted, items, options_of, text
 
 TOKEN_VARIABLE = "FEDP2P_TOKEN"
 MAX_TOKEN_CHARS = 4096
@@ -40,7 +40,7 @@ def _device(value: object, _: Path) -> str:
 
 
 def _hosts(value: object, _: Path) -> tuple[str, ...]:
-    names = converted(value, tuple[str, ...])
+    names = [name for listing in converted(value, tuple[str, ...]) for name in items(listing)]
     if not all(re.fullmatch(r"[A-Za-z0-9_.-]+(:[0-9]+)?", name) for name in names):
         raise ValueError("it is no host name, such as tickets.example.org")
     return tuple(name.partition(":")[0] for name in names)

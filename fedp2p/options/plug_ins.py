@@ -30,8 +30,7 @@ def plan_options(given: Given) -> PlanOptions:
         kind = strategy.subclass_of(Strategy)
         flags["strategy"] = f"{'fedavg' if kind.trains_locally else 'sync'}+{kind.__name__}-{strategy.digest}"
     if task := files.get("task"):
-        if not isinstance(getattr(task.subclass_of(Task), "worker", None), str):
-            raise BadInput(f'the task in {task.file} must name its worker: worker = f"{{__name__}}:MyWorker"')
+        _check_task(task)
         flags["task"] = f"{PurePath(task.file).stem}-{task.digest}"
     draft(flags)  # refuses flags that can't work together
     return PlanOptions(flags, strategy, task)
@@ -43,3 +42,18 @@ def strategy_for(plan: Plan, file: PlugIn | None) -> Strategy:
 
 def task_for(plan: Plan, file: PlugIn | None) -> Task:
     return file.subclass_of(Task)(plan, file) if file else built_in_task(plan)
+
+
+def _check_task(file: PlugIn) -> None:
+    kind = file.subclass_of(Task)
+    if not isinstance(getattr(kind, "worker", None), str):
+        raise BadInput(f'the task in {file.file} must name its worker: worker = f"{{__name__}}:MyWorker"')
+    if (kind.model_type, kind.scores_type, kind.notes_type) != (
+        Task.model_type,
+        Task.scores_type,
+        Task.notes_type,
+    ):
+        raise BadInput(
+            f"the task in {file.file} has its own type of model, scores or notes, so its versions could "
+            "not be read without that file: subclass Task itself, and keep its types"
+        )

@@ -6,6 +6,7 @@ import difflib
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
@@ -100,7 +101,9 @@ def converted(value: object, kind: Any, folder: Path = Path()) -> Any:
     if get_origin(plain) is tuple:
         value = [converted(item, get_args(plain)[0]) for item in items(value)]
     elif plain in (str, int, float) or get_origin(plain) is Literal:
-        value = text(value) if plain is str else re.sub(r"^\.(?=\d)", "0.", text(value))
+        value = text(value)
+        with suppress(ValueError):  # Python reads more forms than JSON does, such as 08 and .5
+            value = plain(value) if plain in (int, float) else value
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:

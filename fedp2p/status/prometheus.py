@@ -15,7 +15,7 @@ from fedp2p.tasks.classifier.scores.metrics import WIDEST_MARGIN
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 SCORES = {
     "loss": "Mean loss, which for a classifier is cross-entropy",
-    "accuracy": "Share of rows with the label correctly",
+    "accuracy": "Share of rows labelled correctly",
     "macro_f1": "F1 averaged over labels",
     "micro_f1": "F1 over all tags together",
     "calibration_error": "Expected gap between the best label's score and its accuracy",

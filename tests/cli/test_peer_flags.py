@@ -163,3 +163,10 @@ def test_the_manual_has_no_flag_that_the_parser_lacks(capsys):
     manual = (Path(__file__).parents[2] / "docs" / "reference" / "commands.md").read_text()
     known = {"--version", *re.findall(r"--[a-z][a-z-]+", capsys.readouterr().out)}
     assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", manual)) <= known
+
+
+def test_numbers_and_lists_are_read_as_people_type_them(tmp_path):
+    (config := tmp_path / "peer.toml").write_text('join = ["a:1,b:2"]\nallow-host = ["a.org, b.org"]')
+    plan, settings = configured("--epochs=08", "--rate=5.", f"--config={config}")
+    assert (plan.epochs, plan.rate, settings.allowed_hosts) == (8, 5, ("a.org", "b.org"))
+    assert list(map(str, settings.join)) == ["a:1", "b:2"]

@@ -73,7 +73,11 @@ def test_a_task_file_is_named_by_its_content_and_gives_its_one_subclass(tmp_path
     for flag in ("--epsilon=3", "--multi-label", "--wide=8"):
         with pytest.raises(BadInput, match=f"{flag.partition('=')[0]} .*--task"):
             configured("--task", file, flag)
-    for wrong, remedy in [("", "one subclass of Task"), (source.replace("worker", "x"), "name its worker")]:
+    for wrong, remedy in [
+        ("", "one subclass of Task"),
+        (source.replace("worker", "x"), "name its worker"),
+        ("from fedp2p.tasks.labels.task import OneLabel\nclass Price(OneLabel): pass", "keep its types"),
+    ]:
         file.write_text(wrong)
         with pytest.raises(BadInput, match=remedy):
             configured("--task", file)

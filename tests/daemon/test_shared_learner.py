@@ -195,6 +195,18 @@ async def test_new_rows_outlast_a_start_within_the_same_process(peer):
     assert LearnerSupervisor(peer.resources, settings, peer.node, peer.changed).rows is rows
 
 
+async def test_a_cache_is_cleared_though_that_is_asked_for_while_the_same_rows_are_prepared(peer):
+    supervisor, cleared = peer.supervisor, []
+    os.kill(supervisor.process.pid, signal.SIGSTOP)
+    supervisor.take_rows(supervisor.rows)
+    await until(lambda: supervisor.process.busy)
+    supervisor.clear_cache(lambda: cleared.append(True))
+    supervisor.take_rows(supervisor.rows)
+    os.kill(supervisor.process.pid, signal.SIGCONT)
+    await until(lambda: supervisor.prepared)
+    assert cleared == [True]
+
+
 async def test_a_private_peer_whose_rows_are_all_held_back_sums_zeros(tmp_path):
     async with peer_of_one_row(tmp_path, epsilon=1) as peer:
         assert not (

@@ -2,7 +2,7 @@
 
 import { count, percent, whole } from "./wording.js";
 
-export const WIDEST_MARGIN = 0.2; // as in algorithms/metrics.py
+export const WIDEST_MARGIN = 0.2; // as in tasks/classifier/scores/metrics.py
 
 export const marginOf = (metrics, field) => metrics.margins?.[field] ?? 0;
 
