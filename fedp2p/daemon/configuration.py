@@ -34,6 +34,8 @@ def configure(flags: Given) -> tuple[Plan, Settings]:
     """The plan is a draft, unless it was saved or offered: it is completed once its encoder is here."""
     given = with_config_files(flags)
     options, wanted = PeerOptions(**only(given, OWN)), plan_options(given)
+    if wanted.task_file and options.test:
+        raise BadInput("--test scores labels or tags: drop it, or drop --task")
     placement = place(options, wanted.flags)
     plan, invite_only = placement.resolution.plan, placement.invite_only
     data = tuple(file.path for file in options.data)

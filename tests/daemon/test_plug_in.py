@@ -70,7 +70,7 @@ def test_a_task_file_is_named_by_its_content_and_gives_its_one_subclass(tmp_path
     assert settings.task_file.subclass_of(Task).__name__ == "Price" and settings.strategy_file is None
     file.write_text(source + "\n")
     assert configured("--task", file)[0].task != plan.task
-    for flag in ("--epsilon=3", "--multi-label", "--wide=8"):
+    for flag in ("--epsilon=3", "--multi-label", "--wide=8", "--test=rows.csv"):
         with pytest.raises(BadInput, match=f"{flag.partition('=')[0]} .*--task"):
             configured("--task", file, flag)
     for wrong, remedy in [

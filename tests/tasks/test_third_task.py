@@ -37,7 +37,9 @@ def reviews(seed, rows=100):
 
 @pytest.mark.parametrize("mode", ["aggregate", "gossip"])
 def test_it_trains_in_the_simulator_through_a_crash(mode):
-    world = World(Plan(task="number", mode=mode, tune="head", pooling="mean", wide=0, epochs=8), min_peers=3)
+    world = World(
+        Plan(task="number", mode=mode, tune="head", pooling="mean", epochs=8, rate=0.02), min_peers=3
+    )
     world.task_for = Number
     for seed in range(3):
         settings = LearnerSettings(device="cpu")
@@ -65,7 +67,14 @@ def test_it_trains_on_real_peers_and_its_version_is_read_without_its_file(federa
     for seed in range(2):
         data = tmp_path / f"reviews{seed}.csv"
         data.write_text("text,label\n" + "".join(f"{a},{b}\n" for a, b in zip(*reviews(seed), strict=True)))
-        flags = f"--data={data}", f"--task={FILE}", "--tune=head", "--pooling=mean", "--epochs=8"
+        flags = (
+            f"--data={data}",
+            f"--task={FILE}",
+            "--tune=head",
+            "--pooling=mean",
+            "--epochs=8",
+            "--rate=0.02",
+        )
         peers.append(federation.start(f"hotel{seed}", *flags))
     statuses = until(peers, agree_on_the_end, "one model of the third task")
     for peer in peers:

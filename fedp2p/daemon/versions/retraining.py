@@ -105,7 +105,7 @@ class Retrainer:
             )
             self.problem = (
                 f"{shrinkage.in_words(exact=not private)}, so it gives its rows to no version until you "
-                f"run `fedp2p retrain`. Mend the files first{flag}"
+                f"run `fedp2p retrain`. Mend the files or their flags first{flag}"
             )
             log.warning("%s", self.problem)
             self._audit.note("withheld", "This member's files had lost labels or rows, so it gave none.")

@@ -67,10 +67,11 @@ class Server:
     def _run(self, name: str, arguments: list[object]) -> object:
         own: dict[str, Callable[..., object]] = {"start": self._start, "host": self._host}
         method = own.get(name) or getattr(self._worker, name)
-        hints = zip(arguments, get_type_hints(method).values(), strict=False)
-        return method(
-            *(channel.restore(one, self._model_type if kind is Model else kind) for one, kind in hints)
-        )
+        # A task's worker needs no annotations where it overrides a call, so the first definition's count.
+        definitions = [vars(kind)[name] for kind in type(self._worker).__mro__ if name in vars(kind)]
+        hints = get_type_hints(definitions[-1] if definitions else method).values()
+        kinds = [self._model_type if kind is Model else kind for kind in hints]
+        return method(*map(channel.restore, arguments, kinds))
 
     def _start(
         self, task_source: PlugIn | str, plan: Plan, folder: Path, digest: str, settings: LearnerSettings

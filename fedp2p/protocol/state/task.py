@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+from msgspec import structs
 
 from fedp2p.config.plan import Plan
 from fedp2p.config.plug_in import PlugIn
@@ -46,8 +47,8 @@ class Task:
         self.file = file  # that defines it, if it is a user's own
 
     def strategy_plan(self) -> Plan:
-        """The plan as the strategy sees it, which may have a rate of this task's own."""
-        return self.plan
+        """The plan as the strategy sees it, which sets its rates. By default no output layer is solved."""
+        return structs.replace(self.plan, start="zero")
 
     # The schema
 

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from fedp2p.config.plan import MAX_LABELS, MAX_WIDE
+from fedp2p.config.plan import MAX_LABELS, MAX_WIDE, Plan
 from fedp2p.data.spelling import spaced
 from fedp2p.errors import listed
 from fedp2p.model import Doubles, Model, Shape
@@ -36,6 +36,9 @@ class ClassifierTask(SolvedHead):
     scores_type = Metrics
     notes_type = HeadNotes
     noun = "label"
+
+    def strategy_plan(self) -> Plan:
+        return self.plan
 
     @property
     def fixed_schema(self) -> tuple[str, ...] | None:
