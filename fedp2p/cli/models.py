@@ -119,6 +119,9 @@ def _cells(record: VersionRecord) -> dict[str, str]:
     cells, scores = {"Version": record.version, "Finished": record.finished}, Metrics.of(record.metrics)
     if record.metrics and not scores:
         return cells | {"Loss": f"{record.metrics.loss:.4g}", "Rows": f"{record.metrics.rows:,}"}
-    shares = {"Accuracy": "accuracy", "Macro-F1": "macro_f1", "Majority": "majority_accuracy"}
-    stated = {heading: scores.stated(figure) if scores else "none" for heading, figure in shares.items()}
-    return cells | {"Labels": f"{len(record.schema):,}"} | stated
+    cells["Labels"] = f"{len(record.schema):,}"
+    if not scores:
+        return cells
+    first, name = scores.headline
+    shares = {name[0].upper() + name[1:]: first, "Macro-F1": "macro_f1", "Majority": f"majority_{first}"}
+    return cells | {heading: scores.stated(figure) for heading, figure in shares.items()}

@@ -34,12 +34,10 @@ def open_console() -> Console:
 def summary(metrics: Scores) -> str:
     if not isinstance(metrics, Metrics):
         return f"loss {metrics.loss:.4g} on {metrics.rows:,} rows"
-    stated, has_tags = metrics.stated, metrics.micro_f1 is not None
-    first = f"micro-F1 {stated('micro_f1')}" if has_tags else f"accuracy {stated('accuracy')}"
-    baseline = stated("majority_micro_f1" if has_tags else "majority_accuracy")
+    stated, (figure, name) = metrics.stated, metrics.headline
     return (
-        f"{first}, macro-F1 {stated('macro_f1')} on {stated('rows')} rows "
-        f"(majority baseline {baseline} and {stated('majority_macro_f1')}"
+        f"{name} {stated(figure)}, macro-F1 {stated('macro_f1')} on {stated('rows')} rows "
+        f"(majority baseline {stated(f'majority_{figure}')} and {stated('majority_macro_f1')}"
         + ("; noise for privacy causes the margins, and swamps what is withheld)" if metrics.margins else ")")
     )
 

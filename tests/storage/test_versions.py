@@ -1,14 +1,16 @@
 """The store of versions, through the commands that a user has for it."""
 
 import json
+from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from fedp2p.cli.main import run_command
 from fedp2p.errors import BadInput
 from fedp2p.protocol.records import Origin
 from fedp2p.storage.audit import AUDIT, Audit
-from fedp2p.storage.checkpoint import write_checkpoint
+from fedp2p.storage.checkpoint import Checkpoint, write_checkpoint
 from fedp2p.storage.table import SERVING
 from fedp2p.storage.versions import VERSIONS, VersionStore
 from tests.storage import made_up
@@ -47,6 +49,20 @@ def test_versions_are_listed_oldest_first_with_the_served_one_marked(command):
     assert {"version", "hash", "finished", "members", "labels", "metrics", "served"} <= listed[0].keys()
     assert [(one["number"], one["served"]) for one in listed] == [(1, False), (2, False), (3, True)]
     assert f"*  {listed[2]['version']}" in command("models")
+
+
+def test_versions_of_tags_are_listed_with_their_micro_f1(tmp_path, capsys):
+    saved = made_up.finished(1)
+    scores = structs.replace(
+        saved.state.scoring.served, margins=None, accuracy=0.6, micro_f1=0.75, majority_accuracy=0.25
+    )
+    scoring = replace(saved.state.scoring, latest=scores, served=scores)
+    VersionStore(tmp_path).keep(Checkpoint(saved.provenance, replace(saved.state, scoring=scoring)))
+    (tmp_path / "identity.json").touch()
+    run_command(["models", f"--state-dir={tmp_path}"])
+    headings, row, *_ = map(str.split, capsys.readouterr().out.splitlines())
+    assert headings[3:6] == ["Micro-F1", "Macro-F1", "Majority"]
+    assert [cell for cell in row if "%" in cell][::2] == ["75.0%", "40.0%"]
 
 
 @pytest.mark.parametrize("form", ["{number}", " V{number}", "{version}", "{hash}"])

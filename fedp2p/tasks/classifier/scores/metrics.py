@@ -81,6 +81,11 @@ class Metrics(Scores, frozen=True, kw_only=True):
         """For tags, accuracy is the share of right ones among those given or due, from which F1 follows."""
         return 2 * self.majority_accuracy / (1 + self.majority_accuracy)
 
+    @property
+    def headline(self) -> tuple[str, str]:
+        """The field that people are shown first, and its name."""
+        return ("accuracy", "accuracy") if self.micro_f1 is None else ("micro_f1", "micro-F1")
+
     def margin(self, figure: str) -> float:
         return float(getattr(self.margins, figure, 0))
 
