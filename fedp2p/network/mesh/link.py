@@ -154,7 +154,7 @@ class Link:
 
     async def _reply(self, number: int, request: bytes, answer: CallHandler) -> None:
         try:
-            body = await answer(request)
+            body = b"" if self.is_cut else await answer(request)  # it may have been cut since the call came
             self.post(Reply(number, b"" if self.is_cut else body))
         finally:
             self._answering -= 1

@@ -128,6 +128,24 @@ async def test_a_removal_cuts_live_connections_and_reaches_a_member_that_was_apa
 
 
 @simulated
+async def test_a_call_that_arrives_just_before_its_callers_removal_is_not_heard(monkeypatch):
+    world = mesh_of(3, 0, epochs=60)
+    founder, removed, _ = world.hosts
+    await all_met(world)
+    streams = [link._stream for link in founder.member.links.of(removed.id)]
+
+    async def receive_then_remove(self, receive=frames.FrameStream.receive):
+        frame = await receive(self)
+        if self in streams and isinstance(frame, frames.Call):
+            asyncio.get_running_loop().call_soon(founder.remove, removed)
+        return frame
+
+    monkeypatch.setattr(frames.FrameStream, "receive", receive_then_remove)
+    await world.until(lambda: removed.member.mesh.is_removed, 20)
+    assert not world.errors
+
+
+@simulated
 async def test_the_removal_of_the_only_relay_still_gets_through_it():
     world = mesh_of(1, 2)
     relay, admin, other = world.hosts
