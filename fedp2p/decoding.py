@@ -1,5 +1,6 @@
 """Where text comes in: from a file, a request, a command line or Python. Inner code trusts its strings."""
 
+import csv
 import io
 import json
 
@@ -24,3 +25,9 @@ def well_formed(text: str) -> str:
     One is left where an export cut an emoji in two, or where an argument was in another encoding.
     """
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def comma_separated(text: str) -> list[str]:
+    """As in a CSV line, so that quotes let an item hold a comma. Blank items go. Raises `csv.Error`."""
+    cells = next(csv.reader([" ".join(text.split())], skipinitialspace=True), [])
+    return [cell for cell in cells if cell.strip()]

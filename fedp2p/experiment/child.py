@@ -20,8 +20,7 @@ def main() -> None:
     job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
     exit_with_parent()
     logging.basicConfig(level=logging.ERROR, format="%(message)s")
-    for name in ("fedp2p.experiment",):
-        logging.getLogger(name).setLevel(logging.INFO)
+    logging.getLogger("fedp2p.experiment").setLevel(logging.INFO)
     answer.write(msgspec.json.encode(_result(job)))
     answer.close()
     sys.stdout.flush()

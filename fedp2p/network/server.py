@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 import ssl
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -27,14 +27,7 @@ class PeerServer:
 
     async def serve(self, sock: socket.socket, tls: ssl.SSLContext | None) -> None:
         """Until cancelled."""
-        server = web.Server(self._answer)
-        listener = Listener(
-            lambda connection: Http(server, connection, self._meter), tls, self._meter, self._refusal_log
-        )
-        try:
-            await listener.run(sock)
-        finally:
-            await server.shutdown(0.1)
+        await serve_peer_port(sock, self._answer, tls, self._meter, self._refusal_log)
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:
         assert isinstance(request.protocol, Http)
@@ -77,6 +70,22 @@ class PeerServer:
         if hang_up:
             response.force_close()
         return response
+
+
+async def serve_peer_port(
+    sock: socket.socket,
+    answer: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
+    tls: ssl.SSLContext | None,
+    meter: Meter,
+    refusal_log: RefusalLog,
+    keyed: bool = True,
+) -> None:
+    server = web.Server(answer)
+    listener = Listener(lambda connection: Http(server, connection, meter), tls, meter, refusal_log, keyed)
+    try:
+        await listener.run(sock)
+    finally:
+        await server.shutdown(0.1)
 
 
 class Http(web.RequestHandler):

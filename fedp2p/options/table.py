@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Meta
 
 from fedp2p.config.option import as_key
-from fedp2p.decoding import well_formed
+from fedp2p.decoding import comma_separated, well_formed
 from fedp2p.errors import BadInput
 
 T = TypeVar("T")
@@ -123,13 +123,12 @@ def text(value: object) -> str:
 
 
 def items(value: object) -> list[Any]:
-    """A list is never split again. A text is read as a CSV line, so that quotes let an item hold a comma."""
+    """A list is never split again."""
     if isinstance(value, str):
         try:
-            cells = next(csv.reader([" ".join(value.split())], skipinitialspace=True), [])
+            return [cell.strip() for cell in comma_separated(value)]
         except csv.Error as error:
             raise ValueError(error) from None
-        return [cell.strip() for cell in cells if cell.strip()]
     return each(value)
 
 

@@ -135,7 +135,7 @@ def _next_run(
         if participant.id not in excused:
             absent += [participant.name] if member is None else []
             unable += [member] if member and member.has_data and member not in ready else []
-    number = succession.next_number(state)
+    number = state.next_version
     if absent:
         plan_note = " with the new plan" if state.progress.replanned else ""
         return Wait(f"version {number} waits for {listed(absent)} to be here{plan_note}; {WITHOUT}")

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from msgspec import Meta, Struct
 
 from fedp2p.config.plan import Plan
@@ -15,6 +14,7 @@ from fedp2p.network.admission.invitation import Issued
 from fedp2p.network.admission.register import Register
 from fedp2p.network.admission.signed_records import SignedRecord
 from fedp2p.privacy.disclosure import Allowance, Disclosure
+from fedp2p.privacy.masks import Masker
 from fedp2p.protocol.records import Address, OtherIds, VersionRequest
 from fedp2p.storage.key import Key
 
@@ -92,7 +92,7 @@ class Keys(Struct, frozen=True, kw_only=True):
 
     @property
     def member_id(self) -> str:
-        return X25519PrivateKey.from_private_bytes(self.mask_key).public_key().public_bytes_raw().hex()
+        return Masker(self.mask_key).member_id
 
     @property
     def private_key(self) -> Ed25519PrivateKey:

@@ -20,12 +20,9 @@ from fedp2p.serving import process
 from fedp2p.storage.versions import VersionStore
 from fedp2p.strategies.learner import LearnerError
 from tests.storage import made_up
+from tests.waiting import waiter
 
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.001)
+until = waiter(patience_s=60, poll_s=0.001)
 
 
 @pytest.fixture

@@ -30,6 +30,7 @@ from fedp2p.tasks.classifier.calls import ClassifierCalls
 from fedp2p.tasks.classifier.model import Classifier
 from tests.harness.federation import TINY_MODEL
 from tests.storage import made_up
+from tests.waiting import waiter
 
 LABELS = ("a", "b")
 HELD_BACK = next(text for number in range(100) if text_hash(text := f"note {number}") % 10 == 0)
@@ -46,10 +47,7 @@ async def running(coroutine):
         await asyncio.wait([task])
 
 
-async def until(condition):
-    async with asyncio.timeout(PATIENCE_S):
-        while not condition():
-            await asyncio.sleep(0.001)
+until = waiter(PATIENCE_S, poll_s=0.001)
 
 
 @asynccontextmanager

@@ -27,6 +27,7 @@ from fedp2p.tasks.classifier.calls import ClassifierCalls
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.labels.tally import LabelTally
 from fedp2p.tasks.labels.task import OneLabel
+from tests.waiting import waiter
 
 ORPHANING_PARENT = """
 import asyncio, pathlib, sys
@@ -45,10 +46,7 @@ asyncio.run(main())
 """
 
 
-async def until(condition):
-    async with asyncio.timeout(120):
-        while not condition():
-            await asyncio.sleep(0.01)
+until = waiter(patience_s=120, poll_s=0.01)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from fedp2p.network.wire import Meter
 from fedp2p.protocol.concurrency import TaskSet
 from fedp2p.protocol.messages import Envelope, Nudge
 from fedp2p.protocol.records import Position
+from tests.waiting import waiter
 
 PATIENCE_S = 30
 
@@ -79,9 +80,4 @@ async def client(closing):
 
 @pytest.fixture
 def until():
-    async def wait(condition):
-        async with asyncio.timeout(PATIENCE_S):
-            while not condition():
-                await asyncio.sleep(0.005)
-
-    return wait
+    return waiter(PATIENCE_S, poll_s=0.005)

@@ -20,6 +20,7 @@ from fedp2p.serving.server import serving
 from fedp2p.status.server import serve_status
 from tests.network.raw_http import PATIENCE_S, status
 from tests.status.made_up import bare
+from tests.waiting import waiter
 
 OPEN_FILES, CAPACITY = 32, 8
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -32,10 +33,7 @@ def predict(text="a"):
     return PREDICT + b"Content-Length: %d\r\n\r\n" % len(body) + body
 
 
-async def until(condition):
-    async with asyncio.timeout(PATIENCE_S):
-        while not condition():
-            await asyncio.sleep(0.005)
+until = waiter(PATIENCE_S, poll_s=0.005)
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 """What people call their text and label columns."""
 
-import csv
 import re
 import unicodedata
 
 from fedp2p.data.formats.table import Row
+from fedp2p.decoding import comma_separated
 
 TITLE_ROWS = 30  # how far down a header is looked for
 
@@ -52,11 +52,9 @@ def column_number(flag_value: str) -> int | None:
 
 
 def listed_columns(flag_value: ColumnChoice) -> list[str]:
-    """`A,B` as in a CSV line, so that a name in quotes can hold a comma."""
     if not isinstance(flag_value, str):
         return list(flag_value)
-    cells = next(csv.reader([" ".join(flag_value.split())], skipinitialspace=True), [])
-    return [cell for cell in cells if cell.strip()] or [flag_value]
+    return comma_separated(flag_value) or [flag_value]
 
 
 def count_names(row: Row, wanted: frozenset[str]) -> int:

@@ -11,11 +11,11 @@ from aiohttp import web
 
 from fedp2p.network import limits, wire
 from fedp2p.network.connections import Connection
-from fedp2p.network.listener import Listener, RefusalLog
+from fedp2p.network.listener import RefusalLog
 from fedp2p.network.mesh.link import LinkPath
 from fedp2p.network.mesh.mesh import VISIT_S, Mesh
 from fedp2p.network.mesh.pipes import PIECE_BYTES, Closed
-from fedp2p.network.server import Http
+from fedp2p.network.server import Http, serve_peer_port
 from fedp2p.network.tls import INVITE_ONLY_STATUS, wrapper_context
 from fedp2p.network.wire import Meter
 
@@ -49,18 +49,9 @@ class MeshPort:
 
     async def serve(self, sock: socket.socket) -> None:
         """Until cancelled."""
-        server = web.Server(self._answer)
-        listener = Listener(
-            lambda connection: Http(server, connection, self._meter),
-            wrapper_context(),
-            self._meter,
-            self._refusal_log,
-            keyed=False,
+        await serve_peer_port(
+            sock, self._answer, wrapper_context(), self._meter, self._refusal_log, keyed=False
         )
-        try:
-            await listener.run(sock)
-        finally:
-            await server.shutdown(0.1)
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
         assert isinstance(request.protocol, Http)

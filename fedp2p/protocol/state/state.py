@@ -121,6 +121,11 @@ class State:
         return self.done and self.served is not None and not self.progress.failure
 
     @property
+    def next_version(self) -> int:
+        """The number of the model that a new run would make."""
+        return self.heritage.version + self.is_version
+
+    @property
     def model_hash(self) -> str:
         return self.model.hash
 

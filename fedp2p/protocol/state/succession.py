@@ -17,10 +17,6 @@ def of_the_federation(state: State, live: Sequence[Member]) -> list[Member]:
     return [member for member in live if member.origin and member.origin.id == state.origin.id]
 
 
-def next_number(state: State) -> int:
-    return state.heritage.version + state.is_version
-
-
 def open_requests(state: State | None, live: Sequence[Member]) -> dict[str, VersionRequest]:
     log = state.heritage.requests if state else RequestLog()
     return {one.id: one.request for one in live if one.request and log.is_open(one.request)}

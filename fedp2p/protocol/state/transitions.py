@@ -78,7 +78,7 @@ class Rules:
                 position=structs.replace(position, hash=short_hash(position.hash, "replanned")),
                 replanned=True,
             ),
-            replace(earlier.heritage, version=earlier.heritage.version + earlier.is_version, repeats=0),
+            replace(earlier.heritage, version=earlier.next_version, repeats=0),
             Attendance(members=past.members, credit=dict.fromkeys(past.credit, 0.0)),
             shape,
             self.task.blank(shape, earlier.model.schema, 0),
@@ -253,7 +253,7 @@ def _heritage(parent: State | None, opening: Opening, participants: Participants
     past = parent.heritage if parent else Heritage(origin=Origin(short_hash(participants.shard_ids)))
     attended = parent.attendance if parent else Attendance()
     present = {member.id for member in participants.newcomers}
-    version = past.version + bool(parent and parent.is_version)
+    version = parent.next_version if parent else past.version
     erases = any(request.erase for request in opening.requests.values())
     makes_up = parent and parent.is_version and not opening.requests
     return replace(

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedp2p.model import Doubles
 from fedp2p.privacy.cover import FEWEST_ROWS, beside_the_largest
+from fedp2p.privacy.disclosure import HEAD
 from fedp2p.privacy.fixed_point import Bytes, Integers, Wide, as_bytes
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.records import Announcement, Member, Outcome, Participants
@@ -55,7 +56,7 @@ class HeadStatistics(Sum):
         return seats if beside_the_largest([seat.held_back for seat in seats]) >= FEWEST_ROWS else ()
 
     def inputs(self, announcement: Announcement) -> list[str]:
-        return ["solve"] if len(announcement.roster) > 1 else []  # only the aggregator reads this sum
+        return [HEAD] if len(announcement.roster) > 1 else []  # only the aggregator reads this sum
 
     @property
     def has_new_features(self) -> bool:
