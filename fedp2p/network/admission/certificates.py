@@ -64,6 +64,8 @@ class Certificate:
         except (ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion) as error:
             raise Forged("it is no member's certificate") from error
         well_formed = is_name(name) and all(re.fullmatch("[0-9a-f]{64}", one) for one in ids)
+        # The signature's count of unused bits is not signed, and another count would give another digest.
+        well_formed = well_formed and der.endswith(b"\0" + parsed.signature)
         if not (well_formed and isinstance(key, Ed25519PublicKey) and len(der) <= MAX_CERTIFICATE_BYTES):
             raise Forged("it is no member's certificate")
         return cls(der, name, *ids, key.public_bytes_raw(), admission)

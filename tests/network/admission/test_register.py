@@ -219,6 +219,16 @@ def test_a_chain_of_admins_has_a_limit(register, founder):
     assert not register.merge([SignedRecord(certified(sponsor, "last").certificate.der)])
 
 
+@pytest.mark.parametrize("unused_bits", [1, 2, 3])
+def test_a_certificate_has_one_form_though_its_signature_ends_in_zeros(register, founder, unused_bits):
+    der = b"\xff"
+    while der[-1] % 2**unused_bits:  # or DER itself would rule the other form out
+        der = certified(founder, "member").certificate.der
+    assert der[-65] == 0
+    assert not register.merge([SignedRecord(der[:-65] + bytes([unused_bits]) + der[-64:])])
+    assert register.merge([SignedRecord(der)])
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_a_damaged_signed_record_is_neither_taken_nor_an_error(register, founder):
     member = admit(register, founder, "member")
