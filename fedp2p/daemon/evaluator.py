@@ -12,7 +12,7 @@ from fedp2p.data.dataset import Dataset
 from fedp2p.data.spelling import are_among, as_spelt_in
 from fedp2p.errors import Failure
 from fedp2p.learner.process.client import LearnerProcess
-from fedp2p.protocol.concurrency import Signal, abandon
+from fedp2p.protocol.concurrency import Signal
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.state.state import State
 from fedp2p.status.report import Comparison
@@ -75,16 +75,9 @@ class Evaluator:
 
     async def _evaluate_while_current(self, state: State) -> None:
         """A new run needs the learner, which drops a cancelled call at its next batch."""
-        evaluation = asyncio.create_task(self._evaluate(state))
-        evaluation.add_done_callback(lambda _: self._changed.notify())
-        try:
-            await self._changed.until(
-                lambda: evaluation.done() or self._subject() is not state or not self._supervisor.prepared
-            )
-            if evaluation.done():
-                evaluation.result()
-        finally:
-            abandon(evaluation)
+        await self._changed.run_unless(
+            self._evaluate(state), lambda: self._subject() is not state or not self._supervisor.prepared
+        )
 
     async def _evaluate(self, state: State) -> None:
         process = self._supervisor.process  # the supervisor may replace it meanwhile

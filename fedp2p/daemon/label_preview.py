@@ -10,8 +10,17 @@ MOST_NAMES = 20_000  # in one status
 MOST_TWINS = 50
 
 
-def label_holders(view: View) -> tuple[LabelStatus, ...]:
-    labels, spellings = _spellings(view)
+def label_preview(view: View, waits: bool) -> tuple[tuple[LabelStatus, ...], tuple[tuple[str, str], ...]]:
+    """Holders and likely twins. Twins stay in sight afterwards, as a run may start before anyone looks."""
+    held = {one.name: one.member.schema for one in view.members if one.member.schema}
+    labels = merged(list(held.values()), view.state.model.schema if view.state else ())
+    spellings = {name: as_spelt_in(labels, own) for name, own in held.items()}
+    twins = likely_twins(tuple(frozenset(own.values()) for own in spellings.values()))[:MOST_TWINS]
+    return _holders(labels, spellings) if waits else (), twins
+
+
+def _holders(labels: tuple[str, ...], spellings: dict[str, dict[str, str]]) -> tuple[LabelStatus, ...]:
+    """`spellings` says, for each member, how its own are spelt among the labels."""
     holders, others = defaultdict[str, list[str]](list), defaultdict[str, set[str]](set)
     for name in sorted(spellings):
         for own, shared in spellings[name].items():
@@ -24,15 +33,3 @@ def label_holders(view: View) -> tuple[LabelStatus, ...]:
         )
         for label in labels
     )
-
-
-def twin_labels(view: View) -> tuple[tuple[str, str], ...]:
-    """They stay in sight afterwards, since a run may start before anyone looks."""
-    return likely_twins(tuple(frozenset(own.values()) for own in _spellings(view)[1].values()))[:MOST_TWINS]
-
-
-def _spellings(view: View) -> tuple[tuple[str, ...], dict[str, dict[str, str]]]:
-    """The labels, and for each member how its own are spelt among those."""
-    held = {one.name: one.member.schema for one in view.members if one.member.schema}
-    labels = merged(list(held.values()), view.state.model.schema if view.state else ())
-    return labels, {name: as_spelt_in(labels, own) for name, own in held.items()}

@@ -7,7 +7,7 @@ from fedp2p import __version__
 from fedp2p.config.plan import FEW_LABELS
 from fedp2p.daemon.checkpointer import Checkpointer
 from fedp2p.daemon.evaluator import Evaluator
-from fedp2p.daemon.label_preview import label_holders, twin_labels
+from fedp2p.daemon.label_preview import label_preview
 from fedp2p.daemon.network import Network
 from fedp2p.daemon.progress_log import ProgressLog
 from fedp2p.daemon.startup import Resources
@@ -94,6 +94,7 @@ class Reporter:
         scores = shown.metrics if shown else state.scores if state else None
         labels = run.model.schema if run else merged([one.member.schema for one in view.members])
         is_tested = self.evaluator.evaluated and name_of(self.evaluator.evaluated) == served
+        holders, twins = label_preview(view, waits=situation.phase in ("preparing", "waiting"))
         return Status(
             name=view.name,
             federation=plan.federation,
@@ -137,8 +138,8 @@ class Reporter:
             scored_version=shown.version if shown else newest,
             versions=tuple(_listed(record, serving) for record in records),
             erasure=self._erasure(),
-            label_holders=label_holders(view) if situation.phase in ("preparing", "waiting") else (),
-            likely_twins=twin_labels(view),
+            label_holders=holders,
+            likely_twins=twins,
         )
 
     def _situation(self, view: View, serving: Serving) -> Situation:

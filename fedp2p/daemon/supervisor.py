@@ -12,7 +12,7 @@ from fedp2p.daemon.own_rows import OwnRows
 from fedp2p.daemon.settings import Settings
 from fedp2p.daemon.startup import Resources
 from fedp2p.data.dataset import Dataset
-from fedp2p.learner.process.client import LearnerProcess
+from fedp2p.learner.process.client import HUNG_AFTER_S, LearnerProcess
 from fedp2p.machine.resources import cores
 from fedp2p.protocol.concurrency import Signal
 from fedp2p.protocol.node import Node
@@ -23,7 +23,6 @@ from fedp2p.strategies.learner import LearnerError
 log = logging.getLogger(__name__)
 
 CHECK_S = 1.0
-HUNG_AFTER_S = 180
 CHECKS_PER_THREAD_REVIEW = 5
 MAX_FAILED_STARTS = 3
 LONG_ROWS_SHARE = 0.1

@@ -42,6 +42,18 @@ class Signal:
             await self.wait(None if deadline is None else deadline - now())
         return True
 
+    async def run_unless(self, work: Coroutine[Any, Any, None], is_outdated: Callable[[], object]) -> bool:
+        """Whether the work ended before it was outdated. If not, it is abandoned."""
+        task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: self.notify())
+        try:
+            await self.until(lambda: task.done() or is_outdated())
+            if task.done():
+                task.result()
+            return task.done()
+        finally:
+            abandon(task)
+
 
 def _wake(waiter: asyncio.Future[None]) -> None:
     if not waiter.done():

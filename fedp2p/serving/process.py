@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fedp2p.answers import Predictions
 from fedp2p.errors import BadInput, Failure
 from fedp2p.learner.process import channel
-from fedp2p.learner.process.client import TorchProcess
+from fedp2p.learner.process.client import HUNG_AFTER_S, TorchProcess
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.protocol.concurrency import now
 from fedp2p.serving.served import Servable
@@ -16,7 +16,6 @@ log = logging.getLogger(__name__)
 
 WORKER = "fedp2p.serving.version:ServingWorker"  # by name, since it imports torch
 CHECK_S = 1.0
-HUNG_AFTER_S = 180.0
 IDLE_S = 120.0  # after which the process gives its memory back
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 5.0, 300.0  # between starts; it doubles until one has led to an answer
 # Callers read these, so they name no path.

@@ -110,8 +110,8 @@ def hub(folders, tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "snapshot_download", Mock(side_effect=OSError("no listing")))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", fetch)
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", cached)
-    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", join_request := Mock())
-    return SimpleNamespace(remote=remote, snapshot=snapshot, join_request=join_request, statuses=statuses)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", probe := Mock())
+    return SimpleNamespace(remote=remote, snapshot=snapshot, probe=probe, statuses=statuses)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_an_unusable_model_is_refused_before_its_weights_are_fetched(change, cau
 def test_a_download_brings_what_the_encoder_declares(hub):
     assert (pretrained.locate("some/encoder") / "1_Pooling" / "config.json").exists()
     pretrained.locate("some/encoder")
-    assert not hub.join_request.called
+    assert not hub.probe.called
 
 
 def test_a_download_brings_every_shard(hub, folders):
@@ -161,9 +161,9 @@ def test_a_file_that_fails_to_come_is_not_taken_for_absent(hub):
 
 def test_an_older_download_is_completed_once_the_hub_answers(hub):
     shutil.copytree(hub.remote, hub.snapshot, ignore=shutil.ignore_patterns("1_*"), dirs_exist_ok=True)
-    hub.join_request.side_effect = [OSError("no network"), None]
+    hub.probe.side_effect = [OSError("no network"), None]
     found = [(pretrained.locate("some/encoder") / "1_Pooling" / "config.json").exists() for _ in range(3)]
-    assert (found, hub.join_request.call_count) == ([False, True, True], 2)
+    assert (found, hub.probe.call_count) == ([False, True, True], 2)
 
 
 def test_a_missing_folder_and_an_impossible_name_are_told_apart(tmp_path):

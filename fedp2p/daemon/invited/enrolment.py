@@ -51,9 +51,7 @@ def _join(joining: Joining, files: MembershipFiles, keys: Keys, choice: Choice) 
         )
     files.write_new_keys(keys)
     answer = asyncio.run(ask_to_join(invitation, joining.address, keys, join=True))
-    if answer == Rejection(
-        "known"
-    ):  # this folder has been a member, and has lost those files or predates them
+    if answer == Rejection("known"):  # this folder was a member, and has lost those files or predates them
         keys = Keys(signing_key=secrets.token_bytes(32), mask_key=secrets.token_bytes(32))
         files.write_new_keys(keys)
         answer = asyncio.run(ask_to_join(invitation, joining.address, keys, join=True))

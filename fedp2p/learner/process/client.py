@@ -23,6 +23,7 @@ from fedp2p.protocol.state.task import Task
 from fedp2p.strategies.learner import Holdings, LearnerError, LocalResult, LocalTraining, P, T, Turn
 
 PIECE_BYTES = 2**20  # the event loop gets a turn after each
+HUNG_AFTER_S = 180.0  # of `stalled_s`, at which its owner ends a process
 
 
 class TorchProcess:

@@ -11,8 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from msgspec import Meta, Struct
 
 from fedp2p.errors import BadInput
-from fedp2p.network.admission.signed_records import Id
-from fedp2p.protocol.records import Address
+from fedp2p.protocol.records import Address, MemberId
 
 FORMAT = 1
 PREFIX = "fedp2p-invitation-"
@@ -68,7 +67,7 @@ class Issued(Struct, frozen=True, kw_only=True):
 class Applicant(Struct, frozen=True, array_like=True):
     """The public halves of a new member's keys. Its signature ties them to one invitation."""
 
-    member_id: Id
+    member_id: MemberId
     public_key: Annotated[bytes, Meta(min_length=32, max_length=32)]
     signature: Annotated[bytes, Meta(max_length=64)]
 

@@ -8,12 +8,10 @@ from msgspec import Meta, Struct
 
 from fedp2p.config.limits import MAX_ADDRESSES, MAX_MEMBERS
 from fedp2p.network.admission.certificates import Certificate, Forged, Signer
-from fedp2p.protocol.records import Address
+from fedp2p.protocol.records import Address, MemberId
 
 CONTEXT = b"fedp2p statement 1 "  # so that no signature on a statement passes for one in TLS or X.509
 MAX_STATEMENT_BYTES = 2**16
-
-Id = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 
 class SignedRecord(Struct, frozen=True, array_like=True):
@@ -28,20 +26,19 @@ class SignedRecord(Struct, frozen=True, array_like=True):
 
 
 class _Statement(Struct, frozen=True, tag=True):
-    signer_id: Id
+    signer_id: MemberId
 
 
 class Promotion(_Statement, frozen=True):
     """The member may invite, promote and remove."""
 
-    member_id: Id
+    member_id: MemberId
 
 
 class Removal(_Statement, frozen=True):
-    member_id: Id
-    upheld: Annotated[
-        tuple[bytes, ...], Meta(max_length=3 * MAX_MEMBERS)
-    ]  # digests of the member's signed records
+    member_id: MemberId
+    # Digests of the member's signed records.
+    upheld: Annotated[tuple[bytes, ...], Meta(max_length=3 * MAX_MEMBERS)]
 
 
 class Withdrawal(_Statement, frozen=True):

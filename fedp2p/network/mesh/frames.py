@@ -11,10 +11,10 @@ from msgspec import Meta, Struct
 
 from fedp2p.config.limits import MAX_MEMBERS, MAX_MESSAGE_BYTES
 from fedp2p.network.admission.invitation import Applicant
-from fedp2p.network.admission.signed_records import Id, SignedRecord
+from fedp2p.network.admission.signed_records import SignedRecord
 from fedp2p.network.mesh.pipes import PIECE_BYTES, Closed, Pipe
 from fedp2p.protocol.messages import HubCommit
-from fedp2p.protocol.records import Number, Sentence, Word
+from fedp2p.protocol.records import MemberId, Number, Sentence, Word
 
 MAX_FRAME_BYTES = MAX_MESSAGE_BYTES + 64
 MAX_OPENING_BYTES = 2**18  # from a caller that is not yet known to be a member
@@ -41,7 +41,7 @@ class Farewell(_Frame, frozen=True):
 
 class News(_Frame, frozen=True):
     signed_records: SignedRecords
-    neighbours: Annotated[frozenset[Id], Meta(max_length=MAX_MEMBERS)]  # that the sender can relay to
+    neighbours: Annotated[frozenset[MemberId], Meta(max_length=MAX_MEMBERS)]  # that the sender can relay to
 
 
 class Beat(_Frame, frozen=True):
@@ -62,7 +62,7 @@ class Open(_Frame, frozen=True):
     """Asks for a channel to this member, which is the receiver or one of its neighbours."""
 
     channel: Number
-    member_id: Id
+    member_id: MemberId
     visit: bool = False  # from someone with an invitation
 
 

@@ -310,17 +310,12 @@ class Aggregator:
 
     async def _while_elected(self, work: Coroutine[Any, Any, None]) -> bool:
         """Whether the work ended while the state and the aggregator stayed the same."""
-        parent, task = self._replica.position, asyncio.create_task(work)
-        task.add_done_callback(lambda _: self._membership.changed.notify())
+        parent = self._replica.position
         try:
-            await self._membership.changed.until(
-                lambda: task.done() or self._replica.position != parent or not self._is_elected()
+            return await self._membership.changed.run_unless(
+                work, lambda: self._replica.position != parent or not self._is_elected()
             )
-            if task.done():
-                task.result()
-            return task.done()
         finally:
-            abandon(task)
             self._under_way = None
 
     def _successor(self, summed: TermSeconds, notes: Pace) -> str:
