@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 from filelock import FileLock
 
+from fedp2p.tasks.classifier import scatter
 from tests.finished_demo import SHORT_PLAN, FinishedDemo
 from tests.harness.federation import TINY_MODEL, Federation, agree_on_the_end, until
 
@@ -45,3 +46,10 @@ def federation(tmp_path):
     flags = [f"--model={TINY_MODEL}", f"--federation={tmp_path.name}", "--threads=1"]
     with closing(Federation(tmp_path, *flags)) as federation:
         yield federation
+
+
+@pytest.fixture
+def noiseless(monkeypatch):
+    """The head's sums have no noise and no secret weights, in this process."""
+    monkeypatch.setattr(scatter, "GRAM_NOISE", 0.0)
+    monkeypatch.setattr(scatter, "WEIGHT_SPREAD", 0.0)

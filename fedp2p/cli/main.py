@@ -21,6 +21,7 @@ COMMANDS = {
     "retrain": "read a running peer's files again, and ask for a new version",
     "models": "list the versions, and choose the one that is served",
     "audit": "show a member's dated record",
+    "leaks": "measure what the model and the sums give away of this member's rows",
     "inspect": "show how a file is read",
     "partition": "split a file into shards, to try several peers",
     "predict": "classify texts",

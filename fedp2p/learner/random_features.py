@@ -1,22 +1,14 @@
 """The fixed, random features of a wide head. With them, a linear solve comes close to a kernel machine."""
 
-import math
-
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-GAIN = 0.5  # the spread of a feature before its GELU; sharper bends generalise less
+from fedp2p.learner.directions import random_directions
 
 
 def draw_directions(count: int, width: int, seed: int, draw: int = 0) -> Tensor:
-    """(count, width). The first of them don't depend on `count`, so a head may use only those."""
-    # NumPy promises that this generator's stream never changes, so all peers draw the same values.
-    values = np.random.RandomState([seed, 1, *divmod(draw, 2**32)] if draw else [seed, 1]).standard_normal(
-        (count, width)
-    )
-    return torch.from_numpy((values * GAIN / math.sqrt(width)).astype(np.float32))
+    return torch.from_numpy(random_directions(count, width, seed, draw))
 
 
 def normalized(vectors: Tensor) -> Tensor:

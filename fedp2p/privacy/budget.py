@@ -15,8 +15,7 @@ import numpy as np
 
 from fedp2p.config.plan import Plan
 from fedp2p.model import Doubles
-from fedp2p.privacy.disclosure import Allowance, Journal
-from fedp2p.privacy.statement import DELTA
+from fedp2p.privacy.disclosure import DELTA, Allowance, Journal
 from fedp2p.strategies import recipe
 
 Account = Literal["training", "validation"]
@@ -30,7 +29,6 @@ class Budget:
     def __init__(self, plan: Plan, journal: Journal) -> None:
         assert plan.epsilon is not None
         self._journal = journal
-        self._limit = _cost_of(plan.epsilon)
         self._epsilon = plan.epsilon
         self.releases = FIRST_RELEASES + recipe.private_steps(plan) + SPARE_RELEASES
         self._charged = dict.fromkeys(get_args(Account), 0.0)  # since this peer started
@@ -39,11 +37,13 @@ class Budget:
     def _share_out(self) -> None:
         """The limit is a total. What the user has added to it is shared out among one more run's releases."""
         journal = self._journal
+        self._limit = _cost_of(self._epsilon, delta_for(journal.most_rows))
         spent, allowance = max(journal.spent("training"), journal.spent("validation")), journal.allowance
         raised = self._limit > max(allowance.limit, spent * (1 + LEAST_RAISE))
         self.allowance = Allowance(self._limit, spent) if raised else allowance
         share = self._limit - self.allowance.spent_before
-        self.noise = math.sqrt(self.releases / (share if share > 0 else self._limit)) * (1 + ROUNDING)
+        share = share if share > 0 else self._limit
+        self.noise = math.sqrt(self.releases / share) * (1 + ROUNDING)
 
     @property
     def epsilon_spent(self) -> float:
@@ -73,6 +73,7 @@ class Budget:
         if count is None and self.charge("training", self.noise):
             count = max(1, round(random.normalvariate(rows, self.noise)))
             self._journal.release_count(shard_id, count)
+            self._share_out()  # more rows may call for a smaller δ
         return count or 1
 
     def charge(self, account: Account, noise: float) -> bool:
@@ -87,7 +88,7 @@ class Budget:
 
     def write_off(self, epsilon: float) -> None:
         """For a ledger from a backup. It can't tell how much of that total was spent, so all of it was."""
-        cost = _cost_of(epsilon)
+        cost = _cost_of(epsilon, delta_for(self._journal.most_rows))
         for account, since in self._charged.items():
             self._journal.spend(account, max(0.0, cost + since - self._journal.spent(account)))
         self._journal.allow(Allowance(cost))
@@ -102,23 +103,30 @@ def gaussian_noise(count: int, random: Random) -> Doubles:
     return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])[:count]
 
 
+def delta_for(rows: int) -> float:
+    """A power of ten. δ is a chance of failing each row, so it must be well below one in `rows`."""
+    return min(DELTA, float(f"1e-{len(str(max(0, rows - 1))) + 1}"))
+
+
+def noise_for(epsilon: float, delta: float) -> float:
+    """Of one release that would spend as much."""
+    return float(_cost_of(epsilon, delta) ** -0.5)
+
+
 def epsilon_spent(journal: Journal) -> float:
-    return _epsilon_of(max(journal.spent("training"), journal.spent("validation")))
+    cost = max(journal.spent("training"), journal.spent("validation"))
+    return _epsilon_of(cost, delta_for(journal.most_rows))
 
 
 @lru_cache(maxsize=16)
-def _epsilon_of(cost: float) -> float:
+def _epsilon_of(cost: float, delta: float) -> float:
     from dp_accounting import gaussian_mechanism  # takes a second, which only private peers should pay
 
-    return float(gaussian_mechanism.get_epsilon_gaussian(cost**-0.5, DELTA)) if cost else 0.0
-
-
-def _cost_of(epsilon: float) -> float:
-    return _noise_for(epsilon) ** -2 * (1 - ROUNDING)
+    return float(gaussian_mechanism.get_epsilon_gaussian(cost**-0.5, delta)) if cost else 0.0
 
 
 @lru_cache(maxsize=16)
-def _noise_for(epsilon: float) -> float:
+def _cost_of(epsilon: float, delta: float) -> float:
     from dp_accounting import gaussian_mechanism
 
-    return float(gaussian_mechanism.get_sigma_gaussian(epsilon, DELTA))
+    return float(gaussian_mechanism.get_sigma_gaussian(epsilon, delta) ** -2) * (1 - ROUNDING)

@@ -1,8 +1,9 @@
 """When a sum hides its terms. Masks hide a term only among rows, so empty terms are no cover.
 
 Any member may read a sum and subtract its own term. What is left must hold rows of two other members,
-and enough of them. The difference of two sums of one input is a sum too, so a member that gives the
-same input to another roster holds some rows back, and tells nobody which.
+and enough of them. A term that is not masked is read by itself, so it needs as many rows of its own. The
+difference of two tallies of one model is a sum too, so a member that gives the same tally to another roster
+holds some rows back, and tells nobody which.
 """
 
 from collections.abc import Sequence
@@ -23,13 +24,23 @@ def beside_the_largest(rows: Sequence[int]) -> int:
     return sum(rows) - max(rows, default=0)
 
 
+def fewest_read(rows: Sequence[int], masked: bool) -> int:
+    """The fewest rows of others that a reader can get by themselves."""
+    given = [count for count in rows if count]
+    return beside_the_largest(given) if masked and len(given) > 1 else min(given, default=0)
+
+
 def spare_features(hiding: int, width: int) -> int:
-    """How many more a Gram matrix may have. With more features than rows, it tells which texts it holds."""
+    """How many more a head's sums may have. The more features for each row, the more they tell of it."""
     return max(0, hiding // ROWS_PER_FEATURE - width) // FEATURE_STEP * FEATURE_STEP
 
 
-def topped_up(turns: Sequence[int], held: Sequence[int]) -> list[int]:
+def topped_up(turns: Sequence[int], held: Sequence[int], masked: bool = True) -> list[int]:
     """The smallest turns raised together until they cover. The members must hold enough rows for that."""
+    if not masked:
+        return [
+            max(turn, min(FEWEST_ROWS, rows)) if turn else 0 for turn, rows in zip(turns, held, strict=True)
+        ]
     raised = list(turns)
     for level in range(1, FEWEST_ROWS + 1):
         if covers([min(turn, rows) for turn, rows in zip(raised, held, strict=True)]):

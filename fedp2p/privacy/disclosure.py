@@ -1,14 +1,15 @@
 """The worst that has held for all that a peer has ever sent about its rows, and where that is kept."""
 
 from collections.abc import Sequence
-from typing import Annotated, Protocol
+from typing import Annotated, Literal, Protocol
 
 from msgspec import Meta, Struct, structs
 
-from fedp2p.privacy.cover import covers
-
 Natural = Annotated[int, Meta(ge=0)]
-HEAD = "solve"  # as an input
+# What may give a peer's rows away, though its terms are masked. `statement` words them.
+Caveat = Literal["exact", "sole holder", "few rows", "dominant", "groups", "coming and going"]
+DELTA = 1e-5  # at the most
+NOISY_STEP = "step with noise"
 KEPT_INPUTS = 64  # only the newest models can be asked about again
 
 
@@ -19,12 +20,34 @@ class Cover(Struct, frozen=True):
     rows: Natural
 
 
+class SumSize(Struct, frozen=True, order=True):
+    """What is left of a sum with this peer's term, once a reader has taken out its own."""
+
+    rows: Natural
+    held: Natural  # by the members of those rows; more than `rows` if the sum is of a batch
+    whole: Natural  # the rows of the sum before that
+
+
+class Sending(Struct, frozen=True, kw_only=True):
+    """How one term leaves."""
+
+    stage: str
+    masked: bool = False
+    cover: Cover | None = None  # none if the term is not hidden
+    size: SumSize | None = None  # none if no other member is there
+    caveats: frozenset[Caveat] = frozenset()
+
+
 class Disclosure(Struct, frozen=True, kw_only=True):
     complete: bool = True  # false if the peer sent things before it kept this record
     cover: Cover | None = None  # the least, over the sums that hid its term
     exposed: bool = False  # some term had no mask, or too little cover
     without_key: bool = False
     without_noise: bool = False
+    delta: float = DELTA  # that its spent ε was last stated at
+    for_people: bool = False  # all noise so far has hidden whole groups of rows
+    sums: dict[str, SumSize] = {}  # the smallest, by stage and whether it had the noise of --epsilon
+    caveats: tuple[Caveat, ...] = ()
 
     @property
     def sent(self) -> bool:
@@ -34,8 +57,11 @@ class Disclosure(Struct, frozen=True, kw_only=True):
     def masked(self) -> bool:
         return self.complete and self.sent and not self.exposed
 
-    def with_term(self, cover: Cover | None, *, closed: bool, noisy: bool) -> "Disclosure":
-        """With no `cover`, the term is not hidden."""
+    def with_term(self, sending: Sending, *, closed: bool, noisy: bool, people: bool = False) -> "Disclosure":
+        cover, sums = sending.cover, self.sums
+        if size := sending.size:
+            kind = f"{sending.stage} with noise" if noisy else sending.stage
+            sums = sums | {kind: min(size, sums.get(kind, size))}
         least = self.cover or cover
         if least and cover:
             least = Cover(min(least.members, cover.members), min(least.rows, cover.rows))
@@ -45,6 +71,9 @@ class Disclosure(Struct, frozen=True, kw_only=True):
             exposed=self.exposed or cover is None,
             without_key=self.without_key or not closed,
             without_noise=self.without_noise or not noisy,
+            for_people=people and (self.for_people or not self.sent),
+            sums=sums,
+            caveats=tuple(sorted(sending.caveats.union(self.caveats))),
         )
 
 
@@ -55,56 +84,18 @@ class Allowance(Struct, frozen=True):
     spent_before: Annotated[float, Meta(ge=0)] = 0.0
 
 
-class WholeSum(Struct, frozen=True):
-    """A sum over all the rows of a roster."""
-
-    roster: str  # names its members and their rows
-    rows: dict[str, Natural] = {}  # by member
-
-    def differs_enough(self, other: "WholeSum") -> bool:
-        """Whether the difference of the two has cover, going by the row counts alone.
-
-        Members that came or went count as one, since a peer that takes a new id seems to do both.
-        """
-        shared = self.rows.keys() & other.rows.keys()
-        either = self.rows | other.rows
-        turnover = max((either[member] for member in either.keys() - shared), default=0)
-        return covers([turnover, *(abs(self.rows[member] - other.rows[member]) for member in shared)])
-
-
-UNKNOWN_SUM = WholeSum("")  # whose roster and rows are not on record, so that none differs enough from it
-
-
 class Claims(Struct, frozen=True, kw_only=True):
     """Which inputs a peer has given whole, and to whom."""
 
     rosters: dict[str, str] = {}  # for each input, the first roster that has had it whole
-    heads: tuple[WholeSum, ...] = ()  # every whole sum of the head's statistics
 
-    def after(self, inputs: Sequence[str], wanted: WholeSum, new_features: bool) -> tuple["Claims", bool]:
-        """The claims once these inputs have been asked for, and whether they may be given.
-
-        `new_features`: the head's random features are this roster's own.
-        """
-        free = all(self.rosters.get(name, wanted.roster) == wanted.roster for name in inputs)
-        heads = self.heads
-        if HEAD in inputs:
-            has_changed = new_features and bool(heads) and all(map(wanted.differs_enough, heads))
-            given = any(one.roster == wanted.roster for one in heads)
-            # A new release may split the same files otherwise. The sums would differ by the rows that moved.
-            counts = sorted(wanted.rows.values())
-            moved = any(one.roster == wanted.roster and sorted(one.rows.values()) != counts for one in heads)
-            free = (free or given or has_changed) and not moved
-            heads = (*heads, wanted) if free and not given else heads
+    def after(self, inputs: Sequence[str], roster: str) -> tuple["Claims", bool]:
+        """The claims once these inputs have been asked for, and whether they may be given."""
+        free = all(self.rosters.get(name, roster) == roster for name in inputs)
         # Whatever is asked about counts as new, so that a model which stays served is never forgotten.
-        asked = {
-            name: self.rosters.get(name, wanted.roster) for name in inputs if free or name in self.rosters
-        }
-        others = {name: held for name, held in self.rosters.items() if name not in asked}
-        kept = [HEAD, *list(others)[-KEPT_INPUTS:]]
-        return Claims(
-            rosters={name: others[name] for name in kept if name in others} | asked, heads=heads
-        ), free
+        asked = {name: self.rosters.get(name, roster) for name in inputs if free or name in self.rosters}
+        others = [(name, held) for name, held in self.rosters.items() if name not in asked]
+        return Claims(rosters=dict(others[-KEPT_INPUTS:]) | asked), free
 
 
 class Journal(Protocol):
@@ -118,7 +109,7 @@ class Journal(Protocol):
     def note_term(self, version: int, kind: str, masked: bool, covered: bool) -> None:
         """For the audit record."""
 
-    def claim(self, inputs: Sequence[str], wanted: WholeSum, new_features: bool = False) -> bool:
+    def claim(self, inputs: Sequence[str], roster: str) -> bool:
         """Record that these are about to be summed whole. False if that could give a member away."""
 
     def check_writable(self) -> None: ...
@@ -127,6 +118,10 @@ class Journal(Protocol):
         """The noisy row count that was given for these rows."""
 
     def release_count(self, shard_id: str, count: int) -> None: ...
+
+    @property
+    def most_rows(self) -> int:
+        """The highest of those counts."""
 
     def spent(self, account: str) -> float:
         """The privacy cost recorded so far, as the sum of 1/noise² over all releases."""

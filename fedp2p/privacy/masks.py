@@ -6,6 +6,7 @@ attempt is thrown away, and the next one has new masks and other rows.
 
 import hashlib
 import hmac
+import math
 from collections.abc import Sequence
 
 import msgspec
@@ -22,6 +23,11 @@ from fedp2p.privacy.fixed_point import SPAN, Integers
 
 def is_masked(plan: Plan, contributors: int) -> bool:
     return plan.masks_possible and contributors >= FEWEST_MEMBERS
+
+
+def noise_share(plan: Plan, contributors: int) -> float:
+    """Masked contributors share a noise. It suffices without the share of whoever reads the sum."""
+    return 1 / math.sqrt(contributors - 1) if is_masked(plan, contributors) else 1.0
 
 
 class UnusableKey(Exception):

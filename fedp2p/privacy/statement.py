@@ -6,9 +6,8 @@ from msgspec import Struct
 
 from fedp2p.config.plan import Plan
 from fedp2p.privacy.cover import FEWEST_ROWS
-from fedp2p.privacy.disclosure import Disclosure
+from fedp2p.privacy.disclosure import DELTA, Caveat, Disclosure
 
-DELTA = 1e-5
 WEAK_EPSILON = 10.0  # above this, the bound allows a row to change the odds over 22,000-fold
 
 OPEN = (
@@ -20,31 +19,27 @@ THIN_COVER = (
     "--masking required waits instead"
 )
 UNKNOWN = "Part of what this peer sent was not recorded, so how well that was protected is unknown."
-SOLE_HOLDER = "Masks can't hide a label's sole holder: that label's part of a sum is that member's alone."
-FEW_ROWS = (
-    "Masks can't hide few rows in a wide Gram matrix: if the other members' rows in the head's sum are "
-    "fewer than the encoder's features, its reader can test whether a given text is among them."
-)
-UNEVEN = (
-    "A member that holds most of the rows dominates every sum, and members that collude can subtract theirs."
-)
-COMING_AND_GOING = (
-    "When a member comes or goes, the validation sums show how many validation rows of each label it has."
-)
-SAME_ROWS = (
-    "Masks can't hide the difference between two federations: after `--fresh`, or in another state folder, "
-    "the head's sum is sent whole again, and a member that read both sums learns what changed."
+CAVEATS: dict[Caveat, str] = {
+    "exact": "An earlier release sent this peer's rows in an exact Gram matrix, which shows the texts in it.",
+    "sole holder": "One of this peer's labels has no other holder, so its sums are this peer's alone.",
+    "few rows": "The head's sums hid this peer's rows among few others, so each row stands out in them.",
+    "dominant": "This peer held most of the rows in a sum, so masks did little to hide its part.",
+    "groups": "Other members read the sums of this peer's small groups, in which it stands out more.",
+    "coming and going": (
+        "The members changed during a run, so the validation sums show how many validation rows of each "
+        "label those have that came or went, this peer among them if it did."
+    ),
+}
+STEPS = (
+    "A member that knows a text can tell from the steps' sums whether this peer trained on it. "
+    "`fedp2p leaks` measures that."
 )
 WHOLE_TURNS = (
     "Under any strategy but `sync`, a round that is repeated without a member has nearly the same terms, so "
     "the difference of the two sums is close to that member's update."
 )
-GROUPS = (
-    "In gossip mode, other members read the sum of each group of a step. A member stands out in that sum if "
-    "it holds most of the group's rows, is a label's sole holder there, or makes up for missed steps."
-)
 NOISE_SCOPE = (
-    "The ε covers every sum, score and row count that this peer sends, against adding or removing one row. "
+    "The ε covers every sum, score and row count that this peer sends, against adding or removing one {}. "
     "It does not cover label names, which are public, or how long the peer takes to compute."
 )
 
@@ -85,7 +80,7 @@ def statement(
         masked=sent.masked,
         epsilon=epsilon_spent,
         epsilon_limit=plan.epsilon,
-        delta=DELTA if plan.private else None,
+        delta=sent.delta if plan.private else None,
         hidden_among=cover.members if cover else 0,
         hiding_rows=cover.rows if cover else 0,
         history="recorded" if sent.complete else "unknown",
@@ -103,8 +98,8 @@ def model_guarantee(plan: Plan, weakest_epsilon: float | None) -> str:
         return "It was trained with differential privacy, but its contributors' ε is unknown."
     weak = " An ε this large promises next to nothing." if weakest_epsilon > WEAK_EPSILON else ""
     return (
-        f"It was trained with differential privacy for each row, at ε = {weakest_epsilon:g} and "
-        f"δ = {DELTA:g}. That is the guarantee of its least protected contributor.{weak}"
+        f"It was trained with differential privacy for each row or group, at ε = {weakest_epsilon:g} and "
+        f"δ = {DELTA:g} or less. That is the guarantee of its least protected contributor.{weak}"
     )
 
 
@@ -156,13 +151,14 @@ def _noise(plan: Plan, sent: Disclosure, spent: float | None, silent: bool) -> S
 
     if plan.epsilon is None:
         return off(
-            "No noise is added", "The model may reveal something of single rows. `--epsilon` limits that."
+            "There is no guarantee for single rows",
+            "The model may reveal something of single rows. `--epsilon` limits that.",
         )
     if silent:
         return off(
             "This peer adds no noise", "It has no rows. Each member's own ε protects that member's rows."
         )
-    budget = f"This peer has spent ε = {spent or 0:.3g} of {plan.epsilon:g}, at δ = {DELTA:g}."
+    budget = f"This peer has spent ε = {spent or 0:.3g} of {plan.epsilon:g}, at δ = {sent.delta:g}."
     if sent.without_noise:
         return off(
             "Some updates had no noise", f"{budget} That does not cover what it sent without `--epsilon`."
@@ -174,20 +170,20 @@ def _noise(plan: Plan, sent: Disclosure, spent: float | None, silent: bool) -> S
         )
     if max(plan.epsilon, spent or 0) > WEAK_EPSILON:
         return off("The noise is too weak to rely on", f"{budget} An ε this large promises next to nothing.")
-    return Safeguard("noise", True, "Noise protects each row", f"{budget} Less is more private.")
+    return Safeguard("noise", True, f"Noise protects each {_unit(sent)}", f"{budget} Less is more private.")
+
+
+def _unit(sent: Disclosure) -> str:
+    return "person" if sent.for_people else "row"
 
 
 def _limits(plan: Plan, sent: Disclosure) -> tuple[str, ...]:
-    masks_alone = plan.masks_possible and not plan.private
+    """Only those that hold for what this peer has sent."""
     applying = {
         UNKNOWN: not sent.complete,
-        SOLE_HOLDER: plan.masks_possible,
-        FEW_ROWS: masks_alone and plan.start == "solved",
-        SAME_ROWS: masks_alone and plan.start == "solved",
-        UNEVEN: plan.masks_possible,
-        GROUPS: plan.masks_possible and plan.steps_in_groups,
-        COMING_AND_GOING: masks_alone,
-        WHOLE_TURNS: masks_alone and plan.base_strategy != "sync",
-        NOISE_SCOPE: plan.private,
+        **{sentence: caveat in sent.caveats for caveat, sentence in CAVEATS.items()},
+        STEPS: "step" in sent.sums,
+        WHOLE_TURNS: "step" in sent.sums and sent.cover is not None and plan.base_strategy != "sync",
+        NOISE_SCOPE.format(_unit(sent)): plan.private,
     }
     return tuple(sentence for sentence, applies in applying.items() if applies)

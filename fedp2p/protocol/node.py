@@ -42,6 +42,7 @@ from fedp2p.protocol.rounds.contributor import Contributor
 from fedp2p.protocol.rounds.leader import Leader
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.transitions import Rules
+from fedp2p.protocol.sums.givers import with_followers
 from fedp2p.protocol.sums.source import TermSource, Unable
 from fedp2p.protocol.timing import LinkMonitor
 from fedp2p.protocol.view import Activity, GossipView, View, activity_of, concerns_of, member_views
@@ -157,7 +158,7 @@ class Node:
         gossip = GossipView.of(contributor, elected, names) if self._gossips else None
         return View(
             name=names[self.me.id],
-            me=self.me,
+            me=self._me_among_others(),
             rules=self._replica.rules,
             state=self.state,
             activity=self._activity(),
@@ -291,12 +292,18 @@ class Node:
                 return await self._contributor.prepare(message)
         return Refused("invalid", f"{type(message).__name__} is no request in this mode")
 
+    def _me_among_others(self) -> Member:
+        members = with_followers(self._replica.rules.plan, self._membership.live)
+        return next(member for member in members if member.id == self.me.id)
+
     def _count_bad_term(self) -> None:
         self._refused_messages += 1
 
     def _activity(self) -> Activity:
         aggregator, verdict = self._aggregator, self._readiness.verdict()
-        return activity_of(self._membership, self._replica, verdict, aggregator.pause, aggregator.overdue)
+        return activity_of(
+            self._me_among_others(), self._replica, verdict, aggregator.pause, aggregator.overdue
+        )
 
     def _lineage(self) -> Lineage | None:
         return self.state.lineage if self.state else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fedp2p.data.spelling import are_among, as_spelt_in
 from fedp2p.errors import listed
 from fedp2p.privacy.cover import FEWEST_MEMBERS, FEWEST_ROWS, beside_the_largest, covers
+from fedp2p.privacy.masks import is_masked
 from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.records import Member, Opening
@@ -13,9 +14,11 @@ from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.state import succession
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.task import Task
+from fedp2p.protocol.sums.givers import could_mask, with_followers
 
 WITHOUT = "`fedp2p retrain --without NAME` goes on without one"
 SETTLE_S = 1.5  # after an arrival, since peers that were started together arrive one by one
+UNMASK_AFTER_S = 10.0  # of missing a run's third member, which may only be new to this peer, or slow
 FAIL_AFTER_S = 90.0  # of waiting for faulty members; a learner is restarted and tried again within that
 
 
@@ -24,6 +27,7 @@ class Wait:
     reason: str
     lasting: bool = True  # it needs someone to step in
     fault: str = ""  # why members that the run needs sit out, if that is all that stops it
+    for_masks: bool = False  # a ready member could give them, but not in this run
 
 
 @dataclass(frozen=True)
@@ -65,8 +69,24 @@ class Readiness:
         self._min_peers = min_peers
         self._has_seen_training = False
         self._faulty_since: float | None = None
+        self._maskless_since: float | None = None
 
     def verdict(self) -> Verdict:
+        verdict = self._decided()
+        since = now() if self._maskless_since is None else self._maskless_since
+        if self._loses_masks(verdict) and now() - since < UNMASK_AFTER_S:
+            return Wait(
+                "waiting a moment for a third member, since updates can't be masked without one", False
+            )
+        return verdict
+
+    def _loses_masks(self, verdict: Verdict) -> bool:
+        state, plan = self._replica.state, self._task.plan
+        if not (state and isinstance(verdict, Train)) or is_masked(plan, len(verdict.members)):
+            return False
+        return is_masked(plan, len(state.attendance.members))
+
+    def _decided(self) -> Verdict:
         resuming = not (self._has_seen_training or self._replica.has_grown)
         membership, state = self._membership, self._replica.state
         verdict = decide(self._task, state, membership.live, self._min_peers, resuming, membership.expelled)
@@ -77,12 +97,13 @@ class Readiness:
         return Fail(verdict.fault) if isinstance(verdict, Wait) and verdict.fault and hopeless else verdict
 
     def minority(self, state: State, members: Sequence[Member]) -> Wait | None:
-        live = self._membership.live
+        live = with_followers(self._task.plan, self._membership.live)
         return minority(state, members, live, _not_counted(state, live, self._membership.expelled))
 
     def review(self) -> None:
         self._has_seen_training |= any(member.phase == "training" for member in self._membership.live)
-        verdict = self.verdict()
+        verdict = self._decided()
+        self._maskless_since = (self._maskless_since or now()) if self._loses_masks(verdict) else None
         if isinstance(verdict, Fail) or (isinstance(verdict, Wait) and verdict.fault):
             self._faulty_since = self._faulty_since or now()
         else:
@@ -98,6 +119,7 @@ def decide(
     removed: Collection[str] = (),
 ) -> Verdict:
     """`resuming`: this peer has just restarted, and has not yet seen the federation at work."""
+    live = with_followers(task.plan, live)
     if state is None:
         return _gathering(live, min_peers) or _start(task, state, [one for one in live if one.ready], live)
     excused = _not_counted(state, live, removed)
@@ -107,7 +129,9 @@ def decide(
     verdict = _going_on(task, state, live, min_peers, resuming, excused)
     is_stuck = isinstance(verdict, Wait) and verdict.lasting and not verdict.fault
     lost_for_good = is_stuck and any(member.id in removed for member in state.attendance.members)
-    if not (lost_for_good or succession.is_outdated(state, live)):
+    # A run that has no place for the third member's rows would wait for its masks for ever.
+    needs_newcomer = isinstance(verdict, Wait) and verdict.for_masks and not task.plan.private
+    if not (lost_for_good or needs_newcomer or succession.is_outdated(state, live)):
         return verdict
     next_run = _next_run(task, state, live, min_peers, excused)
     # A private run goes on while it can, since the budget that it has spent would be lost.
@@ -134,7 +158,8 @@ def _next_run(
     for participant, member in succession.whereabouts(state, ours):
         if participant.id not in excused:
             absent += [participant.name] if member is None else []
-            unable += [member] if member and member.has_data and member not in ready else []
+            gives = member and member.has_data and member.excuse != "small"
+            unable += [member] if member and gives and member not in ready else []
     number = state.next_version
     if absent:
         plan_note = " with the new plan" if state.progress.replanned else ""
@@ -168,7 +193,11 @@ def _going_on(
         members += spent  # validation rows have a budget of their own
 
     def obstacle(givers: Sequence[Member]) -> Wait | None:
-        return minority(state, givers, live, excused) or lacking(task, schema, givers)
+        return (
+            minority(state, givers, live, excused)
+            or lacking(task, schema, givers)
+            or _unhidden(task, givers, live, schema)
+        )
 
     if not (wait := obstacle(members)):
         return Train(members)
@@ -179,7 +208,7 @@ def _going_on(
         return Wait(
             wait.reason, fault=f"{listed(m.name for m in faulty)} can't take part: {faulty[0].trouble}"
         )
-    if minority(state, members, live, excused):
+    if minority(state, members, live, excused) or not lacking(task, schema, members):
         return wait
     whereabouts = succession.whereabouts(state, live)
     if preparing := [one.name for one, member in whereabouts if member and member.preparing]:
@@ -223,6 +252,24 @@ def lacking(task: Task, schema: Collection[str], members: Sequence[Member]) -> W
     return None
 
 
+def _unhidden(
+    task: Task, givers: Sequence[Member], live: Sequence[Member], schema: Collection[str] | None = None
+) -> Wait | None:
+    """Unless the givers' sums are as well hidden as those of all who have rows would be."""
+    plan, ids = task.plan, {member.id for member in givers}
+    has_cover = plan.private or covers([member.rows for member in givers])
+    missing = [member for member in could_mask(plan, live, schema) if member.id not in ids]
+    if not missing or (is_masked(plan, len(givers)) and has_cover):
+        return None
+    if preparing := [member.name for member in missing if member.preparing]:
+        return Wait(f"waiting for {listed(preparing)} to finish preparing", lasting=False)
+    return Wait(
+        f"paused: masks need {listed(member.name for member in missing)}, whose status says why it gives no "
+        "rows; mend that, or stop that peer to go on without masks",
+        for_masks=any(member.ready for member in missing),
+    )
+
+
 def _gathering(live: Sequence[Member], min_peers: int) -> Wait | None:
     here = sum(member.has_data for member in live)
     if here < min_peers:
@@ -243,7 +290,7 @@ def _start(task: Task, state: State | None, members: list[Member], live: Sequenc
     if objection := task.objection(schema, members, earlier):
         return Wait(objection)
     opening = Opening(schema, succession.open_requests(state, live))
-    return lacking(task, schema, members) or Start(opening, members)
+    return lacking(task, schema, members) or _unhidden(task, members, live) or Start(opening, members)
 
 
 def elect(state: State | None, live: Sequence[Member]) -> str:

@@ -143,7 +143,7 @@ class Member(Struct, frozen=True, kw_only=True):
     phase: Phase = "preparing"
     offer: Offer | None = None
     origin: Origin | None = None  # of the state that it holds
-    excuse: Literal["faulty", "spent", "unconfirmed"] | None = None  # why it sits out
+    excuse: Literal["faulty", "spent", "unconfirmed", "small"] | None = None  # why it sits out
     trouble: Sentence = ""  # the same, for people
     relayed: bool = False  # it reaches some member only through a relay
     left: bool = False
@@ -201,7 +201,9 @@ class Seat(Struct, frozen=True, array_like=True):
     rows: RowCount  # that it holds
     turn: Number  # the rows that it works through in this round
     weight: Number  # in a mean; its turn may be longer to give cover, or shorter to save time
-    held_back: Number = 0  # rows that it leaves out, so that no two sums differ by one member alone
+    held_back: Number = (
+        0  # validation rows that it leaves out, so that no two sums differ by one member alone
+    )
     noise: Noise = 0.0
     prepared: bool = False  # it has computed its term beforehand
 
@@ -218,6 +220,7 @@ class Announcement(Struct, frozen=True):
     # Of a whole step in groups, whose roster is cut down to the groups that its receiver deals with.
     step_seats: Annotated[int, Meta(ge=0, le=MAX_MEMBERS)] = 0
     step_weight: Number = 0
+    alone: bool = False  # its one member has no company, so nothing leaves the machine
 
     @property
     def in_groups(self) -> bool:

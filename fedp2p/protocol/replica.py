@@ -54,7 +54,7 @@ def next_state(rules: Rules, parent: State | None, outcome: Outcome, payload: By
     elif parent is None or parent.done or not participants.rows:
         raise Invalid("no run is under way")
     elif outcome.link == "sum":
-        kind = sum_for(rules, parent, partial=outcome.partial, shard_ids=participants.shard_ids)
+        kind = sum_for(rules, parent)
         state = rules.paced(
             kind.applied(structs.replace(outcome, participants=participants), payload), outcome.accumulation
         )
@@ -65,7 +65,8 @@ def next_state(rules: Rules, parent: State | None, outcome: Outcome, payload: By
         state = rules.cut_short(parent, outcome.tried_by)
     else:
         state = failed(parent, outcome.cause or "no cause was given", outcome.tried_by)
-    position = Position(state.position.run, outcome.parent.height + 1, short_hash(outcome, state.model_hash))
+    link = short_hash(outcome, state.model_hash, state.notes)
+    position = Position(state.position.run, outcome.parent.height + 1, link)
     pace = outcome.pace or state.progress.pace
     progress = replace(state.progress, position=position, aggregator=outcome.aggregator, pace=pace)
     return replace(state, progress=progress)
@@ -259,7 +260,9 @@ class Replica:
         state = await self._offload(lambda: snapshot.decode(data, self.rules.task))
         if state.shape != self.shape:
             raise Invalid("its model has another shape")
-        known_stage = state.done or state.progress.stage in kinds_for(self.rules)
+        known_stage = state.done or (
+            state.progress.stage in kinds_for(self.rules) and sum_for(self.rules, state).fits_its_state()
+        )
         if not (known_stage and await self._offload(lambda: self.rules.can_go_on_from(state))):
             raise Invalid("its state does not fit the strategy")
         if are_strangers(self.state.lineage if self.state else None, state.lineage):

@@ -13,6 +13,7 @@ from fedp2p.protocol.rounds.contributor import Contributor
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.succession import asks_for_a_run, open_requests
 from fedp2p.protocol.state.transitions import Rules
+from fedp2p.protocol.sums.givers import with_followers
 from fedp2p.protocol.sums.kinds import sum_for
 from fedp2p.protocol.timing import LinkMonitor
 
@@ -84,7 +85,8 @@ def concerns_of(membership: Membership, replica: Replica, sent: Disclosure, link
     state, left_out = replica.state, []
     if state and state.is_version and state.attendance.turns:
         took_part = {one.id for one in state.attendance.members}
-        sitting_out = (one for one in membership.live if one.excuse and one.id not in took_part)
+        live = with_followers(replica.rules.plan, membership.live)
+        sitting_out = (one for one in live if one.excuse and one.id not in took_part)
         left_out = [one.name for one in sitting_out if one.shard_id not in state.attendance.turns]
     known = [membership.me, *(entry.member for entry in membership.entries.values())]
     expects_masks = sent.cover is not None or sum(member.has_data for member in known) >= FEWEST_MEMBERS
@@ -96,10 +98,10 @@ def concerns_of(membership: Membership, replica: Replica, sent: Disclosure, link
 
 
 def activity_of(
-    membership: Membership, replica: Replica, verdict: Verdict, pause: Wait | None, overdue: Sequence[str]
+    me: Member, replica: Replica, verdict: Verdict, pause: Wait | None, overdue: Sequence[str]
 ) -> Activity:
     """`pause` and `overdue` are what this peer waits for, if it is the aggregator."""
-    me, state, wait = membership.me, replica.state, verdict if isinstance(verdict, Wait) else None
+    state, wait = replica.state, verdict if isinstance(verdict, Wait) else None
     if me.preparing or replica.shape is None:
         return Activity("preparing")
     if state and state.done and not replica.ahead():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from fedp2p.privacy.disclosure import Allowance, Claims, Disclosure, WholeSum
+from fedp2p.privacy.disclosure import Allowance, Claims, Disclosure
 from fedp2p.storage.audit import Audit
 from fedp2p.storage.checkpoint import Checkpoint
 from fedp2p.storage.migrations import records as older
@@ -51,8 +51,8 @@ class FileJournal:
             )
             self._noted.add((version, kind, masked, covered))
 
-    def claim(self, inputs: Sequence[str], wanted: WholeSum, new_features: bool = False) -> bool:
-        claims, free = self._claims.after(inputs, wanted, new_features)
+    def claim(self, inputs: Sequence[str], roster: str) -> bool:
+        claims, free = self._claims.after(inputs, roster)
         if inputs:
             SUMMED.write(self._folder, claims)
             self._claims = claims
@@ -63,6 +63,10 @@ class FileJournal:
 
     def release_count(self, shard_id: str, count: int) -> None:
         self._write(structs.replace(self._ledger, counts=self._ledger.counts | {shard_id: count}))
+
+    @property
+    def most_rows(self) -> int:
+        return max(self._ledger.counts.values(), default=0)
 
     def spent(self, account: str) -> float:
         return self._ledger.costs.get(account, 0.0)

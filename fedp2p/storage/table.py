@@ -12,7 +12,7 @@ from typing import Any, Generic
 import msgspec
 
 from fedp2p.errors import BadInput
-from fedp2p.privacy.disclosure import HEAD, UNKNOWN_SUM, Claims
+from fedp2p.privacy.disclosure import Claims
 from fedp2p.storage import records
 from fedp2p.storage.files import Damaged, RecordT, read_record, write_record
 from fedp2p.storage.migrations import plans
@@ -69,15 +69,8 @@ SOURCES = RecordFile("sources.json", records.Sources, 1, outlasts_fresh=False)
 REQUEST = RecordFile("request.json", records.StandingRequest, 2, older.request, outlasts_fresh=False)
 ROWS = RecordFile("rows.json", records.GivenRows, 1, if_missing=older.rows_last_read, outlasts_fresh=False)
 RECEIPT = RecordFile("erasure.json", Receipt, 2, older.receipt)
-SENT = RecordFile("sent.json", records.Sent, 4)
-SUMMED = RecordFile(
-    "summed.json",
-    Claims,
-    4,
-    older.summed,
-    stand_in=Claims(rosters={HEAD: UNKNOWN_SUM.roster}, heads=(UNKNOWN_SUM,)),  # it may have been sent whole
-    outlasts_fresh=False,
-)
+SENT = RecordFile("sent.json", records.Sent, 4, older.sent)
+SUMMED = RecordFile("summed.json", Claims, 4, older.summed, outlasts_fresh=False)
 LEDGER = RecordFile(  # starting again from zero would overspend
     "ledger.json",
     records.Ledger,

@@ -50,6 +50,7 @@ class Holdings:
     training_rows: int
     validation_rows: int
     long_rows: int = 0  # that pass the token limit; unlike the rest, never told to members
+    people: int | None = None  # under --epsilon with a group column, the groups among the training rows
 
 
 class Learner(Protocol):

@@ -10,13 +10,14 @@ import pytest
 from msgspec import structs
 
 from fedp2p.privacy import masks
+from fedp2p.privacy.cover import topped_up
 from fedp2p.protocol import readiness, replica
 from fedp2p.protocol.membership import handshake, table
 from fedp2p.protocol.readiness import elect
 from fedp2p.protocol.rounds import aggregator, contributor, groups
 from fedp2p.protocol.state import requests, serving, transitions
 from fedp2p.protocol.sums import roster, source
-from fedp2p.tasks.classifier.sums import HeadStatistics
+from fedp2p.tasks.classifier import scatter
 from tests.harness import mishaps, storm
 from tests.harness.eavesdropper import Eavesdropper, _isolated
 from tests.harness.referee import Referee, Violation
@@ -50,10 +51,6 @@ def test_a_model_that_a_newcomers_rows_rightly_favour_is_no_violation():
     assert simulate(4584, "aggregate").faults["crash"]
 
 
-def test_a_head_that_lost_its_wide_part_to_a_repeated_sum_is_announced():
-    assert simulate(2758, "gossip").faults["power cut"]
-
-
 def keep_the_terms_of_a_failed_attempt(monkeypatch):
     leftovers, start = {}, aggregator.Summation.__init__
 
@@ -77,9 +74,24 @@ def aggregate_without_catching_up(monkeypatch):
     monkeypatch.setattr(replica.Replica, "ahead", blind_once_elected)
 
 
-def send_head_statistics_again(monkeypatch):
+def give_every_row_the_same_weight(monkeypatch):
+    monkeypatch.setattr(scatter, "WEIGHT_SPREAD", 0.0)
+
+
+def give_a_tally_to_any_roster(monkeypatch):
     monkeypatch.setattr(source.TermSource, "claim", lambda *_: None)
-    monkeypatch.setattr(HeadStatistics, "seats", lambda _, members, *__: roster.of_all_rows(members))
+
+
+def let_a_pair_read_any_sum(monkeypatch):
+    monkeypatch.setattr(
+        roster, "topped_up", lambda turns, held, masked: topped_up(turns, held) if masked else turns
+    )
+    monkeypatch.setattr(contributor.Contributor, "_too_open", lambda *_: "")
+
+
+def go_on_unmasked_beside_a_third_member(monkeypatch):
+    for module in (readiness, contributor):
+        monkeypatch.setattr(module, "could_mask", lambda *_: [])
 
 
 def adopt_a_foreign_model(monkeypatch):
@@ -94,7 +106,8 @@ def leave_the_masks_off(monkeypatch):
 
 def count_empty_turns_as_cover(monkeypatch):
     monkeypatch.setattr(roster, "covers", lambda rows: len(rows) >= 3)
-    monkeypatch.setattr(roster, "topped_up", lambda turns, _: turns)
+    monkeypatch.setattr(roster, "topped_up", lambda turns, *_: turns)
+    monkeypatch.setattr(contributor.Contributor, "_too_open", lambda *_: "")
 
 
 def drop_the_guard_when_scorers_change(monkeypatch):
@@ -162,6 +175,7 @@ def use_a_prepared_term_again(monkeypatch):
 
 def give_cover_to_the_step_but_not_its_groups(monkeypatch):
     monkeypatch.setattr(groups, "_topped_up", lambda group: group)
+    monkeypatch.setattr(contributor.Contributor, "_too_open", lambda *_: "")
 
 
 def mask_the_heads_sum_by_groups(monkeypatch):
@@ -178,7 +192,10 @@ def mask_the_heads_sum_by_groups(monkeypatch):
     [
         (keep_the_terms_of_a_failed_attempt, "aggregate", 23, "counted twice"),
         (aggregate_without_catching_up, "aggregate", 13, "lost a round|did not end"),
-        (send_head_statistics_again, "aggregate", 2, "two sums"),
+        (give_every_row_the_same_weight, "aggregate", 2, "two sums or more of its stat"),
+        (give_a_tally_to_any_roster, "aggregate", 0, "two sums or more of its score"),
+        (let_a_pair_read_any_sum, "aggregate", 0, "could read a step of only"),
+        (go_on_unmasked_beside_a_third_member, "gossip", 0, "unmasked term among"),
         (adopt_a_foreign_model, "aggregate", 17, "another federation's model"),
         (adopt_a_foreign_model, "gossip", 20, "another federation's model"),
         (leave_the_masks_off, "aggregate", 2, "had no mask"),
@@ -236,7 +253,7 @@ async def test_a_planted_bug_in_groups_is_caught(monkeypatch, plant, finding):
 
 def test_the_eavesdropper_combines_more_than_two_sums():
     def sums(*rosters):
-        return [dict.fromkeys(roster, frozenset({(0, 0)})) for roster in rosters]
+        return [{host: {(0, 0): 1.0} for host in roster} for roster in rosters]
 
     assert not _isolated(sums("abcdef", "abc"))
     assert _isolated(sums("abcdefg", "abc", "def")) == ["g"]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fedp2p.model import Doubles, Floats, Shape
 from fedp2p.strategies.learner import Holdings, LocalResult, LocalTraining, Turn
-from fedp2p.tasks.classifier import private_head, ridge
+from fedp2p.tasks.classifier import private_head, ridge, scatter
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.calibration import sigmoid, softmax
 from fedp2p.tasks.classifier.scores.metrics import tally
@@ -43,6 +43,11 @@ class Use:
     subject: str | None
     rows: frozenset[tuple[int, int]]  # the learner's seed, and the row's place
     wide: int = 0  # the random features in it
+    secret: int | None = None  # of its rows' weights
+
+    @property
+    def weights(self) -> dict[tuple[int, int], float]:
+        return dict(zip(sorted(self.rows), scatter.row_weights(len(self.rows), self.secret), strict=True))
 
 
 class ToyLearner:
@@ -105,14 +110,22 @@ class ToyLearner:
     async def ask(self, call, *arguments):
         return await getattr(self, call.__name__)(*arguments)
 
-    async def statistics(self, model: Classifier, sample: Turn | None = None, wide: int = 0) -> Doubles:
-        rows = await self._work("statistics", _sampled(len(self.tags), sample), wide)
-        features = self._sharpened(model, rows)
+    async def statistics(self, model: Classifier, wide: int = 0, secret: int | None = None) -> Doubles:
+        rows = await self._work("statistics", np.arange(len(self.tags)), wide, secret)
+        return self._statistics(model, rows, wide, secret)
+
+    async def gram_products(self, model: Classifier, wide: int, secret: int, probes: Floats) -> Doubles:
+        rows = await self._work("refinement", np.arange(len(self.tags)), wide, secret)
+        span = ridge.gram_span(WIDTH + wide, 1 if model.multi_label else len(model.labels))
+        return probes @ ridge.square_of(self._statistics(model, rows, wide, secret)[span])
+
+    def _statistics(self, model: Classifier, rows: Rows, wide: int, secret: int | None) -> Doubles:
+        features, weights = self._sharpened(model, rows), scatter.row_weights(len(rows), secret)
         if model.multi_label:
             marked = features, *self._own_labels(model, rows).marks()
-            return tag_head.statistics([marked], WIDTH, len(model.labels))
+            return tag_head.statistics([marked], WIDTH, len(model.labels), weights)
         block = np.hstack([features, self._widened(model, rows, wide)]), self._truth(model, rows)
-        return ridge.statistics([block], WIDTH + wide, len(model.labels))
+        return ridge.statistics([block], WIDTH + wide, len(model.labels), weights)
 
     async def gradient(self, model: Classifier, turn: Turn) -> Floats:
         self.turns.append(turn)
@@ -161,13 +174,13 @@ class ToyLearner:
         present, _ = self._own_labels(model, rows).marks()
         return [bool(one) for one in present[rows, self._logits(model, rows)[1].argmax(axis=1)]]
 
-    async def _work(self, subject: str | None, rows: Rows, wide: int = 0) -> Rows:
+    async def _work(self, subject: str | None, rows: Rows, wide: int = 0, secret: int | None = None) -> Rows:
         left_s = self.call_s + self.row_s * len(rows)
         while left_s > 0 or self.hung:
             await asyncio.sleep(TICK_S if self.hung else min(left_s, TICK_S))
             if not self.hung:
                 self.ticks, left_s = self.ticks + 1, left_s - TICK_S
-        self.uses.append(Use(subject, frozenset((self.seed, row) for row in rows.tolist()), wide))
+        self.uses.append(Use(subject, frozenset((self.seed, row) for row in rows.tolist()), wide, secret))
         return rows
 
     def _truth(self, model: Classifier, rows: Rows) -> Rows:

@@ -10,10 +10,8 @@ from fedp2p.config.plan import Plan
 from fedp2p.data.dataset import EVERY_TAG, join_tags
 from fedp2p.experiment.simulation.clock import run_in_virtual_time
 from fedp2p.experiment.simulation.real import RealLearner
-from fedp2p.learner.rows import Rows
 from fedp2p.strategies.learner import Turn
 from fedp2p.tasks.classifier.model import Classifier
-from fedp2p.tasks.classifier.worker import _with_every_label
 from fedp2p.tasks.scoring import sheet_for
 from tests.harness.world import World
 
@@ -60,13 +58,6 @@ def test_a_draw_changes_the_random_features_and_nothing_else(worker, task):
     assert first.hash != second.hash
     assert np.array_equal(learner.statistics(first), learner.statistics(second))
     assert not np.allclose(learner.statistics(first, wide=8), learner.statistics(second, wide=8))
-
-
-def test_no_labels_last_row_is_held_back_from_the_heads_sum():
-    rows = Rows(list(range(40)), ["a"] * 38 + ["b", join_tags("ac")])
-    kept = [_with_every_label(rows, Turn(seed, 0, 5)).tokens for seed in range(20)]
-    assert all(len(set(one)) == 5 and {38, 39} < set(one) for one in kept)
-    assert len(set(map(frozenset, kept))) == 20
 
 
 def test_a_tag_that_is_not_annotated_has_a_gradient_that_teaches_nothing(worker, tiny_bert):

@@ -109,7 +109,7 @@ async def test_a_member_whose_updates_all_arrive_damaged_is_named_only_if_terms_
 
 @pytest.mark.parametrize("mode", ["aggregate", "gossip"])
 @simulated
-async def test_a_damaged_term_of_the_heads_sum_is_asked_for_again(mode):
+async def test_a_damaged_term_of_the_heads_sum_is_asked_for_again(mode, noiseless):
     calm = refereed(*"aabbccab", mode=mode, tune="head", epochs=None)
     await calm.until(lambda: calm.settled)
     world = refereed(*"aabbccab", mode=mode, tune="head", epochs=None)

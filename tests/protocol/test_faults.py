@@ -176,7 +176,7 @@ async def test_a_slow_peer_keeps_its_weight_and_its_masks_and_is_given_fewer_row
 @pytest.mark.parametrize("mode", ["aggregate", "gossip"])
 @simulated
 async def test_outside_groups_a_slow_peer_has_fewer_rows_under_any_aggregator_until_it_is_quick_again(mode):
-    world = federation(*["ab"] * 5, epochs=40, rows=80, call_s=0.1, mode=mode, fraction=0.8, masking="off")
+    world = federation(*["ab"] * 5, epochs=40, rows=80, call_s=0.1, mode=mode, fraction=0.8)
     await world.until(lambda: world.hosts[0].round >= 2)
     slow = others(world, aggregator_of(world))[0]
     slow.learner.call_s = 3.0
@@ -193,7 +193,9 @@ async def test_outside_groups_a_slow_peer_has_fewer_rows_under_any_aggregator_un
 @pytest.mark.parametrize("how", ["kill", "freeze"])
 @pytest.mark.parametrize("victim", range(5))
 @simulated
-async def test_a_peer_that_stops_during_the_heads_sum_costs_no_part_of_the_solved_head(victim, how, mode):
+async def test_a_peer_that_stops_during_the_heads_sum_costs_no_part_of_the_solved_head(
+    victim, how, mode, noiseless
+):
     calm = federation(*"abcab", tune="head", rate=1e-6, epochs=1, mode=mode)
     await calm.until(lambda: calm.settled)
     world = federation(*"abcab", tune="head", rate=1e-6, epochs=1, mode=mode)
@@ -215,12 +217,14 @@ async def test_a_peer_that_stops_during_the_heads_sum_costs_no_part_of_the_solve
 
 
 @simulated
-async def test_steps_train_the_head_where_too_few_rows_can_be_held_back_to_repeat_its_sum():
+async def test_steps_train_the_head_if_its_sum_is_unusable(monkeypatch):
+    def unusable(*_):
+        raise ValueError
+
+    monkeypatch.setattr("fedp2p.tasks.classifier.ridge.solve", unusable)
     world = federation(*["ab"] * 4, rows=12, tune="head")
-    await world.until(lambda: world.hosts[0].state, poll_s=0.01)
-    leaver = others(world, aggregator_of(world))[0]
-    leaver.crash()
     await world.until(lambda: world.settled)
+    monkeypatch.undo()
     assert all("could not be solved" in warnings(host) for host in world.running)
     assert not world.running[0].state.model.feature_scaling[0].any() and learnt(world)
 

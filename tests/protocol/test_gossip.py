@@ -104,7 +104,7 @@ async def test_two_peers_train_unmasked():
     ids=str,
 )
 @simulated
-async def test_gossip_gives_the_very_model_of_aggregate_mode_if_no_group_needs_more_rows(plan):
+async def test_gossip_gives_the_very_model_of_aggregate_mode_if_no_group_needs_more_rows(plan, noiseless):
     worlds = [refereed(*"aaabbbccc", mode=mode, **{"epochs": 2, **plan}) for mode in ("aggregate", "gossip")]
     await worlds[0].until(lambda: worlds[0].settled)
     await worlds[1].until(lambda: worlds[1].settled)

@@ -14,16 +14,14 @@ from fedp2p.config.plan import Plan
 from fedp2p.errors import Failure
 from fedp2p.experiment.simulation.world import MemoryJournal
 from fedp2p.privacy.budget import Budget
-from fedp2p.privacy.disclosure import Cover
+from fedp2p.privacy.disclosure import DELTA, Cover
 from fedp2p.privacy.fixed_point import Wide
 from fedp2p.privacy.masks import Masker
-from fedp2p.privacy.statement import DELTA
 from fedp2p.protocol.messages import Contribute, Refused, Term
 from fedp2p.protocol.records import Announcement, Position, Seat
-from fedp2p.protocol.sums import roster, source
+from fedp2p.protocol.sums import source
 from fedp2p.protocol.sums.kinds import checksum_size
 from fedp2p.strategies.learner import Turn
-from fedp2p.tasks.classifier.sums import HeadStatistics
 from tests.harness.referee import Referee
 from tests.simulated import (
     accuracy,
@@ -108,17 +106,16 @@ async def test_no_two_sums_isolate_a_term_across_drop_outs_and_retries(stage, pl
 @pytest.mark.parametrize("stage", ["solve", "step", "score"])
 @simulated
 async def test_the_same_attack_works_once_the_same_rows_may_be_summed_twice(
-    stage, plain_and_masked, monkeypatch
+    stage, plain_and_masked, monkeypatch, noiseless
 ):
     monkeypatch.setattr(source.TermSource, "claim", lambda *_: None)
-    monkeypatch.setattr(HeadStatistics, "seats", lambda _, members, *__: roster.of_all_rows(members))
     monkeypatch.setattr(source.TermSource, "_next_turn", lambda _, rows: Turn(0, 0, 8))
     await drop_a_late_member_in(stage, federation(*["ab"] * 5, epochs=3))
     assert isolated_terms(plain_and_masked)
 
 
 @simulated
-async def test_a_failed_head_sum_is_repeated_with_rows_held_back(plain_and_masked):
+async def test_a_failed_head_sum_is_repeated_with_every_row(plain_and_masked):
     world = federation(*["ab"] * 4)
     await drop_a_late_member_in("solve", world)
     solves = [
@@ -126,7 +123,7 @@ async def test_a_failed_head_sum_is_repeated_with_rows_held_back(plain_and_maske
         for said in plain_and_masked
         if said.stage == "solve"
     ]
-    assert solves == [[(40, 0)] * 4, [(24, 16)] * 3]
+    assert solves == [[(40, 0)] * 4, [(40, 0)] * 3]
     assert world.running[0].state.model.feature_scaling[0].all() and learnt(world)
 
 
@@ -145,19 +142,14 @@ async def test_uneven_sizes_and_a_fraction_leave_every_sum_covered(sizes, plan):
     assert {host.journal.disclosure.cover.members for host in world.hosts} == {2} and learnt(world)
 
 
-@pytest.mark.parametrize("masking", ["required", "auto"])
 @simulated
-async def test_too_few_rows_to_hide_among_are_waited_on_or_announced(masking):
-    world = federation(masking=masking, epochs=1)
+async def test_masking_required_waits_for_rows_to_hide_among():
+    world = federation(masking="required", epochs=1)
     for rows in (500, 10, 1):
         world.add(rows=rows).start()
     terms = record_terms(world)
     await asyncio.sleep(60)
-    if masking == "required":
-        assert not terms and all("16 training rows" in detail(host) for host in world.hosts)
-    else:
-        assert world.settled and not any(host.journal.disclosure.masked for host in world.hosts)
-        assert all("too few other members or rows" in warnings(host) for host in world.hosts)
+    assert not terms and all("16 training rows" in detail(host) for host in world.hosts)
 
 
 @simulated
@@ -167,7 +159,7 @@ async def test_masking_required_skips_a_validation_sum_with_too_little_cover_and
         world.add(rows=rows, validation_rows=rows // 10).start()
     terms = record_terms(world)
     await world.until(lambda: world.settled)
-    assert {said.stage for _, said, _ in terms} == {"solve", "step"} and learnt(world)
+    assert {said.stage for _, said, _ in terms} == {"solve", "refine", "step"} and learnt(world)
     assert all("skipped for lack of cover" in warnings(host) for host in world.hosts)
 
 

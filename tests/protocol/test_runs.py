@@ -55,7 +55,7 @@ async def test_rows_that_come_after_the_end_lead_to_a_new_version(mode, labels):
 
 @simulated
 async def test_a_new_label_in_mid_run_waits_for_the_next_run(mode):
-    world = federation("ab", "ab", epochs=20, mode=mode)
+    world = federation("ab", "ab", "ab", epochs=20, mode=mode)
     await world.until(lambda: world.hosts[0].round >= 5)
     late = world.add("bc")
     late.start()

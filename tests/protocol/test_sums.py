@@ -18,6 +18,8 @@ from tests.harness.network import Conditions
 from tests.harness.world import World
 from tests.simulated import accuracy, federation, learnt, record_terms, simulated
 
+BATCH = 64
+
 
 def states_of(host):
     """Fills with every state that the host comes to hold."""
@@ -33,14 +35,14 @@ def states_of(host):
 
 def skewed_peers(**plan):
     world = federation(**plan)
-    for labels, rows in [("a", 30), ("b", 200), ("c", 70), ("ab", 5)]:
+    for labels, rows in [("a", 130), ("b", 200), ("c", 170), ("ab", 5)]:
         world.add(labels, rows).start()
     return world
 
 
 @simulated
 async def test_a_sync_round_over_skewed_peers_equals_one_pooled_step():
-    world = skewed_peers(start="zero", masking="off")
+    world = skewed_peers(start="zero", batch_size=BATCH)
     states = states_of(world.hosts[0])
     await world.until(lambda: world.hosts[0].round >= 5)
 
@@ -59,7 +61,7 @@ async def test_a_sync_round_over_skewed_peers_equals_one_pooled_step():
             cursors[host] += rows
             features += [host.learner.features[row] for row in picked]
             truth += [first.model.labels.index(host.learner.labels[row]) for row in picked]
-        assert len(truth) == 64
+        assert len(truth) == BATCH
         logits = torch.tensor(np.array(features)) @ head[:, :-1].T + head[:, -1]
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(logits, torch.tensor(truth)).backward()
@@ -73,32 +75,32 @@ async def test_a_sync_round_over_skewed_peers_equals_one_pooled_step():
 
 def share_of(world, host, step):
     members = sorted(world.hosts[0].membership.live, key=lambda member: member.rows)
-    turns = sync_turns(64, members, (world.plan.seed, 1), step)
+    turns = sync_turns(BATCH, members, (world.plan.seed, 1), step)
     return turns[[member.name for member in members].index(host.name)]
 
 
 @simulated
-async def test_the_solved_head_equals_the_ridge_solution_of_the_pooled_rows():
+async def test_the_solved_head_is_close_to_the_ridge_solution_of_the_pooled_rows():
     world = skewed_peers()
     states = states_of(world.hosts[0])
     await world.until(lambda: world.hosts[0].round >= 1)
 
-    blank, solved = states[0].model, states[1].model
+    blank, solved = states[0].model, next(state.served for state in states if state.served)
     features = np.concatenate([host.learner.features for host in world.hosts])
     truth = np.array([blank.labels.index(label) for host in world.hosts for label in host.learner.labels])
     pooled = ridge.solve(blank, ridge.statistics([(features, truth)], features.shape[1], 3))
     assert np.abs(pooled.head).max() > 0.1
-    np.testing.assert_allclose(solved.head, pooled.head, atol=1e-4)
-    np.testing.assert_allclose(solved.feature_scaling, pooled.feature_scaling, atol=1e-4)
+    assert 0 < np.abs(solved.head - pooled.head).max() < 0.1 * np.abs(pooled.head).max()
+    np.testing.assert_allclose(solved.feature_scaling, pooled.feature_scaling, atol=0.05)
 
 
 @pytest.mark.parametrize("strategy", ["sync", "fedavg"])
 @simulated
-async def test_masks_and_arrival_order_change_no_bit_of_the_model(strategy):
+async def test_masks_and_arrival_order_change_no_bit_of_the_model(strategy, noiseless):
     hashes, terms = set(), {}
     for seed, masking in enumerate(["auto", "auto", "off"]):
         world = federation(
-            "a", "b", "c", "ab", seed=seed, masking=masking, strategy=strategy, epochs=2, rows=80
+            "a", "b", "c", "ab", seed=seed, masking=masking, strategy=strategy, epochs=2, rows=160, batch_size=160
         )
         world.network.conditions = Conditions(delay_s=0.2)
         seen = record_terms(world)

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from fedp2p.privacy.disclosure import Claims, WholeSum
 from fedp2p.protocol.records import Participant
-from fedp2p.protocol.sums import source
+from fedp2p.tasks.classifier import scatter
 from tests.harness.referee import Referee, Violation
 from tests.harness.states import changed
 from tests.harness.toy import ToyLearner
@@ -44,7 +43,7 @@ async def test_labels_are_added_merged_and_retired_with_no_restart(mode):
 
 
 @simulated
-async def test_a_version_owes_nothing_to_the_one_before():
+async def test_a_version_owes_nothing_to_the_one_before(noiseless):
     world = federation("ab", "ab", "ab", masking="off", tune="head", epochs=None)
     first = await version(world, 1)
     host, original = world.hosts[0], world.hosts[0].learner
@@ -215,7 +214,7 @@ async def test_a_late_member_is_learnt_as_well_as_a_founder_and_no_difference_of
     await version(together, 1)
     world, state, head_sums = await late_member_brings_three_labels()
     assert accuracy(world) > accuracy(together) - 0.01
-    assert state.notes.partial and all(seat.held_back for seat in head_sums[-1].roster)
+    assert all(seat.turn == seat.rows for seat in head_sums[-1].roster)
     assert (
         state.model.feature_seed
         and state.model.random_features == together.hosts[0].state.model.random_features > 0
@@ -224,39 +223,23 @@ async def test_a_late_member_is_learnt_as_well_as_a_founder_and_no_difference_of
 
 
 @simulated
-async def test_the_referee_does_find_the_late_member_once_nothing_is_held_back(monkeypatch):
-    monkeypatch.setattr(source.TermSource, "claim", lambda *_: None)
+async def test_the_referee_does_find_the_late_member_once_rows_have_no_secret_weights(monkeypatch):
+    monkeypatch.setattr(scatter, "WEIGHT_SPREAD", 0.0)
     with pytest.raises(Violation, match="h4 claims to be masked, though two sums or more of its statistics"):
         await late_member_brings_three_labels()
 
 
-@pytest.mark.parametrize(("added", "whole"), [((20, 20, 20), True), ((60, 0, 0), False), ((5, 5, 5), False)])
 @simulated
-async def test_the_head_has_every_row_only_if_enough_rows_of_enough_members_have_changed(added, whole):
-    world = watched("ab", "ab", "ab", tune="head", epochs=None)
-    await version(world, 1)
-    for host, more in zip(world.hosts, added, strict=True):
-        host.take_rows(rows(host, "ab", 200 + more))
-    assert (await version(world, 2)).notes.partial != whole
-
-
-def test_a_whole_sum_must_differ_enough_from_every_earlier_one_and_a_new_id_is_no_change():
-    def allowed(claims, **counts):
-        return claims.after(["solve"], WholeSum(str(counts), counts), new_features=True)
-
-    claims, _ = allowed(Claims(), a=100, b=100, c=100)
-    claims, grown = allowed(claims, a=120, b=120, c=120)
-    assert grown and allowed(claims, a=100, b=100, c=100)[1]
-    assert not allowed(claims, a=100, b=100, c=99)[1]
-    assert not allowed(claims, a=100, x=100, y=100, z=50)[1]
-    assert not allowed(Claims(rosters={"solve": ""}), a=500, b=500, c=500)[1]
-
-
-def test_a_whole_head_sum_is_not_given_again_if_the_same_files_are_split_otherwise():
-    first = WholeSum("the same tags", {"a": 100, "b": 100, "c": 100})
-    claims, _ = Claims().after(["solve"], first, new_features=False)
-    assert claims.after(["solve"], first, new_features=False)[1]
-    assert not claims.after(["solve"], WholeSum(first.roster, first.rows | {"c": 99}), new_features=True)[1]
+async def test_a_later_head_has_every_row_of_a_tiny_member():
+    world = watched("ab", "ab", tune="head", epochs=None)
+    tiny = world.add("bc", 30)
+    tiny.start()
+    first = await version(world, 1)
+    world.hosts[0].take_rows(world.hosts[0].learner.with_rows(range(199)))
+    second = await version(world, 2)
+    assert {len(use.rows) for use in tiny.learner.uses if use.subject == "statistics"} == {30}
+    assert tiny.learner.accuracy(second.model) >= tiny.learner.accuracy(first.model) - 0.04
+    assert tiny.journal.disclosure.masked
 
 
 @simulated

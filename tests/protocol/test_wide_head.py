@@ -86,20 +86,22 @@ async def test_the_referee_sees_random_features_that_too_few_rows_hide(monkeypat
         await world.until(lambda: world.settled)
 
 
+@pytest.mark.parametrize("stage", ["solve", "refine"])
 @simulated
-async def test_a_sum_without_a_founder_is_narrow_and_the_wide_one_follows_its_return():
-    world = wide_federation(400, 400, 400, 400)
-    struck = when_announced(world, "solve", lambda: crash_a_member(world))
+async def test_a_head_without_a_lost_founder_is_still_wide_and_is_solved_again_on_its_return(stage):
+    world = wide_federation(400, 400, 400, 400, tune="head", epochs=None)
+    struck = when_announced(world, stage, lambda: crash_a_member(world))
     await world.until(lambda: struck and world.settled)
     host = world.running[0]
-    assert widths(host)[-1] == 0 == host.state.served.random_features
+    assert host.state.served.random_features == 128 and "solved without the rows" in warnings(host)
+    assert len({use.secret for use in host.learner.uses if use.subject == "statistics"}) == 2
     struck[0].start()
     await world.until(lambda: host.state.position.run == 2 and world.settled)
-    assert host.state.served.random_features == 128
+    assert host.state.served.random_features == 128 and not warnings(host)
 
 
 @simulated
-async def test_the_second_sum_is_never_given_to_another_roster():
+async def test_the_head_is_not_solved_again_without_a_founder():
     world = wide_federation(300, 300, 300, 300)
     struck = when_announced(world, "refit", lambda: crash_a_member(world))
     await world.until(lambda: struck and world.settled)
@@ -146,7 +148,4 @@ async def test_a_frozen_encoder_needs_one_round_and_a_late_member_gets_a_version
     late.start()
     await world.until(lambda: host.state.position.run == 2 and world.settled)
     state = host.state
-    assert late.shard_id in state.attendance.founders and (state.progress.step, state.notes.partial) == (
-        0,
-        True,
-    )
+    assert late.shard_id in state.attendance.solvers and state.progress.step == 0

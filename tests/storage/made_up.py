@@ -9,7 +9,7 @@ from msgspec import structs
 
 from fedp2p.config.plan import Plan, settle
 from fedp2p.model import Shape
-from fedp2p.privacy.disclosure import Disclosure, WholeSum
+from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.protocol.records import Origin, Participant, Position
 from fedp2p.protocol.state.requests import RequestLog
 from fedp2p.protocol.state.scores import Scoring
@@ -109,7 +109,7 @@ def fill(path):
         folder.identity = Identity(secret_key=SECRET_KEY, boot=4)
         folder.count_boot()
         folder.remember(ADDRESSES)
-        folder.journal.claim(["solve"], WholeSum("roster"))
+        folder.journal.claim(["solve"], "roster")
         folder.journal.record(Disclosure(exposed=True))
         folder.journal.spend("training", 0.25)
         for round_number in (1, 2):

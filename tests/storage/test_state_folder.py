@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from fedp2p.errors import BadInput, Failure
-from fedp2p.privacy.disclosure import KEPT_INPUTS, Disclosure, WholeSum
+from fedp2p.privacy.disclosure import KEPT_INPUTS, Disclosure
 from fedp2p.storage import table
 from fedp2p.storage.checkpoint import read_checkpoint, write_checkpoint
 from fedp2p.storage.files import Damaged
@@ -43,7 +43,7 @@ def assert_whole(folder):
     assert (folder.addresses, folder.warnings) == (made_up.ADDRESSES, [])
     assert made_up.contents(folder.checkpoint) == made_up.contents(made_up.checkpoint(2))
     assert read_checkpoint(folder.path / "checkpoint.previous").state.progress.round == 1
-    assert (folder.journal.spent("training"), folder.journal.claim(["solve"], WholeSum("another"))) == (
+    assert (folder.journal.spent("training"), folder.journal.claim(["solve"], "another")) == (
         0.25,
         False,
     )
@@ -140,13 +140,6 @@ def test_a_flag_of_the_wrong_type_is_damage(path):
     assert isinstance(table.FLAGS.examine(path)[1], Damaged)
 
 
-@pytest.mark.parametrize("old", ['1,"keys":["solve"]', '3,"rosters":{"solve":""},"heads":[],"keys":[]'])
-def test_a_head_that_was_summed_with_no_counts_on_record_is_not_summed_again(path, reopen, old):
-    (path / "summed.json").write_text(f'{{"format":{old}}}')
-    wanted = WholeSum("roster", {"a": 100, "b": 100, "c": 100})
-    assert not reopen().journal.claim(["solve"], wanted, new_features=True)
-
-
 def test_a_start_writes_down_what_it_migrated_by_the_checkpoint(tmp_path):
     path = shutil.copytree(made_up.FORMAT_1.with_name("released") / "1f7da35/asker", tmp_path / "state")
     with closing(StateFolder(path, fresh=False)) as folder:
@@ -156,24 +149,14 @@ def test_a_start_writes_down_what_it_migrated_by_the_checkpoint(tmp_path):
     assert table.ROWS.read(path).rows > 0
 
 
-def test_statistics_are_never_summed_again_after_their_record_was_damaged(path, reopen, full_disk):
-    damage(path / "summed.json")
-    with full_disk(), pytest.raises(Failure, match="No space"):
-        reopen()
-    assert not reopen().journal.claim(["solve"], WholeSum("roster"))
-    assert not reopen().journal.claim(["solve"], WholeSum("roster"))
-
-
-def test_the_record_of_sums_stays_small_and_forgets_neither_the_statistics_nor_a_served_model(reopen):
+def test_the_record_of_sums_stays_small_and_never_forgets_a_served_model(reopen):
     journal, last = reopen().journal, KEPT_INPUTS + 5
     for k in range(last + 1):
-        assert journal.claim([f"score {k}"], WholeSum("one"))
-        assert journal.claim(["score 0"], WholeSum("one")) and not journal.claim(
-            ["score 0", "new"], WholeSum("another")
-        )
+        assert journal.claim([f"score {k}"], "one")
+        assert journal.claim(["score 0"], "one") and not journal.claim(["score 0", "new"], "another")
     journal = reopen().journal
-    asked = ["solve", f"score {last}", "score 0", "score 1", "new"]
-    assert [journal.claim([name], WholeSum("third")) for name in asked] == [False, False, False, True, True]
+    asked = [f"score {last}", "score 0", "score 1", "new"]
+    assert [journal.claim([name], "third") for name in asked] == [False, False, True, True]
 
 
 def test_a_damaged_record_of_what_was_sent_leaves_the_history_unknown(path, reopen):
@@ -207,8 +190,8 @@ def test_what_could_not_be_written_is_not_taken_as_recorded(reopen, full_disk):
         with pytest.raises(Failure, match="ledger"):
             journal.spend("training", 1.0)
         with pytest.raises(Failure, match="summed"):
-            journal.claim(["score"], WholeSum("one"))
-    assert (journal.spent("training"), journal.claim(["score"], WholeSum("another"))) == (0.25, True)
+            journal.claim(["score"], "one")
+    assert (journal.spent("training"), journal.claim(["score"], "another")) == (0.25, True)
 
 
 @pytest.mark.parametrize("fresh", [False, True])

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 from fedp2p.config.plan import Plan, settle, shared_fields
 from fedp2p.experiment.simulation.network import SimulatedNetwork
 from fedp2p.model import Shape
-from fedp2p.privacy.disclosure import Allowance, Claims, Disclosure, WholeSum
+from fedp2p.privacy.disclosure import Allowance, Claims, Disclosure
 from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.environment import Environment
 from fedp2p.protocol.messages import Envelope
@@ -45,8 +45,8 @@ class MemoryJournal:
     def note_term(self, version: int, kind: str, masked: bool, covered: bool) -> None:
         """A simulation keeps no audit record."""
 
-    def claim(self, inputs: Sequence[str], wanted: WholeSum, new_features: bool = False) -> bool:
-        self._claims, free = self._claims.after(inputs, wanted, new_features)
+    def claim(self, inputs: Sequence[str], roster: str) -> bool:
+        self._claims, free = self._claims.after(inputs, roster)
         return free
 
     def allow(self, allowance: Allowance) -> None:
@@ -60,6 +60,10 @@ class MemoryJournal:
 
     def release_count(self, shard_id: str, count: int) -> None:
         self._counts[shard_id] = count
+
+    @property
+    def most_rows(self) -> int:
+        return max(self._counts.values(), default=0)
 
     def spent(self, account: str) -> float:
         return self._costs.get(account, 0.0)
@@ -130,8 +134,8 @@ class SimulatedPeer:
         return Rules.of(self.world.task_for(self.plan), self.world.strategy_for)
 
     def _environment(self) -> Environment:
-        random = Random(self.world.random.random())
-        return Environment(self, self.journal, self.world.offload, random, random)
+        random, noise = (Random(one.random()) for one in (self.world.random, self.world.noise))
+        return Environment(self, self.journal, self.world.offload, random, noise)
 
     def _offer(self, node: Node) -> None:
         if self.learner:
@@ -146,6 +150,7 @@ class Simulation:
         self.strategy_for: Callable[[Plan], Strategy] = built_in_strategy
         self.task_for: Callable[[Plan], Task] = built_in_task
         self.random = Random(seed)
+        self.noise = Random(f"noise {seed}")  # in place of the system's, so that a simulation repeats
         self.network = SimulatedNetwork(Random(self.random.random()))
         self.hosts: list[SimulatedPeer] = []
         self.errors: list[BaseException] = []

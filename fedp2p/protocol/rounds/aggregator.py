@@ -9,7 +9,6 @@ import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from msgspec import structs
 
 from fedp2p.privacy.cover import covers
 from fedp2p.privacy.fixed_point import Integers
+from fedp2p.privacy.masks import is_masked
 from fedp2p.protocol.concurrency import abandon, now, together
 from fedp2p.protocol.environment import Invalid, Offload
 from fedp2p.protocol.membership.chunks import chunks
@@ -148,7 +148,8 @@ class Aggregator:
 
     async def _round(self, state: State, members: list[Member]) -> None:
         """Seat the members, announce the sum, add up their terms, and add the result to the chain."""
-        me, progress, kind = self._membership.me, state.progress, sum_for(self._replica.rules, state)
+        me, progress = self._membership.me, state.progress
+        kind = sum_for(self._replica.rules, state, alone=not self._membership.others)
         if pace.skips_a_score(progress, members):
             return await self._decree("skip", members)
         roster = kind.seats(members, self._repeated == state.position)
@@ -158,9 +159,14 @@ class Aggregator:
 
         self._attempts += 1
         whole = Announcement(
-            me.id, state.position, self._attempts, progress.stage, roster, kind.rescores(roster)
+            me.id,
+            state.position,
+            self._attempts,
+            progress.stage,
+            roster,
+            kind.rescores(roster),
+            alone=kind.alone,
         )
-        kind = replace(kind, partial=whole.partial, shard_ids=whole.shard_ids)
         deal = deal_for(kind, whole, members, self._membership.live, self._tried_at != state.position)
         self._tried_at = state.position
         request = Gather(deal.announcement, deal.groups, self._patience_s(progress.pace), deal.limit_s)
@@ -221,7 +227,7 @@ class Aggregator:
         # Members that a step's draw passed over count too, as the draw is fair.
         all_count = kind.is_step and not announcement.in_groups
         counted = [member for member in members if all_count or member.id in seconds]
-        participants = Participants.of(counted, turns if kind.is_step else None, state.model.schema)
+        participants = Participants.of(counted, turns if kind.trains else None, state.model.schema)
         return Outcome(
             parent=announcement.parent,
             link="sum",
@@ -286,8 +292,13 @@ class Aggregator:
         task = self._replica.rules.task
         if wait := self._readiness.minority(state, sound) or lacking(task, state.model.schema, sound):
             return wait
-        had_cover = self._plan.masks_possible and covers([member.rows for member in members])
-        if had_cover and not covers([member.rows for member in sound]):
+        had_masks = is_masked(self._plan, len(members))
+        had_cover = had_masks and covers([member.rows for member in members])
+        if (
+            not covers([one.rows for one in sound])
+            if had_cover
+            else had_masks > is_masked(self._plan, len(sound))
+        ):
             names = ", ".join(member.name for member in members if member not in sound)
             return Wait(f"paused: masks need {names}, whose last term did not come")
         return None

@@ -1,17 +1,15 @@
 """A member's side of a sum: check the announcement, compute the term, mask it, hand it over."""
 
 import asyncio
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedp2p.data.spelling import are_among
 from fedp2p.model import Doubles, Floats
-from fedp2p.privacy.cover import FEWEST_ROWS, beside_the_largest
-from fedp2p.privacy.disclosure import Cover, WholeSum
+from fedp2p.privacy.cover import FEWEST_ROWS, fewest_read
 from fedp2p.privacy.fixed_point import Coding, Integers, as_bytes
-from fedp2p.privacy.masks import Masker, UnusableKey, is_masked
+from fedp2p.privacy.masks import Masker, UnusableKey, is_masked, noise_share
 from fedp2p.protocol.concurrency import TaskSet, now
 from fedp2p.protocol.environment import Environment
 from fedp2p.protocol.events import TermBegun, TermGiven
@@ -22,9 +20,11 @@ from fedp2p.protocol.readiness import elect
 from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Announcement, Position, Seat
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.calls import POLL_S, Work
+from fedp2p.protocol.rounds.sending import sending_of
 from fedp2p.protocol.state.state import State, short_hash
+from fedp2p.protocol.sums.givers import could_mask
 from fedp2p.protocol.sums.kinds import Sum, append_checksum, sum_for
-from fedp2p.protocol.sums.roster import is_covered
+from fedp2p.protocol.sums.roster import distinct_rows, is_covered
 from fedp2p.protocol.sums.source import AlreadySummed, Portion, TermSource, Unable
 from fedp2p.protocol.timing import LinkMonitor
 from fedp2p.strategies.learner import Turn
@@ -146,6 +146,8 @@ class Contributor:
             return Refused("invalid", "the turn is longer than the plan allows")
         if self._plan.masking == "required" and not is_covered(roster):
             return Refused("unable", "this peer sends no term that its sum can't hide")
+        if announcement.alone and (len(roster) > 1 or announcement.aggregator != me.id):
+            return Refused("invalid", "this peer is not alone")
         return None
 
     async def _work(self, announcement: Announcement, asker: str) -> Term | Refused:
@@ -168,9 +170,9 @@ class Contributor:
         if self._lost_in != (run := (state.position.run, state.attendance.founders, seat.shard_id)):
             self._lost, self._lost_in = None, run
 
-        kind = sum_for(
-            self._replica.rules, state, partial=announcement.partial, shard_ids=announcement.shard_ids
-        )
+        kind = sum_for(self._replica.rules, state, alone=announcement.alone)
+        if objection := self._too_open(kind, announcement):
+            return Refused("unable", objection)
         if kind.is_step and state.progress.pace.timing:
             self._link.note(state.progress.pace.timing)
         self._observer(TermBegun(announcement))
@@ -180,7 +182,7 @@ class Contributor:
             if self._source.squared_ledger(state):
                 raise Unable("this peer has less of its privacy budget than it offered")
             if self._plan.masks_possible and not announcement.partial:
-                self._source.claim(kind.inputs(announcement), _whole(announcement), kind.has_new_features)
+                self._source.claim(kind.inputs(announcement), short_hash(announcement.shard_ids))
             values, compute_s = await self._computed(
                 kind, self._portion(kind, announcement, seat, masked), seat
             )
@@ -193,9 +195,8 @@ class Contributor:
             if masked:
                 await self._offload(lambda: self._masker.mask(term, announcement, [one.id for one in roster]))
             if seat.turn:
-                self._source.disclose(
-                    state, kind.term_name, _cover(announcement, seat) if masked else None, masked
-                )
+                sending = sending_of(kind, announcement, seat, self._membership.live)
+                self._source.disclose(state, kind.term_name, sending)
         except (Unable, UnusableKey) as error:
             return Refused(
                 "repeat" if isinstance(error, AlreadySummed) else "unable", str(error)[:MAX_SENTENCE_CHARS]
@@ -206,6 +207,17 @@ class Contributor:
         self.terms_given += 1
         self._observer(TermGiven(announcement, term))
         return Term(blob, compute_s + now() - computed_at)
+
+    def _too_open(self, kind: Sum, announcement: Announcement) -> str:
+        """The aggregator sees to both of these, but may not know all the members yet."""
+        plan, roster = self._plan, announcement.roster
+        masked = is_masked(plan, len(roster))
+        if not masked and could_mask(plan, self._membership.live, kind.state.model.schema):
+            return "this peer sends no unmasked term while three members with rows are here"
+        is_read = kind.trains and not (plan.private or announcement.alone)
+        if is_read and fewest_read(distinct_rows(roster), masked) < FEWEST_ROWS:
+            return f"a member could read a sum of under {FEWEST_ROWS} rows"
+        return ""
 
     async def _computed(self, kind: Sum, portion: Portion, seat: Seat) -> Computed:
         """A prepared term is taken or dropped here, so it never enters a second sum."""
@@ -248,17 +260,16 @@ class Contributor:
 
     def _portion(self, kind: Sum, announcement: Announcement, seat: Seat, masked: bool) -> Portion:
         roster = announcement.roster
-        # The same roster gets the same rows again, or many tries would show what was held back.
-        stage = kind.rows_as_in or announcement.stage
-        sample_seed = self._masker.secret_number(f"{stage} {short_hash(announcement.shard_ids)}")
+        # The same roster gets the same weights and the same sample again, or many tries would even them out.
+        secret = self._masker.secret_number(short_hash(sorted((one.shard_id, one.rows) for one in roster)))
         return Portion(
             rows=seat.turn,
-            distinct=masked and beside_the_largest([other.turn for other in roster]) < 2 * FEWEST_ROWS,
-            sample=Turn(sample_seed, 0, seat.turn) if seat.held_back else None,
+            distinct=not kind.alone and fewest_read(distinct_rows(roster), masked) < 2 * FEWEST_ROWS,
+            sample=Turn(secret, 0, seat.turn) if seat.held_back else None,
+            secret=secret,
             rescoring=announcement.rescoring,
-            # Masked contributors share the noise. It suffices without the share of whoever reads the sum.
             noise=max(other.noise for other in roster) if masked else seat.noise,
-            noise_share=1 / math.sqrt(len(roster) - 1) if masked else 1.0,
+            noise_share=noise_share(self._plan, len(roster)),
         )
 
     def _encoded(self, values: Doubles | Floats, coding: Coding, share: float) -> Integers:
@@ -277,19 +288,6 @@ class Contributor:
         if self._job:
             self._job.task.cancel()
             self._chunk_store.remove(_key(self._job.announcement))
-
-
-def _cover(announcement: Announcement, seat: Seat) -> Cover | None:
-    others = [other for other in announcement.roster if other.turn and other is not seat]
-    return (
-        Cover(len(others), sum(other.rows for other in others)) if is_covered(announcement.roster) else None
-    )
-
-
-def _whole(announcement: Announcement) -> WholeSum:
-    return WholeSum(
-        short_hash(announcement.shard_ids), {seat.id[:16]: seat.rows for seat in announcement.roster}
-    )
 
 
 def _key(announcement: Announcement) -> str:

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from fedp2p.privacy.cover import covers, topped_up
+from fedp2p.privacy.cover import FEWEST_ROWS, covers, topped_up
 from fedp2p.protocol.records import Announcement, Group, Lag, Member, Pace, Participants, Seat, StepWeights
 from fedp2p.protocol.rounds import pace, weights
 from fedp2p.protocol.state.state import short_hash
@@ -62,7 +62,7 @@ def deal_for(
         return Deal(whole, as_tree(dealt(whole.roster, seed, hiding=False), whole.aggregator, unfit))
     hiding = plan.masks_possible and covers([member.rows for member in members])
     seats, apart = _seated(kind, whole.roster, members, hiding)
-    hands = dealt(seats, seed, hiding)
+    hands = dealt(seats if hiding or whole.alone else [_to_be_read_alone(one) for one in seats], seed, hiding)
     roster, weight = tuple(seat for hand in hands for seat in hand), sum(seat.weight for seat in seats)
     can_go_on = len(hands) > 1 and first_try  # a second try takes its time
     return Deal(
@@ -126,9 +126,15 @@ def _seated(
     lags, apart = kind.state.progress.pace.lags, pace.working_apart(kind.rules.task, kind.state, members)
     seated = weights.reweighted(roster, members, lags, apart)
     if _can_cover(seated) if hiding else any(seat.turn for seat in seated):
-        return seated, [structs.replace(one, turn=max(1, one.turn)) for one in roster if one.id in apart]
+        least = 1 if hiding else FEWEST_ROWS
+        return seated, [structs.replace(one, turn=max(least, one.turn)) for one in roster if one.id in apart]
     unprepared = {member_id: Lag(missed=lag.missed) for member_id, lag in lags.items()}
     return weights.reweighted(roster, members, unprepared, ()), []
+
+
+def _to_be_read_alone(seat: Seat) -> Seat:
+    (turn,) = topped_up([seat.turn], [seat.rows], masked=False)
+    return structs.replace(seat, turn=turn, prepared=seat.prepared and turn == seat.turn)
 
 
 def _can_cover(seats: Sequence[Seat]) -> bool:

@@ -74,7 +74,7 @@ class Leader:
         state = replica.state
         if state is None or state.position != announcement.parent or state.done:
             return Refused("stale", "this peer holds a newer state")
-        kind = sum_for(replica.rules, state, partial=announcement.partial, shard_ids=announcement.shard_ids)
+        kind = sum_for(replica.rules, state, alone=announcement.alone)
         summation = self._new_summation(request, kind)
         try:
             await summation.run()

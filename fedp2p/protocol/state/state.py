@@ -100,7 +100,7 @@ class State:
     shape: Shape
     model: Model  # in training
     served: Model | None = None  # the best so far
-    memory: Memory = field(default_factory=dict)  # of the shared optimizer
+    memory: Memory = field(default_factory=dict)  # of the shared optimizer, or of a task's own stage
     ranges: Floats  # of the next update's fixed-point coding
 
     @property

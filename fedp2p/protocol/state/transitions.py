@@ -148,7 +148,7 @@ class Rules:
             return False
         if not state.done and state.ranges.size != self.first_ranges(state.model).size:
             return False
-        if state.memory and state.progress.step < state.progress.steps:
+        if state.memory and 0 < state.progress.step < state.progress.steps:
             try:
                 self._applied(state, np.zeros(self.update_size(state), np.float32))
             except StepFailed:

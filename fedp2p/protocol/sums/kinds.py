@@ -38,15 +38,18 @@ class Sum(ABC):
     term_name: ClassVar[str]  # for the audit record
     is_step: ClassVar[bool] = False  # a step has new rows for each attempt, and earns its members credit
     activity: ClassVar[str] = ""  # for the status, if it takes a while
-    rows_as_in: ClassVar[str] = ""  # a stage whose terms are so like these that both hold the same rows back
+    trains: ClassVar[bool] = True  # its terms are of training rows
     rules: Rules
     state: State
-    partial: bool = False  # members hold rows back
-    shard_ids: tuple[str, ...] = ()  # of the roster, once there is one
+    alone: bool = False  # no other member is there to read it
 
-    @abstractmethod
     def seats(self, members: Sequence[Member], repeated: bool) -> roster.Roster:
         """Empty if it can't be taken safely. `repeated`: a member has given this input to another roster."""
+        return roster.of_all_rows(members)
+
+    def fits_its_state(self) -> bool:
+        """For a state that a member has sent."""
+        return True
 
     def rescores(self, seats: roster.Roster) -> bool:
         """Whether the served model goes into it too."""
@@ -55,11 +58,6 @@ class Sum(ABC):
     def inputs(self, announcement: Announcement) -> list[str]:
         """Names for whatever would give the same term again, and so may go whole to one roster only."""
         return []
-
-    @property
-    def has_new_features(self) -> bool:
-        """Whether its terms are of features that were drawn for this run's founders alone."""
-        return False
 
     @abstractmethod
     def size(self, rescoring: bool) -> int: ...
@@ -89,7 +87,7 @@ class Update(Sum):
     is_step = True
 
     def seats(self, members: Sequence[Member], repeated: bool) -> roster.Roster:
-        return roster.of_a_step(self.rules, self.state.progress, members)
+        return roster.of_a_step(self.rules, self.state.progress, members, self.alone)
 
     def size(self, rescoring: bool) -> int:
         return self.rules.update_size(self.state)
@@ -136,6 +134,7 @@ class Validation(Sum):
     """Tallies of the model in training and, where its last scores were on other rows, of the served one."""
 
     term_name = "validation counts"
+    trains = False
 
     def seats(self, members: Sequence[Member], repeated: bool) -> roster.Roster:
         seats = roster.of_validation_rows(members, holding_back=repeated)
@@ -186,16 +185,9 @@ def kinds_for(rules: Rules) -> dict[str, type[Sum]]:
     return {"step": Update, "score": Validation, **rules.task.sums()}
 
 
-def sum_for(
-    rules: Rules,
-    state: State,
-    stage: str | None = None,
-    *,
-    partial: bool = False,
-    shard_ids: tuple[str, ...] = (),
-) -> Sum:
+def sum_for(rules: Rules, state: State, stage: str | None = None, *, alone: bool = False) -> Sum:
     """By default, the one that is due."""
-    return kinds_for(rules)[stage or state.progress.stage](rules, state, partial, shard_ids)
+    return kinds_for(rules)[stage or state.progress.stage](rules, state, alone)
 
 
 def wide_total(payload: Bytes, count: int) -> Doubles:

@@ -30,9 +30,12 @@ def robust_mean(rule: str, updates: Floats, shares: Doubles) -> Floats:
     return mean
 
 
-def plausible_statistics(terms: Doubles, rows: list[int]) -> Doubles:
-    """The sum of those that cover the rows claimed for them and are of ordinary size."""
-    sizes = np.linalg.norm(terms, axis=1) / rows
+def plausible_statistics(terms: Doubles, rows: list[int], noise_rows: float = 0) -> Doubles:
+    """The sum of those that cover the rows claimed for them and are of ordinary size.
+
+    Each term's noise is as large as so many `noise_rows` would be.
+    """
+    sizes = np.linalg.norm(terms, axis=1) / (np.array(rows) + noise_rows)
     kept = (np.abs(terms[:, 0] - rows) < 0.5) & (sizes <= OUTLYING * np.median(sizes))
     total: Doubles = terms[kept].sum(axis=0)
     return total

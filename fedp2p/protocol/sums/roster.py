@@ -18,12 +18,16 @@ GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 def is_covered(roster: Roster) -> bool:
     """Rows that are held back make a sum too: the difference from a whole one."""
-    given, held_back = [min(seat.turn, seat.rows) for seat in roster], [seat.held_back for seat in roster]
-    return covers(given) and (not any(held_back) or covers(held_back))
+    held_back = [seat.held_back for seat in roster]
+    return covers(distinct_rows(roster)) and (not any(held_back) or covers(held_back))
 
 
-def of_all_rows(members: Sequence[Member], holding_back: bool = False) -> Roster:
-    return tuple(_seat_for(member, member.rows, holding_back) for member in _ordered(members))
+def distinct_rows(roster: Roster) -> list[int]:
+    return [min(seat.turn, seat.rows) for seat in roster]
+
+
+def of_all_rows(members: Sequence[Member]) -> Roster:
+    return tuple(_seat(member, member.rows, member.rows) for member in _ordered(members))
 
 
 def of_validation_rows(members: Sequence[Member], holding_back: bool) -> Roster:
@@ -32,7 +36,7 @@ def of_validation_rows(members: Sequence[Member], holding_back: bool) -> Roster:
     )
 
 
-def of_a_step(rules: Rules, progress: Progress, members: Sequence[Member]) -> Roster:
+def of_a_step(rules: Rules, progress: Progress, members: Sequence[Member], alone: bool = False) -> Roster:
     """A slow member may do only part of its turn. Its weight stays whole."""
     plan, members = rules.plan, _ordered(members)
     seed, batch = (
@@ -60,7 +64,7 @@ def of_a_step(rules: Rules, progress: Progress, members: Sequence[Member]) -> Ro
         math.ceil(turn * progress.pace.lag_of(one.id).effort)
         for one, turn in zip(members, turns, strict=True)
     ]
-    return tuple(map(_seat, members, topped_up(turns, held) if hiding else turns, weights))
+    return tuple(map(_seat, members, turns if alone else topped_up(turns, held, hiding), weights))
 
 
 def _with_cover(drawn: list[Member], members: Sequence[Member], seed: object, step: int) -> list[Member]:

@@ -12,12 +12,13 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 import numpy as np
+from msgspec import structs
 
 from fedp2p.data.spelling import are_among
 from fedp2p.errors import Failure
 from fedp2p.model import Doubles, Floats
-from fedp2p.privacy.budget import Account, Budget, gaussian_noise
-from fedp2p.privacy.disclosure import Cover, WholeSum
+from fedp2p.privacy.budget import Account, Budget, delta_for, gaussian_noise
+from fedp2p.privacy.disclosure import Sending
 from fedp2p.protocol.environment import Environment
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Offer
@@ -52,6 +53,7 @@ class Portion:
     rows: int = 0  # of a step
     distinct: bool = False  # whether a step's cover depends on no row coming twice
     sample: Turn | None = None  # the rows to use, if some are held back
+    secret: int = 0  # the same for one roster's rows, and known to no other member
     rescoring: bool = False
     noise: float = 0.0  # of the whole sum
     noise_share: float = 1.0  # the part of that deviation which this peer adds
@@ -68,6 +70,7 @@ class TermSource:
         self._offer_again: Callable[[], None] | None = None
         self._is_unrecorded = False  # the offer could not be written to the ledger
         self._is_withheld = False
+        self._counts_people = False
         self._run = 0
         self._cursor = 0
         self._offers = 0  # that were withdrawn
@@ -87,7 +90,7 @@ class TermSource:
         if self._is_withheld:
             return
         self._learner, self._offer_again = learner, lambda: self.offer(learner, holdings, shard_id)
-        self._is_unrecorded = False
+        self._is_unrecorded, self._counts_people = False, holdings.people is not None
         # Under --epsilon every row may be held back, and no offer is of no rows.
         offer = Offer(shard_id, max(1, holdings.training_rows), holdings.schema, holdings.validation_rows)
         try:
@@ -151,23 +154,23 @@ class TermSource:
             raise self.fail(f"its {what} is not finite; check its rows, or lower --rate")
         return values
 
-    def claim(self, inputs: list[str], wanted: WholeSum, new_features: bool) -> None:
+    def claim(self, inputs: list[str], roster: str) -> None:
         """Two whole sums of one input, over rosters that differ by a member, would give that member away."""
         try:
-            if not self._environment.journal.claim(inputs, wanted, new_features):
+            if not self._environment.journal.claim(inputs, roster):
                 raise AlreadySummed("this peer has given that input to another roster")
         except Failure as failure:
             raise self.fail(str(failure)) from failure
 
-    def disclose(
-        self, state: State, term_name: str, cover: Cover | None = None, masked: bool = False
-    ) -> None:
-        """Before a term for the state's stage leaves. With no `cover`, another member can read it."""
+    def disclose(self, state: State, term_name: str, sending: Sending) -> None:
+        """Before a term for the state's stage leaves."""
         journal, closed = self._environment.journal, self._environment.closed
         try:
             kind = term_name + (" with noise" if self.budget else "")
-            journal.note_term(state.heritage.version, kind, masked, cover is not None)
-            journal.record(journal.disclosure.with_term(cover, closed=closed, noisy=bool(self.budget)))
+            journal.note_term(state.heritage.version, kind, sending.masked, sending.cover is not None)
+            noisy, people = bool(self.budget), self._counts_people
+            sent = journal.disclosure.with_term(sending, closed=closed, noisy=noisy, people=people)
+            journal.record(structs.replace(sent, delta=delta_for(journal.most_rows)))
             federation, place = state.origin.id, (state.position.run, state.position.height)
             if self.budget and place > journal.reached(federation):
                 journal.reach(federation, place)
@@ -186,8 +189,11 @@ class TermSource:
             self._sit_out("spent", SPENT)
         if not afforded:
             raise Unable(SPENT) if account == "training" else AlreadySummed(SPENT)
-        draws = gaussian_noise(values.size, self._environment.secure_random)
-        return values + draws * (noise * portion.noise_share)
+        return values + self.secret_draws(values.size) * (noise * portion.noise_share)
+
+    def secret_draws(self, count: int) -> Doubles:
+        """Standard normal values that nobody can predict."""
+        return gaussian_noise(count, self._environment.secure_random)
 
     async def update(self, state: State, portion: Portion) -> Floats:
         """Each call moves on to new rows, and each restart to a new order, so no batch is summed twice."""
@@ -252,7 +258,8 @@ class TermSource:
         """An exact count would tell whether one row is there."""
         budget = self.budget
         assert budget is not None
-        rows = budget.noisy_count(shard_id, holdings.training_rows, self._environment.secure_random)
+        units = holdings.training_rows if holdings.people is None else holdings.people
+        rows = budget.noisy_count(shard_id, units, self._environment.secure_random)
         validation_rows = max(1, round(rows / TRAINING_ROWS_PER_VALIDATION_ROW))
         return Offer(shard_id, rows, holdings.schema, validation_rows, budget.noise, budget.guarantee)
 

@@ -22,7 +22,12 @@ def provenance(stored: Stored, plan: Plan) -> Stored:
     if record := stored.get("record"):
         record["provisional"] = record.pop("inherited")
         record["metrics"] = _scores(record["metrics"], stored["format"], plan)
-    return stored
+    return stored | ({"disclosure": disclosure(stored["disclosure"])} if "disclosure" in stored else {})
+
+
+def disclosure(stored: Stored) -> Stored:
+    """Without --epsilon, those releases summed exact Gram matrices."""
+    return stored | {"caveats": ["exact"] if stored.get("without_noise") else []}
 
 
 def states(data: Bytes, found: int, task: Task) -> tuple[State, State | None]:

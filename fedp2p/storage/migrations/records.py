@@ -8,11 +8,12 @@ from typing import Any
 import msgspec
 
 from fedp2p.network.admission.register import Register
-from fedp2p.privacy.disclosure import HEAD, UNKNOWN_SUM, Claims
+from fedp2p.privacy.disclosure import Claims
 from fedp2p.protocol.state.state import State
 from fedp2p.storage.audit import Audit
 from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, read_checkpoint, read_provenance
 from fedp2p.storage.files import Damaged, read_record
+from fedp2p.storage.migrations.checkpoints import disclosure
 from fedp2p.storage.records import GivenRows, Keys, Saved
 
 OlderRecord = dict[str, Any]
@@ -44,11 +45,12 @@ def receipt(stored: OlderRecord, folder: Path) -> OlderRecord:
 
 
 def summed(stored: OlderRecord, _folder: Path) -> OlderRecord:
-    """Format 1 listed inputs with no roster, and an upgrade to format 3 gave their head no row counts."""
-    claims = msgspec.convert(stored, Claims)
-    rosters = dict.fromkeys(stored.get("keys", ()), UNKNOWN_SUM.roster) | claims.rosters
-    is_uncounted = HEAD in rosters and all(one.roster != rosters[HEAD] for one in claims.heads)
-    return {"rosters": rosters, "heads": (*claims.heads, UNKNOWN_SUM) if is_uncounted else claims.heads}
+    """Format 1 listed inputs with no roster."""
+    return {"rosters": dict.fromkeys(stored.get("keys", ()), "") | msgspec.convert(stored, Claims).rosters}
+
+
+def sent(stored: OlderRecord, _folder: Path) -> OlderRecord:
+    return stored | {"disclosure": disclosure(stored["disclosure"])}
 
 
 def was_exposed(claims: Claims) -> bool:

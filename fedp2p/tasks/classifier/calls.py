@@ -3,14 +3,16 @@
 from typing import Protocol
 
 from fedp2p.model import Doubles, Floats
-from fedp2p.strategies.learner import Turn
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.truth import Truth
 
 
 class ClassifierCalls(Protocol):
-    def statistics(self, model: Classifier, sample: Turn | None = None, wide: int = 0) -> Doubles:
-        """The sums that the head is solved from, with `wide` random features, of all rows or a sample."""
+    def statistics(self, model: Classifier, wide: int = 0, secret: int | None = None) -> Doubles:
+        """The sums that the head is solved from, with `wide` random features. `secret` weights the rows."""
+
+    def gram_products(self, model: Classifier, wide: int, secret: int, probes: Floats) -> Doubles:
+        """`probes` times the Gram matrix of those statistics."""
 
     def clipped_features(self, model: Classifier) -> Doubles:
         """The sum that `private_head.solve` needs. No training row moves it by more than 1 in L2."""

@@ -52,16 +52,25 @@ class SolvedHead(Task, ABC):
 
     @abstractmethod
     def blank(self, shape: Shape, schema: tuple[str, ...], seed: int) -> Classifier:
-        """`seed` picks its random features, so that two versions' wide Gram matrices can't be subtracted."""
+        """`seed` picks its random features, so that two versions' sums of those can't be compared."""
 
     @abstractmethod
     def statistics_size(self, width: int, labels: int) -> int: ...
 
     @abstractmethod
-    def statistics(self, truth: Truth, blocks: FeatureBlocks, width: int) -> Doubles: ...
+    def statistics(self, truth: Truth, blocks: FeatureBlocks, width: int, weights: Doubles) -> Doubles:
+        """They begin with `ridge.statistics` of its `classes`."""
 
     @abstractmethod
-    def solve(self, model: Classifier, statistics: Doubles, wide: int) -> Classifier:
+    def classes(self, labels: int) -> int:
+        """Each row is in exactly one."""
+
+    @abstractmethod
+    def label_sums(self, moments: Doubles, width: int, labels: int) -> tuple[Doubles, Doubles]:
+        """Each label's rows and their summed features, from the statistics less their Gram matrix."""
+
+    @abstractmethod
+    def solve(self, model: Classifier, statistics: Doubles, wide: int, estimated: bool = False) -> Classifier:
         """Raises `ValueError` if the sums are unusable."""
 
     @abstractmethod

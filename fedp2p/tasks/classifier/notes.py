@@ -6,14 +6,17 @@ from typing import Annotated
 from msgspec import Meta
 
 from fedp2p.config.plan import MAX_WIDE
+from fedp2p.protocol.records import Number, ShardIds, Word
 from fedp2p.protocol.state.state import Notes, State
 
 
 @dataclass(frozen=True, kw_only=True)
 class HeadNotes(Notes):
     wide: Annotated[int, Meta(ge=0, le=MAX_WIDE)] = 0  # the random features that the founders' rows can hide
-    partial: bool = False  # rows were held back from its sum
-    narrowed: bool = False  # and so it could have no random features
+    summed: ShardIds = ()  # whose statistics are being refined
+    digest: Word = ""  # of all that has been published of those
+    refinements: Number = 0  # so far
+    restarts: Number = 0  # as a member was lost before the last refinement
     lacks_rows: bool = False  # a founder was missing when it was solved
     unsolved: bool = False  # its sum could not be taken
     stale: bool = False  # a wide one, that could not be solved again after tuning

@@ -4,6 +4,8 @@ The learner's features have a spread of about 1 on fixed, generic sentences. So 
 constants, and say nothing about anyone's rows. Noise is added by the caller.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -35,7 +37,7 @@ def solve(model: Classifier, noisy_sum: Doubles, rows: int) -> Classifier:
         raise ValueError("the sum of features is unusable")
     mean = noisy_sum / rows
     # The true mean is no longer than 1. Where noise makes it so, trust it less.
-    mean *= _feature_bound(width) / max(1.0, float(mean @ mean))
+    mean *= _feature_bound(width) / max(1.0, math.fsum(mean * mean))  # the same bits everywhere
     frame = np.stack([mean, np.full(width, FRAME_SCALE * np.clip(BASE_WIDTH / width, 1, 2))])
     blank = Classifier.blank(model.shape, model.labels, multi_label=model.multi_label)
     usual = np.stack([mean, np.ones(width)])  # no directions, as the budget has no room for a Gram matrix
@@ -61,4 +63,4 @@ def clipped_gradient(
 
 
 def _feature_bound(width: int) -> float:
-    return float(FEATURE_BOUND * np.sqrt(width))
+    return FEATURE_BOUND * math.sqrt(width)

@@ -1,4 +1,4 @@
-"""The output layer, solved from sums over rows. Sums add up, so the split among peers has no effect.
+"""The output layer, solved from sums over rows, or from an estimate of them as in `scatter`.
 
 Ridge regression onto one-hot labels, with the penalty chosen by generalised cross-validation (GCV).
 Its outputs are then turned into logits, so that gradient steps can go on from there. Random features may
@@ -27,6 +27,8 @@ WIDE_ERROR_SHARE = 0.95  # of the narrow head's; a smaller gain doesn't show in 
 # The main directions of the features are published with the model, so each must stand for many rows.
 ROWS_PER_DIRECTION = 16
 FEATURES_PER_DIRECTION = 3
+UNEVENNESS = np.array([0.1, 0.4, 1.0, 2.5])  # how true scatters lie around an estimated one
+FREEDOM_PASSES = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +36,10 @@ class Sums:
     counts: Doubles  # (labels,)
     by_label: Doubles  # (labels, features)
     gram: Doubles  # (features, features)
+    estimated: bool = False  # the Gram matrix is, so its weak axes look more alike than they are
 
     def corner(self, width: int) -> "Sums":
-        return Sums(self.counts, self.by_label[:, :width], self.gram[:width, :width])
+        return Sums(self.counts, self.by_label[:, :width], self.gram[:width, :width], self.estimated)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +51,20 @@ class Axes:
     scale: Doubles  # (features,), zero for a constant feature
     spectrum: Doubles  # (axes,), summed squares
     basis: Doubles  # (features, axes)
+    estimated: bool = False
 
     def explained(self, penalty: float) -> Doubles:
         return np.asarray((self.spectrum + 2 * penalty) / (self.spectrum + penalty) ** 2)
 
     def freedom(self, penalty: float) -> float:
-        return float((self.spectrum / (self.spectrum + penalty)).sum())
+        if not self.estimated:
+            return float((self.spectrum / (self.spectrum + penalty)).sum())
+        # A sample's axes are more uneven still, which acts as a higher penalty (Marchenko and Pastur).
+        uneven, freedom = np.outer(self.spectrum, UNEVENNESS), 0.0
+        for _ in range(FREEDOM_PASSES):
+            acting = penalty / max(1 - freedom / self.rows, 1e-3)
+            freedom = (freedom + float((uneven / (uneven + acting)).mean(axis=1).sum())) / 2
+        return min(freedom, self.rows - 1)
 
     def free_rows(self, penalty: float) -> float:
         """What GCV divides the training error by."""
@@ -90,31 +101,36 @@ def statistics_size(width: int, labels: int) -> int:
 
 
 def statistics(
-    blocks: Iterable[tuple[NDArray[np.floating], NDArray[np.integer]]], width: int, labels: int
+    blocks: Iterable[tuple[NDArray[np.floating], NDArray[np.integer]]],
+    width: int,
+    labels: int,
+    weights: Doubles | None = None,
 ) -> Doubles:
     """Rows, rows per label, features summed per label, and the upper triangle of the Gram matrix.
 
-    Each block has some rows' features and their labels' positions.
+    Each block has some rows' features and their labels' positions. All but the first sum is weighted.
     """
     total = np.zeros(statistics_size(width, labels))
     rows, counts, by_label, triangle = _parts(total, width, labels)
     for features, truth in blocks:
         exact = features.astype(np.float64)
+        each = np.ones(len(truth)) if weights is None else weights[int(rows[0]) :][: len(truth)]
         rows += len(truth)
-        counts += np.bincount(truth, minlength=labels)
+        counts += np.bincount(truth, each, minlength=labels)
         for label in np.unique(truth):
-            by_label[label] += exact[truth == label].sum(axis=0)
+            by_label[label] += each[truth == label] @ exact[truth == label]
+        exact *= np.sqrt(each)[:, None]
         _add_gram(triangle, exact)
     return total
 
 
-def solve(model: Classifier, statistics: Doubles, wide: int = 0) -> Classifier:
+def solve(model: Classifier, statistics: Doubles, wide: int = 0, estimated: bool = False) -> Classifier:
     """The model with its frame and head set, from sums with `wide` random features.
 
     Raises `ValueError` if the sums are unusable.
     """
     width = model.shape.width
-    sums = unpack(statistics, width + wide, len(model.labels))
+    sums = unpack(statistics, width + wide, len(model.labels), estimated)
     chosen = narrow = regress(sums.corner(width))
     if wide:
         wider = regress(sums)
@@ -137,17 +153,42 @@ def with_solution(model: Classifier, axes: Axes, weights: Doubles, bias: Doubles
     return model.with_head(*(part.astype(np.float32, order="C") for part in (head, frame, random)))
 
 
-def unpack(statistics: Doubles, width: int, labels: int) -> Sums:
+def unpack(statistics: Doubles, width: int, labels: int, estimated: bool = False) -> Sums:
     if statistics.shape != (statistics_size(width, labels),):
         raise ValueError("the head's sums don't fit the model")
     if not np.abs(statistics).max() < 1e30:
         raise ValueError("the head's sums are not finite")
     (rows,), counts, by_label, triangle = _parts(statistics, width, labels)
-    if rows < 1.5 or counts.min() < -0.5 or abs(counts.sum() - rows) > 0.1 * rows:
+    if rows < 1.5 or counts.min() < -0.5 or abs(counts.sum() - rows) > 0.5 * rows:
         raise ValueError("the head's sums cover fewer than two rows, or their counts disagree")
+    return Sums(counts.clip(0), by_label, square_of(triangle), estimated)
+
+
+def gram_span(width: int, labels: int) -> slice:
+    """Where the statistics have the Gram matrix's triangle."""
+    return slice(1 + labels + labels * width, statistics_size(width, labels))
+
+
+def square_of(triangle: Doubles) -> Doubles:
+    width = math.isqrt(2 * len(triangle))
     gram, upper = np.empty((width, width)), _upper(width, width)
     gram[upper] = gram.T[upper] = triangle
-    return Sums(counts.clip(0), by_label, gram)
+    return gram
+
+
+def triangle_of(gram: Doubles) -> Doubles:
+    return gram[_upper(*gram.shape)]
+
+
+def diagonal_places(width: int) -> NDArray[np.intp]:
+    """In a triangle."""
+    return np.concatenate([[0], np.cumsum(np.arange(width, 1, -1))]).astype(np.intp)
+
+
+def corner_of(triangle: Doubles, width: int) -> Doubles:
+    """The triangle of the first so many features."""
+    starts = diagonal_places(math.isqrt(2 * len(triangle)))[:width]
+    return np.concatenate([triangle[start : start + width - row] for row, start in enumerate(starts)])
 
 
 def main_axes(sums: Sums) -> Axes:
@@ -160,7 +201,7 @@ def main_axes(sums: Sums) -> Axes:
     spectrum, basis = np.linalg.eigh(scatter)
     # Inexact sums show as negative eigenvalues. Directions no larger than those hold only error.
     first = np.searchsorted(spectrum, max(-spectrum[0], 1e-9 * spectrum[-1]), side="right")
-    return Axes(rows, mean, scale, spectrum[first:], basis[:, first:])
+    return Axes(rows, mean, scale, spectrum[first:], basis[:, first:], sums.estimated)
 
 
 def regress(sums: Sums) -> Regression:

@@ -23,9 +23,10 @@ from fedp2p.strategies import recipe
 from fedp2p.tasks.classifier.head import SolvedHead
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.notes import HeadNotes
+from fedp2p.tasks.classifier.private_sums import PRIVATE_SUMS
 from fedp2p.tasks.classifier.scores.comparison import worse_on_recorded_scores
 from fedp2p.tasks.classifier.scores.metrics import Metrics
-from fedp2p.tasks.classifier.sums import PLAIN_SUMS, PRIVATE_SUMS
+from fedp2p.tasks.classifier.sums import PLAIN_SUMS
 
 HEAD_REACH = 75  # 33 steps of a base-sized encoder
 SOFTENING = 0.45  # of the logits of a solved head that stays, before adapters train under it
@@ -61,7 +62,8 @@ class ClassifierTask(SolvedHead):
         return ""
 
     def largest_model(self, shape: Shape) -> tuple[int, int]:
-        return shape.size(MAX_LABELS), MAX_LABELS * MAX_WIDE + (4 + shape.width) * shape.width
+        solving = (shape.width + MAX_WIDE) ** 2  # the probes and their products, while the head is refined
+        return shape.size(MAX_LABELS), MAX_LABELS * MAX_WIDE + (4 + shape.width) * shape.width + solving
 
     def sums(self) -> Mapping[str, type[Sum]]:
         return PRIVATE_SUMS if self.plan.private else PLAIN_SUMS
@@ -123,8 +125,6 @@ class ClassifierTask(SolvedHead):
             f"the head was solved without the rows of {listed(unheard) or 'a member'}{again}": (
                 notes.lacks_rows
             ),
-            "the head's sum was repeated with rows held back, so the head is not a wide one, and may be "
-            "weaker": notes.narrowed,
             "the head could not be solved, so it was trained by steps alone, and may be weaker": (
                 notes.unsolved
             ),

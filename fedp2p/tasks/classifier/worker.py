@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,16 +11,17 @@ from fedp2p.data.dataset import split_tags
 from fedp2p.learner.backbone import Parameters
 from fedp2p.learner.encoder.tokens import Tokens
 from fedp2p.learner.random_features import random_features
-from fedp2p.learner.rows import Rows, turn_positions
+from fedp2p.learner.rows import Rows
 from fedp2p.learner.worker import Worker
 from fedp2p.machine.resources import return_freed_memory
 from fedp2p.model import Doubles, Floats, Model
 from fedp2p.privacy.cover import spare_features
 from fedp2p.strategies.learner import LearnerError, Turn
-from fedp2p.tasks.classifier import private_head
+from fedp2p.tasks.classifier import private_head, ridge
 from fedp2p.tasks.classifier.head import SolvedHead
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.network import ClassifierNetwork, ClassifierParameters
+from fedp2p.tasks.classifier.scatter import row_weights
 from fedp2p.tasks.classifier.truth import Truth
 
 BLOCK_ROWS = 1024  # rows whose features are in memory at once
@@ -31,6 +31,7 @@ class ClassifierWorker(Worker):
     backbone_type = ClassifierNetwork
     backbone: ClassifierNetwork
     task: SolvedHead
+    _gram: tuple[object, Doubles] | None = None  # of the last statistics, for their refinements
 
     @abstractmethod
     def loss_of(self, logits: Tensor, truth: Truth, random: torch.Generator) -> Tensor:
@@ -57,11 +58,22 @@ class ClassifierWorker(Worker):
             lambda block: self._run(ClassifierParameters.outputs, model, rows.tokens[block]),
         )
 
-    def statistics(self, model: Classifier, sample: Turn | None = None, wide: int = 0) -> Doubles:
+    def statistics(self, model: Classifier, wide: int = 0, secret: int | None = None) -> Doubles:
+        self._gram = None
         return_freed_memory()  # the gaps that gradient steps leave are too small for these arrays
-        rows = _with_every_label(self.training, sample) if sample else self.training
-        blocks = self._features(model, rows, wide)
-        return self.task.statistics(self._truth(rows, model.labels), blocks, model.shape.width + wide)
+        rows, width = self.training, model.shape.width + wide
+        truth, weights = self._truth(rows, model.labels), row_weights(len(rows), secret)
+        statistics = self.task.statistics(truth, self._features(model, rows, wide), width, weights)
+        if secret is not None:
+            triangle = statistics[ridge.gram_span(width, self.task.classes(len(model.labels)))]
+            self._gram = (rows, model.weights_hash, wide, secret), triangle
+        return statistics
+
+    def gram_products(self, model: Classifier, wide: int, secret: int, probes: Floats) -> Doubles:
+        if self._gram is None or self._gram[0] != (self.training, model.weights_hash, wide, secret):
+            self.statistics(model, wide, secret)
+        assert self._gram is not None
+        return probes @ ridge.square_of(self._gram[1])
 
     def clipped_features(self, model: Classifier) -> Doubles:
         total = np.zeros(private_head.features_size(model.shape.width))
@@ -127,11 +139,3 @@ class ClassifierWorker(Worker):
         return self.loader.map(
             lambda batch: head(parameters, self.backbone.features(parameters, batch, afresh=afresh)), rows
         )
-
-
-def _with_every_label(rows: Rows, sample: Turn) -> Rows:
-    """A head that is solved without a label's rows would never answer it."""
-    order = turn_positions(replace(sample, rows=len(rows)), len(rows))
-    first = {tag: row for row in order[::-1].tolist() for tag in split_tags(rows.labels[row])}
-    is_spare = ~np.isin(order, list(first.values()))
-    return rows.at(order[np.argsort(is_spare, kind="stable")][: sample.rows])

@@ -18,12 +18,18 @@ class OneLabel(ClassifierTask):
     def statistics_size(self, width: int, labels: int) -> int:
         return ridge.statistics_size(width, labels)
 
-    def statistics(self, truth: Truth, blocks: FeatureBlocks, width: int) -> Doubles:
+    def statistics(self, truth: Truth, blocks: FeatureBlocks, width: int, weights: Doubles) -> Doubles:
         answered = ((features, truth.answers(block)) for block, features in blocks)
-        return ridge.statistics(answered, width, len(truth.labels))
+        return ridge.statistics(answered, width, len(truth.labels), weights)
 
-    def solve(self, model: Classifier, statistics: Doubles, wide: int) -> Classifier:
-        return ridge.solve(model, statistics, wide)
+    def solve(self, model: Classifier, statistics: Doubles, wide: int, estimated: bool = False) -> Classifier:
+        return ridge.solve(model, statistics, wide, estimated)
+
+    def classes(self, labels: int) -> int:
+        return labels
+
+    def label_sums(self, moments: Doubles, width: int, labels: int) -> tuple[Doubles, Doubles]:
+        return moments[1 : 1 + labels], moments[1 + labels :].reshape(labels, width)
 
     def tally(self, labels: tuple[str, ...]) -> LabelTally:
         return LabelTally(labels)

@@ -29,7 +29,10 @@ def statistics_size(width: int, labels: int) -> int:
 
 
 def statistics(
-    blocks: Iterable[tuple[NDArray[np.floating], Marks, Marks]], width: int, labels: int
+    blocks: Iterable[tuple[NDArray[np.floating], Marks, Marks]],
+    width: int,
+    labels: int,
+    weights: Doubles | None = None,
 ) -> Doubles:
     """Those of all rows as one label; then each tag's summed features, its rows, and its annotators' rows.
 
@@ -38,21 +41,25 @@ def statistics(
     by_tag = np.zeros((labels, width + 2))
 
     def unlabelled() -> Iterable[tuple[NDArray[np.floating], NDArray[np.integer]]]:
+        done = 0
         for features, present, known in blocks:
-            by_tag[:, :-2] += present.T.astype(np.float64) @ features
-            by_tag[:, -2:] += np.column_stack([present.sum(axis=0), known.sum(axis=0)])
+            each = (
+                np.ones(len(features)) if weights is None else weights[done : (done := done + len(features))]
+            )
+            by_tag[:, :-2] += (present.T * each) @ features
+            by_tag[:, -2:] += np.column_stack([each @ present, each @ known])
             yield features, np.zeros(len(features), np.intp)
 
-    return np.concatenate([ridge.statistics(unlabelled(), width, 1), by_tag.ravel()])
+    return np.concatenate([ridge.statistics(unlabelled(), width, 1, weights), by_tag.ravel()])
 
 
-def solve(model: Classifier, statistics: Doubles) -> Classifier:
+def solve(model: Classifier, statistics: Doubles, estimated: bool = False) -> Classifier:
     """The model with its frame and head set. Raises `ValueError` if the sums are unusable."""
     width, labels = model.shape.width, len(model.labels)
     if statistics.shape != (statistics_size(width, labels),) or not np.abs(statistics).max() < 1e30:
         raise ValueError("the head's sums don't fit the model, or are not finite")
     of_all, by_tag = np.split(statistics, [ridge.statistics_size(width, 1)])
-    axes = ridge.main_axes(ridge.unpack(of_all, width, 1))
+    axes = ridge.main_axes(ridge.unpack(of_all, width, 1, estimated))
     sums, counts, annotated = np.split(by_tag.reshape(labels, -1), [width, width + 1], axis=1)
     present = counts[:, 0] > 0.5
     tagged = counts[:, 0].clip(0.5, axes.rows)

@@ -37,12 +37,19 @@ class SeveralTags(ClassifierTask):
     def statistics_size(self, width: int, labels: int) -> int:
         return head.statistics_size(width, labels)
 
-    def statistics(self, truth: Truth, blocks: FeatureBlocks, width: int) -> Doubles:
+    def statistics(self, truth: Truth, blocks: FeatureBlocks, width: int, weights: Doubles) -> Doubles:
         marked = ((features, *truth.marks(block)) for block, features in blocks)
-        return head.statistics(marked, width, len(truth.labels))
+        return head.statistics(marked, width, len(truth.labels), weights)
 
-    def solve(self, model: Classifier, statistics: Doubles, wide: int) -> Classifier:
-        return head.solve(model, statistics)
+    def solve(self, model: Classifier, statistics: Doubles, wide: int, estimated: bool = False) -> Classifier:
+        return head.solve(model, statistics, estimated)
+
+    def classes(self, labels: int) -> int:
+        return 1
+
+    def label_sums(self, moments: Doubles, width: int, labels: int) -> tuple[Doubles, Doubles]:
+        by_tag = moments[-labels * (width + 2) :].reshape(labels, -1)
+        return by_tag[:, width], by_tag[:, :width]
 
     def tally(self, labels: tuple[str, ...]) -> TagTally:
         return TagTally(labels)

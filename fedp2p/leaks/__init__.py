@@ -1,0 +1,1 @@
+"""Attacks on this member's own rows, that measure what its model and its sums give away."""
