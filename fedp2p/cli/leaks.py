@@ -39,15 +39,21 @@ NOT_TESTED = (
     "Extra rows, and the other members' rows.",
 )
 CHANGED = (
-    "This version did not train on these very rows: the files have changed, have extra rows beside them, or took "
-    "no part. Rows that it never saw make the model's figures too low."
+    "This version did not train on these very rows: the files have changed, have extra rows beside them, "
+    "or took no part. Rows that it never saw make the model's figures too low."
 )
 FAILED_CONTROL = "A control has failed, so don't rely on these figures."
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--data", type=Path, nargs="+", metavar="FILE", help="this member's rows (default: the peer's own files)")
+    add(
+        "--data",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help="this member's rows (default: the peer's own files)",
+    )
     add("--json", action="store_true", help="print all figures")
     add("--html", type=Path, metavar="FILE", help="write a page with plots, to hand on")
     add("--show-text", action="store_true", help="include the texts of the most exposed rows")
@@ -59,24 +65,33 @@ def run(arguments: Namespace) -> None:
         raise BadInput(f"can't write {arguments.html}: give --html a file in a folder that exists")
     source = source_from(arguments)
     if source.version is None:
-        raise BadInput(f"{source.folder} is an export, which has no record of sums: name a member's state folder")
+        raise BadInput(
+            f"{source.folder} is an export, which has no record of sums: name a member's state folder"
+        )
     own = read_sources(source.folder)
     if not (paths := arguments.data or own.data):
         raise BadInput("this folder names no file of rows: give the member's own with --data")
     reading = replace(own.reading, multi_label=source.version.provenance.plan.multi_label)
     machine = Machine(arguments.device, arguments.threads, arguments.model)
-    report = _report(source.folder, source.version, read_dataset(paths, reading), machine, arguments.show_text)
+    report = _report(
+        source.folder, source.version, read_dataset(paths, reading), machine, arguments.show_text
+    )
     if arguments.html:
         from fedp2p.leaks.page import page_of  # imports matplotlib
 
         write_atomically(arguments.html, [page_of(report).encode(errors="replace")])
-    figures = {name: {"auc": one.auc, "found": one.found} for name, one in (("model", report.model), ("sums", report.sums))}
+    figures = {
+        name: {"auc": one.auc, "found": one.found}
+        for name, one in (("model", report.model), ("sums", report.sums))
+    }
     summary = f"This member measured what version {report.version} and its sums give away."
     Audit(source.folder).note("leaks", summary, version=report.version, **figures)
     print(msgspec.json.format(msgspec.json.encode(report)).decode() if arguments.json else _in_words(report))
 
 
-def _report(folder: Path, version: Version, dataset: Dataset, machine: Machine, show_text: bool) -> LeakReport:
+def _report(
+    folder: Path, version: Version, dataset: Dataset, machine: Machine, show_text: bool
+) -> LeakReport:
     from fedp2p.leaks.examination import Examination  # imports torch
     from fedp2p.leaks.reading import RowReader
 
@@ -85,16 +100,24 @@ def _report(folder: Path, version: Version, dataset: Dataset, machine: Machine, 
     sent: Disclosure = record.disclosure if (record := SENT.read(folder)) else provenance.disclosure
     training, validation = split_for_validation(dataset, private=plan.private)
     has_changed = not plan.private and len(training) not in version.record.rows
-    known, tags, random = as_spelt_in(labels, dataset.label_counts()), dataset.tags(), np.random.default_rng(0)
+    known, tags, random = (
+        as_spelt_in(labels, dataset.label_counts()),
+        dataset.tags(),
+        np.random.default_rng(0),
+    )
     sides = [
         [row for row in random.permutation(side).tolist() if all(tag in known for tag in tags[row])][:most]
         for side, most in ((training, MOST_TRAINING_ROWS), (validation, MOST_VALIDATION_ROWS))
     ]
     if not sides[0]:
-        raise BadInput("the model knows the labels of none of these training rows: give the rows that it learnt")
+        raise BadInput(
+            "the model knows the labels of none of these training rows: give the rows that it learnt"
+        )
     chosen = [*sides[0], *sides[1]]
     rows = replace(dataset.select(chosen), positions=[dataset.positions[row] for row in chosen])
-    examination = Examination(plan, labels, rows, len(sides[0]), RowReader(servable, machine, rows), show_text)
+    examination = Examination(
+        plan, labels, rows, len(sides[0]), RowReader(servable, machine, rows), show_text
+    )
     spent = provenance.epsilon_spent
     model = examination.of_the_model()
     sums = examination.of_the_sums(sent, noise_for(spent, sent.delta) if spent else 0.0)

@@ -74,8 +74,12 @@ def on_label_sums(
     """A row pulls the mean of its label towards itself."""
     known = _Reference(sums, reference, candidates, len(sums.mean))
     whiten = known.axes / np.sqrt(known.spread)
-    usual = reference_marks.T @ (reference - sums.mean) / (reference_marks.sum(axis=0)[:, None] + 0.5) @ whiten
-    pulls = (sums.by_label - np.outer(sums.counts, sums.mean)) / sums.counts.clip(0.5)[:, None] @ whiten - usual
+    usual = (
+        reference_marks.T @ (reference - sums.mean) / (reference_marks.sum(axis=0)[:, None] + 0.5) @ whiten
+    )
+    pulls = (sums.by_label - np.outer(sums.counts, sums.mean)) / sums.counts.clip(0.5)[
+        :, None
+    ] @ whiten - usual
     scores = (known.candidates / np.sqrt(known.spread)) @ pulls.T - (usual * pulls).sum(axis=1)
     # Against the reader's other candidates of that label, of which it does not know the sides.
     holders = marks.sum(axis=0).clip(1)

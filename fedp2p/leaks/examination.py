@@ -42,7 +42,8 @@ class Examination:
         outputs, everyone = self.reader.outputs(), np.arange(len(self.rows.texts))
         is_inside = everyone < self.training
         attempts = [
-            [Attempt(everyone, is_inside, scores)] for scores in (self._leads(outputs[:, :-1], everyone), -outputs[:, -1])
+            [Attempt(everyone, is_inside, scores)]
+            for scores in (self._leads(outputs[:, :-1], everyone), -outputs[:, -1])
         ]
         self._control_the_model()
         about = "Its scores for the training rows, against those for the validation rows."
@@ -53,7 +54,7 @@ class Examination:
         if not sent.sums.keys() & {"solve", "step", NOISY_STEP}:
             return SumsFinding(attack="The sums", about="No sum that another member could read is on record.")
         if len(self.rows.texts) < FEWEST_FOR_SUMS:
-            about = f"Too few rows for a figure: it takes {FEWEST_FOR_SUMS}, and there are {len(self.rows.texts)}."
+            about = f"Too few rows for a figure: it takes {FEWEST_FOR_SUMS}."
             return SumsFinding(attack="The sums", about=about)
         findings = [*self._of_the_head(sent.sums["solve"])] if "solve" in sent.sums else []
         if size := sent.sums.get("step"):
@@ -63,7 +64,11 @@ class Examination:
             rows = self.random.permutation(self.training)[:1500]
             likeness = self.reader.clipped_likeness(self.reader.features(0), rows)
             findings.append(self._of_steps("The private steps' sums", rows, likeness, size, noise))
-        worst = max(findings, key=lambda one: one.strength, default=Finding(attack="The sums", about="None has a size on record."))
+        worst = max(
+            findings,
+            key=lambda one: one.strength,
+            default=Finding(attack="The sums", about="None has a size on record."),
+        )
         return SumsFinding(**structs.asdict(worst), attacks=tuple(findings))
 
     def _of_the_head(self, size: SumSize) -> Iterable[Finding]:
@@ -86,10 +91,16 @@ class Examination:
             found = sums.attack_steps(likeness, size, self.random, noise, left_out)
             return [replace(one, rows=rows[one.rows]) for one in found]
 
-        self._control("Steps of one row each, with no noise", "find rows", attempts(SumSize(1, len(rows), 1), 0))
+        self._control(
+            "Steps of one row each, with no noise", "find rows", attempts(SumSize(1, len(rows), 1), 0)
+        )
         self._control(f"{name} without these rows", "find nothing", attempts(size, noise, left_out=True))
         about = f"One epoch, in sums of {size.rows:,} rows beside their reader's own."
-        return self._finding(name, "All of them together, with the noise of the ε that was spent." if noise else about, attempts(size, noise))
+        return self._finding(
+            name,
+            "All of them together, with the noise of the ε that was spent." if noise else about,
+            attempts(size, noise),
+        )
 
     def _control_the_model(self) -> None:
         """With a head that has learnt a few rows by heart. It shows too if validation rows differ in kind."""
@@ -120,17 +131,25 @@ class Examination:
     def _strongest(self, kinds: Sequence[Sequence[Attempt]]) -> Sequence[Attempt]:
         return max(kinds, key=lambda attempts: _figures(_pooled(attempts)).strength)
 
-    def _control(self, name: str, must: Literal["find rows", "find nothing"], attempts: Sequence[Attempt]) -> None:
+    def _control(
+        self, name: str, must: Literal["find rows", "find nothing"], attempts: Sequence[Attempt]
+    ) -> None:
         figures = _figures(_pooled(attempts))
         if figures.auc is not None and figures.auc_range:
             low, high = figures.auc_range
-            held = figures.auc >= FOUND_AUC if must == "find rows" else low - CHANCE_GAP <= 0.5 <= high + CHANCE_GAP
+            held = (
+                figures.auc >= FOUND_AUC
+                if must == "find rows"
+                else low - CHANCE_GAP <= 0.5 <= high + CHANCE_GAP
+            )
             self.controls.append(Control(name=name, must=must, held=held, **structs.asdict(figures)))
 
     def _finding(self, attack: str, about: str, attempts: Sequence[Attempt]) -> Finding:
         pooled = _pooled(attempts)
         figures = _figures(pooled)
-        finding = Finding(attack=attack, about=f"{about} {too_few(figures)}".strip(), **structs.asdict(figures))
+        finding = Finding(
+            attack=attack, about=f"{about} {too_few(figures)}".strip(), **structs.asdict(figures)
+        )
         if figures.auc is None:
             return finding
         inside, outside = pooled.scores[pooled.is_inside], pooled.scores[~pooled.is_inside]
@@ -141,17 +160,24 @@ class Examination:
         }
         shown = CURVE[figures.outside * CURVE >= 0.5].tolist()
         curve = tuple((round(alarms, 4), round(found_at(inside, outside, alarms), 4)) for alarms in shown)
-        return structs.replace(finding, curve=curve, by_label=by_label, most_exposed=self._most_exposed(pooled))
+        return structs.replace(
+            finding, curve=curve, by_label=by_label, most_exposed=self._most_exposed(pooled)
+        )
 
     def _most_exposed(self, pooled: Attempt) -> tuple[ExposedRow, ...]:
         counts = pooled.is_inside & (pooled.rows < self.training)
         rows, scores = pooled.rows[counts], pooled.scores[counts]
         highest = np.argsort(-scores, kind="stable")
-        beats, exposed = percentiles(scores, pooled.scores[~pooled.is_inside]), {}
+        beats, exposed = percentiles(scores, pooled.scores[~pooled.is_inside]), dict[int, ExposedRow]()
         for place in highest[: 10 * MOST_EXPOSED].tolist():
             row = int(rows[place])
             label, text = ", ".join(split_tags(self.rows.labels[row])), self.rows.texts[row]
-            one = ExposedRow(self.rows.positions[row], label, round(float(beats[place]), 4), text if self.show_text else None)
+            one = ExposedRow(
+                self.rows.positions[row],
+                label,
+                round(float(beats[place]), 4),
+                text if self.show_text else None,
+            )
             exposed.setdefault(row, one)
         return tuple(exposed.values())[:MOST_EXPOSED]
 

@@ -44,7 +44,9 @@ def figures_of(inside: Doubles, outside: Doubles, rows: tuple[int, int] | None =
         low = _share_range(least, ins)[0] if (1 - FALSE_ALARMS) ** outs < 0.05 else 0.0
         found_range = low, _share_range(found_at(inside, outside, most), ins)[1]
     auc_range = max(0.0, auc - margin), min(1.0, auc + margin)
-    return Figures(inside=ins, outside=outs, auc=auc, auc_range=auc_range, found=found, found_range=found_range)
+    return Figures(
+        inside=ins, outside=outs, auc=auc, auc_range=auc_range, found=found, found_range=found_range
+    )
 
 
 def found_at(inside: Doubles, outside: Doubles, false_alarms: float) -> float:
@@ -62,4 +64,6 @@ def _share_range(share: float, count: int) -> tuple[float, float]:
     """Wilson's interval."""
     pull = SURENESS**2 / count
     margin = SURENESS * math.sqrt(share * (1 - share) / count + pull / (4 * count))
-    return max(0.0, (share + pull / 2 - margin) / (1 + pull)), min(1.0, (share + pull / 2 + margin) / (1 + pull))
+    return max(0.0, (share + pull / 2 - margin) / (1 + pull)), min(
+        1.0, (share + pull / 2 + margin) / (1 + pull)
+    )

@@ -13,7 +13,9 @@ from fedp2p.leaks.report import MEANING, Finding, LeakReport, auc_words, found_w
 
 
 def page_of(report: LeakReport) -> str:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
     environment.filters |= {"auc": auc_words, "found": found_words, "plot": _plot}
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(report=report, meaning=MEANING)

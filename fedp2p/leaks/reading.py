@@ -1,8 +1,5 @@
 """All that the attacks need of this member's rows, from the served model and its encoder. Imports torch."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-
 import numpy as np
 import torch
 
@@ -11,7 +8,6 @@ from fedp2p.data.near_copies import Indexes
 from fedp2p.leaks.sums import Features
 from fedp2p.learner.directions import random_directions
 from fedp2p.learner.encoder import pretrained
-from fedp2p.learner.encoder.tokens import Tokens
 from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.random_features import random_features
 from fedp2p.learner.rows import Rows
@@ -80,7 +76,9 @@ class RowReader:
 
     def clipped_likeness(self, features: Features, rows: Indexes) -> Doubles:
         """Likewise, of gradients as `--epsilon` clips them."""
-        errors, inputs = private_head.clipped_parts(self._model, features.own[rows], self.marks[rows], self.known[rows])
+        errors, inputs = private_head.gradient_parts(
+            self._model, features.own[rows], self.marks[rows], self.known[rows]
+        )
         return np.asarray((errors @ errors.T) * (inputs @ inputs.T))
 
     def _gradients(self, rows: Indexes, kept: Indexes) -> Floats:

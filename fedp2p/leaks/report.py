@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fedp2p.leaks.figures import FEWEST_FOR_AUC, FEWEST_FOR_FOUND, Figures
 
@@ -24,7 +24,7 @@ class Finding(Figures, frozen=True, kw_only=True):
     attack: str = ""
     about: str = ""  # what was attacked, or why there is no figure
     curve: tuple[tuple[float, float], ...] = ()  # false alarms, and the share found
-    by_label: dict[str, Figures] = {}
+    by_label: dict[str, Figures] = field(default_factory=dict)
     most_exposed: tuple[ExposedRow, ...] = ()
 
 

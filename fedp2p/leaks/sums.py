@@ -44,25 +44,26 @@ class Features:
 def head_sums(
     rows: Features, own: Doubles, marks: Marks, whole: int, random: np.random.Generator, exact: bool = False
 ) -> attacks.HeadSums:
-    """By the recipe of `HeadStatistics`, for a sum that had `whole` rows before its reader's were taken out."""
+    """By the recipe of `HeadStatistics`, for a sum of `whole` rows less its reader's."""
     features, width = rows.widened(own), own.shape[1]
     weights = scatter.row_weights(len(own), None if exact else int(random.integers(2**62)))
     weighted = features * np.sqrt(weights)[:, None]
     gram, counts, by_label = weighted.T @ weighted, weights @ marks, (marks.T * weights) @ features
-    classes = (counts, by_label) if rows.is_one_label else (weights.sum()[None], (weights @ features)[None])
+    classes = marks if rows.is_one_label else np.ones((len(own), 1))
+    sizes, by_class = weights @ classes, (classes.T * weights) @ features
     squares = gram.diagonal().copy()
     deviation = 0.0 if exact else scatter.noise_deviation(squares[:width], len(own))
     triangle = ridge.triangle_of(gram[:width, :width])
     noisy = ridge.square_of(scatter.with_noise(triangle, random.standard_normal(triangle.size), deviation))
-    axes = scatter.strong_axes(ridge.Sums(classes[0], classes[1][:, :width], noisy), deviation)
+    axes = scatter.strong_axes(ridge.Sums(sizes, by_class[:, :width], noisy), deviation)
     none = np.zeros((0, len(gram)), np.float32)
-    estimate = scatter.Estimate(*classes, squares, rows.directions, axes, none, none)
+    estimate = scatter.Estimate(sizes, by_class, squares, rows.directions, axes, none, none)
     for most in [] if exact else scatter.probes_allowed(whole, width, len(gram)):
         estimate = estimate.asking(estimate.next_probes(counts, by_label, most))
         estimate = estimate.answered(estimate.unanswered @ gram)
     return attacks.HeadSums(
         rows=estimate.rows,
-        mean=classes[1].sum(axis=0) / estimate.rows,
+        mean=by_class.sum(axis=0) / estimate.rows,
         counts=counts,
         by_label=by_label,
         gram=noisy,
@@ -75,7 +76,7 @@ def head_sums(
 def attack_the_head(
     rows: Features, size: SumSize, random: np.random.Generator, exact: bool = False, left_out: bool = False
 ) -> tuple[list[Attempt], Attempt]:
-    """The attempts on its Gram matrix, and that on its label sums. `left_out`: no candidate is really in it."""
+    """On its Gram matrix, and on its label sums. `left_out`: no candidate is really in it."""
     order = random.permutation(len(rows.own))
     count = min(size.rows, len(order) * 2 // 5)
     inside, outside, reference = np.split(order, [count, count + (len(order) - count) // 2])
@@ -116,7 +117,9 @@ def attack_steps(
         yield Attempt(asked, np.arange(len(asked)) < count, scores)
 
 
-def _like(rows: Features, reference: Indexes, count: int, random: np.random.Generator) -> tuple[Doubles, Marks]:
+def _like(
+    rows: Features, reference: Indexes, count: int, random: np.random.Generator
+) -> tuple[Doubles, Marks]:
     """Made-up rows, with the reference rows' labels, means and scatter."""
     own, marks = rows.own[reference], rows.marks[reference]
     design = np.column_stack([marks, np.ones(len(own))]).astype(np.float64)

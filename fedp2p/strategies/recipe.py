@@ -4,6 +4,8 @@ Schedules use only + - * / and square roots, so every machine gets the same bits
 docs/concepts/learning.md gives the reasons.
 """
 
+import math
+
 from fedp2p.config.plan import Plan
 
 ROWS_PER_ROUND = 64
@@ -19,7 +21,8 @@ PRIVATE_STEPS = 60
 SYNC_RATES = {"head": 5e-4, "lora": 3e-3, "full": 5e-5}
 LOCAL_RATES = {"head": 3e-4, "lora": 1e-3, "full": 3e-5}
 UNSOLVED_HEAD_RATE = 3e-3  # a head that trains alone from zero has much further to go
-PRIVATE_RATE = 2e-2
+PRIVATE_RATE = 1.8e-2  # of PRIVATE_STEPS; noise adds up as the root of the steps, so more are shorter
+PRIVATE_FALL_SHARE = 0.3
 
 
 def rows_per_round(plan: Plan, total_rows: int) -> int:
@@ -59,7 +62,9 @@ def private_steps(plan: Plan) -> int:
 
 
 def private_rate(plan: Plan, step: int, steps: int) -> float:
-    return (plan.rate or PRIVATE_RATE) * _rise_and_fall(step, steps)
+    """Level, so that every step's noise is worth as much, and falling only at the end."""
+    peak = plan.rate or PRIVATE_RATE * math.sqrt(PRIVATE_STEPS / steps)
+    return peak * min(1.0, max((steps - step) / (PRIVATE_FALL_SHARE * steps), FINAL_RATE_SHARE))
 
 
 def peak_rate(plan: Plan, defaults: dict[str, float]) -> float:

@@ -1,5 +1,7 @@
 """One gradient per member under a shared AdamW. That is pooled minibatch training, under any skew."""
 
+import math
+
 import numpy as np
 
 from fedp2p.model import Floats
@@ -24,9 +26,20 @@ class Sync(Strategy):
     def apply(
         self, values: Floats, mean: Floats, shared: Memory, step: int, steps: int
     ) -> tuple[Floats, Memory]:
-        direction, shared = adam_direction(mean, shared)
         if self.plan.private:
-            return values - np.float32(recipe.private_rate(self.plan, step, steps)) * direction, shared
+            return self._private_step(values, mean, shared, step, steps)
+        direction, shared = adam_direction(mean, shared)
         rate = np.float32(recipe.sync_rate(self.plan, step, steps))
         direction += np.float32(WEIGHT_DECAY) * values
         return values - rate * direction, shared
+
+    def _private_step(
+        self, values: Floats, mean: Floats, shared: Memory, step: int, steps: int
+    ) -> tuple[Floats, Memory]:
+        """One scale for all values, and no momentum: under noise, both of Adam's moments lose accuracy."""
+        square = math.fsum((mean * mean).tolist()) / mean.size  # exact, so the same on every machine
+        seen = shared.get("squares", np.zeros(2, np.float32)) + np.array([square, 1], np.float32)
+        size = np.sqrt(seen[0] / seen[1]) + np.float32(1e-20)
+        return values - np.float32(recipe.private_rate(self.plan, step, steps)) * (mean / size), {
+            "squares": seen
+        }

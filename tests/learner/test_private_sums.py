@@ -9,6 +9,10 @@ from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.calibration import Calibration
 
 
+def length(parts):
+    return np.linalg.norm(parts[0].T @ parts[1])
+
+
 @pytest.mark.parametrize("size", [0, 1e-3, 1, 30, 1e30, np.inf, np.nan])
 def test_no_row_moves_a_sum_by_more_than_one(size):
     random = np.random.default_rng(0)
@@ -16,10 +20,10 @@ def test_no_row_moves_a_sum_by_more_than_one(size):
     model = Classifier(("a", "b", "c"), random.normal(size=63).astype(np.float32), frame)
     for label in [0, 1, 2] * 10:
         row = (size * random.normal(size=(1, 20))).astype(np.float32)
-        assert np.linalg.norm(private_head.clipped_features(row)) <= 1 + 1e-12
+        assert length(private_head.feature_parts(row)) <= 1 + 1e-12
         marks = np.eye(3, dtype=bool)[[label]], np.ones((1, 3), bool)
         for kind in (model, model.with_calibration(Calibration(multi_label=True))):
-            assert np.linalg.norm(private_head.clipped_gradient(kind, row, *marks)) <= 1 + 1e-12
+            assert length(private_head.gradient_parts(kind, row, *marks)) <= 1 + 1e-12
 
 
 def test_a_learners_sums_move_by_at_most_one_when_a_row_is_added(worker, trained, task):
@@ -31,10 +35,29 @@ def test_a_learners_sums_move_by_at_most_one_when_a_row_is_added(worker, trained
         assert 0 < np.linalg.norm(moved) <= 1.01
 
 
+def test_with_groups_a_whole_person_moves_each_sum_by_at_most_one(worker, trained, task, monkeypatch):
+    monkeypatch.setattr("fedp2p.tasks.classifier.worker.BLOCK_ROWS", 7)  # so that a person spans blocks
+    without, including, by_row = (worker(tune="head", epsilon=1) for _ in range(3))
+    groups = [f"person {row % 40}" for row in range(len(task.texts))]
+    held = without.prepare(task.texts, task.labels, groups=groups)
+    theirs = [f"zebra {number}" for number in range(20)]
+    texts, labels = [*theirs[:9], *task.texts, *theirs[9:]], [*["food"] * 9, *task.labels, *["food"] * 11]
+    more = including.prepare(texts, labels, groups=[*[TRAINED] * 9, *groups, *[TRAINED] * 11])
+    assert (more.people, more.validation_rows) == (held.people + 1, 40 - held.people)
+    model = Classifier.blank(held.shape, held.schema)
+    for name in ("clipped_features", "clipped_gradient"):
+        assert 0 < np.linalg.norm(getattr(including, name)(model) - getattr(without, name)(model)) <= 1.01
+    by_row.prepare(task.texts, task.labels)
+    before = by_row.clipped_gradient(model)
+    assert by_row.prepare(texts, labels).people is None
+    assert np.linalg.norm(by_row.clipped_gradient(model) - before) > 5
+
+
 def test_the_frame_centres_the_rows():
     features = np.random.default_rng(0).normal(0.3, 0.5, size=(500, 20))
     blank = Classifier.blank(Shape(0, 20), ("a", "b"))
-    model = private_head.solve(blank, private_head.clipped_features(features), 500)
+    total = private_head.clipped_sum([(private_head.feature_parts(features), np.arange(500))], 20)
+    model = private_head.solve(blank, total, 500)
     np.testing.assert_allclose(model.feature_scaling[0], features.mean(axis=0), atol=1e-6)
     assert not model.values.any()
     with pytest.raises(ValueError, match="unusable"):

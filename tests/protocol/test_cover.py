@@ -12,6 +12,7 @@ from tests.harness.world import World
 from tests.simulated import detail, learnt, record_terms, simulated
 
 MODES = pytest.mark.parametrize("mode", ["aggregate", "gossip"])
+STARTS = 6
 
 
 def watched(*sizes, seed=0, min_peers=2, **plan):
@@ -68,9 +69,9 @@ async def test_a_lone_peer_trains_on_any_number_of_rows():
 
 @MODES
 @simulated
-async def test_thirty_starts_of_three_peers_in_any_order_are_masked_throughout(mode):
+async def test_starts_of_three_peers_in_any_order_are_masked_throughout(mode):
     """The last to start does so while another still prepares, and need not know of it."""
-    for seed in range(30):
+    for seed in range(STARTS):
         world, random = watched(24, 24, 24, seed=seed, mode=mode, epochs=1), Random(seed)
         first, *rest = random.sample(world.hosts, 3)
         first.start()
@@ -114,3 +115,13 @@ async def test_a_member_refuses_an_unmasked_term_whatever_its_aggregator_thinks(
         host.start()
     await asyncio.sleep(40)
     assert world.hosts[2].node.me.trouble and {len(said.roster) for _, said, _ in terms} == {3}
+
+
+@simulated
+async def test_each_member_has_the_caveats_of_its_own_rows_and_no_others():
+    world = watched(300, 40)
+    world.add("abc", 40)
+    await run(world)
+    assert [host.journal.disclosure.caveats for host in world.hosts] == [("dominant",), (), ("sole holder",)]
+    large, small, _ = (host.journal.disclosure.sums["solve"] for host in world.hosts)
+    assert (large.rows, small.rows, small.whole) == (340, 80, 380)

@@ -100,7 +100,12 @@ async def test_two_peers_train_unmasked():
 
 @pytest.mark.parametrize(
     "plan",
-    [{"tune": "head", "epochs": None}, {"strategy": "fedavg"}, {"fraction": 0.5}, {"batch_size": 90}],
+    [
+        {"tune": "head", "epochs": None},
+        {"strategy": "fedavg"},
+        {"fraction": 0.5},
+        {"batch_size": 270, "rows": 120},
+    ],
     ids=str,
 )
 @simulated

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import defaultdict
 from itertools import permutations
+from random import Random
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from prv_accountant import GaussianMechanism, PRVAccountant
 from fedp2p.config.plan import Plan
 from fedp2p.errors import Failure
 from fedp2p.experiment.simulation.world import MemoryJournal
-from fedp2p.privacy.budget import Budget
+from fedp2p.privacy.budget import Budget, delta_for
 from fedp2p.privacy.disclosure import DELTA, Cover
 from fedp2p.privacy.fixed_point import Wide
 from fedp2p.privacy.masks import Masker
@@ -265,6 +266,20 @@ def test_the_reported_epsilon_agrees_with_a_second_accountant(epsilon):
     low, _, high = second.compute_epsilon(DELTA, [releases])
     assert releases == budget.releases and budget.releases_left == 0
     assert low <= budget.epsilon_spent <= min(high, epsilon) and budget.epsilon_spent > 0.99 * epsilon
+
+
+@pytest.mark.parametrize(("rows", "delta"), [(300, 1e-5), (9_000, 1e-5), (20_000, 1e-6), (3_000_000, 1e-8)])
+def test_delta_stays_under_a_tenth_of_one_in_the_rows(rows, delta):
+    journal = MemoryJournal()
+    budget = Budget(Plan(epsilon=3.0), journal)
+    first = budget.noise
+    budget.noisy_count("shard", rows, Random(0))
+    while budget.charge("training", budget.noise):
+        pass
+    whole = GaussianMechanism(journal.spent("training") ** -0.5)
+    second = PRVAccountant([whole], eps_error=0.05, delta_error=delta / 100, max_self_compositions=[1])
+    assert second.compute_epsilon(delta, [1])[1] == pytest.approx(3, abs=0.05)
+    assert delta_for(journal.most_rows) == delta and (budget.noise > first) == (delta < DELTA)
 
 
 @pytest.mark.parametrize("masking", ["auto", "off"])

@@ -100,7 +100,16 @@ async def test_masks_and_arrival_order_change_no_bit_of_the_model(strategy, nois
     hashes, terms = set(), {}
     for seed, masking in enumerate(["auto", "auto", "off"]):
         world = federation(
-            "a", "b", "c", "ab", seed=seed, masking=masking, strategy=strategy, epochs=2, rows=160, batch_size=160
+            "a",
+            "b",
+            "c",
+            "ab",
+            seed=seed,
+            masking=masking,
+            strategy=strategy,
+            epochs=2,
+            rows=160,
+            batch_size=160,
         )
         world.network.conditions = Conditions(delay_s=0.2)
         seen = record_terms(world)

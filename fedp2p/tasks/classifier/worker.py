@@ -2,21 +2,24 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedp2p.data.dataset import split_tags
+from fedp2p.data.dataset import Dataset, split_tags
+from fedp2p.data.fingerprint import text_hash
+from fedp2p.data.holdout import split_for_validation
 from fedp2p.learner.backbone import Parameters
-from fedp2p.learner.encoder.tokens import Tokens
+from fedp2p.learner.encoder.tokens import Positions, Tokens
 from fedp2p.learner.random_features import random_features
 from fedp2p.learner.rows import Rows
 from fedp2p.learner.worker import Worker
 from fedp2p.machine.resources import return_freed_memory
 from fedp2p.model import Doubles, Floats, Model
 from fedp2p.privacy.cover import spare_features
-from fedp2p.strategies.learner import LearnerError, Turn
+from fedp2p.strategies.learner import Holdings, LearnerError, Turn
 from fedp2p.tasks.classifier import private_head, ridge
 from fedp2p.tasks.classifier.head import SolvedHead
 from fedp2p.tasks.classifier.model import Classifier
@@ -31,6 +34,7 @@ class ClassifierWorker(Worker):
     backbone_type = ClassifierNetwork
     backbone: ClassifierNetwork
     task: SolvedHead
+    _people: Positions = np.zeros(0, np.intp)  # a number for each training row's person
     _gram: tuple[object, Doubles] | None = None  # of the last statistics, for their refinements
 
     @abstractmethod
@@ -40,6 +44,31 @@ class ClassifierWorker(Worker):
     def annotated(self, labels: tuple[str, ...]) -> list[bool]:
         """For each label, whether this peer's rows would have it wherever it applies."""
         return [True] * len(labels)
+
+    def prepare(
+        self,
+        texts: Sequence[str],
+        labels: Sequence[str],
+        extra_rows: int = 0,
+        annotates: tuple[str, ...] | None = None,
+        groups: Sequence[str] = (),
+    ) -> Holdings:
+        """Under --epsilon, a group is a person, whose rows become adjacent. One row validates for each."""
+        self._gram = None
+        holdings = super().prepare(texts, labels, extra_rows, annotates, groups)
+        self._people = np.arange(len(self.training))
+        if not (self.task.plan.private and groups):
+            return holdings
+        given = Dataset(list(texts), list(labels), extra_rows=extra_rows, groups=groups)
+        training, validation = split_for_validation(given, private=True)
+        people = _people(groups, len(texts))
+        order = np.argsort(people[training], kind="stable")
+        self.training, self._people = self.training.at(order), people[training][order]
+        by_hash = np.argsort([text_hash(texts[row]) for row in validation.tolist()], kind="stable")
+        self.validation = self.validation.at(
+            by_hash[np.unique(people[validation][by_hash], return_index=True)[1]]
+        )
+        return replace(holdings, validation_rows=len(self.validation), people=len(np.unique(self._people)))
 
     def schema_of(self, labels: Sequence[str]) -> tuple[str, ...]:
         return tuple(sorted({tag for entry in set(labels) for tag in split_tags(entry)}))
@@ -76,16 +105,19 @@ class ClassifierWorker(Worker):
         return probes @ ridge.square_of(self._gram[1])
 
     def clipped_features(self, model: Classifier) -> Doubles:
-        total = np.zeros(private_head.features_size(model.shape.width))
-        for _, features in self._features(model, self.training):
-            total += private_head.clipped_features(features)
-        return total
+        blocks = (
+            (private_head.feature_parts(features), self._people[block])
+            for block, features in self._features(model, self.training)
+        )
+        return private_head.clipped_sum(blocks, private_head.features_size(model.shape.width), mean=True)
 
     def clipped_gradient(self, model: Classifier) -> Doubles:
-        total, truth = np.zeros(model.head.size), self._truth(self.training, model.labels)
-        for block, features in self._features(model, self.training):
-            total += private_head.clipped_gradient(model, features, *truth.marks(block))
-        return total
+        truth = self._truth(self.training, model.labels)
+        blocks = (
+            (private_head.gradient_parts(model, features, *truth.marks(block)), self._people[block])
+            for block, features in self._features(model, self.training)
+        )
+        return private_head.clipped_sum(blocks, model.head.size)
 
     def predict(self, model: Classifier, texts: list[str]) -> Floats:
         return self._run(ClassifierParameters.scores, model, self.read(texts)[0], afresh=True)
@@ -139,3 +171,13 @@ class ClassifierWorker(Worker):
         return self.loader.map(
             lambda batch: head(parameters, self.backbone.features(parameters, batch, afresh=afresh)), rows
         )
+
+
+def _people(groups: Sequence[str], rows: int) -> Positions:
+    """Each row's person, as the place of that person's first row. A row with no group stands alone."""
+    first: dict[str, int] = {}
+    people = np.arange(rows)
+    people[: len(groups)] = [
+        first.setdefault(group, row) if group else row for row, group in enumerate(groups)
+    ]
+    return people
