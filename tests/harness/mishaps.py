@@ -6,6 +6,7 @@ from random import Random
 
 from msgspec import structs
 
+from fedp2p.privacy.cover import FEWEST_ROWS, covers
 from fedp2p.storage.commands import Order
 from fedp2p.storage.table import ROWS
 from tests.harness.machine import Machine
@@ -135,5 +136,9 @@ class Users:
         await self._settle_again()
 
     def _can_spare(self, rows: int) -> bool:
-        """Under --masking required, a run with too few rows for cover rightly waits for good."""
-        return self._world.plan.masking != "required" or len(self._rows.tags) - rows >= 9
+        """A run with too few rows for cover rightly waits for good, or goes on without the small members."""
+        plan, left = self._world.plan, len(self._rows.tags) - rows
+        if plan.masking == "required":
+            return left >= 9
+        others = [len(one.on_file.tags) for one in self._machines if one.on_file and one is not self._holder]
+        return left >= FEWEST_ROWS or (plan.masks_possible and covers([left, *others]))

@@ -130,6 +130,9 @@ def _federation(random: Random, seed: int, mode: Mode) -> World:
     skewed = random.random() < 0.4
     for number in range(count):
         rows = random.choice(sizes)
+        # Without masks a small member only follows, and some two labels must be left to learn.
+        if (count < 3 or not world.plan.masks_possible) and number < 1 + skewed:
+            rows = max(rows, 20)
         call_s = 2.5 if random.random() < 0.05 else random.uniform(0.1, 0.35)
         world.add("abc"[number % 3] if skewed else "ab", rows, call_s, random.choice([rows, rows, rows // 2]))
     for host in world.hosts:
@@ -151,7 +154,8 @@ async def _check_models(world: World, machines: list[Machine], seed: int, mode: 
             erases, me = any(order.erase for order in machine.orders), machine.host.node.me
             if not me.request or open_requests(state, [me]) or state.heritage.erasures < erases:
                 raise Violation(f"no version answered the request of {me.name}")
-        held = {label for host in members if host.origin == origin for label in host.membership.me.schema}
+        giving = [host for host in members if host.origin == origin and not host.only_follows]
+        held = {label for host in giving for label in host.membership.me.schema}
         if held - set(state.model.labels) and not world.plan.private:
             raise Violation(f"the final model lacks the labels {held - set(state.model.labels)}")
     # Noise, bad updates and a robust rule on skewed peers each cost more than a fault may.
@@ -161,6 +165,7 @@ async def _check_models(world: World, machines: list[Machine], seed: int, mode: 
     # A member may rightly keep a version that is better on its own rows.
     content = [one for one in machines if "own rows" not in one.store.serving().passed_over]
     served = {one.host.name: version for one in content if (version := one.store.open())}
+    members = [host for host in members if not host.only_follows]
     got = {
         name: pooled_accuracy(one.model, members) for name, one in served.items() if not one.record.warnings
     }

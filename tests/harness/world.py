@@ -58,6 +58,10 @@ class Host(SimulatedPeer):
     def shard_id(self) -> str:
         return super().shard_id + "+" * self.edition if self.learner else ""
 
+    @property
+    def only_follows(self) -> bool:
+        return self.node.view().me.excuse == "small"
+
     # Tests look inside a node, which its own host never does.
 
     @property

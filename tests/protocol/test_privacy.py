@@ -115,6 +115,20 @@ async def test_the_same_attack_works_once_the_same_rows_may_be_summed_twice(
     assert isolated_terms(plain_and_masked)
 
 
+@pytest.mark.parametrize("plan", [{}, {"mode": "gossip"}, {"masking": "off"}, {"robust": "clip"}], ids=str)
+@simulated
+async def test_the_heads_noise_comes_from_the_injected_generator_and_not_from_the_plans_seed(plan):
+    async def head(noise):
+        world = federation(tune="head", epochs=None, **plan)
+        world.noise = Random(noise)
+        for _ in range(3):
+            world.add().start()
+        await world.until(lambda: world.settled)
+        return world.hosts[0].state.model_hash
+
+    assert await head(1) == await head(1) != await head(2)
+
+
 @simulated
 async def test_a_failed_head_sum_is_repeated_with_every_row(plain_and_masked):
     world = federation(*["ab"] * 4)
