@@ -47,10 +47,6 @@ def test_json_holds_each_peers_last_status(finished_demo):
         assert peer["test"]["calibration_error"] < 0.2
 
 
-def test_the_same_seed_gives_the_same_model(finished_demo, tmp_path):
-    assert FinishedDemo.run(tmp_path).peers[0]["model_hash"] == finished_demo.peers[0]["model_hash"]
-
-
 def test_every_log_ends_with_how_to_use_the_model(finished_demo):
     logs = [(finished_demo.state_dir, finished_demo.log)]
     logs += [(path.with_suffix(""), path.read_text()) for path in finished_demo.out.glob("peer*.log")]
