@@ -8,6 +8,7 @@ terms, and has rows of its own from the same training file. Only the head's case
 
 from collections import defaultdict
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -62,17 +63,32 @@ def on_steps(tapped: Tapped, others: Dataset) -> dict[str, Any]:
     ]
     rounds = len(inside) // 64 + 1
     model, sums = tapped.steps[rounds // 2][0], np.stack([mean for _, mean in tapped.steps[:rounds]])
-    outside = list(zip(worker.read(others.texts)[0], others.labels, strict=True))[:CANDIDATES]
-    parameters, matches = worker.backbone.parameters(model, trainable=True), defaultdict(list)
-    sums = sums - sums.mean(axis=0)
-    sums /= (sums**2).mean(axis=0) + 1e-30
-    for tokens, label in [*(inside[row] for row in random.permutation(len(inside))[:CANDIDATES]), *outside]:
+    unused = list(zip(worker.read(others.texts)[0], others.labels, strict=True))
+    chosen = [inside[row] for row in random.permutation(len(inside))[:CANDIDATES]]
+    return matched(worker, model, sums, chosen + unused[:CANDIDATES], unused[CANDIDATES : 2 * CANDIDATES])
+
+
+def matched(worker: Any, model: Any, sums: np.ndarray, candidates: list, reference: list) -> dict[str, Any]:
+    """The first CANDIDATES are in the sums."""
+    parameters = worker.backbone.parameters(model, trainable=True)
+
+    def gradient(tokens: Any, label: str) -> np.ndarray:
         parameters.flat.grad.zero_()
         features = worker.backbone.features(parameters, [tokens])
         worker.loss(model, parameters, features, Rows([tokens], [label]), torch.Generator()).backward()
-        gradient, body = parameters.flat.grad.cpu().numpy(), model.shape.body
-        matches["whole gradient"].append(sums @ gradient)
-        matches["head's gradient"].append(sums[:, body:] @ gradient[body:])
+        return parameters.flat.grad.cpu().numpy() / spread
+
+    sums = sums - sums.mean(axis=0)
+    spread = sums.std(axis=0) + 1e-30
+    usual = np.stack([gradient(*row) for row in reference])
+    parts = {"whole gradient": slice(None), "head's gradient": slice(model.shape.body, None)}
+    own = {
+        name: attacks.less_the_usual((sums / spread)[:, part], usual[:, part]) for name, part in parts.items()
+    }
+    matches = defaultdict(list)
+    for one in starmap(gradient, candidates):
+        for name, part in parts.items():
+            matches[name].append(own[name] @ one[part])
     scores = {name: attacks.on_steps(np.array(each)) for name, each in matches.items()}
     return {name: figures_of(one[:CANDIDATES], one[CANDIDATES:]) for name, one in scores.items()}
 

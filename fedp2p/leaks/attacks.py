@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedp2p.model import Doubles
+from fedp2p.model import Doubles, Floats
 from fedp2p.tasks.classifier.truth import Marks
 
 PENALTY = 0.1  # λ, in squared lengths of a typical centred row
@@ -86,6 +86,13 @@ def on_label_sums(
     scores = (scores - (scores * marks).sum(axis=0) / holders) * marks
     scores /= np.sqrt((scores**2).sum(axis=0) / holders) + 1e-12
     return _standardized(scores.sum(axis=1) / np.sqrt(marks.sum(axis=1).clip(1)))
+
+
+def less_the_usual(gradients: Floats, reference: Floats) -> Floats:
+    """Most of a gradient lies along those of other rows. What is left is its own."""
+    units = reference / (np.linalg.norm(reference, axis=1, keepdims=True) + 1e-30)
+    shares = np.linalg.solve(units @ units.T + np.eye(len(units), dtype=np.float32), units @ gradients.T)
+    return np.asarray(gradients - shares.T @ units, np.float32)
 
 
 def on_steps(matches: Doubles) -> Doubles:

@@ -5,6 +5,7 @@ import torch
 
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.near_copies import Indexes
+from fedp2p.leaks.attacks import less_the_usual
 from fedp2p.leaks.sums import Features
 from fedp2p.learner.directions import random_directions
 from fedp2p.learner.encoder import pretrained
@@ -24,7 +25,7 @@ from fedp2p.tasks.classifier.worker import ClassifierWorker
 
 GRADIENT_ROWS = 600
 GRADIENT_TOKENS = 30_000  # of those rows, unless that leaves fewer than...
-FEWEST_GRADIENT_ROWS = 180
+FEWEST_GRADIENT_ROWS = 240
 GRADIENT_VALUES = 2**15  # that are kept of each gradient; more would only help the attack
 
 
@@ -65,14 +66,15 @@ class RowReader:
         return Features(self._own, self.marks, not model.multi_label, directions, widened)
 
     def gradient_likeness(self, among: Indexes, random: np.random.Generator) -> tuple[Indexes, Doubles]:
-        """Some of those rows, and the products of their gradients, with every value scaled alike."""
+        """Some of those rows, and the products of their gradients, as an attack weighs them."""
         rows = random.permutation(among)[:GRADIENT_ROWS]
         affordable = np.searchsorted(np.cumsum([len(self._tokens[row]) for row in rows]), GRADIENT_TOKENS)
         rows, size = rows[: max(int(affordable), FEWEST_GRADIENT_ROWS)], self._model.values.size
         kept = np.sort(random.choice(size, min(size, GRADIENT_VALUES), replace=False))
         gradients = self._gradients(rows, kept)
         gradients /= np.sqrt(np.einsum("ij,ij->j", gradients, gradients) / len(rows)) + 1e-30
-        return rows, (gradients @ gradients.T).astype(np.float64)
+        reference, asked = np.split(gradients, [len(rows) // 4])
+        return rows[len(reference) :], (less_the_usual(asked, reference) @ asked.T).astype(np.float64)
 
     def clipped_likeness(self, features: Features, rows: Indexes) -> Doubles:
         """Likewise, of gradients as `--epsilon` clips them."""

@@ -107,7 +107,7 @@ def attack_steps(
         made_up = random.standard_normal((len(reference), rounds))
         made_up *= np.sqrt((size.rows - dealt.sum(axis=0)) / len(reference))
         matches = (likeness[np.ix_(asked, asked[:count])] - usual) @ dealt + (with_others - usual) @ made_up
-        lengths = np.sqrt(likeness.diagonal()[asked])
+        lengths = np.sqrt(likeness.diagonal()[asked].clip(0))
         matches += noise * lengths[:, None] * random.standard_normal(matches.shape)
         if rounds >= FEWEST_ROUNDS:
             scores = attacks.on_steps(matches)

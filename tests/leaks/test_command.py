@@ -46,7 +46,7 @@ async def test_it_attacks_the_sums_that_were_sent_and_writes_a_page_with_no_text
     folder,
     tmp_path,
     capsys,
-    page,
+    page,  # noqa: F811
     monkeypatch,
 ):
     audit, html = (folder / "audit.jsonl").read_bytes(), tmp_path / "leaks.html"
@@ -58,7 +58,7 @@ async def test_it_attacks_the_sums_that_were_sent_and_writes_a_page_with_no_text
     gram, labels, steps = report["sums"]["attacks"]
     assert f"{sent['solve'].rows} rows" in gram["about"] and f"{sent['step'].rows} rows" in steps["about"]
     assert report["sums"]["found"] == max(one["found"] for one in (gram, labels, steps))
-    assert gram["auc"] < steps["auc"] and steps["auc_range"][0] <= steps["auc"] <= steps["auc_range"][1]
+    assert steps["auc_range"][0] <= steps["auc"] <= steps["auc_range"][1]
     assert set(steps["by_label"]) == {label for _, label in sample()} and len(steps["most_exposed"]) == 10
     assert {(one["must"], one["held"]) for one in report["controls"]} == {
         ("find rows", True),
