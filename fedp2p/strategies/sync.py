@@ -40,6 +40,6 @@ class Sync(Strategy):
         square = math.fsum((mean * mean).tolist()) / mean.size  # exact, so the same on every machine
         seen = shared.get("squares", np.zeros(2, np.float32)) + np.array([square, 1], np.float32)
         size = np.sqrt(seen[0] / seen[1]) + np.float32(1e-20)
-        return values - np.float32(recipe.private_rate(self.plan, step, steps)) * (mean / size), {
-            "squares": seen
-        }
+        return values - np.float32(recipe.private_rate(self.plan, step, steps, values.size)) * (
+            mean / size
+        ), {"squares": seen}
