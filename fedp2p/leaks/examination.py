@@ -13,7 +13,7 @@ from fedp2p.data.near_copies import Indexes
 from fedp2p.leaks import sums
 from fedp2p.leaks.figures import CURVE, Figures, figures_of, found_at, percentiles
 from fedp2p.leaks.reading import RowReader
-from fedp2p.leaks.report import Control, ExposedRow, Finding, SumsFinding, too_few
+from fedp2p.leaks.report import Control, ExposedRow, LeakFinding, SumsFinding, too_few
 from fedp2p.leaks.sums import Attempt, Features
 from fedp2p.model import Doubles
 from fedp2p.privacy.cover import spare_features
@@ -37,7 +37,7 @@ class Examination:
     random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
     controls: list[Control] = field(default_factory=list)
 
-    def of_the_model(self) -> Finding:
+    def of_the_model(self) -> LeakFinding:
         """Validation rows are like the training rows, and the model never trained on them."""
         outputs, everyone = self.reader.outputs(), np.arange(len(self.rows.texts))
         is_inside = everyone < self.training
@@ -67,11 +67,11 @@ class Examination:
         worst = max(
             findings,
             key=lambda one: one.strength,
-            default=Finding(attack="The sums", about="None has a size on record."),
+            default=LeakFinding(attack="The sums", about="None has a size on record."),
         )
         return SumsFinding(**structs.asdict(worst), attacks=tuple(findings))
 
-    def _of_the_head(self, size: SumSize) -> Iterable[Finding]:
+    def _of_the_head(self, size: SumSize) -> Iterable[LeakFinding]:
         width = self.reader.features(0).own.shape[1]
         features = self.reader.features(min(self.plan.wide, spare_features(size.rows, width)))
         trials = [sums.attack_the_head(features, size, self.random) for _ in range(HEAD_TRIALS)]
@@ -86,7 +86,9 @@ class Examination:
         on_gram, on_labels = sums.attack_the_head(narrow, size, self.random, left_out=True)
         self._control("The head's sums without these rows", "find nothing", [on_gram[-1], on_labels])
 
-    def _of_steps(self, name: str, rows: Indexes, likeness: Doubles, size: SumSize, noise: float) -> Finding:
+    def _of_steps(
+        self, name: str, rows: Indexes, likeness: Doubles, size: SumSize, noise: float
+    ) -> LeakFinding:
         def attempts(size: SumSize, noise: float, left_out: bool = False) -> list[Attempt]:
             found = sums.attack_steps(likeness, size, self.random, noise, left_out)
             return [replace(one, rows=rows[one.rows]) for one in found]
@@ -144,10 +146,10 @@ class Examination:
             )
             self.controls.append(Control(name=name, must=must, held=held, **structs.asdict(figures)))
 
-    def _finding(self, attack: str, about: str, attempts: Sequence[Attempt]) -> Finding:
+    def _finding(self, attack: str, about: str, attempts: Sequence[Attempt]) -> LeakFinding:
         pooled = _pooled(attempts)
         figures = _figures(pooled)
-        finding = Finding(
+        finding = LeakFinding(
             attack=attack, about=f"{about} {too_few(figures)}".strip(), **structs.asdict(figures)
         )
         if figures.auc is None:

@@ -9,7 +9,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from fedp2p.leaks.figures import CURVE, FALSE_ALARMS
-from fedp2p.leaks.report import MEANING, Finding, LeakReport, auc_words, found_words
+from fedp2p.leaks.report import MEANING, LeakFinding, LeakReport, auc_words, found_words
 
 
 def page_of(report: LeakReport) -> str:
@@ -21,7 +21,7 @@ def page_of(report: LeakReport) -> str:
     return environment.from_string(template).render(report=report, meaning=MEANING)
 
 
-def _plot(finding: Finding) -> str:
+def _plot(finding: LeakFinding) -> str:
     """As a data URL."""
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "fedp2p", "font.size": 10}):
         figure = Figure(figsize=(3.8, 2.9), layout="constrained")

@@ -20,7 +20,7 @@ class ExposedRow(Struct, frozen=True, omit_defaults=True):
     text: str | None = None
 
 
-class Finding(Figures, frozen=True, kw_only=True):
+class LeakFinding(Figures, frozen=True, kw_only=True):
     attack: str = ""
     about: str = ""  # what was attacked, or why there is no figure
     curve: tuple[tuple[float, float], ...] = ()  # false alarms, and the share found
@@ -28,10 +28,10 @@ class Finding(Figures, frozen=True, kw_only=True):
     most_exposed: tuple[ExposedRow, ...] = ()
 
 
-class SumsFinding(Finding, frozen=True, kw_only=True):
+class SumsFinding(LeakFinding, frozen=True, kw_only=True):
     """The figures are those of the attack that found most."""
 
-    attacks: tuple[Finding, ...] = ()
+    attacks: tuple[LeakFinding, ...] = ()
 
 
 class Control(Figures, frozen=True, kw_only=True):
@@ -48,14 +48,14 @@ class LeakReport(Struct, frozen=True, kw_only=True):
     audit_events: int  # in this member's record so far
     audit_sha256: str  # of those lines
     rows: int  # that were attacked
-    model: Finding
+    model: LeakFinding
     sums: SumsFinding
     controls: tuple[Control, ...]
     not_tested: tuple[str, ...]
     notes: tuple[str, ...]
 
     @property
-    def findings(self) -> tuple[Finding, ...]:
+    def findings(self) -> tuple[LeakFinding, ...]:
         return (self.model, *(self.sums.attacks or (self.sums,)))
 
 
