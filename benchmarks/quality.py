@@ -46,6 +46,7 @@ CASES = {
         f"{SKEWED} --model sentence-transformers/all-MiniLM-L6-v2 --tune head",
         1,
     ),
+    "banking-epsilon-1": ("banking", f"{SKEWED} --epsilon 1", 3),
     "banking-epsilon-3": ("banking", f"{SKEWED} --epsilon 3", 3),
     "banking-epsilon-8": ("banking", f"{SKEWED} --epsilon 8", 3),
     "depression-pooled": ("depression", "--peers 1", 3),

@@ -89,19 +89,21 @@ class Examination:
     def _of_steps(
         self, name: str, rows: Indexes, likeness: Doubles, size: SumSize, noise: float
     ) -> LeakFinding:
-        def attempts(size: SumSize, noise: float, left_out: bool = False) -> list[Attempt]:
+        def attempts(likeness: Doubles, size: SumSize, noise: float, left_out: bool = False) -> list[Attempt]:
             found = sums.attack_steps(likeness, size, self.random, noise, left_out)
             return [replace(one, rows=rows[one.rows]) for one in found]
 
+        lengths = np.sqrt(likeness.diagonal().clip(1e-30))  # or the long gradients would hide the short ones
+        singly = attempts(likeness / np.outer(lengths, lengths), SumSize(1, len(rows), 1), 0)
+        self._control("Steps of one row each, with no noise", "find rows", singly)
         self._control(
-            "Steps of one row each, with no noise", "find rows", attempts(SumSize(1, len(rows), 1), 0)
+            f"{name} without these rows", "find nothing", attempts(likeness, size, noise, left_out=True)
         )
-        self._control(f"{name} without these rows", "find nothing", attempts(size, noise, left_out=True))
         about = f"One epoch, in sums of {size.rows:,} rows beside their reader's own."
         return self._finding(
             name,
             "All of them together, with the noise of the ε that was spent." if noise else about,
-            attempts(size, noise),
+            attempts(likeness, size, noise),
         )
 
     def _control_the_model(self) -> None:
