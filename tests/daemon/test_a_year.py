@@ -327,7 +327,11 @@ def test_the_audit_record_tells_of_members_rows_and_the_erasure(seen):
 
 
 def test_the_audit_record_tells_that_all_that_was_sent_was_masked(seen):
-    assert set(told(seen, "sent", "kind")) == {"the head's statistics", "validation counts"}
+    assert set(told(seen, "sent", "kind")) == {
+        "the head's statistics",
+        "the head's refinements",
+        "validation counts",
+    }
     assert all(one["masked"] for one in seen["audit"] if one["event"] == "sent")
     assert told(seen, "traffic", "sent_bytes")
 
