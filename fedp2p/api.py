@@ -12,6 +12,7 @@ import msgspec
 
 from fedp2p.config.plan import Plan
 from fedp2p.daemon.configuration import configure
+from fedp2p.daemon.membership.administration import Administration
 from fedp2p.daemon.options import PEER
 from fedp2p.daemon.peer import Embedding, run_peer
 from fedp2p.daemon.settings import Settings
@@ -76,6 +77,14 @@ class RunningPeer:
             raise Failure("this peer has stopped: start it again with fedp2p.start_peer")
         fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(fetch_status(self.url)))
         return fields
+
+    def pending(self) -> list[dict[str, str]]:
+        """The `name`, `address` and `fingerprint` of each peer that waits for a yes."""
+        return list(self.status()["pending"])
+
+    def accept(self, *names: str) -> None:
+        """Say yes to these peers, by name or fingerprint. Each joins once its own user has said yes too."""
+        Administration(self.state_dir).accept(names, fetch_status(self.url).pending)
 
     def wait(self, timeout: float | None = None) -> Predictor:
         """Block until training is done, and return the served model. The peer goes on running.

@@ -7,18 +7,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedp2p.cli.flags.membership import member_folder_from
+from fedp2p.cli.flags.membership import folder_from
 from fedp2p.cli.flags.state_dir import add_state_dir_flag
 from fedp2p.config.plan import PlanFlags, as_flags
-from fedp2p.daemon.invited import terms
+from fedp2p.daemon.membership import terms
 from fedp2p.daemon.planning.placement import invitation_from, saved_plan
 from fedp2p.daemon.planning.resolution import differences_from
 from fedp2p.errors import BadInput, Failure, printable
 from fedp2p.network.admission.certificates import Certificate
 from fedp2p.network.admission.invitation import Invitation
-from fedp2p.network.mesh.dialling import DialFailed, Step, proxy_for
+from fedp2p.network.mesh.dialling import DialFailed, Dialler, Step, proxy_for
 from fedp2p.network.mesh.frames import Frame, JoinRequest, Rejection, Terms
-from fedp2p.network.mesh.pipes import Contexts
+from fedp2p.network.mesh.terms import plan_of
 from fedp2p.network.mesh.visits import visit
 from fedp2p.storage.membership import MembershipFiles
 
@@ -43,7 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     if arguments.invitation is None:
-        outcomes = asyncio.run(_check_members(member_folder_from(arguments)))
+        outcomes = asyncio.run(_check_members(folder_from(arguments)))
     else:
         outcomes = asyncio.run(_check_invitation(invitation_from(arguments.invitation)))
     for outcome in outcomes:
@@ -71,14 +71,16 @@ async def _check_invitation(invitation: Invitation) -> list[Finding]:
 
 
 async def _check_members(folder: Path) -> list[Finding]:
-    keys, register = MembershipFiles(folder).member()
-    if keys.member_id not in register.members:
+    enrolment, own = MembershipFiles(folder).member(), saved_plan(folder, {}).flags
+    keys, register = enrolment.keys, enrolment.register
+    if enrolment.is_removed:
         raise BadInput(f"this member {register.why_removed(keys.member_id)}")
-    context, own = Contexts.of(keys.signer(register), register).client, saved_plan(folder, {}).flags
 
     async def ask_to_join(member: Certificate, address: str) -> Frame:
-        async with visit(address, register.federation, member.fingerprint, context) as ask:
-            answer = await ask(JoinRequest())
+        dialler = Dialler(register.password(member.member_id), tries_without_proxy=not register.invite_only)
+        _, answer = await visit(
+            dialler, address, member.fingerprint, keys.private_key, lambda _: JoinRequest()
+        )
         if isinstance(answer, Rejection) and answer.cause == "removed":
             raise DialFailed("invitation", f"this member {answer.detail}")
         return answer
@@ -97,7 +99,7 @@ async def _outcome(whom: str, address: str, asking: Awaitable[Frame], own: PlanF
     try:
         if not isinstance(answer := await asking, Terms):
             raise DialFailed("invitation", "it has not heard of this member yet")
-        if differences := differences_from(plan := terms.plan_of(answer), own):
+        if differences := differences_from(plan := plan_of(answer), own):
             raise DialFailed("plan", differences)
     except DialFailed as failed:
         return Finding(whom, address, failed)

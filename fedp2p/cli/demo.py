@@ -35,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--test", type=Path, metavar="FILE", help="labelled rows to report on")
     add("--out", type=Path, metavar="DIR", help="keeps shards, logs and state folders; a rerun resumes")
     add("--cache-dir", type=Path, metavar="DIR", help="frozen features, to share between demos")
-    add("--key-file", type=Path, metavar="FILE", help="run a closed federation")
+    add("--key-file", type=Path, metavar="FILE", help="as for a peer")
     add("--fresh", action="store_true", help="start again in --out")
     add("--json", action="store_true", help="print the seconds taken and each peer's last status")
     add_options(parser, SPLIT, "splitting the rows")

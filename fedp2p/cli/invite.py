@@ -4,9 +4,9 @@ import re
 import sys
 from argparse import ArgumentParser, Namespace
 
-from fedp2p.cli.flags.membership import member_folder_from
+from fedp2p.cli.flags.membership import folder_from
 from fedp2p.cli.flags.state_dir import add_state_dir_flag
-from fedp2p.daemon.invited.administration import Administration
+from fedp2p.daemon.membership.administration import Administration
 from fedp2p.errors import BadInput, printable
 from fedp2p.storage import registry
 
@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> None:
     lifetime = re.fullmatch(r"([1-9][0-9]{0,5})([smhd])", arguments.expires.strip().lower())
     if not lifetime:
         raise BadInput(f"--expires can't be {arguments.expires!r}: write it as 90s, 30m, 12h or 7d")
-    folder, name = member_folder_from(arguments), arguments.name.strip()
+    folder, name = folder_from(arguments), arguments.name.strip()
     administration = Administration(folder)
     if arguments.withdraw:
         administration.withdraw(name)
@@ -38,7 +38,8 @@ def run(arguments: Namespace) -> None:
     print(invitation.code, flush=True)
     lines = [
         f"Send this to {name} by a private way. It works once, within {lifetime[0]}, while this peer runs:",
-        "  fedp2p peer --invitation CODE --data FILE",
+        "  fedp2p peer --invitation CODE --data FILE --state-dir fedp2p-member",
+        "That folder is then the member, so give it at every start, whatever the file.",
         f"It names {', '.join(invitation.addresses)}. If {name} can reach none of those, see --advertise.",
         *([f"The earlier invitation of {name} is withdrawn."] if replaces else []),
         *([] if registry.running_in(folder) else ["This peer is not running now."]),

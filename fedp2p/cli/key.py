@@ -1,12 +1,13 @@
-"""`fedp2p key`: make the key of a closed federation, or save one that was copied here."""
+"""`fedp2p key`: make a key that admits whoever has it, or save one that was copied here."""
 
 import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from fedp2p.errors import BadInput, printable
+from fedp2p.network.admission.ways import key_fingerprint
 from fedp2p.storage.files import private_folder
-from fedp2p.storage.key import fingerprint, new_key, read_key, write_key
+from fedp2p.storage.key import new_key, read_key, write_key
 from fedp2p.storage.places import saved_key_path
 
 
@@ -28,7 +29,7 @@ def _create(file: Path | None) -> list[str]:
     write_key(path, key)
     where = "every machine, this one too" if file else "every other machine"
     return [
-        f"Wrote key {fingerprint(key)} to {path}",
+        f"Wrote key {key_fingerprint(key)} to {path}",
         f"Copy it by a private way, and on {where}, run: fedp2p key import {shlex.quote(path.name)}",
     ]
 
@@ -37,7 +38,7 @@ def _import(file: Path) -> list[str]:
     key, path = read_key(file), _saved_path()
     if not _holds(path, key):
         write_key(path, key)
-    return [f"Saved key {fingerprint(key)} in {path}. Peers use it from their next start."]
+    return [f"Saved key {key_fingerprint(key)} in {path}. Peers use it from their next start."]
 
 
 def _saved_path() -> Path:

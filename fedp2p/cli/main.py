@@ -29,11 +29,12 @@ COMMANDS = {
     "serve": "answer over HTTP with a version or an export",
     "export": "write the model as a folder for transformers or ONNX Runtime",
     "experiment": "run a grid of federations, and write a report",
-    "invite": "invite a member to an invite-only federation",
-    "members": "list an invite-only federation's members",
-    "remove": "remove a member from an invite-only federation",
-    "check": "try the way to an invite-only federation, step by step",
-    "key": "create or import the key of a closed federation",
+    "accept": "say yes to a peer that waits to join",
+    "invite": "print an invitation for a new member",
+    "members": "list the federation's members",
+    "remove": "remove a member",
+    "check": "try the way to the other members, step by step",
+    "key": "create or import a key that admits whoever has it",
 }
 INTERRUPTED = 130
 

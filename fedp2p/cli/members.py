@@ -1,4 +1,4 @@
-"""`fedp2p members`: who belongs to an invite-only federation, and how this peer reaches each."""
+"""`fedp2p members`: who belongs to the federation, and how this peer reaches each."""
 
 import json
 from argparse import ArgumentParser, Namespace
@@ -9,21 +9,15 @@ import msgspec
 from rich.table import Table
 from rich.text import Text
 
-from fedp2p.cli.flags.membership import checked_member_folder, folder_from
+from fedp2p.cli.flags.membership import folder_from
 from fedp2p.cli.flags.state_dir import add_state_dir_flag
-from fedp2p.daemon.invited.administration import Administration
-from fedp2p.daemon.invited.overview import overview
+from fedp2p.daemon.membership.administration import Administration
+from fedp2p.daemon.membership.overview import overview
 from fedp2p.errors import Failure, printable
 from fedp2p.status.client import fetch_status
 from fedp2p.status.membership import AdmittedMember, MembershipStatus
-from fedp2p.status.report import Status
 from fedp2p.status.terminal import open_console
 from fedp2p.storage import registry
-from fedp2p.storage.membership import MembershipFiles
-
-NO_CERTIFICATES = (
-    "These are the live members. Only those of an invite-only federation have keys of their own."
-)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -35,20 +29,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     folder = folder_from(arguments)
-    if (
-        not MembershipFiles(folder).exist
-        and arguments.make_admin is None
-        and (url := registry.running_in(folder))
-    ):
-        return _show(_uncertified(fetch_status(url)), arguments.json, [NO_CERTIFICATES])
-    administration = Administration(checked_member_folder(folder))
+    administration = Administration(folder)
     if arguments.make_admin is not None:
         member = administration.promote(arguments.make_admin.strip())
         return print(printable(f"{member.name} is an admin, from when it next hears from this peer."))
     live = live_membership(folder)
-    membership = live or overview(administration.register, administration.own_id, None)
+    membership = live or overview(administration.register, administration.own_id)
     members = [one for one in membership.members if arguments.all or not one.removed or one.path == "self"]
-    notes = [f"The federation's fingerprint is {membership.fingerprint}."]
+    notes = [f"The federation's fingerprint is {membership.fingerprint}."] if membership.invite_only else []
+    notes += [f"{one} is accepted, and has not joined yet." for one in administration.register.consents]
     notes += [] if live else ["This peer is not running, so it has no paths."]
     if membership.sole_relay:
         notes.append(f"Warning: {membership.sole_relay} is the only relay between some members.")
@@ -64,21 +53,6 @@ def live_membership(folder: Path) -> MembershipStatus | None:
         return fetch_status(url).membership if (url := registry.running_in(folder)) else None
     except Failure:
         return None
-
-
-def _uncertified(status: Status) -> list[AdmittedMember]:
-    return [
-        AdmittedMember(
-            name=one.name,
-            id=one.id,
-            fingerprint="",
-            admin=False,
-            removed=False,
-            path="self" if one.name == status.name else "direct",
-            address=one.address,
-        )
-        for one in status.members
-    ]
 
 
 def _show(members: list[AdmittedMember], as_json: bool, notes: list[str]) -> None:
@@ -103,6 +77,7 @@ def _path(member: AdmittedMember) -> str:
         "self": "this peer",
         "direct": f"direct, {member.address}",
         "relayed": f"relayed by {member.via}",
+        "idle": "none is needed now",
         "none": f"none ({member.problem})" if member.problem else "none",
     }[member.path]
 

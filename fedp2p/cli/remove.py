@@ -3,16 +3,16 @@
 import time
 from argparse import ArgumentParser, Namespace
 
-from fedp2p.cli.flags.membership import member_folder_from
+from fedp2p.cli.flags.membership import folder_from
 from fedp2p.cli.flags.state_dir import add_state_dir_flag
 from fedp2p.cli.members import live_membership
-from fedp2p.daemon.invited.administration import Administration
+from fedp2p.daemon.membership.administration import Administration
 from fedp2p.errors import BadInput, printable
 from fedp2p.network.admission.certificates import shown
 
 WAIT_S = 5.0  # for the running peer to take it up
 POLL_S = 0.1
-CONNECTED = ("direct", "relayed")
+CONNECTED = ("direct", "relayed", "idle")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,8 +21,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    folder, name = member_folder_from(arguments), arguments.name.strip()
+    folder, name = folder_from(arguments), arguments.name.strip()
     administration, before = Administration(folder), live_membership(folder)
+    if not administration.register.named(name) and administration.take_back(name):
+        return print(printable(f"The yes to {name} is taken back."))
     leaves = [one.member_id for one in administration.register.named(name)] == [administration.own_id]
     if leaves and not (before and any(one.path in CONNECTED for one in before.members)):
         raise BadInput("no member would hear that this one leaves: start its peer, and let it connect first")
@@ -40,4 +42,4 @@ def run(arguments: Namespace) -> None:
         lines.append(f"Not connected now, and unaware until they are: {', '.join(absent)}.")
     if before and before.sole_relay == member.name:
         lines.append("It was the only relay between some members, who now need another that can be dialled.")
-    print("\n".join(map(printable, lines)))
+    return print("\n".join(map(printable, lines)))

@@ -13,7 +13,7 @@ from fedp2p.errors import BadInput
 DEFAULT_MODEL = "intfloat/e5-small-v2"
 DEFAULT_WIDE = 1536
 BUILT_IN_TASKS = ("labels", "tags")
-ENCODER_SETTINGS = ("pooling", "max_length", "prompt", "pieces", "wide")  # a new peer takes them with it
+ENCODER_SETTINGS = ("pooling", "max_length", "prompt", "pieces", "wide")  # they go with an encoder
 MIN_LENGTH, MAX_LENGTH = 8, 512
 MAX_PROMPT_CHARS = 200
 READING = "the model's tokenizer or config"
@@ -29,6 +29,7 @@ Several = Annotated[int, Meta(ge=1, le=100_000)]
 TokenLimit = Annotated[int, Meta(ge=MIN_LENGTH, le=MAX_LENGTH)]
 LayerSize = Annotated[int, Meta(ge=1, le=2048)]
 Prompt = Annotated[str, Meta(max_length=MAX_PROMPT_CHARS)]
+HubCommit = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40})?\Z")]  # of an encoder, if it is known
 PlanFlags = Mapping[str, Any]  # checked values for some of the plan's fields
 
 
@@ -187,21 +188,6 @@ def as_flags(plan: Plan, fields: Iterable[str] | None = None) -> str:
         [key for key in shown if shown[key] not in ("unset", '""')] if fields is None else map(as_key, fields)
     )
     return " ".join(f"--{key} {shown[key]}" for key in keys)
-
-
-def encoder_settings(fields: Mapping[str, str]) -> PlanFlags:
-    """Read back from another peer's `shared_fields`."""
-    try:
-        words = {name: fields[as_key(name)] for name in ENCODER_SETTINGS}
-        plan = msgspec.convert(
-            words | {"prompt": msgspec.json.decode(words["prompt"], type=str)}, Plan, strict=False
-        )
-    except (KeyError, msgspec.MsgspecError) as error:
-        raise BadInput(
-            f"another peer's encoder has settings that can't be used ({error}): "
-            "install the same fedp2p on both, or name an encoder with --model"
-        ) from error
-    return {name: getattr(plan, name) for name in ENCODER_SETTINGS}
 
 
 def _as_flag(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Writes the newest state and members to the state folder, beside the rounds and never in their way."""
+"""Writes the newest state to the state folder, beside the rounds and never in their way."""
 
 import asyncio
 import logging
@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.daemon.startup import Resources
 from fedp2p.errors import Failure
 from fedp2p.protocol.concurrency import Signal
@@ -26,6 +25,7 @@ class Checkpointer:
         node: Node,
         finished: list[State],
         text_columns: Callable[[], tuple[str, ...]],
+        is_closed: Callable[[], bool],
         changed: Signal,
     ) -> None:
         """`finished` fills with the node's finished states, and is emptied as they are kept."""
@@ -35,10 +35,9 @@ class Checkpointer:
         self._saved = resources.folder.checkpoint
         self._unkept = finished
         self._refused: State | None = None  # the state at the last save, if that failed
-        self._text_columns = text_columns
+        self._text_columns, self._is_closed = text_columns, is_closed
         self._changed = changed
         self._lock = asyncio.Lock()
-        self._inherited_addresses = resources.folder.addresses
 
     @property
     def current(self) -> bool:
@@ -54,10 +53,6 @@ class Checkpointer:
         """Whether `fedp2p predict` would find the newest model that this peer holds."""
         state, saved = self._node.state, self._saved
         return bool(state and state.served and saved and saved.state.served is state.served)
-
-    def outdated_addresses(self, met: tuple[str, ...]) -> set[str]:
-        """Those from before a restart that are no longer any member's."""
-        return set(self._inherited_addresses) - set(self._addresses(met))
 
     async def run(self) -> None:
         while True:
@@ -93,20 +88,15 @@ class Checkpointer:
             checkpoint = Checkpoint(provenance, state)
             await asyncio.to_thread(write_checkpoint, folder.path, checkpoint)
             self._saved = checkpoint
-        await asyncio.to_thread(folder.remember, self._addresses(self._node.view().addresses))
 
     def _provenance(self) -> Provenance:
         return structs.replace(
             self._resources.provenance,
+            key=self._resources.provenance.key if self._is_closed() else "",
             epsilon_spent=self._node.epsilon_spent,
             text_columns=self._text_columns(),
             disclosure=self._resources.folder.journal.disclosure,
         )
-
-    def _addresses(self, met: tuple[str, ...]) -> tuple[str, ...]:
-        """Members move, so the old addresses are kept only until as many members have been met again."""
-        missed = self._inherited_addresses if len(met) < len(self._inherited_addresses) else ()
-        return tuple(dict.fromkeys([*missed, *met]))[-MAX_MEMBERS:]
 
     def _has_unsaved_model(self) -> bool:
         state = self._node.state

@@ -1,6 +1,5 @@
 """From a peer's options to its plan and settings."""
 
-import re
 import socket
 from dataclasses import fields
 from pathlib import Path
@@ -8,10 +7,11 @@ from pathlib import Path
 from fedp2p.config.plan import Plan
 from fedp2p.daemon.options import MAX_NAME_CHARS, OWN, PeerOptions, with_config_files
 from fedp2p.daemon.planning.placement import place
-from fedp2p.daemon.settings import PlainSettings, Settings
+from fedp2p.daemon.settings import DEFAULT_MIN_PEERS, PlainSettings, Settings
 from fedp2p.data.options import Reading
 from fedp2p.errors import BadInput, printable
 from fedp2p.learner.settings import LearnerSettings
+from fedp2p.network.admission.ways import Ways
 from fedp2p.network.endpoints import (
     PEER_PORT,
     STATUS_PORT,
@@ -24,10 +24,8 @@ from fedp2p.options.machine import read_token
 from fedp2p.options.plug_ins import plan_options
 from fedp2p.options.rows import EXTRA_READING, READING
 from fedp2p.options.table import Given, items, only
-from fedp2p.storage.key import read_key
+from fedp2p.storage.key import home_key, read_key
 from fedp2p.storage.places import saved_key_path
-
-DEFAULT_MIN_PEERS = 2
 
 
 def configure(flags: Given) -> tuple[Plan, Settings]:
@@ -42,10 +40,10 @@ def configure(flags: Given) -> tuple[Plan, Settings]:
     per_file = tuple((file.path, file.reading) for file in (*options.data, options.test) if file)
     key_file = None if invite_only else options.key_file or _saved_key_file()
     listen = _listen(options)
-    status_host = "127.0.0.1" if (key_file or invite_only) and not listen.is_loopback else listen.host
+    status_host = listen.host if listen.is_loopback else "127.0.0.1"
     return plan, Settings(
         **{field.name: getattr(options, field.name) for field in fields(PlainSettings)},
-        name=placement.name or options.name or _default_name(data),
+        name=placement.name or printable(options.name or _default_name(data))[:MAX_NAME_CHARS].strip(),
         plan_flags=placement.resolution.flags,
         plan_note=placement.resolution.note,
         strategy_file=wanted.strategy_file,
@@ -59,19 +57,17 @@ def configure(flags: Given) -> tuple[Plan, Settings]:
         ),
         listen=listen,
         status=parse_endpoint(options.status or status_host, "--status", STATUS_PORT, status_host),
-        join=tuple(
-            _destination(address, "--join", bool(invite_only))
-            for listing in options.join
-            for address in items(listing)
-        ),
-        advertise=_destination(options.advertise, "--advertise", bool(invite_only))
-        if options.advertise
-        else None,
-        mdns=not options.no_mdns and not listen.is_loopback,
+        join=tuple(parse_destination(one, "--join") for listing in options.join for one in items(listing)),
+        advertise=parse_destination(options.advertise, "--advertise") if options.advertise else None,
+        mdns=not (options.no_mdns or listen.is_loopback or invite_only),
         min_peers=options.min_peers or placement.min_peers or DEFAULT_MIN_PEERS,
         state_dir=placement.state_dir,
-        key=read_key(key_file) if key_file else None,
+        ways=Ways(
+            None if invite_only else home_key(), read_key(key_file) if key_file else None, options.open
+        ),
         invite_only=invite_only,
+        joining=placement.joining,
+        other_membership=placement.other_membership,
         token=read_token(options.token_file),
         allowed_hosts=options.allow_host,
         learner=LearnerSettings(
@@ -104,14 +100,8 @@ def _listen(options: PeerOptions) -> Endpoint:
     )
 
 
-def _destination(address: str, flag: str, speaks_https: bool) -> Endpoint:
-    """Where ports speak HTTPS, a URL means what it does in a browser."""
-    match = re.fullmatch(r"(?i)https://([^:/]+|\[[^/]+\])/?", address.strip())
-    return parse_destination(f"{match[1]}:443" if match and speaks_https else address, flag)
-
-
 def _saved_key_file() -> Path | None:
-    """A key that may be there and can't be read must stop the peer, and not leave its federation open."""
+    """A key that may be there and can't be read stops the peer, which would otherwise wait in vain."""
     try:
         saved_key_path().lstat()
     except (FileNotFoundError, NotADirectoryError):
@@ -123,4 +113,4 @@ def _saved_key_file() -> Path | None:
 
 def _default_name(data: tuple[Path, ...]) -> str:
     host = socket.gethostname().partition(".")[0]
-    return printable("-".join([host[:30], *(path.stem for path in data[:1])]))[:MAX_NAME_CHARS]
+    return "-".join([host[:30], *(path.stem for path in data[:1])])

@@ -35,7 +35,7 @@ class PeerOptions(PlainSettings, MachineOptions, AccessOptions):
     ] = ()
     name: Annotated[str | None, flag("default: from the host and the data file")] = None
     listen: Annotated[str | None, flag(f"default: 0.0.0.0:{PEER_PORT}; no mDNS on loopback", ADDRESS)] = None
-    status: Annotated[str | None, flag(f"default: port {STATUS_PORT}; loopback with a key", ADDRESS)] = None
+    status: Annotated[str | None, flag(f"default: 127.0.0.1:{STATUS_PORT}", ADDRESS)] = None
     join: Annotated[tuple[str, ...], flag("a member, where mDNS can't find one", ADDRESS, repeats=True)] = ()
     advertise: Annotated[str | None, flag("where others reach this peer, as behind NAT", ADDRESS)] = None
     no_mdns: Annotated[bool, flag("neither announce nor look for peers")] = False
@@ -45,10 +45,13 @@ class PeerOptions(PlainSettings, MachineOptions, AccessOptions):
     cache_limit: Annotated[float, flag("the most that the cache may take", "GB")] = (
         LearnerSettings.cache_bytes / 1e9
     )
-    key_file: Annotated[Path | None, flag("default: the key saved for this user, if any", "FILE")] = None
+    key_file: Annotated[Path | None, flag("admit its holders (default: this user's saved key)", "FILE")] = (
+        None
+    )
     invite_only: Annotated[bool, flag("found an invite-only federation; later starts don't need it")] = False
-    invitation: Annotated[str | None, flag("join one, and take its plan; once", "CODE_OR_FILE")] = None
-    dial_out_only: Annotated[bool, flag("as its member, accept no connection; others relay")] = False
+    invitation: Annotated[
+        str | None, flag("join its federation, and take the plan; once", "CODE_OR_FILE")
+    ] = None
     # These are how `demo` runs its peers.
     trainer_slots: Annotated[Path | None, flag("")] = None
     trainers: Annotated[SmallCount, flag("")] = 1

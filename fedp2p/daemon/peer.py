@@ -9,15 +9,15 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 from aiohttp import web
 
 from fedp2p.config.plan import Plan
 from fedp2p.daemon.checkpointer import Checkpointer
 from fedp2p.daemon.evaluator import Evaluator
-from fedp2p.daemon.network import open_network
+from fedp2p.daemon.membership.enrolment import enrol
+from fedp2p.daemon.membership.network import CopiedIdentity, Network
 from fedp2p.daemon.planning.adoption import Adoption
 from fedp2p.daemon.progress_log import LastLine, tell_how_to_use
 from fedp2p.daemon.reporter import Reporter
@@ -26,13 +26,12 @@ from fedp2p.daemon.startup import Resources, acquire
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.daemon.versions.wiring import Versions
 from fedp2p.daemon.watcher import watch_commands, watch_node
-from fedp2p.errors import Failure
+from fedp2p.errors import BadInput, Failure
 from fedp2p.machine.resources import keep_freed_memory
 from fedp2p.network.endpoints import EVERY_INTERFACE, Endpoint
 from fedp2p.network.wire import Meter
 from fedp2p.protocol.concurrency import Signal, TaskSet, now
-from fedp2p.protocol.environment import CopiedIdentity, Environment
-from fedp2p.protocol.messages import MAX_SOURCE_CHARS, Hello
+from fedp2p.protocol.environment import Environment
 from fedp2p.protocol.node import Node, PeerInfo
 from fedp2p.protocol.state.state import State
 from fedp2p.status.server import serve_status
@@ -60,29 +59,32 @@ def run_peer(plan: Plan, settings: Settings, embedding: Embedding | None = None)
     last_line = LastLine()
     if embedding is None:
         logging.getLogger().addHandler(last_line)
-    adoption = Adoption(settings.plan_flags)
+    adoption = Adoption(settings)
     with acquire(plan, settings) as resources:
         if embedding is None:
             keep_freed_memory()
-        while (has_model := asyncio.run(_run(resources, settings, adoption, embedding))) is None:
-            if adoption.pending:
-                resources = resources.with_choice(adoption.take(resources.choice), settings)
+        while (has_model := asyncio.run(_run(resources, adoption, embedding))) is None:
+            try:
+                resources = (
+                    resources.with_choice(adoption.take(resources.choice)) if adoption.pending else resources
+                )
+            except BadInput as error:
+                adoption.failed(error)
+            adoption.pending = None
     if has_model and not settings.task_file and not last_line.tells_how_to_use:
         tell_how_to_use(settings.state_dir)
 
 
-async def _run(
-    resources: Resources, settings: Settings, adoption: Adoption, embedding: Embedding | None
-) -> bool | None:
-    """Whether it leaves a model to use. None if it must run again, under another id or encoder."""
-    peer = Peer(resources, settings, adoption)
+async def _run(resources: Resources, adoption: Adoption, embedding: Embedding | None) -> bool | None:
+    """Whether it leaves a model to use. None if it must run again, under another id or plan."""
+    peer = Peer(resources, resources.settings, adoption)
     try:
         await peer.run(embedding)
-    except CopiedIdentity as address:
-        log.warning(
-            "the peer at %s runs from a copy of this state folder, so this one joins as a new member", address
-        )
+    except CopiedIdentity:
+        log.warning("another peer runs from a copy of this state folder, so this one becomes a new member")
         resources.folder.become_another_member()
+        settings = replace(resources.settings, joining=None)
+        resources.enrolment = enrol(settings, resources.folder, resources.choice, anew=True)
     else:
         if peer.told_to_stop or not adoption.pending:
             return peer.checkpointer.has_model
@@ -95,18 +97,23 @@ async def _run(
 class Peer:
     def __init__(self, resources: Resources, settings: Settings, adoption: Adoption) -> None:
         self.told_to_stop = False
-        self._resources, self._settings, self._adoption = resources, settings, adoption
+        self._resources, self._settings = resources, settings
         self._tasks = TaskSet()
         self._meter = Meter()
         self._changed = changed = Signal()
-        self._network = open_network(resources, settings, self._meter, changed)
+        self._network = Network(resources, settings, self._meter, changed, adoption, self._tasks.finish)
         finished: list[State] = []
         self.node = self._new_node(finished.append)
         # The learner does without its own cache on a full disk, so only one that the user named must exist.
         named_cache = settings.learner.cache_dir and private_folder(settings.learner.cache_dir)
         self._supervisor = supervisor = LearnerSupervisor(resources, settings, self.node, changed)
         self.checkpointer = Checkpointer(
-            resources, self.node, finished, lambda: supervisor.rows.text_columns, changed
+            resources,
+            self.node,
+            finished,
+            lambda: supervisor.rows.text_columns,
+            self._network.is_closed,
+            changed,
         )
         self._versions = Versions(
             resources, settings, self.node, supervisor, self.checkpointer, self._meter, changed
@@ -132,7 +139,7 @@ class Peer:
         )
 
     async def run(self, embedding: Embedding | None = None) -> None:
-        """Until a signal, the end of the job under --exit-when-done, an encoder to take, or a failure."""
+        """Until a signal, the end of the job under --exit-when-done, a plan to take, or a failure."""
         settings, tasks = self._settings, self._tasks
         if embedding:
             tasks.start(self._stop_when_set(embedding.stop))
@@ -140,10 +147,10 @@ class Peer:
             self._listen_for_stop()
         async with AsyncExitStack() as closing:
             closing.push_async_callback(self._network.close)
+            self._network.start(self.node, tasks, asks_in_terminal=not embedding)
             closing.push_async_callback((await self._serve_status(embedding)).cleanup)
             closing.push_async_callback(self.checkpointer.save)
             closing.push_async_callback(self.node.leave)
-            tasks.start(self._network.run(self.node))
             tasks.start(self.node.run())
             tasks.start(self._supervisor.run())
             tasks.start(self.checkpointer.run())
@@ -160,28 +167,24 @@ class Peer:
 
     def _new_node(self, on_finished: Callable[[State], None]) -> Node:
         resources, settings = self._resources, self._settings
-        plan, identity = resources.rules.plan, resources.folder.identity
+        transport, host = self._network.member.transport, settings.listen
         info = PeerInfo(
             name=settings.name,
             has_data=resources.rows.dataset is not None,
-            addresses=self._network.addresses,
-            secret_key=self._network.secret_key,
-            boot=identity.boot,
+            secret_key=resources.enrolment.keys.mask_key,
+            boot=resources.folder.identity.boot,
             plan_fields=resources.choice.fields,
-            model_name=Path(plan.model).name[:100],
-            instance=random.SystemRandom().getrandbits(60),
-            model_source="" if Path(plan.model).is_absolute() else plan.model[:MAX_SOURCE_CHARS],
-            model_commit=resources.choice.model_commit,
-            standing=resources.choice.standing,
+            on_loopback=host.is_loopback and not (settings.dial_out_only or settings.advertise),
         )
         environment = Environment(
-            self._network.transport,
+            transport,
             resources.folder.journal,
             asyncio.to_thread,
             random.Random(),
             random.SystemRandom(),
-            closed=self._network.closed,
-            certified=self._network.certified,
+            self._network.is_closed,
+            transport.sign,
+            transport.verify,
         )
         saved = resources.folder.checkpoint.state if resources.folder.checkpoint else None
         if change := resources.plan_change:
@@ -195,15 +198,8 @@ class Peer:
             environment,
             saved,
             on_finished,
-            self._met_other_plan,
             replanned=bool(change),
         )
-
-    def _met_other_plan(self, hello: Hello) -> str:
-        verdict = self._adoption.consider(self._resources.choice, hello)
-        if self._adoption.pending:
-            self._tasks.finish()  # now, or it might begin a run of its own during the download
-        return verdict
 
     async def _serve_status(self, embedding: Embedding | None) -> web.AppRunner:
         settings, sock = self._settings, self._resources.status_socket.dup()
@@ -218,7 +214,7 @@ class Peer:
             sock,
             self._reporter.status,
             self._versions.answerer.score,
-            remote_predict=settings.predict_for_others or not self._network.closed,
+            remote_predict=settings.predict_for_others or not (settings.ways.key or settings.invite_only),
             host_names=[*names, *([settings.advertise.host] if settings.advertise else [])],
             token=settings.token,
         )
@@ -226,7 +222,8 @@ class Peer:
         registry.register(settings.state_dir, url)
         if embedding:
             embedding.on_url(url)
-        log.info("%s %s; status and dashboard at %s", settings.name, self._network.reach, url)
+        to_whom = ", and on every interface to anyone" if host in EVERY_INTERFACE else ""
+        log.info("%s %s; status and dashboard at %s%s", settings.name, self._network.reach, url, to_whom)
         return runner
 
     def _listen_for_stop(self) -> None:

@@ -1,14 +1,17 @@
 """Gathers a peer's parts into its status. Asking for a status changes nothing."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+from msgspec import structs
 
 from fedp2p import __version__
 from fedp2p.config.plan import FEW_LABELS
 from fedp2p.daemon.checkpointer import Checkpointer
 from fedp2p.daemon.evaluator import Evaluator
 from fedp2p.daemon.label_preview import label_preview
-from fedp2p.daemon.network import Network
+from fedp2p.daemon.membership.network import Network
 from fedp2p.daemon.progress_log import ProgressLog
 from fedp2p.daemon.startup import Resources
 from fedp2p.daemon.supervisor import LearnerSupervisor
@@ -18,6 +21,7 @@ from fedp2p.network.wire import Meter
 from fedp2p.privacy.statement import statement
 from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.node import Node
+from fedp2p.protocol.records import Headway
 from fedp2p.protocol.view import View
 from fedp2p.status.membership import MembershipStatus
 from fedp2p.status.report import (
@@ -25,13 +29,12 @@ from fedp2p.status.report import (
     ErasureStatus,
     GossipStatus,
     MemberStatus,
-    PeerState,
     RefusedPeer,
     Status,
     Traffic,
     VersionStatus,
 )
-from fedp2p.status.wording import DaemonFacts, LastStep, Situation, describe
+from fedp2p.status.wording import WHAT_A_YES_GIVES, DaemonFacts, LastStep, Situation, describe
 from fedp2p.storage.checkpoint import VersionRecord
 from fedp2p.storage.records import Serving
 from fedp2p.storage.versions import name_of
@@ -76,15 +79,18 @@ class Reporter:
         while True:
             situation, state = self.situation(), self.node.state
             self.forecast.note((situation.phase, state and state.position.run), situation.progress)
-            progress_log.note(self.status(), self.checkpointer.has_model)
+            status = self.status()
+            self.node.advanced(Headway(status.round, status.progress, status.model_hash))
+            progress_log.note(status, self.checkpointer.has_model)
             await asyncio.sleep(SAMPLE_EVERY_S)
 
     def situation(self) -> Situation:
-        return self._situation(self.node.view(), self.versions.kept()[1])
+        return self._situation(self.node.view(), self.versions.kept()[1], ())
 
     def status(self) -> Status:
         view, (records, serving), membership = self.node.view(), self.versions.kept(), self.network.status
-        state, plan, situation = view.state, view.rules.plan, self._situation(view, serving)
+        refused, pending = self._refusals(view, membership), self.network.reception.pending
+        state, plan, situation = view.state, view.rules.plan, self._situation(view, serving, refused)
         run = state if state and not state.progress.replanned else None
         newest = name_of(state) if state and state.served else None
         served = serving.version or newest
@@ -95,21 +101,26 @@ class Reporter:
         labels = run.model.schema if run else merged([one.member.schema for one in view.members])
         is_tested = self.evaluator.evaluated and name_of(self.evaluator.evaluated) == served
         holders, twins = label_preview(view, waits=situation.phase in ("preparing", "waiting"))
+        model_hash = shown.hash if shown else run.model_hash if run else None
+        own = Headway(state.progress.round if state else 0, situation.progress, model_hash)
         return Status(
             name=view.name,
             federation=plan.federation,
             mode=plan.mode,
             state=situation.phase,
             detail=situation.detail,
-            round=state.progress.round if state else 0,
+            round=own.round,
             rounds=state.progress.rounds if state else 0,
             run=state.position.run if state else 0,
-            model_hash=shown.hash if shown else run.model_hash if run else None,
+            model_hash=model_hash,
             labels=shown.schema if shown else labels,
             aggregator=view.aggregator,
-            members=_members(view, situation.phase, membership),
+            members=_members(view, situation, own, membership),
             membership=membership,
-            refused=self._refusals(view),
+            pending=pending,
+            accept_command=self.network.reception.command("accept") if pending else "",
+            accept_note=WHAT_A_YES_GIVES if pending else "",
+            refused=refused,
             metrics=Metrics.of(scores),
             scores=None if Metrics.of(scores) else scores,
             test=self.evaluator.test if is_tested else None,
@@ -122,7 +133,7 @@ class Reporter:
             privacy=statement(
                 plan,
                 self.resources.folder.journal.disclosure,
-                closed=bool(self.resources.provenance.key),
+                closed=self.network.is_closed(),
                 has_data=view.me.has_data,
                 epsilon_spent=self.node.epsilon_spent,
             ),
@@ -142,7 +153,7 @@ class Reporter:
             likely_twins=twins,
         )
 
-    def _situation(self, view: View, serving: Serving) -> Situation:
+    def _situation(self, view: View, serving: Serving, refused: Sequence[RefusedPeer]) -> Situation:
         state, dataset = view.state, self.supervisor.rows.dataset
         facts = DaemonFacts(
             is_loaded=self.supervisor.loaded,
@@ -150,7 +161,8 @@ class Reporter:
             last_step=self._last_step() if view.activity.phase == "done" else None,
             serving=serving,
             serves_another=bool(state and state.served and serving.version not in ("", name_of(state))),
-            refusal=next(iter(self._refusals(view)), None),
+            advice=self.network.reception.advice,
+            refusal=next(iter(refused), None),
             long_rows=self.supervisor.long_rows if self.supervisor.has_many_long_rows else 0,
             silent_tags=self.evaluator.silent_tags,
             problems=(
@@ -186,25 +198,34 @@ class Reporter:
         dropped, long_rows = sum(dataset.dropped.values()), self.supervisor.long_rows
         return DataStatus(rows=len(dataset.texts), dropped=dropped, long_rows=long_rows)
 
-    def _refusals(self, view: View) -> tuple[RefusedPeer, ...]:
-        outdated = self.checkpointer.outdated_addresses(view.addresses)
-        refusals = [
-            RefusedPeer(address, why) for address, why in view.problems.items() if address not in outdated
+    def _refusals(self, view: View, membership: MembershipStatus) -> tuple[RefusedPeer, ...]:
+        objections = (
+            self.network.member.mesh.objections
+        )  # they can name an encoder, and say what is to be done
+        apart = [
+            RefusedPeer(
+                one.address or one.name, f"{one.name}: {objections.get(one.id) or view.problems[one.id]}"
+            )
+            for one in membership.members
+            if one.id in view.problems
         ]
-        return tuple(refusals[:MAX_REFUSALS])
+        return (*apart, *self.network.reception.refused)[:MAX_REFUSALS]
 
 
-def _members(view: View, phase: PeerState, membership: MembershipStatus | None) -> tuple[MemberStatus, ...]:
+def _members(
+    view: View, situation: Situation, own: Headway, membership: MembershipStatus
+) -> tuple[MemberStatus, ...]:
     listed = max(FEW_LABELS, MEMBERS_LABELS // len(view.members))
     members = [
         MemberStatus(
             name=one.name,
             id=one.member.id,
-            address=membership.address_of(one.member.id) if membership else one.address,
-            state=phase if one.name == view.name else one.member.phase,
+            address=membership.address_of(one.member.id),
+            state=situation.phase if one.name == view.name else one.member.phase,
             rows=one.member.rows,
             labels=one.member.schema[:listed],
             label_count=len(one.member.schema),
+            **(structs.asdict(told) if (told := own if one.name == view.name else one.headway) else {}),
         )
         for one in view.members
     ]

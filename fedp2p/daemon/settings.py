@@ -7,13 +7,26 @@ from typing import Annotated, Literal
 from fedp2p.config.option import flag
 from fedp2p.config.plan import PlanFlags
 from fedp2p.config.plug_in import PlugIn
-from fedp2p.daemon.invited.settings import InviteOnly
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.reading import Reading
 from fedp2p.learner.settings import LearnerSettings
+from fedp2p.network.admission.invitation import Invitation
+from fedp2p.network.admission.ways import Ways
 from fedp2p.network.endpoints import Endpoint
+from fedp2p.network.mesh.frames import Terms
 from fedp2p.options.machine import SmallCount
 from fedp2p.storage.versions import DEFAULT_KEPT
+
+DEFAULT_MIN_PEERS = 2
+
+
+@dataclass(frozen=True)
+class Joining:
+    """An invitation that its issuer has accepted, and that is not used yet."""
+
+    invitation: Invitation
+    address: str
+    terms: Terms
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,8 +40,11 @@ class PlainSettings:
     fresh: Annotated[bool, flag("leave the saved federation; versions, audit and privacy records stay")] = (
         False
     )
-    open: Annotated[bool, flag("let a state folder that was made under a key run without one")] = False
-    predict_for_others: Annotated[bool, flag("with a key, let other machines use POST /predict")] = False
+    open: Annotated[bool, flag("say yes to anyone, who then gets the model")] = False
+    dial_out_only: Annotated[bool, flag("accept no connection; other members relay")] = False
+    predict_for_others: Annotated[
+        bool, flag("with a key or invitations, let other machines use POST /predict")
+    ] = False
     exit_when_done: Annotated[bool, flag("default: stay up and serve the model")] = False
     exit_with_stdin: Annotated[bool, flag("")] = False  # so that a demo's peers end with it, however it ends
 
@@ -54,8 +70,10 @@ class Settings(PlainSettings):
     mdns: bool
     min_peers: int
     state_dir: Path
-    key: bytes | None
-    invite_only: InviteOnly | None
+    ways: Ways
+    invite_only: bool
+    joining: Joining | None
+    other_membership: str  # a warning that this machine is in a federation under another state folder
     token: str | None  # that callers of POST /predict must send
     allowed_hosts: tuple[str, ...]
     learner: LearnerSettings

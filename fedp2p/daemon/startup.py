@@ -7,20 +7,21 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec import structs
+
 from fedp2p.config.plan import Plan
-from fedp2p.daemon.discovery import published_addresses
-from fedp2p.daemon.invited.enrolment import enrol
+from fedp2p.daemon.membership.enrolment import enrol
 from fedp2p.daemon.own_rows import OwnRows
 from fedp2p.daemon.planning.adoption import first_choice
 from fedp2p.daemon.planning.completion import Choice
-from fedp2p.daemon.planning.resolution import check_plan_may_change, plan_change
+from fedp2p.daemon.planning.resolution import SavedPlan, check_plan_may_change, plan_change
 from fedp2p.daemon.settings import Settings
-from fedp2p.errors import BadInput
+from fedp2p.network.admission.ways import key_fingerprint
 from fedp2p.network.endpoints import bind
 from fedp2p.options.plug_ins import strategy_for, task_for
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.storage.checkpoint import Provenance
-from fedp2p.storage.key import fingerprint
+from fedp2p.storage.membership import Enrolment
 from fedp2p.storage.sources import write_sources
 from fedp2p.storage.state_folder import StateFolder
 
@@ -36,6 +37,8 @@ class Resources:
     peer_socket: socket.socket
     status_socket: socket.socket
     folder: StateFolder
+    enrolment: Enrolment
+    settings: Settings  # which read its rows as its plan says
 
     @property
     def model_folder(self) -> Path:
@@ -47,9 +50,14 @@ class Resources:
         saved = self.folder.checkpoint
         return plan_change(saved.provenance, self.provenance) if saved else ""
 
-    def with_choice(self, choice: Choice, settings: Settings) -> "Resources":
-        provenance = _provenance(choice, settings)
-        return replace(self, rules=_rules(choice.plan, settings), choice=choice, provenance=provenance)
+    def with_choice(self, choice: Choice) -> "Resources":
+        """Of a plan that was taken. Raises `BadInput`."""
+        plan, was, settings = choice.plan, self.choice.plan, _reading_for(choice.plan, self.settings)
+        is_read_alike = (plan.labels, plan.task, plan.private) == (was.labels, was.task, was.private)
+        rows = self.rows if is_read_alike else OwnRows.read(settings, plan.private)
+        rules, provenance = _rules(plan, settings), _provenance(choice, settings)
+        _remember(self.folder, plan, settings)
+        return replace(self, rules=rules, rows=rows, choice=choice, provenance=provenance, settings=settings)
 
 
 @contextmanager
@@ -58,6 +66,8 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
     strategy_for(plan, settings.strategy_file)
     rows = OwnRows.read(settings, plan.private)
     choice = first_choice(settings)
+    if (choice.plan.labels, choice.plan.task, choice.plan.private) != (plan.labels, plan.task, plan.private):
+        rows = OwnRows.read(settings := _reading_for(choice.plan, settings), choice.plan.private)
     rules, provenance = _rules(choice.plan, settings), _provenance(choice, settings)
     with (
         bind(settings.listen, "--listen") as peer_socket,
@@ -65,15 +75,14 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
         closing(StateFolder(settings.state_dir, settings.fresh)) as folder,
     ):
         if folder.checkpoint:
-            _check_key(folder.path, folder.checkpoint.provenance, settings)
             check_plan_may_change(folder.path, folder.checkpoint, provenance)
         folder.count_boot()
-        folder.remember_flags(settings.plan_flags)
-        write_sources(folder.path, settings.data, settings.reading)
-        if settings.invite_only:
-            enrol(settings, folder, published_addresses(settings, peer_socket), choice)
+        _remember(folder, choice.plan, settings)
+        enrolment = enrol(settings, folder, choice)
         if settings.plan_note:
             log.info("%s", settings.plan_note)
+        if settings.other_membership and len(enrolment.register.members) == 1:
+            log.warning("%s", settings.other_membership)
         for moved, sock, flag in [
             (settings.listen, peer_socket, "--listen"),
             (settings.status, status_socket, "--status"),
@@ -82,7 +91,23 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
                 log.info("port %d is taken, so %s is %s", moved.port, flag, replace(moved, port=port))
         for line in rows.summary():
             log.info("%s", line)
-        yield Resources(rules, rows, choice, provenance, peer_socket, status_socket, folder)
+        yield Resources(
+            rules, rows, choice, provenance, peer_socket, status_socket, folder, enrolment, settings
+        )
+
+
+def _reading_for(plan: Plan, settings: Settings) -> Settings:
+    own, extra = (
+        replace(one, labels=plan.labels, multi_label=plan.multi_label)
+        for one in (settings.reading, settings.extra_reading)
+    )
+    return replace(settings, reading=own, extra_reading=extra)
+
+
+def _remember(folder: StateFolder, plan: Plan, settings: Settings) -> None:
+    """The privacy of a plan that was taken binds as the user's own does."""
+    folder.remember_flags({**SavedPlan(last=structs.asdict(plan)).privacy, **settings.plan_flags})
+    write_sources(folder.path, settings.data, settings.reading)
 
 
 def _rules(plan: Plan, settings: Settings) -> Rules:
@@ -90,19 +115,12 @@ def _rules(plan: Plan, settings: Settings) -> Rules:
 
 
 def _provenance(choice: Choice, settings: Settings) -> Provenance:
+    key = key_fingerprint(settings.ways.key) if settings.ways.key else "closed"
     return Provenance(
         plan=choice.plan,
         model_digest=choice.model_digest,
         model_commit=choice.model_commit,
         reading_digest=choice.reading_digest,
         has_data=bool(settings.data or settings.rows),
-        key=fingerprint(settings.key) if settings.key else "invite-only" if settings.invite_only else "",
+        key="" if settings.open else "invite-only" if settings.invite_only else key,
     )
-
-
-def _check_key(path: Path, saved: Provenance, settings: Settings) -> None:
-    if saved.key and not (settings.key or settings.invite_only or settings.open):
-        raise BadInput(
-            f"{path} holds the model of a closed federation, and its key ({saved.key}) is missing: give "
-            "--key-file or run `fedp2p key import`, or add --open to let anyone on the network take the model"
-        )

@@ -1,1 +1,1 @@
-"""The wire format, HTTP, TLS and mDNS."""
+"""Ports, links between members, admission and mDNS."""

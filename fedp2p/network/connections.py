@@ -18,7 +18,6 @@ class Connection:
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     timer: asyncio.TimerHandle | None = None
     transport: asyncio.Transport | None = None  # while HTTP is spoken on it
-    left_unspoken: bool = False  # as when a member cancels a call
     is_owed: bool = False  # an answer, so the wait is not the caller's doing
 
     @property

@@ -5,8 +5,10 @@ import ipaddress
 import re
 import socket
 from dataclasses import dataclass
+from typing import Annotated
 
 import ifaddr
+from msgspec import Meta
 
 from fedp2p.config.limits import MAX_ADDRESSES
 from fedp2p.errors import BadInput
@@ -14,6 +16,7 @@ from fedp2p.errors import BadInput
 PEER_PORT = 7470
 STATUS_PORT = 8470
 EVERY_INTERFACE = ("0.0.0.0", "::")
+Address = Annotated[str, Meta(pattern=r"(?a)\A([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\]):[0-9]{1,5}\Z")]
 _FORM = re.compile(
     r"(?:\[(?P<v6>[0-9a-fA-F:.]{2,45})\]|(?P<host>[\w.-]{0,253}))(?::(?P<port>[0-9]{1,5}))?", re.ASCII
 )
@@ -49,11 +52,28 @@ def parse_endpoint(text: str, flag: str, default_port: int, default_host: str | 
 
 
 def parse_destination(text: str, flag: str) -> Endpoint:
-    """An address that a peer will dial."""
-    endpoint = parse_endpoint(text, flag, PEER_PORT)
+    """An address that a peer will dial. A URL means what it does in a browser."""
+    url = re.fullmatch(r"(?i)https://([^:/]+|\[[^/]+\])/?", text.strip())
+    endpoint = parse_endpoint(f"{url[1]}:443" if url else text, flag, PEER_PORT)
     if endpoint.host in EVERY_INTERFACE or not endpoint.port:
         raise BadInput(f"{flag} {text!r} can't be dialled: name one machine's address and port")
     return endpoint
+
+
+def host_of(address: str) -> str:
+    return address.rpartition(":")[0].strip("[]")
+
+
+def is_local(host: str) -> bool:
+    return Endpoint(host, 0).is_loopback or any(host in hosts for hosts in _outward_hosts())
+
+
+def is_public(host: str) -> bool:
+    """A name is taken to be, since it was given to --advertise."""
+    try:
+        return ipaddress.ip_address(host).is_global
+    except ValueError:
+        return True
 
 
 def bind(endpoint: Endpoint, flag: str) -> socket.socket:

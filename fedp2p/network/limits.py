@@ -13,13 +13,13 @@ from fedp2p.protocol.environment import Invalid
 MAX_CONNECTIONS = 4096  # or half of the files that the process may open, if that is fewer
 MAX_CONNECTIONS_PER_HOST = 512
 MAX_SITE_CONNECTIONS = 1024  # of a status port or `fedp2p serve`, or a quarter of those files
-MAX_REQUESTS_PER_HOST = 128  # being read or answered at once
-MAX_REQUESTS_PER_S = 2000  # from one host
+MAX_OPENINGS_PER_HOST = 64  # of links, under way at once
+MAX_OPENINGS_PER_S = 50  # from one host
 MAX_HELD_BYTES = 256 * 2**20  # of the large bodies of a port's open requests
-SMALL_BODY_BYTES = 2**15  # never refused for lack of room, so heartbeats pass a flood of large ones
+SMALL_BODY_BYTES = 2**15  # never refused for lack of room, so they pass a flood of large ones
 FIRST_REQUEST_TIMEOUT_S = 10.0  # from connecting to the end of the headers, with the TLS handshake
-BODY_TIMEOUT_S = 30.0
 IDLE_TIMEOUT_S = 40.0
+KEEPALIVE_S = 15
 
 
 class Busy(Exception):
@@ -27,7 +27,7 @@ class Busy(Exception):
 
 
 class RateLimiter:
-    """Whether there is room for one more request."""
+    """Whether there is room for one more opening."""
 
     def __init__(self) -> None:
         self._open: Counter[str] = Counter()
@@ -41,7 +41,7 @@ class RateLimiter:
             self._second = second
             self._this_second.clear()
         self._this_second[host] += 1
-        if self._this_second[host] > MAX_REQUESTS_PER_S or self._open[host] >= MAX_REQUESTS_PER_HOST:
+        if self._this_second[host] > MAX_OPENINGS_PER_S or self._open[host] >= MAX_OPENINGS_PER_HOST:
             raise Busy
         self._open[host] += 1
         try:

@@ -11,9 +11,8 @@ from fedp2p.config.plan import MAX_LABELS
 from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.messages import Envelope
 
-PROTOCOL_VERSION = 5
+PROTOCOL_VERSION = 6
 PATH = "/fedp2p"
-CONTENT_TYPE = "application/vnd.msgpack"
 MAX_CONTAINERS = 10 * MAX_MEMBERS  # lists and maps in one message, which bounds nesting too
 MAX_VALUES = 512 * MAX_MEMBERS
 MAX_STRING_BYTES = 2**17
@@ -21,11 +20,8 @@ MAX_STRING_BYTES = 2**17
 Container = TypeVar("Container", list[object], dict[object, object])
 
 
-class OtherVersion(Invalid):
-    def __init__(self, theirs: int) -> None:
-        super().__init__(
-            f"protocol differs: {PROTOCOL_VERSION} here, {theirs} there; install the same fedp2p on both"
-        )
+def other_version(theirs: object) -> str:
+    return f"protocol differs: {PROTOCOL_VERSION} here, {theirs!s:.9} there; install the same fedp2p on both"
 
 
 def encode(envelope: Envelope | None) -> bytes:
@@ -57,9 +53,7 @@ def decode(data: bytes | bytearray) -> Envelope:
             max_bin_len=MAX_MESSAGE_BYTES,
             max_ext_len=0,
         ):
-            case [int(version), _] if version != PROTOCOL_VERSION:
-                raise OtherVersion(version)
-            case [int(), envelope]:
+            case [int(version), envelope] if version == PROTOCOL_VERSION:
                 return msgspec.convert(envelope, Envelope, builtin_types=[bytes])
     except (ValueError, TypeError, msgpack.OutOfData, msgspec.ValidationError) as error:
         raise Invalid(f"not a fedp2p message: {error!s:.200}") from error
@@ -75,7 +69,7 @@ def _check_complete(data: bytes | bytearray) -> None:
 
 @dataclass
 class Meter:
-    """Bytes of message bodies; HTTP and TLS framing add about 300 to each."""
+    """Bytes of message bodies; framing and TLS add about 60 to each."""
 
     sent_bytes: int = 0
     received_bytes: int = 0

@@ -12,8 +12,8 @@ DELTA = 1e-5
 WEAK_EPSILON = 10.0  # above this, the bound allows a row to change the odds over 22,000-fold
 
 OPEN = (
-    "Anyone who can reach this federation can join it, read its traffic and take the model. "
-    "Close it with `--invite-only`, or with `fedp2p key create`."
+    "Anyone who can reach this federation can join it and take the model. "
+    "To close it, restart every member without `--open`."
 )
 THIN_COVER = (
     "some of this peer's terms were in sums with too few other members or rows to hide them; "
@@ -115,8 +115,8 @@ def _key(sent: Disclosure, closed: bool | None) -> Safeguard:
         )
     if not closed:
         return Safeguard("key", False, "This federation is open", OPEN)
-    text = "Only machines with its key or an invitation can join, and traffic between them is encrypted."
-    earlier = " This peer has also sent terms while it had no key." if sent.without_key else ""
+    text = "Only peers that a member has admitted can join, and traffic between them is encrypted."
+    earlier = " This peer has also sent terms while it was open." if sent.without_key else ""
     return Safeguard("key", True, "This federation is closed", text + earlier)
 
 

@@ -8,9 +8,10 @@ from typing import Protocol, TypeVar
 from fedp2p.privacy.disclosure import Journal
 from fedp2p.protocol.events import Observer
 from fedp2p.protocol.messages import Envelope
+from fedp2p.protocol.records import Member
 
 T = TypeVar("T")
-Handler = Callable[[Envelope, str | None], Awaitable[Envelope]]  # also given the host that it came from
+Handler = Callable[[Envelope], Awaitable[Envelope]]
 
 
 class Unreachable(Exception):
@@ -21,21 +22,21 @@ class Gone(Unreachable):
     """The host answered, and the peer is not there."""
 
 
-class Incompatible(Unreachable):
-    """Something answered that can't be a member: another protocol version, or another key."""
-
-
 class Invalid(Exception):
     """The other side broke the protocol."""
 
 
-class CopiedIdentity(Exception):
-    """Two processes run from copies of one state folder, and this one must change its id."""
-
-
 class Transport(Protocol):
-    async def call(self, address: str, envelope: Envelope, timeout_s: float) -> Envelope:
-        """Raises `Unreachable`."""
+    """It finds its own paths, and proves who sent each envelope."""
+
+    async def call(self, member_id: str, envelope: Envelope, timeout_s: float) -> Envelope:
+        """Raises `Unreachable`. Time in which a long message moves is not counted."""
+
+    def heard_at(self, member_id: str) -> float:
+        """When any of its bytes last came."""
+
+    def seek(self, member_id: str) -> None:
+        """It is silent, so look for another path to it."""
 
 
 class Offload(Protocol):
@@ -50,6 +51,7 @@ class Environment:
     offload: Offload
     random: Random  # for partners and probes
     secure_random: Random  # for privacy noise
-    closed: bool = False  # whether the transport needs a key
-    certified: bool = False  # whether it proves who sent each envelope, and finds its own paths
+    is_closed: Callable[[], bool] = lambda: True  # whether nobody can join unasked
+    sign: Callable[[bytes], bytes] = lambda _: b""  # as this member
+    verify: Callable[[Member], bool] = lambda _: True  # that an admitted member has signed its record
     observer: Observer = lambda _: None

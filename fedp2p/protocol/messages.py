@@ -11,6 +11,7 @@ from fedp2p.protocol.records import (
     Blob,
     Fault,
     Group,
+    Headway,
     Lineage,
     Member,
     MemberId,
@@ -21,14 +22,10 @@ from fedp2p.protocol.records import (
     Rumour,
     Seconds,
     Sentence,
-    Standing,
     Word,
 )
 
 MAX_RUMOURS = 16
-MAX_SOURCE_CHARS = 200
-
-HubCommit = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40})?\Z")]  # of an encoder, if it is known
 
 
 class _Message(Struct, frozen=True, tag=True):
@@ -40,19 +37,9 @@ class Hello(_Message, frozen=True):
 
     member: Member
     plan: Annotated[dict[Word, Annotated[str, Meta(max_length=32_000)]], Meta(max_length=100)]
-    model_name: Word
     lineage: Lineage | None = None
-    instance: Number = 0  # differs between two processes that run from copies of one state folder
     knows_you: bool = False
-    trouble: Sentence = ""  # why the last call back to the other side failed
     others: Annotated[tuple[Member, ...], Meta(max_length=MAX_MEMBERS)] = ()
-    model_source: Annotated[str, Meta(max_length=MAX_SOURCE_CHARS)] = ""  # on Hugging Face; none for a folder
-    standing: Standing = "default"
-    model_commit: HubCommit = ""  # only to fetch it by; members compare the digests in `plan`
-
-
-class Inquiry(_Message, frozen=True):
-    """Asks for a `Hello`, from a peer that has no plan to greet with yet. It leaves no trace."""
 
 
 class Ping(_Message, frozen=True):
@@ -61,6 +48,7 @@ class Ping(_Message, frozen=True):
     member: Member
     digest: Number  # of the sender's live members
     rumours: Annotated[tuple[Rumour, ...], Meta(max_length=MAX_RUMOURS)]
+    headway: Headway = Headway()
 
 
 class AskSchema(_Message, frozen=True):
@@ -147,18 +135,17 @@ class Prepared(_Message, frozen=True):
 class Refused(_Message, frozen=True):
     """`kind` is for the program and `reason` for people.
 
-    stranger: not a member here, so greet first.  absent: the addressee is not at this address.
+    stranger: not a member here, so greet first.
     stale: outdated or replayed.  repeat: would give one input to two rosters.
     unable: this peer can't do it now.  invalid: breaks the protocol.
     """
 
-    kind: Literal["stranger", "absent", "stale", "repeat", "unable", "invalid"]
+    kind: Literal["stranger", "stale", "repeat", "unable", "invalid"]
     reason: Sentence = ""
 
 
 Message = (
     Hello
-    | Inquiry
     | Ping
     | AskSchema
     | SchemaReply
@@ -183,7 +170,6 @@ class Envelope(Struct, frozen=True, array_like=True):
     """Every envelope carries its sender's position, so any contact shows who is behind."""
 
     sender: MemberId
-    to: MemberId | None  # None only when greeting an address
+    to: MemberId
     position: Position
     message: Message
-    relay: bool = False  # the receiver is asked to pass it on

@@ -27,7 +27,6 @@ from fedp2p.protocol.messages import (
     Fetch,
     Gather,
     Hello,
-    Inquiry,
     Message,
     Nudge,
     Ping,
@@ -35,7 +34,7 @@ from fedp2p.protocol.messages import (
     Refused,
 )
 from fedp2p.protocol.readiness import Readiness
-from fedp2p.protocol.records import Lineage, Member, Standing, VersionRequest
+from fedp2p.protocol.records import Headway, Lineage, Member, VersionRequest
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.aggregator import Aggregator, Summation
 from fedp2p.protocol.rounds.contributor import Contributor
@@ -48,7 +47,7 @@ from fedp2p.protocol.view import Activity, GossipView, View, activity_of, concer
 from fedp2p.strategies.learner import Holdings, Learner
 
 UPKEEP_S = 0.5
-COUNTED_REFUSALS = ("invalid", "stale", "stranger", "absent")
+COUNTED_REFUSALS = ("invalid", "stale", "stranger")
 
 
 @dataclass(frozen=True)
@@ -56,16 +55,11 @@ class PeerInfo:
     """How a peer introduces itself."""
 
     name: str
-    addresses: tuple[str, ...]
     has_data: bool
     secret_key: bytes
     boot: int  # how often it has started before
     plan_fields: dict[str, str]
-    model_name: str
-    instance: int  # tells this process from one that runs from a copy of its state folder
-    model_source: str = ""
-    model_commit: str = ""
-    standing: Standing = "default"
+    on_loopback: bool = False
 
 
 class Node:
@@ -77,43 +71,34 @@ class Node:
         environment: Environment,
         saved: State | None = None,
         on_finished: Callable[[State], None] = lambda _: None,
-        on_other_plan: Callable[[Hello], str] = lambda _: "",
         replanned: bool = False,
     ) -> None:
         """`on_finished` gets every finished state, as a later one may replace it before anyone looks.
 
-        Until there is a state, `on_other_plan` gets each greeting whose plan differs. What it returns, if
-        anything, is reported in place of the differences. `replanned`: `saved` is of an earlier plan.
+        `replanned`: `saved` is of an earlier plan.
         """
         masker, random, offload = Masker(info.secret_key), environment.random, environment.offload
         me = Member(
             id=masker.member_id,
             name=info.name,
-            addresses=info.addresses,
+            on_loopback=info.on_loopback,
             boot=info.boot,
             incarnation=info.boot << 32,
             has_data=info.has_data,
         )
-        hello = Hello(
-            me,
-            info.plan_fields,
-            info.model_name,
-            instance=info.instance,
-            model_source=info.model_source,
-            model_commit=info.model_commit,
-            standing=info.standing,
-        )
         self._journal, self._refused_messages = environment.journal, 0
         self._changed, self._tasks, self._chunk_store = Signal(), TaskSet(), ChunkStore()
         self._link = LinkMonitor(rules)
-        self._membership = membership = Membership(me, self._changed, random, environment.certified)
+        self._membership = membership = Membership(me, self._changed, environment)
         self._rpc: Rpc = Rpc(membership, environment.transport, lambda: self._replica.position, self._answer)
         self._replica: Replica = Replica(
             rules, membership, self._rpc, self._chunk_store, self._tasks, environment, on_finished
         )
         rpc, replica, tasks = self._rpc, self._replica, self._tasks
-        self._handshake = Handshake(membership, rpc, hello, self._lineage, on_other_plan)
-        self._failure_detector = FailureDetector(membership, rpc, self._handshake, random)
+        self._handshake = Handshake(membership, rpc, info.plan_fields, self._lineage)
+        self._failure_detector = FailureDetector(
+            membership, rpc, environment.transport, self._handshake, random
+        )
         self._schema_fetcher = SchemaFetcher(membership, rpc)
         self._source = source = TermSource(rules, membership, environment)
         self._readiness = readiness = Readiness(rules.task, membership, replica, min_peers)
@@ -165,7 +150,6 @@ class Node:
             aggregator=None if gossip else elected,
             gossip=gossip,
             problems=self._handshake.problems(),
-            addresses=tuple(entry.address for entry in membership.entries.values()),
             concerns=concerns_of(membership, self._replica, self._journal.disclosure, self._link),
             refused_messages=self._refused_messages,
         )
@@ -208,26 +192,30 @@ class Node:
     def learner_failed(self, reason: str) -> None:
         self._source.fail(reason)
 
-    def heard_of(self, address: str) -> None:
-        """A member may be there, so it is tried now, and again for as long as the node runs."""
-        self._handshake.hurry(address)
+    def heard_of(self, member_id: str) -> None:
+        """It is admitted, so it is greeted now, and again whenever it is absent."""
+        self._handshake.hurry(member_id)
 
-    def moved_to(self, addresses: tuple[str, ...]) -> None:
-        self._membership.update_me(addresses=addresses)
+    def expect(self, members: int) -> None:
+        """No first run starts with fewer that have data."""
+        self._membership.update_me(expects=members)
+
+    def advanced(self, headway: Headway) -> None:
+        self._failure_detector.headway = headway
 
     def needs_a_relay(self, relayed: bool) -> None:
         self._membership.update_me(relayed=relayed)
 
     def removed(self, member_ids: Iterable[str]) -> None:
-        """For good."""
-        if news := set(member_ids) - self.removed_members:
-            self._membership.expel(news)
+        """All of them."""
+        if (removed := set(member_ids)) != self._membership.expelled:
+            self._membership.expel(removed)
             self._changed.notify()  # of an absent one too
 
     # Work
 
     async def run(self) -> None:
-        """Until cancelled. Raises `CopiedIdentity`."""
+        """Until cancelled."""
         tasks = self._tasks
         tasks.start(self._handshake.run(tasks))
         tasks.start(self._failure_detector.run(tasks, lambda: self._aggregator.watched))
@@ -238,21 +226,14 @@ class Node:
         tasks.start(self._aggregator.run())
         await tasks.supervise()
 
-    async def handle(self, envelope: Envelope, host: str | None = None) -> Envelope:
-        """`host` is where the envelope came from, if that is known."""
+    async def handle(self, envelope: Envelope) -> Envelope:
         message, sender = envelope.message, envelope.sender
         reply: Message
         if isinstance(message, Hello) and message.member.id == sender:
-            reply = self._handshake.answer(message, host)
+            reply = self._handshake.answer(message)
             self._refused_messages += not reply.others and message.plan != reply.plan
-        elif isinstance(message, Inquiry):
-            reply = self._handshake.hello()
-        elif envelope.to != self.me.id and not envelope.relay:
-            reply = Refused("absent")
         elif sender == self.me.id or not self._membership.is_live(sender):
             reply = Refused("stranger")
-        elif envelope.to != self.me.id:
-            return await self._rpc.pass_on(envelope)
         else:
             self._rpc.note(envelope)
             reply = await self._answer(sender, message)

@@ -24,6 +24,7 @@ class Wait:
     reason: str
     lasting: bool = True  # it needs someone to step in
     fault: str = ""  # why members that the run needs sit out, if that is all that stops it
+    for_peers: bool = False  # who have yet to start, or to be admitted
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,8 @@ def decide(
 ) -> Verdict:
     """`resuming`: this peer has just restarted, and has not yet seen the federation at work."""
     if state is None:
-        return _gathering(live, min_peers) or _start(task, state, [one for one in live if one.ready], live)
+        expected = max(min_peers, *(member.expects for member in live))
+        return _gathering(live, expected) or _start(task, state, [one for one in live if one.ready], live)
     excused = _not_counted(state, live, removed)
     if state.done:
         is_due = succession.is_due(task.plan, state, live)
@@ -226,10 +228,8 @@ def lacking(task: Task, schema: Collection[str], members: Sequence[Member]) -> W
 def _gathering(live: Sequence[Member], min_peers: int) -> Wait | None:
     here = sum(member.has_data for member in live)
     if here < min_peers:
-        return Wait(
-            f"{here} of {min_peers} peers with data {'is' if here == 1 else 'are'} here; start the others "
-            "with the same plan. If they are running, check the firewall, or use --join HOST:PORT"
-        )
+        counted = f"{here} of {min_peers} peers with data {'is' if here == 1 else 'are'} here"
+        return Wait(counted, for_peers=True)
     if preparing := [member.name for member in live if member.preparing]:
         return Wait(f"waiting for {listed(preparing)} to finish preparing", lasting=False)
     return None

@@ -6,13 +6,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, msgpack, structs
 
-from fedp2p.config.limits import CHUNK_BYTES, MAX_ADDRESSES, MAX_MEMBERS, MAX_ROWS
+from fedp2p.config.limits import CHUNK_BYTES, MAX_MEMBERS, MAX_ROWS
 from fedp2p.data.spelling import as_spelt_in
 from fedp2p.model import MAX_SCHEMA_NAMES, Schema
 
 # A member's id is its X25519 public key, so nobody can swap the key that belongs to an id.
 MemberId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
-Address = Annotated[str, Meta(pattern=r"(?a)\A([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\]):[0-9]{1,5}\Z")]
 Word = Annotated[str, Meta(max_length=100)]
 MAX_SENTENCE_CHARS = 1000
 Sentence = Annotated[str, Meta(max_length=MAX_SENTENCE_CHARS)]
@@ -23,8 +22,6 @@ Noise = Annotated[float, Meta(ge=0, le=1e6)]
 Epsilon = Annotated[float, Meta(ge=0, le=1e6)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Phase = Literal["preparing", "waiting", "training", "done", "failed"]
-# How firmly a peer holds to its encoder, weakest first: by default, by --model, or by a run that has begun.
-Standing = Literal["default", "named", "trained"]
 LinkKind = Literal["start", "sum", "skip", "finish", "fail"]
 Group = Annotated[tuple[MemberId, ...], Meta(max_length=MAX_MEMBERS)]  # its leader comes first
 MAX_OTHER_IDS = 32
@@ -136,7 +133,6 @@ class Member(Struct, frozen=True, kw_only=True):
 
     id: MemberId
     name: Word
-    addresses: Annotated[tuple[Address, ...], Meta(min_length=1, max_length=MAX_ADDRESSES)]
     boot: Annotated[int, Meta(ge=0, le=2**28)]
     incarnation: Number
     has_data: bool
@@ -146,12 +142,19 @@ class Member(Struct, frozen=True, kw_only=True):
     excuse: Literal["faulty", "spent", "unconfirmed"] | None = None  # why it sits out
     trouble: Sentence = ""  # the same, for people
     relayed: bool = False  # it reaches some member only through a relay
+    on_loopback: bool = False  # it listens nowhere else
+    expects: Number = 0  # members with data, before a first run starts
     left: bool = False
     request: VersionRequest | None = None  # its user's latest
     erasures: Number = 0  # of its federation, that none of its versions is older than
     earlier_ids: OtherIds = ()  # that its state folder has had
     speaks_for: OtherIds = ()  # former members of its user's, who hold no version that it doesn't
     needs_budget: bool = False  # too little of its privacy budget is left for another run
+    signature: Annotated[bytes, Meta(max_length=64)] = b""
+
+    @property
+    def signed_part(self) -> bytes:
+        return b"fedp2p member 1 " + msgpack.encode(structs.replace(self.abridged(), signature=b""))
 
     @property
     def has_offered(self) -> bool:
@@ -185,6 +188,14 @@ class Member(Struct, frozen=True, kw_only=True):
     def abridged(self) -> "Member":
         """As it is sent."""
         return self.with_schema(()) if self.offer and self.offer.schema_digest else self
+
+
+class Headway(Struct, frozen=True, array_like=True):
+    """How far a member has come. It changes too often for its record, so only its own heartbeats tell."""
+
+    round: Number = 0
+    progress: Annotated[float, Meta(ge=0, le=1)] | None = None  # of preparing, or of the run
+    model_hash: Word | None = None
 
 
 class Rumour(Struct, frozen=True, array_like=True):

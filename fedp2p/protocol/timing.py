@@ -30,7 +30,7 @@ def paced(
     if len(timings) < PACING_ROUNDS:
         return accumulation, timings
     link_s, step_s = min(one.link_s for one in timings), min(one.compute_s for one in timings)
-    on_one_machine = all(member.addresses[0].startswith("127.") for member in members)
+    on_one_machine = all(member.on_loopback for member in members)
     if link_s < SLOW_LINK_S or on_one_machine:
         return 1, ()
     return math.ceil(link_s / max(LINK_SHARE * step_s, 1e-3)), ()

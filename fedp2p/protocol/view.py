@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from fedp2p.privacy.cover import FEWEST_MEMBERS
 from fedp2p.privacy.disclosure import Disclosure
+from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.readiness import Rest, Train, Verdict, Wait
-from fedp2p.protocol.records import Member, Phase, Position
+from fedp2p.protocol.records import Headway, Member, Phase, Position
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.contributor import Contributor
 from fedp2p.protocol.state.state import State
@@ -15,6 +16,8 @@ from fedp2p.protocol.state.succession import asks_for_a_run, open_requests
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.protocol.sums.kinds import sum_for
 from fedp2p.protocol.timing import LinkMonitor
+
+FRESH_S = 15.0  # of a member's headway
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,8 @@ class Concerns:
 class MemberView:
     member: Member
     name: str  # distinct among the members
-    address: str
     level: bool  # it is known to hold this peer's state
-    is_relayed: bool = False
+    headway: Headway | None = None  # if it has told this peer lately
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,7 @@ class View:
     members: tuple[MemberView, ...]  # the live ones, this peer included
     aggregator: str | None
     gossip: GossipView | None
-    problems: Mapping[str, str]  # by address, why a peer that was seen is no member
-    addresses: tuple[str, ...]  # of all who have been members since this peer started
+    problems: Mapping[str, str]  # by id, why an admitted peer does not take part
     concerns: Concerns
     refused_messages: int
 
@@ -74,10 +75,15 @@ def member_views(membership: Membership, position: Position) -> tuple[MemberView
     me, names = membership.me, membership.names()
     entries = [membership.entries[member.id] for member in membership.others]
     others = [
-        MemberView(one.member, names[one.member.id], one.address, one.position == position, bool(one.via))
+        MemberView(
+            one.member,
+            names[one.member.id],
+            one.position == position,
+            one.headway if now() - one.headway_at < FRESH_S else None,
+        )
         for one in entries
     ]
-    return (MemberView(me, names[me.id], me.addresses[0], level=True), *others)
+    return (MemberView(me, names[me.id], level=True), *others)
 
 
 def concerns_of(membership: Membership, replica: Replica, sent: Disclosure, link: LinkMonitor) -> Concerns:

@@ -1,4 +1,4 @@
-"""The part of the status that only an invite-only federation has."""
+"""The part of the status that tells who was admitted, and how each is reached."""
 
 from typing import Literal
 
@@ -11,7 +11,7 @@ class AdmittedMember(Struct, frozen=True, kw_only=True):
     fingerprint: str
     admin: bool
     removed: bool
-    path: Literal["self", "direct", "relayed", "none"]
+    path: Literal["self", "direct", "relayed", "idle", "none"]  # idle: it is live, and no link is needed now
     via: str | None = None  # the relay's name
     address: str | None = None  # that was dialled, or the host that called; or this peer's own
     last_contact_s: float | None = None  # ago; none since this peer started
@@ -19,7 +19,8 @@ class AdmittedMember(Struct, frozen=True, kw_only=True):
 
 
 class MembershipStatus(Struct, frozen=True, kw_only=True):
-    fingerprint: str  # the founder's
+    fingerprint: str  # the founder's, if it is invite-only
+    invite_only: bool = True
     members: tuple[AdmittedMember, ...]  # absent and removed ones too
     sole_relay: str | None = None
 

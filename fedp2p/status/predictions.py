@@ -16,8 +16,9 @@ from fedp2p.decoding import decoded
 from fedp2p.errors import Failure
 from fedp2p.network.connections import site_capacity
 from fedp2p.network.limits import BodyAllowance, Busy, TooLarge, read_body
+from fedp2p.network.listener import connection_of
 from fedp2p.status import callers, limits
-from fedp2p.status.site import HttpRefusal, connection_of
+from fedp2p.status.site import HttpRefusal
 
 # It gets one text at least, and no blank one. A `Failure` means that there is no model to ask yet.
 Scorer = Callable[[list[str]], Awaitable[Predictions]]

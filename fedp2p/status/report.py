@@ -21,10 +21,21 @@ class MemberStatus(Struct, frozen=True, kw_only=True):
     rows: int = 0
     labels: tuple[str, ...] = ()  # the first of them, if many members have many
     label_count: int = 0
+    round: int | None = None  # these three are none unless it has told this peer lately
+    progress: float | None = None
+    model_hash: str | None = None
+
+
+class PendingPeer(Struct, frozen=True):
+    """A peer that was met, and that no member's user has accepted."""
+
+    name: str
+    address: str
+    fingerprint: str
 
 
 class RefusedPeer(Struct, frozen=True):
-    """A peer that was seen and is no member: its plan or key differs, or it can't be reached."""
+    """A peer that was seen and is no member: its plan differs, or it can't be reached."""
 
     address: str
     reason: str
@@ -95,7 +106,10 @@ class Status(Struct, frozen=True, kw_only=True):
     labels: tuple[str, ...] = ()
     aggregator: str | None = None
     members: tuple[MemberStatus, ...] = ()
-    membership: MembershipStatus | None = None  # of an invite-only federation
+    membership: MembershipStatus | None = None
+    pending: tuple[PendingPeer, ...] = ()
+    accept_command: str = ""  # with a pending peer's fingerprint added, it says yes
+    accept_note: str = ""  # what a yes gives
     refused: tuple[RefusedPeer, ...] = ()
     metrics: Metrics | None = None
     scores: Scores | None = None  # in place of `metrics`, for a task that is no classifier

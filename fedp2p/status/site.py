@@ -11,10 +11,8 @@ from http import HTTPStatus
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from fedp2p.network.connections import Connection, Connections, site_capacity
-from fedp2p.network.listener import Listener
-from fedp2p.network.server import Http
-from fedp2p.network.wire import Meter
+from fedp2p.network.connections import Connections, site_capacity
+from fedp2p.network.listener import Http, Listener, connection_of
 from fedp2p.status import callers
 
 log = logging.getLogger(__name__)
@@ -46,16 +44,14 @@ class _Runner(web.AppRunner):
 
     async def listen(self, sock: socket.socket, tls: ssl.SSLContext | None) -> None:
         await self.setup()
-        server, meter, capacity = self.server, Meter(), site_capacity()
+        server, capacity = self.server, site_capacity()
         assert server is not None
         # aiohttp quotes malformed requests in its log, and they may hold a user's text.
         discarded = logging.Logger("discarded", logging.CRITICAL)
         listener = Listener(
-            lambda connection: Http(server, connection, meter, lingering_s=LINGERING_S, logger=discarded),
+            lambda connection: Http(server, connection, lingering_s=LINGERING_S, logger=discarded),
             tls,
-            meter,
-            refusal_log=None,
-            connections=Connections(capacity, capacity),  # behind a proxy, every caller has one host
+            Connections(capacity, capacity),  # behind a proxy, every caller has one host
         )
         self._listening = asyncio.create_task(listener.run(sock, drain=super().cleanup))
         await asyncio.sleep(0)  # a task that is cancelled before it begins would close nothing
@@ -65,11 +61,6 @@ class _Runner(web.AppRunner):
         await asyncio.wait([self._listening])
         if not self._listening.cancelled():
             self._listening.result()
-
-
-def connection_of(request: web.Request) -> Connection:
-    assert isinstance(request.protocol, Http)
-    return request.protocol.connection
 
 
 async def open_site(

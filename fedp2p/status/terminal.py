@@ -9,7 +9,7 @@ from rich.text import Text
 
 from fedp2p.errors import printable
 from fedp2p.protocol.state.scores import Scores
-from fedp2p.status.report import Status
+from fedp2p.status.report import MemberStatus, Status
 from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 STATE_COLOURS = {
@@ -56,7 +56,9 @@ def render(status: Status, url: str | None = None, *, ascii_only: bool = False) 
     for heading, words in _facts(status, ascii_only):
         if ascii_only:
             words = words.replace("ε", "epsilon").replace("δ", "delta").replace("±", "+/-")
-        facts.add_row(heading, Text(printable(words), "yellow" if heading in ("Warning", "Refused") else ""))
+        facts.add_row(
+            heading, Text(printable(words), "yellow" if heading in ("Warning", "Pending", "Refused") else "")
+        )
     if url:
         facts.add_row("Dashboard", Text(printable(url)))
     facts.add_row("Members", _members(status))
@@ -68,6 +70,11 @@ def _facts(status: Status, ascii_only: bool) -> Iterator[tuple[str, str]]:
         left = "" if status.seconds_left is None else f", about {duration(status.seconds_left)} left"
         yield "Progress", f"{status.progress:.0%}{left}"
     yield from (("Warning", warning) for warning in status.warnings)
+    for one in status.pending:
+        command = f"{status.accept_command} {one.fingerprint}"
+        yield "Pending", f"Train with {one.name} ({one.fingerprint}), at {one.address}? {command}"
+    if status.pending:
+        yield "", status.accept_note
     if scores := status.metrics or status.scores:
         version = f" for version {status.scored_version}" if status.scored_version else ""
         yield "Validation", summary(scores) + version
@@ -122,7 +129,7 @@ def _members(status: Status) -> RenderableType:
     if not status.members:
         return Text("none yet")
     table = Table.grid(padding=(0, 2))
-    for justify in ("left", "left", "left", "right", "left"):
+    for justify in ("left", "left", "left", "left", "right", "left"):
         table.add_column(justify=justify, overflow="fold")
     partners = status.gossip.partners if status.gossip else ()
     for member in status.members:
@@ -135,10 +142,18 @@ def _members(status: Status) -> RenderableType:
             Text(printable(member.name)),
             Text(printable(member.address), "dim"),
             Text(member.state, STATE_COLOURS[member.state]),
+            Text(printable(_headway(member))),
             f"{member.rows:,} rows",
             ", ".join(role for role, held in roles.items() if held),
         )
     return table
+
+
+def _headway(member: MemberStatus) -> str:
+    if member.state == "done":
+        return f"model {member.model_hash:.8}" if member.model_hash else ""
+    share = [] if member.progress is None else [f"{member.progress:.0%}"]
+    return ", ".join([f"round {member.round}", *share] if member.round else share)
 
 
 def _loss_trend(history: Sequence[Metrics], ascii_only: bool) -> str:

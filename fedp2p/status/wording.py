@@ -12,6 +12,11 @@ from fedp2p.status.report import PeerState, RefusedPeer
 from fedp2p.storage.records import Serving
 from fedp2p.storage.shortfalls import shortfalls
 
+WHAT_A_YES_GIVES = (
+    "A yes gives it, and whoever it trains with, your label names, row counts and every model, but no text. "
+    "It can then train into the model, erase versions and admit others. Masks can't hide two members from "
+    "each other, so your updates are hidden only once a third has joined."
+)
 LastStep = Literal["saving", "choosing", "scoring"]
 LAST_STEPS: dict[LastStep, str] = {
     "saving": "saving the final model",
@@ -29,6 +34,7 @@ class DaemonFacts:
     last_step: LastStep | None = None  # that a finished run still awaits here
     serving: Serving = field(default_factory=Serving)
     serves_another: bool = False  # than its node's model
+    advice: str = "start the others"  # if too few are here
     refusal: RefusedPeer | None = None  # the first
     long_rows: int = 0  # if there are many
     silent_tags: int = 0  # likewise
@@ -70,7 +76,7 @@ def _doing(view: View, daemon: DaemonFacts) -> tuple[PeerState, str, float | Non
     if phase == "training" and state:
         here = f"; {rows} here" if rows and view.rules.strategy.trains_locally else ""
         return phase, _training(view, state) + here, min(1.0, state.progress.step / state.progress.steps)
-    detail = _failed(state) if phase == "failed" and state else _waiting(view)
+    detail = _failed(state) if phase == "failed" and state else _waiting(view, daemon.advice)
     if len(view.members) == 1 and (refusal := daemon.refusal):
         detail += f". Seen, but no member: {refusal.address}: {refusal.reason}"
     return phase, detail, None
@@ -85,11 +91,11 @@ def _rows_done(done: int, total: int, private: bool) -> tuple[str, float | None]
     return f"{done} of {total} rows", done / total
 
 
-def _waiting(view: View) -> str:
+def _waiting(view: View, advice: str) -> str:
     if view.me.trouble:
         return f"this peer sits out: {view.me.trouble}"
     if wait := view.activity.wait:
-        return wait.reason
+        return f"{wait.reason}; {advice}" if wait.for_peers else wait.reason
     return "fetching the newest model" if view.activity.is_behind else "about to start"
 
 
@@ -149,12 +155,6 @@ def _warnings(view: View, daemon: DaemonFacts) -> Iterator[str]:
         yield THIN_COVER
     if concerns.slow_link:
         yield concerns.slow_link
-    for one in view.members:
-        if one.is_relayed:
-            yield (
-                f"{one.name} can't be dialled at {one.address}, so another member relays; "
-                "check its firewall, or give it --advertise"
-            )
     if serving.passed_over and serving.reviewed != serving.version:
         yield (
             f"version {serving.reviewed} is not served: {serving.passed_over}. "

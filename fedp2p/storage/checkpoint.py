@@ -9,11 +9,10 @@ import msgspec
 import numpy as np
 from msgspec import structs
 
-from fedp2p.config.plan import Plan
+from fedp2p.config.plan import HubCommit, Plan
 from fedp2p.errors import BadInput
 from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.protocol.environment import Invalid
-from fedp2p.protocol.messages import HubCommit
 from fedp2p.protocol.state import snapshot
 from fedp2p.protocol.state.scores import Scores
 from fedp2p.protocol.state.state import State

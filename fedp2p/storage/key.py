@@ -1,16 +1,19 @@
 """The federation key as one line of text, with a checksum that catches a bad copy."""
 
-import hashlib
 import re
 import secrets
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
+from filelock import FileLock
 from msgspec import Meta
 
 from fedp2p.decoding import decoded
 from fedp2p.errors import BadInput, Failure
-from fedp2p.storage.files import write_new
+from fedp2p.network.admission.ways import key_fingerprint
+from fedp2p.storage.files import private_folder, write_new
+from fedp2p.storage.places import state_home
 
 Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
 FORMAT = 1
@@ -25,7 +28,7 @@ def new_key() -> bytes:
 
 def write_key(path: Path, key: bytes) -> None:
     try:
-        write_new(path, [f"fedp2p-key-{FORMAT}-{key.hex()}-{fingerprint(key)}\n".encode()])
+        write_new(path, [f"fedp2p-key-{FORMAT}-{key.hex()}-{key_fingerprint(key)}\n".encode()])
     except FileExistsError as error:
         raise BadInput(f"{path} exists, and a lost key can't be made again: move it away first") from error
     except FileNotFoundError as error:
@@ -45,7 +48,7 @@ def read_key(path: Path) -> bytes:
     if (header := _HEADER.match(line)) and int(header[1]) > FORMAT:
         raise BadInput(f"the key file {path} is from a newer fedp2p: upgrade this one")
     match = _FORM.fullmatch(line)
-    if not match or fingerprint(key := bytes.fromhex(match[1])) != match[2]:
+    if not match or key_fingerprint(key := bytes.fromhex(match[1])) != match[2]:
         raise BadInput(f"the key file {path} is damaged, or is no fedp2p key: copy it again, as plain text")
     return key
 
@@ -57,6 +60,10 @@ def read_pasted(path: Path) -> str:
     return "".join(text.split()).lower()  # mail programs wrap long lines
 
 
-def fingerprint(key: bytes) -> str:
-    """Safe to show, for comparing two machines' keys."""
-    return hashlib.sha256(b"fedp2p fingerprint " + key).hexdigest()[:8]
+def home_key() -> bytes | None:
+    """By which the peers that share this user's home folder know each other. None if it can't be had."""
+    with suppress(Failure, OSError), FileLock(private_folder(state_home()) / "home.lock", mode=0o600):
+        if not (path := state_home() / "home.key").exists():
+            write_key(path, new_key())
+        return read_key(path)
+    return None

@@ -1,4 +1,4 @@
-"""What a state folder holds of an invite-only federation: this member's keys, the register, its invitations.
+"""What a state folder holds of its federation: this member's keys, the register, its invitations.
 
 Commands change the register while the peer runs, so each change is made under a lock.
 """
@@ -7,6 +7,7 @@ import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,7 +17,8 @@ from filelock import FileLock
 from fedp2p.errors import BadInput, Failure
 from fedp2p.network.admission.certificates import Certificate, shown
 from fedp2p.network.admission.register import Register
-from fedp2p.network.admission.signed_records import Promotion
+from fedp2p.network.admission.signed_records import Consent, Promotion
+from fedp2p.network.admission.ways import HOME, OPEN, YES
 from fedp2p.storage.audit import Audit
 from fedp2p.storage.files import stamp
 from fedp2p.storage.records import Keys, Saved
@@ -24,6 +26,23 @@ from fedp2p.storage.table import JOIN_AGAIN, JOINING_KEYS, KEYS, REGISTER
 
 LOCK = "register.lock"
 LOCK_TIMEOUT_S = 10.0
+WAYS = {
+    "invitation": "invited by {}",
+    HOME: "admitted by {} as a peer of the same user and machine",
+    OPEN: "admitted by {}, which is open to anyone",
+    YES: "admitted by {} on a member's yes",
+}
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    keys: Keys
+    register: Register
+    saved: Saved  # as it was read
+
+    @property
+    def is_removed(self) -> bool:
+        return self.keys.member_id not in self.register.members
 
 
 class MembershipFiles:
@@ -48,25 +67,25 @@ class MembershipFiles:
     def saved(self) -> Saved:
         return REGISTER.read(self.folder) or self._refuse(REGISTER.name, "is missing")
 
-    def member(self) -> tuple[Keys, Register]:
+    def member(self) -> Enrolment:
         saved, keys = self.saved(), KEYS.read(self.folder) or self._refuse(KEYS.name, "is missing")
-        register = Register(saved.federation, saved.signed_records)
+        register = saved.register()
         own = register.certificates.get(keys.member_id)
         if own is None or own.public_key != keys.public_key:
             self._refuse(REGISTER.name, f"has no certificate for {KEYS.name}")
         if len(register.signed_records) < len(saved.signed_records):
             self._refuse(REGISTER.name, "is damaged (a signature is wrong)")
-        return keys, register
+        return Enrolment(keys, register, saved)
 
-    def create(self, keys: Keys, register: Register, saved: Saved) -> None:
+    def create(self, keys: Keys, register: Register, saved: Saved) -> Enrolment:
         """The files of an earlier membership are kept under other names."""
         number = next(n for n in itertools.count(1) if not (self.folder / f"{KEYS.name}.{n}").exists())
-        saved.signed_records = list(register.signed_records.values())
+        saved.federation, saved.signed_records = register.root, list(register.signed_records.values())
         KEYS.write(self.folder, keys, keep_old_as=self.folder / f"{KEYS.name}.{number}")
         REGISTER.write(self.folder, saved, keep_old_as=self.folder / f"{REGISTER.name}.{number}")
         (self.folder / JOINING_KEYS.name).unlink(missing_ok=True)
         with self.changing(register):
-            pass
+            return Enrolment(keys, register, saved)
 
     @contextmanager
     def changing(self, register: Register) -> Iterator[Saved]:
@@ -83,9 +102,8 @@ class MembershipFiles:
                 if msgspec.json.encode(saved) != before:
                     REGISTER.write(self.folder, saved)
                 for key in saved.audited[len(audited) :]:
-                    one, summary = events[key]
-                    facts = {"name": one.name, "fingerprint": shown(one.fingerprint)}
-                    Audit(self.folder).note(key.split()[0], summary, **facts)
+                    name, fingerprint, summary = events[key]
+                    Audit(self.folder).note(key.split()[0], summary, name=name, fingerprint=fingerprint)
         except OSError as error:
             raise Failure(f"can't lock {self.folder / LOCK}: {error.strerror or 'it is in use'}") from error
 
@@ -93,17 +111,30 @@ class MembershipFiles:
         raise BadInput(f"{self.folder / name} {problem}: {JOIN_AGAIN}")
 
 
-def _events(register: Register) -> dict[str, tuple[Certificate, str]]:
-    """By their kind and their member's fingerprint."""
-    events = {}
-    for entry in register.entries.values():
+def _events(register: Register) -> dict[str, tuple[str, str, str]]:
+    """A name, a fingerprint and a summary for each, by their kind and their subject."""
+    events: dict[str, tuple[str, str, str]] = {}
+
+    def add(kind: str, one: Certificate, what: str) -> None:
+        events.setdefault(
+            f"{kind} {one.fingerprint}", (one.name, shown(one.fingerprint), f"{one.name} {what}.")
+        )
+
+    for digest, entry in register.entries.items():
         one, signer = register.certificates[entry.member_id], register.certificates[entry.signer_id]
-        if isinstance(entry.fact, Certificate):
-            how = "founded the federation" if one == signer else f"joined, invited by {signer.name}"
-            events[f"joined {one.fingerprint}"] = one, f"{one.name} {how}."
-        elif isinstance(entry.fact, Promotion):
-            events[f"admin {one.fingerprint}"] = one, f"{one.name} was made an admin by {signer.name}."
+        match entry.fact:
+            case Certificate(way=way) if one != signer:
+                add(
+                    "joined",
+                    one,
+                    "joined, " + WAYS.get(way, "admitted by {} for holding {}").format(signer.name, way),
+                )
+            case Certificate() if register.invite_only:
+                add("joined", one, "founded the federation")
+            case Promotion():
+                add("admin", one, f"was made an admin by {signer.name}")
+            case Consent(name=name, fingerprint=fingerprint):
+                events[f"accepted {digest.hex()}"] = name, fingerprint, f"{signer.name} said yes to {name}."
     for member_id in sorted(register.removed):
-        one = register.certificates[member_id]
-        events[f"removed {one.fingerprint}"] = one, f"{one.name} {register.why_removed(member_id)}."
+        add("removed", register.certificates[member_id], register.why_removed(member_id))
     return events

@@ -13,9 +13,10 @@ from fedp2p.network.admission.certificates import Signer
 from fedp2p.network.admission.invitation import Issued
 from fedp2p.network.admission.register import Register
 from fedp2p.network.admission.signed_records import SignedRecord
+from fedp2p.network.endpoints import Address
 from fedp2p.privacy.disclosure import Allowance, Disclosure
 from fedp2p.privacy.masks import Masker
-from fedp2p.protocol.records import Address, OtherIds, VersionRequest
+from fedp2p.protocol.records import OtherIds, VersionRequest
 from fedp2p.storage.key import Key
 
 
@@ -36,6 +37,8 @@ class Ids(Struct, frozen=True, kw_only=True):
 
 
 class Members(Struct, frozen=True):
+    """Of a folder that has no register yet."""
+
     addresses: tuple[Address, ...]
 
 
@@ -107,7 +110,7 @@ class Keys(Struct, frozen=True, kw_only=True):
 
 
 class Saved(Struct, kw_only=True):
-    federation: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]  # the founder's fingerprint
+    federation: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]  # the register's root
     federation_name: str
     min_peers: int  # unless a start gives another; whoever aggregates applies its own
     signed_records: list[SignedRecord] = msgspec.field(default_factory=list, name="deeds")  # as it is stored
@@ -115,3 +118,9 @@ class Saved(Struct, kw_only=True):
     joined_with: bytes = b""  # the digest of an invitation's secret
     audited: list[str] = []  # events that the audit record has
     dialled: tuple[Address, ...] = ()  # where this member last reached others
+    invite_only: bool = True
+    lapsed_ways: tuple[str, ...] = ()
+    was_removed: bool = False  # under its earlier keys
+
+    def register(self) -> Register:
+        return Register(self.federation, self.signed_records, self.invite_only, self.lapsed_ways)

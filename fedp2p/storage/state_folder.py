@@ -28,7 +28,7 @@ class StateFolder:
 
     identity: Identity
     checkpoint: Checkpoint | None
-    addresses: tuple[str, ...]
+    addresses: tuple[str, ...]  # of its members, from before it had a register
 
     def __init__(self, path: Path, fresh: bool) -> None:
         self.path = private_folder(path)
@@ -67,6 +67,13 @@ class StateFolder:
         self._change_id()
         self.boot_again()
 
+    def retire_key(self) -> None:
+        """A member's keys now hold it. Should they be lost, that member's id must not come back."""
+        secret_key, first_key = secrets.token_bytes(32), self.identity.rows_key
+        self.identity = Identity(secret_key=secret_key, boot=self.identity.boot, first_key=first_key)
+        with suppress(Failure):
+            table.IDENTITY.write(self.path, self.identity)
+
     def boot_again(self) -> None:
         """For a peer that starts again within one process."""
         self.identity = msgspec.structs.replace(self.identity, boot=self.identity.boot + 1)
@@ -81,11 +88,6 @@ class StateFolder:
         self.identity = Identity(
             secret_key=secrets.token_bytes(32), boot=_unused_boot(), first_key=self.identity.rows_key
         )
-
-    def remember(self, addresses: tuple[str, ...]) -> None:
-        if addresses != self.addresses:
-            table.MEMBERS.write(self.path, Members(addresses))
-            self.addresses = addresses
 
     def close(self) -> None:
         self._lock.release()

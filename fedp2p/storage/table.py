@@ -95,7 +95,7 @@ SERVING = RecordFile(  # the newest version may be the very one that the user ro
 # Going on without one of these would let removed members back in.
 JOIN_AGAIN = (
     "restore it from a backup, or have this member removed, "
-    "delete member-keys.json and register.json, and join with a new invitation"
+    "delete member-keys.json and register.json, and join again as a new member"
 )
 _NO_MEMBER = "{path} is damaged ({damage}): " + JOIN_AGAIN
 KEYS = RecordFile("member-keys.json", records.Keys, 1, refusal=_NO_MEMBER)

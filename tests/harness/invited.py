@@ -7,7 +7,7 @@ from random import Random
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from fedp2p.daemon.invited.member import MeshMember
+from fedp2p.daemon.membership.member import MeshMember
 from fedp2p.experiment.simulation.world import PreparedLearner
 from fedp2p.network.admission.certificates import Signer
 from fedp2p.network.admission.register import Register

@@ -72,7 +72,7 @@ class FaultyNetwork(SimulatedNetwork):
                 tap(address, envelope, result)
             return self._send(caller, address, answer, lambda: _settle(answer, result))
 
-        return node._tasks.start(node.handle(envelope, caller.partition(":")[0])).add_done_callback(reply)
+        return node._tasks.start(node.handle(envelope)).add_done_callback(reply)
 
 
 def _settle(answer: PendingReply, result: Envelope | Unreachable) -> None:

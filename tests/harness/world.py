@@ -8,7 +8,6 @@ from typing import TypeVar
 from fedp2p.config.plan import Plan
 from fedp2p.experiment.simulation.world import PreparedLearner, SimulatedPeer, Simulation, are_settled
 from fedp2p.model import Shape
-from fedp2p.privacy.masks import Masker
 from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.events import Adopted, NodeEvent
 from fedp2p.protocol.membership.handshake import Handshake
@@ -104,7 +103,7 @@ class Host(SimulatedPeer):
             node.ask(self.request)
         for other in world.hosts if join is None else join:
             if other.boots and other is not self:
-                node.heard_of(other.address)
+                node.heard_of(other.id)
         self.boots, self.started_at = self.boots + 1, now()
         world.network.nodes[self.address] = node
         for watch in world.on_start:
@@ -121,7 +120,7 @@ class Host(SimulatedPeer):
         self.node._tasks.start(self._prepare(self.node))
 
     def retrain(self, erase: bool = False, without: Sequence["Host"] = ()) -> None:
-        ids = tuple(Masker(host.secret_key).member_id for host in without)
+        ids = tuple(host.id for host in without)
         self.request = VersionRequest(f"{self.name} {now()}", erase, ids, self.position.run)
         self.node.ask(self.request)
 

@@ -35,7 +35,7 @@ from fedp2p.serving.version import ServingWorker
 from fedp2p.storage.checkpoint import Checkpoint, write_checkpoint
 from fedp2p.storage.versions import VersionStore
 from tests.cli.peer_flags import configured
-from tests.daemon.invited.conftest import NetworkOnly
+from tests.daemon.membership.conftest import NetworkOnly
 from tests.harness.states import changed
 from tests.storage import made_up
 

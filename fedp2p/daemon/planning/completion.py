@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedp2p.config.plan import Plan, PlanFlags, shared_fields
-from fedp2p.daemon.planning.resolution import OfferedPlan, resolve
+from fedp2p.config.plan import Plan, PlanFlags, settle, shared_fields
+from fedp2p.daemon.planning.resolution import resolve
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.declared import declared_settings
-from fedp2p.protocol.records import Standing
+
+TRAINED = 2**20  # the standing of a plan that a run has begun under
 
 
-def new_plan(flags: PlanFlags, model_folder: Path, offered: OfferedPlan | None = None) -> Plan:
+def new_plan(flags: PlanFlags, model_folder: Path) -> Plan:
     """With what the encoder declares."""
-    known = [*flags, *(offered.flags if offered else ())]
-    return resolve(flags, offered=offered, declared=declared_settings(model_folder, known)).plan
+    return resolve(flags, declared=declared_settings(model_folder, list(flags))).plan
 
 
 @dataclass(frozen=True)
@@ -24,22 +24,22 @@ class Choice:
     model_folder: Path
     model_digest: str
     reading_digest: str
-    standing: Standing
+    standing: int  # how much its user has asked for, above all where that is no default
 
     @classmethod
     def of(
         cls,
         flags: PlanFlags,
         recorded: pretrained.RecordedEncoder | None = None,
-        offered: OfferedPlan | None = None,
     ) -> "Choice":
-        folder = pretrained.locate(resolve(flags, offered=offered).plan.model, recorded)
+        folder = pretrained.locate(resolve(flags).plan.model, recorded)
+        usual = settle(Plan())
         return cls(
-            new_plan(flags, folder, offered),
+            new_plan(flags, folder),
             folder,
             pretrained.digest(folder),
             pretrained.reading_digest(folder),
-            "named" if "model" in flags else "default",
+            sum(1 if value == getattr(usual, field) else 100 for field, value in flags.items()),
         )
 
     @property

@@ -2,23 +2,27 @@
 
 import asyncio
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedp2p.config.plan import Plan, PlanFlags, as_flags, draft
-from fedp2p.daemon.invited.settings import InviteOnly
 from fedp2p.daemon.options import PeerOptions
 from fedp2p.daemon.planning.resolution import Resolution, SavedPlan, resolve
+from fedp2p.daemon.settings import Joining
 from fedp2p.errors import BadInput, printable
 from fedp2p.learner.encoder import pretrained
-from fedp2p.network.admission.certificates import is_name, shown
+from fedp2p.network.admission.certificates import shown
 from fedp2p.network.admission.invitation import MISTYPED, PREFIX, Invitation, secret_digest
+from fedp2p.network.admission.ways import HOME
+from fedp2p.network.mesh.terms import plan_of
 from fedp2p.storage import registry
 from fedp2p.storage.key import read_pasted
-from fedp2p.storage.membership import MembershipFiles
+from fedp2p.storage.membership import Enrolment, MembershipFiles
 from fedp2p.storage.places import default_state_dir
 from fedp2p.storage.saved_plan import default_folders, last_checkpoint, last_flags
 from fedp2p.storage.table import LEDGER
@@ -30,9 +34,11 @@ LONGEST_FILE_NAME = 100  # a longer word that names no file is taken for an invi
 class Placement:
     state_dir: Path
     resolution: Resolution
-    invite_only: InviteOnly | None = None
-    name: str | None = None  # on this member's certificate
+    invite_only: bool = False
+    joining: Joining | None = None
+    name: str | None = None  # that this member was invited under
     min_peers: int | None = None  # the federation's
+    other_membership: str = ""
 
 
 def place(options: PeerOptions, given: PlanFlags) -> Placement:
@@ -42,33 +48,28 @@ def place(options: PeerOptions, given: PlanFlags) -> Placement:
     data = [file.path for file in options.data]
     folder = options.state_dir or _default_folder({**named, **given}, data, options.fresh)
     files, saved = MembershipFiles(folder), saved_plan(folder, given, options.fresh)
-    if not (invitation or options.invite_only or files.exist):
-        if options.dial_out_only:
-            raise BadInput("--dial-out-only needs an invite-only federation: give --invitation")
-        if not (options.state_dir or folder.exists()):
-            _warn_of_other_membership()
-        return Placement(folder, resolve(given, saved))
-    if options.open:
+    old = files.member() if os.path.isdir(folder) and files.exist else None  # noqa: PTH112 (never raises)
+    is_invite_only = bool(old and old.saved.invite_only)
+    if options.open and (options.invite_only or is_invite_only):
         raise BadInput("an invite-only federation can't be opened: drop --open")
     if options.dial_out_only and options.advertise:
         raise BadInput("--dial-out-only leaves nothing to --advertise: choose one")
-    if invitation and _is_new_here(invitation, files, options.fresh):
-        return _joining(invitation, given, saved, options.dial_out_only)
-    if not files.exist:
-        if options.dial_out_only:
-            raise BadInput("the first member that a founder invites must dial it: drop --dial-out-only")
-        if options.name is not None and not is_name(options.name):
-            raise BadInput("--name must have 1 to 80 printable characters")
-        return Placement(folder, resolve(given, saved), InviteOnly())
-    keys, register = files.member()
-    kept = {"federation": files.saved().federation_name} if options.fresh else {}
-    return Placement(
-        folder,
-        resolve({**kept, **given}, replace(saved, taken=True)),
-        InviteOnly(dials_out_only=options.dial_out_only),
-        register.certificates[keys.member_id].name,
-        files.saved().min_peers,
-    )
+    if invitation and (old is None or _is_new_here(invitation, old, folder, options.fresh)):
+        return _joining(invitation, given, saved, options.open)
+    founds = options.invite_only and not is_invite_only
+    if options.dial_out_only and (founds or not (options.join or (old and old.saved.dialled))):
+        raise BadInput("--dial-out-only needs a member to dial: give --invitation or --join, or drop it")
+    if old and (
+        is_invite_only or (old.saved.joined_with and not (founds or options.fresh or old.is_removed))
+    ):
+        kept = {"federation": old.saved.federation_name} if options.fresh else {}
+        name = (
+            old.register.certificates[old.keys.member_id].name if is_invite_only or not options.name else None
+        )
+        resolution = resolve({**kept, **given}, replace(saved, taken=True))
+        return Placement(folder, resolution, is_invite_only, None, name, old.saved.min_peers)
+    elsewhere = "" if options.state_dir or founds else _other_membership(folder, data)
+    return Placement(folder, resolve(given, saved), founds, other_membership=elsewhere)
 
 
 def saved_plan(folder: Path, given: PlanFlags, fresh: bool = False) -> SavedPlan:
@@ -112,47 +113,60 @@ def _default_folder(given: PlanFlags, data: Sequence[Path], fresh: bool) -> Path
     return next(iter(idle.values()), usual)
 
 
-def _joining(invitation: Invitation, given: PlanFlags, saved: SavedPlan, dials_out_only: bool) -> Placement:
-    from fedp2p.daemon.invited import terms  # it takes a moment, and most starts need none of it
+def _joining(invitation: Invitation, given: PlanFlags, saved: SavedPlan, is_open: bool) -> Placement:
+    from fedp2p.daemon.membership import terms  # they take a moment, and most starts need none of it
+    from fedp2p.daemon.planning.adoption import offered_in
 
     asking = terms.ask_for_terms(invitation, MembershipFiles(saved.folder).new_keys())
     with ThreadPoolExecutor(1) as thread:  # a notebook's own thread has a running loop
         joining = thread.submit(asyncio.run, asking).result()
     offer = joining.terms
     print(printable(f"{offer.issuer} invites this peer as {offer.name}. The plan is:"), file=sys.stderr)
-    print(" ", printable(as_flags(terms.plan_of(offer))), file=sys.stderr)
+    print(" ", printable(as_flags(plan_of(offer))), file=sys.stderr)
     try:
-        resolution = resolve(given, saved, terms.offered_in(offer))
+        if is_open and offer.invite_only:
+            raise BadInput("an invite-only federation can't be opened: drop --open")
+        resolution = resolve(given, saved, offered_in(offer))
     except BadInput as error:
         raise BadInput(f"{error}. {terms.UNUSED}") from error
-    return Placement(
-        saved.folder, resolution, InviteOnly(joining, dials_out_only), offer.name, offer.min_peers
-    )
+    return Placement(saved.folder, resolution, offer.invite_only, joining, offer.name, offer.min_peers)
 
 
-def _is_new_here(invitation: Invitation, files: MembershipFiles, fresh: bool) -> bool:
-    if not files.exist:
-        return True
-    if files.saved().joined_with == secret_digest(invitation.secret):
+def _is_new_here(invitation: Invitation, old: Enrolment, folder: Path, fresh: bool) -> bool:
+    register, password = old.register, invitation.federation.hex()
+    if old.saved.joined_with == secret_digest(invitation.secret):
         return False
-    keys, register = files.member()
-    if register.federation != invitation.founder.hex():
-        if fresh:
+    if password not in map(register.password, register.certificates):
+        if fresh or not register.invite_only:
             return True
         raise BadInput(
-            f"the invitation is from another federation ({shown(invitation.founder.hex())}) than that of "
-            f"{files.folder} ({shown(register.federation)}): give another --state-dir, or add --fresh"
+            f"the invitation is from another federation ({shown(password)}) than that of "
+            f"{folder} ({shown(register.root)}): give another --state-dir, or add --fresh"
         )
-    if keys.member_id in register.members:
-        name = register.members[keys.member_id].name
+    if not old.is_removed:
+        name = register.members[old.keys.member_id].name
         raise BadInput(
-            f"{files.folder} is the member {name} already: drop --invitation, or give another --state-dir"
+            f"{folder} is the member {name} already: drop --invitation, or give another --state-dir"
         )
     return True
 
 
-def _warn_of_other_membership() -> None:
-    """A default folder goes by the data's path, so other files silently make another peer."""
-    for folder in [one for one in registry.state_dirs() if MembershipFiles(one).exist][:1]:
-        warning = f"this is a new peer, outside the invite-only federation of {folder}"
-        print(printable(f"warning: {warning}; to be that member, give it to --state-dir"), file=sys.stderr)
+def _other_membership(own: Path, data: Sequence[Path]) -> str:
+    """A default folder goes by the data's path, so other files make another peer."""
+    for folder in sorted(set(registry.state_dirs()) - {own.resolve()}):
+        with suppress(BadInput):
+            old = MembershipFiles(folder).member()
+            if not old.is_removed and (old.saved.invite_only or old.register.ways - {HOME}):
+                words = [
+                    "fedp2p",
+                    "peer",
+                    "--state-dir",
+                    folder,
+                    *(word for one in data for word in ("--data", one)),
+                ]
+                name = old.register.members[old.keys.member_id].name
+                return (
+                    f"this is a new peer, and this machine is in the federation {old.saved.federation_name} "
+                    f"as {name}. To go on as that member, stop both, and run: {shlex.join(map(str, words))}"
+                )
+    return ""

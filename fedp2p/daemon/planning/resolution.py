@@ -1,7 +1,7 @@
 """Where each field of a plan comes from. Nothing here reads a file or the network.
 
 The first of these that has a field gives it: the user's flags, the state folder, the federation, the encoder,
-the defaults. A federation that offers its whole plan is refused if that would override the user's flags or
+the defaults. A federation's plan is refused if it would override the user's flags or
 weaken the folder's privacy, and otherwise counts as given.
 """
 
@@ -49,7 +49,6 @@ class OfferedPlan:
 
     member: str
     flags: PlanFlags
-    whole: bool  # or else only an encoder and its settings, for a peer that has been given none
 
 
 @dataclass(frozen=True)
@@ -65,15 +64,11 @@ def resolve(
     offered: OfferedPlan | None = None,
     declared: PlanFlags | None = None,
 ) -> Resolution:
-    saved, suggested = saved or SavedPlan(), dict(declared or {})
-    if offered and offered.whole:
+    saved = saved or SavedPlan()
+    if offered:
         given = _agreed(given, SavedPlan() if saved.fresh else saved, offered)
     flags = given if saved.fresh else _restored(given, saved)
-    if offered and not offered.whole:
-        suggested |= offered.flags
-        if not draft(flags).wide:  # this peer's own flags rule a wide head out
-            suggested.pop("wide", None)
-    plan = draft({**suggested, **flags})
+    plan = draft({**(declared or {}), **flags})
     if field := next((field for field in plan.plug_ins if field not in given), None):
         # A state folder may be a copy of anyone's, so it never says which code to run.
         raise BadInput(

@@ -108,7 +108,7 @@ class ReceiptKeeper:
     def _new_receipt(self, state: State, last: Receipt | None) -> Receipt:
         """Former members may hold old versions too."""
         heritage, known = state.heritage, last.holders if last else {}
-        certificates = self._membership.member()[1].certificates if self._membership.exist else {}
+        certificates = self._membership.member().register.certificates if self._membership.exist else {}
         present = {one.id: one.name for one in state.attendance.members if one.rows}
         names = {key: one.name for key, one in known.items()} | {one.id: one.name for one in heritage.former}
         holders = {}

@@ -21,7 +21,7 @@ class SimulatedNetwork:
 
     async def call(self, caller: str, address: str, envelope: Envelope, timeout_s: float) -> Envelope:
         await asyncio.sleep(self.random.uniform(0.1, 1) * LONGEST_DELAY_S)
-        reply = await self.nodes[address].handle(self._coded(envelope, envelope), caller.partition(":")[0])
+        reply = await self.nodes[address].handle(self._coded(envelope, envelope))
         await asyncio.sleep(self.random.uniform(0.1, 1) * LONGEST_DELAY_S)
         return self._coded(reply, envelope)
 

@@ -1,6 +1,7 @@
 """Simulated peers, each running a real `Node`."""
 
 import asyncio
+import math
 from collections.abc import Callable, Coroutine, Sequence
 from random import Random
 from typing import Any, Protocol, TypeVar
@@ -9,6 +10,7 @@ from fedp2p.config.plan import Plan, settle, shared_fields
 from fedp2p.experiment.simulation.network import SimulatedNetwork
 from fedp2p.model import Shape
 from fedp2p.privacy.disclosure import Allowance, Claims, Disclosure, WholeSum
+from fedp2p.privacy.masks import Masker
 from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.environment import Environment
 from fedp2p.protocol.messages import Envelope
@@ -83,6 +85,8 @@ class SimulatedPeer:
         self.plan = world.plan
         self.journal = MemoryJournal()
         self.secret_key = world.random.randbytes(32)
+        self.id = Masker(self.secret_key).member_id
+        world.by_id[self.id] = self
 
     @property
     def up(self) -> bool:
@@ -111,20 +115,24 @@ class SimulatedPeer:
     def start(self) -> None:
         node = Node(self._info(boot=0), self._rules(), self.world.min_peers, self._environment())
         for other in self.world.running:
-            node.heard_of(other.address)
+            node.heard_of(other.id)
         self.world.network.nodes[self.address] = node
         self.world.spawn(node.run())
         node.learner_loaded(self.world.shape)
         self._offer(node)
 
-    async def call(self, address: str, envelope: Envelope, timeout_s: float) -> Envelope:
+    async def call(self, member_id: str, envelope: Envelope, timeout_s: float) -> Envelope:
+        address = self.world.by_id[member_id].address
         return await self.world.network.call(self.address, address, envelope, timeout_s)
 
+    def heard_at(self, member_id: str) -> float:
+        return -math.inf  # an envelope arrives whole here
+
+    def seek(self, member_id: str) -> None:
+        """There is one path."""
+
     def _info(self, boot: int) -> PeerInfo:
-        fields, instance = shared_fields(self.plan, "toy"), self.world.hosts.index(self)
-        return PeerInfo(
-            self.name, (self.address,), bool(self.learner), self.secret_key, boot, fields, "toy", instance
-        )
+        return PeerInfo(self.name, bool(self.learner), self.secret_key, boot, shared_fields(self.plan, "toy"))
 
     def _rules(self) -> Rules:
         return Rules.of(self.world.task_for(self.plan), self.world.strategy_for)
@@ -148,6 +156,7 @@ class Simulation:
         self.random = Random(seed)
         self.network = SimulatedNetwork(Random(self.random.random()))
         self.hosts: list[SimulatedPeer] = []
+        self.by_id: dict[str, SimulatedPeer] = {}
         self.errors: list[BaseException] = []
         self._lives: set[asyncio.Task[None]] = set()
 

@@ -1,1 +1,1 @@
-"""Who belongs to an invite-only federation: certificates, signed records and invitations."""
+"""Who belongs to a federation: certificates, signed records, and the ways in."""

@@ -1,17 +1,19 @@
 """A member's X.509 certificate binds its name and its id, which is the key of its masks, to its signing key.
 
-The founder signs its own, and an admin signs each other one. Any certificate can sign another, since a
-member may become an admin later. So a chain proves little, and the register says which ones count.
+A peer signs its own first one, and whoever admits it signs another. Anybody can sign one, so the register
+says which count.
 """
 
 import hashlib
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 from cryptography.hazmat.primitives.serialization import Encoding
 
 # Fixed and far apart, so that a machine with a wrong clock still connects.
@@ -19,7 +21,10 @@ VALID_FROM = datetime(1970, 1, 2, tzinfo=UTC)
 VALID_UNTIL = datetime(9999, 1, 1, tzinfo=UTC)
 MAX_NAME_CHARS = 80
 MAX_CERTIFICATE_BYTES = 2048
-ID, NAME, ADMISSION = x509.NameOID.SERIAL_NUMBER, x509.NameOID.PSEUDONYM, x509.NameOID.DN_QUALIFIER
+ID, NAME = x509.NameOID.SERIAL_NUMBER, x509.NameOID.PSEUDONYM
+ADMISSION, WAY = x509.NameOID.DN_QUALIFIER, x509.NameOID.TITLE
+
+Attributes = dict[x509.ObjectIdentifier, str]
 
 
 class Forged(Exception):
@@ -51,6 +56,7 @@ class Certificate:
     sponsor_id: str  # of the member that signed it
     public_key: bytes
     admission: Admission | None  # the founder has none, nor has a member that joined under format 1
+    way: str  # how its sponsor came to admit it
 
     @classmethod
     def parse(cls, der: bytes) -> "Certificate":
@@ -61,6 +67,7 @@ class Certificate:
             ids = _attribute(parsed.subject, ID), _attribute(parsed.issuer, ID)
             uses = parsed.subject.get_attributes_for_oid(ADMISSION)
             admission = Admission.parse(_attribute(parsed.subject, ADMISSION)) if uses else None
+            way = next((str(one.value) for one in parsed.subject.get_attributes_for_oid(WAY)), "invitation")
         except (ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion) as error:
             raise Forged("it is no member's certificate") from error
         well_formed = is_name(name) and all(re.fullmatch("[0-9a-f]{64}", one) for one in ids)
@@ -68,18 +75,15 @@ class Certificate:
         well_formed = well_formed and der.endswith(b"\0" + parsed.signature)
         if not (well_formed and isinstance(key, Ed25519PublicKey) and len(der) <= MAX_CERTIFICATE_BYTES):
             raise Forged("it is no member's certificate")
-        return cls(der, name, *ids, key.public_bytes_raw(), admission)
+        return cls(der, name, *ids, key.public_bytes_raw(), admission, way)
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         return fingerprint_of(self.public_key)
 
     def check_issued_by(self, sponsor: "Certificate") -> None:
-        own, theirs = (x509.load_der_x509_certificate(one.der) for one in (self, sponsor))
-        try:
-            own.verify_directly_issued_by(theirs)
-        except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm) as error:
-            raise Forged("its sponsor did not sign it") from error
+        parsed = x509.load_der_x509_certificate(self.der)
+        sponsor.check_signature(parsed.signature, parsed.tbs_certificate_bytes)
 
     def check_signature(self, signature: bytes, data: bytes) -> None:
         try:
@@ -97,19 +101,20 @@ class Signer:
 
     @classmethod
     def founder(cls, name: str, member_id: str, key: Ed25519PrivateKey) -> "Signer":
-        subject = _subject(name, member_id)
-        return cls(_issued(subject, key.public_key(), subject, key), key)
+        return cls(_member_certificate({NAME: name, ID: member_id}, key.public_key(), member_id, key), key)
 
     @property
     def member_id(self) -> str:
         return self.certificate.member_id
 
-    def certify(
-        self, name: str, member_id: str, public_key: bytes, admission: Admission | None = None
-    ) -> Certificate:
-        issuer = x509.load_der_x509_certificate(self.certificate.der).subject
-        subject = _subject(name, member_id, admission)
-        return _issued(subject, Ed25519PublicKey.from_public_bytes(public_key), issuer, self.key)
+    def certify(self, name: str, member_id: str, public_key: bytes, how: Admission | str) -> Certificate:
+        """By an invitation, or in another way."""
+        subject = {NAME: name, ID: member_id} | (
+            {WAY: how} if isinstance(how, str) else {ADMISSION: how.text}
+        )
+        return _member_certificate(
+            subject, Ed25519PublicKey.from_public_bytes(public_key), self.member_id, self.key
+        )
 
 
 def is_name(name: str) -> bool:
@@ -121,42 +126,22 @@ def fingerprint_of(public_key: bytes) -> str:
 
 
 def shown(fingerprint: str) -> str:
-    """Its first half, to read out. The whole of the founder's opens a federation's ports to a visitor."""
+    """Its first half, to read out. The whole of its founder's opens an invite-only federation's ports."""
     return "-".join(fingerprint[at : at + 4] for at in range(0, 16, 4))
 
 
-def key_usage(signs_certificates: bool) -> x509.KeyUsage:
-    return x509.KeyUsage(
-        digital_signature=True,
-        content_commitment=False,
-        key_encipherment=False,
-        data_encipherment=False,
-        key_agreement=False,
-        key_cert_sign=signs_certificates,
-        crl_sign=False,
-        encipher_only=False,
-        decipher_only=False,
-    )
+def certificate_builder(
+    subject: Attributes, issuer: Attributes, public_key: CertificatePublicKeyTypes
+) -> x509.CertificateBuilder:
+    to, by = (x509.Name([x509.NameAttribute(*pair) for pair in one.items()]) for one in (subject, issuer))
+    return x509.CertificateBuilder(by, to, public_key, 1, VALID_FROM, VALID_UNTIL)
 
 
-def _issued(
-    subject: x509.Name, public_key: Ed25519PublicKey, issuer: x509.Name, key: Ed25519PrivateKey
+def _member_certificate(
+    subject: Attributes, public_key: Ed25519PublicKey, sponsor_id: str, key: Ed25519PrivateKey
 ) -> Certificate:
-    # Subjects never repeat, so the key can number it.
-    serial = int(fingerprint_of(public_key.public_bytes_raw()), 16) + 1
-    builder = (
-        x509.CertificateBuilder(issuer, subject, public_key, serial, VALID_FROM, VALID_UNTIL)
-        .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
-        .add_extension(key_usage(signs_certificates=True), critical=True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(public_key), critical=False)
-        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key()), critical=False)
-    )
-    return Certificate.parse(builder.sign(key, None).public_bytes(Encoding.DER))
-
-
-def _subject(name: str, member_id: str, admission: Admission | None = None) -> x509.Name:
-    values = {NAME: name, ID: member_id} | ({ADMISSION: admission.text} if admission else {})
-    return x509.Name([x509.NameAttribute(oid, value) for oid, value in values.items()])
+    signed = certificate_builder(subject, {ID: sponsor_id}, public_key).sign(key, None)
+    return Certificate.parse(signed.public_bytes(Encoding.DER))
 
 
 def _attribute(name: x509.Name, oid: x509.ObjectIdentifier) -> str:

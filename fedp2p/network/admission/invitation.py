@@ -11,7 +11,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from msgspec import Meta, Struct
 
 from fedp2p.errors import BadInput
-from fedp2p.protocol.records import Address, MemberId
+from fedp2p.network.endpoints import Address
+from fedp2p.protocol.records import MemberId
 
 FORMAT = 1
 PREFIX = "fedp2p-invitation-"
@@ -24,8 +25,8 @@ Bytes16 = Annotated[bytes, Meta(min_length=16, max_length=16)]
 
 
 class Invitation(Struct, frozen=True, array_like=True):
-    founder: Bytes16  # fingerprints
-    issuer: Bytes16
+    federation: Bytes16  # the register's `password` for the issuer
+    issuer: Bytes16  # its fingerprint
     secret: Bytes16
     federation_name: Annotated[str, Meta(min_length=1, max_length=60)]
     addresses: Annotated[tuple[Address, ...], Meta(min_length=1, max_length=MAX_ADDRESSES)]

@@ -8,7 +8,8 @@ from msgspec import Meta, Struct
 
 from fedp2p.config.limits import MAX_ADDRESSES, MAX_MEMBERS
 from fedp2p.network.admission.certificates import Certificate, Forged, Signer
-from fedp2p.protocol.records import Address, MemberId
+from fedp2p.network.endpoints import Address
+from fedp2p.protocol.records import MemberId, Number, Word
 
 CONTEXT = b"fedp2p statement 1 "  # so that no signature on a statement passes for one in TLS or X.509
 MAX_STATEMENT_BYTES = 2**16
@@ -41,8 +42,16 @@ class Removal(_Statement, frozen=True):
     upheld: Annotated[tuple[bytes, ...], Meta(max_length=3 * MAX_MEMBERS)]
 
 
+class Consent(_Statement, frozen=True):
+    """The signer's user has said yes to a peer, so any member may admit it."""
+
+    fingerprint: Word  # as it is shown
+    name: Word
+    at_ms: Number  # so that a yes can be given again after its withdrawal
+
+
 class Withdrawal(_Statement, frozen=True):
-    """The signer's invitation admits nobody from then on."""
+    """The signer's invitation or consent admits nobody from then on."""
 
     secret_digest: Annotated[bytes, Meta(min_length=32, max_length=32)]
     at_ms: Annotated[int, Meta(ge=0, le=2**62)]  # by the signer's clock
@@ -54,9 +63,10 @@ class Whereabouts(_Statement, frozen=True):
 
     serial: Annotated[int, Meta(ge=0, le=2**62)]
     addresses: Annotated[tuple[Address, ...], Meta(max_length=MAX_ADDRESSES)]
+    name: Word = ""  # that it goes by now, unless it was invited under one
 
 
-Statement = Promotion | Removal | Withdrawal | Whereabouts
+Statement = Promotion | Removal | Consent | Withdrawal | Whereabouts
 _DECODER = msgspec.msgpack.Decoder(Statement)
 
 

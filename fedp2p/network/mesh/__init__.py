@@ -1,1 +1,1 @@
-"""The transport of an invite-only federation: one link between each pair of members, by any path."""
+"""Links between members, and the ways to find them."""

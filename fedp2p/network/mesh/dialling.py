@@ -1,4 +1,4 @@
-"""Opens a WebSocket to a member, through HTTPS_PROXY if that is set, or says which step failed.
+"""Opens a WebSocket to a peer, through HTTPS_PROXY if that is set, or says which step failed.
 
 The TLS around the WebSocket is there for firewalls and proxies. Its certificate is not checked, as it may be
 a reverse proxy's or an inspecting firewall's, and the members' own TLS inside does not rest on it.
@@ -7,24 +7,31 @@ a reverse proxy's or an inspecting firewall's, and the members' own TLS inside d
 import asyncio
 import errno
 import os
+import ssl
 import urllib.request
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from ipaddress import ip_address, ip_network
 from typing import Literal
 
 import aiohttp
 from yarl import URL
 
 from fedp2p.network import wire
-from fedp2p.network.endpoints import Endpoint
+from fedp2p.network.endpoints import Endpoint, host_of
 from fedp2p.network.mesh import port
 from fedp2p.network.mesh.pathfinder import NobodyListens
 from fedp2p.network.mesh.pipes import Closed, Pipe
 
 TIMEOUT_S = 8.0
+BEFORE_PROXY_S = 2.0
+OLDER = "its protocol differs, as that of an older fedp2p does"
 Step = Literal["name", "port", "proxy", "TLS", "invitation", "plan"]
 REFUSALS: dict[str, tuple[Step, str]] = {
     "federation": ("invitation", "the peer there belongs to another federation"),
+    "invite-only": ("invitation", "its federation is invite-only: ask a member for an invitation"),
+    "busy": ("port", "it has too many callers from this host"),
     "absent": ("invitation", "the member that was asked for is not connected there now"),
     "issuer removed": ("invitation", "the invitation's issuer has been removed from the federation"),
     "upgrade": ("proxy", "a reverse proxy there drops the headers Upgrade and Connection"),
@@ -43,10 +50,14 @@ class PortClosed(DialFailed, NobodyListens):
 
 def proxy_for(address: str) -> URL | None:
     """Raises `DialFailed`."""
-    host = address.rpartition(":")[0].strip("[]")
-    given = urllib.request.getproxies().get("https")
+    host, proxies = host_of(address), urllib.request.getproxies()
+    given = proxies.get("https")
     if not given or Endpoint(host, 0).is_loopback or urllib.request.proxy_bypass(address):
         return None
+    for exempt in proxies.get("no", "").split(","):
+        with suppress(ValueError):  # urllib knows no ranges, and no IPv6 address without a port
+            if ip_address(host) in ip_network(exempt.strip().strip("[]"), strict=False):
+                return None
     try:
         proxy = URL(given if "://" in given else f"http://{given}")
         if proxy.scheme in ("http", "https") and proxy.host:
@@ -56,18 +67,46 @@ def proxy_for(address: str) -> URL | None:
     raise DialFailed("proxy", "HTTPS_PROXY must be of the form http://HOST:PORT")
 
 
+@dataclass(frozen=True)
+class Dialler:
+    password: str = ""  # for an invite-only federation's ports, or to be shown to an invitation's issuer
+    tries_without_proxy: bool = False  # first, as peers on one network seldom reach each other through it
+
+    @asynccontextmanager
+    async def dial(self, address: str, visiting: str | None = None) -> AsyncIterator[Pipe]:
+        """`visiting` is the fingerprint of a member to ask, or empty for any. Raises `DialFailed`."""
+        headers = {port.VERSION: str(wire.PROTOCOL_VERSION)}
+        headers |= {port.FEDERATION: self.password} if self.password else {}
+        headers |= {} if visiting is None else {port.VISITING: visiting}
+        async with AsyncExitStack() as stack:
+            pipe = None
+            if self.tries_without_proxy and urllib.request.getproxies().get("https"):
+                with suppress(DialFailed):
+                    pipe = await stack.enter_async_context(_connect(address, headers, None, BEFORE_PROXY_S))
+            yield pipe or await stack.enter_async_context(_connect(address, headers, proxy_for(address)))
+
+
+class _ProxiedConnector(aiohttp.TCPConnector):
+    def _get_ssl_context(self, req: aiohttp.ClientRequest) -> ssl.SSLContext | None:
+        """aiohttp would leave an https:// proxy as unchecked as the peer, and then send it its password."""
+        return (
+            ssl.create_default_context() if req.is_ssl() and not req.proxy else super()._get_ssl_context(req)
+        )
+
+
 @asynccontextmanager
-async def dial(address: str, federation: str, visiting: str | None = None) -> AsyncIterator[Pipe]:
-    """`visiting` is the fingerprint of a member to ask about joining. Raises `DialFailed`."""
-    headers = {port.FEDERATION: federation, port.VERSION: str(wire.PROTOCOL_VERSION)}
-    headers |= {port.VISITING: visiting} if visiting else {}
-    proxy = proxy_for(address)
+async def _connect(
+    address: str, headers: dict[str, str], proxy: URL | None, timeout_s: float = TIMEOUT_S
+) -> AsyncIterator[Pipe]:
     # Not `trust_env`, which would also send passwords from ~/.netrc to whatever address a member names.
     async with aiohttp.ClientSession(
-        timeout=aiohttp.ClientTimeout(), cookie_jar=aiohttp.DummyCookieJar(), middlewares=(_no_redirects,)
+        connector=_ProxiedConnector() if proxy else None,
+        timeout=aiohttp.ClientTimeout(),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        middlewares=(_no_redirects,),
     ) as session:
         try:
-            async with asyncio.timeout(TIMEOUT_S):
+            async with asyncio.timeout(timeout_s):
                 websocket = await session.ws_connect(
                     f"https://{address}{wire.PATH}",
                     headers=headers,
@@ -102,13 +141,17 @@ def _explained(error: Exception, proxy: URL | None) -> DialFailed:
         case aiohttp.ClientHttpProxyError(status=status):
             return DialFailed("proxy", f"{via} answered {status}: it forbids this address, or can't reach it")
         case aiohttp.WSServerHandshakeError(status=status, headers=headers):
-            cause = headers.get(port.REFUSAL) if headers else None
-            if cause == "version":
-                return DialFailed("plan", "protocol differs: install the same fedp2p on both")
-            other = f"it answered with HTTP status {status}, so no invite-only peer runs behind it"
+            theirs, cause = (headers.get(one) if headers else None for one in (port.VERSION, port.REFUSAL))
+            if theirs not in (None, str(wire.PROTOCOL_VERSION)):
+                return DialFailed("plan", wire.other_version(theirs))
+            other = f"it answered with HTTP status {status}, so no peer runs behind it"
             return DialFailed(*REFUSALS.get(cause or "", ("port", other)))
+        case aiohttp.ClientConnectorCertificateError():
+            return DialFailed(
+                "proxy", f"{via} has a certificate that is not trusted: name its CA in SSL_CERT_FILE"
+            )
         case aiohttp.ClientSSLError():
-            return DialFailed("TLS", "the handshake failed: it is no HTTPS port, or its federation is open")
+            return DialFailed("TLS", f"the handshake failed: it is no peer port, or {OLDER}")
         case aiohttp.ClientProxyConnectionError() | aiohttp.ClientConnectorDNSError() if proxy:
             return DialFailed("proxy", f"{via} can't be reached: check HTTPS_PROXY")
         case TimeoutError() if proxy:
@@ -121,4 +164,4 @@ def _explained(error: Exception, proxy: URL | None) -> DialFailed:
             return PortClosed("port", "the connection was refused: no peer listens, or a firewall forbids it")
         case aiohttp.ClientConnectorError(errno=int(number)) if number != errno.ECONNRESET:
             return DialFailed("port", os.strerror(number).lower())
-    return DialFailed("TLS", "it hung up: it may use a shared key, or a firewall may cut the connection")
+    return DialFailed("TLS", f"it hung up: a firewall may cut the connection, or {OLDER}")

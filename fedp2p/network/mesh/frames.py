@@ -1,51 +1,80 @@
-"""What members say to each other inside their TLS. Each frame is msgpack, behind its length.
+"""What peers say to each other inside their TLS. Each frame is msgpack."""
 
-A long frame goes in pieces, so that heartbeats can pass between them.
-"""
-
-import struct
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
-from fedp2p.config.limits import MAX_MEMBERS, MAX_MESSAGE_BYTES
+from fedp2p.config.limits import MAX_MEMBERS
+from fedp2p.config.plan import HubCommit
 from fedp2p.network.admission.invitation import Applicant
 from fedp2p.network.admission.signed_records import SignedRecord
-from fedp2p.network.mesh.pipes import PIECE_BYTES, Closed, Pipe
-from fedp2p.protocol.messages import HubCommit
-from fedp2p.protocol.records import MemberId, Number, Sentence, Word
-
-MAX_FRAME_BYTES = MAX_MESSAGE_BYTES + 64
-MAX_OPENING_BYTES = 2**18  # from a caller that is not yet known to be a member
-HEADER = struct.Struct("!BI")
-WHOLE, PART, LAST_PART = range(3)
-SLACK_BYTES = 64  # for what a frame holds beside a piece of data
+from fedp2p.network.admission.ways import Proofs
+from fedp2p.network.mesh.pipes import Closed
+from fedp2p.protocol.records import Lineage, MemberId, Number, Seconds, Sentence, Word
 
 SignedRecords = Annotated[list[SignedRecord], Meta(max_length=8 * MAX_MEMBERS)]
+Digest = Annotated[bytes, Meta(max_length=32)]
 
 
 class _Frame(Struct, frozen=True, tag=True, array_like=True):
     pass
 
 
-class LinkOpening(_Frame, frozen=True):
+class Introduction(_Frame, frozen=True):
+    """All that a stranger is told."""
+
+    name: Word
+    port: Annotated[int, Meta(ge=0, le=65535)]
+    proofs: Proofs
+    signed_records: SignedRecords = []  # for a member, which may not have heard of the sender's admission
+
+
+class Assent(_Frame, frozen=True):
+    member_id: MemberId
     instance: Number  # tells this process from one that runs from a copy of its state folder
-    proof: SignedRecords  # of the sender's admission, which the other side may not have heard of
+    age_s: Seconds  # of this process
+    digest: Digest  # of its register
+    replaces: bool = False  # the links between the two, which have fallen silent
 
 
-class Farewell(_Frame, frozen=True):
-    cause: Literal["removed", "unknown", "copy"]
-    proof: SignedRecords = []
+class Terms(_Frame, frozen=True):
+    """The sender's plan."""
+
+    issuer: Word
+    plan: dict[Word, Any]
+    model_digest: Word
+    reading_digest: Word
+    min_peers: Annotated[int, Meta(ge=1, le=2**31)]
+    model_commit: HubCommit = ""  # only to fetch the encoder by
+    standing: Number = 0  # a new peer takes the plan of a higher one
+    lineage: Lineage | None = None
+    invite_only: bool = False
+    name: Word = ""  # that a visitor is invited under
+    proofs: Proofs = (b"", b"")  # for a visitor
 
 
 class News(_Frame, frozen=True):
     signed_records: SignedRecords
-    neighbours: Annotated[frozenset[MemberId], Meta(max_length=MAX_MEMBERS)]  # that the sender can relay to
 
 
-class Beat(_Frame, frozen=True):
-    pass
+class Rejection(_Frame, frozen=True):
+    cause: Literal[
+        "pending",
+        "copy",
+        "removed",
+        "unknown",
+        "used",
+        "expired",
+        "withdrawn",
+        "unconfirmed",
+        "taken",
+        "known",
+        "powerless",
+        "failed",
+    ]
+    detail: Sentence = ""
+    proof: SignedRecords = []
 
 
 class Call(_Frame, frozen=True):
@@ -59,110 +88,28 @@ class Reply(_Frame, frozen=True):
 
 
 class Open(_Frame, frozen=True):
-    """Asks for a channel to this member, which is the receiver or one of its neighbours."""
+    """Begins a channel to this member, which is the receiver or has a link with it."""
 
-    channel: Number
     member_id: MemberId
     visit: bool = False  # from someone with an invitation
 
 
-class Data(_Frame, frozen=True):
-    channel: Number
-    data: Annotated[bytes, Meta(min_length=1, max_length=PIECE_BYTES)]
-
-
-class Credit(_Frame, frozen=True):
-    channel: Number
-    size: Number
-
-
-class Close(_Frame, frozen=True):
-    channel: Number
-
-
 class JoinRequest(_Frame, frozen=True):
-    """A visitor asks for `Terms`, or with `join` for a `Welcome`. A member needs no secret for `Terms`."""
+    """A visitor asks for `Terms`, or with `join` for `News` of its admission. Only that needs a secret."""
 
-    secret: Annotated[bytes, Meta(max_length=32)] = b""
+    secret: Digest = b""
     applicant: Applicant | None = None
     join: bool = False
+    proofs: Proofs = (b"", b"")
 
 
-class Terms(_Frame, frozen=True):
-    name: Word  # that the visitor will have
-    issuer: Word
-    plan: dict[Word, Any]
-    model_digest: Word
-    reading_digest: Word
-    min_peers: Annotated[int, Meta(ge=1, le=2**31)]
-    model_commit: HubCommit = ""
-
-
-class Welcome(_Frame, frozen=True):
-    signed_records: SignedRecords
-
-
-class Rejection(_Frame, frozen=True):
-    cause: Literal[
-        "unknown",
-        "used",
-        "expired",
-        "withdrawn",
-        "unconfirmed",
-        "taken",
-        "known",
-        "powerless",
-        "removed",
-        "failed",
-    ]
-    detail: Sentence = ""
-
-
-LinkFrame = LinkOpening | Farewell | News | Beat | Call | Reply | Open | Data | Credit | Close
-Frame = LinkFrame | JoinRequest | Terms | Welcome | Rejection
+Frame = Introduction | Assent | Terms | News | Rejection | Call | Reply | Open | JoinRequest
 _DECODER = msgspec.msgpack.Decoder(Frame)
 
 
-def pieces(frame: Frame) -> list[bytes]:
-    packed = memoryview(msgspec.msgpack.encode(frame))
-    if len(packed) <= PIECE_BYTES + SLACK_BYTES:
-        return [HEADER.pack(WHOLE, len(packed)) + packed]
-    parts = [packed[at : at + PIECE_BYTES] for at in range(0, len(packed), PIECE_BYTES)]
-    return [HEADER.pack(LAST_PART if part is parts[-1] else PART, len(part)) + part for part in parts]
-
-
-class FrameStream:
-    def __init__(self, pipe: Pipe, limit: int = MAX_OPENING_BYTES) -> None:
-        self.limit = limit
-        self._pipe = pipe
-        self._unread, self._parts = bytearray(), bytearray()
-
-    async def send(self, frame: Frame) -> None:
-        for piece in pieces(frame):
-            await self._pipe.write(piece)
-
-    async def receive(self) -> Frame:
-        """Raises `Closed`."""
-        while True:
-            kind, size = HEADER.unpack(await self._take(HEADER.size))
-            whole_size = size if kind == WHOLE else size + len(self._parts)
-            if kind > LAST_PART or size > PIECE_BYTES + SLACK_BYTES or whole_size > self.limit:
-                raise Closed("it sent a frame that is too long")
-            data = await self._take(size)
-            if kind != WHOLE:
-                self._parts += data
-                if kind == PART:
-                    continue
-                data, self._parts = self._parts, bytearray()
-            try:
-                frame: Frame = _DECODER.decode(data)
-            except (ValueError, msgspec.DecodeError, RecursionError) as error:
-                raise Closed("it sent a frame that can't be read") from error
-            return frame
-
-    async def _take(self, size: int) -> bytearray:
-        while len(self._unread) < size:
-            self._unread += await self._pipe.read()
-        data = self._unread[:size]
-        del self._unread[:size]
-        return data
+def decoded(data: bytes | bytearray) -> Frame:
+    try:
+        frame: Frame = _DECODER.decode(data)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise Closed("it sent a frame that can't be read") from error
+    return frame

@@ -1,216 +1,304 @@
 """Turns pipes into links with members, keeps the register level over them, and relays between them.
 
-A link opens in three steps. TLS proves that each side holds the key of a certificate. Each then shows the
-signed records that admitted it. If the register vouches for the other side, each sends its news.
+A link opens in steps, which both sides take at once:
+
+1. TLS proves that each holds its key, and each introduces itself.
+2. Each assents if the other is a member, or is welcome as one. If not, that is all.
+3. Each gives its terms. Strangers admit each other only if they can train together.
+4. Each sends its register, so a removal is known before any model is asked for.
 """
 
 import asyncio
 import random
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NoReturn, TypeVar
 
-from fedp2p.network.admission.certificates import Certificate, Signer
+from fedp2p.network.admission.certificates import Signer, fingerprint_of, is_name, shown
 from fedp2p.network.admission.register import Register
-from fedp2p.network.mesh.channel import Channel
-from fedp2p.network.mesh.frames import MAX_FRAME_BYTES, Farewell, Frame, FrameStream, LinkOpening, News, Open
+from fedp2p.network.admission.signed_records import SignedRecord
+from fedp2p.network.admission.strangers import Stranger, Strangers
+from fedp2p.network.admission.ways import HOME, YES, Proofs, Ways
+from fedp2p.network.endpoints import Endpoint, is_local
+from fedp2p.network.mesh.channels import MAX_UNREAD_BYTES, Channel, Channels, secured
+from fedp2p.network.mesh.frames import Assent, Frame, Introduction, JoinRequest, News, Open, Rejection, Terms
 from fedp2p.network.mesh.link import Link, LinkPath
-from fedp2p.network.mesh.pipes import Closed, Contexts, Pipe, TlsPipe, splice
+from fedp2p.network.mesh.pipes import Closed, Contexts, Pipe, splice
 from fedp2p.network.mesh.table import LinkTable
 from fedp2p.protocol.concurrency import now
 
-OPENING_TIMEOUT_S = 10.0
+FrameT = TypeVar("FrameT", bound=Frame)
+
+STRANGER_S = 15.0  # to get as far as an assent, and for a whole visit
+OPENING_S = 120.0  # for a large register on a slow link
 LAST_NEWS_S = 1.0  # for a removal to pass through the relay that it removes
-LINGER_S = 2.0  # hanging up on unread bytes could reset a farewell away
-MAX_RELAYED = 1024  # connections at once
+LINGER_S = 2.0  # hanging up on unread bytes could reset a rejection away
 MAX_VISITS = 16
-VISIT_S = 15.0
-FAREWELLS = {
+REJECTIONS = {
+    "pending": "its user has not accepted this peer",
     "removed": "it holds that this member was removed",
-    "unknown": "it does not accept this member's certificate",
-    "copy": "it is connected to another copy of this member: stop one, and invite it under a name of its own",
+    "unknown": "its federation is invite-only, and does not know this peer",
+    "failed": "it can't train with this peer, and its status says why",
+    "copy": "it is connected to another copy of this member: stop one, and have it join under its own name",
 }
+
+
+class Unadmitted(Closed):
+    """A peer answered, and is no member."""
+
+    def __init__(self, reason: str, fingerprint: str) -> None:
+        super().__init__(reason)
+        self.fingerprint = fingerprint
 
 
 @dataclass(frozen=True)
 class Services:
-    answer: Callable[[Certificate, bytes], Awaitable[bytes]]
-    receive_visitor: Callable[[Pipe], Awaitable[None]]
+    answer: Callable[[str, bytes], Awaitable[bytes]]  # a member's call
+    answer_visitor: Callable[[bytes, JoinRequest, LinkPath], Awaitable[Frame]]  # given its public key
+    terms: Callable[[], Terms]
+    # Why two can't train together, given this peer's terms, the other's, and whether a user chose the other.
+    weigh: Callable[[Terms, Terms, bool], str]
 
 
 class Mesh:
-    def __init__(self, signer: Signer, register: Register, links: LinkTable, services: Services) -> None:
-        self.register, self.links = register, links
-        self.own_id = signer.member_id
-        self.contexts = Contexts.of(signer, register)
+    def __init__(self, signer: Signer, register: Register, ways: Ways, services: Services, port: int) -> None:
+        self.register, self.links, self.strangers = register, LinkTable(), Strangers(register)
+        self.own_id, self.contexts = signer.member_id, Contexts.of(signer.key)
         self.problems: dict[str, str] = {}  # why the last link with a member ended, or never began
-        self._services = services
-        self._instance = random.SystemRandom().getrandbits(60)
-        self._relayed = self._visits = 0
+        self.objections: dict[str, str] = {}  # to a member's terms
+        self.is_copy = False  # another process runs as this member, and was first
+        self._signer, self._ways, self._services, self._port = signer, ways, services, port
+        self._instance, self._started_at = random.SystemRandom().getrandbits(60), now()
+        self._visits = 0
 
     @property
     def is_removed(self) -> bool:
         return self.own_id not in self.register.members
 
-    async def run(self) -> None:
-        """Until cancelled."""
-        while True:
-            self._tell(self.links.all)
-            await self.links.changed.wait()
-
     def register_changed(self) -> None:
         """Cuts removed members off at once. Their links stay a moment longer, to tell them why."""
-        ending = [
-            one for one in self.links.all if self.is_removed or not self.register.vouches_for(one.member)
-        ]
-        self._tell([link for link in self.links.all if self.register.vouches_for(link.member)])
-        loop = asyncio.get_running_loop()
-        for link in ending:
-            self.links.discard(link)
-            if not self.is_removed:
-                link.cut()
-                proof = self.register.proof_of_removal(link.member.member_id)
-                loop.call_later(LAST_NEWS_S, link.post, Farewell("removed", proof))
-            loop.call_later(LAST_NEWS_S + LINGER_S / 2, link.end)
+        loop, register = asyncio.get_running_loop(), self.register
+        for link in self.links.all:
+            if link.member_id not in register.members:
+                self.links.discard(link).cut()
+                farewell = Rejection("removed", proof=register.proof_of_removal(link.member_id))
+                loop.call_later(LAST_NEWS_S, link.channels.urgent.post, farewell)
+            elif untold := self._untold(link):
+                link.channels.urgent.post(News(untold))
+            if link.is_cut or self.is_removed:
+                loop.call_later(LAST_NEWS_S + LINGER_S / 2, self.links.discard(link).end)
         self.links.changed.notify()
 
+    def proofs_for(self, their_key: bytes, route: LinkPath) -> Proofs:
+        return self._ways.proofs(self._signer.certificate.public_key, their_key, self._is_at_home(route))
+
+    def way_in(self, their_key: bytes, proofs: Proofs, route: LinkPath) -> str:
+        """In which this stranger is welcome, if any."""
+        if self.register.invite_only:
+            return ""
+        if shown(fingerprint_of(their_key)) in self.register.consents:
+            return YES
+        own_key = self._signer.certificate.public_key
+        return self._ways.admitting(proofs, own_key, their_key, self._is_at_home(route))
+
     async def hold(
-        self, pipe: Pipe, route: LinkPath, on_open: Callable[[Link], None] = lambda _: None
+        self, pipe: Pipe, route: LinkPath, on_open: Callable[[str], None] = lambda _: None
     ) -> None:
-        """Makes a link of the pipe, and runs it. Raises `Closed`, unless this peer ends it."""
+        """Makes a link of the pipe, tells `on_open` its member, and runs it. Raises `Closed` if it broke."""
+        context = self.contexts.client if route.dialled else self.contexts.server
         try:
-            async with asyncio.timeout(OPENING_TIMEOUT_S):
-                link = await self._open(pipe, route)
+            async with (
+                asyncio.timeout(STRANGER_S) as limit,
+                secured(pipe, context, route.dialled) as channels,
+            ):
+                link = await self._open(channels, route, limit)
+                limit.reschedule(None)
+                on_open(link.member_id)
+                if link.member_id != self.own_id:
+                    await self._run(link)
         except TimeoutError as error:
             raise Closed("it did not answer in time") from error
-        member = link.member
-        if self.is_removed or not self.register.vouches_for(member):
-            raise Closed("it was removed")
-        on_open(link)
-        self.problems.pop(member.member_id, None)
-        self.links.add(link)
-        try:
-            await link.run(
-                lambda body: self._services.answer(member, body),
-                lambda request, channel: self._attend(link, request, channel),
-                lambda frame: self._hear(link, frame),
-            )
-        except Closed as error:
-            self.problems[member.member_id] = str(error)
-            raise
-        finally:
-            self.links.discard(link)
 
-    def can_show_in(self, fingerprint: str) -> str | None:
+    def host_of_visit(self, fingerprint: str, password: str) -> str | None:
         """The member that a visitor asks for, if it is this one, or an admin with a direct link."""
         for member_id, certificate in self.register.members.items():
-            if certificate.fingerprint == fingerprint and not self.is_removed:
+            if certificate.fingerprint == fingerprint and self.register.password(member_id) == password:
                 is_near = member_id in self.register.admins and self.links.direct(member_id)
                 return member_id if member_id == self.own_id or is_near else None
         return None
 
-    async def show_in(self, visitor: Pipe, member_id: str) -> None:
-        if self._visits >= MAX_VISITS:
-            return
+    async def show_in(self, visitor: Pipe, member_id: str, route: LinkPath) -> None:
+        """One question to a visit. It ends when the visitor hangs up."""
         self._visits += 1
-        try:
-            with suppress(Closed, TimeoutError):
-                async with asyncio.timeout(VISIT_S):
+        with suppress(Closed, TimeoutError):
+            try:
+                async with asyncio.timeout(STRANGER_S if self._visits <= MAX_VISITS else 0):
                     if member_id == self.own_id:
-                        await self._services.receive_visitor(visitor)
+                        async with secured(visitor, self.contexts.server, dialled=False) as channels:
+                            request = await self._expect(channels, JoinRequest)
+                            answer = await self._services.answer_visitor(channels.their_key, request, route)
+                            channels.urgent.post(answer)
+                            await channels.urgent.receive()
                     elif link := self.links.direct(member_id):
-                        with link.open_channel(member_id, visit=True) as channel:
+                        async with link.open_channel(member_id, visit=True) as channel:
                             await splice(visitor, channel)
-        finally:
-            self._visits -= 1
+            finally:
+                self._visits -= 1
 
-    async def _open(self, pipe: Pipe, route: LinkPath) -> Link:
-        tls = TlsPipe(pipe, self.contexts.client if route.dialled else self.contexts.server)
-        member, stream = await tls.handshake(), FrameStream(tls)
-        if member is None or member.member_id == self.own_id or self.is_removed:
-            raise Closed("it is no other member")
-        if route.dialled and any(
-            one.route.dialled and one.is_direct for one in self.links.of(member.member_id)
-        ):
-            raise Closed("it is connected already")
-        await stream.send(LinkOpening(self._instance, self.register.proof_of_admission(self.own_id)))
-        opening = await stream.receive()
-        if not isinstance(opening, LinkOpening):
-            raise Closed("it did not introduce itself")
-        if member.member_id not in self.register.certificates and self.register.merge(opening.proof):
-            self.register_changed()
-        if farewell := await self._objection(member, opening.instance):
-            await stream.send(farewell)
-            with suppress(Closed, TimeoutError):
-                async with asyncio.timeout(LINGER_S):
-                    while not isinstance(answer := await stream.receive(), Farewell):
-                        pass
-                    self._take_proof(answer)
-            raise Closed("it runs twice" if farewell.cause == "copy" else "it is no member")
-        link = Link(tls, stream, member, opening.instance, route)
-        stream.limit = MAX_FRAME_BYTES
-        await stream.send(self._news_for(link))
+    async def _open(self, channels: Channels, route: LinkPath, limit: asyncio.Timeout) -> Link:
+        stranger, way = await self._meet(channels, route)
+        register, age_s, key = self.register, now() - self._started_at, channels.their_key
+        channels.limit, terms = MAX_UNREAD_BYTES, self._services.terms()
+        known = register.signed_records, register.digest
+        channels.urgent.post(Assent(self.own_id, self._instance, age_s, known[1], route.replaces))
         try:
-            self._hear(link, await stream.receive())
+            assent = await self._expect(channels, Assent)
         except Closed as error:
-            self.problems[member.member_id] = str(error)
-            raise
+            raise Unadmitted(str(error), stranger.fingerprint) from error
+        limit.reschedule(now() + OPENING_S)
+        holder = register.holder_of(key)
+        link = Link(channels, holder.member_id if holder else assent.member_id, assent.instance, route)
+        if key == self._signer.certificate.public_key:
+            self.is_copy |= assent.instance != self._instance and age_s < assent.age_s
+            self.links.changed.notify()
+            await self._linger(channels)
+            return link
+        await self._turn_copy_away(link)
+        channels.urgent.post(terms)
+        objection = self._services.weigh(terms, await self._expect(channels, Terms), way in ("", YES))
+        if way and not objection:
+            admitted = register.admit(stranger.name, link.member_id, key, way, self._signer)
+            objection = "" if admitted else "its id is known here under another key: start it with --fresh"
+            self.register_changed()
+        if way and objection:
+            self.strangers.note(key, replace(stranger, problem=objection))
+            self.links.changed.notify()
+            await self._linger(channels)
+            raise Unadmitted(objection, stranger.fingerprint)
+        self.objections[link.member_id] = objection
+        link.told = set(known[0]) if assent.digest == known[1] else set()
+        channels.urgent.post(News(self._untold(link)))
+        self._hear(link, await self._expect(channels, News))
+        for old in self.links.of(link.member_id) if assent.replaces or route.replaces else ():
+            self.links.discard(old).end()
         return link
 
-    async def _objection(self, member: Certificate, instance: int) -> Farewell | None:
-        def rivals() -> list[Link]:
-            return [link for link in self.links.of(member.member_id) if link.instance != instance]
+    async def _meet(self, channels: Channels, route: LinkPath) -> tuple[Stranger, str]:
+        """The other side, and the way in which it is to be admitted, which is none for a member."""
+        register, key = self.register, channels.their_key
+        if self.is_removed:
+            raise Closed("this member was removed")
+        holder, name = register.holder_of(key), register.certificates[self.own_id].name
+        is_member = holder and holder.member_id in register.members
+        proof = register.proof_of_admission(self.own_id, holder.member_id) if holder and is_member else []
+        channels.urgent.post(Introduction(name, self._port, self.proofs_for(key, route), proof))
+        met = await self._expect(channels, Introduction)
+        if not is_name(met.name):
+            raise Closed("it has no usable name")
+        if not (holder and register.is_barred(holder.member_id)):
+            self._learn(met.signed_records)
+        address = route.address or (str(Endpoint(route.host, met.port)) if met.port else route.host)
+        stranger = Stranger(met.name, route.host, address, shown(fingerprint_of(key)), bool(route.address))
+        if (holder := register.holder_of(key)) and holder.member_id in register.members:
+            return stranger, ""
+        if holder and register.is_barred(holder.member_id):
+            removal = Rejection("removed", proof=register.proof_of_removal(holder.member_id))
+            await self._reject(channels, removal, "it was removed")
+        if register.invite_only:
+            await self._reject(channels, Rejection("unknown"), "it is no member")
+        stranger.is_welcome = bool(way := self.way_in(key, met.proofs, route))
+        if route.host:
+            self.strangers.note(key, stranger)
+            self.links.changed.notify()
+        if not way:
+            await self._reject(channels, Rejection("pending"), "it has not been accepted here")
+        return stranger, way
 
-        if self.register.certificates.get(member.member_id) != member:
-            return Farewell("unknown", self.register.proof_of_removal(member.sponsor_id))
-        # A link from before a restart falls silent. One that still speaks belongs to a copy.
-        asked_at = now()
-        while rivals() and not any(link.heard_at > asked_at for link in rivals()):
-            await self.links.changed.wait(0.1)
-        if not self.register.vouches_for(member):
-            return Farewell("removed", self.register.proof_of_removal(member.member_id))
-        return Farewell("copy") if rivals() else None
+    async def _turn_copy_away(self, link: Link) -> None:
+        """A link from before a restart is silent. One that still answers belongs to a copy."""
+        for rival in [one for one in self.links.of(link.member_id) if one.instance != link.instance]:
+            try:
+                await asyncio.wait_for(rival.call(b""), LINGER_S)
+            except (Closed, TimeoutError):
+                self.links.discard(rival).end()
+            else:
+                await self._reject(link.channels, Rejection("copy"), "it runs twice")
+
+    async def _expect(self, channels: Channels, kind: type[FrameT]) -> FrameT:
+        if isinstance(frame := await channels.urgent.receive(), kind):
+            return frame
+        raise self._objection_in(frame, channels.their_key)
+
+    def _objection_in(self, frame: Frame, their_key: bytes) -> Closed:
+        if not isinstance(frame, Rejection):
+            return Closed("it sent a frame that is out of place")
+        self._learn(frame.proof)
+        problem, holder = REJECTIONS.get(frame.cause, frame.cause), self.register.holder_of(their_key)
+        if holder and holder.member_id in self.register.members:
+            self.problems[holder.member_id] = problem
+            self.is_copy |= frame.cause == "copy"
+            self.links.changed.notify()
+        return Closed(problem)
+
+    async def _reject(self, channels: Channels, rejection: Rejection, reason: str) -> NoReturn:
+        channels.urgent.post(rejection)
+        await self._linger(channels)
+        raise Unadmitted(reason, shown(fingerprint_of(channels.their_key)))
+
+    async def _linger(self, channels: Channels) -> None:
+        """Until the other side has read all. It then hangs up, or sends a rejection of its own."""
+        channels.urgent.post(Rejection("failed"))
+        with suppress(Closed, TimeoutError):
+            async with asyncio.timeout(LINGER_S):
+                while not isinstance(answer := await channels.urgent.receive(), Rejection):
+                    pass
+                self._learn(answer.proof)
+
+    async def _run(self, link: Link) -> None:
+        member_id = link.member_id
+        if self.is_removed or member_id not in self.register.members:
+            raise Closed("it was removed")
+        self.problems.pop(member_id, None)
+        self.links.add(link)
+        if untold := self._untold(link):
+            link.channels.urgent.post(News(untold))
+        try:
+            await link.run(
+                lambda body: self._services.answer(member_id, body),
+                lambda request, channel: self._attend(link, request, channel),
+                lambda frame: self._hear(link, frame),
+            )
+        except Closed as error:
+            self.problems[member_id] = str(error)
+            raise
+        finally:
+            self.links.discard(link)
 
     def _hear(self, link: Link, frame: Frame) -> None:
-        if isinstance(frame, Farewell):
-            self._take_proof(frame)
-            raise Closed(FAREWELLS[frame.cause])
         if not isinstance(frame, News):
-            raise Closed("it sent a frame that is out of place")
-        link.neighbours = frame.neighbours
+            raise self._objection_in(frame, link.channels.their_key)
         link.told |= {signed_record.digest for signed_record in frame.signed_records}
-        if self.register.vouches_for(link.member) and self.register.merge(frame.signed_records):
+        if link.member_id in self.register.members:
+            self._learn(frame.signed_records)
+
+    def _learn(self, signed_records: list[SignedRecord]) -> None:
+        if self.register.merge(signed_records):
             self.register_changed()
-        self.links.changed.notify()
 
-    def _take_proof(self, farewell: Farewell) -> None:
-        if self.register.merge(farewell.proof):
-            self.register_changed()
-
-    def _tell(self, links: list[Link]) -> None:
-        for link in links:
-            told = link.told_neighbours
-            if (news := self._news_for(link)).signed_records or news.neighbours != told:
-                link.post(news)
-
-    def _news_for(self, link: Link) -> News:
-        signed_records = self.register.signed_records
-        untold = [
-            signed_record for digest, signed_record in signed_records.items() if digest not in link.told
-        ]
+    def _untold(self, link: Link) -> list[SignedRecord]:
+        """They count as told from now on."""
+        signed_records, told = self.register.signed_records, link.told
         link.told = set(signed_records)
-        link.told_neighbours = self.links.neighbours if link.is_direct else frozenset()
-        return News(untold, link.told_neighbours)
+        return [one for digest, one in signed_records.items() if digest not in told]
+
+    def _is_at_home(self, route: LinkPath) -> bool:
+        return bool(self._ways.home and route.host) and self.register.ways <= {HOME} and is_local(route.host)
 
     async def _attend(self, link: Link, request: Open, channel: Channel) -> None:
-        if request.member_id == self.own_id and request.visit:
-            await self.show_in(channel, self.own_id)
-        elif request.member_id == self.own_id:
-            await self.hold(channel, LinkPath(dialled=False, relay_id=link.member.member_id))
-        elif (onward := self.links.direct(request.member_id)) and self._relayed < MAX_RELAYED:
-            self._relayed += 1
-            try:
-                with onward.open_channel(request.member_id) as other:
-                    await splice(channel, other)
-            finally:
-                self._relayed -= 1
+        route = LinkPath(dialled=False, relay_id=link.member_id)
+        if request.member_id == self.own_id:
+            await (self.show_in(channel, self.own_id, route) if request.visit else self.hold(channel, route))
+        elif onward := self.links.direct(request.member_id):
+            async with onward.open_channel(request.member_id) as other:
+                await splice(channel, other)

@@ -1,26 +1,33 @@
-"""Dials every member that has no direct link, and meanwhile reaches it through a relay.
+"""Finds a way to a member when one is needed: at its addresses, or else through a member that both reach.
 
-Nobody is told whether it can be dialled. A member that can't be simply ends up with the links that it made.
+Nobody is told whether it can be dialled. Each peer keeps links with the first few members that it can dial,
+its hubs, so two that can't dial each other have a relay in common. Other links end when they fall idle.
 """
 
+import asyncio
 import math
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
-from random import Random
 
+from fedp2p.config.limits import MAX_MEMBERS
+from fedp2p.network.endpoints import host_of, is_public
 from fedp2p.network.mesh.link import Link, LinkPath
-from fedp2p.network.mesh.mesh import Mesh
+from fedp2p.network.mesh.mesh import Mesh, Unadmitted
 from fedp2p.network.mesh.pipes import Closed, Pipe
 from fedp2p.protocol.concurrency import TaskSet, now
 
 TICK_S = 0.25
+HEAD_START_S = 1.0  # of one path, before the next is tried beside it
+IDLE_S = 60.0
+HUBS = 3
+RELAYS_ASKED = 8
+MAX_DIALS = 8  # under way, that no call waits for
 PAUSE_SHARE = 0.125  # of the time for which an address has failed
-LONGEST_PAUSE_S = 30.0
-LONGEST_PAUSE_IF_RELAYED_S = 120.0
-STEADY_S = 5.0  # a link that lasted this long is made again at once
-DEFERENCE_S = 1.0  # of two members, the higher id waits this long for the other to ask a relay
-MAX_DIALS = 64  # under way
+LONGEST_PAUSE_S = 120.0
+LONGEST_PAUSE_IF_INTRODUCED_S = 10.0
+LONGEST_PAUSE_IF_ACCEPTED_S = 1.5
+FORGET_S = 600.0  # an introduction that fails, unless the user gave it
 
 Dial = Callable[[str], AbstractAsyncContextManager[Pipe]]
 
@@ -31,134 +38,195 @@ class NobodyListens(Closed):
 
 @dataclass
 class _Attempts:
-    """At one address, or through the relays."""
+    """At one address, or through one relay."""
 
     failing_since: float
-    due_at: float = -math.inf
+    began_at: float = -math.inf
+    ended_at: float = -math.inf
     busy: bool = False
-    link: Link | None = None
-    reached_id: str | None = None  # the member that last answered here
-    problem: str = ""
+    reached_id: str = ""  # the member that last answered here
+    failure: Closed | None = None
 
-    def opened(self, link: Link) -> None:
-        self.link, self.reached_id, self.problem = link, link.member.member_id, ""
-
-    def ended(self, began_at: float, longest_pause_s: float) -> None:
-        if self.link and now() - began_at > STEADY_S:
-            self.failing_since, self.due_at = now(), now()
-        else:
-            pause_s = PAUSE_SHARE * (now() - self.failing_since)
-            self.due_at = now() + min(max(TICK_S, pause_s), longest_pause_s)
-        self.busy, self.link = False, None
+    def is_due(self, longest_pause_s: float) -> bool:
+        pause_s = min(max(TICK_S, PAUSE_SHARE * (self.ended_at - self.failing_since)), longest_pause_s)
+        return not self.busy and now() >= self.ended_at + pause_s
 
 
 class Pathfinder:
-    def __init__(self, mesh: Mesh, dial: Dial, random: Random, extra_addresses: Sequence[str] = ()) -> None:
-        self._mesh, self._links, self._register = mesh, mesh.links, mesh.register
-        self._dial, self._random, self._extra_addresses = dial, random, extra_addresses
-        self._direct: dict[tuple[str | None, str], _Attempts] = {}  # by member and address
-        self._relayed: dict[str, _Attempts] = {}
-        self._was_direct: dict[str, bool] = {}  # of the members that had a link at the last look
-        self._seen_at: dict[str, str | None] = {}  # the address or calling host of each member's last link
-        self._answered_at: dict[str, str] = {}
+    def __init__(self, mesh: Mesh, dial: Dial) -> None:
+        self.answered_at: dict[str, str] = {}  # a member that restarts without its --advertise is still there
+        self._mesh, self._links, self._register, self._dial = mesh, mesh.links, mesh.register, dial
+        self._attempts: dict[str | tuple[str, str], _Attempts] = {}  # by address, or by member and relay
+        self._introductions: dict[str, float] = {}  # when each address may be forgotten
+        self._seeking: set[str] = set()
+        self._ranking: tuple[object, list[str]] = None, []
         self._tasks = TaskSet()
+
+    @property
+    def ranked(self) -> list[str]:
+        """The other members, in the order in which all choose their hubs."""
+        register = self._register
+        if self._ranking[0] is not register.signed_records:
+            others = register.members.keys() - {self._mesh.own_id}
+            is_hidden = {
+                one: not any(map(is_public, map(host_of, register.addresses_of(one)))) for one in others
+            }
+            self._ranking = register.signed_records, sorted(others, key=lambda one: (is_hidden[one], one))
+        return [] if self._mesh.is_removed else self._ranking[1]
+
+    def introduce(self, address: str, lasting: bool = False) -> None:
+        """A peer may be there."""
+        if address in self._introductions or len(self._introductions) < 2 * MAX_MEMBERS:
+            forget_at = math.inf if lasting else now() + FORGET_S
+            self._introductions[address] = max(forget_at, self._introductions.get(address, 0))
+
+    def failures(self) -> dict[str, str]:
+        """Of the introductions at which no peer answers."""
+        failures = {address: self._at(address).failure for address in self._unmet()}
+        return {at: str(one) for at, one in failures.items() if one and not isinstance(one, Unadmitted)}
 
     def problem_with(self, member_id: str) -> str:
         """Why there is no link."""
-        tried = [
-            f"{address}: {attempts.problem}"
-            for (target_id, address), attempts in self._direct.items()
-            if target_id == member_id and attempts.problem
-        ]
+        tried = [f"{at}: {self._at(at).failure}" for at in self._addresses(member_id) if self._at(at).failure]
         return tried[0] if tried else self._mesh.problems.get(member_id, "it has not connected")
+
+    async def find(self, member_id: str, replaces: bool = False) -> Link:
+        """A link with the member, or one that replaces those that there are. Raises `Closed`."""
+        links, asked = self._links, set[Link]()
+        old = links.of(member_id) if replaces else []
+        if (link := links.best(member_id)) and not replaces:
+            return link
+        addresses = [at for at in self._addresses(member_id) if not self._is_anothers(at, member_id)]
+        tries = [self._try_at(address, replaces) for address in addresses]
+        while not (link := next((one for one in links.of(member_id) if one not in old), None)):
+            if member_id not in self._register.members or self._mesh.is_removed:
+                raise NobodyListens("it is no member")
+            if not any(one.busy and now() < one.began_at + HEAD_START_S for one in tries):
+                if relay := next((one for one in self._relays(member_id) if one not in asked), None):
+                    asked.add(relay)
+                    tries.append(self._try_through(relay, member_id, replaces))
+                elif not any(one.busy for one in tries):
+                    raise self._failure(member_id)
+            await links.changed.wait(TICK_S)
+        return link
+
+    def seek(self, member_id: str) -> None:
+        """Its links have fallen silent. So may that with its relay have."""
+
+        async def search() -> None:
+            try:
+                with suppress(Closed):
+                    await self.find(member_id, replaces=True)
+            finally:
+                self._seeking.discard(member_id)
+
+        if (link := self._links.best(member_id)) and member_id not in self._seeking:
+            self._seeking.add(member_id)
+            self._tasks.start(search())
+            if (relay_id := link.route.relay_id) and now() - self._links.heard_at(relay_id) > HEAD_START_S:
+                self.seek(relay_id)
 
     async def run(self) -> None:
         """Until cancelled."""
-        self._tasks.start(self._keep_looking())
+        self._tasks.start(self._keep_up())
         await self._tasks.supervise()
 
-    async def _keep_looking(self) -> None:
+    async def _keep_up(self) -> None:
         while True:
-            others = (
-                [] if self._mesh.is_removed else sorted(self._register.members.keys() - {self._mesh.own_id})
-            )
-            self._note_links()
-            self._dial_due(others)
-            for member_id in others:
-                self._relay_to(member_id)
-            await self._links.changed.wait(TICK_S)
+            hubs: list[Link] = []
+            due = [address for address, pause_s in self._wanted(hubs) if self._at(address).is_due(pause_s)]
+            room = MAX_DIALS - sum(one.busy for one in self._attempts.values())
+            for address in sorted(due, key=lambda one: self._at(one).ended_at)[: max(1, room)]:
+                self._try_at(address)
+            for link in self._links.all:
+                is_old = now() - link.channels.heard_at > IDLE_S
+                if is_old and link.route.dialled and link.is_idle and link not in hubs:
+                    link.end()
+            await asyncio.sleep(TICK_S)
 
-    def _note_links(self) -> None:
-        """A member that has just come or gone is worth dialling now, however long that has failed."""
-        neighbours = self._links.neighbours
-        linked = {link.member.member_id: link.member.member_id in neighbours for link in self._links.all}
-        for (member_id, _), attempts in self._direct.items():
-            if member_id and linked.get(member_id) != self._was_direct.get(member_id):
-                attempts.failing_since, attempts.due_at = now(), min(attempts.due_at, now() + TICK_S)
-        self._was_direct = linked
-        for link in self._links.all:
-            member_id, route = link.member.member_id, link.route
-            if route.dialled and route.address:
-                self._answered_at[member_id] = route.address
-            if link is self._links.best(member_id):
-                self._seen_at[member_id] = route.address
-            if not link.is_direct and route.dialled and link.is_idle and member_id in neighbours:
-                link.end()
+    def _wanted(self, hubs: list[Link]) -> Iterator[tuple[str, float]]:
+        """Addresses to dial unasked, each with its longest pause. It fills `hubs`."""
+        for address in self._unmet():
+            met = self._at(address).failure
+            is_accepted = isinstance(met, Unadmitted) and met.fingerprint in self._register.consents
+            yield address, LONGEST_PAUSE_IF_ACCEPTED_S if is_accepted else LONGEST_PAUSE_IF_INTRODUCED_S
+        relayed = {link.member_id for link in self._links.all if not self._links.direct(link.member_id)}
+        for member_id in self.ranked:
+            if len(hubs) < HUBS and (link := self._links.dialled(member_id)):
+                hubs.append(link)
+            elif len(hubs) < HUBS or member_id in relayed:
+                free = (at for at in self._addresses(member_id) if not self._is_anothers(at, member_id))
+                yield from ((address, LONGEST_PAUSE_S) for address in free)
 
-    def _dial_due(self, others: list[str]) -> None:
-        wanted: list[tuple[str | None, str]] = [
-            (member_id, address) for member_id in others for address in self._register.addresses_of(member_id)
+    def _unmet(self) -> list[str]:
+        """The introductions that are not known to lead to a member."""
+        self._introductions = {at: until for at, until in self._introductions.items() if now() < until}
+        if not self._introductions or self._mesh.is_removed:
+            return []
+        known = {address for member_id in self.ranked for address in self._addresses(member_id)}
+        members = self._register.members
+        return [
+            at for at in self._introductions if at not in known and self._at(at).reached_id not in members
         ]
-        # A member that restarts without its --advertise is still where it last answered.
-        wanted += [(one, self._answered_at[one]) for one in others if one in self._answered_at]
-        wanted += [(None, address) for address in self._extra_addresses if not self._mesh.is_removed]
-        self._direct = {key: self._direct.get(key) or _Attempts(now()) for key in wanted}
-        room = MAX_DIALS - sum(one.busy and not one.link for one in self._direct.values())
-        for (member_id, address), attempts in sorted(self._direct.items(), key=lambda item: item[1].due_at):
-            is_linked = self._links.direct(member_id or attempts.reached_id or "")
-            if room and not attempts.busy and attempts.due_at <= now() and not is_linked:
-                attempts.busy, room = True, room - 1
-                self._tasks.start(self._hold_direct(member_id or "", address, attempts))
 
-    def _relay_to(self, member_id: str) -> None:
-        relays = self._links.relays_to(member_id)
-        attempts = self._relayed.get(member_id)
-        if attempts and attempts.busy:
-            return
-        if self._links.best(member_id) or not relays:
-            self._relayed.pop(member_id, None)
-            return
-        if attempts is None:
-            first_at = now() + DEFERENCE_S * (self._mesh.own_id > member_id)
-            attempts = self._relayed[member_id] = _Attempts(now(), first_at)
-        if attempts.due_at <= now():
-            attempts.busy = True
-            relay = self._random.choice([link for link in relays if link.is_lively] or relays)
-            self._tasks.start(self._hold_relayed(member_id, relay, attempts))
+    def _addresses(self, member_id: str) -> list[str]:
+        last = [self.answered_at[member_id]] if member_id in self.answered_at else []
+        return list(dict.fromkeys([*last, *self._register.addresses_of(member_id)]))
 
-    async def _hold_direct(self, member_id: str, address: str, attempts: _Attempts) -> None:
-        began_at = now()
-        try:
-            async with self._dial(address) as pipe:
-                await self._mesh.hold(pipe, LinkPath(dialled=True, address=address), attempts.opened)
-        except Closed as error:
-            attempts.problem = str(error)
-            # Another network's private address may be some other machine's here.
-            is_its_host = self._seen_at.get(member_id) in (address, address.rpartition(":")[0].strip("[]"))
-            if isinstance(error, NobodyListens) and is_its_host and not self._links.best(member_id):
-                self._links.gone.add(member_id)
-        finally:
-            relayed = self._links.best(member_id)
-            attempts.ended(began_at, LONGEST_PAUSE_IF_RELAYED_S if relayed else LONGEST_PAUSE_S)
-            self._links.changed.notify()
+    def _is_anothers(self, address: str, member_id: str) -> bool:
+        other = self._at(address).reached_id
+        return other != member_id and (other == self._mesh.own_id or bool(self._links.best(other)))
 
-    async def _hold_relayed(self, member_id: str, relay: Link, attempts: _Attempts) -> None:
-        began_at, route = now(), LinkPath(dialled=True, relay_id=relay.member.member_id)
-        try:
-            with relay.open_channel(member_id) as channel:
-                await self._mesh.hold(channel, route, attempts.opened)
-        except Closed as error:
-            self._mesh.problems[member_id] = str(error)
-        finally:
-            attempts.ended(began_at, LONGEST_PAUSE_S)
-            self._links.changed.notify()
+    def _relays(self, member_id: str) -> list[Link]:
+        """The one that it was last reached through comes last, as that may be what has failed."""
+        last = self._links.routes.get(member_id, LinkPath(False)).relay_id
+        links = [link for one in self.ranked if one != member_id and (link := self._links.direct(one))]
+        links.sort(key=lambda link: not self._links.dialled(link.member_id))
+        return sorted(links[:RELAYS_ASKED], key=lambda link: link.member_id == last)
+
+    def _failure(self, member_id: str) -> Closed:
+        """Another network's private address may be some other machine's here, so only its own host counts."""
+        route, problem = self._links.routes.get(member_id, LinkPath(False)), self.problem_with(member_id)
+        own = (self._at(at) for at in self._addresses(member_id) if host_of(at) == route.host)
+        is_gone = any(isinstance(one.failure, NobodyListens) for one in own)
+        return NobodyListens(problem) if is_gone else Closed(problem)
+
+    def _at(self, key: str | tuple[str, str]) -> _Attempts:
+        return self._attempts.get(key) or self._attempts.setdefault(key, _Attempts(now()))
+
+    def _try_at(self, address: str, replaces: bool = False) -> _Attempts:
+        route = LinkPath(True, host_of(address), address, replaces=replaces)
+        return self._try(self._at(address), lambda: self._dial(address), route)
+
+    def _try_through(self, relay: Link, member_id: str, replaces: bool) -> _Attempts:
+        route = LinkPath(True, relay_id=relay.member_id, replaces=replaces)
+        return self._try(self._at((member_id, relay.member_id)), lambda: relay.open_channel(member_id), route)
+
+    def _try(
+        self, attempts: _Attempts, connect: Callable[[], AbstractAsyncContextManager[Pipe]], route: LinkPath
+    ) -> _Attempts:
+        """An attempt that is under way is shared."""
+        opened = False
+
+        def on_open(member_id: str) -> None:
+            nonlocal opened
+            opened, attempts.busy, attempts.reached_id, attempts.failure = True, False, member_id, None
+            attempts.failing_since = attempts.ended_at = now()
+            if route.address:
+                self.answered_at[member_id] = route.address
+
+        async def hold() -> None:
+            try:
+                async with connect() as pipe:
+                    await self._mesh.hold(pipe, route, on_open)
+            except Closed as error:
+                attempts.failure = attempts.failure if opened else error
+            finally:
+                attempts.busy, attempts.ended_at = attempts.busy and opened, now()
+                attempts.failing_since = now() if opened else attempts.failing_since
+                self._links.changed.notify()
+
+        if not attempts.busy:
+            attempts.busy, attempts.began_at = True, now()
+            self._tasks.start(hold())
+        return attempts

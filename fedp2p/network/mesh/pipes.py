@@ -1,23 +1,32 @@
-"""Streams of bytes, and the members' own TLS over any of them."""
+"""Streams of bytes, and the members' own TLS over any of them.
+
+TLS proves only that each side holds its key. The register says whose that is. OpenSSL insists that a client's
+certificate has an issuer that it trusts, so all are issued by a key that everybody knows.
+"""
 
 import asyncio
 import ssl
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
-from fedp2p.network.admission.certificates import Certificate, Forged, Signer
-from fedp2p.network.admission.register import Register
-from fedp2p.network.tls import load_chain
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-PIECE_BYTES = 2**16
+from fedp2p.network.admission.certificates import certificate_builder
+
+PIECE_BYTES = 2**15
+ANYBODY = Ed25519PrivateKey.from_private_bytes(bytes(32))
+ISSUER, SUBJECT = ({x509.NameOID.COMMON_NAME: name} for name in ("anybody", "fedp2p"))
 
 
 class Closed(Exception):
     """A pipe has ended. Whatever was under way on it may have arrived or not."""
-
-
-class BadTls(Closed):
-    pass
 
 
 class Pipe(Protocol):
@@ -34,50 +43,49 @@ class Contexts:
     client: ssl.SSLContext
 
     @classmethod
-    def of(cls, signer: Signer, register: Register) -> "Contexts":
-        """They trust the founder's certificate alone. Whether a caller is a member is checked afterwards."""
-        chain = [ssl.DER_cert_to_PEM_cert(one.der) for one in register.chain(signer.member_id)]
-        contexts = cls(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), visitor_context())
+    def of(cls, key: Ed25519PrivateKey) -> "Contexts":
+        issuer = certificate_builder(ISSUER, ISSUER, ANYBODY.public_key())
+        trusted = issuer.add_extension(x509.BasicConstraints(True, 0), critical=True).sign(ANYBODY, None)
+        own = certificate_builder(SUBJECT, ISSUER, key.public_key()).sign(ANYBODY, None)
+        contexts = cls(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
         for context in (contexts.server, contexts.client):
             context.minimum_version = ssl.TLSVersion.TLSv1_3
-            context.load_verify_locations(cadata=chain[-1])
-            load_chain(context, signer.key, "".join(chain).encode())
-        contexts.client.verify_mode = ssl.CERT_REQUIRED
-        contexts.server.verify_mode = ssl.CERT_OPTIONAL  # a visitor with an invitation has none yet
+            context.check_hostname, context.verify_mode = False, ssl.CERT_REQUIRED
+            context.load_verify_locations(cadata=trusted.public_bytes(Encoding.DER))
+            _load(context, key, own)
         contexts.server.num_tickets = 0  # so that every connection proves its key anew
         return contexts
 
 
-def visitor_context() -> ssl.SSLContext:
-    """It proves that the other side holds the key of its certificate. The caller checks whose that is."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.minimum_version = ssl.TLSVersion.TLSv1_3
-    context.check_hostname = False
-    context.verify_mode = ssl.CERT_NONE
+def wrapper_context() -> ssl.SSLContext:
+    """For a port that looks like any HTTPS server's. It proves nothing: the members' own TLS runs inside."""
+    key, context = ec.generate_private_key(ec.SECP256R1()), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    _load(context, key, certificate_builder(SUBJECT, SUBJECT, key.public_key()).sign(key, SHA256()))
     return context
 
 
 class TlsPipe:
     def __init__(self, pipe: Pipe, context: ssl.SSLContext) -> None:
-        self.reads = 0  # grows whenever anything arrives
         self._pipe = pipe
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         server_side = context.protocol == ssl.PROTOCOL_TLS_SERVER
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side)
 
-    async def handshake(self) -> Certificate | None:
-        """The other side's certificate, if it showed one. Raises `Closed`."""
+    async def handshake(self) -> bytes:
+        """The other side's public key. Raises `Closed`."""
         while True:
             try:
                 self._tls.do_handshake()
                 await self._flush()
-                der = self._tls.getpeercert(binary_form=True)
-                return Certificate.parse(der) if der else None
+                key = x509.load_der_x509_certificate(self._tls.getpeercert(True) or b"").public_key()
+                if not isinstance(key, Ed25519PublicKey):
+                    raise ValueError(key)
+                return key.public_bytes_raw()
             except ssl.SSLWantReadError:
                 await self._flush()
-                await self._fill()
-            except (ssl.SSLError, Forged) as error:
-                raise BadTls("it has no certificate of this federation") from error
+                self._incoming.write(await self._pipe.read())
+            except (ssl.SSLError, ValueError, UnsupportedAlgorithm, x509.InvalidVersion) as error:
+                raise Closed("it showed no key of a fedp2p peer") from error
 
     async def read(self) -> bytes:
         records = []
@@ -87,10 +95,10 @@ class TlsPipe:
             except ssl.SSLWantReadError:
                 if records:
                     return b"".join(records)
-                await self._fill()
+                self._incoming.write(await self._pipe.read())
                 continue
             except ssl.SSLError as error:
-                raise BadTls("its encrypted stream was damaged") from error
+                raise Closed("its encrypted stream was damaged") from error
             if not records[-1]:
                 raise Closed("it hung up")
 
@@ -98,12 +106,8 @@ class TlsPipe:
         try:
             self._tls.write(data)
         except ssl.SSLError as error:
-            raise BadTls("its encrypted stream was damaged") from error
+            raise Closed("its encrypted stream was damaged") from error
         await self._flush()
-
-    async def _fill(self) -> None:
-        self._incoming.write(await self._pipe.read())
-        self.reads += 1
 
     async def _flush(self) -> None:
         if self._outgoing.pending:
@@ -123,3 +127,12 @@ async def splice(one: Pipe, other: Pipe) -> None:
             copies.create_task(copy(other, one))
     except* Closed:
         pass
+
+
+def _load(
+    context: ssl.SSLContext, key: Ed25519PrivateKey | ec.EllipticCurvePrivateKey, own: x509.Certificate
+) -> None:
+    secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    with tempfile.TemporaryDirectory() as folder:  # owner-only; ssl loads a key from nothing but a file
+        (path := Path(folder) / "peer.pem").write_bytes(secret + own.public_bytes(Encoding.PEM))
+        context.load_cert_chain(path)

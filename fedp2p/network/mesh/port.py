@@ -1,32 +1,39 @@
-"""The peer port of an invite-only federation: one WebSocket route, with TLS around it or, from a reverse
-proxy, without. Nothing on this level is trusted."""
+"""The peer port: one WebSocket route, with TLS around it or, from a reverse proxy, without.
 
-import asyncio
+Nothing on this level is trusted.
+"""
+
 import hmac
 import socket
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import aiohttp
 from aiohttp import web
 
 from fedp2p.network import limits, wire
-from fedp2p.network.connections import Connection
-from fedp2p.network.listener import RefusalLog
+from fedp2p.network.connections import Connection, Connections, peer_port_capacity
+from fedp2p.network.listener import Http, Listener, connection_of
 from fedp2p.network.mesh.link import LinkPath
-from fedp2p.network.mesh.mesh import VISIT_S, Mesh
-from fedp2p.network.mesh.pipes import PIECE_BYTES, Closed
-from fedp2p.network.server import Http, serve_peer_port
-from fedp2p.network.tls import INVITE_ONLY_STATUS, wrapper_context
+from fedp2p.network.mesh.mesh import OPENING_S, Mesh, Unadmitted
+from fedp2p.network.mesh.pipes import PIECE_BYTES, Closed, wrapper_context
+from fedp2p.network.quiet_log import QuietLog
 from fedp2p.network.wire import Meter
 
 FEDERATION, VERSION, VISITING = "Fedp2p-Federation", "Fedp2p-Version", "Fedp2p-Visiting"
 REFUSAL = "Fedp2p-Refusal"  # tells this port's own answers from those of a reverse proxy
-MAX_MESSAGE_BYTES = 2 * PIECE_BYTES
+HEALTH_PATH = "/healthz"
+MAX_MESSAGE_BYTES = 4 * PIECE_BYTES
+SIGN = b"This is fedp2p's peer port. The dashboard is on the status port.\n"
 
 
 class WebSocketPipe:
     def __init__(self, websocket: web.WebSocketResponse | aiohttp.ClientWebSocketResponse) -> None:
         self._websocket = websocket
+        sock = websocket.get_extra_info("socket")
+        with suppress(AttributeError, OSError):  # these keep a NAT from forgetting an idle link
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option in (socket.TCP_KEEPINTVL, socket.TCP_KEEPIDLE):
+                sock.setsockopt(socket.IPPROTO_TCP, option, limits.KEEPALIVE_S)
 
     async def read(self) -> bytes:
         message = await self._websocket.receive()
@@ -36,71 +43,88 @@ class WebSocketPipe:
 
     async def write(self, data: bytes) -> None:
         try:
-            for at in range(0, len(data), MAX_MESSAGE_BYTES - 1):
-                await self._websocket.send_bytes(data[at : at + MAX_MESSAGE_BYTES - 1])
+            await self._websocket.send_bytes(data)
         except (OSError, aiohttp.ClientError) as error:
             raise Closed("the connection broke") from error
 
 
-class MeshPort:
+class PeerPort:
     def __init__(self, mesh: Mesh, meter: Meter) -> None:
         self._mesh, self._meter = mesh, meter
-        self._refusal_log = RefusalLog()
+        self._log, self._rate_limiter = QuietLog(), limits.RateLimiter()
 
     async def serve(self, sock: socket.socket) -> None:
         """Until cancelled."""
-        await serve_peer_port(
-            sock, self._answer, wrapper_context(), self._meter, self._refusal_log, keyed=False
-        )
+        server = web.Server(self._answer)
+        callers = Connections(peer_port_capacity(), limits.MAX_CONNECTIONS_PER_HOST)
+        try:
+            await Listener(
+                lambda one: Http(server, one), wrapper_context(), callers, insists_on_tls=False
+            ).run(sock)
+        finally:
+            await server.shutdown(0.1)
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
-        assert isinstance(request.protocol, Http)
-        connection, mesh, headers = request.protocol.connection, self._mesh, request.headers
-        if (request.method, request.raw_path) != ("GET", wire.PATH) or FEDERATION not in headers:
-            return self._refuse(INVITE_ONLY_STATUS if request.method == "POST" else 404, "other")
-        theirs = headers[FEDERATION].encode(errors="replace")
-        if not hmac.compare_digest(theirs, mesh.register.federation.encode()):
-            return self._refuse(403, "federation")
-        if headers.get(VERSION) != str(wire.PROTOCOL_VERSION):
-            self._refusal_log.tell(connection.host, "version", "it has another version of fedp2p")
-            return self._refuse(400, "version")
-        host_id = mesh.can_show_in(headers[VISITING]) if VISITING in headers else mesh.own_id
+        connection, mesh, headers = connection_of(request), self._mesh, request.headers
+        if request.path == HEALTH_PATH:
+            return web.Response(body=SIGN, content_type="text/plain", headers={"Connection": "close"})
+        if request.path != wire.PATH or (request.method == "GET" and VERSION not in headers):
+            return self._refuse(404, "other")
+        if request.method != "GET" or headers[VERSION] != str(wire.PROTOCOL_VERSION):
+            problem = wire.other_version(headers.get(VERSION, "older"))
+            self._log.warn(connection.host, f"a caller from {connection.host} was refused: {problem}")
+            return self._refuse(400, "version", wire.encode(None))  # which an older peer reads
+        password, register = headers.get(FEDERATION, ""), mesh.register
+        if register.invite_only and not hmac.compare_digest(
+            password.encode(errors="replace"), register.root.encode()
+        ):
+            return self._refuse(403, "federation" if password else "invite-only")
+        host_id = mesh.host_of_visit(headers[VISITING], password) if headers.get(VISITING) else mesh.own_id
         if host_id is None or mesh.is_removed:
-            is_out = any(
-                mesh.register.certificates[one].fingerprint == headers.get(VISITING)
-                for one in mesh.register.removed
+            gone = [
+                (register.certificates[one].fingerprint, register.password(one)) for one in register.removed
+            ]
+            return self._refuse(
+                404, "issuer removed" if (headers.get(VISITING), password) in gone else "absent"
             )
-            return self._refuse(404, "issuer removed" if is_out else "absent")
         websocket = web.WebSocketResponse(compress=False, max_msg_size=MAX_MESSAGE_BYTES, timeout=1.0)
         if not websocket.can_prepare(request).ok:
             return self._refuse(400, "upgrade")
-        with suppress(Closed, OSError):
-            await websocket.prepare(request)
-            if VISITING in headers:
-                connection.note_request()
-                connection.end_after(VISIT_S)
-                await mesh.show_in(WebSocketPipe(websocket), host_id)
-            else:
-                await self._hold(WebSocketPipe(websocket), connection)
+        try:
+            await self._attend(request, websocket, connection, host_id if VISITING in headers else None)
+        except limits.Busy:
+            return self._refuse(429, "busy")
+        except (Closed, OSError) as error:
+            self._meter.refused_messages += not (connection.has_requested or isinstance(error, Unadmitted))
         connection.ended.set()
         return websocket
 
-    async def _hold(self, pipe: WebSocketPipe, connection: Connection) -> None:
+    async def _attend(
+        self,
+        request: web.BaseRequest,
+        websocket: web.WebSocketResponse,
+        connection: Connection,
+        host_id: str | None,
+    ) -> None:
         """Only a member's connection counts as in use, so those of strangers give way to it."""
-        timers: list[asyncio.TimerHandle] = []
+        with ExitStack() as state:
 
-        def keep(*_: object) -> None:
-            connection.note_request()
-            timers[:] = [asyncio.get_running_loop().call_later(limits.FIRST_REQUEST_TIMEOUT_S / 2, keep)]
+            def on_open(_: str) -> None:
+                state.close()
+                connection.note_request()
+                state.enter_context(connection.owed_an_answer())
 
-        try:
-            await self._mesh.hold(pipe, LinkPath(dialled=False, address=connection.host), keep)
-        finally:
-            for timer in timers:
-                timer.cancel()
+            state.enter_context(self._rate_limiter.room_for(connection.host))
+            connection.end_after(OPENING_S)
+            await websocket.prepare(request)
+            pipe, route = WebSocketPipe(websocket), LinkPath(dialled=False, host=connection.host)
+            await (
+                self._mesh.show_in(pipe, host_id, route) if host_id else self._mesh.hold(pipe, route, on_open)
+            )
 
-    def _refuse(self, status: int, cause: str) -> web.Response:
-        headers = {REFUSAL: cause, VERSION: str(wire.PROTOCOL_VERSION)}
-        response = web.Response(status=status, headers=headers, text="This is a fedp2p peer port.\n")
+    def _refuse(self, status: int, cause: str, body: bytes = SIGN) -> web.Response:
+        self._meter.refused_messages += 1
+        headers = {REFUSAL: cause, VERSION: str(wire.PROTOCOL_VERSION), "Connection": "close"}
+        response = web.Response(status=status, headers=headers, body=body, content_type="text/plain")
         response.force_close()
         return response

@@ -1,31 +1,23 @@
 """The links that are up, and which is the best way to each member."""
 
-from itertools import combinations
+import math
 
-from fedp2p.network.mesh.link import Link
+from fedp2p.network.mesh.link import Link, LinkPath
 from fedp2p.protocol.concurrency import Signal
 
-MAX_LINKS_PER_MEMBER = 4  # both sides may dial at once, and a broken link lingers until it has been silent
+MAX_LINKS_PER_MEMBER = 4  # both sides may dial at once, and a broken link may linger
 
 
 class LinkTable:
     def __init__(self) -> None:
         self.changed = Signal()
-        self.gone: set[str] = set()  # members whose host says that nothing listens
+        self.routes: dict[str, LinkPath] = {}  # of each member's best link, or of its last
         self._links: dict[str, list[Link]] = {}  # oldest first
         self._last_heard_at: dict[str, float] = {}
 
     @property
     def all(self) -> list[Link]:
         return [link for links in self._links.values() for link in links]
-
-    @property
-    def neighbours(self) -> frozenset[str]:
-        return frozenset(link.member.member_id for link in self.all if link.is_direct)
-
-    @property
-    def needs_a_relay(self) -> bool:
-        return len(self.neighbours) < len(self._links)
 
     def of(self, member_id: str) -> list[Link]:
         return list(self._links.get(member_id, ()))
@@ -37,38 +29,38 @@ class LinkTable:
     def direct(self, member_id: str) -> Link | None:
         return link if (link := self.best(member_id)) and link.is_direct else None
 
-    def relays_to(self, member_id: str) -> list[Link]:
-        links = filter(None, map(self.direct, sorted(self._links)))
-        return [link for link in links if member_id in link.neighbours]
+    def dialled(self, member_id: str) -> Link | None:
+        return next((link for link in self.of(member_id) if link.route.address), None)
 
-    def heard_at(self, member_id: str) -> float | None:
-        return max((link.heard_at for link in self.of(member_id)), default=self._last_heard_at.get(member_id))
+    def heard_at(self, member_id: str) -> float:
+        last = self._last_heard_at.get(member_id, -math.inf)
+        return max([last, *(link.channels.heard_at for link in self.of(member_id))])
 
     def sole_relay(self, own_id: str) -> str | None:
-        """A member without which this peer would lose another, or this peer if two others need it so."""
-        neighbours = self.neighbours
-        for member_id in self._links.keys() - neighbours:
-            if len(relays := self.relays_to(member_id)) == 1:
-                return relays[0].member.member_id
-        for one, other in combinations(filter(None, map(self.direct, neighbours)), 2):
-            apart = other.member.member_id not in one.neighbours
-            if apart and one.neighbours & other.neighbours == {own_id}:
-                return own_id
-        return None
+        """The one member that this peer can dial, if it relays; or this peer, if it relays and dials none."""
+        links = self.all
+        dialled = {link.member_id for link in links if link.route.address}
+        if not dialled and sum(link.channels.is_relaying for link in links) > 1:
+            return own_id
+        relays = {self.routes[member_id].relay_id for member_id in self._links} - {None}
+        return relays.pop() if len(relays) == 1 and dialled <= relays else None
 
     def add(self, link: Link) -> None:
-        links = self._links.setdefault(link.member.member_id, [])
+        links = self._links.setdefault(link.member_id, [])
         links.append(link)
+        self.routes[link.member_id] = (self.best(link.member_id) or link).route
         if len(links) > MAX_LINKS_PER_MEMBER:
-            links.pop(0).end()
-        self.gone.discard(link.member.member_id)
+            self.discard(links[0]).end()
         self.changed.notify()
 
-    def discard(self, link: Link) -> None:
-        member_id = link.member.member_id
+    def discard(self, link: Link) -> Link:
+        member_id = link.member_id
         if link in self.of(member_id):
-            self._last_heard_at[member_id] = link.heard_at
+            self._last_heard_at[member_id] = self.heard_at(member_id)
             self._links[member_id].remove(link)
-            if not self._links[member_id]:
+            if best := self.best(member_id):
+                self.routes[member_id] = best.route
+            else:
                 del self._links[member_id]
             self.changed.notify()
+        return link

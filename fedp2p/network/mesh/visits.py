@@ -1,47 +1,36 @@
-"""A visit to a member, by someone with an invitation or by a connection check. It is no link."""
+"""A visit asks a peer one question, and makes no link: to use an invitation, or to learn its terms."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from ssl import SSLContext
+from collections.abc import Callable
 
-from fedp2p.network.admission.certificates import Certificate
-from fedp2p.network.mesh.dialling import DialFailed, dial
-from fedp2p.network.mesh.frames import MAX_FRAME_BYTES, Frame, FrameStream, JoinRequest
-from fedp2p.network.mesh.mesh import VISIT_S
-from fedp2p.network.mesh.pipes import Closed, Pipe, TlsPipe
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-MAX_JOIN_REQUEST_BYTES = 1024
-Ask = Callable[[JoinRequest], Awaitable[Frame]]
+from fedp2p.network.admission.certificates import fingerprint_of
+from fedp2p.network.mesh.channels import MAX_UNREAD_BYTES, secured
+from fedp2p.network.mesh.dialling import DialFailed, Dialler
+from fedp2p.network.mesh.frames import Frame, JoinRequest
+from fedp2p.network.mesh.mesh import STRANGER_S
+from fedp2p.network.mesh.pipes import Closed, Contexts
 
 
-@asynccontextmanager
-async def visit(address: str, federation: str, fingerprint: str, context: SSLContext) -> AsyncIterator[Ask]:
-    """Nothing is sent before the member has proved that it holds that key. Raises `DialFailed`."""
-    async with dial(address, federation, visiting=fingerprint) as pipe:
-        tls = TlsPipe(pipe, context)
-        stream = FrameStream(tls, MAX_FRAME_BYTES)
+async def visit(
+    dialler: Dialler,
+    address: str,
+    fingerprint: str,
+    key: Ed25519PrivateKey,
+    request: Callable[[bytes], JoinRequest],
+) -> tuple[bytes, Frame]:
+    """The host's public key, which `request` is given too, and its answer. Raises `DialFailed`.
 
-        async def ask(join_request: JoinRequest) -> Frame:
-            await stream.send(join_request)
-            return await stream.receive()
-
+    With a fingerprint, nothing is sent before the host has proved that it holds that key.
+    """
+    async with dialler.dial(address, visiting=fingerprint) as pipe:
         try:
-            async with asyncio.timeout(VISIT_S):
-                host = await tls.handshake()
-                if host is None or host.fingerprint != fingerprint:
+            async with asyncio.timeout(STRANGER_S), secured(pipe, Contexts.of(key).client, True) as channels:
+                if fingerprint not in ("", fingerprint_of(channels.their_key)):
                     raise Closed("it does not hold the key that was expected there")
-                yield ask
+                channels.limit = MAX_UNREAD_BYTES
+                channels.urgent.post(request(channels.their_key))
+                return channels.their_key, await channels.urgent.receive()
         except (Closed, TimeoutError) as error:
             raise DialFailed("TLS", str(error) or "it did not answer in time") from error
-
-
-async def receive(
-    pipe: Pipe, context: SSLContext, answer: Callable[[Certificate | None, JoinRequest], Awaitable[Frame]]
-) -> None:
-    """One question to a visit. It ends when the visitor hangs up. Raises `Closed`."""
-    tls = TlsPipe(pipe, context)
-    visitor, stream = await tls.handshake(), FrameStream(tls, MAX_JOIN_REQUEST_BYTES)
-    if isinstance(join_request := await stream.receive(), JoinRequest):
-        await stream.send(await answer(visitor, join_request))
-        await stream.receive()

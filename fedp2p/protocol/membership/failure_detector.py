@@ -1,9 +1,9 @@
 """Failure detection, after SWIM (Das, Gupta and Motivala, 2002).
 
-Each beat probes one member, so a peer's traffic does not grow with the federation. A member that
-does not answer is tried again on all its addresses and through other members before it is given up.
-The wait is counted in sleeps of this peer's own loop: a peer that is itself starved or frozen
-waits longer, and blames nobody.
+Each beat probes one of a few members, so a peer's traffic and links do not grow with the federation. A member
+that does not answer is sought by other paths before it is given up. One whose bytes still arrive is only
+slow. The wait is counted in sleeps of this peer's own loop: a peer that is itself starved or frozen waits
+longer, and blames nobody.
 """
 
 import asyncio
@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from random import Random
 
 from fedp2p.protocol.concurrency import Signal, TaskSet, abandon, now
-from fedp2p.protocol.environment import Gone, Unreachable
+from fedp2p.protocol.environment import Gone, Transport, Unreachable
 from fedp2p.protocol.membership.handshake import Handshake
 from fedp2p.protocol.membership.rpc import Rpc
 from fedp2p.protocol.membership.table import Entry, Membership
 from fedp2p.protocol.messages import Ping
-from fedp2p.protocol.records import Rumour
+from fedp2p.protocol.records import Headway, Rumour
 
 BEAT_S = 1.0
 NEWS_BEAT_S = 0.33  # while there is news to spread
@@ -25,8 +25,8 @@ WATCH_S = 0.75  # of silence from the aggregator, before it is probed
 SLEEP_S = 0.3
 SLEEPS_IF_GONE = 2  # its host says that nothing listens
 SLEEPS_IF_SILENT = 17
-SLEEPS_BEFORE_RELAYING = 4
-RELAYS = 2
+SLEEPS_PER_SEARCH = 4
+FEW = 8
 FAREWELL_S = 1.0
 
 
@@ -36,15 +36,16 @@ class _Probe:
     answered: Signal = field(default_factory=Signal)
     reached: bool = False
     gone: bool = False
-    relay: str | None = None
+    refused: bool = False  # it is there, and takes this peer for no member
 
 
 class FailureDetector:
-    def __init__(self, membership: Membership, rpc: Rpc, handshake: Handshake, random: Random) -> None:
-        self._membership = membership
-        self._rpc = rpc
-        self._greeter = handshake
-        self._random = random
+    def __init__(
+        self, membership: Membership, rpc: Rpc, transport: Transport, handshake: Handshake, random: Random
+    ) -> None:
+        self.headway = Headway()  # this peer's
+        self._membership, self._rpc, self._transport = membership, rpc, transport
+        self._handshake, self._random = handshake, random
         self._probing: set[str] = set()
         self._queue: list[str] = []
 
@@ -59,7 +60,8 @@ class FailureDetector:
             beat_s = NEWS_BEAT_S if self._membership.has_news else BEAT_S
             if now() - last_beat >= beat_s - 1e-6:
                 last_beat = now()
-                self._membership.doubt(self._next_in_turn())
+                self._queue = self._queue or self._few()
+                self._membership.doubt(self._queue.pop() if self._queue else self._membership.me.id)
             wake_at = last_beat + beat_s
             if entry := self._membership.entries.get(watched() or ""):
                 overdue = now() - entry.heard_at >= WATCH_S - 1e-6
@@ -75,80 +77,63 @@ class FailureDetector:
 
     async def leave(self) -> None:
         self._membership.update_me(left=True)
-        entries = [self._membership.entries[member.id] for member in self._membership.others]
-        await asyncio.gather(*(self._try(_Probe(entry), entry.address, FAREWELL_S) for entry in entries))
+        entries = [self._membership.entries[member_id] for member_id in self._few()]
+        await asyncio.gather(*(self._try(_Probe(entry), FAREWELL_S) for entry in entries))
 
-    def _next_in_turn(self) -> str:
-        if not self._queue:
-            self._queue = [member.id for member in self._membership.others]
-            self._random.shuffle(self._queue)
-        return self._queue.pop() if self._queue else self._membership.me.id
+    def _few(self) -> list[str]:
+        """All others, or those 1, 2, 4... places further on, so that news crosses the ring in few hops."""
+        live = self._membership.live
+        own, size = live.index(self._membership.me), len(live)
+        steps = range(1, size) if size <= FEW + 1 else [2**k for k in range((size - 1).bit_length())]
+        return [live[(own + step) % size].id for step in self._random.sample(steps, len(steps))]
 
     async def _probe(self, entry: Entry) -> None:
-        probe, started = _Probe(entry), now()
-        timeout_s = SLEEP_S * SLEEPS_IF_SILENT
-        tries = [asyncio.create_task(self._try(probe, entry.address, timeout_s))]
+        probe, member_id, started = _Probe(entry), entry.member.id, now()
+        timeout_s, sleeps = SLEEP_S * SLEEPS_IF_SILENT, 0
+        tries = [asyncio.create_task(self._try(probe, timeout_s))]
         try:
-            for sleeps in range(1, SLEEPS_IF_SILENT + 1):
+            while sleeps < (SLEEPS_IF_GONE if probe.gone else SLEEPS_IF_SILENT):
+                slept_at = now()
                 if await probe.answered.until(lambda: probe.reached, SLEEP_S) or not entry.alive:
                     return
-                if probe.relay and (probe.gone or sleeps >= SLEEPS_BEFORE_RELAYING):
-                    entry.via = probe.relay
-                    return
-                if entry.reached_at > started and not probe.relay:
+                if entry.reached_at > started:
                     return  # busy, and answering other calls
-                if probe.gone and sleeps >= SLEEPS_IF_GONE:
-                    break
-                if sleeps % 2:
-                    addresses = dict.fromkeys([entry.address, *entry.member.addresses])
-                    tries += [asyncio.create_task(self._try(probe, at, timeout_s)) for at in addresses]
-                    tries += [
-                        asyncio.create_task(self._try_via(probe, by, timeout_s)) for by in self._relays(entry)
-                    ]
-            self._membership.bury(entry.member.id)
+                is_heard = self._transport.heard_at(member_id) > slept_at and not probe.refused
+                sleeps = 0 if is_heard else sleeps + 1
+                if searches := sleeps and not sleeps % SLEEPS_PER_SEARCH:
+                    self._transport.seek(member_id)
+                tries = [task for task in tries if not task.done()]
+                if searches or not tries:
+                    tries.append(asyncio.create_task(self._try(probe, timeout_s)))
+            self._membership.bury(member_id)
         finally:
-            self._probing.discard(entry.member.id)
+            self._probing.discard(member_id)
             for task in tries:
                 abandon(task)
 
-    async def _try(self, probe: _Probe, address: str, timeout_s: float) -> None:
-        entry = probe.entry
+    async def _try(self, probe: _Probe, timeout_s: float) -> None:
+        member_id = probe.entry.member.id
         try:
-            reply = (await self._rpc.dial(address, entry.member.id, self._ping(), timeout_s)).message
+            reply = (await self._rpc.call(member_id, self._ping(), timeout_s)).message
         except Unreachable as error:
-            probe.gone |= isinstance(error, Gone) and address == entry.address
+            probe.gone |= isinstance(error, Gone)
             return
-        if isinstance(reply, Ping):
-            entry.address, entry.via, probe.reached = address, None, True
+        if isinstance(reply, Ping) and reply.member.id == member_id:
+            probe.reached = True
             self._absorb(reply)
             probe.answered.notify()
         elif not self._membership.me.left:
-            await self._greeter.greet(address)  # it has restarted, or has given this peer up
-
-    async def _try_via(self, probe: _Probe, relay: str, timeout_s: float) -> None:
-        try:
-            reply = await self._rpc.dial_through(relay, probe.entry.member.id, self._ping(), timeout_s)
-        except Unreachable:
-            return
-        if isinstance(reply.message, Ping):
-            probe.relay = relay
-            self._absorb(reply.message)
-
-    def _relays(self, target: Entry) -> list[str]:
-        if self._membership.certified:
-            return []  # they could read what they pass on, and the transport has relays that can't
-        direct = [
-            member_id
-            for member_id, entry in self._membership.entries.items()
-            if entry.alive and entry.via is None and entry is not target
-        ]
-        return self._random.sample(direct, min(RELAYS, len(direct)))
+            probe.gone, probe.refused = False, True
+            await self._handshake.greet(member_id)  # it has restarted, or has given this peer up
 
     def _ping(self, disagreeing: bool = False) -> Ping:
         membership = self._membership
-        return Ping(membership.me.abridged(), membership.digest, membership.rumours(disagreeing))
+        return Ping(
+            membership.me.abridged(), membership.digest, membership.rumours(disagreeing), self.headway
+        )
 
     def _absorb(self, ping: Ping) -> None:
-        self._membership.hear(Rumour(ping.member))
-        for rumour in ping.rumours:
-            self._membership.overhear(rumour)
+        for rumour in (Rumour(ping.member), *ping.rumours):
+            self._membership.hear(rumour)
+        if entry := self._membership.entries.get(ping.member.id):
+            entry.headway, entry.headway_at = ping.headway, now()

@@ -4,9 +4,9 @@ A federation gets its id when its first run starts. Peers that start apart get d
 still merge while that loses no finished model and no run is given up for a stranger's.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from fedp2p.protocol.records import Lineage
+from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Lineage
 
 
 def are_strangers(ours: Lineage | None, theirs: Lineage | None) -> bool:
@@ -23,7 +23,17 @@ def are_strangers(ours: Lineage | None, theirs: Lineage | None) -> bool:
     )
 
 
-def why_apart(ours: Lineage, theirs: Lineage) -> str:
+def why_apart(
+    our_plan: Mapping[str, str], ours: Lineage | None, their_plan: Mapping[str, str], theirs: Lineage | None
+) -> str:
+    """Empty if the two can train together."""
+    differences = [
+        f"{field} differs: {here:.200} here, {there:.200} there"
+        for field in {**our_plan, **their_plan}
+        if (here := our_plan.get(field, "unset")) != (there := their_plan.get(field, "unset"))
+    ]
+    if differences or not (ours and theirs and are_strangers(ours, theirs)):
+        return "; ".join(differences)[:MAX_SENTENCE_CHARS]
     return (
         f"it belongs to another federation ({ours.origin.id:.8} here, {theirs.origin.id:.8} there), so each "
         "keeps its own model. For one to join the other, start its peers with another --state-dir, or with "

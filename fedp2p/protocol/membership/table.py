@@ -5,25 +5,23 @@ own verdict: a rumour of one only makes this peer probe. A member that learns th
 refutes that by raising its incarnation. A peer of another federation is a member only once a greeting
 has shown that the two may merge.
 
-Where members have certificates, the transport proves who sent each envelope. A record then counts only from
-its own member, and what others say of that member is just a reason to ask it.
+Each record is signed by its own member, so any member may pass it on.
 """
 
 import heapq
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from random import Random
 from typing import Any
 
 from msgspec import structs
 
-from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.protocol.concurrency import Signal, now
+from fedp2p.protocol.environment import Environment
 from fedp2p.protocol.messages import MAX_RUMOURS
-from fedp2p.protocol.records import Member, Origin, Position, Rumour
+from fedp2p.protocol.records import Headway, Member, Origin, Position, Rumour
 
 log = logging.getLogger(__name__)
 
@@ -33,27 +31,25 @@ LONGEST_LEAP = 2**52  # a million restarts; a record at the very top could never
 @dataclass
 class Entry:
     member: Member
-    address: str  # the one that last worked
     alive: bool = True
-    via: str | None = None  # a member that relays, when this one can't be dialled
     position: Position = Position()  # noqa: RUF009 (frozen)
     heard_at: float = -math.inf  # its last envelope, asked for or not
     reached_at: float = -math.inf  # its last answer
+    headway: Headway = Headway()  # noqa: RUF009 (frozen)
+    headway_at: float = -math.inf
 
 
 class Membership:
-    def __init__(self, me: Member, changed: Signal, random: Random, certified: bool = False) -> None:
-        self.me = me
-        self.certified = certified
+    def __init__(self, me: Member, changed: Signal, environment: Environment) -> None:
+        self._random, self._sign, self._verify = environment.random, environment.sign, environment.verify
+        self.me = structs.replace(me, signature=self._sign(me.signed_part))
         self.expelled: set[str] = set()
         self.entries: dict[str, Entry] = {}
         self.doubted: dict[str, None] = {}  # members to probe next
         self.doubts = Signal()
         self.last_arrival = now()
         self.kin: set[Origin] = set()  # other federations that this one may merge with
-        self.on_double: Callable[[Member], None] = lambda _: None  # another process may have this peer's id
         self.changed = changed  # of the members, or of anything else that a node waits on
-        self._random = random
         self.tellings: dict[str, int] = {}  # how often each piece of news is still to be passed on
         self._live: list[Member] | None = None
 
@@ -100,40 +96,38 @@ class Membership:
         self.bury(member_id)
 
     def expel(self, member_ids: Iterable[str]) -> None:
-        """For good: no record brings them back."""
-        self.expelled.update(member_ids)
+        """No record brings them back."""
+        self.expelled = set(member_ids)
         for member in self.others:
             if member.id in self.expelled:
                 self.bury(member.id)
 
     def refute(self, incarnation: int) -> None:
-        self.me = structs.replace(self.me, incarnation=max(incarnation, self.me.incarnation) + 1)
+        me = structs.replace(self.me, incarnation=max(incarnation, self.me.incarnation) + 1)
+        self.me = structs.replace(me, signature=self._sign(me.signed_part))
         self._spread(self.me.id)
 
-    def admit(self, member: Member, address: str) -> None:
-        """The member answered at this address, and can dial this peer too."""
+    def admit(self, member: Member) -> None:
+        """The member itself has just spoken."""
         self.hear(Rumour(member))
-        if entry := self.entries.get(member.id):
-            entry.address, entry.via = address, None
-            if not entry.alive and not entry.member.left and self._belongs(entry.member):
-                self._revive(entry)
+        entry = self.entries.get(member.id)
+        if entry and not entry.alive and not entry.member.left and self._belongs(entry.member):
+            self._revive(entry)
 
     def hear(self, rumour: Rumour) -> None:
         member = rumour.member
         if member.id == self.me.id:
-            if member.boot >= self.me.boot and member.addresses != self.me.addresses:
-                self.on_double(member)
             wrong = rumour.dead or member.abridged() != self.me.abridged()
             if wrong and 0 <= member.incarnation - self.me.incarnation < LONGEST_LEAP:
                 self.refute(member.incarnation)
             return
         entry = self.entries.get(member.id)
         if entry is None:
-            if not rumour.dead and not member.left and self._belongs(member) and self._make_room():
-                self.entries[member.id] = entry = Entry(self._whole(member), member.addresses[0], alive=False)
+            if not rumour.dead and not member.left and self._belongs(member) and self._verify(member):
+                self.entries[member.id] = entry = Entry(self._whole(member), alive=False)
                 self._revive(entry)
             return
-        if 0 < member.incarnation - entry.member.incarnation < LONGEST_LEAP:
+        if 0 < member.incarnation - entry.member.incarnation < LONGEST_LEAP and self._verify(member):
             if member.boot != entry.member.boot:
                 entry.position = Position()  # it may have lost its last rounds
             entry.member = self._whole(member)
@@ -145,16 +139,6 @@ class Membership:
         if rumour.dead and member.incarnation >= entry.member.incarnation:
             self.doubt(member.id)
 
-    def overhear(self, rumour: Rumour) -> None:
-        """What one member says of another."""
-        member = rumour.member
-        if not self.certified or member.id == self.me.id:
-            self.hear(rumour)
-        elif entry := self.entries.get(member.id):
-            lead = member.incarnation - entry.member.incarnation
-            if lead > 0 or (lead == 0 and rumour.dead):
-                self.doubt(member.id)
-
     def doubt(self, member_id: str) -> None:
         if member_id != self.me.id and self.is_live(member_id) and member_id not in self.doubted:
             self.doubted[member_id] = None
@@ -163,7 +147,7 @@ class Membership:
     def bury(self, member_id: str) -> None:
         entry = self.entries.get(member_id)
         if entry and entry.alive:
-            entry.alive, entry.via, entry.position = False, None, Position()
+            entry.alive, entry.position = False, Position()
             fate = "stopped answering" if self._belongs(entry.member) else "is in another federation"
             if member_id not in self.expelled:
                 log.info("%s %s", entry.member.name, "left" if entry.member.left else fate)
@@ -215,17 +199,8 @@ class Membership:
     def _revive(self, entry: Entry) -> None:
         entry.alive = True
         self.last_arrival = now()
-        log.info("%s is here%s", entry.member.name, "" if self.certified else f", at {entry.address}")
+        log.info("%s is here", entry.member.name)
         self._spread(entry.member.id)
-
-    def _make_room(self) -> bool:
-        if len(self.entries) < MAX_MEMBERS - 1:
-            return True
-        dead = next((member_id for member_id, entry in self.entries.items() if not entry.alive), None)
-        if dead:
-            del self.entries[dead]
-            self.tellings.pop(dead, None)
-        return dead is not None
 
     def _spread(self, member_id: str) -> None:
         self.tellings[member_id] = 2 * math.ceil(math.log2(len(self.entries) + 2))

@@ -163,7 +163,7 @@ class TermSource:
         self, state: State, term_name: str, cover: Cover | None = None, masked: bool = False
     ) -> None:
         """Before a term for the state's stage leaves. With no `cover`, another member can read it."""
-        journal, closed = self._environment.journal, self._environment.closed
+        journal, closed = self._environment.journal, self._environment.is_closed()
         try:
             kind = term_name + (" with noise" if self.budget else "")
             journal.note_term(state.heritage.version, kind, masked, cover is not None)

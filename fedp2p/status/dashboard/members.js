@@ -1,4 +1,4 @@
-// The members, who exchanges updates with whom, and the peers that were turned away.
+// The members, who exchanges updates with whom, and the peers that wait or were turned away.
 
 import { html, quiet, say, svg, update } from "./elements.js";
 import { capital, count, duration, listed, shortened } from "./wording.js";
@@ -22,11 +22,12 @@ export function showMembers(status) {
   const admitted = new Map((membership?.members ?? []).map((one) => [one.id, one]));
   const absent = [...admitted.values()].filter((one) => one.removed || !members.some((live) => live.id === one.id));
   const present = members.filter((member) => !admitted.get(member.id)?.removed);
-  say("fingerprint", membership && `Invite-only, with the fingerprint ${membership.fingerprint}.`);
+  say("fingerprint", membership?.invite_only && `Invite-only, with the fingerprint ${membership.fingerprint}.`);
   update("members", [inputs, [...admitted.values()].map((one) => [one.id, one.admin, one.removed, reach(one)])], () => [
     present.map((member) => row(member, admitted.get(member.id), status, partners)),
-    absent.map(absentRow),
+    absent.map((one) => absentRow(one, membership)),
   ]);
+  update("pending", [status.pending, status.accept_command], () => status.pending?.length > 0 && questions(status));
   update("refused", refused, () => refused.length > 0 && refusals(refused));
 }
 
@@ -43,7 +44,7 @@ function roles({ mode, name, aggregator, gossip }) {
   return `${changing} This peer was last with ${listed(gossip.partners)}, and has given ${count(gossip.exchanges, "term")}.`;
 }
 
-// Of an invite-only federation's member. Seconds would redraw the list at every poll, so they are not shown.
+// Seconds would redraw the list at every poll, so they are not shown.
 function reach({ path, via, address, last_contact_s, problem, removed }) {
   if (removed || path === "self") return null;
   const heard =
@@ -62,20 +63,25 @@ const credentials = (admitted) => [
   reach(admitted) && quiet(capital(reach(admitted))),
 ];
 
-const absentRow = (admitted) =>
+const absentRow = (admitted, { invite_only }) =>
   html(
     "li",
     { "data-absent": admitted.name },
-    html("div", {}, html("b", {}, admitted.name), tagged([admitted.admin && "admin"]), credentials(admitted)),
+    html("div", {}, html("b", {}, admitted.name), tagged([invite_only && admitted.admin && "admin"]), credentials(admitted)),
     html("span", { class: "state", "data-state": "absent" }, admitted.removed ? "Removed" : "Absent"),
   );
+
+function headway({ state, round, progress, model_hash }) {
+  if (state === "done") return model_hash && `model ${model_hash.slice(0, 8)}`;
+  return [round > 0 && `round ${round}`, progress != null && `${Math.round(100 * progress)}%`].filter(Boolean).join(", ");
+}
 
 function row(member, admitted, { name, aggregator, membership }, partners) {
   const tags = [
     member.name === name && "this peer",
     member.name === aggregator && "aggregator",
     partners.includes(member.name) && "partner",
-    admitted?.admin && "admin",
+    membership?.invite_only && admitted?.admin && "admin",
     member.name === membership?.sole_relay && "sole relay",
   ];
   const address = membership ? "" : `${member.address} · `;
@@ -93,6 +99,7 @@ function row(member, admitted, { name, aggregator, membership }, partners) {
         { class: "quiet", title: listed(member.labels, 20, member.label_count) },
         `${address}${member.rows ? count(member.rows, "row") : "no rows"}${labels}`,
       ),
+      headway(member) && quiet(capital(headway(member))),
       admitted && credentials(admitted),
     ),
     html("span", { class: "state", "data-state": member.state }, capital(member.state)),
@@ -131,6 +138,28 @@ function caption({ name, x, y, across, up }, own) {
   const anchor = ["end", "middle", "start"][side + 1];
   return svg("text", { ...position, "text-anchor": anchor, class: own ? "own" : null }, shortened(name, 13));
 }
+
+const questions = ({ pending, accept_command, accept_note }) => [
+  html("h3", {}, "Waiting for your yes"),
+  quiet(accept_note),
+  html(
+    "div",
+    { class: "scroll", tabindex: 0, role: "group", "aria-label": "Pending peers" },
+    html(
+      "ul",
+      {},
+      pending.map(({ name, address, fingerprint }) =>
+        html(
+          "li",
+          { class: "notice", "data-pending": fingerprint },
+          html("b", {}, "Train with ", html("bdi", {}, name), ` (${fingerprint})?`),
+          quiet(`It is at ${address}. To say yes, run this on this peer's machine:`),
+          html("code", {}, `${accept_command} ${fingerprint}`),
+        ),
+      ),
+    ),
+  ),
+];
 
 const refusals = (refused) => [
   html("h3", {}, "Seen, but not members"),

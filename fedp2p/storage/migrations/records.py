@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from fedp2p.network.admission.register import Register
 from fedp2p.privacy.disclosure import HEAD, UNKNOWN_SUM, Claims
 from fedp2p.protocol.state.state import State
 from fedp2p.storage.audit import Audit
@@ -59,7 +58,7 @@ def was_exposed(claims: Claims) -> bool:
 def register(stored: OlderRecord, folder: Path) -> OlderRecord:
     """Format 1 kept the ends of invitations out of the register, and its certificates named none."""
     saved = msgspec.convert(stored, Saved)
-    signed = Register(saved.federation, saved.signed_records)
+    signed = saved.register()
     known = set(signed.signed_records)
     with suppress(Damaged):  # whoever needs the keys says so
         keys = read_record(folder / "member-keys.json", Keys, 1)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from msgspec import structs
 
-from fedp2p.daemon.invited import admission, enrolment, terms
+from fedp2p.daemon.membership import admission, enrolment, terms
 from fedp2p.daemon.planning.resolution import resolve
 from fedp2p.errors import Failure
 from fedp2p.network.admission.invitation import Invitation

@@ -1,20 +1,15 @@
-"""Asks an invitation's issuer for the federation's plan."""
+"""Asks an invitation's issuer for the federation's plan, and to join."""
 
 import asyncio
 from typing import get_args
 
-import msgspec
-from msgspec import structs
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from fedp2p.config.plan import Plan, settle
-from fedp2p.daemon.invited.settings import Joining
-from fedp2p.daemon.planning.adoption import why_unfetchable
-from fedp2p.daemon.planning.resolution import OfferedPlan
+from fedp2p.daemon.settings import Joining
 from fedp2p.errors import BadInput, Failure
 from fedp2p.network.admission.invitation import Applicant, Invitation
-from fedp2p.network.mesh.dialling import DialFailed, Step
+from fedp2p.network.mesh.dialling import DialFailed, Dialler, Step
 from fedp2p.network.mesh.frames import Frame, JoinRequest, Rejection, Terms
-from fedp2p.network.mesh.pipes import visitor_context
 from fedp2p.network.mesh.visits import visit
 from fedp2p.storage.records import Keys
 
@@ -43,11 +38,10 @@ class Unanswered(Failure):
 async def ask_to_join(invitation: Invitation, address: str, keys: Keys | None, join: bool = False) -> Frame:
     """Raises `Unanswered`."""
     applicant = Applicant.of(keys.member_id, keys.private_key, invitation.secret) if keys else None
+    key = keys.private_key if keys else Ed25519PrivateKey.generate()
+    dialler, request = Dialler(invitation.federation.hex()), JoinRequest(invitation.secret, applicant, join)
     try:
-        async with visit(
-            address, invitation.founder.hex(), invitation.issuer.hex(), visitor_context()
-        ) as ask:
-            return await ask(JoinRequest(invitation.secret, applicant, join))
+        return (await visit(dialler, address, invitation.issuer.hex(), key, lambda _: request))[1]
     except DialFailed as failed:
         raise Unanswered(address, failed) from failed
 
@@ -82,17 +76,3 @@ async def ask_for_terms(invitation: Invitation, keys: Keys | None) -> Joining:
         failures,
         key=lambda one: (get_args(Step).index(one.failed.step), -invitation.addresses.index(one.address)),
     )
-
-
-def plan_of(terms: Terms) -> Plan:
-    try:
-        return settle(msgspec.convert({"model": f"(a folder of {terms.issuer})", **terms.plan}, Plan))
-    except (msgspec.ValidationError, BadInput) as error:
-        raise BadInput(f"the federation's plan can't be used ({error}): install the same fedp2p") from error
-
-
-def offered_in(terms: Terms) -> OfferedPlan:
-    flags = structs.asdict(plan_of(terms))
-    if why_unfetchable(terms.plan.get("model", "")):
-        del flags["model"]
-    return OfferedPlan(terms.issuer, flags, whole=True)

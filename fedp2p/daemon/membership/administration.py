@@ -1,14 +1,17 @@
-"""Inviting, promoting and removing. Each changes the state folder, and a running peer passes it on."""
+"""Accepting, inviting and removing. Each changes the state folder, and a running peer passes it on."""
 
+import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from fedp2p.errors import BadInput
+from fedp2p.errors import BadInput, listed
 from fedp2p.network.admission.certificates import MAX_NAME_CHARS, Certificate, is_name, shown
 from fedp2p.network.admission.invitation import MAX_ADDRESSES, SECRET_BYTES, Invitation, Issued, secret_digest
+from fedp2p.network.admission.signed_records import Consent
+from fedp2p.status.report import PendingPeer
 from fedp2p.storage.audit import Audit
 from fedp2p.storage.membership import MembershipFiles
 from fedp2p.storage.records import Saved
@@ -19,9 +22,36 @@ MAX_INVITATIONS = 2048  # that are remembered
 class Administration:
     def __init__(self, state_dir: Path) -> None:
         self._files, self._audit = MembershipFiles(state_dir), Audit(state_dir)
-        keys, self.register = self._files.member()
-        self._signer = keys.signer(self.register)
-        self.own_id = keys.member_id
+        enrolment = self._files.member()
+        self.register, self.own_id = enrolment.register, enrolment.keys.member_id
+        self._signer = enrolment.keys.signer(self.register)
+
+    def accept(self, words: Sequence[str], pending: Sequence[PendingPeer]) -> list[str]:
+        """By name or fingerprint, and all or none. A fingerprint may be of a peer that is yet to be met."""
+        if self.register.invite_only:
+            raise BadInput("this federation is invite-only: an admin admits a peer with `fedp2p invite NAME`")
+        with self._as_admin("accept"):
+            chosen = dict(self._waiting(word.strip(), pending) for word in words)
+            for fingerprint, name in chosen.items():
+                is_due = fingerprint not in self.register.consents and not self.register.named(fingerprint)
+                if is_due and not self.register.consent(fingerprint, name, _now_ms(), self._signer):
+                    raise BadInput("the register has no room for another yes: invite this peer")
+        return [f"{name} ({fingerprint})" for fingerprint, name in chosen.items()]
+
+    def take_back(self, word: str) -> bool:
+        """This member's yes to a peer that has not joined. Whether there was one."""
+        with self._files.changing(self.register):
+            own = [
+                entry
+                for entry in self.register.consents.values()
+                if entry.signer_id == self.own_id
+                and isinstance(entry.fact, Consent)
+                and word in (entry.fact.name, entry.fact.fingerprint)
+            ]
+            for entry in own:
+                self.register.withdraw(entry.long_digest, _now_ms(), self._signer)
+                self._audit.note("withdrawn", f"This member took back its yes to {word}.", name=word)
+        return bool(own)
 
     def invite(self, name: str, lifetime_s: float, admin: bool) -> Invitation:
         """It takes the place of any open invitation for that name."""
@@ -47,8 +77,10 @@ class Administration:
             )
             saved.invitations = [*saved.invitations, issued][-MAX_INVITATIONS:]
         self._audit.note("invited", f"This member invited {name}.", name=name, admin=admin)
-        founder, issuer = map(bytes.fromhex, (saved.federation, self._signer.certificate.fingerprint))
-        return Invitation(founder, issuer, secret, saved.federation_name, addresses)
+        federation, issuer = self.register.password(self.own_id), self._signer.certificate.fingerprint
+        return Invitation(
+            bytes.fromhex(federation), bytes.fromhex(issuer), secret, saved.federation_name, addresses
+        )
 
     def open_invitations(self) -> list[Issued]:
         return list(filter(self._is_open, self._files.saved().invitations))
@@ -76,13 +108,35 @@ class Administration:
             member = self._member(word)
             if member.member_id != self.own_id:
                 self._require_the_right("remove")
-            elif self.register.admins == {self.own_id}:
+            elif self.register.invite_only and self.register.admins == {self.own_id}:
                 raise BadInput(
                     "this is the only admin, so nobody could invite or remove again: "
                     "first run `fedp2p members --make-admin NAME`"
                 )
             self.register.remove(member.member_id, self._signer)
         return member
+
+    def _waiting(self, word: str, pending: Sequence[PendingPeer]) -> tuple[str, str]:
+        """Its fingerprint and name. What looks like a fingerprint is never taken for a name."""
+        digits, known = word.lower().replace("-", ""), self.register.named(word)
+        fingerprint = shown(digits) if re.fullmatch("[0-9a-f]{16}", digits) else None
+        found = [
+            one for one in pending if (one.fingerprint == fingerprint if fingerprint else one.name == word)
+        ]
+        if len(found) > 1:
+            prints = listed(f"{one.fingerprint} at {one.address}" for one in found)
+            raise BadInput(f"several peers are named {word}: give a fingerprint in its place ({prints})")
+        if found:
+            return found[0].fingerprint, found[0].name
+        if known and known[0].member_id not in self.register.members:
+            raise BadInput(f"{word} was removed: restart it, and it asks to be accepted as a new member")
+        if known or fingerprint:
+            return (shown(known[0].fingerprint), known[0].name) if known else (fingerprint or "", "a peer")
+        for fingerprint, entry in self.register.consents.items():
+            if isinstance(entry.fact, Consent) and entry.fact.name == word:
+                return fingerprint, word
+        waiting = listed(one.name for one in pending) or "none"
+        raise BadInput(f"no peer named {word} waits for a yes here; those that do: {waiting}")
 
     def _is_open(self, issued: Issued) -> bool:
         is_valid = self.own_id in self.register.admins and time.time() < issued.expires_at
@@ -91,7 +145,7 @@ class Administration:
     def _withdraw(self, saved: Saved, name: str) -> bool:
         found = [one for one in saved.invitations if one.name == name and self._is_open(one)]
         for one in found:
-            if not self.register.withdraw(one.secret_digest, int(1000 * time.time()), self._signer):
+            if not self.register.withdraw(one.secret_digest, _now_ms(), self._signer):
                 saved.invitations.remove(one)  # the register is full
         return bool(found)
 
@@ -104,7 +158,8 @@ class Administration:
 
     def _require_membership(self) -> None:
         if self.own_id not in self.register.members:
-            raise BadInput(f"this member {self.register.why_removed(self.own_id)}")
+            again = "" if self.register.invite_only else ": restart it to ask to be a new member"
+            raise BadInput(f"this member {self.register.why_removed(self.own_id)}{again}")
 
     def _require_the_right(self, action: str) -> None:
         if self.own_id not in self.register.admins:
@@ -124,3 +179,7 @@ class Administration:
         if found[0].member_id not in self.register.members:
             raise BadInput(f"{found[0].name} {self.register.why_removed(found[0].member_id)} already")
         return found[0]
+
+
+def _now_ms() -> int:
+    return int(1000 * time.time())

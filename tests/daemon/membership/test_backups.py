@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from msgspec import structs
 
-from fedp2p.daemon.invited import admission, network
+from fedp2p.daemon.membership import admission, network
 from fedp2p.network.admission.invitation import Invitation
 from fedp2p.storage.membership import MembershipFiles
 from fedp2p.storage.table import KEYS, REGISTER

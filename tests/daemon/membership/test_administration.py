@@ -1,6 +1,6 @@
 import json
 
-from fedp2p.daemon.invited.administration import Administration
+from fedp2p.daemon.membership.administration import Administration
 from fedp2p.storage.audit import Audit
 
 

@@ -1,25 +1,26 @@
-"""An issuer's side of an invitation.
+"""Answers visitors, and so is an issuer's side of an invitation.
 
 A peer can't tell a restart from a restored backup, which may have forgotten that an invitation has ended. So
 one from before this start is honoured only once another member has been heard from, if there is any.
 """
 
 import logging
+import math
 import time
-from pathlib import Path
+from collections.abc import Callable
 
-import msgspec
+from msgspec import structs
 
-from fedp2p.daemon.planning.completion import Choice
 from fedp2p.errors import Failure
-from fedp2p.network.admission.certificates import Admission, Certificate, Signer
+from fedp2p.network.admission.certificates import Admission, Certificate
 from fedp2p.network.admission.invitation import Applicant, Issued, secret_digest
 from fedp2p.network.admission.register import Register
-from fedp2p.network.admission.signed_records import SignedRecord, Withdrawal
-from fedp2p.network.mesh.frames import Frame, JoinRequest, Rejection, Terms, Welcome
+from fedp2p.network.admission.signed_records import Withdrawal
+from fedp2p.network.mesh.frames import Frame, JoinRequest, News, Rejection, Terms
+from fedp2p.network.mesh.link import LinkPath
 from fedp2p.network.mesh.mesh import Mesh
 from fedp2p.protocol.concurrency import now
-from fedp2p.storage.membership import MembershipFiles
+from fedp2p.storage.membership import Enrolment, MembershipFiles
 from fedp2p.storage.records import Saved
 
 log = logging.getLogger(__name__)
@@ -29,23 +30,25 @@ FIRST_LINK_S = 5.0  # after a start, for a member to connect
 
 class AdmissionService:
     def __init__(
-        self, files: MembershipFiles, mesh: Mesh, signer: Signer, choice: Choice, min_peers: int
+        self, files: MembershipFiles, enrolment: Enrolment, mesh: Mesh, terms: Callable[[], Terms]
     ) -> None:
-        self._files, self._mesh, self._register, self._signer = files, mesh, mesh.register, signer
-        self._choice, self._min_peers, self._started_at = choice, min_peers, now()
-        self._older = {one.secret_digest for one in files.saved().invitations}  # than this start
+        self._files, self._mesh, self._register, self._terms = files, mesh, mesh.register, terms
+        self._signer, self._started_at = enrolment.keys.signer(mesh.register), now()
+        self._older = {one.secret_digest for one in enrolment.saved.invitations}  # than this start
         self._admitted: set[str] = set()  # since then; they know only what this peer has told them
 
-    async def answer(self, visitor: Certificate | None, join_request: JoinRequest) -> Frame:
-        if visitor and self._register.vouches_for(visitor):
-            return self._terms(visitor.name)
-        if visitor and self._register.certificates.get(visitor.member_id) == visitor:
+    async def answer(self, key: bytes, join_request: JoinRequest, route: LinkPath) -> Frame:
+        visitor = None if join_request.secret else self._register.holder_of(key)
+        if visitor and self._register.is_barred(visitor.member_id):
             return Rejection("removed", self._register.why_removed(visitor.member_id))
+        is_member = visitor and visitor.member_id in self._register.members
+        if not join_request.secret and (is_member or self._mesh.way_in(key, join_request.proofs, route)):
+            return structs.replace(self._terms(), proofs=self._mesh.proofs_for(key, route))
         digest = secret_digest(join_request.secret)
         if digest in self._older and not self._register.end_of(self._signer.member_id, digest):
             await self._mesh.links.changed.until(self._has_heard, self._started_at + FIRST_LINK_S - now())
         # Nobody is admitted before that is on disk, so this works on a copy.
-        register = Register(self._register.federation)
+        register = Register(self._register.root, (), self._register.invite_only, self._register.lapsed_ways)
         try:
             if not any(one.secret_digest == digest for one in self._files.saved().invitations):
                 return Rejection("unknown")
@@ -65,7 +68,7 @@ class AdmissionService:
 
     def _has_heard(self) -> bool:
         """A link opens with the other side's signed records."""
-        return any(self._mesh.links.heard_at(one) is not None for one in self._witnesses)
+        return any(self._mesh.links.heard_at(one) > -math.inf for one in self._witnesses)
 
     def _consider(self, join_request: JoinRequest, register: Register, saved: Saved) -> Frame:
         digest, applicant = secret_digest(join_request.secret), join_request.applicant
@@ -91,8 +94,8 @@ class AdmissionService:
             if not self._admit(issued, applicant, register):
                 return Rejection("failed")
         if join_request.join and applicant:
-            return Welcome(list(register.signed_records.values()))
-        return self._terms(issued.name)
+            return News(list(register.signed_records.values()))
+        return structs.replace(self._terms(), name=issued.name)
 
     def _forgotten(self, saved: Saved) -> set[str]:
         """Those that this peer admitted with no word of their invitation, since its folder's backup."""
@@ -116,25 +119,11 @@ class AdmissionService:
 
     def _admit(self, issued: Issued, applicant: Applicant, register: Register) -> bool:
         admission = Admission(issued.secret_digest, int(1000 * time.time()))
-        certificate = self._signer.certify(issued.name, applicant.member_id, applicant.public_key, admission)
-        if not register.merge([SignedRecord(certificate.der)]):
+        if not register.admit(
+            issued.name, applicant.member_id, applicant.public_key, admission, self._signer
+        ):
             return False
         self._admitted.add(applicant.member_id)
-        if issued.admin:
+        if issued.admin and register.invite_only:
             register.promote(applicant.member_id, self._signer)
         return True
-
-    def _terms(self, name: str) -> Terms:
-        choice = self._choice
-        plan = msgspec.to_builtins(choice.plan)
-        if Path(choice.plan.model).is_absolute():
-            del plan["model"]  # the path means nothing elsewhere
-        return Terms(
-            name,
-            self._signer.certificate.name,
-            plan,
-            choice.model_digest,
-            choice.reading_digest,
-            self._min_peers,
-            choice.model_commit,
-        )

@@ -1,1 +1,0 @@
-"""A peer of an invite-only federation: founding, joining, its network, and what its admins do."""

@@ -1,0 +1,1 @@
+"""Who may join, and this peer's links with those that have."""

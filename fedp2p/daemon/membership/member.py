@@ -1,0 +1,69 @@
+"""A member's mesh, joined to its node. It touches no socket or file, so the simulator runs it too."""
+
+from collections.abc import Awaitable, Callable
+
+from fedp2p.network.admission.certificates import Signer
+from fedp2p.network.admission.register import Register
+from fedp2p.network.admission.ways import Ways
+from fedp2p.network.mesh.frames import Frame, JoinRequest, Terms
+from fedp2p.network.mesh.link import LinkPath
+from fedp2p.network.mesh.mesh import Mesh, Services
+from fedp2p.network.mesh.pathfinder import Dial, Pathfinder
+from fedp2p.network.mesh.transport import MeshTransport
+from fedp2p.network.wire import Meter
+from fedp2p.protocol.concurrency import TaskSet, now
+from fedp2p.protocol.environment import Handler
+from fedp2p.protocol.node import Node
+
+LASTING_S = 3.0  # an aggregator keeps its office if it needs a relay only until a direct link is up
+
+
+class MeshMember:
+    handler: Handler  # of other members' calls, from `start` on
+
+    def __init__(
+        self,
+        signer: Signer,
+        register: Register,
+        ways: Ways,
+        dial: Dial,
+        meter: Meter,
+        *,
+        port: int,
+        terms: Callable[[], Terms],
+        weigh: Callable[[Terms, Terms, bool], str],
+        answer_visitor: Callable[[bytes, JoinRequest, LinkPath], Awaitable[Frame]],
+    ) -> None:
+        self.mesh = Mesh(signer, register, ways, Services(self._answer, answer_visitor, terms, weigh), port)
+        self.register, self.links = register, self.mesh.links
+        self.pathfinder = Pathfinder(self.mesh, dial)
+        self.transport = MeshTransport(signer, self.mesh, self.pathfinder, meter)
+
+    def start(self, node: Node, tasks: TaskSet) -> None:
+        self.handler = node.handle
+        node.removed(self.register.removed - {self.mesh.own_id})
+        tasks.start(self.pathfinder.run())
+        tasks.start(self._inform(node))
+
+    async def _answer(self, caller_id: str, body: bytes) -> bytes:
+        return await self.transport.answer(self.handler, caller_id, body)
+
+    async def _inform(self, node: Node) -> None:
+        members: list[str] = []
+        linked: set[str] = set()
+        relayed_since: float | None = None
+        while True:
+            if members is not (ranked := self.pathfinder.ranked):
+                node.removed(self.register.removed - {self.mesh.own_id})
+                known, members = set(members), ranked
+                for member_id in (one for one in ranked if one not in known):
+                    node.heard_of(member_id)
+            before, linked = linked, {link.member_id for link in self.links.all}
+            for member_id in sorted(linked - before):
+                node.heard_of(member_id)
+            routes = (self.links.routes.get(one.id) for one in node.live_members)
+            is_relayed = any(route and route.relay_id for route in routes)
+            relayed_since = (relayed_since or now()) if is_relayed else None
+            is_lasting = relayed_since is not None and now() - relayed_since > LASTING_S
+            node.needs_a_relay(is_relayed and (is_lasting or node.me.relayed or not node.state))
+            await self.links.changed.wait(1.0)

@@ -1,0 +1,233 @@
+"""The network of a running peer, kept in step with its state folder."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from fedp2p.daemon.membership import discovery
+from fedp2p.daemon.membership.admission import AdmissionService
+from fedp2p.daemon.membership.member import MeshMember
+from fedp2p.daemon.membership.overview import overview
+from fedp2p.daemon.membership.reception import Reception
+from fedp2p.daemon.planning.adoption import Adoption
+from fedp2p.daemon.planning.completion import TRAINED
+from fedp2p.daemon.settings import Settings
+from fedp2p.daemon.startup import Resources
+from fedp2p.errors import BadInput, Failure
+from fedp2p.network.admission.ways import OPEN, Ways
+from fedp2p.network.endpoints import Endpoint
+from fedp2p.network.mesh.dialling import Dialler
+from fedp2p.network.mesh.frames import Terms
+from fedp2p.network.mesh.mesh import LAST_NEWS_S
+from fedp2p.network.mesh.port import PeerPort
+from fedp2p.network.mesh.terms import objection
+from fedp2p.network.wire import Meter
+from fedp2p.protocol.concurrency import Signal, TaskSet, now
+from fedp2p.protocol.node import Node
+from fedp2p.status.membership import MembershipStatus
+from fedp2p.storage.membership import MembershipFiles
+
+log = logging.getLogger(__name__)
+
+LOOK_S = 1.0
+ALONE_S = 10.0  # with no link, before that is worth a warning
+SETTLED_S = 5.0  # a relay is often used for a moment, until a direct link is up
+REMEMBERED_ADDRESSES = 16
+
+
+class CopiedIdentity(Exception):
+    """Two processes run from copies of one state folder, and this one must become another member."""
+
+
+class Network:
+    _node: Node  # from `run` on
+
+    def __init__(
+        self,
+        resources: Resources,
+        settings: Settings,
+        meter: Meter,
+        changed: Signal,
+        adoption: Adoption,
+        restart: Callable[[], None],
+    ) -> None:
+        """`restart` is called once `adoption` has a plan to take."""
+        self._settings, self._socket, self._meter, self._changed = (
+            settings,
+            resources.peer_socket,
+            meter,
+            changed,
+        )
+        self._choice, self._adoption, self._restart = resources.choice, adoption, restart
+        self._files, enrolment = MembershipFiles(settings.state_dir), resources.enrolment
+        self._register = register = enrolment.register
+        self._signer, self._dialled = enrolment.keys.signer(register), enrolment.saved.dialled
+        self._saved_lineage = (
+            resources.folder.checkpoint.state.lineage if resources.folder.checkpoint else None
+        )
+        listening = Endpoint(*self._socket.getsockname()[:2])
+        self.reach = "only dials out" if settings.dial_out_only else f"listens on {listening}"
+        self.member = member = MeshMember(
+            self._signer,
+            register,
+            # A removed member must not slip back in by its key when a service restarts it.
+            Ways() if enrolment.saved.was_removed and len(register.members) == 1 else settings.ways,
+            (Dialler(register.root) if register.invite_only else Dialler(tries_without_proxy=True)).dial,
+            meter,
+            port=0 if settings.dial_out_only else listening.port,
+            terms=self._terms,
+            weigh=self._weigh,
+            answer_visitor=lambda *visit: self._admission.answer(*visit),
+        )
+        self._admission = AdmissionService(self._files, enrolment, member.mesh, self._terms)
+        self.reception = Reception(member, self._signer, settings)
+        self._tasks = TaskSet()
+        self._running: asyncio.Task[None] | None = None
+        self._saved: object = None  # what the file was last made to agree with
+        self._saving_problem = ""
+        self._linked_at = now()
+        self._sole_relay: tuple[str | None, float] = None, now()  # and since when
+
+    def is_closed(self) -> bool:
+        return not (self._settings.open or OPEN in self._register.ways)
+
+    @property
+    def status(self) -> MembershipStatus:
+        live = {one.id for one in self._node.live_members}
+        return overview(self._register, self._signer.member_id, self.member, live)
+
+    @property
+    def warnings(self) -> list[str]:
+        register, own_id = self._register, self._signer.member_id
+        if self.member.mesh.is_removed:
+            return [f"this member {register.why_removed(own_id)}; it keeps its models, and gets no more"]
+        found = [self._saving_problem, self._settings.other_membership if len(register.members) == 1 else ""]
+        if (relay_id := self._sole_relay[0]) and now() - self._sole_relay[1] > SETTLED_S:
+            found.append(
+                f"{register.names()[relay_id]} is the only relay between some members, who lose each other "
+                "if it stops; a second member that can be dialled would take over"
+            )
+        if (others := self.member.pathfinder.ranked) and now() - self._linked_at > ALONE_S:
+            problem = self.member.pathfinder.problem_with(others[0])
+            found.append(
+                f"no other member is connected ({register.names()[others[0]]}: {problem}); "
+                f"`{self.reception.command('check')}` tries each"
+            )
+        return found
+
+    def start(self, node: Node, tasks: TaskSet, asks_in_terminal: bool) -> None:
+        """The links stay up until `close`, so that the node can say goodbye."""
+        self._node, settings, pathfinder = node, self._settings, self.member.pathfinder
+        log.info("%s", self.reception.introduction)
+        self._place()
+        self._save()
+        for address in (*self._dialled, *map(str, settings.join)):
+            pathfinder.introduce(address, lasting=address not in self._dialled)
+        self.member.start(node, self._tasks)
+        if not settings.dial_out_only:
+            self._tasks.start(PeerPort(self.member.mesh, self._meter).serve(self._socket.dup()))
+        if settings.mdns:
+            self._tasks.start(discovery.announce(self._socket, pathfinder.introduce))
+        self._tasks.start(self._keep_in_step())
+        self._tasks.start(self._take_commands())
+        self._running = running = asyncio.create_task(self._tasks.supervise())
+
+        async def raise_its_error() -> None:
+            await asyncio.shield(running)
+
+        tasks.start(raise_its_error())
+        tasks.start(self.reception.run(node, asks_in_terminal))
+
+    async def close(self) -> None:
+        self._tasks.finish()
+        if self._running:
+            await asyncio.gather(self._running, return_exceptions=True)
+            self._save()
+
+    def _terms(self) -> Terms:
+        choice, state = self._choice, self._node.state
+        plan, lineage = msgspec.to_builtins(choice.plan), state.lineage if state else self._saved_lineage
+        if Path(choice.plan.model).is_absolute():
+            del plan["model"]  # the path means nothing elsewhere
+        return Terms(
+            self._settings.name,
+            plan,
+            choice.model_digest,
+            choice.reading_digest,
+            self._settings.min_peers,
+            choice.model_commit,
+            TRAINED if lineage else choice.standing,
+            lineage,
+            self._register.invite_only,
+        )
+
+    def _weigh(self, own: Terms, theirs: Terms, was_chosen: bool) -> str:
+        try:
+            problem = objection(own, theirs)
+        except BadInput as error:
+            return str(error)
+        if problem and not (own.lineage or self._node.state):
+            problem = ". ".join(
+                filter(None, [problem, self._adoption.consider(self._choice, theirs, was_chosen)])
+            )
+            if self._adoption.pending:
+                self._restart()  # now, or it might begin a run of its own during the download
+        return problem
+
+    def _place(self) -> None:
+        """A laptop's address changes as it moves between networks."""
+        addresses = discovery.published_addresses(self._settings, self._socket)
+        if self._register.place(addresses, self._signer, self._settings.name):
+            self.member.mesh.register_changed()
+
+    async def _take_commands(self) -> None:
+        while True:
+            await self._changed.wait()
+            self._save()
+
+    async def _keep_in_step(self) -> None:
+        register, mesh, own_id = self._register, self.member.mesh, self._signer.member_id
+        told, placed_at = register.removed, now()
+        while True:
+            if now() - placed_at > discovery.CHECK_S:
+                placed_at = now()
+                self._place()
+            self._save()
+            for member_id in register.removed - told - {own_id}:
+                log.info("%s %s", register.certificates[member_id].name, register.why_removed(member_id))
+            told = register.removed
+            if mesh.is_copy and not register.invite_only:
+                raise CopiedIdentity
+            if mesh.is_removed and not (self._node.state and self._node.state.origin.finished):
+                await asyncio.sleep(LAST_NEWS_S)
+                again = "" if register.invite_only else "; start it again to ask to be a new member"
+                raise BadInput(f"this member {register.why_removed(own_id)}{again}")
+            if (relay_id := mesh.links.sole_relay(own_id)) != self._sole_relay[0]:
+                self._sole_relay = relay_id, now()
+            if (
+                len(self._node.live_members) > 1
+                or any(mesh.objections.values())
+                or len(register.members) == 1
+            ):
+                self._linked_at = now()
+            await mesh.links.changed.wait(LOOK_S)
+
+    def _save(self) -> None:
+        """Takes what commands have written, and writes what members have told."""
+        pathfinder = self.member.pathfinder
+        answered = (pathfinder.answered_at.get(member_id) for member_id in pathfinder.ranked)
+        dialled = tuple(filter(None, answered))[:REMEMBERED_ADDRESSES]
+        signed_records, revision = self._register.signed_records, self._files.revision
+        if self._saved == (revision, signed_records, dialled):
+            return
+        try:
+            with self._files.changing(self._register) as saved:
+                saved.dialled, saved.federation_name = dialled or saved.dialled, self._choice.plan.federation
+            self._saved, self._saving_problem = (revision, self._register.signed_records, dialled), ""
+        except Failure as failure:
+            self._saving_problem = f"changes of the members are not saved: {failure}"
+        if self._register.signed_records is not signed_records:
+            self.member.mesh.register_changed()
