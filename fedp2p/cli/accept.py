@@ -2,8 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from fedp2p.cli.flags.membership import folder_from
-from fedp2p.cli.flags.state_dir import add_state_dir_flag
+from fedp2p.cli.flags.state_dir import add_state_dir_flag, state_dir_from
 from fedp2p.daemon.membership.administration import Administration
 from fedp2p.errors import printable
 from fedp2p.status.client import fetch_status
@@ -18,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    url = registry.running_in(folder := folder_from(arguments))
+    url = registry.running_in(folder := state_dir_from(arguments, running=True))
     pending = fetch_status(url).pending if url else ()
     words = [*arguments.names, *(one.fingerprint for one in pending if arguments.all)]
     accepted = Administration(folder).accept(words, pending)

@@ -7,8 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedp2p.cli.flags.membership import folder_from
-from fedp2p.cli.flags.state_dir import add_state_dir_flag
+from fedp2p.cli.flags.state_dir import add_state_dir_flag, state_dir_from
 from fedp2p.config.plan import PlanFlags, as_flags
 from fedp2p.daemon.membership import terms
 from fedp2p.daemon.planning.placement import invitation_from, saved_plan
@@ -43,7 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     if arguments.invitation is None:
-        outcomes = asyncio.run(_check_members(folder_from(arguments)))
+        outcomes = asyncio.run(_check_members(state_dir_from(arguments, running=True)))
     else:
         outcomes = asyncio.run(_check_invitation(invitation_from(arguments.invitation)))
     for outcome in outcomes:
@@ -74,7 +73,7 @@ async def _check_members(folder: Path) -> list[Finding]:
     enrolment, own = MembershipFiles(folder).member(), saved_plan(folder, {}).flags
     keys, register = enrolment.keys, enrolment.register
     if enrolment.is_removed:
-        raise BadInput(f"this member {register.why_removed(keys.member_id)}")
+        raise enrolment.removal()
 
     async def ask_to_join(member: Certificate, address: str) -> Frame:
         dialler = Dialler(register.password(member.member_id), tries_without_proxy=not register.invite_only)

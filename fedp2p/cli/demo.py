@@ -10,8 +10,7 @@ from pathlib import Path
 import msgspec
 
 from fedp2p.cli.flags.data import add_reading_flags, reading_from
-from fedp2p.cli.flags.machine import add_machine_flags
-from fedp2p.cli.flags.parser import add_options
+from fedp2p.cli.flags.parser import add_machine_flags, add_options
 from fedp2p.cli.logs import log_to_stderr
 from fedp2p.daemon.planning.placement import saved_plan
 from fedp2p.daemon.planning.resolution import resolve

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fedp2p.cli.flags.machine import add_machine_flags
-from fedp2p.cli.flags.parser import add_options
+from fedp2p.cli.flags.parser import add_machine_flags, add_options
 from fedp2p.cli.logs import log_to_stderr
 from fedp2p.errors import BadInput, Failure
 from fedp2p.experiment.definition import DEFINITION, Definition, read_definition

@@ -4,8 +4,7 @@ import re
 import sys
 from argparse import ArgumentParser, Namespace
 
-from fedp2p.cli.flags.membership import folder_from
-from fedp2p.cli.flags.state_dir import add_state_dir_flag
+from fedp2p.cli.flags.state_dir import add_state_dir_flag, state_dir_from
 from fedp2p.daemon.membership.administration import Administration
 from fedp2p.errors import BadInput, printable
 from fedp2p.storage import registry
@@ -28,7 +27,7 @@ def run(arguments: Namespace) -> None:
     lifetime = re.fullmatch(r"([1-9][0-9]{0,5})([smhd])", arguments.expires.strip().lower())
     if not lifetime:
         raise BadInput(f"--expires can't be {arguments.expires!r}: write it as 90s, 30m, 12h or 7d")
-    folder, name = folder_from(arguments), arguments.name.strip()
+    folder, name = state_dir_from(arguments, running=True), arguments.name.strip()
     administration = Administration(folder)
     if arguments.withdraw:
         administration.withdraw(name)

@@ -1,5 +1,6 @@
 """`fedp2p key`: make a key that admits whoever has it, or save one that was copied here."""
 
+import secrets
 import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from fedp2p.errors import BadInput, printable
 from fedp2p.network.admission.ways import key_fingerprint
 from fedp2p.storage.files import private_folder
-from fedp2p.storage.key import new_key, read_key, write_key
+from fedp2p.storage.key import read_key, write_key
 from fedp2p.storage.places import saved_key_path
 
 
@@ -25,7 +26,10 @@ def run(arguments: Namespace) -> None:
 
 
 def _create(file: Path | None) -> list[str]:
-    path, key = file or _saved_path(), new_key()
+    path, key = (
+        file or _saved_path(),
+        secrets.token_bytes(32),
+    )  # never a passphrase, which could be guessed offline
     write_key(path, key)
     where = "every machine, this one too" if file else "every other machine"
     return [

@@ -1,7 +1,7 @@
 """A labelled file beside a model's scores, for `evaluate` and `review`."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,10 +11,8 @@ from fedp2p.cli.flags.saved_model import add_model_flags, tell, with_progress
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.data.spelling import as_spelt_in
-from fedp2p.errors import BadInput
+from fedp2p.errors import BadInput, listed
 from fedp2p.serving.predictor import BATCH_TEXTS, Predictor
-
-LISTED = 8
 
 
 def add_labelled_flags(parser: ArgumentParser, from_url: bool) -> None:
@@ -37,7 +35,7 @@ def rows_for(predictor: Predictor, paths: Sequence[Path], reading: Reading) -> D
     tell(*dataset.warnings, *dropped)
     own = dataset.label_counts().keys()
     unknown = sorted(own - as_spelt_in(predictor.labels, own).keys())
-    problem = f"the file has the labels {_some(unknown)}, and the model knows {_some(predictor.labels)}"
+    problem = f"the file has the labels {listed(unknown)}, and the model knows {listed(predictor.labels)}"
     if unknown and len(unknown) == len(own):
         raise BadInput(f"{problem}: match them with --label-map")
     if unknown:
@@ -51,8 +49,3 @@ def scored(predictor: Predictor, texts: Sequence[str]) -> Iterator[tuple[slice, 
         if start % BATCH_TEXTS == 0:
             block = slice(start, start + BATCH_TEXTS)
             yield block, predictor.scores(texts[block])
-
-
-def _some(labels: Collection[str]) -> str:
-    more = f" and {len(labels) - LISTED:,} more" if len(labels) > LISTED else ""
-    return ", ".join(list(labels)[:LISTED]) + more

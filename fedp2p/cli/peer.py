@@ -3,8 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from fedp2p.cli.flags.data import add_reading_flags
-from fedp2p.cli.flags.machine import add_machine_flags
-from fedp2p.cli.flags.parser import add_options
+from fedp2p.cli.flags.parser import add_machine_flags, add_options
 from fedp2p.cli.logs import log_to_stderr
 from fedp2p.daemon.configuration import configure
 from fedp2p.daemon.options import PEER, PeerOptions

@@ -3,8 +3,7 @@
 import time
 from argparse import ArgumentParser, Namespace
 
-from fedp2p.cli.flags.membership import folder_from
-from fedp2p.cli.flags.state_dir import add_state_dir_flag
+from fedp2p.cli.flags.state_dir import add_state_dir_flag, state_dir_from
 from fedp2p.cli.members import live_membership
 from fedp2p.daemon.membership.administration import Administration
 from fedp2p.errors import BadInput, printable
@@ -21,12 +20,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    folder, name = folder_from(arguments), arguments.name.strip()
+    folder, name = state_dir_from(arguments, running=True), arguments.name.strip()
     administration, before = Administration(folder), live_membership(folder)
-    if not administration.register.named(name) and administration.take_back(name):
+    named = [one.member_id for one in administration.register.named(name)]
+    if administration.register.members.keys().isdisjoint(named) and administration.take_back(name):
         return print(printable(f"The yes to {name} is taken back."))
-    leaves = [one.member_id for one in administration.register.named(name)] == [administration.own_id]
-    if leaves and not (before and any(one.path in CONNECTED for one in before.members)):
+    if named == [administration.own_id] and not (
+        before and any(one.path in CONNECTED for one in before.members)
+    ):
         raise BadInput("no member would hear that this one leaves: start its peer, and let it connect first")
     member = administration.remove(name)
     fingerprint, deadline = shown(member.fingerprint), time.monotonic() + WAIT_S

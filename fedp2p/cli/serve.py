@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import signal
-import socket
 import ssl
 from argparse import ArgumentParser, Namespace
 from contextlib import AbstractAsyncContextManager
@@ -40,8 +39,7 @@ def run(arguments: Namespace) -> None:
     token, tls = read_token(arguments.token_file), _tls(arguments.tls_cert, arguments.tls_key)
     # Callers know a service by its port, so that never moves.
     wanted = replace(parse_endpoint(arguments.listen, "--listen", PORT, HOST), named=True)
-    names = [socket.gethostname(), f"{socket.gethostname()}.local", wanted.host]
-    names += arguments.allow_host or ()
+    names = [wanted.host, *(arguments.allow_host or ())]
     log_to_stderr()
     source = source_from(arguments)
     source.predictor().scores(["A first text, so that no caller waits for the model to load."])

@@ -36,6 +36,8 @@ def configure(flags: Given) -> tuple[Plan, Settings]:
         raise BadInput("--test scores labels or tags: drop it, or drop --task")
     placement = place(options, wanted.flags)
     plan, invite_only = placement.resolution.plan, placement.invite_only
+    if options.open and invite_only:
+        raise BadInput("an invite-only federation can't be opened: drop --open")
     data = tuple(file.path for file in options.data)
     per_file = tuple((file.path, file.reading) for file in (*options.data, options.test) if file)
     key_file = None if invite_only else options.key_file or _saved_key_file()
@@ -92,12 +94,12 @@ def _extra_reading(options: PeerOptions, given: Given, plan: Plan) -> Reading:
 
 
 def _listen(options: PeerOptions) -> Endpoint:
+    if options.dial_out_only and options.advertise:
+        raise BadInput("--dial-out-only leaves nothing to --advertise: choose one")
     if options.dial_out_only:
         return Endpoint("127.0.0.1", 0)  # where nothing is ever accepted
-    every_host = every_interface()
-    return parse_endpoint(
-        every_host if options.listen is None else options.listen, "--listen", PEER_PORT, every_host
-    )
+    host = every_interface()
+    return parse_endpoint(host if options.listen is None else options.listen, "--listen", PEER_PORT, host)
 
 
 def _saved_key_file() -> Path | None:

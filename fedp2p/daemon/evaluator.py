@@ -54,7 +54,7 @@ class Evaluator:
     @property
     def current(self) -> bool:
         subject = self._subject()
-        return subject is None or (self.evaluated is subject and self._rows is self._supervisor.test)
+        return subject is None or (self.evaluated is subject and self._rows is self._supervisor.rows.test)
 
     @property
     def silent_tags(self) -> int:
@@ -82,7 +82,7 @@ class Evaluator:
     async def _evaluate(self, state: State) -> None:
         process = self._supervisor.process  # the supervisor may replace it meanwhile
         self.test = self.comparison = self.evaluated = None
-        self._rows = self._supervisor.test
+        self._rows = self._supervisor.rows.test
         if not isinstance(state.model, Classifier):
             self.evaluated = state
             return

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import random
 import signal
-import socket
 import sys
 import threading
 from collections.abc import Callable
@@ -26,7 +25,7 @@ from fedp2p.daemon.startup import Resources, acquire
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.daemon.versions.wiring import Versions
 from fedp2p.daemon.watcher import watch_commands, watch_node
-from fedp2p.errors import BadInput, Failure
+from fedp2p.errors import Failure
 from fedp2p.machine.resources import keep_freed_memory
 from fedp2p.network.endpoints import EVERY_INTERFACE, Endpoint
 from fedp2p.network.wire import Meter
@@ -64,27 +63,21 @@ def run_peer(plan: Plan, settings: Settings, embedding: Embedding | None = None)
         if embedding is None:
             keep_freed_memory()
         while (has_model := asyncio.run(_run(resources, adoption, embedding))) is None:
-            try:
-                resources = (
-                    resources.with_choice(adoption.take(resources.choice)) if adoption.pending else resources
-                )
-            except BadInput as error:
-                adoption.failed(error)
-            adoption.pending = None
+            adoption.take(resources.choice, resources.use)
     if has_model and not settings.task_file and not last_line.tells_how_to_use:
         tell_how_to_use(settings.state_dir)
 
 
 async def _run(resources: Resources, adoption: Adoption, embedding: Embedding | None) -> bool | None:
     """Whether it leaves a model to use. None if it must run again, under another id or plan."""
-    peer = Peer(resources, resources.settings, adoption)
+    peer = Peer(resources, adoption)
     try:
         await peer.run(embedding)
     except CopiedIdentity:
         log.warning("another peer runs from a copy of this state folder, so this one becomes a new member")
-        resources.folder.become_another_member()
+        resources.folder.boot_again(as_a_copy=True)
         settings = replace(resources.settings, joining=None)
-        resources.enrolment = enrol(settings, resources.folder, resources.choice, anew=True)
+        resources.enrolment = enrol(settings, resources.folder, resources.choice, is_a_copy=True)
     else:
         if peer.told_to_stop or not adoption.pending:
             return peer.checkpointer.has_model
@@ -95,18 +88,18 @@ async def _run(resources: Resources, adoption: Adoption, embedding: Embedding | 
 
 
 class Peer:
-    def __init__(self, resources: Resources, settings: Settings, adoption: Adoption) -> None:
-        self.told_to_stop = False
+    def __init__(self, resources: Resources, adoption: Adoption) -> None:
+        self.told_to_stop, settings = False, resources.settings
         self._resources, self._settings = resources, settings
         self._tasks = TaskSet()
         self._meter = Meter()
         self._changed = changed = Signal()
-        self._network = Network(resources, settings, self._meter, changed, adoption, self._tasks.finish)
+        self._network = Network(resources, self._meter, changed, adoption, self._tasks.finish)
         finished: list[State] = []
         self.node = self._new_node(finished.append)
         # The learner does without its own cache on a full disk, so only one that the user named must exist.
         named_cache = settings.learner.cache_dir and private_folder(settings.learner.cache_dir)
-        self._supervisor = supervisor = LearnerSupervisor(resources, settings, self.node, changed)
+        self._supervisor = supervisor = LearnerSupervisor(resources, self.node, changed)
         self.checkpointer = Checkpointer(
             resources,
             self.node,
@@ -115,9 +108,7 @@ class Peer:
             self._network.is_closed,
             changed,
         )
-        self._versions = Versions(
-            resources, settings, self.node, supervisor, self.checkpointer, self._meter, changed
-        )
+        self._versions = Versions(resources, self.node, supervisor, self.checkpointer, self._meter, changed)
         resources.folder.checkpoint = None  # so that its memory is freed as rounds pass
         self._evaluator = Evaluator(
             self.node,
@@ -204,18 +195,13 @@ class Peer:
     async def _serve_status(self, embedding: Embedding | None) -> web.AppRunner:
         settings, sock = self._settings, self._resources.status_socket.dup()
         host, port = sock.getsockname()[:2]
-        names = [
-            socket.gethostname(),
-            f"{socket.gethostname()}.local",
-            settings.status.host,
-            *settings.allowed_hosts,
-        ]
+        named = [one.host for one in (settings.status, settings.advertise) if one]
         runner = await serve_status(
             sock,
             self._reporter.status,
             self._versions.answerer.score,
             remote_predict=settings.predict_for_others or not (settings.ways.key or settings.invite_only),
-            host_names=[*names, *([settings.advertise.host] if settings.advertise else [])],
+            host_names=[*named, *settings.allowed_hosts],
             token=settings.token,
         )
         url = f"http://{Endpoint('127.0.0.1' if host in EVERY_INTERFACE else host, port)}"
@@ -223,7 +209,9 @@ class Peer:
         if embedding:
             embedding.on_url(url)
         to_whom = ", and on every interface to anyone" if host in EVERY_INTERFACE else ""
-        log.info("%s %s; status and dashboard at %s%s", settings.name, self._network.reach, url, to_whom)
+        listening = Endpoint(*self._resources.peer_socket.getsockname()[:2])
+        reach = "only dials out" if settings.dial_out_only else f"listens on {listening}"
+        log.info("%s %s; status and dashboard at %s%s", settings.name, reach, url, to_whom)
         return runner
 
     def _listen_for_stop(self) -> None:

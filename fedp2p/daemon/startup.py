@@ -5,7 +5,6 @@ import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from msgspec import structs
 
@@ -16,7 +15,6 @@ from fedp2p.daemon.planning.adoption import first_choice
 from fedp2p.daemon.planning.completion import Choice
 from fedp2p.daemon.planning.resolution import SavedPlan, check_plan_may_change, plan_change
 from fedp2p.daemon.settings import Settings
-from fedp2p.network.admission.ways import key_fingerprint
 from fedp2p.network.endpoints import bind
 from fedp2p.options.plug_ins import strategy_for, task_for
 from fedp2p.protocol.state.transitions import Rules
@@ -41,23 +39,17 @@ class Resources:
     settings: Settings  # which read its rows as its plan says
 
     @property
-    def model_folder(self) -> Path:
-        return self.choice.model_folder
-
-    @property
     def plan_change(self) -> str:
         """How the plan differs from that of the saved state, if it does."""
         saved = self.folder.checkpoint
         return plan_change(saved.provenance, self.provenance) if saved else ""
 
-    def with_choice(self, choice: Choice) -> "Resources":
-        """Of a plan that was taken. Raises `BadInput`."""
-        plan, was, settings = choice.plan, self.choice.plan, _reading_for(choice.plan, self.settings)
-        is_read_alike = (plan.labels, plan.task, plan.private) == (was.labels, was.task, was.private)
-        rows = self.rows if is_read_alike else OwnRows.read(settings, plan.private)
-        rules, provenance = _rules(plan, settings), _provenance(choice, settings)
-        _remember(self.folder, plan, settings)
-        return replace(self, rules=rules, rows=rows, choice=choice, provenance=provenance, settings=settings)
+    def use(self, choice: Choice) -> None:
+        """A plan that was taken. Raises `BadInput`, and then changes nothing."""
+        settings, rows = _read_for(choice.plan, self.choice.plan, self.settings, self.rows)
+        self.rules, self.provenance = _rules(choice.plan, settings), _provenance(choice, settings)
+        self.choice, self.settings, self.rows = choice, settings, rows
+        _remember(self.folder, choice.plan, settings)
 
 
 @contextmanager
@@ -66,8 +58,7 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
     strategy_for(plan, settings.strategy_file)
     rows = OwnRows.read(settings, plan.private)
     choice = first_choice(settings)
-    if (choice.plan.labels, choice.plan.task, choice.plan.private) != (plan.labels, plan.task, plan.private):
-        rows = OwnRows.read(settings := _reading_for(choice.plan, settings), choice.plan.private)
+    settings, rows = _read_for(choice.plan, plan, settings, rows)
     rules, provenance = _rules(choice.plan, settings), _provenance(choice, settings)
     with (
         bind(settings.listen, "--listen") as peer_socket,
@@ -96,12 +87,16 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
         )
 
 
-def _reading_for(plan: Plan, settings: Settings) -> Settings:
+def _read_for(plan: Plan, was: Plan, settings: Settings, rows: OwnRows) -> tuple[Settings, OwnRows]:
+    """`rows` were read for `was`."""
+    if (plan.labels, plan.task, plan.private) == (was.labels, was.task, was.private):
+        return settings, rows
     own, extra = (
         replace(one, labels=plan.labels, multi_label=plan.multi_label)
         for one in (settings.reading, settings.extra_reading)
     )
-    return replace(settings, reading=own, extra_reading=extra)
+    settings = replace(settings, reading=own, extra_reading=extra)
+    return settings, OwnRows.read(settings, plan.private)
 
 
 def _remember(folder: StateFolder, plan: Plan, settings: Settings) -> None:
@@ -115,12 +110,11 @@ def _rules(plan: Plan, settings: Settings) -> Rules:
 
 
 def _provenance(choice: Choice, settings: Settings) -> Provenance:
-    key = key_fingerprint(settings.ways.key) if settings.ways.key else "closed"
     return Provenance(
         plan=choice.plan,
         model_digest=choice.model_digest,
         model_commit=choice.model_commit,
         reading_digest=choice.reading_digest,
         has_data=bool(settings.data or settings.rows),
-        key="" if settings.open else "invite-only" if settings.invite_only else key,
+        key="" if settings.open else "closed",
     )

@@ -9,7 +9,6 @@ from dataclasses import replace
 import msgspec
 
 from fedp2p.daemon.own_rows import OwnRows
-from fedp2p.daemon.settings import Settings
 from fedp2p.daemon.startup import Resources
 from fedp2p.data.dataset import Dataset
 from fedp2p.learner.process.client import HUNG_AFTER_S, LearnerProcess
@@ -29,11 +28,10 @@ LONG_ROWS_SHARE = 0.1
 
 
 class LearnerSupervisor:
-    def __init__(self, resources: Resources, settings: Settings, node: Node, changed: Signal) -> None:
+    def __init__(self, resources: Resources, node: Node, changed: Signal) -> None:
         self._resources = resources
-        self._settings = replace(
-            settings.learner, cache_dir=settings.learner.cache_dir or resources.folder.cache
-        )
+        learner = resources.settings.learner
+        self._settings = replace(learner, cache_dir=learner.cache_dir or resources.folder.cache)
         self._node = node
         self._changed = changed
         self._when_cleared: Callable[[], None] | None = None
@@ -51,10 +49,6 @@ class LearnerSupervisor:
     @property
     def rows(self) -> OwnRows:
         return self._resources.rows
-
-    @property
-    def test(self) -> Dataset | None:
-        return self.rows.test
 
     def take_rows(self, rows: OwnRows) -> None:
         self._resources.rows, self.prepared = rows, False
@@ -149,4 +143,4 @@ class LearnerSupervisor:
                 await self.process.close()
 
     def _new_process(self) -> LearnerProcess:
-        return LearnerProcess(self._resources.rules.task, self._resources.model_folder, self._settings)
+        return LearnerProcess(self._resources.rules.task, self._resources.choice.model_folder, self._settings)

@@ -185,9 +185,9 @@ class Node:
     def erased(self, erasures: int) -> None:
         self._membership.update_me(erasures=erasures)
 
-    def answers_for(self, earlier_ids: tuple[str, ...], speaks_for: tuple[str, ...]) -> None:
-        """Its word on erasures counts for these ids too."""
-        self._membership.update_me(earlier_ids=earlier_ids, speaks_for=speaks_for)
+    def speaks_for(self, member_ids: tuple[str, ...]) -> None:
+        """Its word on erasures counts for these too."""
+        self._membership.update_me(speaks_for=member_ids)
 
     def learner_failed(self, reason: str) -> None:
         self._source.fail(reason)

@@ -147,7 +147,6 @@ class Member(Struct, frozen=True, kw_only=True):
     left: bool = False
     request: VersionRequest | None = None  # its user's latest
     erasures: Number = 0  # of its federation, that none of its versions is older than
-    earlier_ids: OtherIds = ()  # that its state folder has had
     speaks_for: OtherIds = ()  # former members of its user's, who hold no version that it doesn't
     needs_budget: bool = False  # too little of its privacy budget is left for another run
     signature: Annotated[bytes, Meta(max_length=64)] = b""

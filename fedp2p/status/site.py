@@ -73,7 +73,8 @@ async def open_site(
     tls: ssl.SSLContext | None = None,
 ) -> web.AppRunner:
     """Serve until `cleanup()` is awaited on the result. `listing` tells a lost caller of the routes."""
-    app = web.Application(middlewares=[_gate(host_names, listing)])
+    own = socket.gethostname()
+    app = web.Application(middlewares=[_gate([own, f"{own}.local", *host_names], listing)])
     app.add_routes(routes)
     app.on_response_prepare.append(_add_headers)
     # A handler is cancelled so that the model does no work for a caller that has gone.

@@ -55,7 +55,7 @@ class Provenance(msgspec.Struct, frozen=True, kw_only=True):
     model_digest: str
     model_commit: HubCommit = ""
     reading_digest: str | None = None  # format 1 has none of these
-    key: str | None = None  # the fingerprint of the federation's, or "" if it is open
+    key: str | None = None  # "" if the federation is open, and any other word if it is closed
     has_data: bool = True
     disclosure: Disclosure = Disclosure(complete=False)
     epsilon_spent: float | None = None
@@ -96,8 +96,17 @@ def encoded(checkpoint: Checkpoint) -> list[bytes | memoryview]:
     return [*pieces, digest.digest()]
 
 
-def refuse_newer_format(path: Path) -> None:
-    read_provenance(path)
+def last_checkpoint(folder: Path) -> Checkpoint | None:
+    """The one that a peer would resume from."""
+    for name in (NEWEST, PREVIOUS):
+        with suppress(Damaged):
+            if saved := read_checkpoint(folder / name):
+                return saved
+    return None
+
+
+def last_provenance(folder: Path) -> Provenance | None:
+    return read_provenance(folder / NEWEST) or read_provenance(folder / PREVIOUS)
 
 
 def read_provenance(path: Path) -> Provenance | None:

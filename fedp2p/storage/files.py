@@ -2,13 +2,14 @@
 
 import errno
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from stat import S_ISDIR
 from typing import TypeVar
 
 import msgspec
+from filelock import FileLock
 
 from fedp2p.errors import BadInput, Failure
 from fedp2p.machine.resources import sync_to_disk
@@ -40,6 +41,17 @@ def private_folder(path: Path) -> Path:
     except OSError as error:
         raise BadInput(f"can't use the folder {path}: {error.strerror}; {how_to_move(path)}") from error
     return path
+
+
+@contextmanager
+def locked(path: Path, timeout_s: float = -1) -> Iterator[None]:
+    """Against this user's other processes. Raises `Failure`."""
+    try:
+        with FileLock(path, mode=0o600, timeout=timeout_s):
+            yield
+    except OSError as error:
+        cause = error.strerror or f"{path.name} is in use"
+        raise Failure(f"can't write in {path.parent}: {cause}; free some space or fix the folder") from error
 
 
 def write_new(path: Path, pieces: Iterable[bytes | memoryview]) -> None:

@@ -1,6 +1,6 @@
 """The member ids that a state folder has had, which tell whose versions it holds.
 
-A peer takes a new id on a full disk, under --fresh, or when it has lost its key, and its versions stay.
+A peer takes a new id under --fresh, after its removal, or when it has lost its keys, and its versions stay.
 """
 
 import os

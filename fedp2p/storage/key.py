@@ -6,13 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-from filelock import FileLock
 from msgspec import Meta
 
 from fedp2p.decoding import decoded
 from fedp2p.errors import BadInput, Failure
 from fedp2p.network.admission.ways import key_fingerprint
-from fedp2p.storage.files import private_folder, write_new
+from fedp2p.storage.files import locked, private_folder, write_new
 from fedp2p.storage.places import state_home
 
 Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
@@ -20,10 +19,6 @@ FORMAT = 1
 MAX_FILE_BYTES = 8192
 _HEADER = re.compile(r"fedp2p-key-([0-9]{1,6})-")
 _FORM = re.compile(r"fedp2p-key-1-([0-9a-f]{64})-([0-9a-f]{8})")
-
-
-def new_key() -> bytes:
-    return secrets.token_bytes(32)  # never a passphrase: certificates allow guessing offline
 
 
 def write_key(path: Path, key: bytes) -> None:
@@ -62,8 +57,8 @@ def read_pasted(path: Path) -> str:
 
 def home_key() -> bytes | None:
     """By which the peers that share this user's home folder know each other. None if it can't be had."""
-    with suppress(Failure, OSError), FileLock(private_folder(state_home()) / "home.lock", mode=0o600):
+    with suppress(Failure), locked(private_folder(state_home()) / "home.lock"):
         if not (path := state_home() / "home.key").exists():
-            write_key(path, new_key())
+            write_key(path, secrets.token_bytes(32))
         return read_key(path)
     return None

@@ -12,15 +12,14 @@ from pathlib import Path
 from typing import NoReturn
 
 import msgspec
-from filelock import FileLock
 
-from fedp2p.errors import BadInput, Failure
+from fedp2p.errors import BadInput
 from fedp2p.network.admission.certificates import Certificate, shown
 from fedp2p.network.admission.register import Register
 from fedp2p.network.admission.signed_records import Consent, Promotion
 from fedp2p.network.admission.ways import HOME, OPEN, YES
 from fedp2p.storage.audit import Audit
-from fedp2p.storage.files import stamp
+from fedp2p.storage.files import locked
 from fedp2p.storage.records import Keys, Saved
 from fedp2p.storage.table import JOIN_AGAIN, JOINING_KEYS, KEYS, REGISTER
 
@@ -41,8 +40,16 @@ class Enrolment:
     saved: Saved  # as it was read
 
     @property
+    def name(self) -> str:
+        return self.register.certificates[self.keys.member_id].name
+
+    @property
     def is_removed(self) -> bool:
         return self.keys.member_id not in self.register.members
+
+    def removal(self) -> BadInput:
+        again = "" if self.register.invite_only else "; start it again to ask to be a new member"
+        return BadInput(f"this member {self.register.why_removed(self.keys.member_id)}{again}")
 
 
 class MembershipFiles:
@@ -53,21 +60,12 @@ class MembershipFiles:
     def exist(self) -> bool:
         return os.path.lexists(self.folder / REGISTER.name)
 
-    @property
-    def revision(self) -> object:
-        return stamp(self.folder / REGISTER.name)
-
-    def new_keys(self) -> Keys | None:
-        return JOINING_KEYS.read(self.folder)
-
-    def write_new_keys(self, keys: Keys) -> None:
-        """Before an invitation is used, so that a join can be repeated."""
-        JOINING_KEYS.write(self.folder, keys)
-
     def saved(self) -> Saved:
         return REGISTER.read(self.folder) or self._refuse(REGISTER.name, "is missing")
 
     def member(self) -> Enrolment:
+        if not (self.exist or os.path.lexists(self.folder / KEYS.name)):
+            raise BadInput(f"the peer in {self.folder} has no keys of its own yet: start it first")
         saved, keys = self.saved(), KEYS.read(self.folder) or self._refuse(KEYS.name, "is missing")
         register = saved.register()
         own = register.certificates.get(keys.member_id)
@@ -90,22 +88,18 @@ class MembershipFiles:
     @contextmanager
     def changing(self, register: Register) -> Iterator[Saved]:
         """The register first gains what the file holds, and is then saved with the other changes."""
-        try:
-            with FileLock(self.folder / LOCK, mode=0o600, timeout=LOCK_TIMEOUT_S):
-                saved = self.saved()
-                before = msgspec.json.encode(saved)
-                register.merge(saved.signed_records)
-                yield saved
-                saved.signed_records = list(register.signed_records.values())
-                events, audited = _events(register), set(saved.audited)
-                saved.audited += [key for key in events if key not in audited]
-                if msgspec.json.encode(saved) != before:
-                    REGISTER.write(self.folder, saved)
-                for key in saved.audited[len(audited) :]:
-                    name, fingerprint, summary = events[key]
+        with locked(self.folder / LOCK, LOCK_TIMEOUT_S):
+            saved = self.saved()
+            before, audited = msgspec.json.encode(saved), set(saved.audited)
+            register.merge(saved.signed_records)
+            yield saved
+            events = _events(register)
+            saved.signed_records, saved.audited = list(register.signed_records.values()), list(events)
+            if msgspec.json.encode(saved) != before:
+                REGISTER.write(self.folder, saved)
+            for key, (name, fingerprint, summary) in events.items():
+                if key not in audited:
                     Audit(self.folder).note(key.split()[0], summary, name=name, fingerprint=fingerprint)
-        except OSError as error:
-            raise Failure(f"can't lock {self.folder / LOCK}: {error.strerror or 'it is in use'}") from error
 
     def _refuse(self, name: str, problem: str) -> NoReturn:
         raise BadInput(f"{self.folder / name} {problem}: {JOIN_AGAIN}")
@@ -116,19 +110,15 @@ def _events(register: Register) -> dict[str, tuple[str, str, str]]:
     events: dict[str, tuple[str, str, str]] = {}
 
     def add(kind: str, one: Certificate, what: str) -> None:
-        events.setdefault(
-            f"{kind} {one.fingerprint}", (one.name, shown(one.fingerprint), f"{one.name} {what}.")
-        )
+        key = f"{kind} {one.fingerprint}"
+        events.setdefault(key, (one.name, shown(one.fingerprint), f"{one.name} {what}."))
 
     for digest, entry in register.entries.items():
         one, signer = register.certificates[entry.member_id], register.certificates[entry.signer_id]
         match entry.fact:
             case Certificate(way=way) if one != signer:
-                add(
-                    "joined",
-                    one,
-                    "joined, " + WAYS.get(way, "admitted by {} for holding {}").format(signer.name, way),
-                )
+                how = WAYS.get(way, "admitted by {} for holding {}").format(signer.name, way)
+                add("joined", one, f"joined, {how}")
             case Certificate() if register.invite_only:
                 add("joined", one, "founded the federation")
             case Promotion():

@@ -1,5 +1,6 @@
 """What a state folder's small records hold. `table.py` says where and how each is kept."""
 
+import secrets
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,7 +24,7 @@ from fedp2p.storage.key import Key
 class Identity(Struct, frozen=True, kw_only=True):
     secret_key: Key
     boot: Annotated[int, Meta(ge=0, lt=2**28)]
-    first_key: Key | None = None  # if the peer has had to change its id
+    first_key: Key | None = None  # once the member's keys have taken it over
 
     @property
     def rows_key(self) -> bytes:
@@ -92,6 +93,10 @@ class Serving(Struct, frozen=True, kw_only=True):
 class Keys(Struct, frozen=True, kw_only=True):
     signing_key: Key
     mask_key: Key
+
+    @classmethod
+    def new(cls, mask_key: bytes | None = None) -> "Keys":
+        return cls(signing_key=secrets.token_bytes(32), mask_key=mask_key or secrets.token_bytes(32))
 
     @property
     def member_id(self) -> str:

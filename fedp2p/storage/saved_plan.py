@@ -6,32 +6,15 @@ from pathlib import Path
 
 from fedp2p.config.plan import PlanFlags
 from fedp2p.errors import BadInput
-from fedp2p.storage import checkpoint, table
-from fedp2p.storage.checkpoint import Checkpoint, Provenance, read_checkpoint, read_provenance
-from fedp2p.storage.files import Damaged
+from fedp2p.storage import table
+from fedp2p.storage.checkpoint import last_provenance
 from fedp2p.storage.places import default_state_dir
-
-CHECKPOINTS = (checkpoint.NEWEST, checkpoint.PREVIOUS)
 
 
 def last_flags(folder: Path) -> PlanFlags | None:
     """Those of the last start."""
     record = table.FLAGS.read(folder)
     return record.flags if record else None
-
-
-def last_checkpoint(folder: Path) -> Checkpoint | None:
-    """The one that a peer would resume from."""
-    for name in CHECKPOINTS:
-        with suppress(Damaged):
-            if saved := read_checkpoint(folder / name):
-                return saved
-    return None
-
-
-def trained_with(folder: Path) -> Provenance | None:
-    saved = last_checkpoint(folder)
-    return saved.provenance if saved else None
 
 
 def default_folders(data: Sequence[Path]) -> dict[str, Path]:
@@ -42,8 +25,7 @@ def default_folders(data: Sequence[Path]) -> dict[str, Path]:
 
 def _federation(folder: Path) -> str | None:
     with suppress(BadInput):  # it may be another peer's folder, of a newer format
-        for name in CHECKPOINTS:
-            if provenance := read_provenance(folder / name):
-                return provenance.plan.federation
+        if provenance := last_provenance(folder):
+            return provenance.plan.federation
         return (last_flags(folder) or {}).get("federation")
     return None

@@ -1,21 +1,21 @@
-"""A running peer's own folder: its identity, members, checkpoints, versions and journal."""
+"""A running peer's own folder: its identity, checkpoints, versions and journal."""
 
 import logging
 import secrets
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import msgspec
 from filelock import FileLock, Timeout
+from msgspec import structs
 
 from fedp2p.config.plan import PlanFlags
 from fedp2p.errors import BadInput, Failure
 from fedp2p.storage import table
 from fedp2p.storage.audit import Audit
-from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, Checkpoint, read_checkpoint, refuse_newer_format
+from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, Checkpoint, read_checkpoint, read_provenance
 from fedp2p.storage.files import Damaged, name_aside, private_folder
 from fedp2p.storage.journal import FileJournal, disclosure_in
-from fedp2p.storage.records import Identity, Members, SavedFlags, Sent
+from fedp2p.storage.records import Identity, SavedFlags, Sent
 from fedp2p.storage.versions import VersionStore
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,6 @@ class StateFolder:
 
     identity: Identity
     checkpoint: Checkpoint | None
-    addresses: tuple[str, ...]  # of its members, from before it had a register
 
     def __init__(self, path: Path, fresh: bool) -> None:
         self.path = private_folder(path)
@@ -55,17 +54,12 @@ class StateFolder:
             table.IDENTITY.write(self.path, self.identity)
         except Failure as failure:
             log.warning("%s", failure)
-            self._change_id()  # an id whose start is not on record could repeat its masks
+            # The next start would have this number again, and could repeat its masks.
+            self.identity = structs.replace(self.identity, boot=_unused_boot())
         for file in table.MIGRATED_BY_THE_CHECKPOINT:  # which is soon replaced, unless the disk is full
             with suppress(Failure):
                 if record := file.read(self.path):
                     file.write(self.path, record)
-
-    def become_another_member(self) -> None:
-        with suppress(OSError):
-            (self.path / table.IDS.name).unlink()  # they are the original's
-        self._change_id()
-        self.boot_again()
 
     def retire_key(self) -> None:
         """A member's keys now hold it. Should they be lost, that member's id must not come back."""
@@ -74,20 +68,19 @@ class StateFolder:
         with suppress(Failure):
             table.IDENTITY.write(self.path, self.identity)
 
-    def boot_again(self) -> None:
+    def boot_again(self, as_a_copy: bool = False) -> None:
         """For a peer that starts again within one process."""
-        self.identity = msgspec.structs.replace(self.identity, boot=self.identity.boot + 1)
+        if as_a_copy:
+            with suppress(OSError):
+                (self.path / table.IDS.name).unlink()  # they are the original's
+        boot = _unused_boot() if as_a_copy else self.identity.boot + 1
+        self.identity = structs.replace(self.identity, boot=boot)
         self.count_boot()
         self.checkpoint = read_checkpoint(self.path / NEWEST)
 
     def remember_flags(self, flags: PlanFlags) -> None:
         with suppress(Failure):  # `count_boot` has warned of the disk
             table.FLAGS.write(self.path, SavedFlags(dict(flags)))
-
-    def _change_id(self) -> None:
-        self.identity = Identity(
-            secret_key=secrets.token_bytes(32), boot=_unused_boot(), first_key=self.identity.rows_key
-        )
 
     def close(self) -> None:
         self._lock.release()
@@ -96,7 +89,7 @@ class StateFolder:
         path, saved = self.path, None
         damaged = {file.name: damage for file in table.ALL if (damage := file.examine(path)[1])}
         self.versions.kept()  # refuses one of a newer format
-        refuse_newer_format(path / PREVIOUS)  # the next save would replace it
+        read_provenance(path / PREVIOUS)  # likewise, as the next save would replace it
         for name in (NEWEST, PREVIOUS):
             try:
                 saved = saved or read_checkpoint(path / name)
@@ -117,9 +110,8 @@ class StateFolder:
                 (path / name).unlink(missing_ok=True)
             saved = None
         self.checkpoint, self.journal = saved, FileJournal(path, disclosure)
-        self.addresses = (table.MEMBERS.read(path) or Members(())).addresses
         if identity := table.IDENTITY.read(path):
-            self.identity = msgspec.structs.replace(identity, boot=identity.boot + 1)
+            self.identity = structs.replace(identity, boot=identity.boot + 1)
         else:
             self.identity = Identity(secret_key=secrets.token_bytes(32), boot=_unused_boot() if saved else 0)
 

@@ -4,15 +4,13 @@ A version is one file, which is written once and never changed, so a crash leave
 The peer and its user's commands both change this store, under one lock. Readers need no lock.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
 from msgspec import structs
 
-from fedp2p.errors import BadInput, Failure
+from fedp2p.errors import BadInput
 from fedp2p.model import Model
 from fedp2p.protocol.records import Origin
 from fedp2p.protocol.state.losses import trainers
@@ -79,7 +77,7 @@ def name_of(state: State) -> str:
 class VersionStore:
     def __init__(self, state_dir: Path) -> None:
         self.state_dir = state_dir
-        self._folder = state_dir / VERSIONS
+        self._folder, self._lock = state_dir / VERSIONS, state_dir / f"{VERSIONS}.lock"
         self._audit = Audit(state_dir)
         self._records: dict[str, VersionRecord] = {}  # by name; they never change
 
@@ -158,7 +156,7 @@ class VersionStore:
     # Changing
 
     def keep(self, checkpoint: Checkpoint) -> None:
-        with self._locked():
+        with files.locked(self._lock):
             kept = self.kept()
             checkpoint = Checkpoint(structs.replace(checkpoint.provenance, record=None), checkpoint.state)
             version = Version.of(checkpoint, place=kept[-1].place + 1 if kept else 1)
@@ -187,7 +185,7 @@ class VersionStore:
 
     def review(self, served: str, candidate: str, objection: str, for_a_loss: bool = False) -> None:
         """Serve the candidate unless there is an objection. Nothing happens if the user has just chosen."""
-        with self._locked():
+        with files.locked(self._lock):
             choice = self.serving()
             is_settled = choice.reviewed == candidate and (
                 not choice.for_a_loss or choice.passed_over == objection
@@ -208,7 +206,7 @@ class VersionStore:
         """The user's choice. `latest` also lets later versions be promoted again."""
         if not self.kept() and (unkept := self._from_checkpoint()) and unkept.finished:
             self.keep(unkept.checkpoint)
-        with self._locked():
+        with files.locked(self._lock):
             version = self.open(wanted)  # so that a damaged one is never chosen
             assert version is not None
             newest, pinned = self.records()[-1].version, wanted.strip().lower() != LATEST
@@ -221,7 +219,7 @@ class VersionStore:
         return choice
 
     def drop(self, wanted: str) -> str:
-        with self._locked():
+        with files.locked(self._lock):
             name = self.find(wanted).version
             if name == self.serving().version:
                 raise BadInput(f"version {name} is served: choose another with `fedp2p models use` first")
@@ -232,7 +230,7 @@ class VersionStore:
 
     def tidy(self, most: int | None = None) -> list[str]:
         """Drops what the served version asks to be erased, then the oldest beyond `most`."""
-        with self._locked():
+        with files.locked(self._lock):
             kept, name = self.kept(), self.serving().version
             served = next((one for one in kept if one.version == name), None)
             if served is None:
@@ -279,16 +277,6 @@ class VersionStore:
                 if checkpoint and (checkpoint.finished or checkpoint.state.served):
                     return Version.of(checkpoint.finished or checkpoint)
         return None
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        try:
-            with FileLock(self.state_dir / f"{VERSIONS}.lock", mode=0o600):
-                yield
-        except OSError as error:
-            raise Failure(
-                f"can't write in {self.state_dir}: {error.strerror}; free some space or fix the folder"
-            ) from error
 
 
 def _record(checkpoint: Checkpoint, place: int) -> VersionRecord:

@@ -1,10 +1,12 @@
 """The command line over typed options."""
 
 import argparse
+from dataclasses import replace
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from fedp2p.config.option import as_key
 from fedp2p.errors import BadInput
+from fedp2p.options.machine import MACHINE
 from fedp2p.options.table import Option, OptionTable, bare
 
 METAVARS = {int: "N", float: "X"}
@@ -22,6 +24,11 @@ def add_options(parser: argparse.ArgumentParser, options: OptionTable, title: st
     group = parser.add_argument_group(title) if title else parser
     for name, option in options.items():
         group.add_argument(f"--{as_key(name)}", help=_help(option), **_parsing(option))
+
+
+def add_machine_flags(parser: argparse.ArgumentParser, threads_help: str = "") -> None:
+    threads = replace(MACHINE["threads"], description=threads_help or MACHINE["threads"].description)
+    add_options(parser, MACHINE | {"threads": threads}, "this machine")
 
 
 def _parsing(option: Option) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import Progress
 
-from fedp2p.cli.flags.machine import add_machine_flags
+from fedp2p.cli.flags.parser import add_machine_flags
 from fedp2p.errors import BadInput, printable
 from fedp2p.options.machine import TOKEN_VARIABLE, read_token
 from fedp2p.serving.machine import Machine

@@ -22,7 +22,7 @@ MAX_INVITATIONS = 2048  # that are remembered
 class Administration:
     def __init__(self, state_dir: Path) -> None:
         self._files, self._audit = MembershipFiles(state_dir), Audit(state_dir)
-        enrolment = self._files.member()
+        self._enrolment = enrolment = self._files.member()
         self.register, self.own_id = enrolment.register, enrolment.keys.member_id
         self._signer = enrolment.keys.signer(self.register)
 
@@ -31,25 +31,31 @@ class Administration:
         if self.register.invite_only:
             raise BadInput("this federation is invite-only: an admin admits a peer with `fedp2p invite NAME`")
         with self._as_admin("accept"):
-            chosen = dict(self._waiting(word.strip(), pending) for word in words)
-            for fingerprint, name in chosen.items():
-                is_due = fingerprint not in self.register.consents and not self.register.named(fingerprint)
-                if is_due and not self.register.consent(fingerprint, name, _now_ms(), self._signer):
+            welcome = {shown(one.fingerprint): one.name for one in self.register.members.values()}
+            welcome |= {one.fingerprint: one.name for one in self.consents()}
+            known = {one.fingerprint: one.name for one in pending} | welcome
+            chosen = {one: known.get(one, "a peer") for one in (self._meant(word, known) for word in words)}
+            for fingerprint in (one for one in chosen if one not in welcome):
+                if not self.register.consent(fingerprint, chosen[fingerprint], now_ms(), self._signer):
                     raise BadInput("the register has no room for another yes: invite this peer")
         return [f"{name} ({fingerprint})" for fingerprint, name in chosen.items()]
+
+    def consents(self) -> list[Consent]:
+        """To peers that have not joined."""
+        return [one.fact for one in self.register.consents.values() if isinstance(one.fact, Consent)]
 
     def take_back(self, word: str) -> bool:
         """This member's yes to a peer that has not joined. Whether there was one."""
         with self._files.changing(self.register):
-            own = [
-                entry
-                for entry in self.register.consents.values()
-                if entry.signer_id == self.own_id
-                and isinstance(entry.fact, Consent)
-                and word in (entry.fact.name, entry.fact.fingerprint)
-            ]
-            for entry in own:
-                self.register.withdraw(entry.long_digest, _now_ms(), self._signer)
+            own = [one for one in self.consents() if word in (one.name, one.fingerprint)]
+            for one in own:
+                if one.signer_id != self.own_id:
+                    giver = self.register.members[one.signer_id].name
+                    raise BadInput(
+                        f"the yes to {word} is that of {giver}, so only that member can take it back"
+                    )
+                digest = self.register.consents[one.fingerprint].long_digest
+                self.register.withdraw(digest, now_ms(), self._signer)
                 self._audit.note("withdrawn", f"This member took back its yes to {word}.", name=word)
         return bool(own)
 
@@ -104,7 +110,6 @@ class Administration:
     def remove(self, word: str) -> Certificate:
         """Any member may remove itself."""
         with self._files.changing(self.register):
-            self._require_membership()
             member = self._member(word)
             if member.member_id != self.own_id:
                 self._require_the_right("remove")
@@ -116,27 +121,25 @@ class Administration:
             self.register.remove(member.member_id, self._signer)
         return member
 
-    def _waiting(self, word: str, pending: Sequence[PendingPeer]) -> tuple[str, str]:
-        """Its fingerprint and name. What looks like a fingerprint is never taken for a name."""
-        digits, known = word.lower().replace("-", ""), self.register.named(word)
-        fingerprint = shown(digits) if re.fullmatch("[0-9a-f]{16}", digits) else None
-        found = [
-            one for one in pending if (one.fingerprint == fingerprint if fingerprint else one.name == word)
-        ]
+    def _meant(self, word: str, known: dict[str, str]) -> str:
+        """Of these names by fingerprint. What looks like a fingerprint is never taken for a name."""
+        word, digits = word.strip(), word.strip().lower().replace("-", "")
+        found = [one for one, name in known.items() if name == word]
+        if re.fullmatch("[0-9a-f]{16}", digits):
+            found = [shown(digits)]
         if len(found) > 1:
-            prints = listed(f"{one.fingerprint} at {one.address}" for one in found)
-            raise BadInput(f"several peers are named {word}: give a fingerprint in its place ({prints})")
-        if found:
-            return found[0].fingerprint, found[0].name
-        if known and known[0].member_id not in self.register.members:
+            raise BadInput(
+                f"several peers are named {word}: give a fingerprint in its place ({listed(found)})"
+            )
+        if any(
+            self.register.is_barred(one.member_id) for one in self.register.named(found[0] if found else word)
+        ):
             raise BadInput(f"{word} was removed: restart it, and it asks to be accepted as a new member")
-        if known or fingerprint:
-            return (shown(known[0].fingerprint), known[0].name) if known else (fingerprint or "", "a peer")
-        for fingerprint, entry in self.register.consents.items():
-            if isinstance(entry.fact, Consent) and entry.fact.name == word:
-                return fingerprint, word
-        waiting = listed(one.name for one in pending) or "none"
-        raise BadInput(f"no peer named {word} waits for a yes here; those that do: {waiting}")
+        if not found:
+            raise BadInput(
+                f"no peer named {word} waits for a yes here; those known are {listed(known.values())}"
+            )
+        return found[0]
 
     def _is_open(self, issued: Issued) -> bool:
         is_valid = self.own_id in self.register.admins and time.time() < issued.expires_at
@@ -145,23 +148,19 @@ class Administration:
     def _withdraw(self, saved: Saved, name: str) -> bool:
         found = [one for one in saved.invitations if one.name == name and self._is_open(one)]
         for one in found:
-            if not self.register.withdraw(one.secret_digest, _now_ms(), self._signer):
+            if not self.register.withdraw(one.secret_digest, now_ms(), self._signer):
                 saved.invitations.remove(one)  # the register is full
         return bool(found)
 
     @contextmanager
     def _as_admin(self, action: str) -> Iterator[Saved]:
         with self._files.changing(self.register) as saved:
-            self._require_membership()
             self._require_the_right(action)
             yield saved
 
-    def _require_membership(self) -> None:
-        if self.own_id not in self.register.members:
-            again = "" if self.register.invite_only else ": restart it to ask to be a new member"
-            raise BadInput(f"this member {self.register.why_removed(self.own_id)}{again}")
-
     def _require_the_right(self, action: str) -> None:
+        if self._enrolment.is_removed:
+            raise self._enrolment.removal()
         if self.own_id not in self.register.admins:
             admins = ", ".join(sorted(self.register.members[one].name for one in self.register.admins))
             raise BadInput(f"only an admin may {action}, and this member is none: ask {admins or 'an admin'}")
@@ -181,5 +180,5 @@ class Administration:
         return found[0]
 
 
-def _now_ms() -> int:
+def now_ms() -> int:
     return int(1000 * time.time())

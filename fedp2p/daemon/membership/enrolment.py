@@ -1,9 +1,10 @@
 """Gives a state folder its keys and register: alone, as a federation's founder, or by an invitation."""
 
 import asyncio
+import hmac
 import logging
-import secrets
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec import structs
 
@@ -17,51 +18,56 @@ from fedp2p.network.admission.register import Register
 from fedp2p.network.admission.signed_records import SignedRecord, opened
 from fedp2p.network.mesh.frames import News, Rejection
 from fedp2p.storage.membership import Enrolment, MembershipFiles
-from fedp2p.storage.records import Keys, Saved
+from fedp2p.storage.records import Keys, Members, Saved
 from fedp2p.storage.state_folder import StateFolder
+from fedp2p.storage.table import JOINING_KEYS, MEMBERS
 
 log = logging.getLogger(__name__)
 
 
-def enrol(settings: Settings, folder: StateFolder, choice: Choice, anew: bool = False) -> Enrolment:
-    """Last of all at a start, so that no other mistake costs an invitation. `anew`: as another member."""
+def enrol(settings: Settings, folder: StateFolder, choice: Choice, is_a_copy: bool = False) -> Enrolment:
+    """Last of all at a start, so that no other mistake costs an invitation."""
     files = MembershipFiles(folder.path)
     old = files.member() if files.exist else None
-    saved = Saved(
+    if old is None:
+        # These follow from its identity, so a start that can't save them is the same member as the next.
+        secret = folder.identity.secret_key
+        keys = Keys(signing_key=hmac.digest(secret, b"fedp2p signing key", "sha256"), mask_key=secret)
+    elif old.saved.invite_only and not settings.joining:
+        return old
+    elif old.saved.invite_only or old.is_removed or settings.fresh or is_a_copy:
+        keys = Keys.new()
+    elif settings.joining or settings.invite_only:
+        # It keeps its id, by which its versions know it, and not its key, whose signatures must not count.
+        keys = Keys.new(old.keys.mask_key)
+    else:
+        return _without_lapsed_ways(old, files, settings)
+    register, saved = _alone(settings.name, keys, settings.invite_only), _saved(settings, choice, old)
+    if settings.joining:
+        keys, register = _join(settings.joining, folder.path, JOINING_KEYS.read(folder.path) or keys, choice)
+        log.info("joined as %s; later starts need no invitation", settings.name)
+    elif saved.was_removed:
+        log.info("this peer was removed, so it asks to be accepted as a new member")
+    try:
+        files.create(keys, register, saved)
+        folder.retire_key()
+    except Failure:  # on a full disk, a folder from before registers still serves its model
+        if old or settings.joining or settings.invite_only:
+            raise
+    return Enrolment(keys, register, saved)
+
+
+def _saved(settings: Settings, choice: Choice, old: Enrolment | None) -> Saved:
+    earlier = old.saved.dialled if old else (MEMBERS.read(settings.state_dir) or Members(())).addresses
+    return Saved(
         federation="",
         federation_name=choice.plan.federation,
         min_peers=settings.min_peers,
         invite_only=settings.invite_only,
-        dialled=() if settings.fresh else old.saved.dialled if old else folder.addresses,
+        joined_with=secret_digest(settings.joining.invitation.secret) if settings.joining else b"",
+        dialled=() if settings.fresh or settings.joining else earlier,
+        was_removed=bool(old and old.is_removed and not settings.joining),
     )
-    stays = old and not (old.is_removed or old.saved.invite_only or settings.fresh or anew)
-    if old and not settings.joining and (old.saved.invite_only or (stays and not settings.invite_only)):
-        return _without_lapsed_ways(old, files, settings)
-    # It keeps its id, by which its versions know it, and not its key, whose old signatures must not count.
-    keys = _new_keys(old.keys.mask_key if old and stays else None if old else folder.identity.secret_key)
-    if settings.joining:
-        keys, register = _join(settings.joining, files, files.new_keys() or keys, choice)
-        saved.joined_with, saved.dialled = secret_digest(settings.joining.invitation.secret), ()
-        enrolment = files.create(keys, register, saved)
-        log.info("joined as %s; later starts need no invitation", settings.joining.terms.name)
-    else:
-        if old and old.is_removed:
-            saved.was_removed = True
-            log.info("this peer was removed, so it asks to be accepted as a new member")
-        try:
-            enrolment = files.create(keys, _alone(settings.name, keys, settings.invite_only), saved)
-        except Failure:  # on a full disk it still serves its model, under keys that last for this start
-            if settings.invite_only:
-                raise
-            return Enrolment(keys := _new_keys(), _alone(settings.name, keys, invite_only=False), saved)
-        if settings.invite_only:
-            log.info("founded an invite-only federation")
-    folder.retire_key()
-    return enrolment
-
-
-def _new_keys(mask_key: bytes | None = None) -> Keys:
-    return Keys(signing_key=secrets.token_bytes(32), mask_key=mask_key or secrets.token_bytes(32))
 
 
 def _alone(name: str, keys: Keys, invite_only: bool) -> Register:
@@ -81,17 +87,17 @@ def _without_lapsed_ways(old: Enrolment, files: MembershipFiles, settings: Setti
     return files.create(old.keys, saved.register(), saved)
 
 
-def _join(joining: Joining, files: MembershipFiles, keys: Keys, choice: Choice) -> tuple[Keys, Register]:
+def _join(joining: Joining, folder: Path, keys: Keys, choice: Choice) -> tuple[Keys, Register]:
     invitation, terms = joining.invitation, joining.terms
     if (choice.model_digest, choice.reading_digest) != (terms.model_digest, terms.reading_digest):
         raise BadInput(
             f"the encoder {choice.plan.model} here is not the federation's: copy its folder from "
             f"{terms.issuer}, and give the copy to --model. {UNUSED}"
         )
-    files.write_new_keys(keys)
+    JOINING_KEYS.write(folder, keys)  # before the invitation is used, so that a join can be repeated
     answer = asyncio.run(ask_to_join(invitation, joining.address, keys, join=True))
     if answer == Rejection("known"):  # this folder was a member, and has lost those files or predates them
-        files.write_new_keys(keys := _new_keys())
+        JOINING_KEYS.write(folder, keys := Keys.new())
         answer = asyncio.run(ask_to_join(invitation, joining.address, keys, join=True))
     if not isinstance(answer, News):
         raise refusal(answer)

@@ -14,11 +14,9 @@ from fedp2p.daemon.membership.overview import overview
 from fedp2p.daemon.membership.reception import Reception
 from fedp2p.daemon.planning.adoption import Adoption
 from fedp2p.daemon.planning.completion import TRAINED
-from fedp2p.daemon.settings import Settings
 from fedp2p.daemon.startup import Resources
 from fedp2p.errors import BadInput, Failure
 from fedp2p.network.admission.ways import OPEN, Ways
-from fedp2p.network.endpoints import Endpoint
 from fedp2p.network.mesh.dialling import Dialler
 from fedp2p.network.mesh.frames import Terms
 from fedp2p.network.mesh.mesh import LAST_NEWS_S
@@ -28,7 +26,9 @@ from fedp2p.network.wire import Meter
 from fedp2p.protocol.concurrency import Signal, TaskSet, now
 from fedp2p.protocol.node import Node
 from fedp2p.status.membership import MembershipStatus
+from fedp2p.storage.files import stamp
 from fedp2p.storage.membership import MembershipFiles
+from fedp2p.storage.table import REGISTER
 
 log = logging.getLogger(__name__)
 
@@ -48,42 +48,26 @@ class Network:
     def __init__(
         self,
         resources: Resources,
-        settings: Settings,
         meter: Meter,
         changed: Signal,
         adoption: Adoption,
         restart: Callable[[], None],
     ) -> None:
         """`restart` is called once `adoption` has a plan to take."""
-        self._settings, self._socket, self._meter, self._changed = (
-            settings,
+        self._settings, self._socket, self._choice = (
+            resources.settings,
             resources.peer_socket,
-            meter,
-            changed,
+            resources.choice,
         )
-        self._choice, self._adoption, self._restart = resources.choice, adoption, restart
-        self._files, enrolment = MembershipFiles(settings.state_dir), resources.enrolment
-        self._register = register = enrolment.register
-        self._signer, self._dialled = enrolment.keys.signer(register), enrolment.saved.dialled
-        self._saved_lineage = (
-            resources.folder.checkpoint.state.lineage if resources.folder.checkpoint else None
-        )
-        listening = Endpoint(*self._socket.getsockname()[:2])
-        self.reach = "only dials out" if settings.dial_out_only else f"listens on {listening}"
-        self.member = member = MeshMember(
-            self._signer,
-            register,
-            # A removed member must not slip back in by its key when a service restarts it.
-            Ways() if enrolment.saved.was_removed and len(register.members) == 1 else settings.ways,
-            (Dialler(register.root) if register.invite_only else Dialler(tries_without_proxy=True)).dial,
-            meter,
-            port=0 if settings.dial_out_only else listening.port,
-            terms=self._terms,
-            weigh=self._weigh,
-            answer_visitor=lambda *visit: self._admission.answer(*visit),
-        )
-        self._admission = AdmissionService(self._files, enrolment, member.mesh, self._terms)
-        self.reception = Reception(member, self._signer, settings)
+        self._meter, self._changed, self._adoption, self._restart = meter, changed, adoption, restart
+        self._files, self._enrolment = MembershipFiles(resources.folder.path), resources.enrolment
+        self._register = self._enrolment.register
+        self._signer = self._enrolment.keys.signer(self._register)
+        checkpoint = resources.folder.checkpoint
+        self._saved_lineage = checkpoint.state.lineage if checkpoint else None
+        self.member = self._new_member()
+        self._admission = AdmissionService(self._files, self._enrolment, self.member.mesh, self._terms)
+        self.reception = Reception(self.member, self._signer, self._settings)
         self._tasks = TaskSet()
         self._running: asyncio.Task[None] | None = None
         self._saved: object = None  # what the file was last made to agree with
@@ -124,8 +108,10 @@ class Network:
         log.info("%s", self.reception.introduction)
         self._place()
         self._save()
-        for address in (*self._dialled, *map(str, settings.join)):
-            pathfinder.introduce(address, lasting=address not in self._dialled)
+        for address in self._enrolment.saved.dialled:
+            pathfinder.introduce(address)
+        for endpoint in settings.join:
+            pathfinder.introduce(str(endpoint), lasting=True)
         self.member.start(node, self._tasks)
         if not settings.dial_out_only:
             self._tasks.start(PeerPort(self.member.mesh, self._meter).serve(self._socket.dup()))
@@ -146,6 +132,22 @@ class Network:
         if self._running:
             await asyncio.gather(self._running, return_exceptions=True)
             self._save()
+
+    def _new_member(self) -> MeshMember:
+        register, settings = self._register, self._settings
+        # A removed member must not slip back in by its key when a service restarts it.
+        needs_a_yes = self._enrolment.saved.was_removed and len(register.members) == 1
+        return MeshMember(
+            self._signer,
+            register,
+            Ways() if needs_a_yes else settings.ways,
+            (Dialler(register.root) if register.invite_only else Dialler(tries_without_proxy=True)).dial,
+            self._meter,
+            port=0 if settings.dial_out_only else self._socket.getsockname()[1],
+            terms=self._terms,
+            weigh=self._weigh,
+            answer_visitor=lambda *visit: self._admission.answer(*visit),
+        )
 
     def _terms(self) -> Terms:
         choice, state = self._choice, self._node.state
@@ -169,13 +171,12 @@ class Network:
             problem = objection(own, theirs)
         except BadInput as error:
             return str(error)
-        if problem and not (own.lineage or self._node.state):
-            problem = ". ".join(
-                filter(None, [problem, self._adoption.consider(self._choice, theirs, was_chosen)])
-            )
-            if self._adoption.pending:
-                self._restart()  # now, or it might begin a run of its own during the download
-        return problem
+        if not problem or own.lineage or own.invite_only or self._node.state:
+            return problem
+        remark = self._adoption.consider(self._choice, theirs, was_chosen)
+        if self._adoption.pending:
+            self._restart()  # now, or it might begin a run of its own during the download
+        return f"{problem}. {remark}" if remark else problem
 
     def _place(self) -> None:
         """A laptop's address changes as it moves between networks."""
@@ -203,15 +204,11 @@ class Network:
                 raise CopiedIdentity
             if mesh.is_removed and not (self._node.state and self._node.state.origin.finished):
                 await asyncio.sleep(LAST_NEWS_S)
-                again = "" if register.invite_only else "; start it again to ask to be a new member"
-                raise BadInput(f"this member {register.why_removed(own_id)}{again}")
+                raise self._enrolment.removal()
             if (relay_id := mesh.links.sole_relay(own_id)) != self._sole_relay[0]:
                 self._sole_relay = relay_id, now()
-            if (
-                len(self._node.live_members) > 1
-                or any(mesh.objections.values())
-                or len(register.members) == 1
-            ):
+            is_met = len(self._node.live_members) > 1 or any(mesh.objections.values())
+            if is_met or len(register.members) == 1:
                 self._linked_at = now()
             await mesh.links.changed.wait(LOOK_S)
 
@@ -220,10 +217,12 @@ class Network:
         pathfinder = self.member.pathfinder
         answered = (pathfinder.answered_at.get(member_id) for member_id in pathfinder.ranked)
         dialled = tuple(filter(None, answered))[:REMEMBERED_ADDRESSES]
-        signed_records, revision = self._register.signed_records, self._files.revision
+        signed_records, revision = self._register.signed_records, stamp(self._files.folder / REGISTER.name)
         if self._saved == (revision, signed_records, dialled):
             return
         try:
+            if not self._files.exist:  # the disk was full at the start
+                self._files.create(self._enrolment.keys, self._register, self._enrolment.saved)
             with self._files.changing(self._register) as saved:
                 saved.dialled, saved.federation_name = dialled or saved.dialled, self._choice.plan.federation
             self._saved, self._saving_problem = (revision, self._register.signed_records, dialled), ""

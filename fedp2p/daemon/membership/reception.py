@@ -1,9 +1,9 @@
 """Tells a peer's user who waits for a yes, and holds a first run back while members are still arriving."""
 
 import shlex
-import time
 
 from fedp2p.daemon.membership import prompt
+from fedp2p.daemon.membership.administration import now_ms
 from fedp2p.daemon.membership.member import MeshMember
 from fedp2p.daemon.settings import DEFAULT_MIN_PEERS, Settings
 from fedp2p.network.admission.certificates import Signer, shown
@@ -70,7 +70,7 @@ class Reception:
         await together(self._attend(node, logs_pending=not asks), *asking)
 
     def _accept(self, stranger: Stranger) -> None:
-        self._register.consent(stranger.fingerprint, stranger.name, int(1000 * time.time()), self._signer)
+        self._register.consent(stranger.fingerprint, stranger.name, now_ms(), self._signer)
         self._member.mesh.register_changed()
 
     async def _attend(self, node: Node, logs_pending: bool) -> None:

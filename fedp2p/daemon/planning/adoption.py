@@ -7,6 +7,7 @@ other. Between equals, such as two with different commits of one encoder, the pl
 import asyncio
 import logging
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -25,7 +26,7 @@ from fedp2p.network.mesh.dialling import DialFailed, Dialler
 from fedp2p.network.mesh.frames import JoinRequest, Terms
 from fedp2p.network.mesh.terms import fields_of, plan_of
 from fedp2p.network.mesh.visits import visit
-from fedp2p.storage.saved_plan import trained_with
+from fedp2p.storage.checkpoint import last_provenance
 
 log = logging.getLogger(__name__)
 
@@ -73,14 +74,14 @@ class Adoption:
         self.pending = self.pending or theirs
         return "This new peer starts again to take its plan"
 
-    def take(self, choice: Choice) -> Choice:
-        """Raises `BadInput`, which `failed` is to be told."""
-        assert self.pending is not None
-        return _taken(self._flags, self.pending, choice)
-
-    def failed(self, error: BadInput) -> None:
-        assert self.pending is not None
-        self._failures[str(fields_of(self.pending))] = f"This peer can't take its plan, as {error!s:.700}"
+    def take(self, current: Choice, use: Callable[[Choice], None]) -> None:
+        """The pending plan, if any. `use` may raise `BadInput` too."""
+        terms, self.pending = self.pending, None
+        if terms:
+            try:
+                use(_taken(self._flags, terms, current))
+            except BadInput as error:
+                self._failures[str(fields_of(terms))] = f"This peer can't take its plan, as {error!s:.700}"
 
 
 def offered_in(terms: Terms) -> OfferedPlan:
@@ -104,8 +105,7 @@ def _fixed(settings: Settings) -> PlanFlags:
 
 def _saved_encoder(settings: Settings) -> RecordedEncoder | None:
     """That of the checkpoint, unless the flags name another."""
-    is_kept = not settings.fresh and os.path.isdir(settings.state_dir)  # noqa: PTH112 (never raises)
-    saved = trained_with(settings.state_dir) if is_kept else None
+    saved = None if settings.fresh else last_provenance(settings.state_dir)
     if saved is None or saved.plan.model != settings.plan_flags.get("model"):
         return None
     return RecordedEncoder(saved.model_digest, saved.reading_digest, saved.model_commit)
@@ -132,7 +132,7 @@ def _taken(flags: PlanFlags, terms: Terms, current: Choice | None) -> Choice:
     before = current.plan if current else draft(flags)
     taken = [field for field in plan.__struct_fields__ if getattr(plan, field) != getattr(before, field)]
     commit = (
-        f" (the encoder at commit {choice.model_commit:.8})" if choice.model_commit and not at_hand else ""
+        "" if at_hand or not choice.model_commit else f" (the encoder at commit {choice.model_commit:.8})"
     )
     log.info("took from %s: %s%s", terms.issuer, as_flags(plan, taken), commit)
     return replace(choice, plan=plan, standing=terms.standing)

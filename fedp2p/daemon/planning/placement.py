@@ -21,11 +21,12 @@ from fedp2p.network.admission.invitation import MISTYPED, PREFIX, Invitation, se
 from fedp2p.network.admission.ways import HOME
 from fedp2p.network.mesh.terms import plan_of
 from fedp2p.storage import registry
+from fedp2p.storage.checkpoint import last_checkpoint
 from fedp2p.storage.key import read_pasted
 from fedp2p.storage.membership import Enrolment, MembershipFiles
 from fedp2p.storage.places import default_state_dir
-from fedp2p.storage.saved_plan import default_folders, last_checkpoint, last_flags
-from fedp2p.storage.table import LEDGER
+from fedp2p.storage.saved_plan import default_folders, last_flags
+from fedp2p.storage.table import JOINING_KEYS, LEDGER
 
 LONGEST_FILE_NAME = 100  # a longer word that names no file is taken for an invitation
 
@@ -48,26 +49,17 @@ def place(options: PeerOptions, given: PlanFlags) -> Placement:
     data = [file.path for file in options.data]
     folder = options.state_dir or _default_folder({**named, **given}, data, options.fresh)
     files, saved = MembershipFiles(folder), saved_plan(folder, given, options.fresh)
-    old = files.member() if os.path.isdir(folder) and files.exist else None  # noqa: PTH112 (never raises)
-    is_invite_only = bool(old and old.saved.invite_only)
-    if options.open and (options.invite_only or is_invite_only):
-        raise BadInput("an invite-only federation can't be opened: drop --open")
-    if options.dial_out_only and options.advertise:
-        raise BadInput("--dial-out-only leaves nothing to --advertise: choose one")
+    old = files.member() if files.exist else None
     if invitation and (old is None or _is_new_here(invitation, old, folder, options.fresh)):
-        return _joining(invitation, given, saved, options.open)
-    founds = options.invite_only and not is_invite_only
+        return _joining(invitation, given, saved)
+    founds = options.invite_only and not (old and old.saved.invite_only)
     if options.dial_out_only and (founds or not (options.join or (old and old.saved.dialled))):
         raise BadInput("--dial-out-only needs a member to dial: give --invitation or --join, or drop it")
-    if old and (
-        is_invite_only or (old.saved.joined_with and not (founds or options.fresh or old.is_removed))
-    ):
-        kept = {"federation": old.saved.federation_name} if options.fresh else {}
-        name = (
-            old.register.certificates[old.keys.member_id].name if is_invite_only or not options.name else None
-        )
-        resolution = resolve({**kept, **given}, replace(saved, taken=True))
-        return Placement(folder, resolution, is_invite_only, None, name, old.saved.min_peers)
+    if old and old.saved.invite_only:
+        named = {"federation": old.saved.federation_name} if options.fresh else {}
+        return _as_invited(old, {**named, **given}, saved, old.name)
+    if old and old.saved.joined_with and not (founds or options.fresh or old.is_removed):
+        return _as_invited(old, given, saved, None if options.name else old.name)
     elsewhere = "" if options.state_dir or founds else _other_membership(folder, data)
     return Placement(folder, resolve(given, saved), founds, other_membership=elsewhere)
 
@@ -85,11 +77,7 @@ def saved_plan(folder: Path, given: PlanFlags, fresh: bool = False) -> SavedPlan
 
 
 def invitation_from(word: str) -> Invitation:
-    try:
-        is_file = Path(word).is_file()
-    except OSError:
-        is_file = False
-    if is_file:
+    if os.path.isfile(word):  # noqa: PTH113 (never raises)
         try:
             return Invitation.parse(read_pasted(Path(word)))
         except OSError as error:
@@ -113,19 +101,22 @@ def _default_folder(given: PlanFlags, data: Sequence[Path], fresh: bool) -> Path
     return next(iter(idle.values()), usual)
 
 
-def _joining(invitation: Invitation, given: PlanFlags, saved: SavedPlan, is_open: bool) -> Placement:
+def _as_invited(old: Enrolment, given: PlanFlags, saved: SavedPlan, name: str | None) -> Placement:
+    resolution = resolve(given, replace(saved, taken=True))
+    return Placement(saved.folder, resolution, old.saved.invite_only, None, name, old.saved.min_peers)
+
+
+def _joining(invitation: Invitation, given: PlanFlags, saved: SavedPlan) -> Placement:
     from fedp2p.daemon.membership import terms  # they take a moment, and most starts need none of it
     from fedp2p.daemon.planning.adoption import offered_in
 
-    asking = terms.ask_for_terms(invitation, MembershipFiles(saved.folder).new_keys())
+    asking = terms.ask_for_terms(invitation, JOINING_KEYS.read(saved.folder))
     with ThreadPoolExecutor(1) as thread:  # a notebook's own thread has a running loop
         joining = thread.submit(asyncio.run, asking).result()
     offer = joining.terms
     print(printable(f"{offer.issuer} invites this peer as {offer.name}. The plan is:"), file=sys.stderr)
     print(" ", printable(as_flags(plan_of(offer))), file=sys.stderr)
     try:
-        if is_open and offer.invite_only:
-            raise BadInput("an invite-only federation can't be opened: drop --open")
         resolution = resolve(given, saved, offered_in(offer))
     except BadInput as error:
         raise BadInput(f"{error}. {terms.UNUSED}") from error
@@ -144,9 +135,8 @@ def _is_new_here(invitation: Invitation, old: Enrolment, folder: Path, fresh: bo
             f"{folder} ({shown(register.root)}): give another --state-dir, or add --fresh"
         )
     if not old.is_removed:
-        name = register.members[old.keys.member_id].name
         raise BadInput(
-            f"{folder} is the member {name} already: drop --invitation, or give another --state-dir"
+            f"{folder} is the member {old.name} already: drop --invitation, or give another --state-dir"
         )
     return True
 
@@ -157,16 +147,10 @@ def _other_membership(own: Path, data: Sequence[Path]) -> str:
         with suppress(BadInput):
             old = MembershipFiles(folder).member()
             if not old.is_removed and (old.saved.invite_only or old.register.ways - {HOME}):
-                words = [
-                    "fedp2p",
-                    "peer",
-                    "--state-dir",
-                    folder,
-                    *(word for one in data for word in ("--data", one)),
-                ]
-                name = old.register.members[old.keys.member_id].name
+                files = [f"--data={path}" for path in data]
+                command = shlex.join(["fedp2p", "peer", f"--state-dir={folder}", *files])
                 return (
                     f"this is a new peer, and this machine is in the federation {old.saved.federation_name} "
-                    f"as {name}. To go on as that member, stop both, and run: {shlex.join(map(str, words))}"
+                    f"as {old.name}. To go on as that member, stop both, and run: {command}"
                 )
     return ""

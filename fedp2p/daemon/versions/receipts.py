@@ -1,6 +1,6 @@
 """Keeps the receipt of the latest erasure, from what the members say of themselves.
 
-A member is its id, and names never merge two. A peer also answers for the ids that its own folder has had,
+A member is its id, and names never merge two. A peer also speaks for the ids that its own folder has had,
 and for an idle folder of its user's that it has seen deleted.
 """
 
@@ -36,7 +36,7 @@ class ReceiptKeeper:
         self._membership = MembershipFiles(state_dir)
         self._searched_at = -math.inf
         self._heard: object = None
-        self._answer_for(())
+        node.speaks_for(self._other_ids)
         # Or a restart would look like a restored backup, until the versions have been looked through.
         if receipt and (node.state is None or receipt.federation_id == node.state.origin.id):
             own = (receipt.holders.get(one) for one in (node.me.id, *self._other_ids))
@@ -98,12 +98,7 @@ class ReceiptKeeper:
             for key, one in holders.items()
             if one.folder and (one.said_by or is_cleared(Path(one.folder)))
         )
-        self._answer_for(tuple(cleared))
-
-    def _answer_for(self, cleared: tuple[str, ...]) -> None:
-        """With a new invitation, a folder is a new member, and its earlier one stays listed."""
-        earlier, former = ((), self._other_ids) if self._membership.exist else (self._other_ids, ())
-        self._node.answers_for(earlier, (*former, *cleared)[-MAX_OTHER_IDS:])
+        self._node.speaks_for((*self._other_ids, *cleared)[-MAX_OTHER_IDS:])
 
     def _new_receipt(self, state: State, last: Receipt | None) -> Receipt:
         """Former members may hold old versions too."""
@@ -138,13 +133,9 @@ class ReceiptKeeper:
 
 def _hear(member: Member, has_dropped: bool, holders: dict[str, Holder], live: set[str]) -> None:
     """Its latest word counts, as a restored backup brings versions back. Nobody speaks for a live member."""
-    # A folder stays under its first id, since one that it took on a full disk may be forgotten.
-    first, *later = (*(one for one in member.earlier_ids if one not in live), member.id)
-    for key in later:
-        holders.pop(key, None)
-    was = holders.get(first, Holder(member.name))
+    was = holders.get(member.id, Holder(member.name))
     dropped_at = (was.dropped_at or today()) if has_dropped else None
-    holders[first] = Holder(member.name, dropped_at, fingerprint=was.fingerprint)
+    holders[member.id] = Holder(member.name, dropped_at, fingerprint=was.fingerprint)
     for key in member.speaks_for if has_dropped else ():
         if key in holders and key not in live and not holders[key].dropped_at:
             holders[key] = structs.replace(holders[key], dropped_at=today(), said_by=member.name)

@@ -6,7 +6,6 @@ from contextlib import suppress
 from fedp2p import __version__
 from fedp2p.daemon.checkpointer import Checkpointer
 from fedp2p.daemon.own_rows import OwnRows
-from fedp2p.daemon.settings import Settings
 from fedp2p.daemon.startup import Resources
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.daemon.versions.answering import Answerer
@@ -29,7 +28,6 @@ class Versions:
     def __init__(
         self,
         resources: Resources,
-        settings: Settings,
         node: Node,
         supervisor: LearnerSupervisor,
         checkpointer: Checkpointer,
@@ -37,7 +35,7 @@ class Versions:
         changed: Signal,
     ) -> None:
         folder, private, offload = resources.folder, resources.rules.plan.private, asyncio.to_thread
-        self._node, self._store = node, folder.versions
+        self._node, self._store, settings = node, folder.versions, resources.settings
         self.answerer = Answerer(
             node, self._store, supervisor, resources.provenance, settings.learner, changed
         )
@@ -57,7 +55,7 @@ class Versions:
         )
         self._receipts = ReceiptKeeper(node, folder.path)
         self._history = History(node, folder.audit, folder.journal, meter)
-        _note_start(resources, settings)
+        _note_start(resources)
 
     def start(self, tasks: TaskSet) -> None:
         for part in (self.answerer, self._promoter, self._retrainer, self._receipts, self._history):
@@ -95,8 +93,8 @@ class Versions:
         return [], Serving()
 
 
-def _note_start(resources: Resources, settings: Settings) -> None:
-    plan, change = resources.rules.plan, resources.plan_change
+def _note_start(resources: Resources) -> None:
+    plan, change, settings = resources.rules.plan, resources.plan_change, resources.settings
     summary = f"{settings.name} started in the federation {plan.federation}, with the encoder {plan.model}."
     resources.folder.audit.note(
         "started",

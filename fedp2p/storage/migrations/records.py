@@ -8,9 +8,8 @@ from typing import Any
 import msgspec
 
 from fedp2p.privacy.disclosure import HEAD, UNKNOWN_SUM, Claims
-from fedp2p.protocol.state.state import State
 from fedp2p.storage.audit import Audit
-from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, read_checkpoint, read_provenance
+from fedp2p.storage.checkpoint import last_checkpoint, last_provenance
 from fedp2p.storage.files import Damaged, read_record
 from fedp2p.storage.records import GivenRows, Keys, Saved
 
@@ -20,13 +19,13 @@ Migration = Callable[[OlderRecord, Path], OlderRecord]  # given its state folder
 
 def request(stored: OlderRecord, folder: Path) -> OlderRecord:
     """Format 1 named no run. The request was made no later than in its folder's."""
-    state = _last_state(folder)
-    return stored | {"request": stored["request"] | {"run": state.position.run if state else 0}}
+    saved = last_checkpoint(folder)
+    return stored | {"request": stored["request"] | {"run": saved.state.position.run if saved else 0}}
 
 
 def rows_last_read(folder: Path) -> GivenRows | None:
     """Before checkpoints of format 4, only the audit record counted a member's rows."""
-    provenance = read_provenance(folder / NEWEST) or read_provenance(folder / PREVIOUS)
+    provenance = last_provenance(folder)
     if provenance is None or provenance.format >= 4:
         return None
     counts = [event.facts.get("rows") for event in Audit(folder).events() if event.event == "rows"]
@@ -35,10 +34,10 @@ def rows_last_read(folder: Path) -> GivenRows | None:
 
 def receipt(stored: OlderRecord, folder: Path) -> OlderRecord:
     """Format 1 marked no former members, and left out those whose names had come back."""
-    state, holders = _last_state(folder), stored["holders"]
-    if state is None or state.origin.id != stored["federation_id"]:
+    saved, holders = last_checkpoint(folder), stored["holders"]
+    if saved is None or saved.state.origin.id != stored["federation_id"]:
         return stored
-    former = {one.id: {"name": one.name, "former": True} for one in state.heritage.former}
+    former = {one.id: {"name": one.name, "former": True} for one in saved.state.heritage.former}
     return stored | {"holders": former | {key: former.get(key, {}) | holders[key] for key in holders}}
 
 
@@ -68,11 +67,3 @@ def register(stored: OlderRecord, folder: Path) -> OlderRecord:
     ends = [one for digest, one in signed.signed_records.items() if digest not in known]
     invitations = [old | {"may_be_unnamed": True} for old in stored["invitations"]]
     return stored | {"deeds": [*saved.signed_records, *ends], "invitations": invitations}
-
-
-def _last_state(folder: Path) -> State | None:
-    for name in (NEWEST, PREVIOUS):
-        with suppress(Damaged):
-            if saved := read_checkpoint(folder / name):
-                return saved.state
-    return None
