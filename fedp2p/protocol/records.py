@@ -64,7 +64,7 @@ class Lineage(Struct, frozen=True):
     shard_ids: ShardIds  # of rows that it has trained on
 
 
-class Offer(Struct, frozen=True):
+class Offer(Struct, frozen=True, array_like=True):
     """What a prepared member brings."""
 
     shard_id: Word  # changes when its rows change, and says nothing about them
@@ -128,7 +128,7 @@ class Spending(Struct, frozen=True, array_like=True):
     epsilon: Epsilon  # the most that its member can have spent
 
 
-class Member(Struct, frozen=True, kw_only=True):
+class Member(Struct, frozen=True, kw_only=True, array_like=True):
     """A peer as it describes itself. Only that peer raises `incarnation`, which outdates older copies."""
 
     id: MemberId

@@ -1,8 +1,4 @@
-"""Seeded messages that a peer in aggregate mode must refuse and count.
-
-Peers dial the addresses that they hear. So the only address here is one that the caller holds on
-loopback; envelopes with an address are never mutated as bytes, and every message is checked for others.
-"""
+"""Seeded messages from a member, which a peer in aggregate mode must refuse and count."""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +11,6 @@ from msgspec import structs
 
 from fedp2p.network import wire
 from fedp2p.protocol import messages as m
-from fedp2p.protocol.environment import Invalid
 from fedp2p.protocol.records import (
     Announcement,
     Blob,
@@ -43,39 +38,36 @@ NESTINGS = [b"\x91", b"\x81\xa1a", b"\xdc\x04\x00"]
 
 @dataclass(frozen=True)
 class Target:
-    """What anyone can learn from an open peer by greeting it."""
+    """What a member learns from a peer by greeting it."""
 
     peer: Member
-    partner: Member  # a live member, whose id is forged
+    partner: Member  # the sender, which is a live member
     plan: dict[str, str]
     position: Position  # one that the peer has already passed
 
 
 class BadMessages:
-    def __init__(self, seed: int, target: Target, held_port: int) -> None:
+    def __init__(self, seed: int, target: Target) -> None:
         self._random = Random(seed)
         self._target = target
-        self._address = f"127.0.0.1:{held_port}"
 
     def __iter__(self) -> Iterator[tuple[str, bytes]]:
         """Each message with its kind, without end."""
         makers = [getattr(self, f"_{kind}") for kind in KINDS]
         while True:
             for kind, make in zip(KINDS, makers, strict=True):
-                data = make()
-                assert addresses_in(data) <= {self._address}
-                yield kind, data
+                yield kind, make()
 
     def _noise(self) -> bytes:
-        return self._random.randbytes(self._random.choice([0, 1, 10, 1000, 50_000]))
+        return self._random.randbytes(self._random.choice([1, 10, 1000, 50_000]))
 
     def _truncated(self) -> bytes:
         data = wire.encode(self._from_stranger(self._any_message()))
-        return data[: self._random.randrange(len(data))]
+        return data[: self._random.randrange(1, len(data))]
 
     def _mutated(self) -> bytes:
         data = bytearray(
-            wire.encode(self._from_stranger(self._random.choice(self._messages_without_address())))
+            wire.encode(self._from_stranger(self._random.choice(self._messages_without_member())))
         )
         for _ in range(self._random.randint(1, 4)):
             at = self._random.randrange(len(data))
@@ -100,15 +92,8 @@ class BadMessages:
     def _stranger(self) -> bytes:
         return wire.encode(self._from_stranger(self._any_message()))
 
-    def _wrong_addressee(self) -> bytes:
-        return wire.encode(structs.replace(self._from_partner(m.Nudge()), to=self._id()))
-
-    def _for_relay(self) -> bytes:
-        envelope = self._from_stranger(self._random.choice(self._messages_without_address()))
-        return wire.encode(structs.replace(envelope, to=self._target.partner.id, relay=True))
-
     def _other_plan(self) -> bytes:
-        return wire.encode(self._from_stranger(self._hello()))
+        return wire.encode(self._from_partner(structs.replace(self._hello(), member=self._target.partner)))
 
     def _forged_announcement(self) -> bytes:
         """Each has one flaw; without it, the peer would start work."""
@@ -133,7 +118,7 @@ class BadMessages:
         """Answers that nobody asked for, gossip's requests, and fetches of bytes that are not kept."""
         unasked = [
             message
-            for message in self._messages_without_address()
+            for message in self._messages_without_member()
             if type(message) not in (m.Nudge, m.CatchUp)
         ]
         return wire.encode(self._from_partner(self._random.choice([*unasked, self._ping()])))
@@ -156,12 +141,12 @@ class BadMessages:
         return m.Envelope(self._target.partner.id, self._target.peer.id, self._target.position, message)
 
     def _any_message(self) -> m.Message:
-        return self._random.choice([self._hello(), self._ping(), *self._messages_without_address()])
+        return self._random.choice([self._hello(), self._ping(), *self._messages_without_member()])
 
     def _hello(self) -> m.Hello:
         # Two fields differ, so that no single mutation makes the plans equal.
         fields = self._random.sample(sorted(self._target.plan), 2)
-        return m.Hello(self._member(), self._target.plan | dict.fromkeys(fields, self._id()), "model")
+        return m.Hello(self._member(), self._target.plan | dict.fromkeys(fields, self._id()))
 
     def _ping(self) -> m.Ping:
         return m.Ping(self._member(), self._number(), (Rumour(self._member()),))
@@ -170,13 +155,12 @@ class BadMessages:
         return Member(
             id=self._id(),
             name="stranger\n\x1b[2J",
-            addresses=(self._address,),
             boot=0,
             incarnation=self._number(),
             has_data=True,
         )
 
-    def _messages_without_address(self) -> list[m.Message]:
+    def _messages_without_member(self) -> list[m.Message]:
         number, stranger = self._number(), self._id()
         blob = Blob("key", number, b"first")
         outcome = Outcome(
@@ -216,29 +200,14 @@ class BadMessages:
 
 KINDS = (
     *("noise", "truncated", "mutated", "wrong_type", "huge_count", "nested", "other_version"),
-    *("stranger", "wrong_addressee", "for_relay", "other_plan"),
+    *("stranger", "other_plan"),
     *("forged_announcement", "forged_request", "forged_shape"),
 )
 
 
-def addresses_in(data: bytes) -> set[str]:
-    """All that a peer could take from these bytes and dial."""
-    try:
-        message = wire.decode(data).message
-    except Invalid:
-        return set()
-    members = [message.member] if isinstance(message, m.Hello | m.Ping) else []
-    members += [
-        *getattr(message, "others", ()),
-        *(rumour.member for rumour in getattr(message, "rumours", ())),
-    ]
-    return {address for member in members for address in member.addresses}
-
-
 def _slots(tree: Any) -> Iterator[tuple[Any, Any]]:
-    """Every place that holds a value, except addresses."""
+    """Every place that holds a value."""
     for key in tree if isinstance(tree, dict) else range(len(tree)):
-        if key != "addresses":
-            yield tree, key
-            if isinstance(tree[key], list | dict):
-                yield from _slots(tree[key])
+        yield tree, key
+        if isinstance(tree[key], list | dict):
+            yield from _slots(tree[key])

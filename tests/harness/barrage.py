@@ -1,26 +1,37 @@
 """Two real peers that train, and bad messages for one of them."""
 
-import http.client
-import socket
+import asyncio
+import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from msgspec import structs
+
+from fedp2p.daemon.membership.member import MeshMember
 from fedp2p.data.dataset import SAMPLE_TRAIN
 from fedp2p.data.partition import Split, partition, write_shards
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.experiment.local_peer import LocalPeer
-from fedp2p.network import limits, wire
-from fedp2p.protocol.messages import Envelope, Hello
+from fedp2p.network.admission.certificates import Signer
+from fedp2p.network.admission.register import Register
+from fedp2p.network.admission.signed_records import SignedRecord
+from fedp2p.network.admission.ways import Ways
+from fedp2p.network.mesh.dialling import Dialler
+from fedp2p.network.mesh.frames import JoinRequest
+from fedp2p.network.mesh.terms import fields_of
+from fedp2p.network.mesh.visits import visit
+from fedp2p.network.wire import Meter
+from fedp2p.protocol.messages import Envelope, Hello, Ping, Refused
 from fedp2p.protocol.records import Member, Position
 from fedp2p.status.report import Status
+from fedp2p.storage.key import home_key
 from tests.harness.bad_messages import BadMessages, Target
 from tests.harness.federation import TINY_MODEL
 
 PATIENCE_S = 600
-BURST = 50
-MESSAGES_PER_S = 0.75 * limits.MAX_REQUESTS_PER_S  # the members call from this host too, and share its rate
 
 
 @contextmanager
@@ -59,41 +70,50 @@ def training_contributor(peers: list[LocalPeer]) -> LocalPeer:
 
 
 def send_bad_messages(peer: LocalPeer, seed: int) -> Iterator[None]:
-    """Sends one each time that it is advanced."""
-    with socket.socket() as held, closing(http.client.HTTPConnection(peer.address, timeout=60)) as connection:
-        held.bind(("127.0.0.1", 0))  # nothing listens on it, and nobody else can
-        port, due_at = held.getsockname()[1], 0.0
-        for count, (_, data) in enumerate(BadMessages(seed, _scout(connection, port), port)):
-            if count % BURST == 0:
-                time.sleep(max(0, due_at - time.monotonic()))
-                due_at = time.monotonic() + BURST / MESSAGES_PER_S
-            _post(connection, data)
+    """Joins as a member with no data, and then sends one each time that it is advanced."""
+    with asyncio.Runner() as runner:
+        member, target = runner.run(_join(peer.address))
+        for _, data in BadMessages(seed, target):
+            runner.run(member.links.best(target.peer.id).call(data))
             yield
 
 
-def _scout(connection: http.client.HTTPConnection, held_port: int) -> Target:
-    me = Member(
-        id="5" * 64,
-        name="scout",
-        addresses=(f"127.0.0.1:{held_port}",),
-        boot=0,
-        incarnation=0,
-        has_data=False,
+async def _join(address: str) -> tuple[MeshMember, Target]:
+    signer, ways = (
+        Signer.founder("sender", os.urandom(32).hex(), Ed25519PrivateKey.generate()),
+        Ways(home_key()),
     )
+    own = signer.certificate
+    _, terms = await visit(
+        Dialler(),
+        address,
+        "",
+        signer.key,
+        lambda host: JoinRequest(proofs=ways.proofs(own.public_key, host, True)),
+    )
+    register = Register(own.fingerprint, [SignedRecord(own.der)], invite_only=False)
+    member = MeshMember(
+        signer,
+        register,
+        ways,
+        Dialler().dial,
+        Meter(),
+        terms=lambda: terms,
+        weigh=lambda *_: "",
+        answer_visitor=None,
+    )
+    me = Member(id=own.member_id, name=own.name, boot=0, incarnation=0, has_data=False)
+    me = structs.replace(me, signature=signer.key.sign(me.signed_part))
 
-    def greet(plan: dict[str, str]) -> tuple[Hello, Position]:
-        reply = wire.decode(
-            _post(connection, wire.encode(Envelope(me.id, None, Position(), Hello(me, plan, ""))))
-        )
-        assert isinstance(reply.message, Hello)
-        return reply.message, reply.position
+    async def answer(envelope: Envelope) -> Envelope:
+        reply = Ping(me, 0, ()) if isinstance(envelope.message, Ping) else Refused("unable")
+        return Envelope(me.id, envelope.sender, Position(), reply)
 
-    hello, position = greet(greet({})[0].plan)
-    return Target(hello.member, hello.others[0], hello.plan, position)
-
-
-def _post(connection: http.client.HTTPConnection, data: bytes) -> bytes:
-    connection.request("POST", wire.PATH, data, {"Content-Type": wire.CONTENT_TYPE})
-    response = connection.getresponse()
-    assert response.status in (200, 400), response.status
-    return response.read()
+    member.handler, member.finding = answer, asyncio.create_task(member.pathfinder.run())
+    member.pathfinder.introduce(address)
+    await member.links.changed.until(lambda: member.links.all)
+    peer_id, plan = member.links.all[0].member_id, fields_of(terms)
+    reply = await member.transport.call(
+        peer_id, Envelope(me.id, peer_id, Position(), Hello(me, plan)), PATIENCE_S
+    )
+    return member, Target(reply.message.member, me, plan, reply.position)

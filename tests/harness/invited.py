@@ -1,36 +1,42 @@
-"""A simulated invite-only federation: members that can't be dialled, relays that die, and removals."""
+"""A simulated federation on the real mesh: members that can't be dialled, relays that die, and removals."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from random import Random
 
+import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from fedp2p.daemon.membership.member import MeshMember
 from fedp2p.experiment.simulation.world import PreparedLearner
-from fedp2p.network.admission.certificates import Signer
+from fedp2p.network.admission.certificates import Signer, shown
 from fedp2p.network.admission.register import Register
 from fedp2p.network.admission.signed_records import SignedRecord
-from fedp2p.network.mesh.calls import handle_of
+from fedp2p.network.admission.ways import Ways
+from fedp2p.network.endpoints import host_of
 from fedp2p.network.mesh.dialling import TIMEOUT_S
+from fedp2p.network.mesh.frames import Rejection, Terms
 from fedp2p.network.mesh.link import LinkPath
 from fedp2p.network.mesh.pathfinder import NobodyListens
 from fedp2p.network.mesh.pipes import Closed, Pipe
+from fedp2p.network.mesh.terms import objection
 from fedp2p.network.wire import Meter
-from fedp2p.privacy.masks import Masker
+from fedp2p.protocol.environment import Environment
 from fedp2p.protocol.messages import Envelope
 from tests.harness.referee import Violation
 from tests.harness.toy import ToyLearner
 from tests.harness.wires import End, Wire
 from tests.harness.world import Host, World
 
+WAYS = {"invitation": Ways(), "yes": Ways(), "key": Ways(key=bytes(32)), "open": Ways(open=True)}
 FAULTS = DIALS_OUT, RELAY_DIES, MOVE, REMOVAL = "dials out only", "relay dies", "new address", "removal"
 CUT_OFF_S = 120.0  # for a removal to reach everyone, through whatever other faults there are
 
 
 class InvitedHost(Host):
-    """The first is the founder, who has invited the others. Its register outlives a crash."""
+    """By invitation, the first is the founder, who has invited the others. Its register outlives a crash."""
 
     world: "InvitedWorld"
     member: MeshMember
@@ -39,47 +45,66 @@ class InvitedHost(Host):
 
     def __init__(self, world: "InvitedWorld", name: str, learner: PreparedLearner | None) -> None:
         super().__init__(world, name, learner)
-        self.dialable = True
-        self.id = Masker(self.secret_key).member_id
+        self.dialable, self.ways = True, WAYS[world.way]
         key = Ed25519PrivateKey.from_private_bytes(world.random.randbytes(32))
-        if founder := next(iter(world.invited), None):
-            self.signer = Signer(
-                founder.signer.certify(name, self.id, key.public_key().public_bytes_raw()), key
-            )
-            founder.register.merge([SignedRecord(self.signer.certificate.der)])
-            self.register = Register(founder.register.federation, founder.register.signed_records.values())
-            if founder.up:
-                founder.member.mesh.register_changed()
+        self.signer, founder = Signer.founder(name, self.id, key), next(iter(world.invited), None)
+        own = self.signer.certificate
+        self.fingerprint = shown(own.fingerprint)
+        if founder and world.way == "invitation":
+            founder.register.admit(name, self.id, own.public_key, "invitation", founder.signer)
+            self.register = Register(founder.register.root, founder.register.signed_records.values())
+            founder.tell()
         else:
-            self.signer = Signer.founder(name, self.id, key)
-            self.register = Register(
-                self.signer.certificate.fingerprint, [SignedRecord(self.signer.certificate.der)]
-            )
-        self.register.place((f"{name}:1",), self.signer)
-        self.address = handle_of(self.signer.certificate)
+            self.register = Register(own.fingerprint, [SignedRecord(own.der)], world.way == "invitation")
+        self.register.place((self.address,), self.signer)
+        if founder and world.way == "yes":
+            founder.accept(self)
+            self.accept(founder)
 
     def start(self, join: Sequence[Host] | None = None) -> None:
-        random = Random(self.world.random.random())
-        self.member = MeshMember(self.signer, self.register, self._dial, _no_visitors, Meter(), random)
+        """With no `join`, it knows the first host's address."""
+        self.member = self.new_member()
         super().start(join=[])
         node, taps = self.node, self.world.network.taps
-        self.membership.certified = True
         self.member.start(node, node._tasks)
+        for other in self.world.invited[:1] if join is None else join:
+            self.member.pathfinder.introduce(other.address, lasting=True)
 
-        async def handle(envelope: Envelope, host: str | None) -> Envelope:
-            if envelope.sender in self.register.removed:
+        async def handle(envelope: Envelope) -> Envelope:
+            if envelope.sender not in self.register.members:
                 self.world.errors.append(
-                    Violation(f"{self.name} listened to a member that it knew was removed")
+                    Violation(f"{self.name} listened to a peer that it knew was no member")
                 )
-            reply = await node.handle(envelope, host)
+            reply = await node.handle(envelope)
             for tap in taps if self.up and self.node is node else ():
                 tap(self.address, envelope, reply)
             return reply
 
-        self.member.transport.handler = handle
+        self.member.handler = handle
 
-    async def call(self, address: str, envelope: Envelope, timeout_s: float) -> Envelope:
-        return await self.member.transport.call(address, envelope, timeout_s)
+    def new_member(self) -> MeshMember:
+        return MeshMember(
+            self.signer,
+            self.register,
+            self.ways,
+            self._dial,
+            Meter(),
+            terms=self._terms,
+            weigh=lambda own, theirs, _: objection(own, theirs),
+            answer_visitor=lambda *_: asyncio.sleep(0, Rejection("unknown")),
+        )
+
+    async def call(self, member_id: str, envelope: Envelope, timeout_s: float) -> Envelope:
+        return await self.member.transport.call(member_id, envelope, timeout_s)
+
+    def tell(self) -> None:
+        """Of a change to its register."""
+        if self.up:
+            self.member.mesh.register_changed()
+
+    def accept(self, other: "InvitedHost") -> None:
+        self.register.consent(other.fingerprint, other.name, 0, self.signer)
+        self.tell()
 
     def lose_connections(self) -> None:
         """Without a word to the other sides."""
@@ -87,8 +112,8 @@ class InvitedHost(Host):
             wire.forgotten |= self.address in (wire.caller, wire.called)
 
     def remove(self, other: "InvitedHost") -> None:
-        if self.register.remove(other.id, self.signer) and self.up:
-            self.member.mesh.register_changed()
+        assert self.register.remove(other.id, self.signer)
+        self.tell()
 
     def path_to(self, other: "InvitedHost") -> str | None:
         """ "direct", or the name of the relay."""
@@ -96,9 +121,19 @@ class InvitedHost(Host):
         relay_id = link and link.route.relay_id
         return self.register.names()[relay_id] if relay_id else "direct" if link else None
 
+    def _environment(self) -> Environment:
+        transport = self.member.transport
+        return replace(
+            super()._environment(), transport=transport, sign=transport.sign, verify=transport.verify
+        )
+
+    def _terms(self) -> Terms:
+        lineage = self.state.lineage if self.up and self.state else None
+        return Terms(self.name, msgspec.to_builtins(self.plan), "toy", "", 1, lineage=lineage)
+
     @asynccontextmanager
     async def _dial(self, address: str) -> AsyncIterator[Pipe]:
-        target = next(host for host in self.world.invited if f"{host.name}:1" == address)
+        target = next(host for host in self.world.invited if host.address == address)
         wire = Wire(self.world.network, self.address, target.address)
         await asyncio.sleep(self.world.network.conditions.delay_s)
         try:
@@ -109,7 +144,7 @@ class InvitedHost(Host):
         if not target.up:
             raise NobodyListens("the connection was refused")
         self.world.wires[wire] = None
-        target.node._tasks.start(target._accept(wire.far, self.name)).add_done_callback(
+        target.node._tasks.start(target._accept(wire.far, host_of(self.address))).add_done_callback(
             lambda _: wire.far.close()
         )
         try:
@@ -120,14 +155,14 @@ class InvitedHost(Host):
 
     async def _accept(self, end: End, caller: str) -> None:
         with suppress(Closed):
-            await self.member.mesh.hold(end, LinkPath(dialled=False, address=caller))
+            await self.member.mesh.hold(end, LinkPath(dialled=False, host=caller))
 
 
 class InvitedWorld(World):
-    def __init__(self, like: World) -> None:
+    def __init__(self, like: World, way: str = "invitation") -> None:
         """It takes the place of a world whose hosts have not started."""
         vars(self).update(vars(like))
-        self.hosts = []
+        self.hosts, self.way = [], way
         self.invited: list[InvitedHost] = []  # removed ones too
         self.wires: dict[Wire, None] = {}
         for host in like.hosts:
@@ -177,13 +212,10 @@ class InvitedWorld(World):
         victim.dialable = random.random() < 0.5
         victim.start()
         await asyncio.sleep(after_s)
+        await self.until(lambda: len(founder.register.members) == len(self.invited), CUT_OFF_S)
         founder.remove(victim)
         self.network.faults[REMOVAL] += 1
         await self.until(lambda: all(victim.id in host.register.removed for host in self.invited), CUT_OFF_S)
         await self.until(lambda: victim.up, CUT_OFF_S)  # another fault may be about to start it again
         victim.crash()
         self.hosts.remove(victim)
-
-
-async def _no_visitors(visitor: Pipe) -> None:
-    raise Closed("members are admitted without an invitation here")

@@ -1,11 +1,13 @@
 """Envelopes in memory, with loss, delay, duplication and cut links."""
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from fedp2p.experiment.simulation.network import LONGEST_DELAY_S, SimulatedNetwork
+from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.environment import Gone, Unreachable
 from fedp2p.protocol.messages import Envelope
 
@@ -18,6 +20,7 @@ class Conditions:
     duplication: float = 0.0
     delay_s: float = LONGEST_DELAY_S
     late_s: float = 5.0  # the longest that a duplicate trails its original
+    bytes_per_s: float = math.inf  # of each host's uplink, whose buffer has no end; wires alone heed it
 
 
 @dataclass
@@ -27,6 +30,14 @@ class FaultyNetwork(SimulatedNetwork):
     faults: Counter[str] = field(default_factory=Counter)  # that have fired
     # Called with the address, request and reply of each envelope that is handled.
     taps: list[Callable[[str, Envelope, Envelope], None]] = field(default_factory=list)
+    _busy_until: dict[str, float] = field(default_factory=dict)
+
+    def transmit(self, sender: str, size: int) -> float:
+        """When these bytes will have left."""
+        self._busy_until[sender] = (
+            max(now(), self._busy_until.get(sender, 0)) + size / self.conditions.bytes_per_s
+        )
+        return self._busy_until[sender]
 
     async def call(self, caller: str, address: str, envelope: Envelope, timeout_s: float) -> Envelope:
         loop = asyncio.get_running_loop()

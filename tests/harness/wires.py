@@ -55,5 +55,10 @@ class End:
 
     def _send(self, data: bytes) -> None:
         network = self._wire.network
-        self.other._coming.append((now() + network.random.uniform(0.1, 1) * network.conditions.delay_s, data))
+        left_at = network.transmit(
+            self._wire.caller if self is self._wire.near else self._wire.called, len(data)
+        )
+        self.other._coming.append(
+            (left_at + network.random.uniform(0.1, 1) * network.conditions.delay_s, data)
+        )
         self.other._changed.notify()

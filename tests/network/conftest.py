@@ -1,14 +1,22 @@
 import asyncio
 import logging
+import os
 import socket
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from fedp2p.network.client import HttpTransport
-from fedp2p.network.server import PeerServer
-from fedp2p.network.tls import tls_from
+from fedp2p.daemon.membership.member import MeshMember
+from fedp2p.network.admission.certificates import Signer
+from fedp2p.network.admission.register import Register
+from fedp2p.network.admission.signed_records import SignedRecord
+from fedp2p.network.admission.ways import Ways
+from fedp2p.network.mesh.dialling import Dialler
+from fedp2p.network.mesh.frames import Rejection, Terms
+from fedp2p.network.mesh.port import PeerPort
 from fedp2p.network.wire import Meter
 from fedp2p.protocol.concurrency import TaskSet
 from fedp2p.protocol.messages import Envelope, Nudge
@@ -16,30 +24,60 @@ from fedp2p.protocol.records import Position
 from tests.waiting import waiter
 
 PATIENCE_S = 30
+KEYED = Ways(key=bytes(32))
 
 
-@dataclass
-class Port:
-    """A peer port that echoes letters, unless it was given a handler."""
+class Echo(MeshMember):
+    """A mesh on a real port, with no node behind it."""
 
-    number: int
-    closing: AsyncExitStack
-    meter: Meter = field(default_factory=Meter)
-    envelopes: list = field(default_factory=list)
+    def __init__(self, closing, name="peer", ways=KEYED, invite_only=False):
+        sock, self.closing, self.meter = socket.create_server(("127.0.0.1", 0), backlog=512), closing, Meter()
+        self.number, self.id = sock.getsockname()[1], os.urandom(32).hex()
+        self.address, self.envelopes = f"127.0.0.1:{self.number}", []
+        signer = Signer.founder(name, self.id, Ed25519PrivateKey.generate())
+        super().__init__(
+            signer,
+            Register(signer.certificate.fingerprint, [SignedRecord(signer.certificate.der)], invite_only),
+            ways,
+            Dialler().dial,
+            self.meter,
+            terms=lambda: Terms(name, {"prompt": "a secret prompt"}, "", "", 2),
+            weigh=lambda *_: "",
+            answer_visitor=lambda *_: asyncio.sleep(0, Rejection("unknown")),
+        )
+        tasks = TaskSet()
+        tasks.start(PeerPort(self.mesh, self.meter).serve(sock))
+        tasks.start(self.pathfinder.run())
+        closing.push_async_callback(tasks.supervise)  # raises whatever ended them
+        closing.callback(tasks.finish)
 
-    @property
-    def address(self):
-        return f"127.0.0.1:{self.number}"
+    async def handler(self, envelope):
+        self.envelopes.append(envelope)
+        return Envelope(self.id, envelope.sender, Position(), envelope.message)
 
-    async def connect(self, data=b"", **options):
-        reader, writer = await asyncio.open_connection("127.0.0.1", self.number, **options)
+    async def meet(self, other, address=None):
+        self.pathfinder.introduce(address or other.address)
+        await waiter(PATIENCE_S, poll_s=0.005)(
+            lambda: self.links.best(other.id) and other.links.best(self.id)
+        )
+
+    async def ask(self, other, message=None):
+        envelope = Envelope(self.id, other.id, Position(), message or Nudge())
+        return (await self.transport.call(other.id, envelope, PATIENCE_S)).message
+
+    async def connect(self, data=b""):
+        reader, writer = await asyncio.open_connection("127.0.0.1", self.number)
         self.closing.callback(writer.close)
         writer.write(data)
-        return reader, writer
+        return SimpleNamespace(reader=reader, writer=writer, status=partial(_status, reader))
 
-    async def echo(self, envelope, host):
-        self.envelopes.append((envelope, host))
-        return envelope
+
+async def _status(reader):
+    """None if the other side hung up."""
+    try:
+        return int((await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), PATIENCE_S)).split()[1])
+    except (asyncio.IncompleteReadError, ConnectionError):
+        return None
 
 
 @pytest.fixture
@@ -55,25 +93,22 @@ async def closing(caplog):
 
 
 @pytest.fixture
-async def serve(closing):
-    def start(key=None, handler=None):
-        sock = socket.create_server(("127.0.0.1", 0), backlog=512)
-        port, tasks = Port(sock.getsockname()[1], closing), TaskSet()
-        server = PeerServer(handler or port.echo, port.meter)
-        tasks.start(server.serve(sock, tls_from(key).server if key else None))
-        closing.push_async_callback(tasks.supervise)  # raises whatever ended the server
-        closing.callback(tasks.finish)
-        return port
-
-    return start
+async def peer(closing):
+    return partial(Echo, closing)
 
 
 @pytest.fixture
-async def client(closing):
-    def start(key=None, meter=None):
-        transport = HttpTransport(tls_from(key).client if key else None, meter or Meter())
-        closing.push_async_callback(transport.close)
-        return transport
+async def server(closing):
+    """The address of a server that runs this coroutine for each caller."""
+
+    async def start(attend, **options):
+        async def closing_after(reader, writer):
+            closing.callback(writer.close)
+            await attend(reader, writer)
+
+        listening = await asyncio.start_server(closing_after, "127.0.0.1", 0, **options)
+        closing.callback(listening.close)
+        return f"127.0.0.1:{listening.sockets[0].getsockname()[1]}"
 
     return start
 

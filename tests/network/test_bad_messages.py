@@ -5,9 +5,9 @@ from typing import get_args
 from msgspec import structs
 
 from fedp2p.network import wire
-from fedp2p.protocol.messages import Envelope, Hello, Inquiry, Message
+from fedp2p.protocol.messages import Message
 from fedp2p.protocol.records import Member, Offer, Position
-from tests.harness.bad_messages import BadMessages, Target, addresses_in
+from tests.harness.bad_messages import BadMessages, Target
 from tests.harness.barrage import federation, final_hash, send_bad_messages, training_contributor
 
 MESSAGES = 1000
@@ -15,7 +15,6 @@ EPOCHS = 7
 PEER = Member(
     id="a" * 64,
     name="peer",
-    addresses=("127.0.0.1:2",),
     boot=0,
     incarnation=0,
     has_data=True,
@@ -25,19 +24,14 @@ TARGET = Target(PEER, structs.replace(PEER, id="b" * 64), {"mode": "aggregate", 
 
 
 def generated(seed):
-    return list(islice(BadMessages(seed, TARGET, 1), 3 * MESSAGES))
+    return list(islice(BadMessages(seed, TARGET), 3 * MESSAGES))
 
 
-def test_a_seed_gives_the_same_messages_of_every_type_with_only_the_held_address():
+def test_a_seed_gives_the_same_messages_of_every_type():
     messages = generated(0)
     assert messages == generated(0) != generated(1)
-    assert {type(wire.decode(data).message) for kind, data in messages if kind == "stranger"} == {
-        *get_args(Message)
-    } - {Inquiry}  # which any stranger may send
-    assert set().union(*(addresses_in(data) for _, data in messages)) == {"127.0.0.1:1"}
-    assert addresses_in(wire.encode(Envelope(PEER.id, None, Position(), Hello(PEER, {}, "")))) == {
-        "127.0.0.1:2"
-    }
+    types = {type(wire.decode(data).message) for kind, data in messages if kind == "stranger"}
+    assert types == set(get_args(Message))
 
 
 def discarded_rounds(peers):
@@ -60,7 +54,7 @@ def test_bad_messages_are_counted_and_leave_the_final_model_as_it_would_be(tmp_p
         assert before.state == "training"
         assert target.status().traffic.refused_messages - before.traffic.refused_messages >= MESSAGES
         assert (final_hash(peers), discarded_rounds(peers)) == (undisturbed, [])
-        assert len(target.status().members) == 2
+        assert {one.name for one in target.status().members} <= {"peer1", "peer2", "sender"}
     log = target.log_path.read_text()
     assert "Traceback" not in log
     assert "\x1b" not in log

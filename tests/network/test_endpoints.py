@@ -7,8 +7,7 @@ import msgspec
 import pytest
 
 from fedp2p.errors import BadInput
-from fedp2p.network.endpoints import Endpoint, bind, own_hosts, parse_destination, parse_endpoint
-from fedp2p.protocol.records import Address
+from fedp2p.network.endpoints import Address, Endpoint, bind, own_hosts, parse_destination, parse_endpoint
 
 
 @pytest.mark.parametrize(

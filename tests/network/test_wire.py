@@ -42,7 +42,7 @@ def largest_bodies():
     member = Member(
         id=ID,
         name="n" * 80,
-        addresses=("127.0.0.1:1",) * 4,
+        signature=bytes(64),
         boot=1,
         incarnation=1,
         has_data=True,
@@ -70,7 +70,6 @@ def largest_bodies():
         Hello(
             member,
             shared_fields(Plan(labels=labels), "model"),
-            "model",
             Lineage(Origin("o" * 32), labels, tags),
             others=(member,) * MAX_MEMBERS,
         ),
@@ -137,6 +136,6 @@ def test_a_malformed_message_is_refused_in_little_memory(name):
         tracemalloc.stop()
 
 
-def test_another_version_is_named_whatever_its_letter_looks_like():
-    with pytest.raises(wire.OtherVersion, match=f"{wire.PROTOCOL_VERSION} here, 99 there"):
-        wire.decode(msgpack.packb([99, {"new": "layout"}]))
+def test_an_envelope_of_another_version_is_refused(envelope):
+    with pytest.raises(Invalid):
+        wire.decode(msgpack.packb([99, msgpack.unpackb(wire.encode(envelope))[1]]))

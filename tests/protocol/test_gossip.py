@@ -194,9 +194,9 @@ async def test_a_member_whose_link_turns_slow_still_has_its_say():
     far = bystander(world)
     for host in world.hosts:
 
-        async def call(address, envelope, timeout_s, call=host.call):
-            reply = await call(address, envelope, timeout_s)
-            if address == far.address and isinstance(reply.message, Term):
+        async def call(member_id, envelope, timeout_s, call=host.call):
+            reply = await call(member_id, envelope, timeout_s)
+            if member_id == far.id and isinstance(reply.message, Term):
                 await asyncio.sleep(3)
             return reply
 

@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from fedp2p.protocol.environment import CopiedIdentity
 from fedp2p.protocol.membership.identity import are_strangers
 from fedp2p.protocol.records import Lineage, Origin
 from tests.simulated import federation, learnt, live_names, simulated
@@ -107,16 +106,3 @@ def lineage(name, tags, labels="ab", **facts):
 )
 def test_both_sides_come_to_the_same_verdict(ours, theirs, strangers):
     assert (are_strangers(ours, theirs), are_strangers(theirs, ours)) == (strangers, strangers)
-
-
-@pytest.mark.parametrize("direct", [True, False])
-@simulated
-async def test_one_of_two_processes_with_one_id_gives_it_up(direct):
-    world = federation("ab", "ab", min_peers=9)
-    original, third = world.hosts
-    await world.until(lambda: len(live_names(third)) == 2)
-    copy = world.add()
-    copy.secret_key, copy.boots = original.secret_key, original.boots
-    copy.start(join=[original if direct else third])
-    with pytest.raises(CopiedIdentity, match=original.address):
-        await world.until(lambda: False, 30)

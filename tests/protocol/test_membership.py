@@ -22,13 +22,12 @@ async def test_one_reachable_member_is_enough_to_learn_the_rest():
 
 
 @simulated
-async def test_a_lone_peer_says_what_it_waits_for_and_may_join_itself():
+async def test_a_lone_peer_says_what_it_waits_for():
     world = federation("ab")
     host = world.hosts[0]
-    host.handshake.suggest(host.address)
     await asyncio.sleep(10)
     assert host.situation.phase == "waiting"
-    assert "1 of 2 peers" in detail(host) and "--join" in detail(host)
+    assert "1 of 2 peers" in detail(host)
     assert live_names(host) == ["h1"] and not problems(host)
 
 
@@ -62,20 +61,20 @@ async def test_a_member_that_restarts_with_another_plan_stops_being_one():
     second.plan = settle(Plan(seed=1, wide=0))
     second.start()
     await world.until(lambda: live_names(first) == ["h1"], 10)
-    await world.until(lambda: "seed differs" in problems(first).get(second.address, ""), 10)
+    await world.until(lambda: "seed differs" in problems(first).get(second.id, ""), 10)
 
 
 @simulated
-async def test_the_dead_expire_and_a_restarted_peer_counts_once(caplog):
+async def test_the_dead_expire_and_a_restarted_peer_counts_once():
     world = federation("ab", "ab", "ab", min_peers=9)
     first, _, third = world.hosts
     await world.until(lambda: len(live_names(first)) == 3)
     third.crash()
     await world.until(lambda: all(live_names(host) == ["h1", "h2"] for host in world.running), 5)
-    await world.until(lambda: "can't be reached" in problems(first).get(third.address, ""), 5)
+    await world.until(lambda: "can't be reached" in problems(first).get(third.id, ""), 5)
     third.start()
     await world.until(lambda: all(live_names(host) == ["h1", "h2", "h3"] for host in world.hosts), 10)
-    assert not problems(first) and "dial this peer back" not in caplog.text
+    assert not problems(first)
 
 
 @simulated
@@ -93,42 +92,28 @@ async def test_a_peer_that_leaves_is_gone_at_once_and_is_no_problem():
 
 
 @simulated
-async def test_a_peer_that_cannot_be_dialled_is_told_so_with_the_address_tried():
-    world = federation("ab", "ab")
-    hidden = world.add()
-    world.network.cuts |= {(host.address, hidden.address) for host in world.hosts}
-    hidden.start()
+async def test_each_of_many_probes_only_a_few_and_all_learn_of_a_death():
+    world = federation(*[""] * 24)
+    await world.until(lambda: all(len(live_names(host)) == 24 for host in world.hosts))
+    await world.until(lambda: not any(host.membership.has_news for host in world.hosts))
+    first, probed = world.hosts[0], []
+    world.network.taps.append(
+        lambda address, request, _: request.sender == first.id and probed.append(address)
+    )
     await asyncio.sleep(20)
-    assert world.network.faults["cut"]
-    assert f"can't dial this peer back at {hidden.address}" in problems(hidden)["h1:1"]
-    assert "--advertise" in problems(hidden)["h1:1"]
-    assert "firewall" in problems(world.hosts[0])[hidden.address]
-    assert live_names(hidden) == ["h3"] and hidden.state is None
-    assert world.hosts[0].round > 5
-
-
-@pytest.mark.parametrize("mode", ["aggregate", "gossip"])
-@pytest.mark.parametrize("seed", range(3))
-@simulated
-async def test_a_one_way_link_is_relayed_so_every_label_has_its_say(mode, seed):
-    world = federation("a", "b", "c", "c", mode=mode, seed=seed)
-    world.network.cuts |= {("h1:1", "h2:1"), ("h2:1", "h3:1"), ("h3:1", "h1:1")}
-    await world.until(lambda: world.settled, 120)
-    assert world.network.faults["cut"]
-    assert world.hosts[0].state.model.labels == ("a", "b", "c")
+    assert 19 <= len(probed) <= 21 and len(set(probed)) == 5
+    first.crash()
+    await world.until(lambda: all(len(live_names(host)) == 23 for host in world.running), 12)
 
 
 @simulated
-async def test_a_member_is_found_at_whichever_of_its_addresses_works():
-    world = federation("ab", "ab", "ab", epochs=30)
-    mover = world.hosts[2]
-    await world.until(lambda: mover.round >= 3)
-    node = world.network.nodes.pop(mover.address)
-    mover.address = "elsewhere:1"
-    world.network.nodes[mover.address] = node
-    node.moved_to(("docker:1", "elsewhere:1"))
+async def test_a_first_run_waits_for_as_many_as_any_member_expects():
+    world = federation("ab", "ab")
+    world.hosts[1].node.expect(3)
+    await asyncio.sleep(20)
+    assert all("2 of 3 peers" in detail(host) for host in world.hosts)
+    world.hosts[1].node.expect(0)
     await world.until(lambda: world.settled)
-    assert world.hosts[0].membership.entries[node.me.id].address == "elsewhere:1"
 
 
 @simulated
@@ -165,15 +150,3 @@ async def test_a_record_that_could_never_be_refuted_is_ignored():
     first.hear(Rumour(structs.replace(second.me, incarnation=2**40, left=True)))
     assert not first.is_live(second.me.id)
     await world.until(lambda: first.is_live(second.me.id), 30)
-
-
-@simulated
-async def test_an_address_that_only_a_stranger_named_is_forgotten():
-    world = federation("ab")
-    handshake = world.hosts[0].handshake
-    handshake.suggest("stranger:1")
-    handshake.suggest("joined:1", kept=True)
-    await asyncio.sleep(10)
-    assert set(handshake.problems()) == {"stranger:1", "joined:1"}
-    await asyncio.sleep(700)
-    assert set(handshake.problems()) == {"joined:1"}

@@ -36,7 +36,6 @@ def step_rosters(rows, steps, **plan):
         Member(
             id=f"{number:064}",
             name="",
-            addresses=("a:1",),
             boot=0,
             incarnation=0,
             has_data=True,

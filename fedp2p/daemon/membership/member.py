@@ -29,12 +29,11 @@ class MeshMember:
         dial: Dial,
         meter: Meter,
         *,
-        port: int,
         terms: Callable[[], Terms],
         weigh: Callable[[Terms, Terms, bool], str],
         answer_visitor: Callable[[bytes, JoinRequest, LinkPath], Awaitable[Frame]],
     ) -> None:
-        self.mesh = Mesh(signer, register, ways, Services(self._answer, answer_visitor, terms, weigh), port)
+        self.mesh = Mesh(signer, register, ways, Services(self._answer, answer_visitor, terms, weigh))
         self.register, self.links = register, self.mesh.links
         self.pathfinder = Pathfinder(self.mesh, dial)
         self.transport = MeshTransport(signer, self.mesh, self.pathfinder, meter)

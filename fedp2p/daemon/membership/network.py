@@ -109,7 +109,7 @@ class Network:
         self._place()
         self._save()
         for address in self._enrolment.saved.dialled:
-            pathfinder.introduce(address)
+            pathfinder.introduce(address, lasting=len(self._register.members) == 1)  # a yes may take days
         for endpoint in settings.join:
             pathfinder.introduce(str(endpoint), lasting=True)
         self.member.start(node, self._tasks)
@@ -143,7 +143,6 @@ class Network:
             Ways() if needs_a_yes else settings.ways,
             (Dialler(register.root) if register.invite_only else Dialler(tries_without_proxy=True)).dial,
             self._meter,
-            port=0 if settings.dial_out_only else self._socket.getsockname()[1],
             terms=self._terms,
             weigh=self._weigh,
             answer_visitor=lambda *visit: self._admission.answer(*visit),

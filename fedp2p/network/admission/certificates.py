@@ -21,6 +21,7 @@ VALID_FROM = datetime(1970, 1, 2, tzinfo=UTC)
 VALID_UNTIL = datetime(9999, 1, 1, tzinfo=UTC)
 MAX_NAME_CHARS = 80
 MAX_CERTIFICATE_BYTES = 2048
+ED25519_SIGNATURE = bytes.fromhex("300506032b6570034100")  # in DER: the algorithm, and 64 whole bytes
 ID, NAME = x509.NameOID.SERIAL_NUMBER, x509.NameOID.PSEUDONYM
 ADMISSION, WAY = x509.NameOID.DN_QUALIFIER, x509.NameOID.TITLE
 
@@ -71,8 +72,8 @@ class Certificate:
         except (ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion) as error:
             raise Forged("it is no member's certificate") from error
         well_formed = is_name(name) and all(re.fullmatch("[0-9a-f]{64}", one) for one in ids)
-        # The signature's count of unused bits is not signed, and another count would give another digest.
-        well_formed = well_formed and der.endswith(b"\0" + parsed.signature)
+        # What precedes the signature is not signed, and another form of it would give another digest.
+        well_formed = well_formed and der.endswith(ED25519_SIGNATURE + parsed.signature)
         if not (well_formed and isinstance(key, Ed25519PublicKey) and len(der) <= MAX_CERTIFICATE_BYTES):
             raise Forged("it is no member's certificate")
         return cls(der, name, *ids, key.public_bytes_raw(), admission, way)

@@ -14,7 +14,7 @@ FORGET_S = 45.0
 class Stranger:
     name: str
     host: str
-    address: str
+    address: str  # only its host, unless it was dialled
     fingerprint: str  # as it is shown
     was_dialled: bool  # so mDNS or the user has named it, and it listens
     is_welcome: bool = False  # here, so it waits for its own user's yes, or for `problem` to be mended

@@ -26,7 +26,7 @@ class Ways:
     key: bytes | None = None
     open: bool = False
     # It stands in for a missing secret, so a stranger can't tell which there are.
-    _blank: bytes = field(default_factory=secrets.token_bytes)
+    _blank: bytes = field(default_factory=secrets.token_bytes, compare=False)
 
     @property
     def key_way(self) -> str:
@@ -46,6 +46,7 @@ class Ways:
         return home, key
 
     def admitting(self, proofs: Proofs, own_key: bytes, their_key: bytes, at_home: bool) -> str:
-        expected = self.proofs(their_key, own_key, at_home)
-        matches = zip((HOME, self.key_way), map(hmac.compare_digest, proofs, expected), strict=True)
-        return next((way for way, is_right in matches if is_right), OPEN if self.open else "")
+        home, key = map(hmac.compare_digest, proofs, self.proofs(their_key, own_key, at_home))
+        if home and self.home and at_home:
+            return HOME
+        return self.key_way if key and self.key else OPEN if self.open else ""

@@ -7,7 +7,6 @@ kernels, proxies and relays hold. The urgent channel does not wait for that room
 
 import asyncio
 import itertools
-import math
 import struct
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -88,22 +87,23 @@ class Window:
     """How many bytes may be under way."""
 
     def __init__(self) -> None:
-        self.size, self.used = 4 * LEAST_WINDOW_BYTES, 0
-        self._pieces: deque[tuple[int, float]] = deque()
-        self._quickest_s = math.inf
+        self.size, self.used = 2 * LEAST_WINDOW_BYTES, 0
+        self._pieces: deque[tuple[int, int, float]] = deque()  # a size, the bytes then under way, and when
+        self._round_trip_s = QUEUE_S  # at its quickest, or else the queue is taken to be to blame
 
     def sent(self, size: int) -> None:
         self.used += size
-        self._pieces.append((size, now()))
+        self._pieces.append((size, self.used, now()))
 
     def arrived(self, arrived_bytes: int) -> None:
         while self._pieces and arrived_bytes > 0:
-            size, sent_at = self._pieces.popleft()
-            self._quickest_s = min(self._quickest_s, now() - sent_at)
-            if now() - sent_at > self._quickest_s + QUEUE_S:
-                self.size = max(LEAST_WINDOW_BYTES, self.size - size // 2)
-            elif 2 * self.used >= self.size:
-                self.size = min(MOST_WINDOW_BYTES, self.size + size)
+            size, under_way, sent_at = self._pieces.popleft()
+            self._round_trip_s = min(self._round_trip_s, took_s := max(now() - sent_at, 1e-6))
+            fitting = int(under_way * (self._round_trip_s + QUEUE_S) / took_s)
+            if fitting < under_way:
+                self.size = max(LEAST_WINDOW_BYTES, min(self.size, fitting))
+            elif 2 * under_way >= self.size:
+                self.size = max(self.size, min(self.size + size, fitting, MOST_WINDOW_BYTES))
             self.used, arrived_bytes = self.used - size, arrived_bytes - size
 
 
@@ -113,7 +113,7 @@ class Channels:
         self.urgent, self.bulk = Channel(self, URGENT), Channel(self, BULK)
         self.begun: deque[Channel] = deque()  # by the other side, and not yet attended to
         self.arrivals = Signal()
-        self.heard_at = self.moved_at = now()  # any piece, and one of a long transfer
+        self.began_at = self.heard_at = self.moved_at = now()  # heard any piece; moved one of a long transfer
         self._tls, self._window, self._queued = tls, Window(), Signal()
         self._open = {URGENT: self.urgent, BULK: self.bulk}
         self._turns: dict[Channel, None] = {}

@@ -25,7 +25,6 @@ class Introduction(_Frame, frozen=True):
     """All that a stranger is told."""
 
     name: Word
-    port: Annotated[int, Meta(ge=0, le=65535)]
     proofs: Proofs
     signed_records: SignedRecords = []  # for a member, which may not have heard of the sender's admission
 

@@ -24,7 +24,7 @@ class LinkPath:
     host: str = ""  # of the other side, unless it is relayed
     address: str = ""  # that was dialled
     relay_id: str | None = None
-    replaces: bool = False  # links that have fallen silent
+    sought_at: float | None = None  # if it is to replace links that have been silent since
 
 
 class Link:

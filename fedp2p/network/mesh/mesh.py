@@ -20,7 +20,7 @@ from fedp2p.network.admission.register import Register
 from fedp2p.network.admission.signed_records import SignedRecord
 from fedp2p.network.admission.strangers import Stranger, Strangers
 from fedp2p.network.admission.ways import HOME, YES, Proofs, Ways
-from fedp2p.network.endpoints import Endpoint, is_local
+from fedp2p.network.endpoints import is_local
 from fedp2p.network.mesh.channels import MAX_UNREAD_BYTES, Channel, Channels, secured
 from fedp2p.network.mesh.frames import Assent, Frame, Introduction, JoinRequest, News, Open, Rejection, Terms
 from fedp2p.network.mesh.link import Link, LinkPath
@@ -62,13 +62,13 @@ class Services:
 
 
 class Mesh:
-    def __init__(self, signer: Signer, register: Register, ways: Ways, services: Services, port: int) -> None:
+    def __init__(self, signer: Signer, register: Register, ways: Ways, services: Services) -> None:
         self.register, self.links, self.strangers = register, LinkTable(), Strangers(register)
         self.own_id, self.contexts = signer.member_id, Contexts.of(signer.key)
         self.problems: dict[str, str] = {}  # why the last link with a member ended, or never began
         self.objections: dict[str, str] = {}  # to a member's terms
         self.is_copy = False  # another process runs as this member, and was first
-        self._signer, self._ways, self._services, self._port = signer, ways, services, port
+        self._signer, self._ways, self._services = signer, ways, services
         self._instance, self._started_at = random.SystemRandom().getrandbits(60), now()
         self._visits = 0
 
@@ -112,7 +112,12 @@ class Mesh:
                 asyncio.timeout(STRANGER_S) as limit,
                 secured(pipe, context, route.dialled) as channels,
             ):
-                link = await self._open(channels, route, limit)
+                if holder := self.register.holder_of(channels.their_key):
+                    self.links.opening[channels] = holder.member_id
+                try:
+                    link = await self._open(channels, route, limit)
+                finally:
+                    self.links.opening.pop(channels, None)
                 limit.reschedule(None)
                 on_open(link.member_id)
                 if link.member_id != self.own_id:
@@ -151,7 +156,9 @@ class Mesh:
         register, age_s, key = self.register, now() - self._started_at, channels.their_key
         channels.limit, terms = MAX_UNREAD_BYTES, self._services.terms()
         known = register.signed_records, register.digest
-        channels.urgent.post(Assent(self.own_id, self._instance, age_s, known[1], route.replaces))
+        channels.urgent.post(
+            Assent(self.own_id, self._instance, age_s, known[1], route.sought_at is not None)
+        )
         try:
             assent = await self._expect(channels, Assent)
         except Closed as error:
@@ -165,6 +172,10 @@ class Mesh:
             await self._linger(channels)
             return link
         await self._turn_copy_away(link)
+        earlier, since = self.links.of(link.member_id), route.sought_at or channels.began_at
+        silent = [old for old in earlier if old.channels.heard_at <= since]
+        if route.sought_at and silent != earlier:
+            raise Closed("it was only slow")
         channels.urgent.post(terms)
         objection = self._services.weigh(terms, await self._expect(channels, Terms), way in ("", YES))
         if way and not objection:
@@ -180,7 +191,7 @@ class Mesh:
         link.told = set(known[0]) if assent.digest == known[1] else set()
         channels.urgent.post(News(self._untold(link)))
         self._hear(link, await self._expect(channels, News))
-        for old in self.links.of(link.member_id) if assent.replaces or route.replaces else ():
+        for old in silent if assent.replaces or route.sought_at else ():
             self.links.discard(old).end()
         return link
 
@@ -192,13 +203,13 @@ class Mesh:
         holder, name = register.holder_of(key), register.certificates[self.own_id].name
         is_member = holder and holder.member_id in register.members
         proof = register.proof_of_admission(self.own_id, holder.member_id) if holder and is_member else []
-        channels.urgent.post(Introduction(name, self._port, self.proofs_for(key, route), proof))
+        channels.urgent.post(Introduction(name, self.proofs_for(key, route), proof))
         met = await self._expect(channels, Introduction)
         if not is_name(met.name):
             raise Closed("it has no usable name")
         if not (holder and register.is_barred(holder.member_id)):
             self._learn(met.signed_records)
-        address = route.address or (str(Endpoint(route.host, met.port)) if met.port else route.host)
+        address = route.address or route.host
         stranger = Stranger(met.name, route.host, address, shown(fingerprint_of(key)), bool(route.address))
         if (holder := register.holder_of(key)) and holder.member_id in register.members:
             return stranger, ""

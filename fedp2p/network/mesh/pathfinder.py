@@ -18,7 +18,7 @@ from fedp2p.network.mesh.pipes import Closed, Pipe
 from fedp2p.protocol.concurrency import TaskSet, now
 
 TICK_S = 0.25
-HEAD_START_S = 1.0  # of one path, before the next is tried beside it
+HEAD_START_S = 1.0  # of one path, before the next is tried beside it; it doubles with each relay
 IDLE_S = 60.0
 HUBS = 3
 RELAYS_ASKED = 8
@@ -90,22 +90,27 @@ class Pathfinder:
         tried = [f"{at}: {self._at(at).failure}" for at in self._addresses(member_id) if self._at(at).failure]
         return tried[0] if tried else self._mesh.problems.get(member_id, "it has not connected")
 
-    async def find(self, member_id: str, replaces: bool = False) -> Link:
-        """A link with the member, or one that replaces those that there are. Raises `Closed`."""
+    async def find(self, member_id: str, sought_at: float | None = None) -> Link:
+        """A link with the member, or a new one if it is sought. Raises `Closed`."""
         links, asked = self._links, set[Link]()
-        old = links.of(member_id) if replaces else []
-        if (link := links.best(member_id)) and not replaces:
+        old = links.of(member_id) if sought_at else []
+        if (link := links.best(member_id)) and not sought_at:
             return link
         addresses = [at for at in self._addresses(member_id) if not self._is_anothers(at, member_id)]
-        tries = [self._try_at(address, replaces) for address in addresses]
+        tries = [self._try_at(address, sought_at) for address in addresses]
         while not (link := next((one for one in links.of(member_id) if one not in old), None)):
             if member_id not in self._register.members or self._mesh.is_removed:
                 raise NobodyListens("it is no member")
-            if not any(one.busy and now() < one.began_at + HEAD_START_S for one in tries):
+            if any(one.channels.heard_at > (sought_at or 0) for one in old):
+                raise Closed("it was only slow")
+            busy = [one for one in tries if one.busy]
+            head_start_s = HEAD_START_S * 2 ** sum(one.busy for one in tries[len(addresses) :])
+            is_opening = member_id in links.opening.values()
+            if not (is_opening or any(now() < one.began_at + head_start_s for one in busy)):
                 if relay := next((one for one in self._relays(member_id) if one not in asked), None):
                     asked.add(relay)
-                    tries.append(self._try_through(relay, member_id, replaces))
-                elif not any(one.busy for one in tries):
+                    tries.append(self._try_through(relay, member_id, sought_at))
+                elif not busy:
                     raise self._failure(member_id)
             await links.changed.wait(TICK_S)
         return link
@@ -116,7 +121,7 @@ class Pathfinder:
         async def search() -> None:
             try:
                 with suppress(Closed):
-                    await self.find(member_id, replaces=True)
+                    await self.find(member_id, now())
             finally:
                 self._seeking.discard(member_id)
 
@@ -194,12 +199,12 @@ class Pathfinder:
     def _at(self, key: str | tuple[str, str]) -> _Attempts:
         return self._attempts.get(key) or self._attempts.setdefault(key, _Attempts(now()))
 
-    def _try_at(self, address: str, replaces: bool = False) -> _Attempts:
-        route = LinkPath(True, host_of(address), address, replaces=replaces)
+    def _try_at(self, address: str, sought_at: float | None = None) -> _Attempts:
+        route = LinkPath(True, host_of(address), address, sought_at=sought_at)
         return self._try(self._at(address), lambda: self._dial(address), route)
 
-    def _try_through(self, relay: Link, member_id: str, replaces: bool) -> _Attempts:
-        route = LinkPath(True, relay_id=relay.member_id, replaces=replaces)
+    def _try_through(self, relay: Link, member_id: str, sought_at: float | None) -> _Attempts:
+        route = LinkPath(True, relay_id=relay.member_id, sought_at=sought_at)
         return self._try(self._at((member_id, relay.member_id)), lambda: relay.open_channel(member_id), route)
 
     def _try(

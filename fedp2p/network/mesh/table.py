@@ -2,16 +2,19 @@
 
 import math
 
+from fedp2p.network.mesh.channels import Channels
 from fedp2p.network.mesh.link import Link, LinkPath
-from fedp2p.protocol.concurrency import Signal
+from fedp2p.protocol.concurrency import Signal, now
 
 MAX_LINKS_PER_MEMBER = 4  # both sides may dial at once, and a broken link may linger
+SLOW_S = 1.0  # an opening that fails sooner is no sign of a member's life
 
 
 class LinkTable:
     def __init__(self) -> None:
         self.changed = Signal()
         self.routes: dict[str, LinkPath] = {}  # of each member's best link, or of its last
+        self.opening: dict[Channels, str] = {}  # with members, which on a slow network takes a while
         self._links: dict[str, list[Link]] = {}  # oldest first
         self._last_heard_at: dict[str, float] = {}
 
@@ -34,7 +37,12 @@ class LinkTable:
 
     def heard_at(self, member_id: str) -> float:
         last = self._last_heard_at.get(member_id, -math.inf)
-        return max([last, *(link.channels.heard_at for link in self.of(member_id))])
+        slow = [
+            one for one, whose in self.opening.items() if whose == member_id and now() - one.began_at > SLOW_S
+        ]
+        return max(
+            [last, *(one.heard_at for one in [*slow, *(link.channels for link in self.of(member_id))])]
+        )
 
     def sole_relay(self, own_id: str) -> str | None:
         """The one member that this peer can dial, if it relays; or this peer, if it relays and dials none."""

@@ -20,7 +20,7 @@ from fedp2p.protocol.messages import Ping
 from fedp2p.protocol.records import Headway, Rumour
 
 BEAT_S = 1.0
-NEWS_BEAT_S = 0.33  # while there is news to spread
+NEWS_BEAT_S = 0.33  # while there is news to spread, and the network keeps up
 WATCH_S = 0.75  # of silence from the aggregator, before it is probed
 SLEEP_S = 0.3
 SLEEPS_IF_GONE = 2  # its host says that nothing listens
@@ -57,7 +57,7 @@ class FailureDetector:
         """`watched` names a member whose death must be noticed at once."""
         last_beat = now()
         while True:
-            beat_s = NEWS_BEAT_S if self._membership.has_news else BEAT_S
+            beat_s = NEWS_BEAT_S if self._membership.has_news and not self._probing else BEAT_S
             if now() - last_beat >= beat_s - 1e-6:
                 last_beat = now()
                 self._queue = self._queue or self._few()

@@ -5,7 +5,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from fedp2p.network.admission.certificates import Admission, Signer, shown
-from fedp2p.network.admission.register import MAX_CHAIN, Register
+from fedp2p.network.admission.register import Register
 from fedp2p.network.admission.signed_records import Removal, SignedRecord, Whereabouts, signed
 
 INVITATION = bytes(32)
@@ -14,7 +14,9 @@ INVITATION = bytes(32)
 def certified(sponsor, name, member_id=None, used_at=None):
     key, admission = Ed25519PrivateKey.generate(), used_at and Admission(INVITATION, used_at)
     member_id = member_id or os.urandom(32).hex()
-    return Signer(sponsor.certify(name, member_id, key.public_key().public_bytes_raw(), admission), key)
+    return Signer(
+        sponsor.certify(name, member_id, key.public_key().public_bytes_raw(), admission or "invitation"), key
+    )
 
 
 def admit(register, sponsor, name, admin=False, used_at=None):
@@ -25,7 +27,7 @@ def admit(register, sponsor, name, admin=False, used_at=None):
 
 
 def copy(register):
-    return Register(register.federation, register.signed_records.values())
+    return Register(register.root, register.signed_records.values())
 
 
 def names(register):
@@ -76,7 +78,7 @@ def test_another_founder_starts_no_register(founder):
 def test_not_even_an_admin_can_certify_a_members_id_again(register, founder):
     member = admit(register, founder, "member")
     double = certified(founder, "member", member.member_id).certificate
-    assert not register.merge([SignedRecord(double.der)]) and not register.vouches_for(double)
+    assert not register.merge([SignedRecord(double.der)]) and not register.holder_of(double.public_key)
 
 
 def test_a_removal_outlasts_every_older_signed_record_and_frees_the_name(register, founder):
@@ -142,9 +144,7 @@ def test_the_second_use_of_an_invitation_lapses_with_all_that_rests_on_it(regist
 def test_a_second_user_is_refused_on_its_own_certificate_alone(register, founder):
     second = admit(copy(register), founder, "second", used_at=2)
     admit(register, founder, "first", used_at=1)
-    assert register.merge([SignedRecord(second.certificate.der)]) and not register.vouches_for(
-        second.certificate
-    )
+    assert register.merge([SignedRecord(second.certificate.der)]) and second.member_id not in register.members
 
 
 def test_a_clock_that_was_set_back_brings_no_removed_member_back(register, founder):
@@ -210,13 +210,6 @@ def test_the_newest_whereabouts_win_in_any_order(register, founder):
     register.merge(signed_records)
     assert register.addresses_of(founder.member_id) == ("192.0.2.3:443",)
     assert register.place((), founder) and copy(register).addresses_of(founder.member_id) == ()
-
-
-def test_a_chain_of_admins_has_a_limit(register, founder):
-    sponsor = founder
-    for number in range(MAX_CHAIN - 1):
-        sponsor = admit(register, sponsor, str(number), admin=True)
-    assert not register.merge([SignedRecord(certified(sponsor, "last").certificate.der)])
 
 
 @pytest.mark.parametrize("unused_bits", [1, 2, 3])

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import msgspec
 import pytest
 from msgspec import structs
 
@@ -9,13 +10,14 @@ from fedp2p.config.plan import Plan
 from fedp2p.network.admission.certificates import Signer
 from fedp2p.network.admission.register import Register, RegisterEntry
 from fedp2p.network.admission.signed_records import SignedRecord
-from fedp2p.network.mesh import channel, frames, pipes
+from fedp2p.network.mesh import channels, frames, pathfinder, pipes
 from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.environment import Unreachable
-from fedp2p.protocol.messages import Nudge, Ping
-from fedp2p.protocol.records import Rumour
+from fedp2p.protocol.messages import Chunk, Envelope, Nudge, Ping
+from fedp2p.protocol.records import Position, Rumour
 from tests.harness import invited
 from tests.harness.invited import InvitedWorld
+from tests.harness.network import Conditions
 from tests.harness.storm import simulate
 from tests.harness.world import World
 from tests.simulated import aggregator_of, live_names, simulated
@@ -24,8 +26,10 @@ STORM_SEED = 5  # one that has every kind of mishap
 LABELS = tuple("confidential-label-" + letter for letter in "ab")
 
 
-def mesh_of(reachable, hidden, data_on_relays=True, started=True, seed=0, **plan):
-    world = InvitedWorld(World(Plan(**{"wide": 0, "epochs": 8, "rate": 0.05, **plan}), seed, min_peers=3))
+def mesh_of(reachable, hidden, data_on_relays=True, started=True, seed=0, way="invitation", **plan):
+    world = InvitedWorld(
+        World(Plan(**{"wide": 0, "epochs": 8, "rate": 0.05, **plan}), seed, min_peers=3), way
+    )
     for number in range(reachable + hidden):
         host = world.add(LABELS if data_on_relays or number >= reachable else "")
         host.dialable = number < reachable
@@ -45,18 +49,18 @@ async def longest_stall(world, hosts, rounds=12):
     return max(stalls)
 
 
-@pytest.mark.parametrize("mode", ["aggregate", "gossip"])
+@pytest.mark.parametrize(("mode", "way"), list(zip(["aggregate", "gossip"] * 2, invited.WAYS, strict=True)))
 @simulated
-async def test_members_that_only_dial_out_train_through_a_relay_that_reads_nothing(mode, monkeypatch):
+async def test_members_that_only_dial_out_train_through_a_relay_that_reads_nothing(mode, way, monkeypatch):
     relayed, decrypted = [], []
-    for kind, seen in ((channel.Channel, relayed), (pipes.TlsPipe, decrypted)):
+    for kind, seen in ((channels.Channel, relayed), (pipes.TlsPipe, decrypted)):
 
         async def tapped(self, read=kind.read, seen=seen):
             seen.append(await read(self))
             return seen[-1]
 
         monkeypatch.setattr(kind, "read", tapped)
-    world = mesh_of(1, 3, data_on_relays=False, mode=mode, epochs=4)
+    world = mesh_of(1, 3, data_on_relays=False, way=way, mode=mode, epochs=4)
     relay, one, other, _ = world.hosts
     await world.until(lambda: world.settled)
     assert relay.round > 12 and (one.path_to(relay), one.path_to(other)) == ("direct", relay.name)
@@ -73,7 +77,8 @@ async def test_a_member_that_can_be_dialled_aggregates_and_a_direct_path_replace
     assert aggregator_of(world) is world.hosts[0] and world.hosts[0].id != min(h.id for h in world.hosts)
     _, one, other, _ = world.hosts
     one.dialable = True
-    await world.until(lambda: [link.is_direct for link in other.member.links.of(one.id)] == [True], 30)
+    await world.until(lambda: other.path_to(one) == "direct", 30)
+    await world.until(lambda: all(link.is_direct for link in other.member.links.of(one.id)), 90)
 
 
 @pytest.mark.parametrize("silently", [False, True])
@@ -101,7 +106,7 @@ async def test_a_member_whose_connections_vanish_is_back_before_it_is_given_up(c
     world = mesh_of(1, 2, epochs=30)
     await world.until(lambda: world.hosts[0].round > 3)
     world.hosts[1].lose_connections()
-    assert 2 < await longest_stall(world, world.hosts) < 10
+    assert 1 < await longest_stall(world, world.hosts) < 10
     assert "stopped answering" not in caplog.text
 
 
@@ -119,7 +124,7 @@ async def test_a_removal_cuts_live_connections_and_reaches_a_member_that_was_apa
     await world.until(lambda: removed.id in apart.register.removed, 20)
 
     removed.crash()
-    removed.register = Register(founder.register.federation, founder.register.proof_of_admission(removed.id))
+    removed.register = Register(founder.register.root, founder.register.proof_of_admission(removed.id))
     removed.register.merge(signed_record for signed_record, _ in founder.register.whereabouts.values())
     removed.start()  # as from a backup, which knows of no removal
     await world.until(lambda: removed.member.mesh.is_removed, 20)
@@ -132,15 +137,15 @@ async def test_a_call_that_arrives_just_before_its_callers_removal_is_not_heard(
     world = mesh_of(3, 0, epochs=60)
     founder, removed, _ = world.hosts
     await all_met(world)
-    streams = [link._stream for link in founder.member.links.of(removed.id)]
 
-    async def receive_then_remove(self, receive=frames.FrameStream.receive):
+    async def receive_then_remove(self, receive=channels.Channel.receive):
         frame = await receive(self)
+        streams = [link.channels.urgent for link in founder.member.links.of(removed.id)]
         if self in streams and isinstance(frame, frames.Call):
             asyncio.get_running_loop().call_soon(founder.remove, removed)
         return frame
 
-    monkeypatch.setattr(frames.FrameStream, "receive", receive_then_remove)
+    monkeypatch.setattr(channels.Channel, "receive", receive_then_remove)
     await world.until(lambda: removed.member.mesh.is_removed, 20)
     assert not world.errors
 
@@ -166,19 +171,16 @@ async def test_a_member_can_not_speak_as_another():
         lambda address, request, _: address == listener.address and heard.append(request)
     )
     own, theirs = liar.node.me, structs.replace(victim.node.me, incarnation=2**40, left=True)
-    lies = [
-        structs.replace(liar.rpc.envelope(listener.id, Nudge()), sender=victim.id),
-        structs.replace(liar.rpc.envelope(victim.id, Nudge()), relay=True),
-        liar.rpc.envelope(listener.id, Ping(theirs, 0, ())),
-        liar.rpc.envelope(listener.id, Ping(structs.replace(own, name=victim.name), 0, ())),
-    ]
-    for lie in lies:
-        with pytest.raises(Unreachable):
-            await liar.call(listener.address, lie, 5)
+    with pytest.raises(Unreachable):
+        await liar.call(listener.id, lie := Envelope(victim.id, listener.id, Position(), Nudge()), 5)
     invented = structs.replace(own, id="0" * 64, name="invented")
-    rumour = liar.rpc.envelope(listener.id, Ping(own, 0, (Rumour(theirs), Rumour(invented))))
-    await liar.call(listener.address, rumour, 5)
-    assert rumour in heard and not any(lie in heard for lie in lies)
+    renamed = structs.replace(own, name=victim.name, incarnation=2**40)
+    forged = [
+        Rumour(structs.replace(one, signature=liar.signer.key.sign(one.signed_part)))
+        for one in (theirs, invented, renamed)
+    ]
+    await liar.call(listener.id, rumour := liar.rpc.envelope(listener.id, Ping(own, 0, tuple(forged))), 5)
+    assert rumour in heard and lie not in heard
     assert live_names(listener) == ["h1", "h2", "h3"]
     assert listener.membership.entries[victim.id].member.incarnation < 2**40
 
@@ -189,75 +191,77 @@ async def test_a_certificate_from_a_member_without_the_right_opens_no_link():
     founder, member = world.hosts
     known = list(founder.register.signed_records.values())
     guest = world.add(LABELS)
-    founder.register = Register(founder.register.federation, known)  # it admitted no guest
+    founder.register = Register(founder.register.root, known)  # it admitted no guest
     key = guest.signer.key
-    guest.signer = Signer(member.signer.certify("guest", guest.id, key.public_key().public_bytes_raw()), key)
-    guest.register = Register(founder.register.federation, known)
+    guest.signer = Signer(
+        member.signer.certify("guest", guest.id, key.public_key().public_bytes_raw(), "yes"), key
+    )
+    guest.register = Register(founder.register.root, known)
     guest.register._enter(RegisterEntry(SignedRecord(guest.signer.certificate.der), guest.signer.certificate))
     for host in world.hosts:
         host.start()
-    await world.until(lambda: "does not accept" in guest.member.pathfinder.problem_with(founder.id), 20)
+    await world.until(lambda: "does not know" in guest.member.pathfinder.problem_with(founder.id), 20)
     assert not guest.member.links.all and guest.id not in founder.register.certificates
 
 
+@pytest.mark.parametrize("is_relayed", [False, True])
+@pytest.mark.parametrize("kilobits", [128, 1000])
 @simulated
-async def test_a_copy_of_a_running_member_is_turned_away_and_told_why():
-    world = mesh_of(1, 1)
-    founder, original = world.hosts
+async def test_on_a_slow_link_heartbeats_pass_long_messages_and_nobody_is_given_up(
+    kilobits, is_relayed, caplog
+):
+    caplog.set_level("INFO")
+    world = mesh_of(*((1, 4) if is_relayed else (5, 0)), started=False)
+    world.min_peers, world.network.conditions = 99, Conditions(bytes_per_s=125 * kilobits)
+    for host in world.hosts:
+        host.start()
     await all_met(world)
-    (link,) = founder.member.links.of(original.id)
-    double = invited.MeshMember(
-        original.signer, original.register, original._dial, None, invited.Meter(), world.random
-    )
-    dialling = asyncio.create_task(double.pathfinder.run())
-    await world.until(lambda: "another copy" in double.pathfinder.problem_with(founder.id), 20)
-    assert founder.member.links.of(original.id) == [link]
-    dialling.cancel()
+    await asyncio.sleep(15)
+    _, sender, *others = world.hosts
+    chunk, began = Chunk(bytes(400 * kilobits)), now()
+    calls = (sender.call(one.id, sender.rpc.envelope(one.id, chunk), 30) for one in others)
+    assert all(reply.message.kind == "invalid" for reply in await asyncio.gather(*calls))
+    assert 9 < now() - began < 45 and "stopped answering" not in caplog.text
 
 
 @simulated
-async def test_megabytes_cross_a_relay_whole_while_heartbeats_pass_them():
-    world = mesh_of(1, 2)
-    _, one, other = world.hosts
+async def test_idle_links_end_and_a_lone_hidden_member_is_still_found_through_a_hub():
+    world = mesh_of(13, 1, data_on_relays=False)
+    *reachable, hidden = world.hosts
     await all_met(world)
-    other.member.mesh._services.__dict__["answer"] = lambda _, body: asyncio.sleep(0, body[::-1])
-    link, body = one.member.links.best(other.id), world.random.randbytes(3 * channel.WINDOW_BYTES)
-    long_call = asyncio.create_task(link.call(body))
-    await asyncio.sleep(0)
-    began = now()
-    assert await link.call(b"ab") == b"ba" and not long_call.done() and now() - began < 1
-    assert await long_call == body[::-1]
+    await asyncio.sleep(2 * pathfinder.IDLE_S)
+    apart = [host for host in reachable if not host.path_to(hidden)]
+    assert apart
+    await apart[0].call(hidden.id, apart[0].rpc.envelope(hidden.id, Nudge()), 5)
+    assert apart[0].path_to(hidden) not in (None, "direct")
+
+
+def piece(data, channel=channels.URGENT):
+    return channels.HEADER.pack(channel, len(data)) + data
 
 
 @pytest.mark.parametrize(
-    ("frame", "problem"),
+    ("data", "problem"),
     [
-        (frames.HEADER.pack(frames.WHOLE, 2**31), "too long"),
-        (frames.HEADER.pack(frames.WHOLE, 1) + b"\xc1", "can't be read"),
-        (frames.pieces(frames.Call(1, bytes(frames.MAX_FRAME_BYTES))), "too long"),
-        (frames.pieces(frames.Welcome([])), "out of place"),
-        (frames.pieces(frames.Open(0, "0" * 64)), "not its own"),
+        (channels.HEADER.pack(channels.BULK, 2**31), "piece that is too long"),
+        (piece(channels.LENGTH.pack(2**31), channels.BULK), "frame that is too long"),
+        (piece(channels.LENGTH.pack(1) + b"\xc1"), "can't be read"),
+        (
+            piece(channels.LENGTH.pack(11) + msgspec.msgpack.encode(frames.Rejection("used"))[:11]),
+            "can't be read",
+        ),
+        (b"".join(piece(b"x", 5 + 2 * number) for number in range(channels.MAX_CHANNELS)), "too many"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 @simulated
-async def test_a_bad_frame_ends_its_link_and_nothing_else(frame, problem):
+async def test_a_bad_piece_ends_its_link_and_nothing_else(data, problem):
     world = mesh_of(1, 1)
     relay, member = world.hosts
     await all_met(world)
-    await member.member.links.best(relay.id)._tls.write(
-        frame if isinstance(frame, bytes) else b"".join(frame)
-    )
+    await member.member.links.best(relay.id).channels._tls.write(data)
     await world.until(lambda: problem in relay.member.mesh.problems.get(member.id, ""), 5, poll_s=0.005)
     await world.until(lambda: relay.path_to(member), 5)
-
-
-def test_a_channel_takes_no_more_than_its_credit():
-    pipe = channel.Channel(1, lambda _: None)
-    for _ in range(channel.WINDOW_BYTES // pipes.PIECE_BYTES):
-        pipe.take(frames.Data(1, bytes(pipes.PIECE_BYTES)))
-    with pytest.raises(pipes.Closed, match="credit"):
-        pipe.take(frames.Data(1, b"x"))
 
 
 def test_a_storm_has_hidden_members_dying_relays_and_removals():
@@ -292,7 +296,7 @@ async def test_a_restored_member_learns_of_a_removal_and_outbids_its_own_later_s
     await world.until(lambda: removed.member.mesh.is_removed)
     world.hosts.remove(removed)
     signed_records, restored.checkpoint, restored.boots = backup
-    restored.register = Register(founder.register.federation, signed_records)
+    restored.register = Register(founder.register.root, signed_records)
     assert removed.id in restored.register.members
     restored.start()
     await all_met(world)
