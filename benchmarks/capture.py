@@ -21,14 +21,13 @@ READABLE = re.compile(rb"[ -~]{8,}")
 
 
 class Capture:
-    """Captures while it is entered, and can be searched afterwards."""
+    """Captures while it is entered, and has its `traffic` afterwards."""
 
-    def __init__(self, path: Path, packet_filter: str = "") -> None:
+    def __init__(self, path: Path) -> None:
         self.traffic = b""
         self.dropped_packets = 0
         self._path = path
         self._command = ["tcpdump", "-n", "-Z", "root", "-i", BRIDGE, "-B", str(BUFFER_KIB), "-w", "-"]
-        self._command += packet_filter.split()
 
     def __enter__(self) -> "Capture":
         with self._path.open("wb") as file:
@@ -44,14 +43,15 @@ class Capture:
         self.dropped_packets = int(re.findall(r"(\d+) packets? dropped by kernel", counts)[0])
         self.traffic = _joined(_packets(self._path.read_bytes()))
 
-    def found(self, needles: Iterable[bytes]) -> list[bytes]:
-        # Nearly all traffic is tensors, so a needle's readable part is first sought in the little that isn't.
-        readable = b"\n".join(set(READABLE.findall(self.traffic)))
-        return [
-            needle
-            for needle in needles
-            if max(READABLE.findall(needle), key=len, default=b"") in readable and needle in self.traffic
-        ]
+
+def found(traffic: bytes, needles: Iterable[bytes]) -> list[bytes]:
+    # Nearly all traffic is tensors, so a needle's readable part is first sought in the little that isn't.
+    readable = b"\n".join(set(READABLE.findall(traffic)))
+    return [
+        needle
+        for needle in needles
+        if max(READABLE.findall(needle), key=len, default=b"") in readable and needle in traffic
+    ]
 
 
 def _packets(pcap: bytes) -> Iterator[bytes]:

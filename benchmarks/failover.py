@@ -1,9 +1,10 @@
-"""What each fault costs one federation of real peers on loopback.
+"""What each fault costs one federation of real peers on a private LAN. Needs root.
 
-    python -m benchmarks.failover DATA_DIR
+    python -m tests.harness.lan 4 python -m benchmarks.failover DATA_DIR
 
 DATA_DIR holds depression-train.csv. In one run, a fourth peer joins late with a cold cache, the
 aggregator is killed and returns, the next is frozen and thaws, and then every peer is killed.
+No aggregator holds half of the rows.
 """
 
 import argparse
@@ -11,20 +12,18 @@ import json
 import signal
 import time
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from benchmarks.records import OUT, measured
+from benchmarks.sites import Organisations
 from fedp2p.config.plan import DEFAULT_MODEL
-from fedp2p.experiment.local_peer import LocalPeer
 from fedp2p.status.report import Status
 from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, read_checkpoint
 from tests.harness.federation import (
     WHOLE_RUN_S,
-    Federation,
     agree_on_the_end,
     all_see_each_other,
     kill,
@@ -34,19 +33,21 @@ from tests.harness.federation import (
     signal_with_learner,
     until,
 )
+from tests.harness.lan import HostPeer, require_private_lan
 
+HOSTS = 4
 QUICK_POLL_S = 0.05
 WATCHED_BEFORE_CUT_S = 6.0  # longer than the most that may be lost
 ROUNDS_TO_SETTLE = 3
 
 
-def late_join(federation: Federation, shard: Path) -> dict[str, float]:
+def late_join(federation: Organisations, flags: list[str]) -> dict[str, float]:
     watched, began = federation.running[0], time.monotonic()
-    joiner = federation.start("late", f"--data={shard}", f"--cache-dir={federation.folder / 'cold'}")
+    joiner = federation.start(HOSTS, *flags, f"--cache-dir={federation.folder / 'cold'}")
     ready_at: list[int] = []
 
     def has_taken_part(status: Status) -> bool:
-        if any((member.name, member.state) == ("late", "training") for member in status.members):
+        if any((member.name, member.state) == (f"h{HOSTS}", "training") for member in status.members):
             ready_at.append(status.round)
         return bool(ready_at) and status.round > ready_at[0] + ROUNDS_TO_SETTLE
 
@@ -61,10 +62,10 @@ def late_join(federation: Federation, shard: Path) -> dict[str, float]:
     }
 
 
-def lose_aggregator(federation: Federation, fault: signal.Signals) -> dict[str, float]:
-    name = _settled(federation)[0].aggregator
-    assert name is not None
-    victim = federation.peers[name]
+def lose_aggregator(federation: Organisations, fault: signal.Signals) -> dict[str, float]:
+    host, share = _aggregator(federation)
+    assert share < 0.5, "the others would have to wait for it"
+    name, victim = f"h{host}", federation.peers[host]
     rest = [peer for peer in federation.running if peer is not victim]
     signal_with_learner(victim, fault)
     lost_at, its_last_round = time.monotonic(), max(peer.status().round for peer in rest)
@@ -79,25 +80,26 @@ def lose_aggregator(federation: Federation, fault: signal.Signals) -> dict[str, 
     until(rest, goes_on, "a round under a new aggregator", poll_s=2 * QUICK_POLL_S)
     returned_at = time.monotonic()
     if fault == signal.SIGKILL:
-        federation.restart(name)
+        federation.restart(host)
     else:
         signal_with_learner(victim, signal.SIGCONT)
     until(federation.running, _train_together, "its return")
     return {
+        "its_share_of_rows": share,
         "seconds_without_rounds": returned_at - lost_at,
         "seconds_to_rejoin": time.monotonic() - returned_at,
     }
 
 
-def power_cut(federation: Federation) -> dict[str, float]:
-    aggregator = federation.peers[_settled(federation)[0].aggregator or ""]
+def power_cut(federation: Organisations) -> dict[str, float]:
+    aggregator = federation.peers[_aggregator(federation)[0]]
     cut_at = time.monotonic() + WATCHED_BEFORE_CUT_S
     ends = _round_endings(aggregator, lambda _: time.monotonic() > cut_at)
     kill(*federation.running)
-    saved = max(map(_saved_round, federation.peers.values()))
+    saved = max(_saved_round(federation.state_dir(host)) for host in federation.peers)
     assert saved >= min(ends), f"over {WATCHED_BEFORE_CUT_S} s of training were lost"
-    for name in federation.peers:
-        federation.restart(name)
+    for host in federation.peers:
+        federation.restart(host)
     resumed = until(federation.running, bool, "all listening")
     assert max(status.round for status in resumed) >= saved
     until(federation.running, past_round(max(ends)), "the run going on")
@@ -108,7 +110,7 @@ def power_cut(federation: Federation) -> dict[str, float]:
     }
 
 
-def _round_endings(peer: LocalPeer, enough: Callable[[Status], bool]) -> dict[int, float]:
+def _round_endings(peer: HostPeer, enough: Callable[[Status], bool]) -> dict[int, float]:
     """When each round was first seen to be over."""
     ends: dict[int, float] = {}
 
@@ -121,9 +123,17 @@ def _round_endings(peer: LocalPeer, enough: Callable[[Status], bool]) -> dict[in
     return ends
 
 
-def _settled(federation: Federation) -> list[Status]:
+def _settled(federation: Organisations) -> list[Status]:
     first = until(federation.running, _train_together, "all training", WHOLE_RUN_S)[0]
     return until(federation.running, past_round(first.round + ROUNDS_TO_SETTLE), "more rounds")
+
+
+def _aggregator(federation: Organisations) -> tuple[int, float]:
+    """Its host, and its share of the rows."""
+    status = _settled(federation)[0]
+    rows = {member.name: member.rows for member in status.members}
+    assert status.aggregator is not None
+    return int(status.aggregator.removeprefix("h")), rows[status.aggregator] / sum(rows.values())
 
 
 def _train_together(statuses: list[Status]) -> bool:
@@ -136,22 +146,20 @@ def _check_running(status: Status) -> None:
     assert status.state != "done", "the run ended before the last fault: raise --epochs"
 
 
-def _saved_round(peer: LocalPeer) -> int:
-    checkpoint = read_checkpoint(peer.state_dir / NEWEST) or read_checkpoint(peer.state_dir / PREVIOUS)
+def _saved_round(state_dir: Path) -> int:
+    checkpoint = read_checkpoint(state_dir / NEWEST) or read_checkpoint(state_dir / PREVIOUS)
     return checkpoint.state.progress.round if checkpoint else 0
 
 
 def measure(data: Path, plan: list[str]) -> dict[str, Any]:
-    with (
-        scratch_folder() as folder,
-        closing(Federation(folder, *plan, "--min-peers=3", f"--cache-dir={OUT / 'cache'}")) as federation,
-    ):
-        *shards, late_shard = shards_of(data / "depression-train.csv", 4, folder)
-        for shard in shards:
-            federation.start(shard.stem, f"--data={shard}")
+    flags = [*plan, "--min-peers=3", f"--cache-dir={OUT / 'cache'}"]
+    with scratch_folder() as folder, Organisations(folder, ["open"] * HOSTS, "key") as federation:
+        *shards, late_shard = shards_of(data / "depression-train.csv", HOSTS, folder)
+        for host, shard in enumerate(shards, start=1):
+            federation.start(host, f"--data={shard}", *flags)
         _settled(federation)
         faults: dict[str, Callable[[], dict[str, float]]] = {
-            "late joiner": partial(late_join, federation, late_shard),
+            "late joiner": partial(late_join, federation, [f"--data={late_shard}", *flags]),
             "aggregator killed": partial(lose_aggregator, federation, signal.SIGKILL),
             "aggregator frozen": partial(lose_aggregator, federation, signal.SIGSTOP),
             "every peer killed": partial(power_cut, federation),
@@ -174,6 +182,7 @@ def main() -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--epochs", default="8", help="the run must outlast the faults")
     arguments = parser.parse_args()
+    require_private_lan(HOSTS)
     plan = [f"--model={arguments.model}", f"--epochs={arguments.epochs}"]
     print(json.dumps(measured("failover", " ".join(plan), partial(measure, arguments.data, plan)), indent=2))
 

@@ -1,26 +1,27 @@
-"""Invite-only federations of five, across NAT routers, a proxy and a reverse proxy.
+"""Federations of five, across NAT routers, a proxy and a reverse proxy.
 
-    python -m tests.harness.lan 5 python -m benchmarks.relays DATA_DIR [CASE...] [--tiny]
+    python -m tests.harness.lan 5 python -m benchmarks.relays DATA_DIR [CASE...] [--tiny] [--way WAY]...
 
 DATA_DIR holds banking-train.csv and banking-test.csv. Needs root, and the programs that sites.py names.
 `direct` and `nat` are whole runs of skewed peers, with the default plan and empty caches. The other
-cases, and those two under --tiny, use a tiny encoder on a quarter of the rows.
+cases, and those two under --tiny, use a tiny encoder on a quarter of the rows. Each case runs under every
+way of admission, or under those given.
 """
 
 import json
 import shutil
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from benchmarks.quality import fedp2p_json
 from benchmarks.records import case_parser, measured
-from benchmarks.sites import IDLE_S, Organisations, Site
-from benchmarks.tapped_peer import SAMPLE_BYTES
+from benchmarks.sites import IDLE_S, WAYS, Organisations, Site, Way
+from benchmarks.tapped_peer import SAMPLE_BYTES, tap
 from fedp2p.data.partition import Split, partition, write_shards
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.status.report import Status
@@ -46,6 +47,7 @@ QUICK_POLL_S = 0.05
 @contextmanager
 def federation(
     data: Path,
+    way: Way,
     sites: list[Site],
     plan: Iterable[str],
     tiny: bool = True,
@@ -53,7 +55,7 @@ def federation(
     tapped: bool = False,
 ) -> Iterator[Organisations]:
     """The first `relays` members have no data."""
-    with scratch_folder() as folder, Organisations(folder, sites) as members:
+    with scratch_folder() as folder, Organisations(folder, sites, way) as members:
         holders = len(sites) - relays
         split = Split(4 * holders) if tiny else Split(holders, "dirichlet", alpha=0.1)
         shards = write_shards(
@@ -62,8 +64,9 @@ def federation(
         for host in members.sites:
             flags = [f"--data={shards[host - 1 - relays]}"] if host > relays else []
             flags += [*plan, *(TINY if tiny else ()), f"--min-peers={holders}"] if host == 1 else []
-            tap = [sys.executable, "-m", "benchmarks.tapped_peer", str(folder / f"tap{host}")]
-            members.start(host, *flags, "--threads=1", launcher=tap if tapped else ())
+            members.start(host, *flags, "--threads=1", launcher=tap(folder / f"tap{host}") if tapped else ())
+        if way == "yes":
+            members.say_yes(list(members.sites)[1:])
         yield members
 
 
@@ -88,13 +91,13 @@ def false_deaths(peers: list[HostPeer]) -> int:
     return sum(logs.count(f"h{peer.host} stopped answering") for peer in peers)
 
 
-def whole_run(sites: list[Site], data: Path, tiny: bool) -> dict[str, Any]:
+def whole_run(sites: list[Site], data: Path, way: Way, tiny: bool) -> dict[str, Any]:
     began = time.monotonic()
-    with federation(data, sites, (), tiny) as members:
+    with federation(data, way, sites, ["--epochs=1"] * tiny, tiny) as members:
         statuses = until(members.peers.values(), agree_on_the_end, "one model", WHOLE_RUN_S, poll_s=1)
         seconds = time.monotonic() - began
         test = fedp2p_json(
-            "evaluate", "--data", data / "banking-test.csv", "--state-dir", members.folder / "h5"
+            "evaluate", "--data", data / "banking-test.csv", "--state-dir", members.state_dir(5)
         )
         assert "FAILED" not in members.fedp2p(5, "check").split("\nh2")[0]
     return {
@@ -109,9 +112,11 @@ def whole_run(sites: list[Site], data: Path, tiny: bool) -> dict[str, Any]:
     }
 
 
-def capture(mode: str, data: Path, _: bool) -> dict[str, Any]:
+def capture(mode: str, data: Path, way: Way, _: bool) -> dict[str, Any]:
     """The relay has no data, so every term crosses it. The members' own links are the positive control."""
-    with federation(data, ONE_WAY_IN, ["--epochs=1", f"--mode={mode}"], relays=1, tapped=True) as members:
+    with federation(
+        data, way, ONE_WAY_IN, ["--epochs=1", f"--mode={mode}"], relays=1, tapped=True
+    ) as members:
         statuses = until(members.peers.values(), agree_on_the_end, "one model", WHOLE_RUN_S, poll_s=1)
         members.close()
         carried = (members.folder / "tap1.carried").read_bytes()
@@ -136,8 +141,8 @@ def capture(mode: str, data: Path, _: bool) -> dict[str, Any]:
     }
 
 
-def relay_dies(silently: bool, data: Path, _: bool) -> dict[str, Any]:
-    with federation(data, ["open", "open", "nat", "nat", "nat"], [ENDLESS], relays=2) as members:
+def relay_dies(silently: bool, data: Path, way: Way, _: bool) -> dict[str, Any]:
+    with federation(data, way, ["open", "open", "nat", "nat", "nat"], [ENDLESS], relays=2) as members:
         hidden = [members.peers[host] for host in (3, 4, 5)]
         statuses = until(hidden, past_round(10), "training")
         aggregator = next(status for status in statuses if status.name == status.aggregator)
@@ -148,8 +153,8 @@ def relay_dies(silently: bool, data: Path, _: bool) -> dict[str, Any]:
         return {"stall_seconds": stall_s, "false_deaths": false_deaths(hidden)}
 
 
-def recovery(data: Path, _: bool) -> dict[str, Any]:
-    with federation(data, ["reverse proxy", "nat", "nat", "proxy"], [ENDLESS]) as members:
+def recovery(data: Path, way: Way, _: bool) -> dict[str, Any]:
+    with federation(data, way, ["reverse proxy", "nat", "nat", "proxy"], [ENDLESS]) as members:
         peers = list(members.peers.values())
         until(peers, past_round(10), "training")
         result = {
@@ -162,14 +167,17 @@ def recovery(data: Path, _: bool) -> dict[str, Any]:
         return result | {"false_deaths": false_deaths(peers)}
 
 
-def removal(data: Path, _: bool) -> dict[str, Any]:
-    """h2 is removed while h3 is cut off. It comes back from a backup that knows nothing of that."""
-    with federation(data, ["open", "open", "nat", "nat", "nat"], ["--tune=head"]) as members:
+def removal(data: Path, way: Way, _: bool) -> dict[str, Any]:
+    """h2 is removed while h3 is cut off. It comes back from a backup that knows nothing of that.
+
+    It is then admitted again, and must be a new member to all.
+    """
+    with federation(data, way, ["open", "open", "nat", "nat", "nat"], ["--tune=head"]) as members:
         founder, removed, apart, *rest = members.peers.values()
         first = until(members.peers.values(), agree_on_the_end, "one model", WHOLE_RUN_S)[0].model_hash
         time.sleep(3 * IDLE_S)
         idle_deaths = false_deaths(list(members.peers.values()))
-        backup = shutil.copy(members.folder / "h2" / REGISTER.name, members.folder / "backup")
+        backup = shutil.copy(members.state_dir(2) / REGISTER.name, members.folder / "backup")
         with cut_off(apart.host):
             began = time.monotonic()
             members.fedp2p(1, "remove", "h2")
@@ -180,9 +188,9 @@ def removal(data: Path, _: bool) -> dict[str, Any]:
             assert "h2" in paths(apart.status())
             removed.__exit__()
         until([apart], without, "h3 told")
-        shutil.copy(backup, members.folder / "h2" / REGISTER.name)
+        shutil.copy(backup, members.state_dir(2) / REGISTER.name)
         members.fedp2p(1, "retrain")
-        removed = members.start(2)
+        removed = members.restart(2)
         stayed = [founder, apart, *rest]
         until(
             stayed, lambda all_: agree_on_the_end(all_) and all_[0].run > 1, "a second version", WHOLE_RUN_S
@@ -190,10 +198,33 @@ def removal(data: Path, _: bool) -> dict[str, Any]:
         until([removed], lambda statuses: "was removed" in str(statuses[0].warnings), "h2 told again")
         versions = {host: [one["members"] for one in members.json(host, "models")] for host in (2, 3)}
         assert removed.status().model_hash == first
+        _admit_again(members)
     return {"cut_off_seconds": seconds, "members_of_versions": versions, "deaths_while_idle": idle_deaths}
 
 
-CASES: dict[str, Callable[[Path, bool], dict[str, Any]]] = {
+def _admit_again(members: Organisations) -> None:
+    def identities(status: Status) -> set[tuple[str, bool]]:
+        assert status.membership is not None
+        return {(one.id, one.removed) for one in status.membership.members if one.name == "h2"}
+
+    (old,) = identities(members.peers[1].status())
+    if members.way == "invite-only":
+        members.restart(2, members.invitation(2))
+    else:  # not even a key or --open spares a removed peer its own user's yes
+        back = members.restart(2)
+        until([back], lambda seen: "h1" in {one.name for one in seen[0].pending}, "h1 pending")
+        if members.way in ("yes", "invitation"):
+            members.say_yes([2])
+        else:
+            members.fedp2p(2, "accept", "h1")
+    statuses = until(
+        members.peers.values(), lambda seen: all_see_each_other(seen) and agree_on_the_end(seen), "h2 back"
+    )
+    (new,) = identities(statuses[0]) - {old}
+    assert not new[1] and all(identities(status) == {old, new} for status in statuses)
+
+
+CASES: dict[str, Callable[[Path, Way, bool], dict[str, Any]]] = {
     "direct": partial(whole_run, ["open"] * 5),
     "nat": partial(whole_run, ONE_WAY_IN),
     "capture": partial(capture, "aggregate"),
@@ -208,11 +239,12 @@ CASES: dict[str, Callable[[Path, bool], dict[str, Any]]] = {
 def main() -> None:
     parser = case_parser(__doc__, CASES)
     parser.add_argument("--tiny", action="store_true")
+    parser.add_argument("--way", action="append", choices=WAYS)
     arguments = parser.parse_args()
     require_private_lan(5)
-    for name in arguments.cases:
-        key = name + " tiny" * (arguments.tiny and name in ("direct", "nat"))
-        result = measured("relays", key, partial(CASES[name], arguments.data, arguments.tiny))
+    for name, way in product(arguments.cases, arguments.way or WAYS):
+        key = f"{name} {way}" + " tiny" * (arguments.tiny and name in ("direct", "nat"))
+        result = measured("relays", key, partial(CASES[name], arguments.data, way, arguments.tiny))
         print(f"{key}: {json.dumps(result)}", flush=True)
 
 

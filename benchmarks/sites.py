@@ -4,34 +4,31 @@ Needs Debian's conntrack, nginx-light, openssl and tinyproxy-bin.
 """
 
 import json
+import secrets
 import subprocess
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from fedp2p.network.endpoints import PEER_PORT, STATUS_PORT
+from fedp2p.network.endpoints import PEER_PORT
+from fedp2p.storage.key import write_key
 from tests.harness.federation import until
-from tests.harness.lan import BEHIND_ROUTERS, NETWORK, HostPeer, address_of, inside, on_host
+from tests.harness.lan import BEHIND_ROUTERS, HostPeer, address_of, inside, on_host
 
 Site = Literal["open", "reverse proxy", "nat", "proxy"]
+Way = Literal["yes", "invitation", "invite-only", "key", "open"]
+WAYS: tuple[Way, ...] = get_args(Way)
 ROUTER, MACHINE = BEHIND_ROUTERS[1], BEHIND_ROUTERS[2]  # the same in every office, as they often are
 PROXY_PORT = 3128
 IDLE_S = 5  # after which a router forgets a connection
-# Nothing comes in unasked, but for the benchmark's own looks at the status port.
-FIREWALL = f"""
-table ip office {{
-  chain translate_in {{
-    type nat hook prerouting priority -100; ip saddr {NETWORK[254]} tcp dport {STATUS_PORT} dnat to {MACHINE};
-  }}
-  chain translate_out {{ type nat hook postrouting priority 100; oifname eth0 masquerade; }}
-  chain to_router {{ type filter hook input priority 0; iifname eth0 ct state != established drop; }}
-  chain passing {{
-    type filter hook forward priority 0; policy drop;
-    ct state established accept; ct status dnat accept; %s
-  }}
-}}
+# Nothing comes in unasked.
+FIREWALL = """
+table ip office {
+  chain translate_out { type nat hook postrouting priority 100; oifname eth0 masquerade; }
+  chain to_router { type filter hook input priority 0; iifname eth0 ct state != established drop; }
+  chain passing { type filter hook forward priority 0; policy drop; ct state established accept; %s }
+}
 """
 NGINX = """
 daemon off; master_process off; pid {folder}/nginx.pid; error_log {folder}/nginx.log;
@@ -52,12 +49,18 @@ http {{
 
 
 class Organisations(ExitStack):
-    """One invite-only federation. Host 1 founds it. Leaving it stops the peers and takes the offices down."""
+    """One federation, which host 1 founds. Leaving it stops the peers and takes the offices down."""
 
-    def __init__(self, folder: Path, sites: Sequence[Site]) -> None:
+    def __init__(self, folder: Path, sites: Sequence[Site], way: Way) -> None:
         super().__init__()
-        self.folder, self.sites = folder, dict(enumerate(sites, start=1))
+        self.folder, self.sites, self.way = folder, dict(enumerate(sites, start=1)), way
         self.peers: dict[int, HostPeer] = {}
+        self._flags: dict[int, tuple[str, ...]] = {}
+        write_key(folder / "key", secrets.token_bytes(32))
+
+    @property
+    def running(self) -> list[HostPeer]:
+        return [peer for peer in self.peers.values() if peer.process.poll() is None]
 
     def __enter__(self) -> "Organisations":
         for host, site in self.sites.items():
@@ -68,32 +71,56 @@ class Organisations(ExitStack):
         return self
 
     def start(self, host: int, *flags: str, launcher: Sequence[str] = ()) -> HostPeer:
-        site, state_dir = self.sites[host], self.folder / f"h{host}"
-        flags += (f"--state-dir={state_dir}", f"--status=0.0.0.0:{STATUS_PORT}")
-        if site == "reverse proxy":
+        """Under the way `yes`, it then waits for `say_yes`."""
+        flags += (f"--state-dir={self.state_dir(host)}", f"--name=h{host}")
+        flags += {"key": (f"--key-file={self.folder / 'key'}",), "open": ("--open",)}.get(self.way, ())
+        if self.sites[host] == "reverse proxy":
             flags += (f"--listen=127.0.0.1:{PEER_PORT}", f"--advertise=https://{address_of(host)}")
+        self._flags[host] = flags
         if host == 1:
-            flags += ("--invite-only", "--name=h1")
-        elif not state_dir.exists():
-            until([self.peers[1]], bool, "the founder")
-            flags += (f"--invitation={self.fedp2p(1, 'invite', f'h{host}')}",)
-        peer = HostPeer(host, self.folder, *flags, launcher=[*self._on_its_machine(host), *launcher])
-        self.peers[host] = self.enter_context(peer)
-        return peer
+            flags += ("--invite-only",) * (self.way == "invite-only")
+        elif self.way in ("invitation", "invite-only"):
+            flags += (self.invitation(host),)
+        else:
+            flags += (f"--join={'https://' * (self.sites[1] == 'reverse proxy')}{address_of(1)}",)
+        return self._launch(host, flags, launcher)
+
+    def restart(self, host: int, *flags: str) -> HostPeer:
+        """With no --join and no invitation, so it has only its state folder to go by."""
+        self.peers[host].__exit__()
+        return self._launch(host, (*self._flags[host], *flags))
+
+    def invitation(self, host: int) -> str:
+        until([self.peers[1]], bool, "the founder")
+        return f"--invitation={self.fedp2p(1, 'invite', f'h{host}')}"
+
+    def say_yes(self, hosts: Sequence[int]) -> None:
+        """Host 1 accepts them all with one command, and each accepts host 1."""
+        names = {f"h{host}" for host in hosts}
+        until([self.peers[1]], lambda seen: names <= {one.name for one in seen[0].pending}, "all pending")
+        self.fedp2p(1, "accept", *names)
+        for host in hosts:
+            until(
+                [self.peers[host]], lambda seen: "h1" in {one.name for one in seen[0].pending}, "h1 pending"
+            )
+            self.fedp2p(host, "accept", "h1")
+
+    def state_dir(self, host: int) -> Path:
+        return self.folder / f"h{host}"
 
     def fedp2p(self, host: int, *words: str) -> str:
-        command = [sys.executable, "-m", "fedp2p", *words, f"--state-dir={self.folder / f'h{host}'}"]
-        done = subprocess.run(
-            inside(host, *self._on_its_machine(host), *command), capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout.strip()
+        return self.peers[host].fedp2p(*words, f"--state-dir={self.state_dir(host)}")
 
     def json(self, host: int, *words: str) -> Any:
         return json.loads(self.fedp2p(host, *words, "--json"))
 
     def forget_connections(self, host: int) -> None:
         subprocess.run(inside(host, "conntrack", "--flush"), check=True, capture_output=True)
+
+    def _launch(self, host: int, flags: Sequence[str], launcher: Sequence[str] = ()) -> HostPeer:
+        peer = HostPeer(host, self.folder, *flags, launcher=[*self._on_its_machine(host), *launcher])
+        self.peers[host] = self.enter_context(peer)
+        return peer
 
     def _on_its_machine(self, host: int) -> list[str]:
         """Whatever proxy this machine itself has is left out."""

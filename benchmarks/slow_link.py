@@ -1,10 +1,10 @@
-"""Five skewed Banking77 peers, each behind a link of 20 Mbit/s each way, with a round trip of 80 ms.
+"""Five skewed Banking77 peers, each behind a slow link, with a round trip of 80 ms.
 
     python -m tests.harness.lan 5 python -m benchmarks.slow_link DATA_DIR [CASE...] [--tiny]
 
 Needs root and Debian's vde-switch and vde-wirefilter, which delay packets where the kernel lacks netem.
-`lan` is the same run with no slow links. Each case is a whole run, from empty caches, in an invite-only
-federation. --tiny takes a tiny encoder, only to try the benchmark.
+`slow` has 20 Mbit/s each way, and `lan` is the same run with no slow links. Each case is a whole run, from
+empty caches. --tiny takes a tiny encoder. A case fails if a live member is given up.
 """
 
 import json
@@ -34,8 +34,13 @@ from tests.harness.lan import BRIDGE, address_of, inside, on_host, require_priva
 
 HOSTS = range(1, 6)
 DELAY_MS = 20  # a round trip crosses two links twice
-SHAPER = ["root", "tbf", "rate", "20mbit", "burst", "32k", "latency", "200ms"]
-CASES = {"lan": "", "slow": "", "slow-8-bits": "--bits=8"}
+CASES = {  # each link's rate, and the plan's flags
+    "lan": ("", ""),
+    "slow": ("20mbit", ""),
+    "slow-8-bits": ("20mbit", "--bits=8"),
+    "1-mbit": ("1mbit", ""),
+    "128-kbit": ("128kbit", ""),
+}
 SKEWED = Split(len(HOSTS), "dirichlet", alpha=0.1)
 TINY = (f"--model={TINY_MODEL}", "--max-length=32", "--wide=0", "--epochs=2")
 ECHO = "import socket; socket.create_server(('', 7)).accept()"
@@ -59,8 +64,6 @@ def slowed(host: int, folder: Path) -> Iterator[None]:
         f"link set {far} up master {BRIDGE}",
     ]:
         subprocess.run(["ip", *words.split()], check=True)
-    subprocess.run(["tc", "qdisc", "add", "dev", f"link{host}", *SHAPER], check=True)
-    on_host(host, "tc", "qdisc", "add", "dev", "eth0", *SHAPER)
     hub, quiet = folder / f"hub{host}", {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
     with ExitStack() as running:
         running.callback(
@@ -73,6 +76,12 @@ def slowed(host: int, folder: Path) -> Iterator[None]:
         yield
 
 
+def limit_rate(host: int, rate: str) -> None:
+    shaper = ["root", "tbf", "rate", rate, "burst", "32k", "latency", "200ms"]
+    subprocess.run(["tc", "qdisc", "replace", "dev", f"link{host}", *shaper], check=True)
+    on_host(host, "tc", "qdisc", "replace", "dev", "eth0", *shaper)
+
+
 def round_trip_ms() -> float:
     def dialled() -> float:
         with subprocess.Popen(inside(2, sys.executable, "-c", ECHO)):
@@ -83,8 +92,11 @@ def round_trip_ms() -> float:
 
 
 def run_case(data: Path, name: str, tiny: bool) -> dict[str, Any]:
-    plan = [*CASES[name].split(), f"--min-peers={len(HOSTS)}", *(TINY if tiny else ())]
-    with scratch_folder() as folder, Organisations(folder, ["open"] * len(HOSTS)) as members:
+    rate, flags = CASES[name]
+    for host in HOSTS if rate else ():
+        limit_rate(host, rate)
+    plan = [*flags.split(), f"--min-peers={len(HOSTS)}", *(TINY if tiny else ())]
+    with scratch_folder() as folder, Organisations(folder, ["open"] * len(HOSTS), "invite-only") as members:
         shards = write_shards(
             partition(read_dataset([data / "banking-train.csv"], Reading()), SKEWED, 0), folder
         )
@@ -97,6 +109,9 @@ def run_case(data: Path, name: str, tiny: bool) -> dict[str, Any]:
         seconds = time.monotonic() - began
         moved = sorted(interface_megabytes(host) - before[host - 1] for host in HOSTS)
         logs = [peer.log_path.read_text() for peer in peers]
+        assert not any("stopped answering" in log for log in logs), (
+            f"a live member was given up: see {folder}"
+        )
         test = fedp2p_json("evaluate", "--data", data / "banking-test.csv", "--state-dir", folder / "h1")
     return {
         "seconds": seconds,
@@ -106,7 +121,6 @@ def run_case(data: Path, name: str, tiny: bool) -> dict[str, Any]:
         },
         "megabytes_moved": moved,
         "peers_that_name_the_link": sum("the network takes" in log for log in logs),
-        "false_deaths": sum(log.count("stopped answering") for log in logs),
     }
 
 

@@ -41,7 +41,7 @@ class Entrant(Protocol):
 
 
 class Fedp2p:
-    """With the flags that a user would give, and an empty cache."""
+    """With the flags that a user would give, and an empty cache. Like its rivals, it admits anyone."""
 
     setting = "default flags"
 
@@ -54,7 +54,7 @@ class Fedp2p:
     def commands(self, folder: Path, out: Path) -> list[list[str]]:
         given, shards = self._course.arguments, write_shards(self._course.shards(self._course.train), folder)
         self._newest = folder / shards[0].stem / NEWEST
-        start = [sys.executable, "-m", "fedp2p", "peer", f"--min-peers={given.peers}"]
+        start = [sys.executable, "-m", "fedp2p", "peer", "--open", f"--min-peers={given.peers}"]
         start += [] if given.model == DEFAULT_MODEL else [f"--model={given.model}"]
         return [[*start, f"--data={shard}", f"--state-dir={folder / shard.stem}"] for shard in shards]
 

@@ -6,16 +6,22 @@ Hosts h1, h2... are network namespaces at 10.77.0.1, 10.77.0.2... The command si
 at 10.77.0.254. The LAN and all its processes end with the command.
 """
 
+import ctypes
 import ipaddress
 import json
 import os
+import pty
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from fedp2p.errors import Failure
 from fedp2p.network.endpoints import STATUS_PORT
 from fedp2p.status.client import fetch_status
 from fedp2p.status.report import Status
@@ -42,19 +48,67 @@ done
 
 
 class HostPeer:
-    """`fedp2p peer` on one host, with the given flags and no others."""
+    """`fedp2p peer` on one host, with the given flags and no others. Each host has a home folder of its own.
 
-    def __init__(self, host: int, folder: Path, *flags: str, launcher: Sequence[str] = ()) -> None:
+    With `terminal` it runs in one, and its log is what that shows.
+    """
+
+    def __init__(
+        self, host: int, folder: Path, *flags: str, launcher: Sequence[str] = (), terminal: bool = False
+    ) -> None:
         require_private_lan(host)  # such a peer multicasts, and dials whoever answers
         self.host = host
         self.address = address_of(host)
-        self.log_path = folder / f"h{host}.log"
+        self.log_path, self.home = folder / f"h{host}.log", folder / f"home{host}"
+        environment = os.environ | {"FEDP2P_HOME": str(self.home)}
         command = inside(host, *launcher, sys.executable, "-m", "fedp2p", "peer", *flags)
         with self.log_path.open("ab") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+            keyboard, screen = subprocess.DEVNULL, log.fileno()
+            if terminal:
+                self._terminal, screen = pty.openpty()
+                keyboard, command = screen, ["setsid", "--ctty", *command]
+                threading.Thread(target=self._copy_screen, daemon=True).start()
+            self.process = subprocess.Popen(
+                command, stdin=keyboard, stdout=screen, stderr=screen, env=environment
+            )
+        if terminal:
+            os.close(screen)
 
     def status(self) -> Status:
-        return fetch_status(f"http://{self.address}:{STATUS_PORT}")
+        """Asked on its own loopback, so no packet crosses the LAN, and no flag is needed."""
+
+        def ask() -> Status:  # only this thread changes its namespace
+            with Path(f"/proc/{self.process.pid}/ns/net").open() as namespace:
+                assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
+            return fetch_status(f"http://127.0.0.1:{STATUS_PORT}")
+
+        try:
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(ask).result()
+        except FileNotFoundError as error:
+            raise Failure("it has ended") from error
+
+    def fedp2p(self, *words: str) -> str:
+        """Another command, with this peer's network and environment."""
+        process = Path(f"/proc/{self.process.pid}")
+        variables = os.fsdecode((process / "environ").read_bytes()).split("\0")[:-1]
+        done = subprocess.run(
+            ["nsenter", f"--net={process}/ns/net", sys.executable, "-m", "fedp2p", *words],
+            env=dict(variable.split("=", 1) for variable in variables),
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout.strip()
+
+    def press(self, key: str) -> None:
+        os.write(self._terminal, key.encode())
+
+    def _copy_screen(self) -> None:
+        with self.log_path.open("ab", buffering=0) as log, suppress(OSError):  # until the peer ends
+            while shown := os.read(self._terminal, 4096):
+                log.write(shown)
+        os.close(self._terminal)
 
     def move_to(self, address: str) -> None:
         on_host(self.host, "ip", "addr", "del", f"{self.address}/24", "dev", "eth0")
@@ -66,6 +120,7 @@ class HostPeer:
 
     def __exit__(self, *_: object) -> None:
         self.process.terminate()
+        self.process.send_signal(signal.SIGCONT)
         self.process.wait()
 
 
@@ -108,7 +163,7 @@ def on_host(host: int, *command: str) -> None:
 
 @contextmanager
 def cut_off(host: int) -> Iterator[None]:
-    """Its packets to and from other hosts vanish, while its status can still be read from the bridge."""
+    """Its packets to and from other hosts vanish."""
     others = f"{NETWORK[1]}-{NETWORK[253]}"
     incoming = f"type filter hook input priority 0; ip saddr {others} drop;"
     outgoing = f"type filter hook output priority 0; ip daddr {others} drop;"
