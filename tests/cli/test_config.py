@@ -153,7 +153,7 @@ def test_each_shipped_config_parses_and_does_what_it_says(tmp_path, name, mdns, 
         path.write_text(re.sub(r"(?m)^# ([a-z-]+ = )", r"\1", path.read_text()))
     plan, settings = configured("--config", path)
     assert (settings.mdns, bool(settings.join), plan.private) == (mdns, not mdns, closed)
-    assert uncommented or bool(settings.key) == settings.status.is_loopback == closed
+    assert uncommented or (bool(settings.ways.key), settings.status.is_loopback) == (closed, True)
 
 
 def test_the_unit_runs_a_peer_with_a_config_and_never_gives_up():
@@ -194,7 +194,7 @@ def test_configs_are_merged_later_over_earlier_each_with_its_own_paths(layered, 
     write_key(tmp_path / "plan/key", bytes(32))
     plan, settings = configured("--epochs=3", *files)
     assert (plan.masking, plan.epsilon, plan.seed, plan.epochs) == ("required", 3, 2, 3)
-    assert (settings.key, settings.data) == (bytes(32), (tmp_path / "mine/rows.csv",))
+    assert (settings.ways.key, settings.data) == (bytes(32), (tmp_path / "mine/rows.csv",))
     assert [address.host for address in settings.join] == ["c"]
 
 

@@ -4,7 +4,8 @@ import pytest
 
 from fedp2p.cli.main import run_command
 from fedp2p.errors import BadInput
-from fedp2p.storage.key import fingerprint, read_key
+from fedp2p.network.admission.ways import key_fingerprint
+from fedp2p.storage.key import read_key
 from fedp2p.storage.places import saved_key_path
 
 
@@ -21,7 +22,7 @@ def test_a_key_is_created_privately_and_imported_as_often_as_one_likes(tmp_path,
     assert read_key(saved_key_path()) == made
     assert {stat.S_IMODE(path.stat().st_mode) for path in (file, saved_key_path())} == {0o600}
     assert "fedp2p key import 'our key'" in said
-    assert said.count(fingerprint(made)) == 3
+    assert said.count(key_fingerprint(made)) == 3
     assert made.hex() not in said
 
 

@@ -20,20 +20,16 @@ from tests.cli.peer_flags import configured
 KEY = bytes(range(32))
 
 
-def test_the_defaults_are_an_open_peer_on_every_interface(monkeypatch):
+def test_the_defaults_are_a_closed_peer_on_every_interface_with_its_status_on_loopback(monkeypatch):
     monkeypatch.setattr(socket, "gethostname", lambda: "laptop.example")
     monkeypatch.setattr(ifaddr, "get_adapters", list)
     plan, settings = configured("--data", "rows/shard3.csv")
     assert plan == settle(Plan())
-    assert (settings.name, settings.mdns, settings.min_peers, settings.key) == (
-        "laptop-shard3",
-        True,
-        2,
-        None,
-    )
+    assert (settings.name, settings.mdns, settings.min_peers) == ("laptop-shard3", True, 2)
+    assert (settings.ways.key, settings.ways.open) == (None, False)
     assert (settings.listen, settings.status) == (
         Endpoint("0.0.0.0", 7470, False),
-        Endpoint("0.0.0.0", 8470, False),
+        Endpoint("127.0.0.1", 8470, False),
     )
 
 
@@ -61,13 +57,17 @@ def test_mdns_is_off_on_loopback_or_on_request(flag):
     ("flags", "status"),
     [([], "127.0.0.1:8470"), (["--status=9000"], "127.0.0.1:9000"), (["--status=0.0.0.0"], "0.0.0.0:8470")],
 )
-def test_a_saved_key_keeps_the_status_on_loopback_unless_a_host_is_named(flags, status):
+@pytest.mark.parametrize("way", [[], ["--open"], ["--invite-only"], ["--listen=192.0.2.7"]])
+def test_the_status_is_on_loopback_unless_a_host_is_named(way, flags, status):
+    assert str(configured(*way, *flags)[1].status) == status
+
+
+def test_a_saved_key_is_used():
     write_key(saved_key_path(), KEY)
-    settings = configured(*flags)[1]
-    assert (settings.key, str(settings.status)) == (KEY, status)
+    assert configured()[1].ways.key == KEY
 
 
-def test_a_saved_key_that_cannot_be_read_never_means_an_open_federation(tmp_path):
+def test_a_saved_key_that_cannot_be_read_stops_the_peer(tmp_path):
     saved_key_path().symlink_to(tmp_path / "unplugged" / "key")
     with pytest.raises(BadInput, match="can't read the key file"):
         configured()

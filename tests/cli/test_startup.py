@@ -20,7 +20,6 @@ from fedp2p.daemon.startup import acquire
 from fedp2p.data.dataset import SAMPLE_TRAIN
 from fedp2p.learner.encoder import pretrained
 from fedp2p.storage.checkpoint import write_checkpoint
-from fedp2p.storage.key import write_key
 from fedp2p.storage.places import default_state_dir
 from fedp2p.storage.state_folder import StateFolder
 from tests.storage import made_up
@@ -132,13 +131,6 @@ def saved_with(path, **provenance):
     write_checkpoint(
         made_up.fill(path), replace(saved, provenance=structs.replace(saved.provenance, **provenance))
     )
-
-
-def test_a_folder_made_under_a_key_needs_one_unless_it_is_opened_on_purpose(start, tmp_path):
-    saved_with(tmp_path / "state", key="0123abcd")
-    assert re.search(r"its key \(0123abcd\) is missing: give --key-file.*--open", start())
-    write_key(tmp_path / "key", bytes(32))
-    assert start("--key-file=key") is None and start("--open") is None
 
 
 def test_a_model_whose_tokenizer_has_changed_is_refused(start, tmp_path):

@@ -144,7 +144,7 @@ async def test_a_folder_that_was_in_no_run_counts_if_its_data_file_is_gone(peers
 
 
 @simulated
-async def test_a_peer_that_changed_its_id_in_one_folder_is_listed_once(peers):
+async def test_a_peer_that_changed_its_id_in_one_folder_speaks_for_the_old_one(peers):
     *_, member = await peers.begin()
     old_id = member.host.node.me.id
     peers.stop(member)
@@ -152,7 +152,7 @@ async def test_a_peer_that_changed_its_id_in_one_folder_is_listed_once(peers):
     assert again.host.node.me.id != old_id
     await peers.erase(member)
     assert old_id in [one.id for one in again.host.state.heritage.former]
-    await peers.all_say(("h1", "h2", "h3"))
+    await peers.all_say(("h1", "h2", "h3", f"h3 (former, {old_id[:6]})"))
 
 
 @simulated
@@ -219,7 +219,7 @@ async def test_a_name_that_is_invited_again_is_two_members(peers, folder):
     for member in (*peers.running, again):
         register = member.host.register
         keys = Keys(signing_key=member.host.signer.key.private_bytes_raw(), mask_key=member.host.secret_key)
-        saved = Saved(federation=register.federation, federation_name="f", min_peers=3)
+        saved = Saved(federation=register.root, federation_name="f", min_peers=3)
         MembershipFiles(files.private_folder(member.path)).create(keys, register, saved)
     again.start()
     await peers.erase(removed)
@@ -233,7 +233,9 @@ async def test_a_name_that_is_invited_again_is_two_members(peers, folder):
 def test_a_folder_knows_its_ids_through_a_lost_key_and_forgets_them_as_a_copy(tmp_path):
     def started(as_a_copy=False):
         folder = StateFolder(tmp_path, fresh=False)
-        folder.become_another_member() if as_a_copy else folder.count_boot()
+        folder.boot_again(as_a_copy)
+        if as_a_copy:
+            folder.retire_key()  # as its enrolment does
         record_id(tmp_path, ids_of(tmp_path)[-1])
         folder.close()
         return ids_of(tmp_path)

@@ -12,8 +12,9 @@ from fedp2p.data.dataset import SAMPLE_TRAIN
 from fedp2p.protocol.records import VersionRequest
 from fedp2p.status.client import request_predictions
 from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
+from fedp2p.storage.membership import MembershipFiles
 from fedp2p.storage.records import StandingRequest
-from fedp2p.storage.table import REQUEST
+from fedp2p.storage.table import KEYS, REGISTER, REQUEST
 from fedp2p.storage.versions import VersionStore
 from tests.finished_demo import SHORT_PLAN
 from tests.harness.federation import (
@@ -68,7 +69,8 @@ def serve_from_a_full_disk(disk, demo_state, data):
     """Runs where `disk` is a small file system of its own."""
     with closing(Federation(disk.parent, *SHORT_PLAN)) as federation:
         shutil.copytree(demo_state, disk, dirs_exist_ok=True)
-        for name in ("members.json", "rows.json"):  # it goes on alone, and with fewer rows
+        # It goes on alone, with fewer rows, and with no register yet, as after an upgrade.
+        for name in (KEYS.name, REGISTER.name, "rows.json"):
             (disk / name).unlink()
         absent = tuple(member.id for member in read_checkpoint(disk / NEWEST).state.attendance.members)
         REQUEST.write(disk, StandingRequest(request=VersionRequest("alone", without=absent, run=1)))
@@ -82,6 +84,7 @@ def serve_from_a_full_disk(disk, demo_state, data):
         (disk / "filler").unlink()
         until([peer], lambda seen: agree_on_the_end(seen) and seen[0].run == 2, "the run finished")
         assert read_checkpoint(disk / NEWEST).state.position.run == 2
+        assert MembershipFiles(disk).member().keys.member_id == peer.status().members[0].id
 
 
 def test_a_peer_on_a_full_disk_serves_what_it_has_and_goes_on_once_there_is_room(

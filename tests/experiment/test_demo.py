@@ -37,11 +37,12 @@ def test_json_holds_each_peers_last_status(finished_demo):
         assert peer["aggregator"] in names
         assert [member["name"] for member in peer["members"]] == names
         assert all(member.keys() >= {"name", "address", "state"} for member in peer["members"])
-        assert peer["refused"] == []
+        assert all(member["round"] for member in peer["members"])
+        assert peer["refused"] == peer["pending"] == []
         assert len(peer["history"]) > 1
         assert all(scores.keys() >= METRICS for scores in (peer["metrics"], peer["test"], *peer["history"]))
         assert min(peer["traffic"]["sent_bytes"], peer["traffic"]["received_bytes"]) > 0
-        assert peer["privacy"].items() >= {"closed": False, "masked": True, "epsilon": None}.items()
+        assert peer["privacy"].items() >= {"closed": True, "masked": True, "epsilon": None}.items()
         assert peer["comparison"]["shared"] == peer["test"]
         assert peer["comparison"]["gain"]["shared"] == pytest.approx(peer["test"]["accuracy"])
         assert peer["test"]["calibration_error"] < 0.2

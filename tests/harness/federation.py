@@ -20,6 +20,8 @@ from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.errors import Failure
 from fedp2p.experiment.local_peer import LocalPeer
 from fedp2p.status.report import Status
+from fedp2p.storage.files import private_folder
+from fedp2p.storage.places import state_home
 
 TINY_MODEL = "google/bert_uncased_L-2_H-128_A-2"
 POLL_S = 0.2
@@ -65,6 +67,13 @@ class Federation:
             peer.ask_to_stop()
         for peer in self.peers.values():
             peer.stop()
+
+
+def in_its_own_home(home: Path) -> list[str]:
+    """A launcher for another user's peer, which still lists its status port for this one."""
+    if not home.exists():
+        (private_folder(home) / "listings").symlink_to(private_folder(state_home() / "listings"))
+    return ["env", f"FEDP2P_HOME={home}"]
 
 
 def until(

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import re
 import resource
 import socket
 import threading
@@ -15,13 +16,13 @@ import pytest
 from fedp2p.answers import Predictions
 from fedp2p.network import limits
 from fedp2p.network.connections import Connection
-from fedp2p.network.tls import wrapper_context
+from fedp2p.network.mesh.pipes import wrapper_context
 from fedp2p.serving.server import serving
 from fedp2p.status.server import serve_status
-from tests.network.raw_http import PATIENCE_S, status
 from tests.status.made_up import bare
 from tests.waiting import waiter
 
+PATIENCE_S = 30
 OPEN_FILES, CAPACITY = 32, 8
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
 PREDICT = b"POST /predict HTTP/1.1\r\nHost: localhost\r\n"
@@ -31,6 +32,17 @@ both_ports = pytest.mark.parametrize("kind", ["status", "serve"])
 def predict(text="a"):
     body = json.dumps({"texts": [text]}).encode()
     return PREDICT + b"Content-Length: %d\r\n\r\n" % len(body) + body
+
+
+async def status(reader):
+    """Of the next answer. None if the other side hung up."""
+    try:
+        async with asyncio.timeout(PATIENCE_S):
+            head = await reader.readuntil(b"\r\n\r\n")
+            await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+            return int(head.split()[1])
+    except (asyncio.IncompleteReadError, ConnectionError):
+        return None
 
 
 until = waiter(PATIENCE_S, poll_s=0.005)

@@ -17,6 +17,7 @@ from fedp2p.status.report import (
     GossipStatus,
     LabelStatus,
     MemberStatus,
+    PendingPeer,
     RefusedPeer,
     Status,
     Traffic,
@@ -107,6 +108,8 @@ def training(rounds_done: int = 40, **changes: Any) -> Status:
                 id=f"ward-{k}",
                 address=f"192.0.2.{k}:7470",
                 state="training",
+                round=rounds_done + 1 - k,
+                progress=k / 10,
                 rows=4000,
                 labels=LABELS,
                 label_count=len(LABELS),
@@ -148,6 +151,8 @@ def hostile() -> Status:
         members=tuple(
             MemberStatus(name=name, address=HOSTILE, state="waiting", labels=labels) for name in labels
         ),
+        pending=(PendingPeer(HOSTILE, HOSTILE, HOSTILE),),
+        accept_command=HOSTILE,
         refused=(RefusedPeer(HOSTILE, HOSTILE),),
         metrics=metrics,
         test=metrics,

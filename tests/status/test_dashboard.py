@@ -9,7 +9,7 @@ from fedp2p.config.plan import FEW_LABELS, MAX_LABELS
 from fedp2p.errors import Failure
 from fedp2p.privacy.statement import Privacy
 from fedp2p.status.membership import AdmittedMember, MembershipStatus
-from fedp2p.status.report import GossipStatus, LabelStatus
+from fedp2p.status.report import GossipStatus, LabelStatus, PendingPeer
 from fedp2p.tasks.classifier.scores.metrics import metrics_from
 from fedp2p.tasks.classifier.scores.routing import Route
 from tests.status.made_up import (
@@ -65,6 +65,7 @@ async def test_the_page_follows_a_run_and_notices_silence(page, peer):
     await peer.start()
     await expect(curve).to_have_attribute("data-points", "10")
     await expect(page.locator("#accuracy")).to_have_text(f"{peer.status.metrics.accuracy:.1%}")
+    await expect(page.locator("[data-member]")).to_contain_text(["Round 9, 10%", "Round 8, 20%"])
     await expect(page.locator("[data-member]")).to_have_count(2)
     await expect(page.locator("#offline")).to_be_hidden()
     assert all(url.startswith(peer.url) for url in requested)
@@ -93,7 +94,7 @@ async def test_hostile_names_stay_text_and_fit_a_phone(page, peer):
     await classify(page, markup)
     for part in ("name", "detail", "warnings", "members", "refused", "comparison", "mistakes", "prediction"):
         await expect(page.locator(f"#{part}")).to_contain_text(markup)
-    for part in ("versions", "erasure", "twins", "holders", "classes", "confusion"):
+    for part in ("pending", "versions", "erasure", "twins", "holders", "classes", "confusion"):
         await expect(page.locator(f"#{part}")).to_contain_text(markup)
     assert await page.locator("[onerror]").count() == 0
     assert await page.evaluate("window.hacked") is None
@@ -231,6 +232,8 @@ async def test_a_waiting_peer_shows_who_holds_each_label_and_how_members_are_rea
     hebrew = "\u05d7\u05d9\u05d5\u05d1", "\u05de\u05e9\u05dc\u05d5\u05d7"
     status = training(
         state="waiting",
+        pending=(PendingPeer("ward-5", "192.0.2.5:7470", "5e5e-0a0a"),),
+        accept_command="fedp2p accept --state-dir here",
         membership=MembershipStatus(fingerprint="3fa9-ward-1", members=members, sole_relay="ward-1"),
         label_holders=(
             LabelStatus(
@@ -242,6 +245,8 @@ async def test_a_waiting_peer_shows_who_holds_each_label_and_how_members_are_rea
         warnings=("“{}” and “{}”: 3 rows".format(*hebrew),),
     )
     await show(page, peer, status)
+    await expect(page.locator("[data-pending] b")).to_have_text("Train with ward-5 (5e5e-0a0a)?")
+    await expect(page.locator("[data-pending] code")).to_have_text("fedp2p accept --state-dir here 5e5e-0a0a")
     await expect(page.locator("[data-held] td")).to_have_text(["“ward-3”", "“ward-1” and “ward-2”"])
     await expect(page.locator("#twins li")).to_have_text("“stolen” and “stolen card”")
     await expect(page.locator("[data-member=ward-1] .tag")).to_have_text(

@@ -35,6 +35,15 @@ def test_a_training_peer_shows_progress_roles_and_openness():
     assert [line for line in screen.splitlines() if "aggregator" in line and "ward-1" in line]
 
 
+def test_each_members_progress_and_final_model_are_shown():
+    members = training().members
+    screen = shown(
+        training(members=(*members[:2], structs.replace(members[2], state="done", model_hash="ab" * 32)))
+    )
+    lines = screen.splitlines()[-3:]
+    assert "round 40, 10%" in lines[0] and "round 39, 20%" in lines[1] and "model abababab " in lines[2]
+
+
 def test_a_peer_that_knows_nothing_yet_shows_no_blanks():
     assert "None" not in shown(bare())
 

@@ -15,8 +15,9 @@ from fedp2p.protocol.state.requests import RequestLog
 from fedp2p.protocol.state.scores import Scoring
 from fedp2p.protocol.state.state import Attendance, Heritage, Progress, State, short_hash
 from fedp2p.storage.checkpoint import Checkpoint, Provenance, write_checkpoint
-from fedp2p.storage.records import Identity
+from fedp2p.storage.records import Identity, Members
 from fedp2p.storage.state_folder import StateFolder
+from fedp2p.storage.table import MEMBERS
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.notes import HeadNotes
 from fedp2p.tasks.classifier.scores.metrics import metrics_from
@@ -108,7 +109,7 @@ def fill(path):
     with closing(StateFolder(path, fresh=False)) as folder:
         folder.identity = Identity(secret_key=SECRET_KEY, boot=4)
         folder.count_boot()
-        folder.remember(ADDRESSES)
+        MEMBERS.write(folder.path, Members(ADDRESSES))
         folder.journal.claim(["solve"], WholeSum("roster"))
         folder.journal.record(Disclosure(exposed=True))
         folder.journal.spend("training", 0.25)

@@ -3,10 +3,11 @@ import textwrap
 import pytest
 
 from fedp2p.errors import BadInput, Failure
-from fedp2p.storage.key import fingerprint, read_key, write_key
+from fedp2p.network.admission.ways import key_fingerprint
+from fedp2p.storage.key import read_key, write_key
 from tests.storage.made_up import KEY
 
-LINE = f"fedp2p-key-1-{KEY.hex()}-{fingerprint(KEY)}"
+LINE = f"fedp2p-key-1-{KEY.hex()}-{key_fingerprint(KEY)}"
 COPIES = {
     "no line end": LINE.encode(),
     "CRLF": f"{LINE}\r\n".encode(),
@@ -20,7 +21,7 @@ DAMAGED = {
     "cut short": LINE[:-1].encode(),
     "one digit wrong": LINE.replace("0a0b", "0a0c").encode(),
     "twice": (LINE * 2).encode(),
-    "no key under its checksum": f"fedp2p-key-1--{fingerprint(b'')}".encode(),
+    "no key under its checksum": f"fedp2p-key-1--{key_fingerprint(b'')}".encode(),
     "a passphrase": b"correct horse battery staple",
     "binary": bytes(range(256)) * 100,
 }

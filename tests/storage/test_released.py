@@ -17,7 +17,7 @@ from fedp2p.network.admission.invitation import Invitation
 from fedp2p.privacy.statement import THIN_COVER
 from fedp2p.storage.checkpoint import read_checkpoint
 from fedp2p.storage.state_folder import StateFolder
-from tests.harness.federation import agree_on_the_end, all_see_each_other, until
+from tests.harness.federation import agree_on_the_end, all_see_each_other, in_its_own_home, until
 
 RELEASED = Path(__file__).parent / "released"
 RECORDED = {path.parent.name: json.loads(path.read_text()) for path in RELEASED.glob("*/recorded.json")}
@@ -42,7 +42,7 @@ def released(commit, tmp_path):
 
 @pytest.fixture
 def resume(commit, released):
-    """Starts a folder's peer where the others remember it, with no --join.
+    """Starts a folder's peer as another user, where the others remember it, with no --join.
 
     The recorded ports may be anyone's by now, so each is swapped for one that is held until its peer starts.
     A signed address can't be swapped, and is left out.
@@ -67,7 +67,8 @@ def resume(commit, released):
         def start(name, config=None, *flags):
             held[name].close()
             files = [f"--data={released / name}.csv", *([f"--config={released / config}"] if config else [])]
-            peer = LocalPeer(released / name, [*files, f"--listen={addresses[name]}", "--threads=1", *flags])
+            flags = [*files, f"--listen={addresses[name]}", "--threads=1", *flags]
+            peer = LocalPeer(released / name, flags, in_its_own_home(released / f"home of {name}"))
             closing.callback(peer.stop)
             return peer
 
@@ -260,7 +261,9 @@ def test_the_pinned_version_and_the_newer_one_give_the_recorded_answers(name, re
 
 
 @of_the_second_release
-def test_an_open_federation_resumes_and_does_not_repeat_its_erasure(resume, released, capsys):
+def test_an_open_federation_resumes_after_one_accept_each_and_does_not_repeat_its_erasure(
+    resume, released, capsys
+):
     def receipts():
         return [printed(capsys, "models", "receipt", f"--state-dir={released / name}") for name in names]
 
@@ -269,8 +272,11 @@ def test_an_open_federation_resumes_and_does_not_repeat_its_erasure(resume, rele
     for receipt in before:
         assert receipt["version"] == FOLDERS["eraser"]["status"]["erasure"]["version"]
         assert [one["name"] for one in receipt["members"] if one["dropped_at"]] == sorted(names)
-    statuses = rest_and_then_retrain([resume(name) for name in names], capsys)
-    assert not any(status.privacy.closed for status in statuses)
+    peers = [resume(name) for name in names]
+    for status in until(peers, lambda seen: all(one.pending for one in seen), "each asking"):
+        assert len(status.members) == 1 and status.served_version
+        run_command(["accept", status.pending[0].name, f"--state-dir={released / status.name}"])
+    assert all(status.privacy.closed for status in rest_and_then_retrain(peers, capsys))
     assert receipts() == before
 
 

@@ -40,7 +40,7 @@ def damage(file, kind="torn"):
 
 def assert_whole(folder):
     assert (folder.identity.secret_key, folder.identity.boot) == (made_up.SECRET_KEY, 5)
-    assert (folder.addresses, folder.warnings) == (made_up.ADDRESSES, [])
+    assert (table.MEMBERS.read(folder.path).addresses, folder.warnings) == (made_up.ADDRESSES, [])
     assert made_up.contents(folder.checkpoint) == made_up.contents(made_up.checkpoint(2))
     assert read_checkpoint(folder.path / "checkpoint.previous").state.progress.round == 1
     assert (folder.journal.spent("training"), folder.journal.claim(["solve"], WholeSum("another"))) == (
@@ -70,7 +70,7 @@ def test_fresh_forgets_all_but_the_privacy_records_and_the_users_files(path, reo
         set(made_up.files_in(path)) == {"ledger.json", "sent.json", "audit.jsonl", "notes"}
         and folder.journal.disclosure.exposed
     )
-    assert (folder.checkpoint, folder.addresses) == (None, ())
+    assert folder.checkpoint is None
     assert folder.identity.secret_key != made_up.SECRET_KEY
     folder.journal.spend("training", 0.5)
     assert reopen().journal.spent("training") == 0.75
@@ -194,11 +194,11 @@ def test_a_peer_that_leaves_for_another_federation_keeps_its_versions(path, reop
     assert folder.checkpoint is None and folder.versions.open().model.hash == saved.state.served.hash
 
 
-def test_a_start_that_cannot_be_recorded_takes_a_new_id_and_keeps_the_tag_of_its_rows(reopen, full_disk):
+def test_a_start_that_cannot_be_recorded_has_a_number_that_the_next_will_not(reopen, full_disk):
     folder = reopen()
     with full_disk():
         folder.count_boot()
-    assert folder.identity.secret_key != folder.identity.rows_key == made_up.SECRET_KEY
+    assert folder.identity.boot != reopen().identity.boot
 
 
 def test_what_could_not_be_written_is_not_taken_as_recorded(reopen, full_disk):

@@ -69,8 +69,8 @@ class Adoption:
             _offer(self._flags, theirs, choice)
         except BadInput as error:
             return f"This peer can't take its plan, as {error}"
-        if str(plan) in self._failures or len(self._failures) >= MAX_FAILURES:
-            return self._failures.get(str(plan), "")
+        if str(theirs.plan) in self._failures or len(self._failures) >= MAX_FAILURES:
+            return self._failures.get(str(theirs.plan), "")
         self.pending = self.pending or theirs
         return "This new peer starts again to take its plan"
 
@@ -81,7 +81,7 @@ class Adoption:
             try:
                 use(_taken(self._flags, terms, current))
             except BadInput as error:
-                self._failures[str(fields_of(terms))] = f"This peer can't take its plan, as {error!s:.700}"
+                self._failures[str(terms.plan)] = f"This peer can't take its plan, as {error!s:.700}"
 
 
 def offered_in(terms: Terms) -> OfferedPlan:

@@ -53,7 +53,8 @@ def place(options: PeerOptions, given: PlanFlags) -> Placement:
     if invitation and (old is None or _is_new_here(invitation, old, folder, options.fresh)):
         return _joining(invitation, given, saved)
     founds = options.invite_only and not (old and old.saved.invite_only)
-    if options.dial_out_only and (founds or not (options.join or (old and old.saved.dialled))):
+    knows_a_member = options.join or (old and (old.saved.dialled or len(old.register.members) > 1))
+    if options.dial_out_only and (founds or not knows_a_member):
         raise BadInput("--dial-out-only needs a member to dial: give --invitation or --join, or drop it")
     if old and old.saved.invite_only:
         named = {"federation": old.saved.federation_name} if options.fresh else {}

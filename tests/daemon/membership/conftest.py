@@ -1,88 +1,99 @@
-"""Invite-only peers on loopback, each with its real network in a thread, and with no learner."""
+"""Peers on loopback, each whole but for its learner, in a thread and with a home of its own."""
 
 import asyncio
-import threading
+import os
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cache
-from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
+from fedp2p.api import RunningPeer
 from fedp2p.cli.main import run_command
-from fedp2p.daemon.network import open_network
-from fedp2p.daemon.startup import acquire
-from fedp2p.daemon.watcher import watch_commands
+from fedp2p.daemon import peer as daemon
+from fedp2p.daemon import watcher
+from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
-from fedp2p.network.wire import Meter
-from fedp2p.protocol.concurrency import Signal
 from tests.cli.peer_flags import configured
+from tests.daemon.planning.conftest import fetched  # noqa: F401 (a fixture)
 from tests.harness.federation import TINY_MODEL
 
 PATIENCE_S = 60
 READING_DIGEST = cache(pretrained.reading_digest)  # or it would be most of each start
 
 
-class IdleNode:
-    state, me = None, SimpleNamespace(relayed=False)
-    handle = removed = needs_a_relay = heard_of = staticmethod(lambda *_: None)
+class ThreadPeer(RunningPeer):
+    """Its home gives it its keys. Its status port is listed in the test's."""
 
-
-class NetworkOnly:
-    def __init__(self, folder, *flags):
-        self.folder, self.ending = folder, None
+    def __init__(self, folder, home, flags, daemons):
+        self.folder, self._daemons = folder, daemons
         places = [f"--state-dir={folder}", f"--name={folder.name}", "--status=127.0.0.1:0"]
-        plan, self.settings = configured(*places, "--listen=127.0.0.1:0", *flags)
-        self._stack, self._stop, started = ExitStack(), threading.Event(), threading.Event()
-        self.resources = self._stack.enter_context(acquire(plan, self.settings))
+        with patch.dict(os.environ, FEDP2P_HOME=str(home)):
+            plan, self.settings = configured(*places, "--listen=127.0.0.1:0", *flags)
+        super().__init__(plan, self.settings)
         self.address = "{}:{}".format(*self.resources.peer_socket.getsockname())
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._run(started)))
-        self._thread.start()
-        assert started.wait(PATIENCE_S)
+
+    @property
+    def resources(self):
+        return self._daemons[self.folder]._resources
+
+    @property
+    def network(self):
+        return self._daemons[self.folder]._network
+
+    @property
+    def ending(self):
+        return self._error and str(self._error)
+
+    @property
+    def fingerprint(self):
+        return next(one.fingerprint for one in self.seen.membership.members if one.path == "self")
+
+    @property
+    def seen(self):
+        """Its status, once any restart for another plan is over."""
+        while (status := self._status()) is None:
+            assert self._is_running()
+        return status
 
     @property
     def paths(self):
-        async def look():
-            return {one.name: one.via or one.path for one in self.network.status.members if not one.removed}
+        return {one.name: one.via or one.path for one in self.seen.membership.members if not one.removed}
 
-        return asyncio.run_coroutine_threadsafe(look(), self._loop).result(PATIENCE_S)
+    @property
+    def members(self):
+        return sorted(one.name for one in self.seen.members)
 
-    def stop(self):
-        self._stop.set()
-        self._thread.join()
-        self._stack.close()
-
-    async def _run(self, started):
-        self._loop, changed = asyncio.get_running_loop(), Signal()
-        self.network = open_network(self.resources, self.settings, Meter(), changed)
-        watching = asyncio.create_task(watch_commands(self.folder, changed))
-        running = asyncio.create_task(self.network.run(IdleNode()))
-        await asyncio.sleep(0)
-        started.set()
-        while not (self._stop.is_set() or running.done()):
-            await asyncio.sleep(0.01)
-        running.cancel()
-        watching.cancel()
-        try:
-            with suppress(asyncio.CancelledError):
-                await running
-        except BadInput as error:
-            self.ending = str(error)
-        await self.network.close()
+    @property
+    def waiting(self):
+        return sorted(one.name for one in self.seen.pending)
 
 
 @pytest.fixture
 def start(tmp_path, monkeypatch):
-    monkeypatch.setattr(pretrained, "reading_digest", READING_DIGEST)
-    with ExitStack() as running:
+    daemons, run = {}, daemon.Peer.run
 
-        def started(name, *flags):
-            peer = NetworkOnly(tmp_path / name, *flags)
-            running.callback(peer.stop)
-            return peer
+    def noted_run(self, embedding):
+        daemons[self._settings.state_dir] = self
+        return run(self, embedding)
+
+    monkeypatch.setattr(daemon.Peer, "run", noted_run)
+    monkeypatch.setattr(LearnerSupervisor, "run", lambda _: asyncio.Event().wait())
+    monkeypatch.setattr(pretrained, "reading_digest", READING_DIGEST)
+    monkeypatch.setattr(watcher, "WATCH_S", 0.05)
+    with ExitStack() as running:
+        peers = []
+
+        def started(name, *flags, home=None):
+            peers.append(ThreadPeer(tmp_path / name, home or tmp_path / f"home of {name}", flags, daemons))
+            running.callback(peers[-1].stop)
+            return peers[-1]
 
         yield started
+        for peer in peers:  # all at once, before any is waited for
+            peer._stop.set()
 
 
 @pytest.fixture
@@ -116,7 +127,7 @@ def until():
         deadline = time.monotonic() + PATIENCE_S
         while not condition():
             assert time.monotonic() < deadline
-            time.sleep(0.02)
+            time.sleep(0.05)
 
     return wait
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from msgspec import structs
 
-from fedp2p.daemon.membership import admission, network
+from fedp2p.daemon.membership import admission, discovery
 from fedp2p.network.admission.invitation import Invitation
 from fedp2p.storage.membership import MembershipFiles
 from fedp2p.storage.table import KEYS, REGISTER
@@ -22,7 +22,7 @@ FORMAT_1 = Path(__file__).with_name("format_1")
 @pytest.fixture(autouse=True)
 def _little_patience(monkeypatch):
     monkeypatch.setattr(admission, "FIRST_LINK_S", 0.1)
-    monkeypatch.setattr(network, "ADDRESSES_EVERY_S", 0.1)
+    monkeypatch.setattr(discovery, "CHECK_S", 0.1)
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_a_restored_member_replaces_the_later_addresses_that_it_has_forgotten(
     founder, start, join, back_up, until
 ):
     def published():
-        register = MembershipFiles(founder.folder).member()[1]
+        register = MembershipFiles(founder.folder).member().register
         return register.addresses_of(register.named("b")[0].member_id)
 
     member = join(founder, "b")

@@ -1,6 +1,5 @@
 """The connection check, and so the dialling that peers do too, against servers on loopback."""
 
-import asyncio
 import select
 import socket
 import socketserver
@@ -12,12 +11,8 @@ from msgspec import structs
 
 from fedp2p.errors import Failure
 from fedp2p.network.admission.invitation import Invitation
-from fedp2p.network.client import HttpTransport
-from fedp2p.network.tls import tls_from, wrapper_context
-from fedp2p.network.wire import Meter
-from fedp2p.protocol.environment import Incompatible
-from fedp2p.protocol.messages import Envelope, Inquiry
-from fedp2p.protocol.records import Position
+from fedp2p.network.mesh.pipes import wrapper_context
+from tests.harness.federation import TINY_MODEL
 
 NAME = "federation.invalid"
 
@@ -144,8 +139,8 @@ def test_a_reverse_proxy_may_end_the_outer_tls(founder, check):
 
 def test_the_secret_goes_only_to_the_key_that_the_invitation_names(founder, check, join, monkeypatch):
     other, join_requests = join(founder, "other"), []
-    mesh = other.network._member.mesh
-    monkeypatch.setattr(mesh, "can_show_in", lambda _: mesh.own_id)
+    mesh = other.network.member.mesh
+    monkeypatch.setattr(mesh, "host_of_visit", lambda *_: mesh.own_id)
     monkeypatch.setattr(
         other.network._admission, "answer", lambda *join_request: join_requests.append(join_request)
     )
@@ -162,14 +157,7 @@ def test_a_member_checks_its_way_to_each_other_and_their_plans(founder, start, j
         fedp2p(start("b", "--epochs=9"), "check")
 
 
-@pytest.mark.parametrize("key", [None, bytes(32)])
-def test_a_peer_with_a_shared_key_or_none_is_told_that_the_federation_is_invite_only(founder, key):
-    async def greet():
-        transport = HttpTransport(tls_from(key).client if key else None, Meter())
-        try:
-            await transport.call(founder.address, Envelope("a" * 64, None, Position(), Inquiry()), 30)
-        finally:
-            await transport.close()
-
-    with pytest.raises(Incompatible, match="invite-only"):
-        asyncio.run(greet())
+def test_a_peer_with_no_invitation_is_told_that_the_federation_is_invite_only(founder, start, until):
+    stranger = start("stranger", f"--model={TINY_MODEL}", f"--join={founder.address}", "--open")
+    until(lambda: "invite-only" in str(stranger.seen.refused))
+    assert founder.members == ["founder"] and not founder.waiting

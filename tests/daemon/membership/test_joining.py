@@ -6,12 +6,13 @@ import pytest
 from msgspec import structs
 
 from fedp2p.daemon.membership import admission, enrolment, terms
+from fedp2p.daemon.planning.adoption import offered_in
 from fedp2p.daemon.planning.resolution import resolve
 from fedp2p.errors import Failure
 from fedp2p.network.admission.invitation import Invitation
 from fedp2p.network.mesh.frames import Terms
 from fedp2p.privacy.masks import Masker
-from fedp2p.storage.table import KEYS, REGISTER
+from fedp2p.storage.table import IDENTITY, KEYS, REGISTER
 from tests.harness.federation import TINY_MODEL
 
 RELEASED = Path(__file__).parents[2] / "storage" / "released" / "245dd94"
@@ -22,7 +23,7 @@ def test_one_pasted_word_gives_a_member_its_name_and_the_whole_plan(founder, sta
     member = start("b", f"--invitation={code}")
     assert "--epochs 7" in capsys.readouterr().err
     assert member.resources.choice.fields == founder.resources.choice.fields
-    assert (member.settings.name, member.settings.min_peers, member.settings.key) == ("Bank B", 3, None)
+    assert (member.settings.name, member.settings.min_peers) == ("Bank B", 3)
     until(lambda: founder.paths == {"founder": "self", "Bank B": "direct"})
     for flags in ([f"--invitation={code}"], [], [f"--model={TINY_MODEL}"]):
         member.stop()
@@ -43,7 +44,7 @@ def test_each_bad_invitation_has_its_own_message(founder, start, fedp2p, refused
     later = time.time() + 8 * 86400
     monkeypatch.setattr(admission, "time", type("IssuersClock", (), {"time": lambda: later}))
     parsed = Invitation.parse(good)
-    foreign = structs.replace(parsed, founder=bytes(16)).code
+    foreign = structs.replace(parsed, federation=bytes(16)).code
     for code, words in [
         (used, "used already"),
         (withdrawn, "withdrawn"),
@@ -86,11 +87,11 @@ def test_a_flag_that_the_plan_would_override_stops_the_join_and_spares_the_invit
 
 
 def offer(**plan):
-    return Terms("b", "a", {"model": "intfloat/e5-small-v2", **plan}, "", "", 2)
+    return Terms("a", {"model": "intfloat/e5-small-v2", **plan}, "", "", 2)
 
 
 def agreed(offered, given):
-    return resolve(given, offered=terms.offered_in(offered)).flags
+    return resolve(given, offered=offered_in(offered)).flags
 
 
 def test_a_member_keeps_its_own_epsilon_and_otherwise_takes_the_issuers():
@@ -147,9 +148,9 @@ def test_a_shared_key_federation_moves_to_invitations_with_its_models_and_ids(
     member = join(founder, "behind")
     until(lambda: member.paths["finished"] == "direct")
     for peer in (founder, member):
-        folder = peer.resources.folder
-        assert folder.checkpoint and peer.network.closed and peer.settings.key is None
-        assert Masker(peer.network.secret_key).member_id == Masker(folder.identity.secret_key).member_id
+        was = Masker(IDENTITY.read(RELEASED / peer.folder.name).secret_key).member_id
+        assert (peer.folder / "checkpoint").exists() and peer.settings.ways.key is None
+        assert peer.seen.privacy.closed and peer.resources.enrolment.keys.member_id == was
     member.stop()
     with refused("can't be opened"):
         start("behind", "--open")

@@ -1,178 +1,118 @@
-"""tests/storage/test_released.py has real peers that do this."""
+"""tests/daemon/membership and tests/storage/test_released.py have running peers that do this."""
 
-import asyncio
 import logging
-import socket
-from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
+import msgspec
 import pytest
 from msgspec import structs
 
 from fedp2p.config.plan import DEFAULT_MODEL
-from fedp2p.daemon.planning import adoption
-from fedp2p.daemon.planning.adoption import MAX_FAILURES, Adoption, first_choice
-from fedp2p.daemon.planning.completion import Choice
-from fedp2p.errors import BadInput
-from fedp2p.network.server import PeerServer
-from fedp2p.network.tls import tls_from
-from fedp2p.network.wire import Meter
-from fedp2p.protocol.concurrency import TaskSet
-from fedp2p.protocol.messages import Hello
-from fedp2p.protocol.records import Member
+from fedp2p.daemon.planning.adoption import MAX_FAILURES, Adoption
+from fedp2p.daemon.planning.completion import TRAINED, Choice
+from fedp2p.network.mesh.frames import Terms
+from fedp2p.network.mesh.terms import fields_of
 from tests.cli.peer_flags import configured
 
 pytestmark = pytest.mark.usefixtures("fetched")
-MEMBER = Member(id="a" * 64, name="ward", addresses=("127.0.0.1:1",), boot=0, incarnation=0, has_data=True)
 RELEASED = {"model": "old/bert", "wide": 0}
-KEY = bytes(32)
 
 
-def greeting(choice):
-    return Hello(MEMBER, choice.fields, "bert", model_source=choice.plan.model, standing=choice.standing)
+def terms_of(choice):
+    plan, digests = msgspec.to_builtins(choice.plan), (choice.model_digest, choice.reading_digest)
+    return Terms("ward", plan, *digests, 2, standing=choice.standing)
 
 
-def trained(flags=RELEASED, **changes):
-    return structs.replace(greeting(Choice.of(flags)), standing="trained", **changes)
+def trained(flags=RELEASED, source=None):
+    """An empty `source` is a folder of the other peer's."""
+    terms = terms_of(Choice.of(flags))
+    plan = terms.plan | ({} if source is None else {"model": source})
+    if source == "":
+        del plan["model"]
+    return structs.replace(terms, standing=TRAINED, plan=plan)
 
 
 class Newcomer:
-    def __init__(self, **flags):
-        self.choice, self.adoption = Choice.of(flags), Adoption(flags)
+    def __init__(self, *flags):
+        settings = configured(*flags)[1]
+        self.choice, self.adoption = Choice.of(settings.plan_flags), Adoption(settings)
 
-    def meet(self, hello):
+    def meet(self, terms, was_chosen=False):
         """Whether it had to start again."""
-        self.verdict = self.choice.fields != hello.plan and self.adoption.consider(self.choice, hello)
-        if stopped := self.adoption.pending is not None:
-            self.choice = self.adoption.take(self.choice)
+        differs = self.choice.fields != fields_of(terms)
+        self.verdict = differs and self.adoption.consider(self.choice, terms, was_chosen)
+        stopped = self.adoption.pending is not None
+        self.adoption.take(self.choice, lambda choice: setattr(self, "choice", choice))
         return stopped
 
 
 def test_a_peer_that_names_no_encoder_takes_the_federations_and_says_so(caplog):
-    peer, hello = Newcomer(max_length=64), trained(RELEASED | {"max_length": 64, "pieces": 2})
+    peer, terms = Newcomer("--max-length=64"), trained(RELEASED | {"max_length": 64, "pieces": 2})
     with caplog.at_level(logging.INFO):
-        peer.meet(hello)
-    assert peer.choice.fields == hello.plan
-    assert 'took from ward: --model old/bert --pooling first --prompt "" --pieces 2 --wide 0' in caplog.text
+        peer.meet(terms)
+    assert peer.choice.fields == fields_of(terms)
+    assert 'took from ward: --model old/bert --pieces 2 --prompt "" --pooling first --wide 0' in caplog.text
 
 
 def test_a_peer_that_names_the_federations_encoder_takes_its_settings_even_from_a_folder():
     flags = {"pooling": "first", "max_length": 256, "prompt": "", "wide": 0}
-    peer, hello = Newcomer(model=DEFAULT_MODEL), trained(flags, model_source="")
-    peer.meet(hello)
-    assert peer.choice.fields == hello.plan
+    peer, terms = Newcomer(f"--model={DEFAULT_MODEL}"), trained(flags, source="")
+    peer.meet(terms)
+    assert peer.choice.fields == fields_of(terms)
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs"),
+    ("ours", "theirs", "reason"),
     [
-        ({"model": "third/bert"}, {}),
-        ({"pooling": "max"}, {}),
-        ({"epsilon": 3.0}, {}),
-        ({"masking": "required"}, {}),
-        ({}, {"masking": "off"}),
-        ({}, {"federation": "other"}),
-        ({}, {"strategy": "sync+Momentum-0123"}),
+        (["--model=third/bert"], {}, "--model names another encoder"),
+        (["--pooling=max"], {}, "--pooling is max here"),
+        (["--epsilon=3"], {}, "trains without --epsilon"),
+        (["--masking=required"], {}, "--masking is required here"),
+        (["--masking=auto"], {"masking": "off"}, "--masking is auto here"),
+        ([], {"strategy": "sync+Momentum-0123"}, "code is never taken"),
     ],
     ids=str,
 )
-def test_nothing_is_taken_from_a_federation_that_it_could_not_then_join(ours, theirs):
-    peer = Newcomer(**ours)
-    assert not peer.meet(trained(RELEASED | theirs)) and not peer.verdict
+def test_nothing_is_taken_from_a_federation_that_it_could_not_then_join(ours, theirs, reason):
+    peer = Newcomer(*ours)
+    assert not peer.meet(trained(RELEASED | theirs)) and reason in peer.verdict
+
+
+def test_only_a_peer_that_a_user_chose_may_rename_the_federation():
+    peer, terms = Newcomer(), trained(RELEASED | {"federation": "other"})
+    assert [peer.meet(terms), peer.meet(terms, was_chosen=True)] == [False, True]
+    assert peer.choice.plan.federation == "other"
 
 
 @pytest.mark.parametrize("order", list(permutations(range(4)))[::5], ids=str)
 def test_new_peers_follow_one_that_names_an_encoder_and_come_to_rest(order):
-    peers = [Newcomer(), Newcomer(), Newcomer(model="old/bert"), Newcomer(model="third/bert")]
+    peers = [Newcomer(), Newcomer(), Newcomer("--model=old/bert"), Newcomer("--model=third/bert")]
     meetings = list(permutations([peers[number] for number in order], 2))
-    assert sum(one.meet(greeting(other.choice)) for one, other in meetings * 3) == 2
+    restarts = [sum(one.meet(terms_of(other.choice)) for one, other in meetings) for _ in range(3)]
+    assert restarts[0] >= 2 and restarts[-1] == 0
     assert {peer.choice.plan.model for peer in peers} == {"old/bert", "third/bert"}
+
+
+@pytest.mark.parametrize("source", ["", "/etc", "../hub", "~/model", "my/notes"])
+def test_a_path_that_another_peer_names_is_never_opened(source, fetched):
+    Path("my/notes").mkdir(parents=True)
+    peer = Newcomer()
+    assert not peer.meet(trained(source=source))
+    assert "can't be fetched by name" in peer.verdict and "--model" in peer.verdict and source not in fetched
 
 
 @pytest.mark.parametrize(
     ("source", "reason"),
-    [
-        ("", "is a folder on that machine"),
-        ("/etc", "no valid Hugging Face name"),
-        ("../hub", "no valid Hugging Face name"),
-        ("~/model", "no valid Hugging Face name"),
-        ("my/notes", "name of a file or folder here"),
-    ],
+    [("third/bert", "differs from the model of that name here"), ("gone/bert", "no model 'gone/bert'")],
 )
-def test_a_path_that_another_peer_names_is_never_opened(source, reason, fetched):
-    Path("my/notes").mkdir(parents=True)
-    peer = Newcomer()
-    assert not peer.meet(trained(model_source=source))
-    assert reason in peer.verdict and "--model" in peer.verdict and source not in fetched
-
-
-@pytest.mark.parametrize(
-    ("source", "fields", "reason"),
-    [
-        ("third/bert", {}, "differs from the model that has that name here"),
-        ("gone/bert", {}, "no model 'gone/bert' is available"),
-        ("old/bert", {"wide": "999999"}, "settings that can't be used"),
-        ("old/bert", {"prompt": "["}, "settings that can't be used"),
-    ],
-)
-def test_an_encoder_that_cannot_be_had_is_tried_once_and_then_explained(source, fields, reason):
-    peer, hello = Newcomer(), trained(model_source=source, plan=trained().plan | fields)
-    assert [peer.meet(hello), peer.meet(hello)] == [True, False]
+def test_an_encoder_that_cannot_be_had_is_tried_once_and_then_explained(source, reason):
+    peer, terms = Newcomer(), trained(source=source)
+    assert [peer.meet(terms), peer.meet(terms)] == [True, False]
     assert reason in peer.verdict and "--model" in peer.verdict
     assert peer.choice == Choice.of({})
 
 
-def test_strangers_cannot_keep_a_peer_starting_again():
+def test_others_cannot_keep_a_peer_starting_again():
     peer = Newcomer()
-    assert sum(peer.meet(trained(model_source=f"gone/bert{n}")) for n in range(20)) == MAX_FAILURES
-
-
-@pytest.fixture
-def joining(fetched, monkeypatch):
-    """The first choice of a peer whose --join names one that answers with `hello`."""
-    monkeypatch.setattr(adoption, "ASK_S", 30)
-    monkeypatch.setattr(adoption, "ASK_BEFORE_DOWNLOAD_S", 30)
-
-    async def join(hello, *flags, our_key=None, their_key=None):
-        async def answer(envelope, _):
-            return structs.replace(envelope, message=hello)
-
-        sock, tasks = socket.create_server(("127.0.0.1", 0)), TaskSet()
-        _, settings = configured(f"--join=127.0.0.1:{sock.getsockname()[1]}", *flags)
-        tasks.start(PeerServer(answer, Meter()).serve(sock, their_key and tls_from(their_key).server))
-        fetched.clear()
-        try:
-            return await asyncio.to_thread(first_choice, replace(settings, key=our_key))
-        finally:
-            await tasks.stop()
-
-    return join
-
-
-@pytest.mark.parametrize(
-    ("our_key", "their_key", "model"),
-    [
-        (None, None, "old/bert"),
-        (KEY, KEY, "old/bert"),
-        (KEY, None, DEFAULT_MODEL),
-        (KEY, b"x", DEFAULT_MODEL),
-    ],
-    ids=["open", "one key", "no key there", "another key"],
-)
-async def test_join_fetches_one_encoder_and_heeds_only_a_peer_with_the_key(
-    our_key, their_key, model, joining, fetched
-):
-    choice = await joining(trained(), our_key=our_key, their_key=their_key)
-    assert [choice.plan.model] == fetched == [model]
-
-
-async def test_join_leaves_the_users_own_flags_as_they_are(joining):
-    plan = (await joining(trained({"model": "old/bert"}), "--epsilon=3", "--pooling=max")).plan
-    assert (plan.model, plan.epsilon, plan.pooling, plan.wide) == ("old/bert", 3, "max", 0)
-
-
-async def test_join_refuses_a_folder_before_any_download(joining, fetched):
-    with pytest.raises(BadInput, match=r"the encoder of ward, bert, is a folder.*--model"):
-        await joining(trained(model_source=""))
-    assert not fetched
+    assert sum(peer.meet(trained(source=f"gone/bert{n}")) for n in range(20)) == MAX_FAILURES
