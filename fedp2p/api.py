@@ -21,8 +21,7 @@ from fedp2p.errors import BadInput, Failure
 from fedp2p.options.table import checked
 from fedp2p.serving.predictor import Predictor
 from fedp2p.serving.source import load
-from fedp2p.status.client import fetch_status
-from fedp2p.status.report import Status
+from fedp2p.status.client import fetch_status, status_if_any
 
 POLL_S = 0.2
 
@@ -93,7 +92,7 @@ class RunningPeer:
         """
         began = time.monotonic()
         while self._is_running():
-            now = self._status()
+            now = status_if_any(self.url)
             if now and now.state == "failed":
                 raise Failure(now.detail)
             if now and now.state == "done":
@@ -122,9 +121,3 @@ class RunningPeer:
         if self._error:
             raise self._error
         return running
-
-    def _status(self) -> Status | None:
-        try:
-            return fetch_status(self.url)
-        except Failure:  # its port closes for a moment when it takes a federation's plan
-            return None

@@ -55,18 +55,8 @@ def run(arguments: Namespace) -> None:
 
 
 async def _check_invitation(invitation: Invitation) -> list[Finding]:
-    async def ask_to_join(address: str) -> Frame:
-        try:
-            answer = await terms.ask_to_join(invitation, address, None)
-        except terms.Unanswered as error:
-            raise error.failed from error
-        if not isinstance(answer, Terms):
-            raise DialFailed("invitation", str(terms.refusal(answer)))
-        return answer
-
-    return await asyncio.gather(
-        *(_outcome("The issuer", one, ask_to_join(one), {}) for one in invitation.addresses)
-    )
+    asking = {address: terms.ask_to_join(invitation, address, None) for address in invitation.addresses}
+    return await asyncio.gather(*(_outcome("The issuer", *one, {}) for one in asking.items()))
 
 
 async def _check_members(folder: Path) -> list[Finding]:
@@ -80,8 +70,9 @@ async def _check_members(folder: Path) -> list[Finding]:
         _, answer = await visit(
             dialler, address, member.fingerprint, keys.private_key, lambda _: JoinRequest()
         )
-        if isinstance(answer, Rejection) and answer.cause == "removed":
-            raise DialFailed("invitation", f"this member {answer.detail}")
+        if not isinstance(answer, Terms):
+            why = f"this member {answer.detail}" if isinstance(answer, Rejection) and answer.detail else ""
+            raise DialFailed("invitation", why or "it has not heard of this member yet")
         return answer
 
     return await asyncio.gather(
@@ -97,11 +88,13 @@ async def _check_members(folder: Path) -> list[Finding]:
 async def _outcome(whom: str, address: str, asking: Awaitable[Frame], own: PlanFlags) -> Finding:
     try:
         if not isinstance(answer := await asking, Terms):
-            raise DialFailed("invitation", "it has not heard of this member yet")
+            raise DialFailed("invitation", str(terms.refusal(answer)))
         if differences := differences_from(plan := plan_of(answer), own):
             raise DialFailed("plan", differences)
     except DialFailed as failed:
         return Finding(whom, address, failed)
+    except terms.Unanswered as error:
+        return Finding(whom, address, error.failed)
     except BadInput as error:
         return Finding(whom, address, DialFailed("plan", str(error)))
     return Finding(whom, address, None, "" if own else as_flags(plan))

@@ -3,6 +3,7 @@
 import secrets
 import shlex
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from pathlib import Path
 
 from fedp2p.errors import BadInput, printable
@@ -40,18 +41,13 @@ def _create(file: Path | None) -> list[str]:
 
 def _import(file: Path) -> list[str]:
     key, path = read_key(file), _saved_path()
-    if not _holds(path, key):
-        write_key(path, key)
+    with suppress(BadInput):
+        if read_key(path) == key:
+            return [f"Key {key_fingerprint(key)} is saved in {path} already."]
+    write_key(path, key)
     return [f"Saved key {key_fingerprint(key)} in {path}. Peers use it from their next start."]
 
 
 def _saved_path() -> Path:
     private_folder(saved_key_path().parent)
     return saved_key_path()
-
-
-def _holds(path: Path, key: bytes) -> bool:
-    try:
-        return read_key(path) == key
-    except BadInput:
-        return False

@@ -12,9 +12,9 @@ from rich.text import Text
 from fedp2p.cli.flags.state_dir import add_state_dir_flag, state_dir_from
 from fedp2p.daemon.membership.administration import Administration
 from fedp2p.daemon.membership.overview import overview
-from fedp2p.errors import Failure, printable
-from fedp2p.status.client import fetch_status
-from fedp2p.status.membership import AdmittedMember, MembershipStatus
+from fedp2p.errors import printable
+from fedp2p.status.client import status_if_any
+from fedp2p.status.report import AdmittedMember, MembershipStatus
 from fedp2p.status.terminal import duration, open_console
 from fedp2p.storage import registry
 
@@ -51,10 +51,8 @@ def run(arguments: Namespace) -> None:
 
 
 def live_membership(folder: Path) -> MembershipStatus | None:
-    try:
-        return fetch_status(url).membership if (url := registry.running_in(folder)) else None
-    except Failure:
-        return None
+    status = status_if_any(registry.running_in(folder))
+    return status.membership if status else None
 
 
 def _table(members: list[AdmittedMember]) -> Table:

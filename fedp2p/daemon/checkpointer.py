@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
 
 from msgspec import structs
 
@@ -19,15 +18,7 @@ PAUSE_S = 3.0  # the most training that a power cut loses, beside the round unde
 
 
 class Checkpointer:
-    def __init__(
-        self,
-        resources: Resources,
-        node: Node,
-        finished: list[State],
-        text_columns: Callable[[], tuple[str, ...]],
-        is_closed: Callable[[], bool],
-        changed: Signal,
-    ) -> None:
+    def __init__(self, resources: Resources, node: Node, finished: list[State], changed: Signal) -> None:
         """`finished` fills with the node's finished states, and is emptied as they are kept."""
         self.problem = ""
         self._resources = resources
@@ -35,7 +26,6 @@ class Checkpointer:
         self._saved = resources.folder.checkpoint
         self._unkept = finished
         self._refused: State | None = None  # the state at the last save, if that failed
-        self._text_columns, self._is_closed = text_columns, is_closed
         self._changed = changed
         self._lock = asyncio.Lock()
 
@@ -92,9 +82,7 @@ class Checkpointer:
     def _provenance(self) -> Provenance:
         return structs.replace(
             self._resources.provenance,
-            key=self._resources.provenance.key if self._is_closed() else "",
             epsilon_spent=self._node.epsilon_spent,
-            text_columns=self._text_columns(),
             disclosure=self._resources.folder.journal.disclosure,
         )
 

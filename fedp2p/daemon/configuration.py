@@ -1,16 +1,18 @@
 """From a peer's options to its plan and settings."""
 
+import os
 import socket
 from dataclasses import fields
 from pathlib import Path
 
 from fedp2p.config.plan import Plan
-from fedp2p.daemon.options import MAX_NAME_CHARS, OWN, PeerOptions, with_config_files
+from fedp2p.daemon.options import OWN, PeerOptions, with_config_files
 from fedp2p.daemon.planning.placement import place
 from fedp2p.daemon.settings import DEFAULT_MIN_PEERS, PlainSettings, Settings
 from fedp2p.data.options import Reading
 from fedp2p.errors import BadInput, printable
 from fedp2p.learner.settings import LearnerSettings
+from fedp2p.network.admission.certificates import MAX_NAME_CHARS
 from fedp2p.network.admission.ways import Ways
 from fedp2p.network.endpoints import (
     PEER_PORT,
@@ -40,7 +42,8 @@ def configure(flags: Given) -> tuple[Plan, Settings]:
         raise BadInput("an invite-only federation can't be opened: drop --open")
     data = tuple(file.path for file in options.data)
     per_file = tuple((file.path, file.reading) for file in (*options.data, options.test) if file)
-    key_file = None if invite_only else options.key_file or _saved_key_file()
+    saved_key = saved_key_path() if os.path.lexists(saved_key_path()) else None
+    key_file = None if invite_only else options.key_file or saved_key
     listen = _listen(options)
     status_host = listen.host if listen.is_loopback else "127.0.0.1"
     return plan, Settings(
@@ -100,17 +103,6 @@ def _listen(options: PeerOptions) -> Endpoint:
         return Endpoint("127.0.0.1", 0)  # where nothing is ever accepted
     host = every_interface()
     return parse_endpoint(host if options.listen is None else options.listen, "--listen", PEER_PORT, host)
-
-
-def _saved_key_file() -> Path | None:
-    """A key that may be there and can't be read stops the peer, which would otherwise wait in vain."""
-    try:
-        saved_key_path().lstat()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError:
-        pass
-    return saved_key_path()
 
 
 def _default_name(data: tuple[Path, ...]) -> str:

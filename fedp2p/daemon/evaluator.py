@@ -36,7 +36,6 @@ class Evaluator:
         supervisor: LearnerSupervisor,
         subject: Callable[[], State | None],
         lock_dir: Path,
-        private: bool,
         changed: Signal,
     ) -> None:
         """`subject` gives the finished state to score, if there is one."""
@@ -47,7 +46,6 @@ class Evaluator:
         self._subject = subject
         self._rows: Dataset | None = None
         self._lock_dir = lock_dir
-        self._private = private
         self._changed = changed
         self.evaluated: State | None = None
 
@@ -107,7 +105,7 @@ class Evaluator:
     async def _compare(self, process: LearnerProcess, state: State) -> None:
         me, model = self._node.me, Classifier.of(state.model)
         # The status port is no part of the privacy budget, so it shows nothing more of private rows.
-        if self._private or not me.offer or not are_among(me.schema, model.labels):
+        if self._node.view().rules.plan.private or not me.offer or not are_among(me.schema, model.labels):
             return
         truth = (
             _truth(self._rows, model.labels)

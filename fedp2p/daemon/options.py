@@ -10,13 +10,13 @@ from fedp2p.config.toml import read_toml
 from fedp2p.daemon.settings import PlainSettings
 from fedp2p.errors import BadInput
 from fedp2p.learner.settings import LearnerSettings
+from fedp2p.network.admission.certificates import MAX_NAME_CHARS
 from fedp2p.network.endpoints import PEER_PORT, STATUS_PORT
 from fedp2p.options.machine import ACCESS, MACHINE, AccessOptions, MachineOptions, SmallCount
 from fedp2p.options.plan import PLAN
 from fedp2p.options.rows import EXTRA_READING, READING, DataFile, data_file
 from fedp2p.options.table import Given, converted, each, named, only, options_of, text
 
-MAX_NAME_CHARS = 80
 ADDRESS = "HOST:PORT"
 
 

@@ -29,10 +29,6 @@ class OwnRows:
             dataset = with_extra(dataset, extra)
         return cls(dataset, test)
 
-    @property
-    def text_columns(self) -> tuple[str, ...]:
-        return self.dataset.text_columns if self.dataset else ()
-
     def summary(self) -> list[str]:
         if (dataset := self.dataset) is None:
             return []

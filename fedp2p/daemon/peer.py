@@ -94,30 +94,16 @@ class Peer:
         self._tasks = TaskSet()
         self._meter = Meter()
         self._changed = changed = Signal()
-        self._network = Network(resources, self._meter, changed, adoption, self._tasks.finish)
+        self._network = Network(resources, self._meter, adoption, self._tasks.finish)
         finished: list[State] = []
         self.node = self._new_node(finished.append)
         # The learner does without its own cache on a full disk, so only one that the user named must exist.
-        named_cache = settings.learner.cache_dir and private_folder(settings.learner.cache_dir)
+        lock_dir = private_folder(cache) if (cache := settings.learner.cache_dir) else resources.folder.path
         self._supervisor = supervisor = LearnerSupervisor(resources, self.node, changed)
-        self.checkpointer = Checkpointer(
-            resources,
-            self.node,
-            finished,
-            lambda: supervisor.rows.text_columns,
-            self._network.is_closed,
-            changed,
-        )
+        self.checkpointer = Checkpointer(resources, self.node, finished, changed)
         self._versions = Versions(resources, self.node, supervisor, self.checkpointer, self._meter, changed)
         resources.folder.checkpoint = None  # so that its memory is freed as rounds pass
-        self._evaluator = Evaluator(
-            self.node,
-            self._supervisor,
-            self._versions.state_to_score,
-            named_cache or resources.folder.path,
-            resources.rules.plan.private,
-            changed,
-        )
+        self._evaluator = Evaluator(self.node, supervisor, self._versions.state_to_score, lock_dir, changed)
         self._reporter = Reporter(
             self.node,
             resources,
@@ -173,7 +159,7 @@ class Peer:
             asyncio.to_thread,
             random.Random(),
             random.SystemRandom(),
-            self._network.is_closed,
+            resources.is_closed,
             transport.sign,
             transport.verify,
         )

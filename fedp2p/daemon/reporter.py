@@ -23,11 +23,11 @@ from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.records import Headway
 from fedp2p.protocol.view import View
-from fedp2p.status.membership import MembershipStatus
 from fedp2p.status.report import (
     DataStatus,
     ErasureStatus,
     GossipStatus,
+    MembershipStatus,
     MemberStatus,
     RefusedPeer,
     Status,
@@ -133,7 +133,7 @@ class Reporter:
             privacy=statement(
                 plan,
                 self.resources.folder.journal.disclosure,
-                closed=self.network.is_closed(),
+                closed=self.resources.is_closed(),
                 has_data=view.me.has_data,
                 epsilon_spent=self.node.epsilon_spent,
             ),
@@ -183,7 +183,7 @@ class Reporter:
         return None if self.evaluator.current else "scoring"
 
     def _erasure(self) -> ErasureStatus | None:
-        if (receipt := self.versions.receipt) is None:
+        if (receipt := self.versions.receipts.receipt) is None:
             return None
         dropped, holding = receipt.names(dropped=True), receipt.names(dropped=False)
         return ErasureStatus(version=receipt.version, dropped=dropped, holding=holding)
@@ -199,15 +199,13 @@ class Reporter:
         return DataStatus(rows=len(dataset.texts), dropped=dropped, long_rows=long_rows)
 
     def _refusals(self, view: View, membership: MembershipStatus) -> tuple[RefusedPeer, ...]:
-        objections = (
-            self.network.member.mesh.objections
-        )  # they can name an encoder, and say what is to be done
+        # An objection can name an encoder, and say what is to be done.
+        objections = self.network.member.mesh.objections
+        problems = {key: objections.get(key) or problem for key, problem in view.problems.items()}
         apart = [
-            RefusedPeer(
-                one.address or one.name, f"{one.name}: {objections.get(one.id) or view.problems[one.id]}"
-            )
+            RefusedPeer(one.address or one.name, f"{one.name}: {problems[one.id]}")
             for one in membership.members
-            if one.id in view.problems
+            if one.id in problems
         ]
         return (*apart, *self.network.reception.refused)[:MAX_REFUSALS]
 

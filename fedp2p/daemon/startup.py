@@ -15,6 +15,7 @@ from fedp2p.daemon.planning.adoption import first_choice
 from fedp2p.daemon.planning.completion import Choice
 from fedp2p.daemon.planning.resolution import SavedPlan, check_plan_may_change, plan_change
 from fedp2p.daemon.settings import Settings
+from fedp2p.network.admission.ways import OPEN
 from fedp2p.network.endpoints import bind
 from fedp2p.options.plug_ins import strategy_for, task_for
 from fedp2p.protocol.state.transitions import Rules
@@ -31,12 +32,23 @@ class Resources:
     rules: Rules
     rows: OwnRows  # as last read, or erased rows would return with a new id or encoder
     choice: Choice
-    provenance: Provenance
     peer_socket: socket.socket
     status_socket: socket.socket
     folder: StateFolder
     enrolment: Enrolment
     settings: Settings  # which read its rows as its plan says
+
+    def is_closed(self) -> bool:
+        return not (self.settings.open or OPEN in self.enrolment.register.ways)
+
+    @property
+    def provenance(self) -> Provenance:
+        return structs.replace(
+            self.choice.provenance,
+            key="closed" if self.is_closed() else "",
+            has_data=self.rows.dataset is not None,
+            text_columns=self.rows.dataset.text_columns if self.rows.dataset else (),
+        )
 
     @property
     def plan_change(self) -> str:
@@ -47,8 +59,12 @@ class Resources:
     def use(self, choice: Choice) -> None:
         """A plan that was taken. Raises `BadInput`, and then changes nothing."""
         settings, rows = _read_for(choice.plan, self.choice.plan, self.settings, self.rows)
-        self.rules, self.provenance = _rules(choice.plan, settings), _provenance(choice, settings)
-        self.choice, self.settings, self.rows = choice, settings, rows
+        self.rules, self.choice, self.settings, self.rows = (
+            _rules(choice.plan, settings),
+            choice,
+            settings,
+            rows,
+        )
         _remember(self.folder, choice.plan, settings)
 
 
@@ -59,14 +75,14 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
     rows = OwnRows.read(settings, plan.private)
     choice = first_choice(settings)
     settings, rows = _read_for(choice.plan, plan, settings, rows)
-    rules, provenance = _rules(choice.plan, settings), _provenance(choice, settings)
+    rules = _rules(choice.plan, settings)
     with (
         bind(settings.listen, "--listen") as peer_socket,
         bind(settings.status, "--status") as status_socket,
         closing(StateFolder(settings.state_dir, settings.fresh)) as folder,
     ):
         if folder.checkpoint:
-            check_plan_may_change(folder.path, folder.checkpoint, provenance)
+            check_plan_may_change(folder.path, folder.checkpoint, choice.provenance)
         folder.count_boot()
         _remember(folder, choice.plan, settings)
         enrolment = enrol(settings, folder, choice)
@@ -82,9 +98,7 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
                 log.info("port %d is taken, so %s is %s", moved.port, flag, replace(moved, port=port))
         for line in rows.summary():
             log.info("%s", line)
-        yield Resources(
-            rules, rows, choice, provenance, peer_socket, status_socket, folder, enrolment, settings
-        )
+        yield Resources(rules, rows, choice, peer_socket, status_socket, folder, enrolment, settings)
 
 
 def _read_for(plan: Plan, was: Plan, settings: Settings, rows: OwnRows) -> tuple[Settings, OwnRows]:
@@ -107,14 +121,3 @@ def _remember(folder: StateFolder, plan: Plan, settings: Settings) -> None:
 
 def _rules(plan: Plan, settings: Settings) -> Rules:
     return Rules.of(task_for(plan, settings.task_file), lambda own: strategy_for(own, settings.strategy_file))
-
-
-def _provenance(choice: Choice, settings: Settings) -> Provenance:
-    return Provenance(
-        plan=choice.plan,
-        model_digest=choice.model_digest,
-        model_commit=choice.model_commit,
-        reading_digest=choice.reading_digest,
-        has_data=bool(settings.data or settings.rows),
-        key="" if settings.open else "closed",
-    )

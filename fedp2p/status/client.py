@@ -5,7 +5,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPSConnection, InvalidURL
 from ssl import SSLCertVerificationError
@@ -40,6 +40,13 @@ class _Error(msgspec.Struct, frozen=True):
 def fetch_status(url: str) -> Status:
     base = base_url(url)
     return _decode(base, *_call(base, "/status", None, STATUS_SECONDS), Status)
+
+
+def status_if_any(url: str | None) -> Status | None:
+    """None for a peer that has stopped, or that is starting again to take a federation's plan."""
+    with suppress(Failure):
+        return fetch_status(url) if url else None
+    return None
 
 
 def fetch_repertoire(url: str, token: str | None = None) -> Repertoire:

@@ -37,8 +37,8 @@ class CommandReply(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def commands_stamp(state_dir: Path) -> object:
-    """Of all that a command can change."""
-    return [stamp(state_dir / name) for name in (ORDERS, VERSIONS, table.SERVING.name, table.REGISTER.name)]
+    """Of all that a command can change, but for the register, which the network watches."""
+    return [stamp(state_dir / name) for name in (ORDERS, VERSIONS, table.SERVING.name)]
 
 
 def send_order(state_dir: Path, order: Order, peer_runs: Callable[[], object]) -> tuple[str, ...]:

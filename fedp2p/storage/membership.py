@@ -116,6 +116,8 @@ def _events(register: Register) -> dict[str, tuple[str, str, str]]:
     for digest, entry in register.entries.items():
         one, signer = register.certificates[entry.member_id], register.certificates[entry.signer_id]
         match entry.fact:
+            case Certificate(way="invitation", admission=None) if not register.invite_only:
+                pass  # an invited peer's word for its issuer, which is no admission of it
             case Certificate(way=way) if one != signer:
                 how = WAYS.get(way, "admitted by {} for holding {}").format(signer.name, way)
                 add("joined", one, f"joined, {how}")

@@ -161,12 +161,11 @@ class VersionStore:
             checkpoint = Checkpoint(structs.replace(checkpoint.provenance, record=None), checkpoint.state)
             version = Version.of(checkpoint, place=kept[-1].place + 1 if kept else 1)
             record = version.record
+            ours = [one for one in kept if one.federation_id == record.federation_id]
             # An old checkpoint must not bring back a version that has been dropped.
-            outdated = any(one.federation_id == record.federation_id and one.run > record.run for one in kept)
+            outdated = any(one.run > record.run for one in ours)
             # The same model from another federation takes the place of its twin.
-            if outdated or (record.version, record.federation_id) in {
-                (one.version, one.federation_id) for one in kept
-            }:
+            if outdated or any(one.version == record.version for one in ours):
                 return
             if kept and self._choice().version != self.serving().version:
                 self._write(self.serving())  # or the newcomer would be served unreviewed

@@ -26,7 +26,7 @@ async def test_a_model_that_is_finished_just_after_a_failed_save_is_saved_at_onc
     monkeypatch.setattr(saving, "write_checkpoint", full_until_the_end)
     with closing(StateFolder(tmp_path, fresh=False)) as folder:
         resources = SimpleNamespace(folder=folder, provenance=Provenance(plan=host.plan, model_digest="toy"))
-        checkpointer = saving.Checkpointer(resources, host.node, [], tuple, bool, Signal())
+        checkpointer = saving.Checkpointer(resources, host.node, [], Signal())
         host.node._tasks.start(checkpointer.run())
         await world.until(lambda: checkpointer.problem, poll_s=0.01)
         assert not checkpointer.is_behind and not host.state.done

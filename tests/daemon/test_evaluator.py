@@ -20,4 +20,4 @@ def test_a_peer_is_told_when_its_rows_say_nothing_of_many_tags(multi_label, used
     supervisor = SimpleNamespace(
         rows=SimpleNamespace(dataset=Dataset([], [], annotates=annotates, multi_label=multi_label))
     )
-    assert Evaluator(node, supervisor, lambda: state, tmp_path, False, None).silent_tags == 8 * warns
+    assert Evaluator(node, supervisor, lambda: state, tmp_path, None).silent_tags == 8 * warns

@@ -4,7 +4,7 @@ import pytest
 
 from fedp2p.config.plan import MAX_LABELS
 from fedp2p.daemon.reporter import _members
-from fedp2p.status.membership import MembershipStatus
+from fedp2p.status.report import MembershipStatus
 
 
 @pytest.mark.parametrize(("members", "listed"), [(10, MAX_LABELS), (40, 500), (1000, 200)])

@@ -50,7 +50,7 @@ class Member:
         for watching in (watch_node(node, changed), watch_commands(self.path, changed)):
             node._tasks.start(watching)
         resources = SimpleNamespace(folder=folder, provenance=Provenance(plan=host.plan, model_digest="toy"))
-        checkpointer = Checkpointer(resources, node, finished, tuple, changed)
+        checkpointer = Checkpointer(resources, node, finished, changed)
         for part in (
             checkpointer,
             Promoter(

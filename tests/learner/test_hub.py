@@ -28,14 +28,14 @@ from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.declared import declared_settings
 from fedp2p.learner.settings import LearnerSettings
-from fedp2p.protocol.messages import Envelope, Hello, Inquiry
-from fedp2p.protocol.records import Position
+from fedp2p.network.mesh.frames import Terms
+from fedp2p.network.mesh.terms import fields_of
 from fedp2p.serving.served import Servable
 from fedp2p.serving.version import ServingWorker
 from fedp2p.storage.checkpoint import Checkpoint, write_checkpoint
 from fedp2p.storage.versions import VersionStore
 from tests.cli.peer_flags import configured
-from tests.daemon.membership.conftest import NetworkOnly
+from tests.daemon.membership.conftest import start  # noqa: F401 (a fixture)
 from tests.harness.states import changed
 from tests.storage import made_up
 
@@ -135,21 +135,26 @@ def choice_in(folder, *flags):
         return resources.choice
 
 
-def greeting_from(folder, *flags):
+def commit_in(folder, *flags):
+    return choice_in(folder, *flags).provenance.model_commit
+
+
+def terms_from(folder, *flags):
     async def ask(resources, settings):
-        node = Peer(resources, settings, Adoption(settings.plan_flags)).node
-        answer = await node.handle(Envelope("0" * 64, None, Position(), Inquiry()), "127.0.0.1")
-        return msgspec.json.decode(msgspec.json.encode(answer.message), type=Hello)
+        peer = Peer(resources, Adoption(settings))
+        peer._network._node = peer.node
+        return msgspec.json.decode(msgspec.json.encode(peer._network._terms()), type=Terms)
 
-    with started(folder, *flags) as start:
-        return asyncio.run(ask(*start))
+    with started(folder, *flags) as both:
+        return asyncio.run(ask(*both))
 
 
-def after_meeting(hello, folder, *flags):
+def after_meeting(terms, folder, *flags):
     with started(folder, *flags) as (resources, settings):
-        adoption = Adoption(settings.plan_flags)
-        adoption.consider(resources.choice, hello)
-        return adoption.take(resources.choice) if adoption.pending else resources.choice
+        adoption = Adoption(settings)
+        adoption.consider(resources.choice, terms, was_chosen=False)
+        adoption.take(resources.choice, resources.use)
+        return resources.choice
 
 
 @pytest.fixture
@@ -183,12 +188,12 @@ def test_a_version_finds_its_encoder_in_a_cache_that_has_moved_on(changes, hub, 
     hub.move_on()
     hub.requests.clear()
     assert fedp2p.load("saved").predict(TEXTS) == answers
-    assert served_folder().name == choice_in("saved").model_commit == OLD
+    assert served_folder().name == commit_in("saved") == OLD
     run_command(["export", "exported", "--state-dir=saved"])
     exported = fedp2p.load("exported").predict(TEXTS)
     assert [one.score for one in exported] == pytest.approx([one.score for one in answers], abs=1e-3)
     assert not hub.requests
-    assert choice_in("new").model_commit == choice_in("saved", "--fresh").model_commit == NEW
+    assert commit_in("new") == commit_in("saved", "--fresh") == NEW
 
 
 def test_a_version_fetches_its_commit_after_the_hub_has_moved_on(hub, save):
@@ -197,13 +202,13 @@ def test_a_version_fetches_its_commit_after_the_hub_has_moved_on(hub, save):
     hub.move_on()
     for finds_it in (
         lambda: fedp2p.load("saved").predict(TEXTS) == answers,
-        lambda: choice_in("saved").model_commit == OLD,
+        lambda: commit_in("saved") == OLD,
         lambda: served_folder().name == OLD,
     ):
         empty_the_cache()
         assert finds_it()
     (pretrained.locate_same(NAME, provenance.model_digest, None) / "tokenizer.json").unlink()
-    assert choice_in("saved").model_commit == OLD
+    assert commit_in("saved") == OLD
 
 
 def test_a_commit_that_the_hub_has_lost_is_replaced_only_by_equal_files(hub, save):
@@ -216,24 +221,24 @@ def test_a_commit_that_the_hub_has_lost_is_replaced_only_by_equal_files(hub, sav
     with pytest.raises(BadInput, match="trained with another plan"):
         choice_in("saved")
     hub.main = "c" * 40
-    assert choice_in("saved").model_commit == "c" * 40
+    assert commit_in("saved") == "c" * 40
 
 
 @pytest.mark.parametrize("flags", [[], [f"--model={NAME}"]], ids=["no model", "the same name"])
 def test_a_newcomer_takes_the_federations_commit(flags, hub, save):
     save()
-    hello = greeting_from("saved", "--tune=head")
+    terms = terms_from("saved", "--tune=head")
     hub.main = NEW
     empty_the_cache()
-    choice = after_meeting(hello, "new", "--tune=head", *flags)
-    assert (choice.fields, choice.model_commit) == (hello.plan, OLD)
+    choice = after_meeting(terms, "new", "--tune=head", *flags)
+    assert (choice.fields, choice.provenance.model_commit) == (fields_of(terms), OLD)
 
 
 def test_new_peers_with_two_commits_of_one_name_agree_on_one(hub):
-    first = greeting_from("first")
+    first = terms_from("first")
     hub.move_on()
-    second = greeting_from("second")
-    assert first.plan != second.plan
+    second = terms_from("second")
+    assert fields_of(first) != fields_of(second)
     of_the_second = after_meeting(first, "second").fields
     (pretrained.locate(NAME).parents[1] / "refs/main").write_text(OLD)
     assert after_meeting(second, "first").fields == of_the_second
@@ -241,28 +246,25 @@ def test_new_peers_with_two_commits_of_one_name_agree_on_one(hub):
 
 def test_commits_with_equal_files_give_equal_plans(hub):
     shutil.copy(hub.folder / OLD / "model.safetensors", hub.folder / NEW)
-    first = greeting_from("first")
+    first = terms_from("first")
     hub.move_on()
-    second = greeting_from("second")
-    assert first.plan == second.plan and (first.model_commit, second.model_commit) == (OLD, NEW)
+    second = terms_from("second")
+    assert fields_of(first) == fields_of(second) and (first.model_commit, second.model_commit) == (OLD, NEW)
 
 
-def test_an_invited_member_takes_the_federations_commit(hub, tmp_path, capsys):
-    founder = NetworkOnly(tmp_path / "founder", "--invite-only")
-    try:
-        run_command(["invite", "south", "--state-dir=founder"])
-        hub.main = NEW
-        empty_the_cache()
-        assert choice_in("south", f"--invitation={capsys.readouterr().out.strip()}").model_commit == OLD
-    finally:
-        founder.stop()
+def test_an_invited_member_takes_the_federations_commit(start, hub, capsys):  # noqa: F811
+    start("founder", "--invite-only")
+    run_command(["invite", "south", "--state-dir=founder"])
+    hub.main = NEW
+    empty_the_cache()
+    assert commit_in("south", f"--invitation={capsys.readouterr().out.strip()}") == OLD
 
 
 def test_only_a_hash_passes_for_a_commit(hub):
-    fields = msgspec.to_builtins(greeting_from("first"))
+    fields = msgspec.to_builtins(terms_from("first"))
     for commit in ("../" + OLD, "refs/pr/1", OLD + "\n"):
         with pytest.raises(msgspec.ValidationError, match="model_commit"):
-            msgspec.convert(fields | {"model_commit": commit}, Hello)
+            msgspec.convert(fields | {"model_commit": commit}, Terms)
 
 
 @pytest.mark.parametrize(

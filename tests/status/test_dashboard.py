@@ -8,8 +8,7 @@ from playwright.async_api import expect
 from fedp2p.config.plan import FEW_LABELS, MAX_LABELS
 from fedp2p.errors import Failure
 from fedp2p.privacy.statement import Privacy
-from fedp2p.status.membership import AdmittedMember, MembershipStatus
-from fedp2p.status.report import GossipStatus, LabelStatus, PendingPeer
+from fedp2p.status.report import AdmittedMember, GossipStatus, LabelStatus, MembershipStatus, PendingPeer
 from fedp2p.tasks.classifier.scores.metrics import metrics_from
 from fedp2p.tasks.classifier.scores.routing import Route
 from tests.status.made_up import (

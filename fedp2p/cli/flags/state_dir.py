@@ -22,16 +22,11 @@ def state_dir_from(arguments: Namespace, *, running: bool = False) -> Path:
     """With `running`, the command needs a peer that runs there."""
     folder: Path | None = getattr(arguments, "state_dir", None)
     if folder is None:
-        folders = [one for one in registry.state_dirs() if _changed_at(one)]
-        folder = max(
-            folders,
-            key=lambda one: (running and bool(registry.running_in(one)), _changed_at(one)),
-            default=None,
-        )
-        if folder is None:
+        if not (folders := [one for one in registry.state_dirs() if _changed_at(one)]):
             raise BadInput(
                 "no peer has run on this machine: start one with `fedp2p peer`, or give --state-dir"
             )
+        folder = max(folders, key=lambda one: (running and bool(registry.running_in(one)), _changed_at(one)))
         print(printable(f"Using the peer in {folder}"), file=sys.stderr)
     elif not _changed_at(folder):
         raise BadInput(f"{folder} is no peer's state folder: check --state-dir")

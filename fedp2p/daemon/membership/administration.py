@@ -51,9 +51,7 @@ class Administration:
             for one in own:
                 if one.signer_id != self.own_id:
                     giver = self.register.members[one.signer_id].name
-                    raise BadInput(
-                        f"the yes to {word} is that of {giver}, so only that member can take it back"
-                    )
+                    raise BadInput(f"only {giver}, who said yes to {word}, can take that back")
                 digest = self.register.consents[one.fingerprint].long_digest
                 self.register.withdraw(digest, now_ms(), self._signer)
                 self._audit.note("withdrawn", f"This member took back its yes to {word}.", name=word)
@@ -73,14 +71,9 @@ class Administration:
                     "a new member could not reach this peer, which only dials out and has reached no relay: "
                     "start it first, or invite from a member that can be dialled"
                 )
-            secret = secrets.token_bytes(SECRET_BYTES)
+            secret, until = secrets.token_bytes(SECRET_BYTES), time.time() + lifetime_s
             self._withdraw(saved, name)
-            issued = Issued(
-                secret_digest=secret_digest(secret),
-                name=name,
-                admin=admin,
-                expires_at=time.time() + lifetime_s,
-            )
+            issued = Issued(secret_digest=secret_digest(secret), name=name, admin=admin, expires_at=until)
             saved.invitations = [*saved.invitations, issued][-MAX_INVITATIONS:]
         self._audit.note("invited", f"This member invited {name}.", name=name, admin=admin)
         federation, issuer = self.register.password(self.own_id), self._signer.certificate.fingerprint
@@ -127,18 +120,12 @@ class Administration:
         found = [one for one, name in known.items() if name == word]
         if re.fullmatch("[0-9a-f]{16}", digits):
             found = [shown(digits)]
-        if len(found) > 1:
-            raise BadInput(
-                f"several peers are named {word}: give a fingerprint in its place ({listed(found)})"
-            )
-        if any(
-            self.register.is_barred(one.member_id) for one in self.register.named(found[0] if found else word)
-        ):
+        _require_one(word, found)
+        enrolled = self.register.named(found[0] if found else word)
+        if any(self.register.is_barred(one.member_id) for one in enrolled):
             raise BadInput(f"{word} was removed: restart it, and it asks to be accepted as a new member")
         if not found:
-            raise BadInput(
-                f"no peer named {word} waits for a yes here; those known are {listed(known.values())}"
-            )
+            raise BadInput(f"no peer named {word} waits here: those known are {listed(known.values())}")
         return found[0]
 
     def _is_open(self, issued: Issued) -> bool:
@@ -167,9 +154,7 @@ class Administration:
 
     def _member(self, word: str) -> Certificate:
         found = self.register.named(word)
-        if len(found) > 1:
-            prints = ", ".join(shown(one.fingerprint) for one in found)
-            raise BadInput(f"several members are named {word}: give a fingerprint in its place ({prints})")
+        _require_one(word, [shown(one.fingerprint) for one in found])
         if not found:
             names = ", ".join(sorted(one.name for one in self.register.members.values()))
             is_invited = any(one.name == word for one in self.open_invitations())
@@ -178,6 +163,11 @@ class Administration:
         if found[0].member_id not in self.register.members:
             raise BadInput(f"{found[0].name} {self.register.why_removed(found[0].member_id)} already")
         return found[0]
+
+
+def _require_one(name: str, prints: list[str]) -> None:
+    if len(prints) > 1:
+        raise BadInput(f"several peers are named {name}: give a fingerprint in its place ({listed(prints)})")
 
 
 def now_ms() -> int:

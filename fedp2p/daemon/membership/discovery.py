@@ -18,11 +18,8 @@ def published_addresses(settings: Settings, sock: socket.socket) -> tuple[str, .
     listening = Endpoint(*sock.getsockname()[:2])
     if advertised := settings.advertise:
         return (str(Endpoint(advertised.host, advertised.port if advertised.named else listening.port)),)
-    return (
-        ()
-        if settings.dial_out_only
-        else tuple(str(Endpoint(at, listening.port)) for at in own_hosts(listening))
-    )
+    hosts = () if settings.dial_out_only else own_hosts(listening)
+    return tuple(str(Endpoint(host, listening.port)) for host in hosts)
 
 
 async def announce(sock: socket.socket, found: Callable[[str], None]) -> None:
@@ -35,9 +32,7 @@ async def announce(sock: socket.socket, found: Callable[[str], None]) -> None:
             if announced != (announced := list(filter(can_be_dialled, own_hosts(listening)))):
                 if discovery:
                     abandon(discovery)
-                discovery = (
-                    asyncio.create_task(_discover(announced, listening.port, found)) if announced else None
-                )
+                discovery = asyncio.create_task(_discover(announced, listening.port, found))
             await asyncio.sleep(CHECK_S)
     finally:
         if discovery:
@@ -49,6 +44,7 @@ async def _discover(hosts: list[str], port: int, found: Callable[[str], None]) -
     from fedp2p.network.mdns import discover  # a peer on loopback never loads zeroconf
 
     try:
-        await discover(hosts, port, found)
+        if hosts:
+            await discover(hosts, port, found)
     except Exception as error:  # zeroconf raises many kinds, and nobody else awaits this task
         log.warning("mDNS is not available (%r): name a member with --join HOST:PORT", error)

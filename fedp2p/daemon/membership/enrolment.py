@@ -59,12 +59,15 @@ def enrol(settings: Settings, folder: StateFolder, choice: Choice, is_a_copy: bo
 
 def _saved(settings: Settings, choice: Choice, old: Enrolment | None) -> Saved:
     earlier = old.saved.dialled if old else (MEMBERS.read(settings.state_dir) or Members(())).addresses
+    spent = (
+        old.saved.joined_with if old and old.is_removed else b""
+    )  # its flags may still name that invitation
     return Saved(
         federation="",
         federation_name=choice.plan.federation,
         min_peers=settings.min_peers,
         invite_only=settings.invite_only,
-        joined_with=secret_digest(settings.joining.invitation.secret) if settings.joining else b"",
+        joined_with=secret_digest(settings.joining.invitation.secret) if settings.joining else spent,
         dialled=() if settings.fresh or settings.joining else earlier,
         was_removed=bool(old and old.is_removed and not settings.joining),
     )

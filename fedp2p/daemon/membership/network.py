@@ -16,23 +16,23 @@ from fedp2p.daemon.planning.adoption import Adoption
 from fedp2p.daemon.planning.completion import TRAINED
 from fedp2p.daemon.startup import Resources
 from fedp2p.errors import BadInput, Failure
-from fedp2p.network.admission.ways import OPEN, Ways
+from fedp2p.network.admission.ways import Ways
 from fedp2p.network.mesh.dialling import Dialler
 from fedp2p.network.mesh.frames import Terms
 from fedp2p.network.mesh.mesh import LAST_NEWS_S
 from fedp2p.network.mesh.port import PeerPort
 from fedp2p.network.mesh.terms import objection
 from fedp2p.network.wire import Meter
-from fedp2p.protocol.concurrency import Signal, TaskSet, now
+from fedp2p.protocol.concurrency import TaskSet, now
 from fedp2p.protocol.node import Node
-from fedp2p.status.membership import MembershipStatus
+from fedp2p.status.report import MembershipStatus
 from fedp2p.storage.files import stamp
 from fedp2p.storage.membership import MembershipFiles
 from fedp2p.storage.table import REGISTER
 
 log = logging.getLogger(__name__)
 
-LOOK_S = 1.0
+LOOK_S = 0.5  # at the register's file, which commands change
 ALONE_S = 10.0  # with no link, before that is worth a warning
 SETTLED_S = 5.0  # a relay is often used for a moment, until a direct link is up
 REMEMBERED_ADDRESSES = 16
@@ -46,20 +46,11 @@ class Network:
     _node: Node  # from `run` on
 
     def __init__(
-        self,
-        resources: Resources,
-        meter: Meter,
-        changed: Signal,
-        adoption: Adoption,
-        restart: Callable[[], None],
+        self, resources: Resources, meter: Meter, adoption: Adoption, restart: Callable[[], None]
     ) -> None:
         """`restart` is called once `adoption` has a plan to take."""
-        self._settings, self._socket, self._choice = (
-            resources.settings,
-            resources.peer_socket,
-            resources.choice,
-        )
-        self._meter, self._changed, self._adoption, self._restart = meter, changed, adoption, restart
+        self._settings, self._socket = resources.settings, resources.peer_socket
+        self._choice, self._meter, self._adoption, self._restart = resources.choice, meter, adoption, restart
         self._files, self._enrolment = MembershipFiles(resources.folder.path), resources.enrolment
         self._register = self._enrolment.register
         self._signer = self._enrolment.keys.signer(self._register)
@@ -74,9 +65,6 @@ class Network:
         self._saving_problem = ""
         self._linked_at = now()
         self._sole_relay: tuple[str | None, float] = None, now()  # and since when
-
-    def is_closed(self) -> bool:
-        return not (self._settings.open or OPEN in self._register.ways)
 
     @property
     def status(self) -> MembershipStatus:
@@ -118,20 +106,18 @@ class Network:
         if settings.mdns:
             self._tasks.start(discovery.announce(self._socket, pathfinder.introduce))
         self._tasks.start(self._keep_in_step())
-        self._tasks.start(self._take_commands())
-        self._running = running = asyncio.create_task(self._tasks.supervise())
-
-        async def raise_its_error() -> None:
-            await asyncio.shield(running)
-
-        tasks.start(raise_its_error())
+        self._running = asyncio.create_task(self._tasks.supervise())
+        self._running.add_done_callback(lambda _: tasks.finish())
         tasks.start(self.reception.run(node, asks_in_terminal))
 
     async def close(self) -> None:
+        """Raises the error that ended it, if one did."""
         self._tasks.finish()
         if self._running:
-            await asyncio.gather(self._running, return_exceptions=True)
-            self._save()
+            try:
+                await self._running
+            finally:
+                self._save()
 
     def _new_member(self) -> MeshMember:
         register, settings = self._register, self._settings
@@ -159,7 +145,7 @@ class Network:
             choice.model_digest,
             choice.reading_digest,
             self._settings.min_peers,
-            choice.model_commit,
+            choice.provenance.model_commit,
             TRAINED if lineage else choice.standing,
             lineage,
             self._register.invite_only,
@@ -182,11 +168,6 @@ class Network:
         addresses = discovery.published_addresses(self._settings, self._socket)
         if self._register.place(addresses, self._signer, self._settings.name):
             self.member.mesh.register_changed()
-
-    async def _take_commands(self) -> None:
-        while True:
-            await self._changed.wait()
-            self._save()
 
     async def _keep_in_step(self) -> None:
         register, mesh, own_id = self._register, self.member.mesh, self._signer.member_id

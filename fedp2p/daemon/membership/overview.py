@@ -10,7 +10,7 @@ from fedp2p.network.admission.certificates import shown
 from fedp2p.network.admission.register import Register
 from fedp2p.network.endpoints import host_of
 from fedp2p.protocol.concurrency import now
-from fedp2p.status.membership import AdmittedMember, MembershipStatus
+from fedp2p.status.report import AdmittedMember, MembershipStatus
 
 SILENT_S = 10.0
 
@@ -52,10 +52,10 @@ def _with_path(
         return member
     published = next(iter(running.register.addresses_of(member_id)), None)
     if not (link := running.links.best(member_id)) or not (is_live or silent_s < SILENT_S):
-        problem = (
-            "" if is_live else "it does not answer" if link else running.pathfinder.problem_with(member_id)
-        )
-        return structs.replace(member, path="idle" if is_live else "none", address=published, problem=problem)
+        if is_live:
+            return structs.replace(member, path="idle", address=published)
+        problem = "it does not answer" if link else running.pathfinder.problem_with(member_id)
+        return structs.replace(member, address=published, problem=problem)
     if relay_id := link.route.relay_id:
         return structs.replace(member, path="relayed", via=names[relay_id])
     own = (one for one in running.register.addresses_of(member_id) if host_of(one) == link.route.host)

@@ -78,10 +78,9 @@ class Reception:
         members, arrived_at = len(register.members), now()
         while True:
             for one in self._strangers.pending if logs_pending else ():
-                question = (
-                    f"Train with {one.name} ({one.fingerprint})? It is at {one.address}. {WHAT_A_YES_GIVES}"
-                )
-                log.warn(one.host, f"{question} To say yes: {self.command(f'accept {one.fingerprint}')}")
+                question = f"Train with {one.name} ({one.fingerprint})? It is at {one.address}."
+                command = self.command(f"accept {one.fingerprint}")
+                log.warn(one.host, f"{question} {WHAT_A_YES_GIVES} To say yes: {command}")
             for refusal in self.refused:
                 log.warn(refusal.address.rpartition(":")[0], f"{refusal.address}: {refusal.reason}")
             if members != (members := len(register.members)):

@@ -3,8 +3,6 @@
 import asyncio
 from typing import get_args
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
 from fedp2p.daemon.settings import Joining
 from fedp2p.errors import BadInput, Failure
 from fedp2p.network.admission.invitation import Applicant, Invitation
@@ -38,18 +36,17 @@ class Unanswered(Failure):
 async def ask_to_join(invitation: Invitation, address: str, keys: Keys | None, join: bool = False) -> Frame:
     """Raises `Unanswered`."""
     applicant = Applicant.of(keys.member_id, keys.private_key, invitation.secret) if keys else None
-    key = keys.private_key if keys else Ed25519PrivateKey.generate()
+    key, issuer = (keys or Keys.new()).private_key, invitation.issuer.hex()
     dialler, request = Dialler(invitation.federation.hex()), JoinRequest(invitation.secret, applicant, join)
     try:
-        return (await visit(dialler, address, invitation.issuer.hex(), key, lambda _: request))[1]
+        return (await visit(dialler, address, issuer, key, lambda _: request))[1]
     except DialFailed as failed:
         raise Unanswered(address, failed) from failed
 
 
 def refusal(answer: Frame) -> BadInput:
-    return BadInput(
-        REJECTIONS.get(answer.cause if isinstance(answer, Rejection) else "", REJECTIONS["failed"])
-    )
+    cause = answer.cause if isinstance(answer, Rejection) else ""
+    return BadInput(REJECTIONS.get(cause, REJECTIONS["failed"]))
 
 
 async def ask_for_terms(invitation: Invitation, keys: Keys | None) -> Joining:
@@ -61,18 +58,13 @@ async def ask_for_terms(invitation: Invitation, keys: Keys | None) -> Joining:
             raise refusal(answer)
         return Joining(invitation, address, answer)
 
-    tasks, failures = [asyncio.create_task(ask(address)) for address in invitation.addresses], []
-    try:
-        for first in asyncio.as_completed(tasks):
-            try:
-                return await first
-            except Unanswered as failure:
-                failures.append(failure)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    raise max(
-        failures,
-        key=lambda one: (get_args(Step).index(one.failed.step), -invitation.addresses.index(one.address)),
-    )
+    failures = []
+    for first in asyncio.as_completed(
+        list(map(ask, invitation.addresses))
+    ):  # the loop's end cancels the rest
+        try:
+            return await first
+        except Unanswered as failure:
+            failures.append(failure)
+    failures.sort(key=lambda one: invitation.addresses.index(one.address))
+    raise max(failures, key=lambda one: get_args(Step).index(one.failed.step))

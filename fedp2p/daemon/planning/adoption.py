@@ -131,9 +131,8 @@ def _taken(flags: PlanFlags, terms: Terms, current: Choice | None) -> Choice:
         raise BadInput(f"the federation's {plan.model} differs from the model of that name here: {remedy}")
     before = current.plan if current else draft(flags)
     taken = [field for field in plan.__struct_fields__ if getattr(plan, field) != getattr(before, field)]
-    commit = (
-        "" if at_hand or not choice.model_commit else f" (the encoder at commit {choice.model_commit:.8})"
-    )
+    commit = "" if at_hand else choice.provenance.model_commit
+    commit = commit and f" (the encoder at commit {commit:.8})"
     log.info("took from %s: %s%s", terms.issuer, as_flags(plan, taken), commit)
     return replace(choice, plan=plan, standing=terms.standing)
 

@@ -7,6 +7,7 @@ from fedp2p.config.plan import Plan, PlanFlags, settle, shared_fields
 from fedp2p.daemon.planning.resolution import resolve
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.declared import declared_settings
+from fedp2p.storage.checkpoint import Provenance
 
 TRAINED = 2**20  # the standing of a plan that a run has begun under
 
@@ -27,11 +28,7 @@ class Choice:
     standing: int  # how much its user has asked for, above all where that is no default
 
     @classmethod
-    def of(
-        cls,
-        flags: PlanFlags,
-        recorded: pretrained.RecordedEncoder | None = None,
-    ) -> "Choice":
+    def of(cls, flags: PlanFlags, recorded: pretrained.RecordedEncoder | None = None) -> "Choice":
         folder = pretrained.locate(resolve(flags).plan.model, recorded)
         usual = settle(Plan())
         return cls(
@@ -43,8 +40,13 @@ class Choice:
         )
 
     @property
-    def model_commit(self) -> str:
-        return pretrained.commit_of(self.model_folder)
+    def provenance(self) -> Provenance:
+        return Provenance(
+            plan=self.plan,
+            model_digest=self.model_digest,
+            model_commit=pretrained.commit_of(self.model_folder),
+            reading_digest=self.reading_digest,
+        )
 
     @property
     def fields(self) -> dict[str, str]:

@@ -38,14 +38,10 @@ class History:
     def _note(self, state: State, last: State | None) -> None:
         if state.progress.replanned:
             return
-        if last is None or (last.origin.id, last.position.run, last.attendance.members) != (
-            state.origin.id,
-            state.position.run,
-            state.attendance.members,
-        ):
-            self._note_members(
-                state, last.attendance.members if last and last.origin.id == state.origin.id else None
-            )
+        if last is None or last.origin.id != state.origin.id:
+            self._note_members(state, None)
+        elif (last.position.run, last.attendance.members) != (state.position.run, state.attendance.members):
+            self._note_members(state, last.attendance.members)
         if state.heritage.version > self._version_at_start:
             self._check_for_a_gap(state)
         if state.progress.failure:
@@ -100,9 +96,4 @@ class History:
 
 
 def _gist(state: State | None) -> object:
-    return state and (
-        state.origin.id,
-        state.position.run,
-        state.attendance.members,
-        state.done,
-    )
+    return state and (state.origin.id, state.position.run, state.attendance.members, state.done)

@@ -19,7 +19,6 @@ from fedp2p.protocol.concurrency import Signal, TaskSet
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.state.state import State
 from fedp2p.storage.checkpoint import VersionRecord
-from fedp2p.storage.receipt import Receipt
 from fedp2p.storage.records import Serving
 from fedp2p.storage.versions import name_of
 
@@ -53,21 +52,17 @@ class Versions:
             changed,
             private,
         )
-        self._receipts = ReceiptKeeper(node, folder.path)
+        self.receipts = ReceiptKeeper(node, folder.path)
         self._history = History(node, folder.audit, folder.journal, meter)
         _note_start(resources)
 
     def start(self, tasks: TaskSet) -> None:
-        for part in (self.answerer, self._promoter, self._retrainer, self._receipts, self._history):
+        for part in (self.answerer, self._promoter, self._retrainer, self.receipts, self._history):
             tasks.start(part.run())
 
     @property
-    def receipt(self) -> Receipt | None:
-        return self._receipts.receipt
-
-    @property
     def problems(self) -> list[str]:
-        advice = self.receipt.advice if self.receipt else []
+        advice = receipt.advice if (receipt := self.receipts.receipt) else []
         return [self._promoter.problem, self._retrainer.problem, self.answerer.problem, *advice]
 
     @property
@@ -102,7 +97,7 @@ def _note_start(resources: Resources) -> None:
         name=settings.name,
         plan=plan,
         model_digest=resources.provenance.model_digest,
-        closed=bool(resources.provenance.key),
+        closed=resources.is_closed(),
         promote=settings.promote,
         fedp2p=__version__,
     )

@@ -12,10 +12,11 @@ import pytest
 from fedp2p.api import RunningPeer
 from fedp2p.cli.main import run_command
 from fedp2p.daemon import peer as daemon
-from fedp2p.daemon import watcher
+from fedp2p.daemon.membership import network
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
+from fedp2p.status.client import status_if_any
 from tests.cli.peer_flags import configured
 from tests.daemon.planning.conftest import fetched  # noqa: F401 (a fixture)
 from tests.harness.federation import TINY_MODEL
@@ -54,7 +55,7 @@ class ThreadPeer(RunningPeer):
     @property
     def seen(self):
         """Its status, once any restart for another plan is over."""
-        while (status := self._status()) is None:
+        while (status := status_if_any(self.url)) is None:
             assert self._is_running()
         return status
 
@@ -82,7 +83,7 @@ def start(tmp_path, monkeypatch):
     monkeypatch.setattr(daemon.Peer, "run", noted_run)
     monkeypatch.setattr(LearnerSupervisor, "run", lambda _: asyncio.Event().wait())
     monkeypatch.setattr(pretrained, "reading_digest", READING_DIGEST)
-    monkeypatch.setattr(watcher, "WATCH_S", 0.05)
+    monkeypatch.setattr(network, "LOOK_S", 0.05)
     with ExitStack() as running:
         peers = []
 

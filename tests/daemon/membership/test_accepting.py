@@ -233,11 +233,12 @@ def test_under_each_way_members_are_listed_checked_and_removed_and_come_back_onl
 ):
     flags = {"key": [key()], "open": ["--open"]}.get(way, [])
     home = tmp_path / "one home" if way == "home" else None
-    a = start("a", *flags, home=home)
+    a, codes = start("a", *flags, home=home), {}
 
     def admit(name):
         if way == "invitation":
-            return start(name, f"--invitation={fedp2p(a, 'invite', name)}")
+            codes[name] = fedp2p(a, "invite", name)
+            return start(name, f"--invitation={codes[name]}")
         peer = meet(a, name, *flags, home=home)
         if way == "yes":
             agree(a, peer)
@@ -257,13 +258,17 @@ def test_under_each_way_members_are_listed_checked_and_removed_and_come_back_onl
         )
     )
 
+    assert "a joined, invited" not in str(audited(b, "joined"))
+
     earlier = c.fingerprint
     fedp2p(b, "remove", "c")
     until(lambda: c.ending)
     assert c.ending.startswith("this member was removed by b; start it again")
     with refused("c was removed"):
         fedp2p(a, "accept", "c")
-    c = meet(a, "c", *flags, home=home)
+    again = [f"--invitation={codes['c']}"] if codes else flags
+    meet(a, "c", *again, home=home).stop()
+    c = meet(a, "c", *again, home=home)
     until(lambda: "a" in c.waiting)
     assert c.members == ["c"] and c.fingerprint != earlier
     together(a, b)
