@@ -140,6 +140,21 @@ async def test_a_lossy_network_causes_no_false_death(caplog):
         await world.until(lambda: "h1 stopped answering" in caplog.text, 15)
 
 
+@pytest.mark.parametrize(("delay_s", "is_given_up"), [(0.01, True), (1.0, False)])
+@simulated
+async def test_a_silence_of_eight_seconds_is_a_death_only_where_answers_are_quick(
+    delay_s, is_given_up, caplog
+):
+    caplog.set_level("INFO")
+    world = federation("", "", "")
+    await world.until(lambda: all(len(live_names(host)) == 3 for host in world.hosts))
+    world.network.conditions = Conditions(delay_s=delay_s)
+    await asyncio.sleep(10)
+    world.separate(world.hosts[:1])
+    await asyncio.sleep(8)
+    assert world.network.faults["cut"] and ("stopped answering" in caplog.text) == is_given_up
+
+
 @simulated
 async def test_a_record_that_could_never_be_refuted_is_ignored():
     world = federation("ab", "ab", min_peers=9)

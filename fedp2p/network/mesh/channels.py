@@ -87,7 +87,7 @@ class Window:
     """How many bytes may be under way."""
 
     def __init__(self) -> None:
-        self.size, self.used = 2 * LEAST_WINDOW_BYTES, 0
+        self.size, self.used = LEAST_WINDOW_BYTES, 0
         self._pieces: deque[tuple[int, int, float]] = deque()  # a size, the bytes then under way, and when
         self._round_trip_s = QUEUE_S  # at its quickest, or else the queue is taken to be to blame
 

@@ -3,10 +3,12 @@
 Each beat probes one of a few members, so a peer's traffic and links do not grow with the federation. A member
 that does not answer is sought by other paths before it is given up. One whose bytes still arrive is only
 slow. The wait is counted in sleeps of this peer's own loop: a peer that is itself starved or frozen waits
-longer, and blames nobody.
+longer, and blames nobody. So does one whose probes are answered slowly, since on a crowded network a single
+lost packet silences a link for several round trips.
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import Random
@@ -22,7 +24,8 @@ from fedp2p.protocol.records import Headway, Rumour
 BEAT_S = 1.0
 NEWS_BEAT_S = 0.33  # while there is news to spread, and the network keeps up
 WATCH_S = 0.75  # of silence from the aggregator, before it is probed
-SLEEP_S = 0.3
+SLEEP_S = 0.3  # or a recent round trip
+LONGEST_SLEEP_S = 2.0
 SLEEPS_IF_GONE = 2  # its host says that nothing listens
 SLEEPS_IF_SILENT = 17
 SLEEPS_PER_SEARCH = 4
@@ -48,6 +51,7 @@ class FailureDetector:
         self._handshake, self._random = handshake, random
         self._probing: set[str] = set()
         self._queue: list[str] = []
+        self._round_trips_s = deque([0.0] * 6, maxlen=6)
 
     def answer(self, ping: Ping) -> Ping:
         self._absorb(ping)
@@ -89,12 +93,13 @@ class FailureDetector:
 
     async def _probe(self, entry: Entry) -> None:
         probe, member_id, started = _Probe(entry), entry.member.id, now()
-        timeout_s, sleeps = SLEEP_S * SLEEPS_IF_SILENT, 0
+        timeout_s, sleeps = LONGEST_SLEEP_S * SLEEPS_IF_SILENT, 0
         tries = [asyncio.create_task(self._try(probe, timeout_s))]
         try:
             while sleeps < (SLEEPS_IF_GONE if probe.gone else SLEEPS_IF_SILENT):
-                slept_at = now()
-                if await probe.answered.until(lambda: probe.reached, SLEEP_S) or not entry.alive:
+                slept_at, usual_s = now(), 0 if probe.gone else sorted(self._round_trips_s)[-2]
+                sleep_s = min(max(SLEEP_S, usual_s), LONGEST_SLEEP_S)
+                if await probe.answered.until(lambda: probe.reached, sleep_s) or not entry.alive:
                     return
                 if entry.reached_at > started:
                     return  # busy, and answering other calls
@@ -112,7 +117,7 @@ class FailureDetector:
                 abandon(task)
 
     async def _try(self, probe: _Probe, timeout_s: float) -> None:
-        member_id = probe.entry.member.id
+        member_id, sent_at = probe.entry.member.id, now()
         try:
             reply = (await self._rpc.call(member_id, self._ping(), timeout_s)).message
         except Unreachable as error:
@@ -120,6 +125,7 @@ class FailureDetector:
             return
         if isinstance(reply, Ping) and reply.member.id == member_id:
             probe.reached = True
+            self._round_trips_s.append(now() - sent_at)
             self._absorb(reply)
             probe.answered.notify()
         elif not self._membership.me.left:
