@@ -10,6 +10,7 @@ with (files("fedp2p.data") / "tickets-train.csv").open(encoding="utf-8") as file
     rows = [(row["text"], row["label"]) for row in csv.DictReader(file)]
 
 # On loopback, a peer looks for nobody on the network. Port 0 takes a free one.
+# Peers of one user and machine need no yes; others are admitted with `accept`.
 local = {"listen": "127.0.0.1:0", "status": "127.0.0.1:0", "min_peers": 2}
 
 with (
