@@ -9,6 +9,7 @@ way of admission, or under those given.
 """
 
 import json
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -99,7 +100,8 @@ def whole_run(sites: list[Site], data: Path, way: Way, tiny: bool) -> dict[str, 
         test = fedp2p_json(
             "evaluate", "--data", data / "banking-test.csv", "--state-dir", members.state_dir(5)
         )
-        assert "FAILED" not in members.fedp2p(5, "check").split("\nh2")[0]
+        checked = members.fedp2p(5, "check")
+        assert re.search(r"(?m)^h1 at .*\n(  \w+ +ok\n){4}  plan +ok", checked), checked
     return {
         "seconds": seconds,
         "rounds": statuses[0].round,

@@ -39,7 +39,7 @@ CASES = {  # each link's rate, and the plan's flags
     "slow": ("20mbit", ""),
     "slow-8-bits": ("20mbit", "--bits=8"),
     "1-mbit": ("1mbit", ""),
-    "128-kbit": ("128kbit", ""),
+    "128-kbit": ("128kbit", "--batch-size=8192"),  # a round takes about a minute
 }
 SKEWED = Split(len(HOSTS), "dirichlet", alpha=0.1)
 TINY = (f"--model={TINY_MODEL}", "--max-length=32", "--wide=0", "--epochs=2")
@@ -120,6 +120,7 @@ def run_case(data: Path, name: str, tiny: bool) -> dict[str, Any]:
             score: test[score] for score in ("accuracy", "macro_f1", "majority_accuracy", "majority_macro_f1")
         },
         "megabytes_moved": moved,
+        "sums_thrown_away": sum(log.count("is thrown away") for log in logs),
         "peers_that_name_the_link": sum("the network takes" in log for log in logs),
     }
 
