@@ -17,7 +17,7 @@ class Wire:
     def __init__(self, network: FaultyNetwork, caller: str, called: str) -> None:
         self.network, self.caller, self.called = network, caller, called
         self.forgotten = False  # by a NAT, or as one side has moved or lost power: nothing arrives again
-        self.near, self.far = End(self), End(self)
+        self.near, self.far = End(self, caller), End(self, called)
         self.near.other, self.far.other = self.far, self.near
 
     async def passable(self) -> None:
@@ -29,8 +29,8 @@ class Wire:
 class End:
     other: "End"
 
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
+    def __init__(self, wire: Wire, sender: str) -> None:
+        self._wire, self.sender = wire, sender
         self._coming: deque[tuple[float, bytes]] = deque()
         self._changed = Signal()
 
@@ -55,9 +55,7 @@ class End:
 
     def _send(self, data: bytes) -> None:
         network = self._wire.network
-        left_at = network.transmit(
-            self._wire.caller if self is self._wire.near else self._wire.called, len(data)
-        )
+        left_at = network.transmit(self.sender, len(data))
         self.other._coming.append(
             (left_at + network.random.uniform(0.1, 1) * network.conditions.delay_s, data)
         )

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.network.endpoints import host_of, is_public
 from fedp2p.network.mesh.link import Link, LinkPath
-from fedp2p.network.mesh.mesh import Mesh, Unadmitted
+from fedp2p.network.mesh.mesh import Mesh
+from fedp2p.network.mesh.opening import Unadmitted
 from fedp2p.network.mesh.pipes import Closed, Pipe
 from fedp2p.protocol.concurrency import TaskSet, now
 

@@ -14,7 +14,8 @@ from fedp2p.network import limits, wire
 from fedp2p.network.connections import Connection, Connections, peer_port_capacity
 from fedp2p.network.listener import Http, Listener, connection_of
 from fedp2p.network.mesh.link import LinkPath
-from fedp2p.network.mesh.mesh import OPENING_S, Mesh, Unadmitted
+from fedp2p.network.mesh.mesh import Mesh
+from fedp2p.network.mesh.opening import OPENING_S, Unadmitted
 from fedp2p.network.mesh.pipes import PIECE_BYTES, Closed, wrapper_context
 from fedp2p.network.quiet_log import QuietLog
 from fedp2p.network.wire import Meter

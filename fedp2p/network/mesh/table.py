@@ -1,7 +1,10 @@
 """The links that are up, and which is the best way to each member."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from fedp2p.network.admission.certificates import Certificate
 from fedp2p.network.mesh.channels import Channels
 from fedp2p.network.mesh.link import Link, LinkPath
 from fedp2p.protocol.concurrency import Signal, now
@@ -52,6 +55,14 @@ class LinkTable:
             return own_id
         relays = {self.routes[member_id].relay_id for member_id in self._links} - {None}
         return relays.pop() if len(relays) == 1 and dialled <= relays else None
+
+    @contextmanager
+    def opening_with(self, member: Certificate | None, channels: Channels) -> Iterator[None]:
+        self.opening[channels] = member.member_id if member else ""
+        try:
+            yield
+        finally:
+            del self.opening[channels]
 
     def add(self, link: Link) -> None:
         links = self._links.setdefault(link.member_id, [])

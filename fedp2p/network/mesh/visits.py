@@ -9,7 +9,7 @@ from fedp2p.network.admission.certificates import fingerprint_of
 from fedp2p.network.mesh.channels import MAX_UNREAD_BYTES, secured
 from fedp2p.network.mesh.dialling import DialFailed, Dialler
 from fedp2p.network.mesh.frames import Frame, JoinRequest
-from fedp2p.network.mesh.mesh import STRANGER_S
+from fedp2p.network.mesh.opening import STRANGER_S
 from fedp2p.network.mesh.pipes import Closed, Contexts
 
 
