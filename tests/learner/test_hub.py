@@ -163,7 +163,7 @@ def save(hub, worker, trained, tmp_path):
 
     def saved(**changes):
         with started("saved", "--tune=head", "--wide=0") as (resources, _):
-            model = trained(worker(folder=resources.model_folder, tune="head"))
+            model = trained(worker(folder=resources.choice.model_folder, tune="head"))
             state = replace(made_up.finished(1).state, model=model, served=model, shape=model.shape)
             state = changed(state, latest=None, served=None, best=None, history=())
             checkpoint = Checkpoint(structs.replace(resources.provenance, **changes), state)
@@ -261,10 +261,10 @@ def test_an_invited_member_takes_the_federations_commit(start, hub, capsys):  # 
 
 
 def test_only_a_hash_passes_for_a_commit(hub):
-    fields = msgspec.to_builtins(terms_from("first"))
+    terms = terms_from("first")
     for commit in ("../" + OLD, "refs/pr/1", OLD + "\n"):
-        with pytest.raises(msgspec.ValidationError, match="model_commit"):
-            msgspec.convert(fields | {"model_commit": commit}, Terms)
+        with pytest.raises(msgspec.ValidationError, match="matching regex"):
+            msgspec.convert(msgspec.to_builtins(structs.replace(terms, model_commit=commit)), Terms)
 
 
 @pytest.mark.parametrize(

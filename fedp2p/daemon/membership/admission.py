@@ -13,7 +13,7 @@ from msgspec import structs
 
 from fedp2p.errors import Failure
 from fedp2p.network.admission.certificates import Admission, Certificate
-from fedp2p.network.admission.invitation import Applicant, Issued, secret_digest
+from fedp2p.network.admission.invitation import Issued, secret_digest
 from fedp2p.network.admission.register import Register
 from fedp2p.network.admission.signed_records import Withdrawal
 from fedp2p.network.mesh.frames import Frame, JoinRequest, News, Rejection, Terms
@@ -91,8 +91,12 @@ class AdmissionService:
         elif join_request.join and applicant:
             if applicant.member_id in register.certificates:
                 return Rejection("known")
-            if not self._admit(issued, applicant, register):
+            member_id, admission = applicant.member_id, Admission(digest, int(1000 * time.time()))
+            if not register.admit(issued.name, member_id, applicant.public_key, admission, self._signer):
                 return Rejection("failed")
+            self._admitted.add(member_id)
+            if issued.admin and register.invite_only:
+                register.promote(member_id, self._signer)
         if join_request.join and applicant:
             return News(list(register.signed_records.values()))
         return structs.replace(self._terms(), name=issued.name)
@@ -116,14 +120,3 @@ class AdmissionService:
         if issued.secret_digest in self._older and self._witnesses and not self._has_heard():
             return Rejection("unconfirmed")
         return None
-
-    def _admit(self, issued: Issued, applicant: Applicant, register: Register) -> bool:
-        admission = Admission(issued.secret_digest, int(1000 * time.time()))
-        if not register.admit(
-            issued.name, applicant.member_id, applicant.public_key, admission, self._signer
-        ):
-            return False
-        self._admitted.add(applicant.member_id)
-        if issued.admin and register.invite_only:
-            register.promote(applicant.member_id, self._signer)
-        return True

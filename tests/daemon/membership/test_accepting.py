@@ -10,6 +10,7 @@ import pytest
 
 from fedp2p.cli.main import run_command
 from fedp2p.config.plan import DEFAULT_MODEL
+from fedp2p.daemon.membership import reception
 from fedp2p.daemon.membership.network import Network
 from fedp2p.daemon.planning import adoption
 from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
@@ -159,6 +160,15 @@ def test_the_whole_plan_is_taken_with_an_epsilon_of_its_own_and_a_weaker_plan_is
     private = meet(plain, "private", "--open", "--epsilon=2")
     until(lambda: "the federation trains without --epsilon" in str(private.seen.refused))
     assert private.members == ["private"] and private.resources.choice.plan.epsilon == 2
+
+
+def test_a_first_run_waits_a_while_for_a_peer_that_is_pending(start, meet, until, monkeypatch):
+    host = start("host", f"--data={SAMPLE_TRAIN}")
+    meet(host, "guest")
+    until(lambda: host.network._node.me.expects == 2)
+    monkeypatch.setattr(reception, "WAIT_FOR_PENDING_S", 0)
+    until(lambda: host.network._node.me.expects == 0)
+    assert host.waiting == ["guest"]
 
 
 def test_peers_of_one_home_need_no_yes_until_their_federation_has_an_outsider(
