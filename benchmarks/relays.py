@@ -212,13 +212,13 @@ def _admit_again(members: Organisations) -> None:
     (old,) = identities(members.peers[1].status())
     if members.way == "invite-only":
         members.restart(2, members.invitation(2))
-    else:  # not even a key or --open spares a removed peer its own user's yes
+    elif members.way == "open":
         back = members.restart(2)
         until([back], lambda seen: "h1" in {one.name for one in seen[0].pending}, "h1 pending")
-        if members.way in ("yes", "invitation"):
-            members.say_yes([2])
-        else:
-            members.fedp2p(2, "accept", "h1")
+        members.fedp2p(2, "accept", "h1")
+    else:  # not even a key spares a removed peer the question
+        members.restart(2)
+        members.say_yes([2])
     statuses = until(
         members.peers.values(), lambda seen: all_see_each_other(seen) and agree_on_the_end(seen), "h2 back"
     )

@@ -74,6 +74,7 @@ class Organisations(ExitStack):
         """Under the way `yes`, it then waits for `say_yes`."""
         flags += (f"--state-dir={self.state_dir(host)}", f"--name=h{host}")
         flags += {"key": (f"--key-file={self.folder / 'key'}",), "open": ("--open",)}.get(self.way, ())
+        flags += ("--dial-out-only",) * (self.sites[host] == "proxy")
         if self.sites[host] == "reverse proxy":
             flags += (f"--listen=127.0.0.1:{PEER_PORT}", f"--advertise=https://{address_of(host)}")
         self._flags[host] = flags
