@@ -88,7 +88,7 @@ class Replica:
     ) -> None:
         self.state: State | None = None
         self.shape: Shape | None = None  # known once the learner has loaded, or from a checkpoint
-        self.ticks = 0  # grows while catching up
+        self._fetching_since: float | None = None
         self.moved_at = now()
         self.has_grown = False  # by a link, since this peer started
         self._on_finished = on_finished
@@ -106,6 +106,11 @@ class Replica:
         self._wanted = Position()
         self._distrusted: dict[str, float] = {}
         self._revision = 0
+
+    @property
+    def ticks(self) -> int:
+        """It grows while a state is on its way, however slowly. A transfer that stalls ends by itself."""
+        return 0 if self._fetching_since is None else int(now() - self._fetching_since)
 
     @property
     def position(self) -> Position:
@@ -201,6 +206,7 @@ class Replica:
             source = delivered[0] if delivered else entry.member.id if entry else None
             if source is None or self.shape is None:
                 continue
+            self._fetching_since = now()
             try:
                 await self._catch_up(source, delivered[1] if delivered else None)
             except CALL_ERRORS as error:
@@ -208,6 +214,7 @@ class Replica:
                 self._distrusted = {key: until for key, until in self._distrusted.items() if until > now()}
                 self._distrusted[source] = now() + DISTRUST_S
                 self._changed.notify()
+            self._fetching_since = None
             await asyncio.sleep(0)
 
     async def _nudge_until_current(self, member_id: str) -> None:
@@ -280,5 +287,4 @@ class Replica:
         data = np.empty(blob.size, np.uint8)
         async for offset, chunk in chunks(self._rpc, source, blob):
             data[offset : offset + chunk.size] = chunk
-            self.ticks += 1
         return data

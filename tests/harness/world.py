@@ -8,11 +8,14 @@ from typing import TypeVar
 from fedp2p.config.plan import Plan
 from fedp2p.experiment.simulation.world import PreparedLearner, SimulatedPeer, Simulation, are_settled
 from fedp2p.model import Shape
+from fedp2p.privacy.masks import Masker
 from fedp2p.protocol.concurrency import now
+from fedp2p.protocol.environment import Gone
 from fedp2p.protocol.events import Adopted, NodeEvent
 from fedp2p.protocol.membership.handshake import Handshake
 from fedp2p.protocol.membership.rpc import Rpc
 from fedp2p.protocol.membership.table import Membership
+from fedp2p.protocol.messages import Envelope
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.records import Position, VersionRequest
 from fedp2p.protocol.replica import Replica
@@ -89,7 +92,8 @@ class Host(SimulatedPeer):
 
     def start(self, join: Sequence["Host"] | None = None) -> None:
         """With no `join`, it hears of every host, as by mDNS."""
-        world = self.world
+        world, self.id = self.world, Masker(self.secret_key).member_id  # a test may have changed its key
+        world.by_id[self.id] = self
         node = Node(
             self._info(self.boots),
             self._rules(),
@@ -109,6 +113,11 @@ class Host(SimulatedPeer):
         for watch in world.on_start:
             watch(self)
         self._life = world.spawn(self._live(node))
+
+    async def call(self, member_id: str, envelope: Envelope, timeout_s: float) -> Envelope:
+        if self.world.by_id[member_id].id != member_id:
+            raise Gone("another peer has its address")
+        return await super().call(member_id, envelope, timeout_s)
 
     def take_rows(self, learner: PreparedLearner) -> None:
         """Without a restart."""

@@ -1,7 +1,9 @@
+import asyncio
+
 import pytest
 
 from tests.harness.network import Conditions
-from tests.simulated import federation, learnt, simulated, warnings
+from tests.simulated import aggregator_of, federation, learnt, others, simulated, warnings
 
 
 async def notices(delay_s, call_s=0.1, **plan):
@@ -52,3 +54,19 @@ async def test_a_quick_link_or_a_given_batch_size_keeps_the_rounds_as_they_are(d
     world.network.conditions = Conditions(delay_s=delay_s)
     await world.until(lambda: world.hosts[0].round > 16)
     assert world.hosts[0].state.progress.step < world.hosts[0].round
+
+
+@simulated
+async def test_a_member_that_is_long_fetching_the_last_result_is_not_taken_for_hung(caplog):
+    world = federation("ab", "ab", "ab")
+    await world.until(lambda: world.hosts[0].round >= 3)
+    slow, delayed = others(world, aggregator_of(world))[0], []
+
+    async def extend(*link, extend=slow.replica.extend):
+        delayed.append(link)
+        await asyncio.sleep(40 * (len(delayed) == 1))
+        await extend(*link)
+
+    slow.replica.extend = extend
+    await world.until(lambda: world.settled)
+    assert delayed and "thrown away" not in caplog.text

@@ -101,6 +101,8 @@ async def test_a_sum_without_a_founder_is_narrow_and_the_wide_one_follows_its_re
 @simulated
 async def test_the_second_sum_is_never_given_to_another_roster():
     world = wide_federation(300, 300, 300, 300)
+    for host in world.hosts[2:]:
+        host.learner.call_s *= 2  # so that the one that crashes has yet to give its term
     struck = when_announced(world, "refit", lambda: crash_a_member(world))
     await world.until(lambda: struck and world.settled)
     host = world.running[0]

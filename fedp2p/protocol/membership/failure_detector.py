@@ -107,10 +107,11 @@ class FailureDetector:
                 sleeps = 0 if is_heard else sleeps + 1
                 if searches := sleeps and not sleeps % SLEEPS_PER_SEARCH:
                     self._transport.seek(member_id)
-                tries = [task for task in tries if not task.done()]
-                if searches or not tries:
+                if searches or tries[-1].done():
                     tries.append(asyncio.create_task(self._try(probe, timeout_s)))
             self._membership.bury(member_id)
+            for other in self._few():
+                self._membership.doubt(other)  # the probe tells it at once
         finally:
             self._probing.discard(member_id)
             for task in tries:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from fedp2p.protocol.concurrency import abandon, now
 from fedp2p.protocol.environment import Invalid, Transport, Unreachable
 from fedp2p.protocol.membership.table import Membership
-from fedp2p.protocol.messages import Envelope, Message, Refused
+from fedp2p.protocol.messages import Envelope, Hello, Message, Refused
 from fedp2p.protocol.records import Position
 
 ReplyT = TypeVar("ReplyT", bound=Message)
@@ -61,7 +61,7 @@ class Rpc:
         reply = await self._transport.call(to, self.envelope(to, message), timeout_s)
         self.note(reply)
         stranger = isinstance(reply.message, Refused) and reply.message.kind == "stranger"
-        if to in self._membership.entries and not stranger:
+        if to in self._membership.entries and not (stranger or isinstance(message, Hello)):
             self._membership.entries[to].reached_at = now()
         return reply
 
