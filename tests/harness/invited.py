@@ -61,6 +61,10 @@ class InvitedHost(Host):
             founder.accept(self)
             self.accept(founder)
 
+    @property
+    def refusals(self) -> str:
+        return "; ".join([super().refusals, *(one.problem for one in self.member.mesh.strangers.all)])
+
     def start(self, join: Sequence[Host] | None = None) -> None:
         """With no `join`, it knows the first host's address."""
         self.member = self.new_member()

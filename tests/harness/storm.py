@@ -203,7 +203,7 @@ async def _meet_a_stranger(world: World, labels: str) -> None:
     )
     world.foreign_origins.add("foreign")
     stranger.start()
-    await _expect(world, lambda: "another federation" in "".join(stranger.handshake.problems().values()))
+    await _expect(world, lambda: "another federation" in stranger.refusals)
     world.network.faults[FOREIGN] += 1
 
 

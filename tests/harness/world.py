@@ -60,6 +60,10 @@ class Host(SimulatedPeer):
     def shard_id(self) -> str:
         return super().shard_id + "+" * self.edition if self.learner else ""
 
+    @property
+    def refusals(self) -> str:
+        return "; ".join(self.node.view().problems.values())
+
     # Tests look inside a node, which its own host never does.
 
     @property
