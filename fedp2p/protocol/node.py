@@ -192,9 +192,9 @@ class Node:
     def learner_failed(self, reason: str) -> None:
         self._source.fail(reason)
 
-    def heard_of(self, member_id: str) -> None:
-        """It is admitted, so it is greeted now, and again whenever it is absent."""
-        self._handshake.hurry(member_id)
+    def heard_of(self, member_id: str, after_s: float = 0.0) -> None:
+        """It is admitted, so it is greeted then, and again whenever it is absent."""
+        self._handshake.suggest(member_id, after_s)
 
     def expect(self, members: int) -> None:
         """No first run starts with fewer that have data."""

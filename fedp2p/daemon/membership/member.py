@@ -16,6 +16,7 @@ from fedp2p.protocol.environment import Handler
 from fedp2p.protocol.node import Node
 
 LASTING_S = 3.0  # an aggregator keeps its office if it needs a relay only until a direct link is up
+FEW, RUMOUR_S = 8, 5.0  # among more members, a rumour spares most of them a link to each newcomer
 
 
 class MeshMember:
@@ -56,7 +57,7 @@ class MeshMember:
                 node.removed(self.register.removed - {self.mesh.own_id})
                 known, members = set(members), ranked
                 for member_id in (one for one in ranked if one not in known):
-                    node.heard_of(member_id)
+                    node.heard_of(member_id, RUMOUR_S * (len(ranked) > FEW))
             before, linked = linked, {link.member_id for link in self.links.all}
             for member_id in sorted(linked - before):
                 node.heard_of(member_id)

@@ -41,9 +41,8 @@ class Handshake:
         self._contacts: dict[str, Contact] = {}
         self._wake = Signal()
 
-    def hurry(self, member_id: str) -> None:
-        """There is a sign of its life, so try it now."""
-        self._contact(member_id).due_at = 0.0
+    def suggest(self, member_id: str, after_s: float) -> None:
+        self._contact(member_id).due_at = now() + after_s
         self._wake.notify()
 
     def problems(self) -> dict[str, str]:
