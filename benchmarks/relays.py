@@ -195,13 +195,19 @@ def removal(data: Path, way: Way, _: bool) -> dict[str, Any]:
         removed = members.restart(2)
         stayed = [founder, apart, *rest]
         until(
-            stayed, lambda all_: agree_on_the_end(all_) and all_[0].run > 1, "a second version", WHOLE_RUN_S
+            stayed, lambda all_: _hold_one_version(all_) and all_[0].run > 1, "a second version", WHOLE_RUN_S
         )
         until([removed], lambda statuses: "was removed" in str(statuses[0].warnings), "h2 told again")
         versions = {host: [one["members"] for one in members.json(host, "models")] for host in (2, 3)}
         assert removed.status().model_hash == first
         _admit_again(members)
     return {"cut_off_seconds": seconds, "members_of_versions": versions, "deaths_while_idle": idle_deaths}
+
+
+def _hold_one_version(statuses: list[Status]) -> bool:
+    """A member may go on serving an older one, which was better on its own rows."""
+    newest = {status.versions[-1].hash for status in statuses if status.versions}
+    return len(newest) == 1 and all(status.state == "done" and status.versions for status in statuses)
 
 
 def _admit_again(members: Organisations) -> None:
@@ -220,7 +226,7 @@ def _admit_again(members: Organisations) -> None:
         members.restart(2)
         members.say_yes([2])
     statuses = until(
-        members.peers.values(), lambda seen: all_see_each_other(seen) and agree_on_the_end(seen), "h2 back"
+        members.peers.values(), lambda seen: all_see_each_other(seen) and _hold_one_version(seen), "h2 back"
     )
     (new,) = identities(statuses[0]) - {old}
     assert not new[1] and all(identities(status) == {old, new} for status in statuses)
