@@ -44,6 +44,8 @@ class Strangers:
     def note(self, public_key: bytes, stranger: Stranger) -> None:
         """A flood displaces only its own host's, and of those first the ones that nobody has dialled."""
         stranger.met_at = now()
+        if stranger.is_welcome and not stranger.problem and public_key in self._met:
+            stranger.problem = self._met[public_key].problem  # or it would vanish while each dial lasts
         if stranger.was_dialled:  # whoever had its address has gone
             self._met = {
                 key: one
