@@ -208,11 +208,12 @@ async def test_a_receipt_of_format_1_regains_the_member_that_it_merged_by_name(p
 @pytest.mark.parametrize("folder", ["h3", "another"])
 @simulated
 async def test_a_name_that_is_invited_again_is_two_members(peers, folder):
-    peers.world = world = InvitedWorld(peers.world)
+    peers.world = world = InvitedWorld(peers.world, "invitation")
     founder, _, removed = await peers.begin()
     peers.stop(removed)
     founder.host.remove(removed.host)
     world.invited.remove(removed.host)  # so that the next host has its name
+    peers.members.remove(removed)
     host = world.add("ab", 60, 0.1)
     assert host.name == "h3"
     peers.members.append(again := Member(host, peers.folder / folder))

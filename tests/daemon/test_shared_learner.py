@@ -60,20 +60,20 @@ async def peer_of_one_row(cache, **fields):
         state=None,
         me=SimpleNamespace(offer=True, schema=("a",)),
         until=changed.until,
+        view=lambda: resources,  # for its rules
         learner_loaded=lambda _: None,
         rows_withdrawn=offers.clear,
         learner_prepared=lambda _, holdings, tag: offers.append(holdings),
     )
     resources = SimpleNamespace(
         rules=SimpleNamespace(plan=plan, task=built_in_task(plan)),
-        model_folder=pretrained.locate(TINY_MODEL),
+        choice=SimpleNamespace(model_folder=pretrained.locate(TINY_MODEL)),
+        settings=SimpleNamespace(learner=LearnerSettings(cache, "cpu", 1)),
         rows=OwnRows(Dataset([HELD_BACK], ["a"])),
         folder=SimpleNamespace(identity=SimpleNamespace(rows_key=bytes(32))),
     )
-    supervisor = LearnerSupervisor(
-        resources, SimpleNamespace(learner=LearnerSettings(cache, "cpu", 1)), node, changed
-    )
-    provenance = Provenance(plan=plan, model_digest=pretrained.digest(resources.model_folder))
+    supervisor = LearnerSupervisor(resources, node, changed)
+    provenance = Provenance(plan=plan, model_digest=pretrained.digest(resources.choice.model_folder))
     store = VersionStore(cache)
     answerer = answering.Answerer(
         node, store, supervisor, provenance, LearnerSettings(None, "cpu", 1), changed
@@ -127,7 +127,7 @@ def evaluator_of(peer, test):
     def finished():
         return peer.node.state if peer.node.state and peer.node.state.done else None
 
-    return Evaluator(peer.node, peer.supervisor, finished, peer.cache, False, peer.changed)
+    return Evaluator(peer.node, peer.supervisor, finished, peer.cache, peer.changed)
 
 
 async def test_a_second_process_answers_while_the_learner_is_held_up_and_for_another_plan(peer):
@@ -189,8 +189,7 @@ async def test_a_peer_of_one_row_has_a_test_score_and_no_comparison(peer, caplog
 
 async def test_new_rows_outlast_a_start_within_the_same_process(peer):
     peer.supervisor.take_rows(rows := OwnRows(Dataset(["other"], ["b"])))
-    settings = SimpleNamespace(learner=LearnerSettings(peer.cache))
-    assert LearnerSupervisor(peer.resources, settings, peer.node, peer.changed).rows is rows
+    assert LearnerSupervisor(peer.resources, peer.node, peer.changed).rows is rows
 
 
 async def test_a_cache_is_cleared_though_that_is_asked_for_while_the_same_rows_are_prepared(peer):

@@ -64,7 +64,7 @@ async def test_the_page_follows_a_run_and_notices_silence(page, peer):
     await peer.start()
     await expect(curve).to_have_attribute("data-points", "10")
     await expect(page.locator("#accuracy")).to_have_text(f"{peer.status.metrics.accuracy:.1%}")
-    await expect(page.locator("[data-member]")).to_contain_text(["Round 9, 10%", "Round 8, 20%"])
+    await expect(page.locator("[data-member]")).to_contain_text(["Round 5, 10%", "Round 4, 20%"])
     await expect(page.locator("[data-member]")).to_have_count(2)
     await expect(page.locator("#offline")).to_be_hidden()
     assert all(url.startswith(peer.url) for url in requested)
