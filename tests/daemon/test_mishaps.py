@@ -13,6 +13,7 @@ from fedp2p.data.dataset import Dataset
 from fedp2p.data.labelling import NOT_LISTED
 from fedp2p.data.options import Reading
 from fedp2p.network.wire import Meter
+from fedp2p.privacy.masks import Masker
 from fedp2p.protocol.records import VersionRequest
 from fedp2p.protocol.state import requests
 from fedp2p.protocol.state.requests import RequestLog
@@ -205,9 +206,11 @@ async def test_an_erasure_acts_once(sites, how):
     await sites.settle()
     for _ in range(2):
         await sites.retrain(other if how == "new id" else asker)
-    if how == "new id":  # as on a full disk
+    if how == "new id":  # as when its keys are lost
         asker.host.crash()
         asker.host.secret_key = bytes(range(32))
+        asker.host.id = Masker(asker.host.secret_key).member_id
+        sites.world.by_id[asker.host.id] = asker.host
         asker.host.start()
     else:
         asker.restore(backup)
