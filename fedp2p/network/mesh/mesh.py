@@ -15,7 +15,7 @@ from fedp2p.network.endpoints import is_local
 from fedp2p.network.mesh.channels import Channel, secured
 from fedp2p.network.mesh.frames import Frame, JoinRequest, News, Open, Rejection, Terms
 from fedp2p.network.mesh.link import Link, LinkPath
-from fedp2p.network.mesh.opening import LINGER_S, STRANGER_S, Opening
+from fedp2p.network.mesh.opening import LINGER_S, STRANGER_S, LinkOpening
 from fedp2p.network.mesh.pipes import Closed, Contexts, Pipe, splice
 from fedp2p.network.mesh.table import LinkTable
 from fedp2p.protocol.concurrency import now
@@ -98,7 +98,7 @@ class Mesh:
                 if self.is_removed:
                     raise Closed("this member was removed")
                 with self.links.opening_with(self.register.holder_of(channels.their_key), channels):
-                    link = await Opening(self, channels, route).run(limit)
+                    link = await LinkOpening(self, channels, route).run(limit)
                 limit.reschedule(None)
                 on_open(link.member_id)
                 if link.member_id != self.own_id:

@@ -39,7 +39,7 @@ class Unadmitted(Closed):
         self.fingerprint = fingerprint
 
 
-class Opening:
+class LinkOpening:
     def __init__(self, mesh: "Mesh", channels: Channels, route: LinkPath) -> None:
         self._mesh, self._register, self._links = mesh, mesh.register, mesh.links
         self._channels, self._route, self._say = channels, route, channels.urgent.post

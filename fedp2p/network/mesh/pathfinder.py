@@ -83,7 +83,8 @@ class Pathfinder:
 
     def failures(self) -> dict[str, str]:
         """Of the introductions at which no peer answers."""
-        failures = {address: self._at(address).failure for address in self._unmet()}
+        former = {address for one in self._register.removed for address in self._addresses(one)}
+        failures = {address: self._at(address).failure for address in self._unmet() if address not in former}
         return {at: str(one) for at, one in failures.items() if one and not isinstance(one, Unadmitted)}
 
     def problem_with(self, member_id: str) -> str:

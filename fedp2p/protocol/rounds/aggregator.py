@@ -114,7 +114,7 @@ class Aggregator:
 
     async def run(self) -> None:
         while True:
-            await self._membership.changed.until(self._is_elected)
+            await self._membership.changed.until(lambda: self._is_elected() and not self._is_too_early())
             if not self._was_named():
                 # A member may hold a round that the last aggregator never got to this peer.
                 await self._replica.survey(self._membership.others)
@@ -123,6 +123,10 @@ class Aggregator:
                     self._tell(self._membership.others)
                     await self._membership.changed.wait(IDLE_S)
             self.pause = None
+
+    def _is_too_early(self) -> bool:
+        """Peers that prepare together each see themselves ready first, and would all survey each other."""
+        return self._replica.state is None and any(member.preparing for member in self._membership.live)
 
     async def _act(self) -> bool:
         """False if there is nothing to do for now."""
