@@ -22,12 +22,11 @@ SIDE = 2048
 PRODUCTS = 5
 STRETCH_ROWS = 250
 STRETCHES = 4
-MATRICES = ("query", "key", "value", "mix", "up", "down")
 
 
 def useful_operations(architecture: Architecture, tokens: int) -> float:
     """Dense products on real tokens alone."""
-    layer = sum(2 * outputs * inputs for outputs, inputs in map(architecture.matrix_shape, MATRICES))
+    layer = 2 * architecture.width * (4 * architecture.width + 2 * architecture.inner_width)
     return layer * architecture.depth * tokens
 
 

@@ -18,7 +18,6 @@ from fedp2p.network.admission.invitation import Invitation
 from fedp2p.network.mesh.dialling import DialFailed, Dialler, Step, proxy_for
 from fedp2p.network.mesh.frames import Frame, JoinRequest, Rejection, Terms
 from fedp2p.network.mesh.terms import plan_of
-from fedp2p.network.mesh.visits import visit
 from fedp2p.storage.membership import MembershipFiles
 
 DIRECT: tuple[Step, ...] = ("name", "port", "TLS", "invitation", "plan")
@@ -67,8 +66,8 @@ async def _check_members(folder: Path) -> list[Finding]:
 
     async def ask_to_join(member: Certificate, address: str) -> Frame:
         dialler = Dialler(register.password(member.member_id), tries_without_proxy=not register.invite_only)
-        _, answer = await visit(
-            dialler, address, member.fingerprint, keys.private_key, lambda _: JoinRequest()
+        _, answer = await dialler.visit(
+            address, member.fingerprint, keys.private_key, lambda _: JoinRequest()
         )
         if not isinstance(answer, Terms):
             why = f"this member {answer.detail}" if isinstance(answer, Rejection) and answer.detail else ""

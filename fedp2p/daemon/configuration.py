@@ -73,6 +73,7 @@ def configure(flags: Given) -> tuple[Plan, Settings]:
         invite_only=invite_only,
         joining=placement.joining,
         other_membership=placement.other_membership,
+        needs_a_yes=placement.needs_a_yes,
         token=read_token(options.token_file),
         allowed_hosts=options.allow_host,
         learner=LearnerSettings(

@@ -168,15 +168,7 @@ class Peer:
             log.warning("%s, so the next version waits for the members to be here with this plan", change)
         elif saved:
             log.info("resuming from round %d", saved.progress.round)
-        return Node(
-            info,
-            resources.rules,
-            settings.min_peers,
-            environment,
-            saved,
-            on_finished,
-            replanned=bool(change),
-        )
+        return Node(info, resources.rules, settings.min_peers, environment, saved, on_finished, bool(change))
 
     async def _serve_status(self, embedding: Embedding | None) -> web.AppRunner:
         settings, sock = self._settings, self._resources.status_socket.dup()

@@ -74,6 +74,7 @@ class Settings(PlainSettings):
     invite_only: bool
     joining: Joining | None
     other_membership: str  # a warning that this machine is in a federation under another state folder
+    needs_a_yes: bool  # whatever its ways
     token: str | None  # that callers of POST /predict must send
     allowed_hosts: tuple[str, ...]
     learner: LearnerSettings

@@ -34,6 +34,7 @@ class Connection:
     def owed_an_answer(self) -> Iterator[None]:
         """Meanwhile it is not idle, however long the model takes, and it gives way last."""
         self.is_owed = True
+        self.note_request()
         if self.timer:
             self.timer.cancel()
         try:

@@ -15,7 +15,6 @@ from fedp2p.config.plan import MAX_LABELS
 from fedp2p.decoding import decoded
 from fedp2p.errors import Failure
 from fedp2p.network.connections import site_capacity
-from fedp2p.network.limits import BodyAllowance, Busy, TooLarge, read_body
 from fedp2p.network.listener import connection_of
 from fedp2p.status import callers, limits
 from fedp2p.status.site import HttpRefusal
@@ -38,7 +37,7 @@ class PredictRoutes:
     def __init__(self, score: Scorer, *, remote_predict: bool, token: str | None) -> None:
         self._score = score
         self._remote_predict, self._token = remote_predict, token
-        self._bodies = BodyAllowance()
+        self._held: dict[int, int] = {}  # what has come of each open request's body, if it is large
         self._queued, self._half_the_connections = 0, site_capacity() // 2
 
     def routes(self) -> list[web.RouteDef]:
@@ -50,12 +49,34 @@ class PredictRoutes:
 
     async def _predict(self, request: web.Request) -> web.Response:
         self._check_caller(request)
-        with self._bodies.share() as hold:  # until it is answered, so that the queue's memory is bounded too
-            asked, headers = _parsed(await _read_body(request, hold))
+        try:
+            asked, headers = _parsed(await self._read_body(request))
             if not (texts := [text or "" for text in asked.texts]):
                 return web.json_response([], headers=headers)
             scores = await self._scores(request, texts)
+        finally:  # not before it is answered, so that the queue's memory is bounded too
+            self._held.pop(id(request), None)
         return web.json_response(body=msgspec.json.encode(answers_for(texts, scores, asked)), headers=headers)
+
+    async def _read_body(self, request: web.Request) -> bytearray:
+        body = bytearray()
+        try:
+            async with asyncio.timeout(limits.MAX_BODY_SECONDS):
+                while max(len(body), request.content_length or 0) <= limits.MAX_BODY_BYTES:
+                    if not (piece := await request.content.readany()):
+                        return body
+                    body += piece
+                    if len(body) > limits.SMALL_BODY_BYTES:
+                        self._held[id(request)] = len(body)
+                        if sum(self._held.values()) > limits.MAX_HELD_BYTES:
+                            raise _too_many("other large requests fill the memory for them")
+        except TimeoutError:
+            reason = f"the body took over {limits.MAX_BODY_SECONDS:g} seconds to arrive"
+            raise HttpRefusal(HTTPStatus.REQUEST_TIMEOUT, reason) from None
+        except (OSError, HttpProcessingError, web.RequestPayloadError):
+            raise HttpRefusal(HTTPStatus.BAD_REQUEST, "the body broke off") from None
+        reason = f"the body is over {limits.MAX_BODY_BYTES:,} bytes; send fewer or shorter texts"
+        raise HttpRefusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason)
 
     async def _scores(self, request: web.Request, texts: list[str]) -> Predictions:
         """Only a request that has wholly arrived takes a place in the queue."""
@@ -90,22 +111,6 @@ class PredictRoutes:
 
 def _too_many(reason: str) -> HttpRefusal:
     return HttpRefusal(HTTPStatus.TOO_MANY_REQUESTS, f"{reason}; try again shortly", {"Retry-After": "1"})
-
-
-async def _read_body(request: web.Request, hold: Callable[[int], None]) -> bytearray:
-    try:
-        async with asyncio.timeout(limits.MAX_BODY_SECONDS):
-            return await read_body(request.content, request.content_length, hold)
-    except TooLarge:
-        reason = f"the body is over {limits.MAX_BODY_BYTES:,} bytes; send fewer or shorter texts"
-        raise HttpRefusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason) from None
-    except Busy:
-        raise _too_many("other large requests fill the memory for them") from None
-    except TimeoutError:
-        reason = f"the body took over {limits.MAX_BODY_SECONDS:g} seconds to arrive"
-        raise HttpRefusal(HTTPStatus.REQUEST_TIMEOUT, reason) from None
-    except (OSError, HttpProcessingError, web.RequestPayloadError):
-        raise HttpRefusal(HTTPStatus.BAD_REQUEST, "the body broke off") from None
 
 
 def _parsed(body: bytearray) -> tuple[Request, dict[str, str]]:

@@ -22,7 +22,6 @@ from fedp2p.network.admission.ways import Ways
 from fedp2p.network.mesh.dialling import Dialler
 from fedp2p.network.mesh.frames import JoinRequest
 from fedp2p.network.mesh.terms import fields_of
-from fedp2p.network.mesh.visits import visit
 from fedp2p.network.wire import Meter
 from fedp2p.protocol.messages import Envelope, Hello, Ping, Refused
 from fedp2p.protocol.records import Member, Position
@@ -84,8 +83,7 @@ async def _join(address: str) -> tuple[MeshMember, Target]:
         Ways(home_key()),
     )
     own = signer.certificate
-    _, terms = await visit(
-        Dialler(),
+    _, terms = await Dialler().visit(
         address,
         "",
         signer.key,

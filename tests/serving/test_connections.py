@@ -15,6 +15,7 @@ import pytest
 
 from fedp2p.answers import Predictions
 from fedp2p.network import limits
+from fedp2p.status.limits import SMALL_BODY_BYTES
 from fedp2p.network.connections import Connection
 from fedp2p.network.mesh.pipes import wrapper_context
 from fedp2p.serving.server import serving
@@ -179,13 +180,13 @@ async def test_slow_bodies_take_no_place_from_others(start, monkeypatch, kind, l
     for _ in range(64):
         slow = await port.connect(PREDICT + length + b"\r\nExpect: 100-continue\r\n\r\n")
         assert b" 100 " in await slow.readline()
-    assert await status(await port.connect(predict("a" * 2 * limits.SMALL_BODY_BYTES))) == 200
+    assert await status(await port.connect(predict("a" * 2 * SMALL_BODY_BYTES))) == 200
 
 
 @both_ports
 async def test_bytes_that_have_arrived_are_limited_but_never_stop_a_small_request(start, monkeypatch, kind):
-    monkeypatch.setattr(limits, "MAX_HELD_BYTES", 3 * limits.SMALL_BODY_BYTES)
-    port, large = await start(kind), predict("a" * 2 * limits.SMALL_BODY_BYTES)
+    monkeypatch.setattr("fedp2p.status.limits.MAX_HELD_BYTES", 3 * SMALL_BODY_BYTES)
+    port, large = await start(kind), predict("a" * 2 * SMALL_BODY_BYTES)
     port.free.clear()
     first = await port.connect(large)
     await until(port.asked.is_set)

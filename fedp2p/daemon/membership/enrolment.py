@@ -59,9 +59,7 @@ def enrol(settings: Settings, folder: StateFolder, choice: Choice, is_a_copy: bo
 
 def _saved(settings: Settings, choice: Choice, old: Enrolment | None) -> Saved:
     earlier = old.saved.dialled if old else (MEMBERS.read(settings.state_dir) or Members(())).addresses
-    spent = (
-        old.saved.joined_with if old and old.is_removed else b""
-    )  # its flags may still name that invitation
+    spent = old.saved.joined_with if old and old.is_removed else b""  # its flags may still name it
     return Saved(
         federation="",
         federation_name=choice.plan.federation,

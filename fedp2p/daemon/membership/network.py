@@ -126,7 +126,7 @@ class Network:
         return MeshMember(
             self._signer,
             register,
-            Ways() if needs_a_yes else settings.ways,
+            Ways() if needs_a_yes or settings.needs_a_yes else settings.ways,
             (Dialler(register.root) if register.invite_only else Dialler(tries_without_proxy=True)).dial,
             self._meter,
             terms=self._terms,

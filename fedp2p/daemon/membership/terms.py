@@ -8,7 +8,6 @@ from fedp2p.errors import BadInput, Failure
 from fedp2p.network.admission.invitation import Applicant, Invitation
 from fedp2p.network.mesh.dialling import DialFailed, Dialler, Step
 from fedp2p.network.mesh.frames import Frame, JoinRequest, Rejection, Terms
-from fedp2p.network.mesh.visits import visit
 from fedp2p.storage.records import Keys
 
 ASK_AGAIN = "ask its issuer for a new one"
@@ -39,7 +38,7 @@ async def ask_to_join(invitation: Invitation, address: str, keys: Keys | None, j
     key, issuer = (keys or Keys.new()).private_key, invitation.issuer.hex()
     dialler, request = Dialler(invitation.federation.hex()), JoinRequest(invitation.secret, applicant, join)
     try:
-        return (await visit(dialler, address, issuer, key, lambda _: request))[1]
+        return (await dialler.visit(address, issuer, key, lambda _: request))[1]
     except DialFailed as failed:
         raise Unanswered(address, failed) from failed
 
@@ -58,10 +57,8 @@ async def ask_for_terms(invitation: Invitation, keys: Keys | None) -> Joining:
             raise refusal(answer)
         return Joining(invitation, address, answer)
 
-    failures = []
-    for first in asyncio.as_completed(
-        list(map(ask, invitation.addresses))
-    ):  # the loop's end cancels the rest
+    failures, asking = [], list(map(ask, invitation.addresses))
+    for first in asyncio.as_completed(asking):  # the loop's end cancels the rest
         try:
             return await first
         except Unanswered as failure:

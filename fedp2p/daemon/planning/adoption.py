@@ -25,7 +25,6 @@ from fedp2p.network.endpoints import Endpoint, is_local
 from fedp2p.network.mesh.dialling import DialFailed, Dialler
 from fedp2p.network.mesh.frames import JoinRequest, Terms
 from fedp2p.network.mesh.terms import fields_of, plan_of
-from fedp2p.network.mesh.visits import visit
 from fedp2p.storage.checkpoint import last_provenance
 
 log = logging.getLogger(__name__)
@@ -150,8 +149,7 @@ async def _terms_at(address: Endpoint, settings: Settings) -> Terms | None:
     own = key.public_key().public_bytes_raw()
     with suppress(DialFailed, TimeoutError):  # the running peer tries again, and says what is wrong
         async with asyncio.timeout(ASK_S):
-            host, answer = await visit(
-                Dialler(tries_without_proxy=True),
+            host, answer = await Dialler(tries_without_proxy=True).visit(
                 str(address),
                 "",
                 key,

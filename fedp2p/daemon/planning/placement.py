@@ -40,6 +40,7 @@ class Placement:
     name: str | None = None  # that this member was invited under
     min_peers: int | None = None  # the federation's
     other_membership: str = ""
+    needs_a_yes: bool = False  # whatever key it has, as it may be that member by mistake
 
 
 def place(options: PeerOptions, given: PlanFlags) -> Placement:
@@ -61,8 +62,11 @@ def place(options: PeerOptions, given: PlanFlags) -> Placement:
         return _as_invited(old, {**named, **given}, saved, old.name)
     if old and old.saved.joined_with and not (founds or options.fresh or old.is_removed):
         return _as_invited(old, given, saved, None if options.name else old.name)
-    elsewhere = "" if options.state_dir or founds else _other_membership(folder, data)
-    return Placement(folder, resolve(given, saved), founds, other_membership=elsewhere)
+    note, is_idle = ("", False) if options.state_dir or founds else _other_membership(folder, data)
+    is_new = not (saved.checkpoint or (old and len(old.register.members) > 1))
+    return Placement(
+        folder, resolve(given, saved), founds, other_membership=note, needs_a_yes=is_new and is_idle
+    )
 
 
 def saved_plan(folder: Path, given: PlanFlags, fresh: bool = False) -> SavedPlan:
@@ -142,16 +146,19 @@ def _is_new_here(invitation: Invitation, old: Enrolment, folder: Path, fresh: bo
     return True
 
 
-def _other_membership(own: Path, data: Sequence[Path]) -> str:
-    """A default folder goes by the data's path, so other files make another peer."""
-    for folder in sorted(set(registry.state_dirs()) - {own.resolve()}):
+def _other_membership(own: Path, data: Sequence[Path]) -> tuple[str, bool]:
+    """Other files make another peer. What to tell its user, and whether it may stand in for that member."""
+    for folder in sorted(
+        set(registry.state_dirs()) - {own.resolve()}, key=lambda one: (bool(registry.running_in(one)), one)
+    ):
         with suppress(BadInput):
             old = MembershipFiles(folder).member()
             if not old.is_removed and (old.saved.invite_only or old.register.ways - {HOME}):
                 files = [f"--data={path}" for path in data]
                 command = shlex.join(["fedp2p", "peer", f"--state-dir={folder}", *files])
-                return (
+                note = (
                     f"this is a new peer, and this machine is in the federation {old.saved.federation_name} "
                     f"as {old.name}. To go on as that member, stop both, and run: {command}"
                 )
-    return ""
+                return note, old.saved.invite_only or not registry.running_in(folder)
+    return "", False

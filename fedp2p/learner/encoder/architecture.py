@@ -130,13 +130,6 @@ class Architecture:
     def dense_parts(self, layers: range) -> list[str]:
         return [f"{layer}.{part}" for layer in layers for part in DENSE_PARTS]
 
-    def matrix_shape(self, part: str) -> tuple[int, int]:
-        """(outputs, inputs) of a layer's dense part."""
-        return (
-            self.inner_width if part == "up" else self.width,
-            self.inner_width if part == "down" else self.width,
-        )
-
     def required_tensors(self) -> set[str]:
         parts = ["embedding_norm", *(f"{n}.{part}" for n in range(self.depth) for part in LAYER_PARTS)]
         paired = {f"{part}.{kind}" for part in parts for kind in ("weight", "bias")}

@@ -9,20 +9,25 @@ import errno
 import os
 import ssl
 import urllib.request
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
 from typing import Literal
 
 import aiohttp
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from yarl import URL
 
 from fedp2p.network import wire
+from fedp2p.network.admission.certificates import fingerprint_of
 from fedp2p.network.endpoints import Endpoint, host_of
 from fedp2p.network.mesh import port
+from fedp2p.network.mesh.channels import MAX_UNREAD_BYTES, secured
+from fedp2p.network.mesh.frames import Frame, JoinRequest
+from fedp2p.network.mesh.opening import STRANGER_S
 from fedp2p.network.mesh.pathfinder import NobodyListens
-from fedp2p.network.mesh.pipes import Closed, Pipe
+from fedp2p.network.mesh.pipes import Closed, Contexts, Pipe
 
 TIMEOUT_S = 8.0
 BEFORE_PROXY_S = 2.0
@@ -84,6 +89,27 @@ class Dialler:
                 with suppress(DialFailed):
                     pipe = await stack.enter_async_context(_connect(address, headers, None, BEFORE_PROXY_S))
             yield pipe or await stack.enter_async_context(_connect(address, headers, proxy_for(address)))
+
+    async def visit(
+        self, address: str, fingerprint: str, key: Ed25519PrivateKey, request: Callable[[bytes], JoinRequest]
+    ) -> tuple[bytes, Frame]:
+        """One question, and no link. The host's public key, which `request` is given too, and its answer.
+
+        With a fingerprint, nothing is sent before the host has proved its key. Raises `DialFailed`.
+        """
+        async with self.dial(address, visiting=fingerprint) as pipe:
+            try:
+                async with (
+                    asyncio.timeout(STRANGER_S),
+                    secured(pipe, Contexts.of(key).client, True) as channels,
+                ):
+                    if fingerprint not in ("", fingerprint_of(channels.their_key)):
+                        raise Closed("it does not hold the key that was expected there")
+                    channels.limit = MAX_UNREAD_BYTES
+                    channels.urgent.post(request(channels.their_key))
+                    return channels.their_key, await channels.urgent.receive()
+            except (Closed, TimeoutError) as error:
+                raise DialFailed("TLS", str(error) or "it did not answer in time") from error
 
 
 class _ProxiedConnector(aiohttp.TCPConnector):

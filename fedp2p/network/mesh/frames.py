@@ -14,6 +14,8 @@ from fedp2p.network.mesh.pipes import Closed
 from fedp2p.protocol.records import Lineage, MemberId, Number, Seconds, Sentence, Word
 
 SignedRecords = Annotated[list[SignedRecord], Meta(max_length=8 * MAX_MEMBERS)]
+LinkCause = Literal["pending", "copy", "removed"]
+InvitationCause = Literal["used", "expired", "withdrawn", "unconfirmed", "taken", "known", "powerless"]
 Digest = Annotated[bytes, Meta(max_length=32)]
 
 
@@ -58,20 +60,7 @@ class News(_Frame, frozen=True):
 
 
 class Rejection(_Frame, frozen=True):
-    cause: Literal[
-        "pending",
-        "copy",
-        "removed",
-        "unknown",
-        "used",
-        "expired",
-        "withdrawn",
-        "unconfirmed",
-        "taken",
-        "known",
-        "powerless",
-        "failed",
-    ]
+    cause: LinkCause | InvitationCause | Literal["unknown", "failed"]
     detail: Sentence = ""
     proof: SignedRecords = []
 

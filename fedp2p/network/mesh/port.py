@@ -5,20 +5,22 @@ Nothing on this level is trusted.
 
 import hmac
 import socket
+from collections import Counter
 from contextlib import ExitStack, suppress
 
 import aiohttp
 from aiohttp import web
 
 from fedp2p.network import limits, wire
-from fedp2p.network.connections import Connection, Connections, peer_port_capacity
+from fedp2p.network.connections import Connections, peer_port_capacity
 from fedp2p.network.listener import Http, Listener, connection_of
 from fedp2p.network.mesh.link import LinkPath
 from fedp2p.network.mesh.mesh import Mesh
-from fedp2p.network.mesh.opening import OPENING_S, Unadmitted
+from fedp2p.network.mesh.opening import OPENING_S
 from fedp2p.network.mesh.pipes import PIECE_BYTES, Closed, wrapper_context
 from fedp2p.network.quiet_log import QuietLog
 from fedp2p.network.wire import Meter
+from fedp2p.protocol.concurrency import now
 
 FEDERATION, VERSION, VISITING = "Fedp2p-Federation", "Fedp2p-Version", "Fedp2p-Visiting"
 REFUSAL = "Fedp2p-Refusal"  # tells this port's own answers from those of a reverse proxy
@@ -52,7 +54,7 @@ class WebSocketPipe:
 class PeerPort:
     def __init__(self, mesh: Mesh, meter: Meter) -> None:
         self._mesh, self._meter = mesh, meter
-        self._log, self._rate_limiter = QuietLog(), limits.RateLimiter()
+        self._log, self._second, self._openings = QuietLog(), 0, Counter[str]()  # in that second, by host
 
     async def serve(self, sock: socket.socket) -> None:
         """Until cancelled."""
@@ -91,37 +93,22 @@ class PeerPort:
         websocket = web.WebSocketResponse(compress=False, max_msg_size=MAX_MESSAGE_BYTES, timeout=1.0)
         if not websocket.can_prepare(request).ok:
             return self._refuse(400, "upgrade")
-        try:
-            await self._attend(request, websocket, connection, host_id if VISITING in headers else None)
-        except limits.Busy:
+        if self._second != (second := int(now())):
+            self._second, self._openings = second, Counter()
+        self._openings[connection.host] += 1
+        if self._openings[connection.host] > limits.MAX_OPENINGS_PER_S:
             return self._refuse(429, "busy")
-        except (Closed, OSError) as error:
-            self._meter.refused_messages += not (connection.has_requested or isinstance(error, Unadmitted))
-        connection.ended.set()
-        return websocket
-
-    async def _attend(
-        self,
-        request: web.BaseRequest,
-        websocket: web.WebSocketResponse,
-        connection: Connection,
-        host_id: str | None,
-    ) -> None:
-        """Only a member's connection counts as in use, so those of strangers give way to it."""
-        with ExitStack() as state:
-
-            def on_open(_: str) -> None:
-                state.close()
-                connection.note_request()
-                state.enter_context(connection.owed_an_answer())
-
-            state.enter_context(self._rate_limiter.room_for(connection.host))
-            connection.end_after(OPENING_S)
+        connection.end_after(OPENING_S)
+        # Only a member's connection counts as in use, so those of strangers give way to it.
+        with suppress(Closed, OSError), ExitStack() as in_use:
             await websocket.prepare(request)
             pipe, route = WebSocketPipe(websocket), LinkPath(dialled=False, host=connection.host)
-            await (
-                self._mesh.show_in(pipe, host_id, route) if host_id else self._mesh.hold(pipe, route, on_open)
-            )
+            if VISITING in headers:
+                await mesh.show_in(pipe, host_id, route)
+            else:
+                await mesh.hold(pipe, route, lambda _: in_use.enter_context(connection.owed_an_answer()))
+        connection.ended.set()
+        return websocket
 
     def _refuse(self, status: int, cause: str, body: bytes = SIGN) -> web.Response:
         self._meter.refused_messages += 1

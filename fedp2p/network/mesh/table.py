@@ -39,13 +39,10 @@ class LinkTable:
         return next((link for link in self.of(member_id) if link.route.address), None)
 
     def heard_at(self, member_id: str) -> float:
-        last = self._last_heard_at.get(member_id, -math.inf)
-        slow = [
-            one for one, whose in self.opening.items() if whose == member_id and now() - one.began_at > SLOW_S
-        ]
-        return max(
-            [last, *(one.heard_at for one in [*slow, *(link.channels for link in self.of(member_id))])]
-        )
+        slow = (one for one, whose in self.opening.items() if whose == member_id)
+        heard = [one.heard_at for one in slow if now() - one.began_at > SLOW_S]
+        heard += [link.channels.heard_at for link in self.of(member_id)]
+        return max([self._last_heard_at.get(member_id, -math.inf), *heard])
 
     def sole_relay(self, own_id: str) -> str | None:
         """The one member that this peer can dial, if it relays; or this peer, if it relays and dials none."""

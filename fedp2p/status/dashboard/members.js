@@ -71,10 +71,10 @@ const absentRow = (admitted, { invite_only }) =>
     html("span", { class: "state", "data-state": "absent" }, admitted.removed ? "Removed" : "Absent"),
   );
 
-function headway({ state, round, progress, model_hash }) {
-  if (state === "done") return model_hash && `model ${model_hash.slice(0, 8)}`;
-  return [round > 0 && `round ${round}`, progress != null && `${Math.round(100 * progress)}%`].filter(Boolean).join(", ");
-}
+const headway = ({ state, round, progress, model_hash }) =>
+  state === "done"
+    ? model_hash && `model ${model_hash.slice(0, 8)}`
+    : [round > 0 && `round ${round}`, progress != null && `${Math.round(100 * progress)}%`].filter(Boolean).join(", ");
 
 function row(member, admitted, { name, aggregator, membership }, partners) {
   const tags = [
@@ -84,7 +84,6 @@ function row(member, admitted, { name, aggregator, membership }, partners) {
     membership?.invite_only && admitted?.admin && "admin",
     member.name === membership?.sole_relay && "sole relay",
   ];
-  const address = membership ? "" : `${member.address} · `;
   const labels = member.label_count ? ` · ${count(member.label_count, "label")}` : "";
   return html(
     "li",
@@ -97,7 +96,7 @@ function row(member, admitted, { name, aggregator, membership }, partners) {
       html(
         "p",
         { class: "quiet", title: listed(member.labels, 20, member.label_count) },
-        `${address}${member.rows ? count(member.rows, "row") : "no rows"}${labels}`,
+        `${member.rows ? count(member.rows, "row") : "no rows"}${labels}`,
       ),
       headway(member) && quiet(capital(headway(member))),
       admitted && credentials(admitted),
@@ -142,36 +141,24 @@ function caption({ name, x, y, across, up }, own) {
 const questions = ({ pending, accept_command, accept_note }) => [
   html("h3", {}, "Waiting for your yes"),
   quiet(accept_note),
-  html(
-    "div",
-    { class: "scroll", tabindex: 0, role: "group", "aria-label": "Pending peers" },
-    html(
-      "ul",
-      {},
-      pending.map(({ name, address, fingerprint }) =>
-        html(
-          "li",
-          { class: "notice", "data-pending": fingerprint },
-          html("b", {}, "Train with ", html("bdi", {}, name), ` (${fingerprint})?`),
-          quiet(`It is at ${address}. To say yes, run this on this peer's machine:`),
-          html("code", {}, `${accept_command} ${fingerprint}`),
-        ),
-      ),
-    ),
-  ),
+  notices("Pending peers", pending, ({ name, address, fingerprint }) => [
+    { "data-pending": fingerprint },
+    html("b", {}, "Train with ", html("bdi", {}, name), ` (${fingerprint})?`),
+    quiet(`It is at ${address}. To say yes, run this on this peer's machine:`),
+    html("code", {}, `${accept_command} ${fingerprint}`),
+  ]),
 ];
 
 const refusals = (refused) => [
   html("h3", {}, "Seen, but not members"),
-  html(
-    "div",
-    { class: "scroll", tabindex: 0, role: "group", "aria-label": "Refused peers" },
-    html(
-      "ul",
-      {},
-      refused.map(({ address, reason }) =>
-        html("li", { class: "notice", "data-refused": address }, html("b", {}, address), quiet(reason)),
-      ),
-    ),
-  ),
+  notices("Refused peers", refused, ({ address, reason }) => [
+    { "data-refused": address },
+    html("b", {}, address),
+    quiet(reason),
+  ]),
 ];
+
+function notices(label, peers, describe) {
+  const items = peers.map(describe).map(([data, ...words]) => html("li", { class: "notice", ...data }, ...words));
+  return html("div", { class: "scroll", tabindex: 0, role: "group", "aria-label": label }, html("ul", {}, items));
+}

@@ -333,7 +333,11 @@ def test_a_member_on_another_file_is_told_how_to_go_on_and_its_rows_go_nowhere(
     until(lambda: new.waiting == ["the member"])
     assert len(new.members) == 1
     new.stop()
+    assert not configured(f"--data={SAMPLE_TEST}")[1].needs_a_yes  # a second peer may be meant
     member.stop()
+    assert configured(f"--data={SAMPLE_TEST}")[
+        1
+    ].needs_a_yes  # so not even a saved key takes its rows anywhere
     _, *flags = as_printed(warning.partition("run: ")[2])
     member = start("the member", *flags, home=state_home())
     together(member, other)

@@ -2,7 +2,6 @@
 
 import asyncio
 import resource
-from types import SimpleNamespace
 
 import msgpack
 import numpy as np
@@ -98,23 +97,14 @@ async def test_a_members_link_outlasts_a_flood(peer, monkeypatch, until, limit):
     assert await member.ask(port) and member.links.all == [link]
 
 
-async def test_openings_are_limited_by_host_and_a_members_link_is_none(peer, monkeypatch):
+async def test_a_hosts_openings_are_limited_in_each_second_and_its_links_go_on(peer, monkeypatch):
     member, port = peer(), peer()
     await member.meet(port)
-    monkeypatch.setattr(limits, "MAX_OPENINGS_PER_HOST", 2)
-    assert [await (await port.connect(request(*OPENING))).status() for _ in range(3)] == [101, 101, 429]
+    monkeypatch.setattr(limits, "MAX_OPENINGS_PER_S", 2)
+    for second in (1, 2):
+        monkeypatch.setattr("fedp2p.network.mesh.port.now", lambda second=second: second)
+        assert [await (await port.connect(request(*OPENING))).status() for _ in range(3)] == [101, 101, 429]
     assert await member.ask(port)
-
-
-def test_a_hosts_rate_is_its_own_and_lasts_a_second(monkeypatch):
-    clock, room = SimpleNamespace(monotonic=lambda: 1.0), limits.RateLimiter()
-    monkeypatch.setattr(limits, "time", clock)
-    monkeypatch.setattr(limits, "MAX_OPENINGS_PER_S", 1)
-    with room.room_for("a"), room.room_for("b"), pytest.raises(limits.Busy), room.room_for("a"):
-        pass
-    clock.monotonic = lambda: 2.0
-    with room.room_for("a"):
-        pass
 
 
 def test_one_host_fills_neither_the_log_nor_anothers_share_of_it(caplog):
