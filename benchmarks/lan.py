@@ -49,7 +49,7 @@ SLOW_POLL_S = 1.0
 READING_S = 1.0  # that a user takes over a question
 UNACCEPTED_S = 15.0  # after the end, in which a stranger dials again
 TINY = (f"--model={TINY_MODEL}", "--threads=1")
-CHOICE = re.compile(r"(?m)^  (\d+)\. .*, at ([\d.]+):\d+$")
+CHOICE = re.compile(r"(?m)^  (\d+)\. .*, at ([\d.]+)(?::\d+)?$")
 KNOCK = "import socket, sys; print(socket.socket().connect_ex((sys.argv[1], int(sys.argv[2]))) == 0)"
 SEND = "import socket, sys; socket.create_connection((sys.argv[1], 9)).sendall(sys.stdin.buffer.read())"
 
