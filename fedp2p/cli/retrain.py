@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from fedp2p.cli.flags.state_dir import add_state_dir_flag, state_dir_from
 from fedp2p.errors import BadInput, printable
 from fedp2p.storage.commands import Order, send_order
+from fedp2p.storage.membership import MembershipFiles
 from fedp2p.storage.state_folder import is_in_use
 
 
@@ -29,6 +30,8 @@ def run(arguments: Namespace) -> None:
     folder = state_dir_from(arguments, running=True)
     if not is_in_use(folder):
         raise BadInput(f"no peer is running in {folder}: start it with `fedp2p peer`, and then retrain")
+    if (files := MembershipFiles(folder)).exist and (enrolment := files.member()).is_removed:
+        raise enrolment.removal()
     without = tuple(name.strip() for name in arguments.without or ())
     order = Order(erase=arguments.erase, without=without, fewer_rows=arguments.fewer_rows)
     for line in send_order(folder, order, lambda: is_in_use(folder)):

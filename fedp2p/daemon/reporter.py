@@ -205,7 +205,7 @@ class Reporter:
         apart = [
             RefusedPeer(one.address or one.name, f"{one.name}: {problems[one.id]}")
             for one in membership.members
-            if one.id in problems
+            if one.id in problems and not self.network.member.mesh.is_removed
         ]
         return (*apart, *self.network.reception.refused)[:MAX_REFUSALS]
 

@@ -200,6 +200,9 @@ class Node:
         """No first run starts with fewer that have data."""
         self._membership.update_me(expects=members)
 
+    def rename(self, name: str) -> None:
+        self._membership.update_me(name=name)
+
     def advanced(self, headway: Headway) -> None:
         self._failure_detector.headway = headway
 

@@ -164,7 +164,7 @@ class InvitedHost(Host):
 
 class InvitedWorld(World):
     def __init__(self, like: World, way: str = "") -> None:
-        """It takes the place of a world whose hosts have not started. With no way of admission, it draws one."""
+        """It takes the place of a world whose hosts have not started. With no `way`, it draws one."""
         vars(self).update(vars(like))
         self.hosts, self.way = [], way or like.random.choice(list(WAYS))
         self.invited: list[InvitedHost] = []  # removed ones too

@@ -97,13 +97,17 @@ async def test_a_run_that_needs_a_removed_members_label_starts_again_without_it(
 
 
 @simulated
-async def test_a_member_that_lost_its_identity_is_known_by_its_name():
+async def test_a_newcomer_of_an_absent_members_name_does_not_stand_in_for_it():
     world = federation("ab", "ab", "ab", epochs=2)
     await version(world, 1)
     host = world.hosts[2]
     host.crash()
-    host.secret_key, host.edition = bytes(range(32)), 1
+    old_id, host.secret_key, host.edition = host.id, bytes(range(32)), 1
     host.start()
+    await asyncio.sleep(30)
+    assert "version 2 waits for h3" in detail(world.hosts[0])
+    for one in world.hosts:
+        one.node.removed([old_id])
     assert names(await version(world, 2)) == ["h1", "h2", "h3"]
 
 

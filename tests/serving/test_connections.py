@@ -15,10 +15,10 @@ import pytest
 
 from fedp2p.answers import Predictions
 from fedp2p.network import limits
-from fedp2p.status.limits import SMALL_BODY_BYTES
 from fedp2p.network.connections import Connection
 from fedp2p.network.mesh.pipes import wrapper_context
 from fedp2p.serving.server import serving
+from fedp2p.status.limits import SMALL_BODY_BYTES
 from fedp2p.status.server import serve_status
 from tests.status.made_up import bare
 from tests.waiting import waiter

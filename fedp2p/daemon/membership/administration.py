@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
 
 from fedp2p.errors import BadInput, listed
@@ -32,6 +33,7 @@ class Administration:
             raise BadInput("this federation is invite-only: an admin admits a peer with `fedp2p invite NAME`")
         with self._as_admin("accept"):
             welcome = {shown(one.fingerprint): one.name for one in self.register.members.values()}
+            del welcome[shown(self._signer.certificate.fingerprint)]
             welcome |= {one.fingerprint: one.name for one in self.consents()}
             known = {one.fingerprint: one.name for one in pending} | welcome
             chosen = {one: known.get(one, "a peer") for one in (self._meant(word, known) for word in words)}
@@ -120,12 +122,14 @@ class Administration:
         found = [one for one, name in known.items() if name == word]
         if re.fullmatch("[0-9a-f]{16}", digits):
             found = [shown(digits)]
+            if found[0] not in known and (near := get_close_matches(found[0], known, cutoff=0.8)):
+                raise BadInput(f"no peer here has that fingerprint, but {known[near[0]]} has {near[0]}")
         _require_one(word, found)
         enrolled = self.register.named(found[0] if found else word)
         if any(self.register.is_barred(one.member_id) for one in enrolled):
             raise BadInput(f"{word} was removed: restart it, and it asks to be accepted as a new member")
         if not found:
-            raise BadInput(f"no peer named {word} waits here: those known are {listed(known.values())}")
+            raise BadInput(f"no peer named {word} waits here: those known are {listed(set(known.values()))}")
         return found[0]
 
     def _is_open(self, issued: Issued) -> bool:

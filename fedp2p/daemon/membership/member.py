@@ -61,6 +61,12 @@ class MeshMember:
             before, linked = linked, {link.member_id for link in self.links.all}
             for member_id in sorted(linked - before):
                 node.heard_of(member_id)
+            own, present = (
+                self.register.certificates[node.me.id],
+                linked | {one.id for one in node.live_members},
+            )
+            if any(self.register.certificates[one].name == own.name for one in present - {own.member_id}):
+                node.rename(own.long_name)  # so that logs, versions and --without tell the two apart
             routes = (self.links.routes.get(one.id) for one in node.live_members)
             is_relayed = any(route and route.relay_id for route in routes)
             relayed_since = (relayed_since or now()) if is_relayed else None

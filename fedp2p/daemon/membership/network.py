@@ -73,9 +73,9 @@ class Network:
 
     @property
     def warnings(self) -> list[str]:
-        register, own_id = self._register, self._signer.member_id
+        register = self._register
         if self.member.mesh.is_removed:
-            return [f"this member {register.why_removed(own_id)}; it keeps its models, and gets no more"]
+            return [f"{self._enrolment.removal()}. It keeps its models, and gets no more"]
         found = [self._saving_problem, self._settings.other_membership if len(register.members) == 1 else ""]
         if (relay_id := self._sole_relay[0]) and now() - self._sole_relay[1] > SETTLED_S:
             found.append(
@@ -161,7 +161,7 @@ class Network:
         remark = self._adoption.consider(self._choice, theirs, was_chosen)
         if self._adoption.pending:
             self._restart()  # now, or it might begin a run of its own during the download
-        return f"{problem}. {remark}" if remark else problem
+        return f"{remark} ({problem})" if remark else problem
 
     def _place(self) -> None:
         """A laptop's address changes as it moves between networks."""

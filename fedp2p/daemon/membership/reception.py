@@ -16,6 +16,7 @@ from fedp2p.status.report import PendingPeer, RefusedPeer
 from fedp2p.status.wording import WHAT_A_YES_GIVES
 
 LOOK_S = 0.5
+LASTING_S = 5.0  # a refusal that ends sooner was of a peer that was starting, or taking the plan
 # After the last arrival. Two that began without a third could not hide their terms from each other.
 WAIT_FOR_PENDING_S = 20.0
 WAIT_FOR_ACCEPTED_S = 120.0
@@ -24,7 +25,7 @@ WAIT_FOR_ACCEPTED_S = 120.0
 class Reception:
     def __init__(self, member: MeshMember, signer: Signer, settings: Settings) -> None:
         self._member, self._register, self._strangers = member, member.register, member.mesh.strangers
-        self._signer, self._settings = signer, settings
+        self._signer, self._settings, self._holds_back = signer, settings, False
 
     @property
     def introduction(self) -> str:
@@ -52,10 +53,14 @@ class Reception:
     @property
     def advice(self) -> str:
         """For a peer that waits for more."""
-        if self._strangers.pending:
-            return f"others wait for a yes here, and `{self.command('accept')}` lists them"
-        if unanswered := [one for one in self._strangers.all if not one.problem]:
-            return f"{unanswered[0].name} is accepted here, and its own user has yet to say yes"
+        pending = self._strangers.pending
+        unanswered = [one.name for one in self._strangers.all if not (one.problem or one in pending)]
+        asking = [f"others wait for a yes here, and `{self.command('accept')}` lists them"] if pending else []
+        asked = [f"{name} is accepted here, and its own user has yet to say yes" for name in unanswered[:1]]
+        if asking or asked or self._holds_back:
+            return "; ".join(
+                [*asked, *asking, *["the first run starts without them shortly"] * self._holds_back]
+            )
         if self._register.invite_only:
             return f"start the other members, or invite one with `{self.command('invite NAME')}`"
         return "start the others. If they are running, check the firewall, or use --join HOST:PORT"
@@ -75,20 +80,24 @@ class Reception:
 
     async def _attend(self, node: Node, logs_pending: bool) -> None:
         log, register, min_peers = QuietLog(), self._register, self._settings.min_peers
+        refused: dict[RefusedPeer, float] = {}  # and since when
         members, arrived_at = len(register.members), now()
         while True:
             for one in self._strangers.pending if logs_pending else ():
                 question = f"Train with {one.name} ({one.fingerprint})? It is at {one.address}."
                 command = self.command(f"accept {one.fingerprint}")
                 log.warn(one.host, f"{question} {WHAT_A_YES_GIVES} To say yes: {command}")
-            for refusal in self.refused:
+            refused = {refusal: refused.get(refusal, now()) for refusal in self.refused}
+            for refusal in (one for one, since in refused.items() if now() - since > LASTING_S):
                 log.warn(refusal.address.rpartition(":")[0], f"{refusal.address}: {refusal.reason}")
             if members != (members := len(register.members)):
                 arrived_at = now()
-            patience_s = WAIT_FOR_ACCEPTED_S if register.consents else WAIT_FOR_PENDING_S
-            awaits_more = (register.consents or self._strangers.all) and now() - arrived_at < patience_s
-            if not node.state and min_peers > DEFAULT_MIN_PEERS:
-                node.expect(min_peers)
-            elif not node.state and min_peers == DEFAULT_MIN_PEERS:
-                node.expect(1 + sum(one.has_data for one in node.live_members) if awaits_more else 0)
+            met, pending = self._strangers.all, self._strangers.pending
+            is_accepted = any(not (one.problem or one in pending) for one in met)
+            is_soon = now() - arrived_at < (WAIT_FOR_ACCEPTED_S if is_accepted else WAIT_FOR_PENDING_S)
+            with_data = sum(one.has_data for one in node.live_members)
+            awaits_more = bool(met) and is_soon and min_peers == DEFAULT_MIN_PEERS
+            self._holds_back = awaits_more and with_data >= min_peers
+            if not node.state:
+                node.expect(min_peers if min_peers > DEFAULT_MIN_PEERS else (with_data + 1) * awaits_more)
             await self._member.links.changed.wait(LOOK_S)

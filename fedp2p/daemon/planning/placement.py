@@ -26,6 +26,7 @@ from fedp2p.storage.key import read_pasted
 from fedp2p.storage.membership import Enrolment, MembershipFiles
 from fedp2p.storage.places import default_state_dir
 from fedp2p.storage.saved_plan import default_folders, last_flags
+from fedp2p.storage.state_folder import is_in_use
 from fedp2p.storage.table import JOINING_KEYS, LEDGER
 
 LONGEST_FILE_NAME = 100  # a longer word that names no file is taken for an invitation
@@ -160,5 +161,5 @@ def _other_membership(own: Path, data: Sequence[Path]) -> tuple[str, bool]:
                     f"this is a new peer, and this machine is in the federation {old.saved.federation_name} "
                     f"as {old.name}. To go on as that member, stop both, and run: {command}"
                 )
-                return note, old.saved.invite_only or not registry.running_in(folder)
+                return note, old.saved.invite_only or not is_in_use(folder)
     return "", False

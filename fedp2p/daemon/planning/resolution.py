@@ -125,7 +125,10 @@ def _agreed(given: PlanFlags, saved: SavedPlan, offered: OfferedPlan) -> PlanFla
     """The whole plan. It never overrides a flag of the user's, and never names code or a file to open."""
     theirs, own = Plan(**offered.flags), {**saved.privacy, **given}
     if own.get("epsilon") and not theirs.private:
-        raise BadInput("the federation trains without --epsilon, and this peer was given it")
+        raise BadInput(
+            "the federation trains without --epsilon, and this peer was given it, now or before; "
+            "to join all the same, start once with --fresh and without --epsilon"
+        )
     if own.get("masking") == theirs.masking == "auto" and not theirs.masks_possible:
         raise BadInput("the federation's --robust rules masks out, and this peer asks for them")
     for field in theirs.plug_ins:

@@ -82,6 +82,11 @@ class Certificate:
     def fingerprint(self) -> str:
         return fingerprint_of(self.public_key)
 
+    @property
+    def long_name(self) -> str:
+        """For a member whose name another has too."""
+        return f"{self.name}-{self.fingerprint:.4}"
+
     def check_issued_by(self, sponsor: "Certificate") -> None:
         parsed = x509.load_der_x509_certificate(self.der)
         sponsor.check_signature(parsed.signature, parsed.tbs_certificate_bytes)

@@ -167,20 +167,17 @@ class Register:
         return fact if isinstance(fact, Certificate | Withdrawal) else None
 
     def names(self) -> dict[str, str]:
-        """Distinct among the members, as two admins may have given out one name."""
+        """Distinct among the members."""
         uses = Counter(one.name for one in self.members.values())
         return {
-            member_id: f"{one.name}-{member_id[:6]}"
-            if member_id in self.members and uses[one.name] > 1
-            else one.name
-            for member_id, one in self.certificates.items()
+            key: one.long_name if uses[one.name] > 1 else one.name for key, one in self.certificates.items()
         }
 
     def named(self, word: str) -> list[Certificate]:
         """By fingerprint or name. A member comes before those of its name that were removed."""
-        names, everyone = self.names(), self.certificates.values()
+        everyone = self.certificates.values()
         found = [one for one in everyone if shown(one.fingerprint) == word.lower()]
-        found = found or [one for one in everyone if word in (one.name, names[one.member_id])]
+        found = found or [one for one in everyone if word in (one.name, one.long_name)]
         return [one for one in found if one.member_id in self.members] or found[-1:]
 
     def proof_of_admission(self, *member_ids: str) -> list[SignedRecord]:
@@ -199,7 +196,7 @@ class Register:
     def why_removed(self, member_id: str) -> str:
         if removals := self._removals.get(member_id):
             by = removals[0].signer_id
-            return "left" if by == member_id else f"was removed by {self.certificates[by].name}"
+            return "left" if by == member_id else f"was removed by {self.names()[by]}"
         if any(
             one.member_id == member_id
             for one in self._ends_with(member_id)

@@ -2,7 +2,8 @@
 
 import msgspec
 
-from fedp2p.config.plan import Plan, settle, shared_fields
+from fedp2p.config.option import as_key
+from fedp2p.config.plan import ENCODER_SETTINGS, READING, Plan, settle, shared_fields
 from fedp2p.errors import BadInput
 from fedp2p.network.mesh.frames import Terms
 from fedp2p.protocol.membership.identity import why_apart
@@ -24,6 +25,9 @@ def objection(own: Terms, theirs: Terms) -> str:
     """Why the two can't train together, if they can't. Raises `BadInput`."""
     here, there = fields_of(own), fields_of(theirs)
     if here["model"] != there["model"]:
+        there |= {
+            key: here[key] for key in map(as_key, (*ENCODER_SETTINGS, READING)) if key in here
+        }  # these follow
         here["model"], there["model"] = (
             f"{plan_of(one).model} ({one.model_digest})" for one in (own, theirs)
         )

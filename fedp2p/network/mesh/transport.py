@@ -27,7 +27,7 @@ class MeshTransport:
     def verify(self, record: Member) -> bool:
         member = self._register.members.get(record.id)
         with suppress(Forged):
-            if member and (member.name == record.name or not self._register.invite_only):
+            if member and (record.name in (member.name, member.long_name) or not self._register.invite_only):
                 member.check_signature(record.signature, record.signed_part)
                 return True
         return False

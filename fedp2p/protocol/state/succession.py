@@ -71,10 +71,9 @@ def whereabouts(state: State, live: Sequence[Member]) -> list[tuple[Participant,
 
 
 def matched(members: Sequence[Participant], peers: Sequence[PeerT]) -> dict[Participant, PeerT | None]:
-    """A peer may have had to change its id, or to start in another folder."""
+    """By its key, or by its rows if it has had to change that. Never by name, which anyone may have."""
     likenesses: list[Callable[[Participant, PeerT], bool]] = [
         lambda was, now: was.shard_id == now.shard_id,
-        lambda was, now: was.name == now.name,
         lambda was, now: not was.rows and bool(now.rows),  # nothing more is known of it
     ]
     unclaimed = {peer.id: peer for peer in peers}

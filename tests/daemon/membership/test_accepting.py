@@ -137,6 +137,15 @@ def test_one_yes_admits_to_all_lasts_across_restarts_and_is_in_every_audit_recor
     assert {"a said yes to a peer.", "b said yes to a peer."} <= set(audited(a, "accepted"))
 
 
+def test_a_fingerprint_with_a_slip_is_refused_with_the_right_one(start, meet, until):
+    a = start("a")
+    b = meet(a, "b")
+    until(lambda: a.waiting == ["b"])
+    slip = b.fingerprint[:-1] + ("0" if b.fingerprint[-1] != "0" else "1")
+    with pytest.raises(BadInput, match=f"but b has {b.fingerprint}"):
+        a.accept(slip)
+
+
 def test_the_whole_plan_is_taken_with_an_epsilon_of_its_own_and_a_weaker_plan_is_refused(
     start, meet, until, together, tmp_path
 ):
@@ -335,9 +344,7 @@ def test_a_member_on_another_file_is_told_how_to_go_on_and_its_rows_go_nowhere(
     new.stop()
     assert not configured(f"--data={SAMPLE_TEST}")[1].needs_a_yes  # a second peer may be meant
     member.stop()
-    assert configured(f"--data={SAMPLE_TEST}")[
-        1
-    ].needs_a_yes  # so not even a saved key takes its rows anywhere
+    assert configured(f"--data={SAMPLE_TEST}")[1].needs_a_yes  # even under a saved key
     _, *flags = as_printed(warning.partition("run: ")[2])
     member = start("the member", *flags, home=state_home())
     together(member, other)

@@ -117,6 +117,20 @@ async def test_a_removed_members_later_yes_admits_nobody_and_its_guest_can_still
 
 
 @simulated
+async def test_members_of_one_name_add_their_fingerprints_to_it():
+    world = InvitedWorld(World(Plan(wide=0, epochs=1), min_peers=3), "open")
+    for name in ("twin", "twin", "other"):
+        host = world.add(LABELS)
+        host.register.place((host.address,), host.signer, name)
+        host.name = name
+        host.start()
+    await world.until(lambda: world.settled)
+    names = sorted(["other", *(f"twin-{host.fingerprint:.4}" for host in world.hosts[:2])])
+    assert sorted(one.name for one in host.state.attendance.members) == names
+    assert sorted(host.register.names().values()) == names == live_names(host)
+
+
+@simulated
 async def test_each_side_needs_its_own_way_to_say_yes():
     key, other = Ways(key=bytes(32)), Ways(key=bytes([1]) * 32)
     world = strangers(5, ways=[key, key, other, Ways(open=True), Ways()])
