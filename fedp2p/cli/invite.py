@@ -15,7 +15,7 @@ UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the new member's")
-    parser.add_argument("--admin", action="store_true", help="it may invite and remove too")
+    parser.add_argument("--admin", action="store_true", help="if invite-only: it may invite and remove too")
     parser.add_argument(
         "--expires", default=DEFAULT_LIFETIME, metavar="TIME", help="such as 30m, 12h or 7d (the default)"
     )

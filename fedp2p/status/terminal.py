@@ -19,6 +19,7 @@ STATE_COLOURS = {
     "done": "green",
     "failed": "red",
 }
+STRIKING = ("Warning", "Pending", "Refused")
 BARS = "▁▂▃▄▅▆▇█"
 TREND_WIDTH = 30
 MAX_NAMED_LABELS = 12
@@ -56,9 +57,7 @@ def render(status: Status, url: str | None = None, *, ascii_only: bool = False) 
     for heading, words in _facts(status, ascii_only):
         if ascii_only:
             words = words.replace("ε", "epsilon").replace("δ", "delta").replace("±", "+/-")
-        facts.add_row(
-            heading, Text(printable(words), "yellow" if heading in ("Warning", "Pending", "Refused") else "")
-        )
+        facts.add_row(heading, Text(printable(words), "yellow" if heading in STRIKING else ""))
     if url:
         facts.add_row("Dashboard", Text(printable(url)))
     facts.add_row("Members", _members(status))

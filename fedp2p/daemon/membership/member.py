@@ -50,7 +50,7 @@ class MeshMember:
 
     async def _inform(self, node: Node) -> None:
         members: list[str] = []
-        linked: set[str] = set()
+        linked, own = set[str](), self.register.certificates[node.me.id]
         relayed_since: float | None = None
         while True:
             if members is not (ranked := self.pathfinder.ranked):
@@ -61,11 +61,8 @@ class MeshMember:
             before, linked = linked, {link.member_id for link in self.links.all}
             for member_id in sorted(linked - before):
                 node.heard_of(member_id)
-            own, present = (
-                self.register.certificates[node.me.id],
-                linked | {one.id for one in node.live_members},
-            )
-            if any(self.register.certificates[one].name == own.name for one in present - {own.member_id}):
+            others = linked.union(one.id for one in node.live_members) - {own.member_id}
+            if own.name in (self.register.certificates[one].name for one in others):
                 node.rename(own.long_name)  # so that logs, versions and --without tell the two apart
             routes = (self.links.routes.get(one.id) for one in node.live_members)
             is_relayed = any(route and route.relay_id for route in routes)

@@ -150,10 +150,7 @@ async def _terms_at(address: Endpoint, settings: Settings) -> Terms | None:
     with suppress(DialFailed, TimeoutError):  # the running peer tries again, and says what is wrong
         async with asyncio.timeout(ASK_S):
             host, answer = await Dialler(tries_without_proxy=True).visit(
-                str(address),
-                "",
-                key,
-                lambda host: JoinRequest(proofs=ways.proofs(own, host, at_home)),
+                str(address), "", key, lambda host: JoinRequest(proofs=ways.proofs(own, host, at_home))
             )
         if isinstance(answer, Terms) and ways.admitting(answer.proofs, own, host, at_home):
             return answer

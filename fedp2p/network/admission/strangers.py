@@ -43,21 +43,16 @@ class Strangers:
 
     def note(self, public_key: bytes, stranger: Stranger) -> None:
         """A flood displaces only its own host's, and of those first the ones that nobody has dialled."""
-        stranger.met_at = now()
-        if stranger.is_welcome and not stranger.problem and public_key in self._met:
-            stranger.problem = self._met[public_key].problem  # or it would vanish while each dial lasts
-        if stranger.was_dialled:  # whoever had its address has gone
-            self._met = {
-                key: one
-                for key, one in self._met.items()
-                if key == public_key or one.address != stranger.address
-            }
-        elif (known := self._met.get(public_key)) and known.was_dialled:
-            stranger.was_dialled, stranger.host, stranger.address = True, known.host, known.address
-        self._met[public_key] = stranger
-        if len(self._met) > MAX_STRANGERS:
-            crowds = Counter(one.host for one in self._met.values())
-            met = self._met
-            del met[
-                max(met, key=lambda key: (crowds[met[key].host], not met[key].was_dialled, -met[key].met_at))
-            ]
+        stranger.met_at, met = now(), self._met
+        if known := met.get(public_key):
+            if stranger.is_welcome:
+                stranger.problem = stranger.problem or known.problem  # or it would vanish while a dial lasts
+            if known.was_dialled and not stranger.was_dialled:
+                stranger.was_dialled, stranger.host, stranger.address = True, known.host, known.address
+        met[public_key] = stranger
+        for key, one in list(met.items()) if stranger.was_dialled else ():
+            if one is not stranger and one.address == stranger.address:  # it has taken that one's place
+                del met[key]
+        if len(met) > MAX_STRANGERS:
+            crowds = Counter(one.host for one in met.values())
+            del met[min(met, key=lambda key: (-crowds[met[key].host], met[key].was_dialled, met[key].met_at))]

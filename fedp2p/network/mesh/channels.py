@@ -9,17 +9,16 @@ import asyncio
 import itertools
 import struct
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from ssl import SSLContext
-from typing import Any
 
 import msgspec
 
 from fedp2p.config.limits import MAX_MESSAGE_BYTES
 from fedp2p.network.mesh.frames import Frame, decoded
 from fedp2p.network.mesh.pipes import PIECE_BYTES, Closed, Pipe, TlsPipe
-from fedp2p.protocol.concurrency import Signal, abandon, now
+from fedp2p.protocol.concurrency import Signal, abandon, now, together
 
 HEADER = struct.Struct("!II")  # a piece's channel and size; an empty piece ends its channel
 LENGTH = struct.Struct("!I")  # of a frame
@@ -142,9 +141,9 @@ class Channels:
         for channel in self._open.values():
             channel.end(problem)
 
-    async def carry(self, work: Callable[["Channels"], Coroutine[Any, Any, None]]) -> None:
+    async def carry(self) -> None:
         try:
-            await work(self)
+            await together(self._receive(), self._send())
         except Closed as error:
             self.end(str(error))
 
@@ -220,10 +219,9 @@ async def secured(pipe: Pipe, context: SSLContext, dialled: bool) -> AsyncIterat
     """Raises `Closed`."""
     tls = TlsPipe(pipe, context)
     channels = Channels(tls, await tls.handshake(), dialled)
-    tasks = [asyncio.create_task(channels.carry(work)) for work in (Channels._receive, Channels._send)]
+    carrying = asyncio.create_task(channels.carry())
     try:
         yield channels
     finally:
         channels.end("the connection broke")
-        for task in tasks:
-            abandon(task)
+        abandon(carrying)

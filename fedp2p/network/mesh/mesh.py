@@ -48,16 +48,12 @@ class Mesh:
         self.objections: dict[str, str] = {}  # to a member's terms
         self.is_copy = False  # another process runs as this member, and was first
         self.signer, self.services, self._ways = signer, services, ways
-        self.instance, self._started_at = random.SystemRandom().getrandbits(60), now()
+        self.instance, self.started_at = random.SystemRandom().getrandbits(60), now()
         self._visits = asyncio.Semaphore(MAX_VISITS)
 
     @property
     def is_removed(self) -> bool:
         return self.own_id not in self.register.members
-
-    @property
-    def age_s(self) -> float:
-        return now() - self._started_at
 
     def register_changed(self) -> None:
         """Cuts removed members off at once. Their links stay a moment longer, to tell them why."""

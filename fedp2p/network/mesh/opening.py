@@ -50,9 +50,8 @@ class LinkOpening:
         mesh, register, route = self._mesh, self._register, self._route
         stranger, way = await self._meet()
         self._channels.limit, told = MAX_UNREAD_BYTES, set(register.signed_records)
-        self._say(
-            own := Assent(mesh.own_id, mesh.instance, mesh.age_s, register.digest, bool(route.sought_at))
-        )
+        age_s = now() - mesh.started_at
+        self._say(own := Assent(mesh.own_id, mesh.instance, age_s, register.digest, bool(route.sought_at)))
         assent = await self._expect(Assent)
         limit.reschedule(now() + OPENING_S)
         holder = register.holder_of(self._key)

@@ -69,10 +69,8 @@ class Pathfinder:
         register = self._register
         if self._ranking[0] is not register.signed_records:
             others = register.members.keys() - {self._mesh.own_id}
-            is_hidden = {
-                one: not any(map(is_public, map(host_of, register.addresses_of(one)))) for one in others
-            }
-            self._ranking = register.signed_records, sorted(others, key=lambda one: (is_hidden[one], one))
+            public = {one for one in others if any(map(is_public, map(host_of, register.addresses_of(one))))}
+            self._ranking = register.signed_records, [*sorted(public), *sorted(others - public)]
         return [] if self._mesh.is_removed else self._ranking[1]
 
     def introduce(self, address: str, lasting: bool = False) -> None:
@@ -121,11 +119,9 @@ class Pathfinder:
         """Its links have fallen silent. So may that with its relay have."""
 
         async def search() -> None:
-            try:
-                with suppress(Closed):
-                    await self.find(member_id, now())
-            finally:
-                self._seeking.discard(member_id)
+            with suppress(Closed):
+                await self.find(member_id, now())
+            self._seeking.discard(member_id)
 
         if (link := self._links.best(member_id)) and member_id not in self._seeking:
             self._seeking.add(member_id)
@@ -167,14 +163,12 @@ class Pathfinder:
 
     def _unmet(self) -> list[str]:
         """The introductions that are not known to lead to a member."""
-        self._introductions = {at: until for at, until in self._introductions.items() if now() < until}
-        if not self._introductions or self._mesh.is_removed:
-            return []
-        known = {address for member_id in self.ranked for address in self._addresses(member_id)}
-        members = self._register.members
-        return [
-            at for at in self._introductions if at not in known and self._at(at).reached_id not in members
-        ]
+        for address in [at for at, until in self._introductions.items() if until < now()]:
+            del self._introductions[address]
+            self._attempts.pop(address, None)
+        unmet = [at for at in self._introductions if self._at(at).reached_id not in self._register.members]
+        known = {at for member_id in self.ranked for at in self._addresses(member_id)} if unmet else ()
+        return [] if self._mesh.is_removed else [at for at in unmet if at not in known]
 
     def _addresses(self, member_id: str) -> list[str]:
         last = [self.answered_at[member_id]] if member_id in self.answered_at else []

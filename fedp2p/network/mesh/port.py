@@ -58,12 +58,10 @@ class PeerPort:
 
     async def serve(self, sock: socket.socket) -> None:
         """Until cancelled."""
-        server = web.Server(self._answer)
+        server, tls = web.Server(self._answer), wrapper_context()
         callers = Connections(peer_port_capacity(), limits.MAX_CONNECTIONS_PER_HOST)
         try:
-            await Listener(
-                lambda one: Http(server, one), wrapper_context(), callers, insists_on_tls=False
-            ).run(sock)
+            await Listener(lambda one: Http(server, one), tls, callers, insists_on_tls=False).run(sock)
         finally:
             await server.shutdown(0.1)
 

@@ -134,10 +134,8 @@ class FailureDetector:
             await self._handshake.greet(member_id)  # it has restarted, or has given this peer up
 
     def _ping(self, disagreeing: bool = False) -> Ping:
-        membership = self._membership
-        return Ping(
-            membership.me.abridged(), membership.digest, membership.rumours(disagreeing), self.headway
-        )
+        me, digest = self._membership.me.abridged(), self._membership.digest
+        return Ping(me, digest, self._membership.rumours(disagreeing), self.headway)
 
     def _absorb(self, ping: Ping) -> None:
         for rumour in (Rumour(ping.member), *ping.rumours):

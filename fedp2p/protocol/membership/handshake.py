@@ -46,11 +46,10 @@ class Handshake:
         self._wake.notify()
 
     def problems(self) -> dict[str, str]:
-        return {
-            member_id: contact.problem
-            for member_id, contact in self._contacts.items()
-            if contact.problem and not self._membership.is_live(member_id) and not self._has_left(member_id)
-        }
+        """Of those that are absent, and have neither left nor been removed."""
+        entries = self._membership.entries.items()
+        settled = self._membership.expelled | {key for key, one in entries if one.alive or one.member.left}
+        return {key: one.problem for key, one in self._contacts.items() if one.problem and key not in settled}
 
     def answer(self, hello: Hello) -> Hello:
         caller, known = hello.member.id, self._membership.is_live(hello.member.id)
@@ -120,7 +119,3 @@ class Handshake:
 
     def _contact(self, member_id: str) -> Contact:
         return self._contacts.get(member_id) or self._contacts.setdefault(member_id, Contact())
-
-    def _has_left(self, member_id: str) -> bool:
-        entry = self._membership.entries.get(member_id)
-        return member_id in self._membership.expelled or (entry is not None and entry.member.left)
