@@ -11,7 +11,7 @@ from msgspec import structs
 
 from fedp2p.privacy import masks
 from fedp2p.protocol import readiness, replica
-from fedp2p.protocol.membership import handshake, table
+from fedp2p.protocol.membership import identity, table
 from fedp2p.protocol.readiness import elect
 from fedp2p.protocol.rounds import aggregator, contributor, groups
 from fedp2p.protocol.state import requests, serving, transitions
@@ -83,7 +83,7 @@ def send_head_statistics_again(monkeypatch):
 
 
 def adopt_a_foreign_model(monkeypatch):
-    for module in (replica, handshake):
+    for module in (replica, identity):
         monkeypatch.setattr(module, "are_strangers", lambda *_: False)
     monkeypatch.setattr(table.Membership, "_belongs", lambda *_: True)
 

@@ -68,7 +68,7 @@ def test_a_term_keeps_the_least_cover_and_every_lapse():
     sent = Disclosure().with_term(Cover(4, 50), closed=False, noisy=True)
     sent = sent.with_term(Cover(2, 80), closed=True, noisy=True)
     assert sent == Disclosure(cover=Cover(2, 50), without_key=True) and sent.masked
-    assert "while it had no key" in said(Plan(), sent).notes[0]
+    assert "while it was open" in said(Plan(), sent).notes[0]
     assert (
         not sent.with_term(None, closed=True, noisy=True)
         .with_term(Cover(9, 900), closed=True, noisy=True)

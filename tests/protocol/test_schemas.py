@@ -10,7 +10,7 @@ from msgspec import structs
 
 from fedp2p.config.plan import MAX_LABEL_CHARS, MAX_LABELS, Plan
 from fedp2p.network import wire
-from fedp2p.network.limits import SMALL_BODY_BYTES
+from fedp2p.network.mesh.link import MAX_URGENT_BYTES
 from fedp2p.protocol.membership.schemas import SchemaFetcher
 from fedp2p.protocol.messages import AskSchema, Ping, SchemaReply
 from fedp2p.protocol.state import snapshot
@@ -72,7 +72,7 @@ async def test_long_lists_of_labels_are_sent_once_and_ride_on_no_heartbeat():
     world.network.taps.append(tap)
     await world.until(lambda: know_all_labels(world), 10)
     await asyncio.sleep(10)
-    assert len(lists) <= 6 and max(heartbeats) < SMALL_BODY_BYTES / 8
+    assert len(lists) <= 6 and max(heartbeats) < MAX_URGENT_BYTES / 8
     assert not world.hosts[0].membership.has_news
 
 

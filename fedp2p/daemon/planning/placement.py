@@ -159,7 +159,7 @@ def _other_membership(own: Path, data: Sequence[Path]) -> tuple[str, bool]:
                 command = shlex.join(["fedp2p", "peer", f"--state-dir={folder}", *files])
                 note = (
                     f"this is a new peer, and this machine is in the federation {old.saved.federation_name} "
-                    f"as {old.name}. To go on as that member, stop both, and run: {command}"
+                    f"as {old.name}. To be that member, stop both, and with your other flags run: {command}"
                 )
                 return note, old.saved.invite_only or not is_in_use(folder)
     return "", False
