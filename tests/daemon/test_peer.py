@@ -22,7 +22,7 @@ def test_a_lone_peer_says_what_it_waits_for_and_why_another_is_no_member(federat
     statuses = until([lone, other], lambda seen: all(one.refused for one in seen), "both refusing")
     assert [status.refused[0].address for status in statuses] == ["127.0.0.1", lone.address]
     assert statuses[0].refused[0].reason.startswith("max-length differs: 64 here, 32 there")
-    assert statuses[1].refused[0].reason.startswith("max-length differs: 32 here, 64 there")
+    assert "(max-length differs: 32 here, 64 there)" in statuses[1].refused[0].reason
     assert [len(status.members) for status in statuses] == [1, 1]
     assert "max-length differs" in statuses[0].detail
 

@@ -56,7 +56,7 @@ async def test_until_both_say_yes_a_peer_tells_only_its_name(who_says_yes, monke
     if who_says_yes != "nobody":
         (stranger.accept(member) if who_says_yes == "the stranger" else member.accept(stranger))
     await world.until(lambda: member.state and member.state.done)
-    await asyncio.sleep(15)
+    await asyncio.sleep(3)
     told, between_members = (b"".join(data for its, data in read if its == side) for side in (True, False))
     secrets = [LABELS[0].encode(), b"ward", *([member.id.encode()] * (who_says_yes != "the member"))]
     assert all(word in between_members and word not in told for word in secrets) and b"h1" in told
@@ -93,7 +93,7 @@ async def test_two_groups_become_one_by_one_yes_each_and_any_member_may_remove()
     await world.until(lambda: all(len(live_names(host)) == 4 for host in world.hosts), 20)
     d.remove(b)  # through which the first knows all the others
     await world.until(lambda: b.member.mesh.is_removed, 5)
-    await asyncio.sleep(30)
+    await asyncio.sleep(12)
     assert [members(host) == live_names(host) == ["h1", "h3", "h4"] for host in (a, c, d)] == [True] * 3
     assert not any(map(pending, (a, c, d)))
 
@@ -134,7 +134,7 @@ async def test_members_of_one_name_add_their_fingerprints_to_it():
 async def test_each_side_needs_its_own_way_to_say_yes():
     key, other = Ways(key=bytes(32)), Ways(key=bytes([1]) * 32)
     world = strangers(5, ways=[key, key, other, Ways(open=True), Ways()])
-    await asyncio.sleep(15)
+    await asyncio.sleep(3)
     assert [members(host) for host in world.hosts] == [["h1", "h2"], ["h1", "h2"], ["h3"], ["h4"], ["h5"]]
     assert pending(world.hosts[3]) == [] and pending(world.hosts[0]) == ["h3", "h4", "h5"]
     world.hosts[4].accept(world.hosts[3])

@@ -225,7 +225,8 @@ async def test_on_a_slow_link_heartbeats_pass_long_messages_and_nobody_is_given_
 
 
 @simulated
-async def test_idle_links_end_and_a_lone_hidden_member_is_still_found_through_a_hub():
+async def test_idle_links_end_and_a_lone_hidden_member_is_still_found_through_a_hub(monkeypatch):
+    monkeypatch.setattr(pathfinder, "IDLE_S", 12)
     world = mesh_of(13, 1, data_on_relays=False)
     *reachable, hidden = world.hosts
     await all_met(world)
