@@ -187,8 +187,8 @@ class Pathfinder:
 
     def _failure(self, member_id: str) -> Closed:
         """Another network's private address may be some other machine's here, so only its own host counts."""
-        route, problem = self._links.routes.get(member_id, LinkPath(False)), self.problem_with(member_id)
-        own = (self._at(at) for at in self._addresses(member_id) if host_of(at) == route.host)
+        host, problem = self._links.hosts.get(member_id), self.problem_with(member_id)
+        own = (self._at(at) for at in self._addresses(member_id) if host_of(at) == host)
         is_gone = any(isinstance(one.failure, NobodyListens) for one in own)
         return NobodyListens(problem) if is_gone else Closed(problem)
 

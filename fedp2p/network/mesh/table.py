@@ -17,6 +17,7 @@ class LinkTable:
     def __init__(self) -> None:
         self.changed = Signal()
         self.routes: dict[str, LinkPath] = {}  # of each member's best link, or of its last
+        self.hosts: dict[str, str] = {}  # of each member's last direct link
         self.opening: dict[Channels, str] = {}  # with members, which on a slow network takes a while
         self._links: dict[str, list[Link]] = {}  # oldest first
         self._last_heard_at: dict[str, float] = {}
@@ -64,6 +65,7 @@ class LinkTable:
     def add(self, link: Link) -> None:
         links = self._links.setdefault(link.member_id, [])
         links.append(link)
+        self.hosts[link.member_id] = link.route.host or self.hosts.get(link.member_id, "")
         self.routes[link.member_id] = (self.best(link.member_id) or link).route
         if len(links) > MAX_LINKS_PER_MEMBER:
             self.discard(links[0]).end()

@@ -101,6 +101,15 @@ async def test_a_second_relay_takes_over_and_nobody_else_is_lost(silently, caplo
 
 
 @simulated
+async def test_a_killed_member_is_given_up_at_once_though_a_relayed_link_to_it_was_the_last_to_end():
+    world = mesh_of(4, 0, epochs=60, seed=2, way="key")
+    await world.until(lambda: world.hosts[0].round > 10)
+    (killed := aggregator_of(world)).crash()
+    await world.until(lambda: not any(host.membership.is_live(killed.id) for host in world.running), 2)
+    assert any(host.member.links.routes[killed.id].relay_id for host in world.running)
+
+
+@simulated
 async def test_a_member_whose_connections_vanish_is_back_before_it_is_given_up(caplog):
     caplog.set_level("INFO")
     world = mesh_of(1, 2, epochs=30)
