@@ -63,8 +63,8 @@ class Mesh:
                 self.links.discard(link).cut()
                 farewell = Rejection("removed", proof=register.proof_of_removal(link.member_id))
                 loop.call_later(LAST_NEWS_S, link.channels.urgent.post, farewell)
-            elif untold := self.untold(link):
-                link.channels.urgent.post(News(untold))
+            else:
+                self._tell(link)
             if link.is_cut or self.is_removed:
                 loop.call_later(LAST_NEWS_S + LINGER_S / 2, self.links.discard(link).end)
         self.links.changed.notify()
@@ -131,8 +131,7 @@ class Mesh:
             raise Closed("it was removed")
         self.problems.pop(member_id, None)
         self.links.add(link)
-        if untold := self.untold(link):
-            link.channels.urgent.post(News(untold))
+        self._tell(link)
         try:
             await link.run(
                 lambda body: self.services.answer(member_id, body),
@@ -165,6 +164,10 @@ class Mesh:
     def learn(self, signed_records: list[SignedRecord]) -> None:
         if self.register.merge(signed_records):
             self.register_changed()
+
+    def _tell(self, link: Link) -> None:
+        if untold := self.untold(link):
+            link.channels.urgent.post(News(untold))
 
     def untold(self, link: Link) -> list[SignedRecord]:
         """They count as told from now on."""
