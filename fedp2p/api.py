@@ -12,6 +12,7 @@ import msgspec
 
 from fedp2p.config.plan import Plan
 from fedp2p.daemon.configuration import configure
+from fedp2p.daemon.membership.administration import Administration
 from fedp2p.daemon.options import PEER
 from fedp2p.daemon.peer import Embedding, run_peer
 from fedp2p.daemon.settings import Settings
@@ -20,8 +21,7 @@ from fedp2p.errors import BadInput, Failure
 from fedp2p.options.table import checked
 from fedp2p.serving.predictor import Predictor
 from fedp2p.serving.source import load
-from fedp2p.status.client import fetch_status
-from fedp2p.status.report import Status
+from fedp2p.status.client import fetch_status, status_if_any
 
 POLL_S = 0.2
 
@@ -77,6 +77,14 @@ class RunningPeer:
         fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(fetch_status(self.url)))
         return fields
 
+    def pending(self) -> list[dict[str, str]]:
+        """The `name`, `address` and `fingerprint` of each peer that waits for a yes."""
+        return list(self.status()["pending"])
+
+    def accept(self, *names: str) -> None:
+        """Say yes to these peers, by name or fingerprint. Each joins once its own user has said yes too."""
+        Administration(self.state_dir).accept(names, fetch_status(self.url).pending)
+
     def wait(self, timeout: float | None = None) -> Predictor:
         """Block until training is done, and return the served model. The peer goes on running.
 
@@ -84,7 +92,7 @@ class RunningPeer:
         """
         began = time.monotonic()
         while self._is_running():
-            now = self._status()
+            now = status_if_any(self.url)
             if now and now.state == "failed":
                 raise Failure(now.detail)
             if now and now.state == "done":
@@ -113,9 +121,3 @@ class RunningPeer:
         if self._error:
             raise self._error
         return running
-
-    def _status(self) -> Status | None:
-        try:
-            return fetch_status(self.url)
-        except Failure:  # its port closes for a moment when it takes a federation's plan
-            return None

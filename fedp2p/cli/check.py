@@ -7,19 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedp2p.cli.flags.membership import member_folder_from
-from fedp2p.cli.flags.state_dir import add_state_dir_flag
+from fedp2p.cli.flags.state_dir import add_state_dir_flag, state_dir_from
 from fedp2p.config.plan import PlanFlags, as_flags
-from fedp2p.daemon.invited import terms
+from fedp2p.daemon.membership import terms
 from fedp2p.daemon.planning.placement import invitation_from, saved_plan
 from fedp2p.daemon.planning.resolution import differences_from
 from fedp2p.errors import BadInput, Failure, printable
 from fedp2p.network.admission.certificates import Certificate
 from fedp2p.network.admission.invitation import Invitation
-from fedp2p.network.mesh.dialling import DialFailed, Step, proxy_for
+from fedp2p.network.mesh.dialling import DialFailed, Dialler, Step, proxy_for
 from fedp2p.network.mesh.frames import Frame, JoinRequest, Rejection, Terms
-from fedp2p.network.mesh.pipes import Contexts
-from fedp2p.network.mesh.visits import visit
+from fedp2p.network.mesh.terms import plan_of
 from fedp2p.storage.membership import MembershipFiles
 
 DIRECT: tuple[Step, ...] = ("name", "port", "TLS", "invitation", "plan")
@@ -43,7 +41,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     if arguments.invitation is None:
-        outcomes = asyncio.run(_check_members(member_folder_from(arguments)))
+        outcomes = asyncio.run(_check_members(state_dir_from(arguments, running=True)))
     else:
         outcomes = asyncio.run(_check_invitation(invitation_from(arguments.invitation)))
     for outcome in outcomes:
@@ -56,31 +54,24 @@ def run(arguments: Namespace) -> None:
 
 
 async def _check_invitation(invitation: Invitation) -> list[Finding]:
-    async def ask_to_join(address: str) -> Frame:
-        try:
-            answer = await terms.ask_to_join(invitation, address, None)
-        except terms.Unanswered as error:
-            raise error.failed from error
-        if not isinstance(answer, Terms):
-            raise DialFailed("invitation", str(terms.refusal(answer)))
-        return answer
-
-    return await asyncio.gather(
-        *(_outcome("The issuer", one, ask_to_join(one), {}) for one in invitation.addresses)
-    )
+    asking = {address: terms.ask_to_join(invitation, address, None) for address in invitation.addresses}
+    return await asyncio.gather(*(_outcome("The issuer", *one, {}) for one in asking.items()))
 
 
 async def _check_members(folder: Path) -> list[Finding]:
-    keys, register = MembershipFiles(folder).member()
-    if keys.member_id not in register.members:
-        raise BadInput(f"this member {register.why_removed(keys.member_id)}")
-    context, own = Contexts.of(keys.signer(register), register).client, saved_plan(folder, {}).flags
+    enrolment, own = MembershipFiles(folder).member(), saved_plan(folder, {}).flags
+    keys, register = enrolment.keys, enrolment.register
+    if enrolment.is_removed:
+        raise enrolment.removal()
 
     async def ask_to_join(member: Certificate, address: str) -> Frame:
-        async with visit(address, register.federation, member.fingerprint, context) as ask:
-            answer = await ask(JoinRequest())
-        if isinstance(answer, Rejection) and answer.cause == "removed":
-            raise DialFailed("invitation", f"this member {answer.detail}")
+        dialler = Dialler(register.password(member.member_id), tries_without_proxy=not register.invite_only)
+        _, answer = await dialler.visit(
+            address, member.fingerprint, keys.private_key, lambda _: JoinRequest()
+        )
+        if not isinstance(answer, Terms):
+            why = f"this member {answer.detail}" if isinstance(answer, Rejection) and answer.detail else ""
+            raise DialFailed("invitation", why or "it has not heard of this member yet")
         return answer
 
     return await asyncio.gather(
@@ -96,11 +87,13 @@ async def _check_members(folder: Path) -> list[Finding]:
 async def _outcome(whom: str, address: str, asking: Awaitable[Frame], own: PlanFlags) -> Finding:
     try:
         if not isinstance(answer := await asking, Terms):
-            raise DialFailed("invitation", "it has not heard of this member yet")
-        if differences := differences_from(plan := terms.plan_of(answer), own):
+            raise DialFailed("invitation", str(terms.refusal(answer)))
+        if differences := differences_from(plan := plan_of(answer), own):
             raise DialFailed("plan", differences)
     except DialFailed as failed:
         return Finding(whom, address, failed)
+    except terms.Unanswered as error:
+        return Finding(whom, address, error.failed)
     except BadInput as error:
         return Finding(whom, address, DialFailed("plan", str(error)))
     return Finding(whom, address, None, "" if own else as_flags(plan))

@@ -18,7 +18,6 @@ class Connection:
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     timer: asyncio.TimerHandle | None = None
     transport: asyncio.Transport | None = None  # while HTTP is spoken on it
-    left_unspoken: bool = False  # as when a member cancels a call
     is_owed: bool = False  # an answer, so the wait is not the caller's doing
 
     @property
@@ -35,6 +34,7 @@ class Connection:
     def owed_an_answer(self) -> Iterator[None]:
         """Meanwhile it is not idle, however long the model takes, and it gives way last."""
         self.is_owed = True
+        self.note_request()
         if self.timer:
             self.timer.cancel()
         try:

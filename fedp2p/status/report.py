@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from fedp2p.privacy.statement import Privacy
 from fedp2p.protocol.state.scores import Scores
-from fedp2p.status.membership import MembershipStatus
 from fedp2p.tasks.classifier.scores.gain import Gain
 from fedp2p.tasks.classifier.scores.metrics import Metrics
 
@@ -21,10 +20,46 @@ class MemberStatus(Struct, frozen=True, kw_only=True):
     rows: int = 0
     labels: tuple[str, ...] = ()  # the first of them, if many members have many
     label_count: int = 0
+    round: int | None = None  # these three are none unless it has told this peer lately
+    progress: float | None = None
+    model_hash: str | None = None
+
+
+class AdmittedMember(Struct, frozen=True, kw_only=True):
+    name: str  # a removed member's may be given out again
+    id: str = ""
+    fingerprint: str
+    admin: bool
+    removed: bool
+    path: Literal["self", "direct", "relayed", "idle", "none"]  # idle: it is live, and no link is needed now
+    via: str | None = None  # the relay's name
+    address: str | None = None  # that was dialled, or the host that called; or this peer's own
+    last_contact_s: float | None = None  # ago; none since this peer started
+    problem: str = ""  # why there is no path
+
+
+class MembershipStatus(Struct, frozen=True, kw_only=True):
+    fingerprint: str  # the founder's, if it is invite-only
+    invite_only: bool = True
+    members: tuple[AdmittedMember, ...]  # absent and removed ones too
+    sole_relay: str | None = None
+
+    def address_of(self, member_id: str) -> str:
+        """Or, where there is none, the way to that member."""
+        member = next((one for one in self.members if one.id == member_id), None)
+        return member.address or (f"via {member.via}" if member.via else "") if member else ""
+
+
+class PendingPeer(Struct, frozen=True):
+    """A peer that was met, and that no member's user has accepted."""
+
+    name: str
+    address: str
+    fingerprint: str
 
 
 class RefusedPeer(Struct, frozen=True):
-    """A peer that was seen and is no member: its plan or key differs, or it can't be reached."""
+    """A peer that was seen and is no member: its plan differs, or it can't be reached."""
 
     address: str
     reason: str
@@ -95,7 +130,10 @@ class Status(Struct, frozen=True, kw_only=True):
     labels: tuple[str, ...] = ()
     aggregator: str | None = None
     members: tuple[MemberStatus, ...] = ()
-    membership: MembershipStatus | None = None  # of an invite-only federation
+    membership: MembershipStatus | None = None
+    pending: tuple[PendingPeer, ...] = ()
+    accept_command: str = ""  # with a pending peer's fingerprint added, it says yes
+    accept_note: str = ""  # what a yes gives
     refused: tuple[RefusedPeer, ...] = ()
     metrics: Metrics | None = None
     scores: Scores | None = None  # in place of `metrics`, for a task that is no classifier

@@ -1,5 +1,6 @@
 """What a state folder's small records hold. `table.py` says where and how each is kept."""
 
+import secrets
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,16 +14,17 @@ from fedp2p.network.admission.certificates import Signer
 from fedp2p.network.admission.invitation import Issued
 from fedp2p.network.admission.register import Register
 from fedp2p.network.admission.signed_records import SignedRecord
+from fedp2p.network.endpoints import Address
 from fedp2p.privacy.disclosure import Allowance, Disclosure
 from fedp2p.privacy.masks import Masker
-from fedp2p.protocol.records import Address, OtherIds, VersionRequest
+from fedp2p.protocol.records import OtherIds, VersionRequest
 from fedp2p.storage.key import Key
 
 
 class Identity(Struct, frozen=True, kw_only=True):
     secret_key: Key
     boot: Annotated[int, Meta(ge=0, lt=2**28)]
-    first_key: Key | None = None  # if the peer has had to change its id
+    first_key: Key | None = None  # once the member's keys have taken it over
 
     @property
     def rows_key(self) -> bytes:
@@ -36,6 +38,8 @@ class Ids(Struct, frozen=True, kw_only=True):
 
 
 class Members(Struct, frozen=True):
+    """Of a folder that has no register yet."""
+
     addresses: tuple[Address, ...]
 
 
@@ -90,6 +94,10 @@ class Keys(Struct, frozen=True, kw_only=True):
     signing_key: Key
     mask_key: Key
 
+    @classmethod
+    def new(cls, mask_key: bytes | None = None) -> "Keys":
+        return cls(signing_key=secrets.token_bytes(32), mask_key=mask_key or secrets.token_bytes(32))
+
     @property
     def member_id(self) -> str:
         return Masker(self.mask_key).member_id
@@ -107,7 +115,7 @@ class Keys(Struct, frozen=True, kw_only=True):
 
 
 class Saved(Struct, kw_only=True):
-    federation: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]  # the founder's fingerprint
+    federation: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]  # the register's root
     federation_name: str
     min_peers: int  # unless a start gives another; whoever aggregates applies its own
     signed_records: list[SignedRecord] = msgspec.field(default_factory=list, name="deeds")  # as it is stored
@@ -115,3 +123,9 @@ class Saved(Struct, kw_only=True):
     joined_with: bytes = b""  # the digest of an invitation's secret
     audited: list[str] = []  # events that the audit record has
     dialled: tuple[Address, ...] = ()  # where this member last reached others
+    invite_only: bool = True
+    lapsed_ways: tuple[str, ...] = ()
+    was_removed: bool = False  # under its earlier keys
+
+    def register(self) -> Register:
+        return Register(self.federation, self.signed_records, self.invite_only, self.lapsed_ways)

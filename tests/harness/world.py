@@ -10,10 +10,12 @@ from fedp2p.experiment.simulation.world import PreparedLearner, SimulatedPeer, S
 from fedp2p.model import Shape
 from fedp2p.privacy.masks import Masker
 from fedp2p.protocol.concurrency import now
+from fedp2p.protocol.environment import Gone
 from fedp2p.protocol.events import Adopted, NodeEvent
 from fedp2p.protocol.membership.handshake import Handshake
 from fedp2p.protocol.membership.rpc import Rpc
 from fedp2p.protocol.membership.table import Membership
+from fedp2p.protocol.messages import Envelope
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.records import Position, VersionRequest
 from fedp2p.protocol.replica import Replica
@@ -59,6 +61,10 @@ class Host(SimulatedPeer):
         return super().shard_id + "+" * self.edition if self.learner else ""
 
     @property
+    def refusals(self) -> str:
+        return "; ".join(self.node.view().problems.values())
+
+    @property
     def only_follows(self) -> bool:
         return self.node.view().me.excuse == "small"
 
@@ -94,7 +100,8 @@ class Host(SimulatedPeer):
 
     def start(self, join: Sequence["Host"] | None = None) -> None:
         """With no `join`, it hears of every host, as by mDNS."""
-        world = self.world
+        world, self.id = self.world, Masker(self.secret_key).member_id  # a test may have changed its key
+        world.by_id[self.id] = self
         node = Node(
             self._info(self.boots),
             self._rules(),
@@ -108,12 +115,17 @@ class Host(SimulatedPeer):
             node.ask(self.request)
         for other in world.hosts if join is None else join:
             if other.boots and other is not self:
-                node.heard_of(other.address)
+                node.heard_of(other.id)
         self.boots, self.started_at = self.boots + 1, now()
         world.network.nodes[self.address] = node
         for watch in world.on_start:
             watch(self)
         self._life = world.spawn(self._live(node))
+
+    async def call(self, member_id: str, envelope: Envelope, timeout_s: float) -> Envelope:
+        if self.world.by_id[member_id].id != member_id:
+            raise Gone("another peer has its address")
+        return await super().call(member_id, envelope, timeout_s)
 
     def take_rows(self, learner: PreparedLearner) -> None:
         """Without a restart."""
@@ -125,7 +137,7 @@ class Host(SimulatedPeer):
         self.node._tasks.start(self._prepare(self.node))
 
     def retrain(self, erase: bool = False, without: Sequence["Host"] = ()) -> None:
-        ids = tuple(Masker(host.secret_key).member_id for host in without)
+        ids = tuple(host.id for host in without)
         self.request = VersionRequest(f"{self.name} {now()}", erase, ids, self.position.run)
         self.node.ask(self.request)
 

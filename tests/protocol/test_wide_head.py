@@ -103,6 +103,8 @@ async def test_a_head_without_a_lost_founder_is_still_wide_and_is_solved_again_o
 @simulated
 async def test_the_head_is_not_solved_again_without_a_founder():
     world = wide_federation(300, 300, 300, 300)
+    for host in world.hosts[2:]:
+        host.learner.call_s *= 2  # so that the one that crashes has yet to give its term
     struck = when_announced(world, "refit", lambda: crash_a_member(world))
     await world.until(lambda: struck and world.settled)
     host = world.running[0]

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import re
 import resource
 import socket
 import threading
@@ -15,13 +16,14 @@ import pytest
 from fedp2p.answers import Predictions
 from fedp2p.network import limits
 from fedp2p.network.connections import Connection
-from fedp2p.network.tls import wrapper_context
+from fedp2p.network.mesh.pipes import wrapper_context
 from fedp2p.serving.server import serving
+from fedp2p.status.limits import SMALL_BODY_BYTES
 from fedp2p.status.server import serve_status
-from tests.network.raw_http import PATIENCE_S, status
 from tests.status.made_up import bare
 from tests.waiting import waiter
 
+PATIENCE_S = 30
 OPEN_FILES, CAPACITY = 32, 8
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
 PREDICT = b"POST /predict HTTP/1.1\r\nHost: localhost\r\n"
@@ -31,6 +33,17 @@ both_ports = pytest.mark.parametrize("kind", ["status", "serve"])
 def predict(text="a"):
     body = json.dumps({"texts": [text]}).encode()
     return PREDICT + b"Content-Length: %d\r\n\r\n" % len(body) + body
+
+
+async def status(reader):
+    """Of the next answer. None if the other side hung up."""
+    try:
+        async with asyncio.timeout(PATIENCE_S):
+            head = await reader.readuntil(b"\r\n\r\n")
+            await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+            return int(head.split()[1])
+    except (asyncio.IncompleteReadError, ConnectionError):
+        return None
 
 
 until = waiter(PATIENCE_S, poll_s=0.005)
@@ -167,13 +180,13 @@ async def test_slow_bodies_take_no_place_from_others(start, monkeypatch, kind, l
     for _ in range(64):
         slow = await port.connect(PREDICT + length + b"\r\nExpect: 100-continue\r\n\r\n")
         assert b" 100 " in await slow.readline()
-    assert await status(await port.connect(predict("a" * 2 * limits.SMALL_BODY_BYTES))) == 200
+    assert await status(await port.connect(predict("a" * 2 * SMALL_BODY_BYTES))) == 200
 
 
 @both_ports
 async def test_bytes_that_have_arrived_are_limited_but_never_stop_a_small_request(start, monkeypatch, kind):
-    monkeypatch.setattr(limits, "MAX_HELD_BYTES", 3 * limits.SMALL_BODY_BYTES)
-    port, large = await start(kind), predict("a" * 2 * limits.SMALL_BODY_BYTES)
+    monkeypatch.setattr("fedp2p.status.limits.MAX_HELD_BYTES", 3 * SMALL_BODY_BYTES)
+    port, large = await start(kind), predict("a" * 2 * SMALL_BODY_BYTES)
     port.free.clear()
     first = await port.connect(large)
     await until(port.asked.is_set)

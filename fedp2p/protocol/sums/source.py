@@ -164,7 +164,7 @@ class TermSource:
 
     def disclose(self, state: State, term_name: str, sending: Sending) -> None:
         """Before a term for the state's stage leaves."""
-        journal, closed = self._environment.journal, self._environment.closed
+        journal, closed = self._environment.journal, self._environment.is_closed()
         try:
             kind = term_name + (" with noise" if self.budget else "")
             journal.note_term(state.heritage.version, kind, sending.masked, sending.cover is not None)
