@@ -117,7 +117,9 @@ def test_one_yes_admits_to_all_lasts_across_restarts_and_is_in_every_audit_recor
     start, meet, agree, until, together
 ):
     a = start("a")
-    agree(a, b := meet(a, "b"))
+    b = meet(a, "b")
+    until(lambda: a.waiting == ["b"])  # only then does a yes know the name
+    agree(a, b)
     together(a, b)
     c = start("c")
     agree(b, c)  # before they have met
@@ -134,7 +136,7 @@ def test_one_yes_admits_to_all_lasts_across_restarts_and_is_in_every_audit_recor
             "c joined, admitted by b on a member's yes." in audited(one, "joined") for one in (a, b, c)
         )
     )
-    assert {"a said yes to a peer.", "b said yes to a peer."} <= set(audited(a, "accepted"))
+    assert {"a said yes to b.", "b said yes to a peer."} <= set(audited(a, "accepted"))
 
 
 def test_a_fingerprint_with_a_slip_is_refused_with_the_right_one(start, meet, until):
