@@ -22,10 +22,12 @@ from fedp2p.export.manifest import ModelCard
 from fedp2p.export.usage import in_words
 from fedp2p.privacy.statement import model_guarantee, statement
 from fedp2p.serving.exports import STOCK_CONFIG
+from fedp2p.serving.own import served_head
+from fedp2p.serving.served import Servable
+from fedp2p.storage.records import Answers
 from fedp2p.storage.sources import read_sources
 from fedp2p.storage.versions import Version
 from fedp2p.storage.whole_folder import require_free, whole_folder
-from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 if TYPE_CHECKING:
     from fedp2p.serving.version import VersionRunner
@@ -54,12 +56,15 @@ def run(arguments: Namespace) -> None:
         raise BadInput(f"{source.folder} is an export already: give --state-dir the peer's state folder")
     trial = _trial_texts(arguments, source.folder, version) if arguments.format == "onnx" else None
     runner = source.runner(version)
+    card = _card(version, source.answers)
     with _whole_or_not_at_all(folder) as partial:
         if trial is None:
-            notes = _as_transformers(runner, partial, _card(version), arguments)
+            notes = _as_transformers(runner, partial, card, arguments)
         else:
-            notes = _as_onnx(runner, partial, _card(version), *trial, arguments)
+            notes = _as_onnx(runner, partial, card, *trial, arguments)
     print(printable(f"Wrote {folder}"), flush=True)
+    if card.own_head:
+        tell("its head holds this member's rows, and no ε covers it: guard the folder as you do the rows")
     print(*map(printable, notes), sep="\n", file=sys.stderr)
 
 
@@ -121,7 +126,8 @@ def _trial_texts(arguments: Namespace, state_dir: Path, version: Version) -> tup
     return [], 0
 
 
-def _card(version: Version) -> ModelCard:
+def _card(version: Version, answers: Answers) -> ModelCard:
+    about, head = Servable.of(version, answers).about, served_head(version, answers)
     provenance, progress, record = version.provenance, version.checkpoint.state.progress, version.record
     plan = provenance.plan
     privacy = statement(
@@ -136,7 +142,9 @@ def _card(version: Version) -> ModelCard:
     return ModelCard(
         base_model=Path(plan.model).name if Path(plan.model).is_absolute() else plan.model,  # no local path
         federation=plan.federation,
-        metrics=Metrics.of(record.metrics),
+        metrics=about.metrics,
+        own_head=about.own_head,
+        scored_on=head.comparison.scored_on if head.comparison and about.metrics is head.metrics else "",
         guarantee=model_guarantee(plan, epsilon) + cumulative,
         statement=privacy.notes,
         version=version.name,

@@ -57,7 +57,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--json", action="store_true", help="print all figures")
     add("--html", type=Path, metavar="FILE", help="write a page with plots, to hand on")
     add("--show-text", action="store_true", help="include the texts of the most exposed rows")
-    add_model_flags(parser, from_url=False)
+    add_model_flags(parser, from_url=False, shared_only=True)
 
 
 def run(arguments: Namespace) -> None:

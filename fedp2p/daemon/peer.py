@@ -14,7 +14,7 @@ from aiohttp import web
 
 from fedp2p.config.plan import Plan
 from fedp2p.daemon.checkpointer import Checkpointer
-from fedp2p.daemon.evaluator import Evaluator
+from fedp2p.daemon.evaluator import Evaluator, Subject
 from fedp2p.daemon.membership.enrolment import enrol
 from fedp2p.daemon.membership.network import CopiedIdentity, Network
 from fedp2p.daemon.planning.adoption import Adoption
@@ -103,7 +103,9 @@ class Peer:
         self.checkpointer = Checkpointer(resources, self.node, finished, changed)
         self._versions = Versions(resources, self.node, supervisor, self.checkpointer, self._meter, changed)
         resources.folder.checkpoint = None  # so that its memory is freed as rounds pass
-        self._evaluator = Evaluator(self.node, supervisor, self._versions.state_to_score, lock_dir, changed)
+        versions = self._versions
+        served = Subject(versions.state_to_score, versions.answerer.model_for, lambda: versions.fitter.fitted)
+        self._evaluator = Evaluator(self.node, supervisor, served, lock_dir, changed)
         self._reporter = Reporter(
             self.node,
             resources,
@@ -178,7 +180,7 @@ class Peer:
             sock,
             self._reporter.status,
             self._versions.answerer.score,
-            remote_predict=settings.predict_for_others or not (settings.ways.key or settings.invite_only),
+            remote_predict=self._predicts_for_others,
             host_names=[*named, *settings.allowed_hosts],
             token=settings.token,
         )
@@ -191,6 +193,12 @@ class Peer:
         reach = "only dials out" if settings.dial_out_only else f"listens on {listening}"
         log.info("%s %s; status and dashboard at %s%s", settings.name, reach, url, to_whom)
         return runner
+
+    def _predicts_for_others(self) -> bool:
+        """An own head's scores give its rows away, so they go only to those whom the user has in mind."""
+        settings, head = self._settings, self._versions.answerer.head
+        is_private = head is not None and head.holds_rows and settings.token is None
+        return settings.predict_for_others or not (settings.ways.key or settings.invite_only or is_private)
 
     def _listen_for_stop(self) -> None:
         loop = asyncio.get_running_loop()

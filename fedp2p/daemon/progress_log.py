@@ -69,3 +69,7 @@ def _tell(status: Status, told: Status | None) -> None:
         for rows, metrics in [("validation", status.metrics or status.scores), ("test", status.test)]:
             if metrics and is_news:
                 log.info("%s scores of model %.8s: %s", rows, status.model_hash, summary(metrics))
+        if is_news and (answers := status.answers) and answers.metrics:
+            log.info(
+                "it answers in %s labels, as %s: %s", answers.labels, answers.reason, summary(answers.metrics)
+            )

@@ -23,7 +23,9 @@ from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.records import Headway
 from fedp2p.protocol.view import View
+from fedp2p.serving.own import ServedHead
 from fedp2p.status.report import (
+    AnswersStatus,
     DataStatus,
     ErasureStatus,
     GossipStatus,
@@ -103,6 +105,11 @@ class Reporter:
         holders, twins = label_preview(view, waits=situation.phase in ("preparing", "waiting"))
         model_hash = shown.hash if shown else run.model_hash if run else None
         own = Headway(state.progress.round if state else 0, situation.progress, model_hash)
+        kept = self.versions.answerer.kept
+        head = self.versions.answerer.head if kept and kept.name == served else None
+        comparison = self.evaluator.comparison if is_tested else None
+        # The status port is no part of a privacy budget.
+        comparison = comparison or (head.comparison if head and not plan.private else None)
         return Status(
             name=view.name,
             federation=plan.federation,
@@ -138,7 +145,8 @@ class Reporter:
                 epsilon_spent=self.node.epsilon_spent,
             ),
             gossip=GossipStatus(**vars(view.gossip)) if view.gossip else None,
-            comparison=self.evaluator.comparison if is_tested else None,
+            answers=_answers(head, plan.private) if head else None,
+            comparison=comparison,
             data=self._data(),
             progress=situation.progress,
             seconds_left=None if situation.progress in (None, 1.0) else self.forecast.seconds_left,
@@ -154,7 +162,7 @@ class Reporter:
         )
 
     def _situation(self, view: View, serving: Serving, refused: Sequence[RefusedPeer]) -> Situation:
-        state, dataset = view.state, self.supervisor.rows.dataset
+        state, dataset, head = view.state, self.supervisor.rows.dataset, self.versions.answerer.head
         facts = DaemonFacts(
             is_loaded=self.supervisor.loaded,
             rows=self.supervisor.process.progress,
@@ -164,13 +172,14 @@ class Reporter:
             advice=self.network.reception.advice,
             refusal=next(iter(refused), None),
             long_rows=self.supervisor.long_rows if self.supervisor.has_many_long_rows else 0,
-            silent_tags=self.evaluator.silent_tags,
+            silent_tags=0 if head and head.kind == "own" else self.evaluator.silent_tags,
             problems=(
                 *self.resources.folder.warnings,
                 self.checkpointer.problem,
                 *self.network.warnings,
                 *(dataset.warnings if dataset and not view.rules.plan.private else ()),
                 *self.versions.problems,
+                *(head.warnings if head else ()),
             ),
         )
         return describe(view, facts)
@@ -178,6 +187,8 @@ class Reporter:
     def _last_step(self) -> LastStep | None:
         if self.checkpointer.is_behind:
             return "saving"
+        if self.versions.fitter.due:
+            return "fitting"
         if self.versions.is_choosing:
             return "choosing"
         return None if self.evaluator.current else "scoring"
@@ -228,6 +239,17 @@ def _members(
         for one in view.members
     ]
     return tuple(sorted(members, key=lambda member: member.name))
+
+
+def _answers(head: ServedHead, private: bool) -> AnswersStatus:
+    return AnswersStatus(
+        labels="own" if head.kind == "own" else "shared",
+        label_count=len(head.model.labels),
+        own_head=head.holds_rows,
+        reason=head.reason,
+        metrics=None if private else head.metrics,
+        correspondence=head.correspondence,
+    )
 
 
 def _listed(record: VersionRecord, serving: Serving) -> VersionStatus:

@@ -15,6 +15,7 @@ from fedp2p.network.admission.ways import Ways
 from fedp2p.network.endpoints import Endpoint
 from fedp2p.network.mesh.frames import Terms
 from fedp2p.options.machine import SmallCount
+from fedp2p.storage.records import Answers
 from fedp2p.storage.versions import DEFAULT_KEPT
 
 DEFAULT_MIN_PEERS = 2
@@ -36,6 +37,7 @@ class PlainSettings:
     promote: Annotated[Literal["auto", "manual"], flag("auto serves a new version unless it is worse")] = (
         "auto"
     )
+    answers: Annotated[Answers, flag("in this member's own labels, or the shared ones")] = "auto"
     keep_versions: Annotated[SmallCount, flag("the oldest go first")] = DEFAULT_KEPT
     fresh: Annotated[bool, flag("leave the saved federation; versions, audit and privacy records stay")] = (
         False

@@ -4,10 +4,10 @@ import logging
 import shutil
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +26,13 @@ from fedp2p.learner.encoder.tensor_index import weight_files
 from fedp2p.machine.resources import available_memory_bytes, cores
 from fedp2p.options.plug_ins import PlanOptions, strategy_for
 from fedp2p.options.table import Given
-from fedp2p.privacy.cover import FEWEST_MEMBERS
-from fedp2p.protocol.membership.identity import look_unrelated
+from fedp2p.privacy.cover import FEWEST_MEMBERS, FEWEST_ROWS_OF_A_NAME
 from fedp2p.status.report import Status
 from fedp2p.status.terminal import summary
 from fedp2p.storage import registry
 from fedp2p.storage.files import private_folder, write_atomically
 from fedp2p.storage.places import state_home
+from fedp2p.tasks.classifier.lists import label_lists
 
 log = logging.getLogger(__name__)
 
@@ -143,9 +143,11 @@ def _shared_options(demo: Demo, model_folder: Path) -> dict[str, Any]:
     # The shards come from one file, so they have one vocabulary, and were checked for the same tags.
     vocabularies = [frozenset(shard.label_counts()) for shard in demo.shards]
     labels = sorted(frozenset[str]().union(*vocabularies))
-    doubtful = len(labels) > FEW_LABELS or any(
-        look_unrelated(*pair) for pair in combinations(vocabularies, 2)
-    )
+    rows = Counter[str]()
+    for shard in demo.shards:
+        rows.update(shard.label_counts())
+    is_rare = min(rows.values(), default=0) < FEWEST_ROWS_OF_A_NAME
+    doubtful = len(labels) > FEW_LABELS or is_rare or label_lists(labels, vocabularies)
     if doubtful and not demo.wanted.task_file:
         options["labels"] = labels
     if plan.multi_label:

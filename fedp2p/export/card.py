@@ -13,6 +13,11 @@ TUNING = {
     "lora": "LoRA adapters were trained on the top layers, and are merged into the weights.",
     "full": "Every weight was trained.",
 }
+OWN_HEAD = (
+    "Its head was fitted on the rows of the member that exported it, and its weights and scores can give "
+    "those rows away. No differential privacy covers that head, even under `--epsilon`, so guard this folder "
+    "as you do the rows."
+)
 
 
 def card_text(card: ModelCard, plan: Plan, labels: tuple[str, ...], usage: Usage) -> str:
@@ -31,8 +36,9 @@ def card_text(card: ModelCard, plan: Plan, labels: tuple[str, ...], usage: Usage
         "Set `folder` to this folder's path.",
         f"```python\n{usage.code}```",
         *usage.notes,
-        *(_scores(card.metrics) if card.metrics else []),
+        *(_scores(card.metrics, card.scored_on) if card.metrics else []),
         "## Privacy",
+        *([OWN_HEAD, "What follows is of the shared model under that head."] if card.own_head else []),
         card.guarantee,
         "The peer that exported it said this of its own rows. Other members' statements may differ.",
         "\n".join(f"- {note}" for note in card.statement),
@@ -52,7 +58,7 @@ def _origin(card: ModelCard) -> list[str]:
     return [" ".join(sentence for sentence in sentences if isinstance(sentence, str) and sentence)]
 
 
-def _scores(metrics: Metrics) -> list[str]:
+def _scores(metrics: Metrics, scored_on: str) -> list[str]:
     stated = metrics.stated
     if metrics.micro_f1 is not None:
         table = [
@@ -73,6 +79,8 @@ def _scores(metrics: Metrics) -> list[str]:
         for one in metrics.routing
     ]
     held_back = f"On {stated('rows')} rows that the peers held back from training."
+    if scored_on:
+        held_back = f"On {stated('rows')} of the exporting member's own rows, by {scored_on}."
     if metrics.margins:
         held_back += (
             " The counts carry noise for privacy. Each margin holds in 99 of 100 draws of that noise, "

@@ -29,6 +29,8 @@ class ModelCard:
     members: tuple[str, ...] = ()
     epsilon: float | None = None  # spent on the rows of this version, over all versions so far
     text_columns: tuple[str, ...] = ()
+    own_head: bool = False  # as in `About`
+    scored_on: str = ""  # if `metrics` are of this member's rows alone
 
 
 class About(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,8 +40,9 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
     labels: Labels
     calibration: Calibration = Calibration()
     text_columns: tuple[str, ...] = ()
-    metrics: Metrics | None = None  # on the members' validation rows
+    metrics: Metrics | None = None  # on the members' validation rows or, for a head of its own, this member's
     round: int = 0
+    own_head: bool = False  # it holds one member's rows, which no ε covers
 
 
 class Agreement(msgspec.Struct, frozen=True, kw_only=True):
@@ -81,7 +84,8 @@ class Manifest(About, frozen=True, kw_only=True):
             metrics=card.metrics and structs.replace(card.metrics.brief(), routing=card.metrics.routing),
             round=card.round,
             members=card.members,
-            epsilon=card.epsilon,
+            epsilon=None if card.own_head else card.epsilon,
+            own_head=card.own_head,
             max_tokens=max_tokens,
             pieces=plan.pieces,
             pooling=plan.pooling,

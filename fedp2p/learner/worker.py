@@ -7,6 +7,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +16,7 @@ from fedp2p.data.holdout import split_for_validation
 from fedp2p.learner.backbone import Backbone, Parameters
 from fedp2p.learner.batching import BatchLoader
 from fedp2p.learner.device import choose_device
-from fedp2p.learner.encoder.tokens import Tokens
+from fedp2p.learner.encoder.tokens import Positions, Tokens
 from fedp2p.learner.pieces import pieces_of
 from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.rows import Rows
@@ -42,6 +43,8 @@ class Worker(ABC):
         self.loader.tick()
         self.backbone = self.backbone_type(task.plan, folder, cache_folder, device, digest)
         self.training = self.validation = Rows([], [])
+        self.given, self.given_tokens = Dataset([], []), list[Tokens]()  # all rows, as they came
+        self.held_back: Positions = np.zeros(0, np.intp)  # those of them that validate
         self.test: Sequence[Tokens] = []
         self.schema: tuple[str, ...] = ()  # of this peer's rows
         self.annotates: tuple[str, ...] | None = None  # as in `Dataset`
@@ -59,6 +62,10 @@ class Worker(ABC):
 
     def schema_of(self, labels: Sequence[str]) -> tuple[str, ...]:
         return ()
+
+    def rows_for(self, model: Model, rows: Rows) -> Rows:
+        """Those that may go into it."""
+        return rows
 
     def shape(self) -> Shape:
         return self.backbone.body.shape
@@ -80,6 +87,7 @@ class Worker(ABC):
         given = Dataset(list(texts), list(labels), extra_rows=extra_rows, groups=groups)
         sides = split_for_validation(given, private=self.task.plan.private, tick=self.loader.tick)
         self.training, self.validation = map(rows.at, sides)
+        self.given, self.given_tokens, self.held_back = given, tokens, sides[1]
         return Holdings(self.shape(), self.schema, len(self.training), len(self.validation), long_rows)
 
     def prepare_test(self, texts: Sequence[str]) -> None:
@@ -94,12 +102,12 @@ class Worker(ABC):
     def gradient(self, model: Model, turn: Turn) -> Floats:
         self.loader.begin(turn.rows)
         with self._trainer_slot():
-            return self._trainer.mean_gradient(self.training, model, turn)
+            return self._trainer.mean_gradient(self.rows_for(model, self.training), model, turn)
 
     def train(self, model: Model, training: LocalTraining) -> LocalResult:
         self.loader.begin(training.turn.rows)
         with self._trainer_slot():
-            return self._trainer.train_locally(self.training, model, training)
+            return self._trainer.train_locally(self.rows_for(model, self.training), model, training)
 
     def read(self, texts: Sequence[str]) -> tuple[list[Tokens], int]:
         """Each text's tokens, and how many texts were too long to be read whole."""

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 FEWEST_MEMBERS = 3
 FEWEST_ROWS = 16  # beside those of whoever reads the sum
+FEWEST_ROWS_OF_A_NAME = 8  # that one member alone holds; a model's scores would give fewer away
 HELD_BACK_SHARE = 0.05
 ROWS_PER_FEATURE = 2
 FEATURE_STEP = 64

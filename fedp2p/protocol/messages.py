@@ -18,6 +18,7 @@ from fedp2p.protocol.records import (
     Number,
     Outcome,
     Position,
+    Rarities,
     RowCount,
     Rumour,
     Seconds,
@@ -59,6 +60,7 @@ class AskSchema(_Message, frozen=True):
 
 class SchemaReply(_Message, frozen=True):
     schema: Schema
+    rare: Rarities = b""
 
 
 class Nudge(_Message, frozen=True):

@@ -33,7 +33,7 @@ from fedp2p.protocol.messages import (
     Prepare,
     Refused,
 )
-from fedp2p.protocol.readiness import Readiness
+from fedp2p.protocol.readiness import Readiness, counted
 from fedp2p.protocol.records import Headway, Lineage, Member, VersionRequest
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.aggregator import Aggregator, Summation
@@ -41,7 +41,6 @@ from fedp2p.protocol.rounds.contributor import Contributor
 from fedp2p.protocol.rounds.leader import Leader
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.transitions import Rules
-from fedp2p.protocol.sums.givers import with_followers
 from fedp2p.protocol.sums.source import TermSource, Unable
 from fedp2p.protocol.timing import LinkMonitor
 from fedp2p.protocol.view import Activity, GossipView, View, activity_of, concerns_of, member_views
@@ -277,7 +276,7 @@ class Node:
         return Refused("invalid", f"{type(message).__name__} is no request in this mode")
 
     def _me_among_others(self) -> Member:
-        members = with_followers(self._replica.rules.plan, self._membership.live)
+        members = counted(self._replica.rules.task, self.state, self._membership.live)
         return next(member for member in members if member.id == self.me.id)
 
     def _count_bad_term(self) -> None:

@@ -14,7 +14,7 @@ from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.state import succession
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.task import Task
-from fedp2p.protocol.sums.givers import could_mask, with_followers
+from fedp2p.protocol.sums.givers import as_givers, could_mask, with_followers
 
 WITHOUT = "`fedp2p retrain --without NAME` goes on without one"
 SETTLE_S = 1.5  # after an arrival, since peers that were started together arrive one by one
@@ -98,7 +98,7 @@ class Readiness:
         return Fail(verdict.fault) if isinstance(verdict, Wait) and verdict.fault and hopeless else verdict
 
     def minority(self, state: State, members: Sequence[Member]) -> Wait | None:
-        live = with_followers(self._task.plan, self._membership.live)
+        live = as_givers(self._task, self._membership.live, state)
         return minority(state, members, live, _not_counted(state, live, self._membership.expelled))
 
     def review(self) -> None:
@@ -120,24 +120,41 @@ def decide(
     removed: Collection[str] = (),
 ) -> Verdict:
     """`resuming`: this peer has just restarted, and has not yet seen the federation at work."""
-    live = with_followers(task.plan, live)
     if state is None:
         expected = max(min_peers, *(member.expects for member in live))
-        return _gathering(live, expected) or _start(task, state, [one for one in live if one.ready], live)
+        coming, untrained = _coming(task, live)
+        ready = [one for one in coming if one.ready]
+        return _gathering(live, expected) or _start(task, state, ready, coming, untrained)
     excused = _not_counted(state, live, removed)
     if state.done:
-        is_due = succession.is_due(task.plan, state, live)
+        is_due = succession.is_due(
+            task.plan, state, _coming(task, succession.of_the_federation(state, live))[0]
+        )
         return _next_run(task, state, live, min_peers, excused) if is_due else Rest()
-    verdict = _going_on(task, state, live, min_peers, resuming, excused)
+    givers = as_givers(task, live, state)
+    verdict = _going_on(task, state, givers, min_peers, resuming, excused)
     is_stuck = isinstance(verdict, Wait) and verdict.lasting and not verdict.fault
     lost_for_good = is_stuck and any(member.id in removed for member in state.attendance.members)
     # A run that has no place for the third member's rows would wait for its masks for ever.
     needs_newcomer = isinstance(verdict, Wait) and verdict.for_masks and not task.plan.private
-    if not (lost_for_good or needs_newcomer or succession.is_outdated(state, live)):
+    if not (lost_for_good or needs_newcomer or succession.is_outdated(state, givers)):
         return verdict
     next_run = _next_run(task, state, live, min_peers, excused)
     # A private run goes on while it can, since the budget that it has spent would be lost.
     return next_run if is_stuck or (isinstance(next_run, Start) and not task.plan.private) else verdict
+
+
+def _coming(task: Task, live: Sequence[Member]) -> tuple[Sequence[Member], bool]:
+    """The members as a new run would count them, and whether that would leave nothing to train."""
+    givers, whole = as_givers(task, live), with_followers(task.plan, live)
+    if givers == whole or len(task.schema_for([one for one in givers if one.ready], ())) > 1:
+        return givers, False
+    return whole, True
+
+
+def counted(task: Task, state: State | None, live: Sequence[Member]) -> Sequence[Member]:
+    """The members as the run under way counts them, or else as the next one would."""
+    return as_givers(task, live, state) if state and not state.done else _coming(task, live)[0]
 
 
 def _not_counted(state: State, live: Sequence[Member], removed: Collection[str]) -> set[str]:
@@ -149,11 +166,11 @@ def _not_counted(state: State, live: Sequence[Member], removed: Collection[str])
 def _next_run(
     task: Task, state: State, live: Sequence[Member], min_peers: int, excused: Collection[str]
 ) -> Wait | Start:
-    ours = succession.of_the_federation(state, live)
+    ours, untrained = _coming(task, succession.of_the_federation(state, live))
     ready = [member for member in ours if member.ready and not member.needs_budget]
     if not (state.origin.finished and state.attendance.members):
         wait = _gathering(live, 1 if excused else min_peers) or minority(state, ready, ours, excused)
-        return wait or _start(task, state, ready, ours)
+        return wait or _start(task, state, ready, ours, untrained)
     if wait := _gathering(live, 1):
         return wait
     absent, unable = [], []
@@ -174,7 +191,7 @@ def _next_run(
     if unable:
         names = listed(member.name for member in unable)
         return Wait(f"version {number} waits for {names}, whose status says why it sits out; {WITHOUT}")
-    return _start(task, state, ready, ours)
+    return _start(task, state, ready, ours, untrained)
 
 
 def _going_on(
@@ -282,14 +299,18 @@ def _gathering(live: Sequence[Member], min_peers: int) -> Wait | None:
     return None
 
 
-def _start(task: Task, state: State | None, members: list[Member], live: Sequence[Member]) -> Wait | Start:
+def _start(
+    task: Task, state: State | None, members: list[Member], live: Sequence[Member], untrained: bool
+) -> Wait | Start:
     if not members:
         return Wait("every member with data sits out; their status says why")
     earlier = state.model.schema if state else ()
     schema = task.schema_for(members, earlier)
-    if objection := task.objection(schema, members, earlier):
+    if objection := task.objection(schema):
         return Wait(objection)
-    opening = Opening(schema, succession.open_requests(state, live))
+    opening = Opening(schema, succession.open_requests(state, live), untrained)
+    if untrained:  # no sum is taken
+        return Start(opening, members)
     return lacking(task, schema, members) or _unhidden(task, members, live) or Start(opening, members)
 
 

@@ -1,7 +1,7 @@
 """The facts that messages are made of."""
 
 import hashlib
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, msgpack, structs
@@ -32,8 +32,20 @@ LEAST_EFFORT = 0.25  # of a turn; fewer rows would make an update too noisy for 
 MAX_CARRIED_SCHEMA_BYTES = 512  # in a member's record, which rides on every heartbeat
 
 
-def digest_if_long(schema: tuple[str, ...]) -> str:
-    packed = msgpack.encode(schema)
+# A byte for each name of a schema, or none at all. A rare name's has a flag, then the training rows and the
+# validation rows that would leave with it, in three bits each.
+Rarities = Annotated[bytes, Meta(max_length=MAX_SCHEMA_NAMES)]
+
+
+def rarities(schema: Sequence[str], rare: Mapping[str, tuple[int, int]]) -> bytes:
+    """`rare` is as in `Holdings`."""
+    return bytes(64 | rare[name][0] << 3 | rare[name][1] if name in rare else 0 for name in schema).rstrip(
+        b"\0"
+    )
+
+
+def digest_if_long(schema: tuple[str, ...], rare: bytes = b"") -> str:
+    packed = msgpack.encode(schema) + rare
     return hashlib.sha256(packed).hexdigest()[:32] if len(packed) > MAX_CARRIED_SCHEMA_BYTES else ""
 
 
@@ -60,7 +72,6 @@ class Lineage(Struct, frozen=True):
     """Enough of a state to tell whether two federations may merge."""
 
     origin: Origin
-    schema: Schema
     shard_ids: ShardIds  # of rows that it has trained on
 
 
@@ -74,13 +85,32 @@ class Offer(Struct, frozen=True, array_like=True):
     noise: Noise = 0.0  # the least that its privacy budget needs on each sum
     epsilon: Epsilon = 0.0  # the most that it will have spent
     schema_digest: Word = ""  # of a long list, which is left out when the offer travels
+    rare: Rarities = b""  # goes with the schema
+
+    @property
+    def rare_names(self) -> list[str]:
+        return [name for name, rarity in zip(self.schema, self.rare, strict=False) if rarity]
+
+    def without(self, names: Container[str]) -> "Offer":
+        """Less these of its rare names, and their rows. It may be left with none, and is never sent."""
+        every = list(zip(self.schema, self.rare.ljust(len(self.schema), b"\0"), strict=False))
+        gone = [rarity for name, rarity in every if name in names]
+        kept = {name: rarity for name, rarity in every if name not in names}
+        return structs.replace(
+            self,
+            rows=max(0, self.rows - sum(rarity >> 3 & 7 for rarity in gone)) if kept else 0,
+            validation_rows=max(0, self.validation_rows - sum(rarity & 7 for rarity in gone)),
+            schema=tuple(kept),
+            schema_digest="",
+            rare=bytes(kept.values()),
+        )
 
     @property
     def lacks_schema(self) -> bool:
         return bool(self.schema_digest) and not self.schema
 
     def with_digest(self) -> "Offer":
-        return structs.replace(self, schema_digest=digest_if_long(self.schema))
+        return structs.replace(self, schema_digest=digest_if_long(self.schema, self.rare))
 
 
 class VersionRequest(Struct, frozen=True):
@@ -180,9 +210,16 @@ class Member(Struct, frozen=True, kw_only=True, array_like=True):
     def shard_id(self) -> str:
         return self.offer.shard_id if self.offer else ""
 
-    def with_schema(self, schema: tuple[str, ...]) -> "Member":
+    def with_schema(self, schema: tuple[str, ...], rare: bytes = b"") -> "Member":
         assert self.offer is not None
-        return structs.replace(self, offer=structs.replace(self.offer, schema=schema))
+        return structs.replace(self, offer=structs.replace(self.offer, schema=schema, rare=rare))
+
+    def within(self, schema: Collection[str]) -> "Member":
+        """As a run of that schema counts it: without the rare names that the run lacks, and their rows."""
+        if not (self.offer and (rare := set(self.offer.rare_names))):
+            return self
+        kept_out = rare.difference(as_spelt_in(schema, self.schema))
+        return structs.replace(self, offer=self.offer.without(kept_out)) if kept_out else self
 
     def abridged(self) -> "Member":
         """As it is sent."""
@@ -316,6 +353,7 @@ class Opening(Struct, frozen=True):
 
     schema: Schema
     requests: Annotated[dict[MemberId, VersionRequest], Meta(max_length=MAX_MEMBERS)] = {}  # that it answers
+    untrained: bool = False  # too few names may be shared, so the run ends at once with a blank model
 
 
 class Timing(Struct, frozen=True, array_like=True):

@@ -73,7 +73,7 @@ def next_state(rules: Rules, parent: State | None, outcome: Outcome, payload: By
 
 
 def _is_fit(rules: Rules, schema: tuple[str, ...]) -> bool:
-    return len(set(schema)) == len(schema) and not rules.task.objection(schema, (), ())
+    return len(set(schema)) == len(schema) and not rules.task.objection(schema)
 
 
 class Replica:

@@ -7,14 +7,13 @@ from fedp2p.privacy.cover import FEWEST_MEMBERS
 from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.protocol.concurrency import now
 from fedp2p.protocol.membership.table import Membership
-from fedp2p.protocol.readiness import Rest, Train, Verdict, Wait
+from fedp2p.protocol.readiness import Rest, Train, Verdict, Wait, counted
 from fedp2p.protocol.records import Headway, Member, Phase, Position
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.contributor import Contributor
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.state.succession import asks_for_a_run, open_requests
 from fedp2p.protocol.state.transitions import Rules
-from fedp2p.protocol.sums.givers import with_followers
 from fedp2p.protocol.sums.kinds import sum_for
 from fedp2p.protocol.timing import LinkMonitor
 
@@ -91,7 +90,7 @@ def concerns_of(membership: Membership, replica: Replica, sent: Disclosure, link
     state, left_out = replica.state, []
     if state and state.is_version and state.attendance.turns:
         took_part = {one.id for one in state.attendance.members}
-        live = with_followers(replica.rules.plan, membership.live)
+        live = counted(replica.rules.task, state, membership.live)
         sitting_out = (one for one in live if one.excuse and one.id not in took_part)
         left_out = [one.name for one in sitting_out if one.shard_id not in state.attendance.turns]
     known = [membership.me, *(entry.member for entry in membership.entries.values())]
@@ -122,7 +121,7 @@ def activity_of(
         return Activity("waiting", pause)
     return Activity(
         "training",
-        joins_later=bool(me.offer) and me not in verdict.members,
+        joins_later=bool(me.offer) and all(one.id != me.id for one in verdict.members),
         overdue=overdue,
         long_sum=sum_for(replica.rules, state).activity,
     )

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from fedp2p.config.plan import Plan
 from fedp2p.export.manifest import About
 from fedp2p.learner.encoder.pretrained import RecordedEncoder
+from fedp2p.serving.own import served_head
+from fedp2p.storage.records import Answers
 from fedp2p.storage.versions import Version, VersionStore
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.metrics import Metrics
@@ -21,15 +23,19 @@ class Servable:
     model: Classifier
 
     @classmethod
-    def of(cls, version: Version) -> "Servable":
+    def of(cls, version: Version, answers: Answers = "shared") -> "Servable":
         """Raises `BadInput` for a model that gives no answers."""
-        model, provenance = Classifier.of(version.model), version.provenance
+        head, provenance = served_head(version, answers), version.provenance
+        model, federation = head.model, Metrics.of(version.record.metrics)
+        # The federation scored each row among the labels of its own list.
+        is_as_scored = not Classifier.of(version.model).lists and head.kind != "own"
         about = About(
             version=version.name,
             labels=model.labels,
             calibration=model.calibration,
             text_columns=provenance.text_columns,
-            metrics=Metrics.of(version.record.metrics),
+            metrics=federation if is_as_scored else head.metrics,
+            own_head=head.holds_rows,
             round=version.checkpoint.state.progress.round,
         )
         encoder = RecordedEncoder(provenance.model_digest, provenance.reading_digest, provenance.model_commit)
@@ -47,7 +53,7 @@ class Follower:
         async with self._turn:
             if (stamp := self._store.stamp()) != self._stamp:
                 name = self._store.serving().version
-                if not (self.kept and self.kept.name == name):
+                if not (self.kept and (self.kept.name, self.kept.own) == (name, self._store.own(name))):
                     self.kept = await asyncio.to_thread(self._store.open) if name else None
                 self._stamp = stamp
         return self.kept

@@ -41,7 +41,7 @@ async def serving(
         return web.json_response(description)
 
     routes = [
-        *PredictRoutes(score, remote_predict=True, token=token).routes(),
+        *PredictRoutes(score, remote_predict=lambda: True, token=token).routes(),
         web.get("/healthz", health),
         web.get("/openapi.json", describe),
     ]

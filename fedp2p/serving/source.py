@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from fedp2p.errors import BadInput, Failure
 from fedp2p.serving.exports import is_export, open_export
@@ -16,6 +16,8 @@ from fedp2p.serving.served import Follower, Servable
 from fedp2p.storage import registry
 from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, read_checkpoint
 from fedp2p.storage.files import Damaged
+from fedp2p.storage.records import Answers, SavedAnswers
+from fedp2p.storage.table import ANSWERS
 from fedp2p.storage.versions import Version, VersionStore
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ def load(
     path: str | os.PathLike[str] | None = None,
     *,
     version: str | int | None = None,
+    answers: Answers | None = None,
     device: str | None = None,
     threads: int | None = None,
     encoder: str | os.PathLike[str] | None = None,
@@ -35,11 +38,16 @@ def load(
     """The model in a state folder or an export. By default, this machine's newest state folder.
 
     `version` is a name or number from `fedp2p models`, and by default the served one. `encoder` names the
-    pretrained encoder if it has moved. Raises `BadInput` with a message that says what to do.
+    pretrained encoder if it has moved. `answers` is "auto", "own" or "shared": whose labels to answer in, by
+    default as the folder's peer does. Raises `BadInput` with a message that says what to do.
     """
+    if answers not in (None, *get_args(Answers)):
+        raise BadInput(f'answers must be "auto", "own" or "shared", not {answers!r}')
     machine = Machine(device, threads, None if encoder is None else os.fspath(encoder))
     folder = None if path is None else Path(path).expanduser()
-    return ModelSource(folder, None if version is None else str(version), machine).predictor()
+    return ModelSource(
+        folder, None if version is None else str(version), machine, answers=answers
+    ).predictor()
 
 
 class ModelSource:
@@ -51,6 +59,7 @@ class ModelSource:
         wanted: str | None,
         machine: Machine,
         warn: Callable[[str], None] = log.warning,
+        answers: Answers | None = None,
     ) -> None:
         self._machine, self._warn = machine, warn
         self._predictor: Predictor | None = None
@@ -58,11 +67,14 @@ class ModelSource:
         self._loading = asyncio.Lock()
         self._failed_at: object = None  # the store's stamp
         self.version: Version | None = None  # an export has none
+        self.answers: Answers = "auto"
         if folder is not None and folder.is_file() and is_export(folder.parent):
             folder = folder.parent
         if folder is not None and is_export(folder):
             if wanted is not None:
                 raise BadInput(f"{folder} is an export, which holds one version: drop --version")
+            if answers not in (None, "auto"):
+                raise BadInput(f"{folder} is an export, which holds one head: give --answers to `export`")
             self.folder = folder
             return
         if folder is not None and folder.is_file():
@@ -72,7 +84,8 @@ class ModelSource:
             if not self._store.kept():
                 self._note_damage(self.folder / NEWEST)
             if version := self._store.open(wanted):
-                Servable.of(version)  # so that every command refuses a model with no answers alike
+                self.answers = answers or (ANSWERS.read(self.folder) or SavedAnswers()).answers
+                Servable.of(version, self.answers)  # so that all commands refuse alike
                 self.version, self._follower = version, None if wanted else Follower(self._store, version)
                 return
         where = f"in {folder}" if folder else "on this machine"
@@ -92,7 +105,7 @@ class ModelSource:
         return self.predictor()
 
     def runner(self, version: Version) -> "VersionRunner":
-        servable = Servable.of(version)
+        servable = Servable.of(version, self.answers)
         from fedp2p.serving.version import VersionRunner, open_network  # imports torch
 
         return VersionRunner(open_network(self._machine, servable.plan, servable.encoder), servable)
@@ -111,7 +124,7 @@ class ModelSource:
             if not (self._follower and self.version) or (stamp := self._store.stamp()) == self._failed_at:
                 return
             try:
-                if (chosen := await self._follower.served()) and chosen.name != self.version.name:
+                if (chosen := await self._follower.served()) and chosen is not self.version:
                     self._predictor, self.version = await asyncio.to_thread(self._open, chosen), chosen
                     log.info("now serving version %s", chosen.name)
             except Failure as failure:

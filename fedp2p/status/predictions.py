@@ -34,7 +34,7 @@ class Request(Asking, frozen=True, kw_only=True):
 
 
 class PredictRoutes:
-    def __init__(self, score: Scorer, *, remote_predict: bool, token: str | None) -> None:
+    def __init__(self, score: Scorer, *, remote_predict: Callable[[], bool], token: str | None) -> None:
         self._score = score
         self._remote_predict, self._token = remote_predict, token
         self._held: dict[int, int] = {}  # what has come of each open request's body, if it is large
@@ -99,7 +99,7 @@ class PredictRoutes:
                 "pages from other sites may not use this model; call it from a script or a server",
             )
         called = request.get_extra_info("sockname", ("",))[0]
-        if not (self._remote_predict or callers.is_this_machine(request.remote or "", called)):
+        if not (self._remote_predict() or callers.is_this_machine(request.remote or "", called)):
             raise HttpRefusal(
                 HTTPStatus.FORBIDDEN,
                 "this peer predicts only for its own machine, unless it is started with --predict-for-others",

@@ -87,7 +87,9 @@ def _counters(status: Status) -> Iterator[Metric]:
 
 
 def _scores(status: Status) -> Iterator[Metric]:
-    scored = [(split, m) for split, m in (("validation", status.metrics), ("test", status.test)) if m]
+    own = status.answers.metrics if status.answers else None
+    splits = ("validation", status.metrics), ("own", own), ("test", status.test)
+    scored = [(split, m) for split, m in splits if m]
     margins = GaugeMetricFamily(
         "fedp2p_margin", "How far noise may have moved a score", labels=["split", "score"]
     )

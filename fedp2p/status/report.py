@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from fedp2p.privacy.statement import Privacy
 from fedp2p.protocol.state.scores import Scores
-from fedp2p.tasks.classifier.scores.gain import Gain
+from fedp2p.tasks.classifier.scores.gain import Comparison
 from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.own.records import Correspondence
 
 PeerState = Literal["preparing", "waiting", "training", "done", "failed"]
 
@@ -77,14 +78,15 @@ class GossipStatus(Struct, frozen=True, kw_only=True):
     chair: str = ""
 
 
-class Comparison(Struct, frozen=True, kw_only=True):
-    """The shared model beside a head fitted on this peer's rows alone, on the same rows."""
+class AnswersStatus(Struct, frozen=True, kw_only=True):
+    """Whose labels this peer answers in."""
 
-    scored_on: Literal["validation", "test"]  # this peer's own validation rows, or its --test file
-    alone: Metrics
-    shared: Metrics
-    labels_alone: tuple[str, ...]  # all that a model fitted alone could ever answer
-    gain: Gain | None = None  # the fair part: on this peer's own labels, and apart from them
+    labels: Literal["own", "shared"]
+    label_count: int
+    own_head: bool  # the head holds this member's rows
+    reason: str
+    metrics: Metrics | None = None  # on this member's rows, where the federation's don't speak for it
+    correspondence: tuple[Correspondence, ...] = ()
 
 
 class DataStatus(Struct, frozen=True, kw_only=True):
@@ -142,6 +144,7 @@ class Status(Struct, frozen=True, kw_only=True):
     traffic: Traffic = Traffic()
     privacy: Privacy
     gossip: GossipStatus | None = None
+    answers: AnswersStatus | None = None
     comparison: Comparison | None = None
     data: DataStatus | None = None
     progress: float | None = None  # 0 to 1, of preparing or of the run

@@ -24,7 +24,7 @@ async def serve_status(
     report: Callable[[], Status],
     score: Scorer,
     *,
-    remote_predict: bool,
+    remote_predict: Callable[[], bool],
     host_names: Collection[str],
     token: str | None = None,
 ) -> web.AppRunner:

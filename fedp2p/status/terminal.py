@@ -76,7 +76,13 @@ def _facts(status: Status, ascii_only: bool) -> Iterator[tuple[str, str]]:
         yield "", status.accept_note
     if scores := status.metrics or status.scores:
         version = f" for version {status.scored_version}" if status.scored_version else ""
-        yield "Validation", summary(scores) + version
+        whose = ", of the shared model" if status.answers and status.answers.metrics else ""
+        yield "Validation", summary(scores) + version + whose
+    if answers := status.answers:
+        whose = "labels of its own" if answers.labels == "own" else "shared labels"
+        yield "Answers", f"in {answers.label_count:,} {whose}, as {answers.reason}"
+        if answers.metrics:
+            yield "Served here", summary(answers.metrics)
     if len(status.history) > 1:
         yield "Loss", _loss_trend(status.history, ascii_only)
     if status.test:
@@ -92,6 +98,7 @@ def _facts(status: Status, ascii_only: bool) -> Iterator[tuple[str, str]]:
     if status.data:
         yield "Own rows", f"{status.data.rows:,} usable, {status.data.dropped:,} dropped"
     yield from _label_preview(status)
+    yield from _correspondence(status)
     if status.served_version:
         kept = f", of {len(status.versions)} kept" if len(status.versions) > 1 else ""
         yield "Serving", f"version {status.served_version}{' (pinned)' * status.pinned}{kept}"
@@ -122,6 +129,12 @@ def _label_preview(status: Status) -> Iterator[tuple[str, str]]:
         yield "" if place else "Held by", f"{', '.join(members)}: {', '.join(labels)}"
     for place, (label, twin) in enumerate(status.likely_twins if status.label_holders else ()):
         yield "" if place else "Likely twins", f"{label} and {twin}; --label-map can make them one"
+
+
+def _correspondence(status: Status) -> Iterator[tuple[str, str]]:
+    for place, one in enumerate(status.answers.correspondence if status.answers else ()):
+        theirs = ", ".join(f"{it.label} ({', '.join(it.members)}) {it.share:.0%}" for it in one.counterparts)
+        yield "" if place else "Others call it", f"{one.label}: {theirs or 'nothing in particular'}"
 
 
 def _members(status: Status) -> RenderableType:

@@ -17,9 +17,10 @@ WHAT_A_YES_GIVES = (
     "It can then train into the model, erase versions and admit others. Masks can't hide two members from "
     "each other, so your updates are hidden only once a third has joined."
 )
-LastStep = Literal["saving", "choosing", "scoring"]
+LastStep = Literal["saving", "fitting", "choosing", "scoring"]
 LAST_STEPS: dict[LastStep, str] = {
     "saving": "saving the final model",
+    "fitting": "fitting this member's own head",
     "choosing": "comparing the new version with the served one",
     "scoring": "scoring the final model",
 }
@@ -119,6 +120,8 @@ def _done(view: View, state: State, serving: str) -> str:
         why = f"this peer sits out: {me.trouble}" if me.excuse == "unconfirmed" else wait.reason
         return f"{serving}; {why}"
     detail = f"finished after {progress.round} round{'s' * (progress.round != 1)}; {serving}"
+    if state.is_untrained:
+        detail = f"too few labels may be shared to train on; {serving}"
     if me.trouble:
         return f"{detail}. This peer sits out: {me.trouble}"
     if view.rules.plan.private and me.offer and not state.attendance.credit.get(me.shard_id):
@@ -147,6 +150,8 @@ def _warnings(view: View, daemon: DaemonFacts) -> Iterator[str]:
             "rows say nothing about those: give --annotates all if the rows were checked for them, or else "
             "list this peer's own tags there"
         )
+    if advice := _numbers_and_words(view):
+        yield advice
     if state:
         yield from shortfalls(view.rules.task, state)
     if concerns.left_out:
@@ -160,3 +165,16 @@ def _warnings(view: View, daemon: DaemonFacts) -> Iterator[str]:
             f"version {serving.reviewed} is not served: {serving.passed_over}. "
             "`fedp2p models use latest` serves it"
         )
+
+
+def _numbers_and_words(view: View) -> str:
+    names: dict[bool, list[str]] = {True: [], False: []}
+    for one in view.members:
+        if schema := one.member.schema:
+            names[all(name.lstrip("-").replace(".", "", 1).isdecimal() for name in schema)].append(one.name)
+    if view.rules.task.fixed_schema or not (names[True] and names[False]):
+        return ""
+    return (
+        f"the {view.rules.task.noun}s of {listed(names[True])} are numbers, and those of "
+        f"{listed(names[False])} are words: if they mean the same, --label-map makes them one"
+    )

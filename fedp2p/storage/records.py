@@ -2,7 +2,7 @@
 
 import secrets
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -88,6 +88,15 @@ class Serving(Struct, frozen=True, kw_only=True):
     reviewed: str = ""  # the newest version that has been taken or passed over
     passed_over: str = ""  # why that one is not served, if it isn't
     for_a_loss: bool = False  # which a member's removal may yet make one that was asked for
+
+
+Answers = Literal["auto", "own", "shared"]  # whose labels
+
+
+class SavedAnswers(Struct, frozen=True):
+    """As its peer was last started, so that commands answer as that does."""
+
+    answers: Answers = "auto"
 
 
 class Keys(Struct, frozen=True, kw_only=True):

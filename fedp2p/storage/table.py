@@ -68,6 +68,7 @@ FLAGS = RecordFile("flags.json", records.SavedFlags, 3, plans.saved_flags, outla
 SOURCES = RecordFile("sources.json", records.Sources, 1, outlasts_fresh=False)
 REQUEST = RecordFile("request.json", records.StandingRequest, 2, older.request, outlasts_fresh=False)
 ROWS = RecordFile("rows.json", records.GivenRows, 1, if_missing=older.rows_last_read, outlasts_fresh=False)
+ANSWERS = RecordFile("answers.json", records.SavedAnswers, 1)
 RECEIPT = RecordFile("erasure.json", Receipt, 2, older.receipt)
 SENT = RecordFile("sent.json", records.Sent, 4, older.sent)
 SUMMED = RecordFile("summed.json", Claims, 4, older.summed, outlasts_fresh=False)

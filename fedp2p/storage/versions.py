@@ -1,11 +1,13 @@
 """A member's finished models, and its choice of the one that it serves.
 
 A version is one file, which is written once and never changed, so a crash leaves it whole or absent.
+What this member has fitted on it from its own rows is a second file, which goes when the version does.
 The peer and its user's commands both change this store, under one lock. Readers need no lock.
 """
 
+import hashlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from msgspec import structs
@@ -18,6 +20,7 @@ from fedp2p.protocol.state.state import State
 from fedp2p.storage import files
 from fedp2p.storage.audit import Audit, today
 from fedp2p.storage.checkpoint import (
+    DIGEST_BYTES,
     NEWEST,
     PREVIOUS,
     Checkpoint,
@@ -34,6 +37,7 @@ from fedp2p.storage.table import SERVING
 from fedp2p.tasks.choice import built_in_task
 
 VERSIONS = "versions"
+OWN = "own-"  # before a version's name
 LATEST = "latest"
 DEFAULT_KEPT = 10
 
@@ -42,6 +46,7 @@ DEFAULT_KEPT = 10
 class Version:
     record: VersionRecord
     checkpoint: Checkpoint
+    own: bytes | None = None  # what this member has added, as its task wrote that; empty if it is damaged
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, place: int = 0) -> "Version":
@@ -139,7 +144,20 @@ class VersionStore:
                 f"version {name} in {self.state_dir} is damaged ({error}): copy {VERSIONS}/{name} from a "
                 "backup, or choose another with `fedp2p models use`"
             ) from error
-        return Version.of(checkpoint) if checkpoint else self.open(wanted)  # it was dropped just now
+        if checkpoint is None:  # it was dropped just now
+            return self.open(wanted)
+        return replace(Version.of(checkpoint), own=self.own(name))
+
+    def own(self, name: str) -> bytes | None:
+        """As `Version.own`."""
+        try:
+            data = (self._folder / f"{OWN}{name}").read_bytes()
+        except FileNotFoundError:
+            return None
+        except OSError:
+            return b""
+        own, digest = data[:-DIGEST_BYTES], data[-DIGEST_BYTES:]
+        return own if hashlib.sha256(own).digest() == digest else b""
 
     def erasures_done(self, origin: Origin, so_far: int) -> int:
         """How many of a federation's erasures no kept version is older than.
@@ -181,6 +199,12 @@ class VersionStore:
                 metrics=record.metrics and record.metrics.brief(),
                 epsilon=record.epsilon,
             )
+
+    def keep_own(self, name: str, own: bytes) -> None:
+        """Nothing happens if the version has been dropped."""
+        with files.locked(self._lock):
+            if any(one.version == name for one in self.kept()):
+                files.write_atomically(self._folder / f"{OWN}{name}", [own, hashlib.sha256(own).digest()])
 
     def review(self, served: str, candidate: str, objection: str, for_a_loss: bool = False) -> None:
         """Serve the candidate unless there is an objection. Nothing happens if the user has just chosen."""
@@ -239,6 +263,9 @@ class VersionStore:
                 for one in kept
                 if one.federation_id == served.federation_id and one.erasures < served.erasures
             ]
+            for path in self._folder.glob(f"{OWN}*"):  # of a version that was deleted by hand
+                if not path.with_name(path.name.removeprefix(OWN)).exists():
+                    files.remove(path)
             if erased:  # these go first, so that a crash here is made up for
                 for path in (*self.state_dir.glob(f"{NEWEST}*.damaged-*"), *self._folder.glob(".*.partial")):
                     files.remove(path)
@@ -260,6 +287,7 @@ class VersionStore:
         files.remove(self.state_dir / PREVIOUS)
 
     def _remove(self, name: str, reason: str) -> None:
+        files.remove(self._folder / f"{OWN}{name}")  # first, so that no crash leaves it behind
         files.remove(self._folder / name)
         self._audit.note("dropped", f"Version {name} was dropped, as {reason}.", version=name)
 

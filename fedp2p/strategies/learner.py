@@ -1,7 +1,7 @@
 """All that the protocol asks of a peer's rows. Every answer is a sum or a mean, never a row."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from fedp2p.errors import Failure
@@ -51,12 +51,15 @@ class Holdings:
     validation_rows: int
     long_rows: int = 0  # that pass the token limit; unlike the rest, never told to members
     people: int | None = None  # under --epsilon with a group column, the groups among the training rows
+    # Names of so few rows that a model would give those away. With each, the training rows and validation
+    # rows that are left out of a model that lacks it.
+    rare: dict[str, tuple[int, int]] = field(default_factory=dict)
 
 
 class Learner(Protocol):
     """Calls run one at a time, in order. A caller may be cancelled; its answer is then thrown away.
 
-    A model's schema includes all of this learner's. Any call may raise `LearnerError`.
+    A model's schema includes all of this learner's but rare ones. Any call may raise `LearnerError`.
     """
 
     @property

@@ -1,13 +1,16 @@
 """A model's scores against rows that are at hand, whether a text has one label or several."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedp2p.data.spelling import as_spelt_in
 from fedp2p.model import Doubles
 from fedp2p.tasks.classifier.scores.calibration import Calibration
-from fedp2p.tasks.classifier.scores.metrics import Scoresheet
+from fedp2p.tasks.classifier.scores.gain import Comparison, Flattery, ScoredOn, gain_of
+from fedp2p.tasks.classifier.scores.metrics import Metrics, Scoresheet
 from fedp2p.tasks.classifier.truth import Truth
 from fedp2p.tasks.tags.metrics import TagSheet
 
@@ -23,6 +26,50 @@ def sheet_for(
     if calibration.multi_label:
         return TagSheet(labels, calibration, tags, annotated)
     return Scoresheet.of(labels, [label for (label,) in tags])
+
+
+@dataclass(frozen=True)
+class Contender:
+    truth: Truth  # in its labels
+    calibration: Calibration
+
+
+class Contest:
+    """Takes two models' scores for the same rows, a block at a time. Each chooses among all its labels."""
+
+    def __init__(self, alone: Contender, served: Contender) -> None:
+        self._contenders = alone, served
+        self._sheets = [
+            sheet_for(one.truth.labels, one.calibration, one.truth.tags, one.truth.annotated)
+            for one in self._contenders
+        ]
+        self._mistakes, self._chances = np.zeros((2, 2, len(alone.truth)))
+
+    def add(self, block: slice, *scores: NDArray[np.floating]) -> None:
+        for side, (one, sheet) in enumerate(zip(self._contenders, self._sheets, strict=True)):
+            sheet.add(scores[side])
+            present, known = one.truth.marks(block)
+            given = one.calibration.chosen(scores[side]) & known
+            self._chances[side, block] = given.sum(axis=1) + [len(set(row)) for row in one.truth.tags[block]]
+            self._mistakes[side, block] = self._chances[side, block] - 2 * (given & present).sum(axis=1)
+
+    def comparison(
+        self, scored_on: ScoredOn, own: tuple[str, ...], federation: Metrics | None, flattery: Flattery
+    ) -> Comparison:
+        """`own` are the member's labels, and `federation` the shared model's validation scores."""
+        served = self._contenders[1]
+        held = set(as_spelt_in(served.truth.labels, own).values())
+        new, has_tags = (
+            [one for one in served.truth.labels if one not in held],
+            served.calibration.multi_label,
+        )
+        return Comparison(
+            scored_on=scored_on,
+            alone=self._sheets[0].metrics(0),
+            shared=self._sheets[1].metrics(federation.round if federation else 0),
+            labels_alone=own,
+            gain=gain_of(self._mistakes, self._chances, has_tags, len(own), new, federation, flattery),
+        )
 
 
 def doubts(

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fedp2p.daemon.evaluator import Evaluator
+from fedp2p.daemon.evaluator import Evaluator, Subject
 from fedp2p.data.dataset import EVERY_TAG, Dataset
 from fedp2p.model import Shape
 from fedp2p.tasks.classifier.model import Classifier
@@ -20,4 +20,4 @@ def test_a_peer_is_told_when_its_rows_say_nothing_of_many_tags(multi_label, used
     supervisor = SimpleNamespace(
         rows=SimpleNamespace(dataset=Dataset([], [], annotates=annotates, multi_label=multi_label))
     )
-    assert Evaluator(node, supervisor, lambda: state, tmp_path, None).silent_tags == 8 * warns
+    assert Evaluator(node, supervisor, Subject(lambda: state, None), tmp_path, None).silent_tags == 8 * warns

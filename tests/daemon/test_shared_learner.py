@@ -12,7 +12,7 @@ import pytest
 from msgspec import structs
 
 from fedp2p.config.plan import Plan
-from fedp2p.daemon.evaluator import Evaluator
+from fedp2p.daemon.evaluator import Evaluator, Subject
 from fedp2p.daemon.own_rows import OwnRows
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.daemon.versions import answering
@@ -127,7 +127,9 @@ def evaluator_of(peer, test):
     def finished():
         return peer.node.state if peer.node.state and peer.node.state.done else None
 
-    return Evaluator(peer.node, peer.supervisor, finished, peer.cache, peer.changed)
+    return Evaluator(
+        peer.node, peer.supervisor, Subject(finished, peer.answerer.model_for), peer.cache, peer.changed
+    )
 
 
 async def test_a_second_process_answers_while_the_learner_is_held_up_and_for_another_plan(peer):

@@ -80,8 +80,8 @@ async def test_a_run_under_way_is_not_given_up_for_a_strangers_finished_model(mo
     assert later[0].origin != world.hosts[0].origin and world.hosts[0].state.position.run == 1
 
 
-def lineage(name, tags, labels="ab", **facts):
-    return Lineage(Origin(name, **facts), tuple(labels), tuple(tags))
+def lineage(name, tags, **facts):
+    return Lineage(Origin(name, **facts), tuple(tags))
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def lineage(name, tags, labels="ab", **facts):
         (lineage("x", "pq", finished=True), lineage("x", "rs", finished=True), False),
         (lineage("x", "pq", finished=True), lineage("y", "qr", finished=True), True),
         (lineage("x", "pq", finished=True), lineage("y", "qr"), False),
-        (lineage("x", "pq"), lineage("y", "rs", labels="cd"), True),
+        (lineage("x", "pq"), lineage("y", "rs"), False),
         (
             lineage("x", "p", finished=True, provisional=True),
             lineage("y", "pq", finished=True, provisional=True),

@@ -92,9 +92,6 @@ async def test_a_restart_after_the_end_starts_no_run(mode):
     ("holdings", "plan", "words"),
     [
         (["a", "a"], {}, "the one label a"),
-        (["01", "ab"], {}, "different vocabularies"),
-        (["0", "b"], {}, "different vocabularies"),
-        (["ab", "cd"], {}, "--label-map"),
         (["ab", "ab"], {"labels": ("a", "b", "c")}, "with the label c"),
     ],
 )

@@ -82,7 +82,11 @@ async def start(caplog):
             await site.enter_async_context(serving(sock, served, token=None, host_names=[], tls=tls))
         else:
             runner = await serve_status(
-                sock, bare, lambda texts: asyncio.to_thread(score, texts), remote_predict=True, host_names=[]
+                sock,
+                bare,
+                lambda texts: asyncio.to_thread(score, texts),
+                remote_predict=lambda: True,
+                host_names=[],
             )
             site.push_async_callback(runner.cleanup)
         closing.callback(free.set)

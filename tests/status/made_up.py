@@ -200,7 +200,7 @@ class MadeUpPeer:
             sock,
             lambda: self.status,
             lambda texts: self.predict(texts),  # looked up late, so that a test can swap it
-            remote_predict=remote_predict,
+            remote_predict=lambda: remote_predict,
             host_names=["Ward-2.local"],
             token=token,
         )

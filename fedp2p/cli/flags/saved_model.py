@@ -4,7 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from rich.console import Console
 from rich.progress import Progress
@@ -13,14 +13,16 @@ from fedp2p.cli.flags.parser import add_machine_flags
 from fedp2p.errors import BadInput, printable
 from fedp2p.options.machine import TOKEN_VARIABLE, read_token
 from fedp2p.serving.machine import Machine
+from fedp2p.serving.own import served_head
 from fedp2p.serving.predictor import BATCH_TEXTS, Predictor
 from fedp2p.serving.remote import RemotePredictor
 from fedp2p.serving.source import ModelSource
+from fedp2p.storage.records import Answers
 
 T = TypeVar("T")
 
 
-def add_model_flags(parser: ArgumentParser, from_url: bool) -> None:
+def add_model_flags(parser: ArgumentParser, from_url: bool, shared_only: bool = False) -> None:
     group = parser.add_argument_group("which model")
     source = group.add_mutually_exclusive_group()
     source.add_argument(
@@ -32,13 +34,19 @@ def add_model_flags(parser: ArgumentParser, from_url: bool) -> None:
             "--token-file", type=Path, metavar="FILE", help=f"for --from (default: {TOKEN_VARIABLE})"
         )
     group.add_argument("--version", metavar="VERSION", help="from `fedp2p models` (default: the served one)")
+    if shared_only:
+        parser.set_defaults(answers="shared")
+    else:
+        group.add_argument(
+            "--answers", choices=get_args(Answers), help="whose labels (default: as its peer does)"
+        )
     group.add_argument("--model", metavar="NAME_OR_DIR", help="the pretrained encoder, if it has moved")
     add_machine_flags(parser, threads_help="default: one for each core")
 
 
 def source_from(arguments: Namespace) -> ModelSource:
     machine = Machine(arguments.device, arguments.threads, arguments.model)
-    source = ModelSource(arguments.state_dir, arguments.version, machine, tell)
+    source = ModelSource(arguments.state_dir, arguments.version, machine, tell, arguments.answers)
     if source.version is None:
         line = f"Using the export in {source.folder}: version {source.predictor().version}"
     elif source.version.finished:
@@ -47,6 +55,10 @@ def source_from(arguments: Namespace) -> ModelSource:
         line = f"Using the model in {source.folder}, the best so far of an unfinished run"
     print(printable(line), file=sys.stderr)
     tell(*source.version.record.warnings if source.version else ())
+    head = source.version and served_head(source.version, source.answers)
+    if head and source.answers == "auto" and (head.kind != "shared" or head.model.lists):
+        whose = "this member's own" if head.kind == "own" else "the shared"
+        tell(f"it answers in {whose} labels, as {head.reason}")
     return source
 
 
@@ -55,6 +67,8 @@ def predictor_from(arguments: Namespace) -> Predictor:
         return source_from(arguments).predictor()
     if arguments.version:
         raise BadInput("a server answers with the version that it serves: drop --version, or --from")
+    if arguments.answers not in (None, "auto"):
+        raise BadInput("a server answers in the labels that it serves: drop --answers, or --from")
     return RemotePredictor(arguments.url, read_token(arguments.token_file))
 
 

@@ -1,6 +1,7 @@
 """Scores texts with the version that this member serves, whatever its learner is busy with."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 
 from msgspec import structs
@@ -13,11 +14,14 @@ from fedp2p.errors import Failure
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.protocol.concurrency import Signal, TaskSet
 from fedp2p.protocol.node import Node
+from fedp2p.protocol.state.state import State
 from fedp2p.serving.batcher import Batcher
+from fedp2p.serving.own import ServedHead, own_heads, served_head
 from fedp2p.serving.process import ServingProcess
 from fedp2p.serving.served import Follower, Servable
 from fedp2p.storage.checkpoint import Checkpoint, Provenance
-from fedp2p.storage.versions import Version, VersionStore
+from fedp2p.storage.records import Answers
+from fedp2p.storage.versions import Version, VersionStore, name_of
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.comparison import worse_on_the_same_rows
 
@@ -37,7 +41,9 @@ class Answerer:
         provenance: Provenance,
         settings: LearnerSettings,
         changed: Signal,
+        answers: Answers = "auto",
     ) -> None:
+        self._answers = answers
         self._node = node
         self._store = store
         self._changed = changed
@@ -52,7 +58,30 @@ class Answerer:
         return self._follower.kept
 
     @property
+    def head(self) -> ServedHead | None:
+        """Of the kept version that is served, if that can answer."""
+        with suppress(Failure):
+            return served_head(self.kept, self._answers) if self.kept else None
+        return None
+
+    async def model_for(self, state: State) -> Classifier:
+        """What answers, where that state is the served one."""
+        version = await self._follower.served()
+        if not (version and version.name == name_of(state)):
+            version = Version.of(Checkpoint(self._provenance, state))
+        return served_head(version, self._answers).model
+
+    @property
     def problem(self) -> str:
+        if (
+            (kept := self.kept)
+            and isinstance(kept.model, Classifier)
+            and (kept.own or not self._provenance.has_data)
+        ):
+            try:
+                served_head(kept, self._answers)
+            except Failure as failure:
+                return str(failure)
         outage = self._process.outage
         return outage.reason if outage and (not self.kept or self.kept.name == outage.version) else ""
 
@@ -74,10 +103,15 @@ class Answerer:
 
     async def trial(self, served: Version, new: Version) -> str:
         """How the new version is clearly worse on this member's validation rows, or ""."""
+        heads = own_heads(served.own)
+        if heads and not new.own and (heads.auto if self._answers == "auto" else self._answers) == "own":
+            return "it has no head for this member's own labels"
         rows = await asyncio.to_thread(self._supervisor.rows.for_trials)
         # Under --epsilon the choice could be seen from outside, and is no part of the budget.
         if rows is None or self._provenance.plan.private or not isinstance(new.model, Classifier):
             return ""
+        if not (self._can_answer(served) and self._can_answer(new)):
+            return "it has no head that answers here" if self._can_answer(served) else ""
         try:
             before = _are_right(await self._scores(served, rows.texts), rows)
         except Failure:
@@ -106,8 +140,13 @@ class Answerer:
                 retry_s = RETRY_S
             await self._changed.until(lambda: self._store.stamp() != stamp, retry_s)  # noqa: B023 (awaited here)
 
+    def _can_answer(self, version: Version) -> bool:
+        with suppress(Failure):
+            return bool(served_head(version, self._answers))
+        return False
+
     async def _scores(self, version: Version, texts: list[str]) -> Predictions:
-        servable = Servable.of(version)
+        servable = Servable.of(version, self._answers)
         if self.is_of_this_plan(version):  # its encoder may have moved since
             plan = structs.replace(servable.plan, model=self._provenance.plan.model)
             servable = replace(servable, plan=plan)

@@ -41,7 +41,10 @@ class Promoter:
         is_saved: Callable[[], bool],
         offload: Offload,
         changed: Signal,
+        unfitted: Callable[[], list[str]] = list,
     ) -> None:
+        """`unfitted` gives the versions that still wait for this member's own heads."""
+        self._unfitted = unfitted
         self.problem = ""
         self._node = node
         self._store = store
@@ -72,12 +75,12 @@ class Promoter:
         state = self._node.state
         finished = state and state.is_version and self._is_saved() and state.position
         erasures = state and (state.origin.id, state.heritage.erasures)
-        return self._store.stamp(), finished, erasures, self._node.removed_members
+        return self._store.stamp(), finished, erasures, self._node.removed_members, self._unfitted()
 
     async def _settle(self) -> None:
         store = self._store
         records, choice = store.records(), store.serving()
-        if records and (choice.reviewed != records[-1].version or choice.for_a_loss):
+        if records and (choice.reviewed != records[-1].version or choice.for_a_loss) and not self._unfitted():
             await self._review(choice, records[-1].version)
         # A checkpoint from before the erasure holds an old model until the new one is saved over it.
         state = self._node.state if self._is_saved() else None
@@ -96,7 +99,7 @@ class Promoter:
         else:
             served, new = await self._offload(lambda: (store.open(), store.open(newest)))
             assert served is not None and new is not None
-            if served.record.hash != new.record.hash:
+            if served.record.hash != new.record.hash or (served.own and not new.own):
                 loss = self._loss(served, new)
                 objection = loss or await self._worse(served, new)
         await self._offload(lambda: store.review(choice.version, newest, objection, bool(loss)))

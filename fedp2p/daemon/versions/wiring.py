@@ -10,6 +10,7 @@ from fedp2p.daemon.startup import Resources
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.daemon.versions.answering import Answerer
 from fedp2p.daemon.versions.history import History
+from fedp2p.daemon.versions.own_heads import HeadFitter
 from fedp2p.daemon.versions.promotion import Policy, Promoter
 from fedp2p.daemon.versions.receipts import ReceiptKeeper
 from fedp2p.daemon.versions.retraining import Retrainer
@@ -19,7 +20,8 @@ from fedp2p.protocol.concurrency import Signal, TaskSet
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.state.state import State
 from fedp2p.storage.checkpoint import VersionRecord
-from fedp2p.storage.records import Serving
+from fedp2p.storage.records import SavedAnswers, Serving
+from fedp2p.storage.table import ANSWERS
 from fedp2p.storage.versions import name_of
 
 
@@ -36,11 +38,20 @@ class Versions:
         folder, private, offload = resources.folder, resources.rules.plan.private, asyncio.to_thread
         self._node, self._store, settings = node, folder.versions, resources.settings
         self.answerer = Answerer(
-            node, self._store, supervisor, resources.provenance, settings.learner, changed
+            node, self._store, supervisor, resources.provenance, settings.learner, changed, settings.answers
         )
+        can_read, is_wanted = self.answerer.is_of_this_plan, settings.answers == "own"
+        self.fitter = fitter = HeadFitter(node, self._store, supervisor, can_read, is_wanted, changed)
         policy = Policy(settings.promote, settings.keep_versions)
         self._promoter = Promoter(
-            node, self._store, policy, self.answerer.trial, lambda: checkpointer.current, offload, changed
+            node,
+            self._store,
+            policy,
+            self.answerer.trial,
+            lambda: checkpointer.current,
+            offload,
+            changed,
+            lambda: fitter.due,
         )
         self._retrainer = Retrainer(
             node,
@@ -55,15 +66,31 @@ class Versions:
         self.receipts = ReceiptKeeper(node, folder.path)
         self._history = History(node, folder.audit, folder.journal, meter)
         _note_start(resources)
+        with suppress(Failure):  # `count_boot` has warned of the disk
+            if (saved := SavedAnswers(settings.answers)) != (ANSWERS.read(folder.path) or SavedAnswers()):
+                ANSWERS.write(folder.path, saved)
 
     def start(self, tasks: TaskSet) -> None:
-        for part in (self.answerer, self._promoter, self._retrainer, self.receipts, self._history):
+        for part in (
+            self.answerer,
+            self.fitter,
+            self._promoter,
+            self._retrainer,
+            self.receipts,
+            self._history,
+        ):
             tasks.start(part.run())
 
     @property
     def problems(self) -> list[str]:
         advice = receipt.advice if (receipt := self.receipts.receipt) else []
-        return [self._promoter.problem, self._retrainer.problem, self.answerer.problem, *advice]
+        return [
+            self._promoter.problem,
+            self._retrainer.problem,
+            self.answerer.problem,
+            self.fitter.problem,
+            *advice,
+        ]
 
     @property
     def is_choosing(self) -> bool:
@@ -73,7 +100,7 @@ class Versions:
     def state_to_score(self) -> State | None:
         """That of the served model, while no run is under way, and if this peer's learner can read it."""
         state = self._node.state
-        if not (state and state.done) or self.is_choosing:
+        if not (state and state.done) or self.is_choosing or self.fitter.due:
             return None
         _, choice = self.kept()
         if state.served and (not choice.version or choice.version == name_of(state)):

@@ -4,7 +4,7 @@ A federation gets its id when its first run starts. Peers that start apart get d
 still merge while that loses no finished model and no run is given up for a stranger's.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Lineage
 
@@ -18,9 +18,7 @@ def are_strangers(ours: Lineage | None, theirs: Lineage | None) -> bool:
         return not (trained_together and ours.origin.provisional and theirs.origin.provisional)
     if trained_together:
         return False
-    return look_unrelated(ours.schema, theirs.schema) or (
-        len(unfinished) == 1 and bool(unfinished[0].shard_ids)
-    )
+    return len(unfinished) == 1 and bool(unfinished[0].shard_ids)
 
 
 def why_apart(
@@ -39,13 +37,3 @@ def why_apart(
         "keeps its own model. For one to join the other, start its peers with another --state-dir, or with "
         "--fresh, which drops an unfinished run"
     )
-
-
-def look_unrelated(one: Collection[str], other: Collection[str]) -> bool:
-    if not frozenset(one).isdisjoint(other):
-        return False
-    return (len(one) > 1 and len(other) > 1) or _numeric(one) != _numeric(other)
-
-
-def _numeric(schema: Collection[str]) -> bool:
-    return all(name.lstrip("-").replace(".", "", 1).isdecimal() for name in schema)

@@ -26,8 +26,10 @@ class SchemaFetcher:
         self._complete: list[Member] | None = None  # the last view in which no schema was missing
 
     def answer(self, request: AskSchema) -> SchemaReply | Refused:
-        schema = self._membership.schema_of(request.digest)
-        return SchemaReply(schema) if schema else Refused("stale", "this peer does not have that schema")
+        schema, rare = self._membership.schema_of(request.digest)
+        return (
+            SchemaReply(schema, rare) if schema else Refused("stale", "this peer does not have that schema")
+        )
 
     async def run(self, tasks: TaskSet) -> None:
         while True:
@@ -49,10 +51,10 @@ class SchemaFetcher:
 
     async def _fetch(self, member_id: str, digest: str) -> None:
         with suppress(*CALL_ERRORS):
-            schema = (await self._rpc.ask(member_id, AskSchema(digest), SchemaReply)).schema
-            if digest_if_long(schema) == digest:
-                self._membership.learn_schema(digest, schema)
-        if not self._membership.schema_of(digest):
+            reply = await self._rpc.ask(member_id, AskSchema(digest), SchemaReply)
+            if digest_if_long(reply.schema, reply.rare) == digest:
+                self._membership.learn_schema(digest, reply.schema, reply.rare)
+        if not self._membership.schema_of(digest)[0]:
             self._tries = {key: tries for key, tries in self._tries.items() if self._membership.is_live(key)}
             self._tries[member_id] = self._tries.get(member_id, 0) + 1
             await asyncio.sleep(RETRY_S)

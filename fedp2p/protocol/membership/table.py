@@ -165,15 +165,16 @@ class Membership:
         entries = [self.entries[member_id] for member_id in chosen if member_id in self.entries]
         return tuple(Rumour(entry.member.abridged(), not entry.alive) for entry in entries)
 
-    def schema_of(self, digest: str) -> tuple[str, ...]:
-        """Empty unless this peer holds a record with the whole list."""
+    def schema_of(self, digest: str) -> tuple[tuple[str, ...], bytes]:
+        """With its rarities. Both are empty unless this peer holds a record with the whole list."""
         offers = (one.offer for one in (self.me, *(entry.member for entry in self.entries.values())))
-        return next((one.schema for one in offers if one and one.schema and one.schema_digest == digest), ())
+        whole = next((one for one in offers if one and one.schema and one.schema_digest == digest), None)
+        return (whole.schema, whole.rare) if whole else ((), b"")
 
-    def learn_schema(self, digest: str, schema: tuple[str, ...]) -> None:
+    def learn_schema(self, digest: str, schema: tuple[str, ...], rare: bytes) -> None:
         for entry in self.entries.values():
             if entry.member.offer and entry.member.offer.schema_digest == digest:
-                entry.member = entry.member.with_schema(schema)
+                entry.member = entry.member.with_schema(schema, rare)
         self._live = None
         self.changed.notify()
 
@@ -182,7 +183,7 @@ class Membership:
         if member.offer is None:
             return member
         if member.offer.lacks_schema:
-            return member.with_schema(self.schema_of(member.offer.schema_digest))
+            return member.with_schema(*self.schema_of(member.offer.schema_digest))
         return structs.replace(member, offer=member.offer.with_digest())
 
     def _belongs(self, member: Member) -> bool:

@@ -1,6 +1,7 @@
 """A member's side of a sum: check the announcement, compute the term, mask it, hand it over."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,12 +18,12 @@ from fedp2p.protocol.membership.chunks import ChunkStore
 from fedp2p.protocol.membership.table import Membership
 from fedp2p.protocol.messages import Contribute, Prepare, Prepared, Refused, Term, Working
 from fedp2p.protocol.readiness import elect
-from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Announcement, Position, Seat
+from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Announcement, Member, Position, Seat
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.calls import POLL_S, Work
 from fedp2p.protocol.rounds.sending import sending_of
 from fedp2p.protocol.state.state import State, short_hash
-from fedp2p.protocol.sums.givers import could_mask
+from fedp2p.protocol.sums.givers import as_givers, could_mask
 from fedp2p.protocol.sums.kinds import Sum, append_checksum, sum_for
 from fedp2p.protocol.sums.roster import distinct_rows, is_covered
 from fedp2p.protocol.sums.source import AlreadySummed, Portion, TermSource, Unable
@@ -98,7 +99,7 @@ class Contributor:
         # On a slow link it may always be a result behind, so any state of the run's steps will do.
         state, me = self._replica.state, self._membership.me
         in_steps = state and not state.done and (state.progress.step or state.progress.stage == "step")
-        if not (state and in_steps and me.ready and are_among(me.schema, state.model.schema)):
+        if not (state and in_steps and me.ready and self._fits(state)):
             return Refused("unable", "this peer has no step to take")
         preparation = self._preparation
         if preparation is None or preparation.purpose != self._purpose(state):
@@ -119,6 +120,13 @@ class Contributor:
             return any(seat.id == sender for seat in announcement.roster)
         return announcement.aggregator == sender
 
+    def _fits(self, state: State) -> bool:
+        me = self._membership.me.within(state.model.schema)
+        return bool(me.rows) and are_among(me.schema, state.model.schema)
+
+    def _givers(self, state: State) -> Sequence[Member]:
+        return as_givers(self._replica.rules.task, self._membership.live, state)
+
     def _longest_turn(self) -> int:
         me = self._membership.me
         validation_rows = me.offer.validation_rows if me.offer else 0
@@ -138,7 +146,8 @@ class Contributor:
             return Refused("stale", "this peer holds a newer state")
         if (
             me.offer is None
-            or (seat.shard_id, seat.rows) != (me.shard_id, me.rows)
+            or seat.shard_id != me.shard_id
+            or seat.rows > me.rows
             or seat.noise < me.offer.noise
         ):
             return Refused("unable", "the roster does not match what this peer offers")
@@ -158,10 +167,12 @@ class Contributor:
         state, seat = self._replica.state, self._seat(announcement)
         if state is None or state.position != announcement.parent or state.done:
             return Refused("stale", "this peer holds a newer state")
-        if seat is None or not are_among(self._membership.me.schema, state.model.schema):
+        if seat is None or not self._fits(state):
             return Refused("unable", f"this peer has a {self._replica.rules.task.noun} that the run lacks")
         if seat.shard_id != self._membership.me.shard_id:
             return Refused("unable", "this peer's rows have changed")
+        if seat.rows != self._membership.me.within(state.model.schema).rows:
+            return Refused("unable", "the roster does not match what this peer offers")
         if announcement.stage != state.progress.stage:
             return Refused("invalid", f"no {announcement.stage} is due")
         self._answered = {attempt for attempt in self._answered if attempt[0] == state.position}
@@ -212,7 +223,7 @@ class Contributor:
         """The aggregator sees to both of these, but may not know all the members yet."""
         plan, roster = self._plan, announcement.roster
         masked = is_masked(plan, len(roster))
-        if not masked and could_mask(plan, self._membership.live, kind.state.model.schema):
+        if not masked and could_mask(plan, self._givers(kind.state), kind.state.model.schema):
             return "this peer sends no unmasked term while three members with rows are here"
         is_read = kind.trains and not (plan.private or announcement.alone)
         if is_read and fewest_read(distinct_rows(roster), masked) < FEWEST_ROWS:

@@ -46,6 +46,7 @@ class Progress:
     round: Number = 0  # finished
     replanned: bool = False  # the plan has changed, so this state has no model, and a run is due
     stopped_early: bool = False  # as steps didn't help
+    untrained: bool = False  # as in `Opening`
     failure: Sentence = ""  # why the run ended early
     tried_by: ShardIds = ()  # who was there when it did, so that only a restart leads to another try
 
@@ -121,6 +122,11 @@ class State:
         return self.done and self.served is not None and not self.progress.failure
 
     @property
+    def is_untrained(self) -> bool:
+        """Whether it is a version that no rows went into, as too few names could be shared."""
+        return self.is_version and self.progress.untrained
+
+    @property
     def next_version(self) -> int:
         """The number of the model that a new run would make."""
         return self.heritage.version + self.is_version
@@ -135,7 +141,7 @@ class State:
 
     @property
     def lineage(self) -> Lineage:
-        return Lineage(self.origin, self.model.schema, tuple(self.attendance.credit)[-MAX_MEMBERS:])
+        return Lineage(self.origin, tuple(self.attendance.credit)[-MAX_MEMBERS:])
 
     def at_stage(self, stage: str) -> "State":
         return replace(self, progress=replace(self.progress, stage=stage))

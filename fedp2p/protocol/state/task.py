@@ -60,7 +60,7 @@ class Task:
     def schema_for(self, members: Sequence[Member], earlier: tuple[str, ...]) -> tuple[str, ...]:
         return self.fixed_schema or merged([member.schema for member in members], earlier)
 
-    def objection(self, schema: Collection[str], members: Sequence[Member], earlier: tuple[str, ...]) -> str:
+    def objection(self, schema: Collection[str]) -> str:
         """Why no run may start with this schema, or ""."""
         return ""
 

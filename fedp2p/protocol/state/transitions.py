@@ -68,7 +68,13 @@ class Rules:
         seed = int(short_hash(founders)[:8], 16) + 1 if parent else 0
         model = self.task.blank(shape, opening.schema, seed)
         state = self._blank(progress, _heritage(parent, opening, participants), attendance, shape, model)
-        return self.task.started(counting(state, participants), participants)
+        state = self.task.started(counting(state, participants), participants)
+        if not opening.untrained:
+            return state
+        attendance = replace(state.attendance, credit=dict.fromkeys(founders, 1.0))  # so none asks again
+        return self._finished(
+            replace(state, progress=replace(state.progress, untrained=True), attendance=attendance)
+        )
 
     def replanned(self, earlier: State, shape: Shape) -> State:
         """Carries the federation over to this plan, in which the earlier state's models mean nothing."""

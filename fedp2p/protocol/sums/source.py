@@ -21,7 +21,7 @@ from fedp2p.privacy.budget import Account, Budget, delta_for, gaussian_noise
 from fedp2p.privacy.disclosure import Sending
 from fedp2p.protocol.environment import Environment
 from fedp2p.protocol.membership.table import Membership
-from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Offer
+from fedp2p.protocol.records import MAX_SENTENCE_CHARS, Offer, rarities
 from fedp2p.protocol.state.state import State, short_hash
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.strategies.learner import Holdings, Learner, Turn
@@ -93,6 +93,7 @@ class TermSource:
         self._is_unrecorded, self._counts_people = False, holdings.people is not None
         # Under --epsilon every row may be held back, and no offer is of no rows.
         offer = Offer(shard_id, max(1, holdings.training_rows), holdings.schema, holdings.validation_rows)
+        offer = structs.replace(offer, rare=rarities(holdings.schema, holdings.rare))
         try:
             offer = self._private_offer(holdings, shard_id) if self.budget else offer
         except Failure as failure:
@@ -203,7 +204,7 @@ class TermSource:
             raise Unable("it is reading its rows again")
         if portion.rows == 0:
             return np.zeros(self._rules.update_size(state), np.float32)
-        left_in_shuffle = -self._cursor % self._membership.me.rows
+        left_in_shuffle = -self._cursor % max(1, self._membership.me.within(state.model.schema).rows)
         if portion.distinct and left_in_shuffle < portion.rows:
             self._cursor += left_in_shuffle
         return await self._update(state, self._next_turn(portion.rows), self._own_memory)
@@ -227,7 +228,8 @@ class TermSource:
 
     async def _passes_trial(self, state: State) -> bool:
         me = self._membership.me
-        if not are_among(me.schema, state.model.schema):
+        given = me.within(state.model.schema)
+        if not (given.rows and are_among(given.schema, state.model.schema)):
             state = replace(state, model=self._rules.task.blank(state.shape, me.schema, 0), memory={})
         try:
             self._environment.journal.check_writable()

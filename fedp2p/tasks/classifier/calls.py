@@ -4,7 +4,7 @@ from typing import Protocol
 
 from fedp2p.model import Doubles, Floats
 from fedp2p.tasks.classifier.model import Classifier
-from fedp2p.tasks.classifier.truth import Truth
+from fedp2p.tasks.own.records import Company, OwnHeads
 
 
 class ClassifierCalls(Protocol):
@@ -23,9 +23,8 @@ class ClassifierCalls(Protocol):
     def predict_test(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats:
         """Scores for the texts given to `prepare_test`, or for a slice of them."""
 
-    def predict_validation(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats: ...
-
-    def validation_truth(self, labels: tuple[str, ...]) -> Truth: ...
-
     def fit_alone(self, model: Classifier) -> Classifier:
-        """A model of the same labels, with a zero body and a head solved from this peer's rows alone."""
+        """A model of this peer's labels, with a zero body and a head solved from its rows alone."""
+
+    def fit_own(self, model: Classifier, company: Company, is_wanted: bool) -> OwnHeads:
+        """On a finished model. `is_wanted`: the own head will be served, whatever its labels are."""

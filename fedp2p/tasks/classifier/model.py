@@ -10,9 +10,11 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct, structs
 
+from fedp2p.config.limits import MAX_MEMBERS
 from fedp2p.config.plan import MAX_WIDE
 from fedp2p.errors import BadInput
 from fedp2p.model import Floats, Model, Shape
+from fedp2p.tasks.classifier.lists import Lists
 from fedp2p.tasks.classifier.scores.calibration import Calibration
 
 ARRAYS = ("values", "feature_scaling", "wide", "outlier_basis")
@@ -23,6 +25,7 @@ EMPTY: Floats = np.zeros((0, 0), np.float32)
 class _Settings(Struct, frozen=True):
     calibration: Calibration
     feature_seed: Annotated[int, Meta(ge=0, le=2**62)]
+    lists: Annotated[Lists, Meta(max_length=MAX_MEMBERS)] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,7 @@ class Classifier(Model):
     outlier_basis: Floats = field(default_factory=lambda: EMPTY)  # (2 + directions, width), or empty
     calibration: Calibration = field(default_factory=Calibration)  # any change to the logits drops it
     feature_seed: int = 0  # with the plan's seed, it picks the random features
+    lists: Lists = ()  # if its members keep several
 
     @classmethod
     def blank(
@@ -68,10 +72,11 @@ class Classifier(Model):
             or (wide.size and not (len(wide) == labels and wide.shape[1] <= MAX_WIDE))
             or (basis.size and not (basis.shape[1:] == (width,) and 2 <= len(basis) <= 2 + width))
             or len(known.calibration.thresholds) not in (0, labels)
+            or any(len(one) != -(-labels // 8) for one in known.lists)
         ):
             raise ValueError("its model's parts don't fit together")
         wide, basis = wide if wide.size else EMPTY, basis if basis.size else EMPTY
-        return cls(schema, values, scaling, wide, basis, known.calibration, known.feature_seed)
+        return cls(schema, values, scaling, wide, basis, known.calibration, known.feature_seed, known.lists)
 
     @staticmethod
     def of(model: Model) -> "Classifier":
@@ -83,7 +88,7 @@ class Classifier(Model):
         return {name: getattr(self, name) for name in ARRAYS}
 
     def settings(self) -> _Settings:
-        return _Settings(self.calibration, self.feature_seed)
+        return _Settings(self.calibration, self.feature_seed, self.lists)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -114,6 +119,7 @@ class Classifier(Model):
     def weights_hash(self) -> str:
         digest = self._digest()
         digest.update(msgspec.msgpack.encode(self.feature_seed) if self.feature_seed else b"")
+        digest.update(b"".join(self.lists))
         return digest.hexdigest()[:32]
 
     @cached_property

@@ -1,18 +1,15 @@
 """What one label and several tags share. A run solves the head, scores it, then tunes by steps."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from itertools import combinations
 
 import numpy as np
 
 from fedp2p.config.plan import MAX_LABELS, MAX_WIDE, Plan
-from fedp2p.data.spelling import spaced
 from fedp2p.errors import listed
 from fedp2p.model import Doubles, Model, Shape
 from fedp2p.privacy.cover import spare_features
-from fedp2p.protocol.membership.identity import look_unrelated
-from fedp2p.protocol.records import Member, Participants
+from fedp2p.protocol.records import Participants
 from fedp2p.protocol.state.scores import Scores
 from fedp2p.protocol.state.serving import tuning_is_futile
 from fedp2p.protocol.state.state import State
@@ -21,6 +18,7 @@ from fedp2p.protocol.state.transitions import ENOUGH_CREDIT
 from fedp2p.protocol.sums.kinds import Sum
 from fedp2p.strategies import recipe
 from fedp2p.tasks.classifier.head import SolvedHead
+from fedp2p.tasks.classifier.lists import label_lists
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.notes import HeadNotes
 from fedp2p.tasks.classifier.private_sums import PRIVATE_SUMS
@@ -45,13 +43,7 @@ class ClassifierTask(SolvedHead):
     def fixed_schema(self) -> tuple[str, ...] | None:
         return self.plan.labels
 
-    def objection(self, schema: Collection[str], members: Sequence[Member], earlier: tuple[str, ...]) -> str:
-        if self.plan.labels is None and (pair := _unrelated(members, earlier)):
-            first, second = pair
-            return (
-                f"the labels look like different vocabularies: {first.name} has {listed(first.schema)}, "
-                f"{second.name} has {listed(second.schema)}; settle it with --label-map or --labels"
-            )
+    def objection(self, schema: Collection[str]) -> str:
         if len(schema) < 2:
             return f"every row has the one label {listed(schema)}; waiting for a member with another"
         if len(schema) > MAX_LABELS:
@@ -70,7 +62,10 @@ class ClassifierTask(SolvedHead):
 
     def started(self, state: State, participants: Participants) -> State:
         notes = HeadNotes(wide=min(self.plan.wide, spare_features(participants.hiding, state.shape.width)))
-        return replace(state, notes=notes).at_stage("solve" if self.plan.start == "solved" else "step")
+        held = [member.names_among(state.model.schema) for member in state.attendance.members]
+        lists = () if self.fixed_schema else label_lists(state.model.schema, held)
+        state = replace(state, model=replace(Classifier.of(state.model), lists=lists), notes=notes)
+        return state.at_stage("solve" if self.plan.start == "solved" else "step")
 
     def relearns_head(self, steps: int, width: int) -> bool:
         """Adapters learn less under a head that fits the rows already, so a run long enough starts anew."""
@@ -146,14 +141,3 @@ class ClassifierTask(SolvedHead):
 
     def worse_version(self, earlier: Scores, later: Scores) -> str:
         return worse_on_recorded_scores(Metrics.of(earlier), Metrics.of(later))
-
-
-def _unrelated(members: Sequence[Member], earlier: tuple[str, ...]) -> tuple[Member, Member] | None:
-    """Two members whose labels look like different vocabularies, and that no third has some of each."""
-    vocabularies = {frozenset(map(spaced, member.schema)): member for member in members}
-    # The last version shows which labels belong together, but binds nobody to keep them.
-    bridges = [*vocabularies, frozenset(map(spaced, earlier))]
-    for one, other in combinations(vocabularies, 2):
-        if look_unrelated(one, other) and not any(third & one and third & other for third in bridges):
-            return vocabularies[one], vocabularies[other]
-    return None

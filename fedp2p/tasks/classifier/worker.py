@@ -1,6 +1,7 @@
 """A classifier's side of the learner. `ClassifierCalls` says what each of its own calls answers."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.data.fingerprint import text_hash
 from fedp2p.data.holdout import split_for_validation
+from fedp2p.data.spelling import as_spelt_in, merged
 from fedp2p.learner.backbone import Parameters
 from fedp2p.learner.encoder.tokens import Positions, Tokens
 from fedp2p.learner.random_features import random_features
@@ -18,16 +20,23 @@ from fedp2p.learner.rows import Rows
 from fedp2p.learner.worker import Worker
 from fedp2p.machine.resources import return_freed_memory
 from fedp2p.model import Doubles, Floats, Model
-from fedp2p.privacy.cover import spare_features
+from fedp2p.privacy.cover import FEWEST_ROWS_OF_A_NAME, spare_features
 from fedp2p.strategies.learner import Holdings, LearnerError, Turn
 from fedp2p.tasks.classifier import private_head, ridge
 from fedp2p.tasks.classifier.head import SolvedHead
+from fedp2p.tasks.classifier.lists import list_of
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.network import ClassifierNetwork, ClassifierParameters
 from fedp2p.tasks.classifier.scatter import row_weights
-from fedp2p.tasks.classifier.truth import Truth
+from fedp2p.tasks.classifier.truth import Marks, Truth
+from fedp2p.tasks.own.choice import Bearings
+from fedp2p.tasks.own.fitting import Fitting
+from fedp2p.tasks.own.records import Company, OwnHeads
+from fedp2p.tasks.own.rows import chosen_rows
 
 BLOCK_ROWS = 1024  # rows whose features are in memory at once
+RULED_OUT = -1e4  # a logit
+ROWS_OF_AN_OWN_HEAD, ROWS_OF_A_SPARE_HEAD = 8000, 1000  # at most; a spare one is not expected to be served
 
 
 class ClassifierWorker(Worker):
@@ -36,6 +45,8 @@ class ClassifierWorker(Worker):
     task: SolvedHead
     _people: Positions = np.zeros(0, np.intp)  # a number for each training row's person
     _gram: tuple[object, Doubles] | None = None  # of the last statistics, for their refinements
+    _rare: frozenset[str] = frozenset()
+    _given: tuple[object, Rows] | None = None  # the last answer of `rows_for`
 
     @abstractmethod
     def loss_of(self, logits: Tensor, truth: Truth, random: torch.Generator) -> Tensor:
@@ -57,7 +68,10 @@ class ClassifierWorker(Worker):
         self._gram = None
         holdings = super().prepare(texts, labels, extra_rows, annotates, groups)
         self._people = np.arange(len(self.training))
-        if not (self.task.plan.private and groups):
+        if not self.task.plan.private:  # or the noise is the cover, and no count may be exact
+            self._rare = frozenset(rare := self._rare_labels())
+            return replace(holdings, rare=rare)
+        if not groups:
             return holdings
         given = Dataset(list(texts), list(labels), extra_rows=extra_rows, groups=groups)
         training, validation = split_for_validation(given, private=True)
@@ -73,29 +87,53 @@ class ClassifierWorker(Worker):
     def schema_of(self, labels: Sequence[str]) -> tuple[str, ...]:
         return tuple(sorted({tag for entry in set(labels) for tag in split_tags(entry)}))
 
+    def rows_for(self, model: Model, rows: Rows) -> Rows:
+        """A row with a tag that is kept out still goes in for its other tags."""
+        if not self._rare or self.task.plan.multi_label:
+            return rows
+        if self._given is None or self._given[0] != (rows, model.schema):
+            kept_out = self._rare.difference(as_spelt_in(model.schema, self.schema))
+            given = np.flatnonzero([label not in kept_out for label in rows.labels])
+            self._given = (rows, model.schema), rows.at(given)
+        return self._given[1]
+
     def loss(
         self, model: Model, parameters: Parameters, features: Tensor, rows: Rows, random: torch.Generator
     ) -> Tensor:
+        """The encoder learns only to tell a row's label from others of its list, which are no synonyms.
+
+        The head still weighs all labels, so every member has a part in each label's sums.
+        """
         assert isinstance(parameters, ClassifierParameters)
-        return self.loss_of(parameters.logits(features), self._truth(rows, model.schema), random)
+        truth, foreign = self._truth(rows, model.schema), self._foreign(model)
+        if foreign is None or not features.requires_grad:
+            return self.loss_of(parameters.logits(features), truth, random)
+        own = np.flatnonzero(~foreign)
+        in_list = Truth(tuple(model.schema[place] for place in own), truth.tags, [True] * len(own))
+        under_a_fixed_head = replace(parameters, head=parameters.head.detach()).logits(features)[:, own]
+        of_the_head = self.loss_of(parameters.logits(features.detach()), truth, random)
+        return of_the_head + self.loss_of(under_a_fixed_head, in_list, random)
 
     def score(self, model: Model, sample: Turn | None = None) -> Doubles:
-        rows, task = self.validation.sampled(sample), self.task
+        """A row is scored among the labels of its list."""
+        rows, task = self.rows_for(model, self.validation).sampled(sample), self.task
+        foreign = self._foreign(model)
+        ruled_out = np.float32(0) if foreign is None else np.append(foreign, False) * np.float32(RULED_OUT)
         tally = task.noisy_tally(model.schema) if task.plan.private else task.tally(model.schema)
         return tally.count(
             self._truth(rows, model.schema),
-            lambda block: self._run(ClassifierParameters.outputs, model, rows.tokens[block]),
+            lambda block: self._run(ClassifierParameters.outputs, model, rows.tokens[block]) + ruled_out,
         )
 
     def statistics(self, model: Classifier, wide: int = 0, secret: int | None = None) -> Doubles:
         self._gram = None
         return_freed_memory()  # the gaps that gradient steps leave are too small for these arrays
-        rows, width = self.training, model.shape.width + wide
+        rows, width = self.rows_for(model, self.training), model.shape.width + wide
         truth, weights = self._truth(rows, model.labels), row_weights(len(rows), secret)
         statistics = self.task.statistics(truth, self._features(model, rows, wide), width, weights)
         if secret is not None:
             triangle = statistics[ridge.gram_span(width, self.task.classes(len(model.labels)))]
-            self._gram = (rows, model.weights_hash, wide, secret), triangle
+            self._gram = (self.training, model.weights_hash, wide, secret), triangle
         return statistics
 
     def gram_products(self, model: Classifier, wide: int, secret: int, probes: Floats) -> Doubles:
@@ -125,27 +163,78 @@ class ClassifierWorker(Worker):
     def predict_test(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats:
         return self._run(ClassifierParameters.scores, model, self.test[start:stop])
 
-    def predict_validation(self, model: Classifier, start: int = 0, stop: int | None = None) -> Floats:
-        return self._run(ClassifierParameters.scores, model, self.validation.tokens[start:stop])
-
-    def validation_truth(self, labels: tuple[str, ...]) -> Truth:
-        return self._truth(self.validation, labels)
-
     def fit_alone(self, model: Classifier) -> Classifier:
-        blank = self.task.blank(model.shape, model.labels, model.feature_seed)
-        wide = min(model.random_features, spare_features(len(self.training), model.shape.width))
-        try:
-            alone = self.task.solve(blank, self.statistics(blank, wide=wide), wide)
-        except ValueError:
-            raise LearnerError("this peer has too few rows to fit a model alone") from None
+        alone = self._solved_alone(model, self.training)
         scored = self.task.scored(alone, self.score(alone), 0)
         return Classifier.of(scored.model) if scored else alone
 
+    def fit_own(self, model: Classifier, company: Company, is_wanted: bool) -> OwnHeads:
+        return_freed_memory()
+        bearings = Bearings(model, company, self.given.label_counts(), self.task.plan.labels is not None)
+        if not (is_wanted or bearings.has_own_list):
+            heads = self._fitting(bearings, ROWS_OF_A_SPARE_HEAD).heads()
+            if heads.auto != "own" or len(self.training) <= ROWS_OF_A_SPARE_HEAD:
+                return heads
+        return self._fitting(bearings, ROWS_OF_AN_OWN_HEAD).heads()
+
+    def _fitting(self, bearings: Bearings, most_rows: int) -> Fitting:
+        model, every = bearings.model, Rows(self.given_tokens, self.given.labels)
+        places, folds = chosen_rows(self.given, self.held_back, most_rows, self.loader.tick)
+        rows = every.at(places)
+        wide = max(model.random_features, self._spare_features(model, rows))
+        features = np.ones((len(rows), model.shape.width + wide + 1), np.float32)
+        for block, part in self._features(model, rows, wide):
+            features[block, :-1] = part
+
+        def alone(asked: Positions) -> tuple[tuple[str, ...], Floats]:
+            rest = np.setdiff1d(np.arange(len(every)), places[asked])
+            head = self._solved_alone(model, every.at(rest))
+            return head.labels, self._run(ClassifierParameters.outputs, head, rows.at(asked).tokens)
+
+        truth = self._truth(rows, self.schema)
+        return Fitting(self.task, bearings, features, truth, folds, self.annotated, alone, self.loader.tick)
+
+    def _solved_alone(self, model: Classifier, rows: Rows) -> Classifier:
+        """On the pretrained encoder. A head needs two labels, so a peer of one borrows the model's."""
+        labels = self.schema if len(self.schema) > 1 else merged([self.schema, model.labels])
+        blank, wide = (
+            self.task.blank(model.shape, labels, model.feature_seed),
+            self._spare_features(model, rows),
+        )
+        blocks, width = self._features(blank, rows, wide), model.shape.width + wide
+        try:
+            statistics = self.task.statistics(self._truth(rows, labels), blocks, width, np.ones(len(rows)))
+            return self.task.solve(blank, statistics, wide)
+        except ValueError:
+            raise LearnerError("this peer has too few rows to fit a model alone") from None
+
+    def _spare_features(self, model: Classifier, rows: Rows) -> int:
+        return min(self.task.plan.wide, spare_features(len(rows), model.shape.width))
+
     def _truth(self, rows: Rows, labels: tuple[str, ...]) -> Truth:
         truth = Truth(labels, list(map(split_tags, rows.labels)), self.annotated(labels))
-        if not all(tag in truth.places for tags in truth.tags for tag in tags):
+        if not all(tag in truth.places or tag in self._rare for tags in truth.tags for tag in tags):
             raise LearnerError("the model lacks one of this peer's labels")
         return truth
+
+    def _rare_labels(self) -> dict[str, tuple[int, int]]:
+        training, validation = (
+            Counter(tag for entry in rows.labels for tag in split_tags(entry))
+            for rows in (self.training, self.validation)
+        )
+        return {
+            label: (0, 0) if self.task.plan.multi_label else (training[label], validation[label])
+            for label in self.schema
+            if training[label] + validation[label] < FEWEST_ROWS_OF_A_NAME
+        }
+
+    def _foreign(self, model: Model) -> Marks | None:
+        """The labels of other lists, if there are any. Tags are never set against each other anyway."""
+        lists = Classifier.of(model).lists
+        if not lists or self.task.plan.multi_label:
+            return None
+        own = set(as_spelt_in(model.schema, self.schema).values())
+        return ~list_of(lists, np.array([label in own for label in model.schema]))
 
     def _features(self, model: Classifier, rows: Rows, wide: int = 0) -> Iterator[tuple[slice, Floats]]:
         self.loader.begin(len(rows))

@@ -1,96 +1,99 @@
-"""What a member gains by joining: on the labels that it has, and in labels that it lacks.
-
-A model fitted alone has only its member's labels to choose from, which is easier on that member's rows and
-hopeless on others. So both models choose among those labels, and the rest are reported apart.
-"""
+"""What a member gains by joining: what it is served, beside a head solved on its rows alone."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
-from fedp2p.tasks.classifier.scores.calibration import Calibration
+from fedp2p.model import Doubles
 from fedp2p.tasks.classifier.scores.metrics import Metrics
-from fedp2p.tasks.classifier.truth import Truth
 
 DEVIATIONS = 1.96  # for a margin of 95%
+ScoredOn = Literal["validation", "cross-validation", "test"]  # this peer's own rows, or its --test file
 
 
 class Gain(Struct, frozen=True, kw_only=True):
     measure: Literal["accuracy", "micro-F1"]
     rows: int  # that both models were scored on
     alone: float
-    shared: float
-    margin: float  # a smaller difference may be chance
-    new_labels: tuple[str, ...]  # that only the shared model can answer
+    shared: float  # of what is served
+    margin: float  # of their difference
+    new_labels: tuple[str, ...]  # that it could not answer alone
     new_labels_f1: float | None  # their mean, over the federation's validation rows
     summary: str
 
 
-class Contest:
-    """Takes both models' scores a block of rows at a time."""
+class Comparison(Struct, frozen=True, kw_only=True):
+    """What this peer serves beside a head fitted on its rows alone, on the same rows."""
 
-    def __init__(self, truth: Truth, own: frozenset[str], alone: Calibration, shared: Calibration) -> None:
-        self._truth = truth
-        self._is_own = np.array([label in own for label in truth.labels])
-        self._calibrations = alone, shared
-        self._rows = self._squared_differences = 0
-        self._mistakes, self._chances = np.zeros(2), np.zeros(2)
-
-    def add(self, block: slice, alone: NDArray[np.floating], shared: NDArray[np.floating]) -> None:
-        present, known = (marks & self._is_own for marks in self._truth.marks(block))
-        counted = (known if self._calibrations[0].multi_label else present).any(axis=1)
-        given = np.array(
-            [
-                calibration.chosen(np.where(self._is_own, scores, -1)) & known
-                for calibration, scores in zip(self._calibrations, (alone, shared), strict=True)
-            ]
-        )[:, counted]
-        # With one label a text, a mistake is both a miss and a false alarm, so micro-F1 is the accuracy.
-        mistakes = (given != present[counted]).sum(axis=2)  # (models, rows)
-        self._rows += int(counted.sum())
-        self._mistakes += mistakes.sum(axis=1)
-        self._chances += given.sum(axis=(1, 2)) + present.sum()
-        self._squared_differences += int(((mistakes[0] - mistakes[1]) ** 2).sum())
-
-    def gain(self, federation: Metrics | None) -> Gain | None:
-        """`federation` is the shared model's validation scores. None if no row has this member's labels."""
-        if not self._chances.all():
-            return None
-        multi_label = self._calibrations[0].multi_label
-        measure: Literal["accuracy", "micro-F1"] = "micro-F1" if multi_label else "accuracy"
-        alone, shared = (1 - self._mistakes / self._chances).tolist()
-        one_more = 1 if multi_label else 4  # so that a few rows on which both agree prove nothing
-        margin = min(1.0, DEVIATIONS * math.sqrt(self._squared_differences + one_more) / self._chances.mean())
-        new = tuple(label for label, own in zip(self._truth.labels, self._is_own, strict=True) if not own)
-        lacked = set(new)
-        exact = federation.classes if federation and not federation.margins else ()
-        scores = [one.f1 for one in exact if one.rows and one.label in lacked]
-        f1 = sum(scores) / len(scores) if scores else None
-        if len(new) == len(self._is_own) - 1 and not multi_label:
-            own = "Alone, this peer could answer only its one label."
-        else:
-            own = _on_own_labels(measure, alone, shared, margin, self._rows)
-        return Gain(
-            measure=measure,
-            rows=self._rows,
-            alone=alone,
-            shared=shared,
-            margin=float(margin),
-            new_labels=new,
-            new_labels_f1=f1,
-            summary=own + _on_new_labels(len(new), f1),
-        )
+    scored_on: ScoredOn
+    alone: Metrics
+    shared: Metrics  # of what is served, also if that is its own head
+    labels_alone: tuple[str, ...]  # all that a model fitted alone could ever answer
+    gain: Gain | None = None
 
 
-def _on_own_labels(measure: str, alone: float, shared: float, margin: float, rows: int) -> str:
-    verdict = "a gain" if shared > alone else "a loss"
-    verdict = verdict if abs(shared - alone) > margin else "no clear difference"
+@dataclass(frozen=True)
+class Flattery:
+    """The shared model is too good on rows that it has learnt, and a small member has few others."""
+
+    share: float = 0.0  # of the scored rows
+    is_like_the_federation: bool = False  # so on new rows it does no worse than on the federation's
+
+
+def gain_of(
+    mistakes: Doubles,
+    chances: Doubles,
+    multi_label: bool,
+    own_labels: int,
+    new_labels: Sequence[str],
+    federation: Metrics | None,
+    flattery: Flattery,
+) -> Gain | None:
+    """Both arrays are (alone and served, rows): labels missed or wrongly given, and labels given or due.
+
+    With one label a text, a mistake is both a miss and a false alarm, so micro-F1 is the accuracy.
+    """
+    if not chances.sum(axis=1).all():
+        return None
+    measure: Literal["accuracy", "micro-F1"] = "micro-F1" if multi_label else "accuracy"
+    alone, served = (1 - mistakes.sum(axis=1) / chances.sum(axis=1)).tolist()
+    one_more = 1 if multi_label else 4  # so that a few rows on which both agree prove nothing
+    spread = math.sqrt(np.square(mistakes[0] - mistakes[1]).sum() + one_more) / chances.sum(axis=1).mean()
+    # The truth lies between the flattered score and one that is not, so the middle is given.
+    is_known = federation and flattery.is_like_the_federation and not federation.margins
+    floor = getattr(federation, federation.headline[0]) if federation and is_known else alone
+    doubt = flattery.share * max(0.0, served - floor) / 2
+    served, margin = served - doubt, min(1.0, float(DEVIATIONS * spread + doubt))
+    lacked, exact = set(new_labels), federation.classes if federation and not federation.margins else ()
+    scores = [one.f1 for one in exact if one.rows and one.label in lacked]
+    f1, rows = sum(scores) / len(scores) if scores else None, mistakes.shape[1]
+    if own_labels == 1 and not multi_label:
+        own = "Alone, this peer could answer only its one label."
+    else:
+        own = _verdict(measure, alone, served, margin, rows)
+    return Gain(
+        measure=measure,
+        rows=rows,
+        alone=alone,
+        shared=served,
+        margin=margin,
+        new_labels=tuple(new_labels),
+        new_labels_f1=f1,
+        summary=own + _on_new_labels(len(new_labels), f1),
+    )
+
+
+def _verdict(measure: str, alone: float, served: float, margin: float, rows: int) -> str:
+    verdict = "a gain" if served > alone else "a loss"
+    verdict = verdict if abs(served - alone) > margin else "no clear difference"
     return (
-        f"On this peer's own labels, the shared model has {shared:.1%} {measure}, and a head solved alone "
-        f"has {alone:.1%}. Over {rows:,} row{'s' * (rows != 1)}, that is {verdict}."
+        f"What this peer serves has {served:.1%} {measure}, and a head solved alone has {alone:.1%}. "
+        f"Over {rows:,} row{'s' * (rows != 1)}, that is {verdict}: "
+        f"{100 * (served - alone):+.1f} points, give or take {100 * margin:.1f}."
     )
 
 
@@ -98,4 +101,4 @@ def _on_new_labels(count: int, f1: float | None) -> str:
     if not count:
         return ""
     score = "" if f1 is None else f", with a mean F1 of {f1:.1%} on the members' validation rows"
-    return f" The shared model also answers {count:,} label{'s' * (count != 1)} that this peer lacks{score}."
+    return f" It also answers {count:,} label{'s' * (count != 1)} that this peer lacks{score}."
