@@ -36,7 +36,7 @@ class Users:
         self._erases = random.random() < 0.15 and not world.plan.private  # budgets allow no second version
         rows = self._rows
         rows.has_rows_to_erase = self._erases
-        if len(rows.holdings.schema) > 1:  # or its labels would look like another vocabulary
+        if len(rows.holdings.schema) > 1:  # or its labels would look like a list of its own
             if self._erases and random.random() < 0.5:
                 rows.mistype(0, ERASED_LABEL)
             for kind, count in [(STRAY_LABEL, 1), (RARE_LABEL, 3)]:

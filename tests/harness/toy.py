@@ -5,13 +5,15 @@ The features get sharper as the body moves, so that steps can beat the solved he
 
 import asyncio
 import copy
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedp2p.model import Doubles, Floats, Shape
+from fedp2p.privacy.cover import FEWEST_ROWS_OF_A_NAME
 from fedp2p.strategies.learner import Holdings, LocalResult, LocalTraining, Turn
 from fedp2p.tasks.classifier import private_head, ridge, scatter
 from fedp2p.tasks.classifier.model import Classifier
@@ -103,6 +105,16 @@ class ToyLearner:
         self.tags[row] = (label,)
         self._count(self.holdings.validation_rows)
 
+    def declare_rare_labels(self) -> None:
+        """As the real learner does. It must validate on all its rows."""
+        counts = Counter(self.labels)
+        rare = {label: (rows, rows) for label, rows in counts.items() if rows < FEWEST_ROWS_OF_A_NAME}
+        self.holdings = replace(self.holdings, rare=rare)
+
+    def _given(self, model: Classifier) -> Rows:
+        kept_out = self.holdings.rare.keys() - set(model.labels)
+        return np.flatnonzero([tags[0] not in kept_out for tags in self.tags])
+
     def _count(self, validation_rows: int) -> None:
         labels = tuple(sorted({tag for tags in self.tags for tag in tags}))
         self.holdings = Holdings(self.shape, labels, len(self.tags), validation_rows)
@@ -111,11 +123,11 @@ class ToyLearner:
         return await getattr(self, call.__name__)(*arguments)
 
     async def statistics(self, model: Classifier, wide: int = 0, secret: int | None = None) -> Doubles:
-        rows = await self._work("statistics", np.arange(len(self.tags)), wide, secret)
+        rows = await self._work("statistics", self._given(model), wide, secret)
         return self._statistics(model, rows, wide, secret)
 
     async def gram_products(self, model: Classifier, wide: int, secret: int, probes: Floats) -> Doubles:
-        rows = await self._work("refinement", np.arange(len(self.tags)), wide, secret)
+        rows = await self._work("refinement", self._given(model), wide, secret)
         span = ridge.gram_span(WIDTH + wide, 1 if model.multi_label else len(model.labels))
         return probes @ ridge.square_of(self._statistics(model, rows, wide, secret)[span])
 
@@ -129,7 +141,8 @@ class ToyLearner:
 
     async def gradient(self, model: Classifier, turn: Turn) -> Floats:
         self.turns.append(turn)
-        rows = await self._work(None, np.arange(turn.start, turn.start + turn.rows) % len(self.tags))
+        given = self._given(model)
+        rows = await self._work(None, given[np.arange(turn.start, turn.start + turn.rows) % len(given)])
         body = np.full(self.shape.body, WITNESS)
         if self.shape.body == SIGNED_BODY:
             body[1:] = WITNESS * (np.arange(1, SIGNED_BODY) == self.signature)
@@ -146,7 +159,8 @@ class ToyLearner:
         return LocalResult(change, gradient)
 
     async def score(self, model: Classifier, sample: Turn | None = None) -> Doubles:
-        rows = _sampled(self.holdings.validation_rows, sample)
+        given = self._given(model)[: self.holdings.validation_rows]
+        rows = given[_sampled(len(given), sample)]
         await self._work(f"score {model.weights_hash}", rows)
         outputs = np.column_stack([self._logits(model, rows)[1], np.zeros(len(rows))]).astype(np.float32)
         counter = TagTally(model.labels) if model.multi_label else LabelTally(model.labels)

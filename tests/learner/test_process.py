@@ -27,6 +27,7 @@ from fedp2p.tasks.classifier.calls import ClassifierCalls
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.labels.tally import LabelTally
 from fedp2p.tasks.labels.task import OneLabel
+from fedp2p.tasks.own.records import Company
 from tests.waiting import waiter
 
 ORPHANING_PARENT = """
@@ -89,10 +90,11 @@ async def test_every_call_crosses_to_the_child_and_back(learner, task):
 
     groups = [str(row % 30) for row in range(len(task.texts))]
     held = split_for_validation(Dataset(task.texts, task.labels, groups=groups))[1]
-    await learner.prepare(task.texts, task.labels, groups=groups)
-    truth = await learner.ask(ClassifierCalls.validation_truth, task.names)
-    assert [tags[0] for tags in truth.tags] == [task.labels[row] for row in held]
-    assert held.tolist() != split_for_validation(Dataset(task.texts, task.labels))[1].tolist()
+    holdings = await learner.prepare(task.texts, task.labels, groups=groups)
+    assert holdings.validation_rows == len(held)
+    assert len(held) != len(split_for_validation(Dataset(task.texts, task.labels))[1])
+    heads = await learner.ask(ClassifierCalls.fit_own, model, Company(), False)
+    assert (heads.auto, heads.heads["own"].on(model).labels) == ("shared", task.names)
 
 
 async def test_a_wait_for_a_trainer_slot_shows_life_and_can_be_cancelled(learner, task, tmp_path):

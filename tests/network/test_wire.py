@@ -70,7 +70,7 @@ def largest_bodies():
         Hello(
             member,
             shared_fields(Plan(labels=labels), "model"),
-            Lineage(Origin("o" * 32), labels, tags),
+            Lineage(Origin("o" * 32), tags),
             others=(member,) * MAX_MEMBERS,
         ),
         SchemaReply(labels),

@@ -29,7 +29,7 @@ from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.network import ClassifierNetwork, ClassifierParameters
 from fedp2p.tasks.classifier.scatter import row_weights
 from fedp2p.tasks.classifier.truth import Marks, Truth
-from fedp2p.tasks.own.choice import Bearings
+from fedp2p.tasks.own.bearings import Bearings
 from fedp2p.tasks.own.fitting import Fitting
 from fedp2p.tasks.own.records import Company, OwnHeads
 from fedp2p.tasks.own.rows import chosen_rows

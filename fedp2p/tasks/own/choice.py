@@ -1,19 +1,15 @@
 """Whose labels a member is best served in, and why. Names decide, unless its rows clearly say otherwise."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from fedp2p.data.near_copies import Indexes
-from fedp2p.data.spelling import as_spelt_in, spaced
 from fedp2p.errors import listed
 from fedp2p.model import Floats
 from fedp2p.privacy.cover import FEWEST_ROWS_OF_A_NAME
-from fedp2p.tasks.classifier.lists import are_one, list_of
-from fedp2p.tasks.classifier.model import Classifier
-from fedp2p.tasks.classifier.truth import Marks, Truth
-from fedp2p.tasks.own.records import Company, HeadKind
+from fedp2p.tasks.classifier.truth import Marks
+from fedp2p.tasks.own.bearings import Bearings
+from fedp2p.tasks.own.records import HeadKind
 
 # How often another member's label is mistaken for a row's own, against one of this member's other labels.
 # Synonyms lie above this, and another subject below.
@@ -21,74 +17,10 @@ LIKE_ONE_LIST = (1 / 20, 3.0)
 FEWEST_MISTAKES = 10  # that such a ratio can be taken from
 TAKEN_OVER = 2 / 3  # of the rows
 SAME_TAG = 0.6  # of one tag's rows that have the other, beyond that share of all other rows
-TOLD_APART, MIXED_UP = 0.9, 0.7  # the chance that two labels' rows are ranked rightly
 UNTRAINED = (
     f"fewer than two labels have {FEWEST_ROWS_OF_A_NAME} rows or a second holder, so there is no shared "
     "head, and its own stands on the pretrained encoder"
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Bearings:
-    """Where a member's labels stand among those of the shared model."""
-
-    model: Classifier
-    company: Company
-    rows: dict[str, int]  # of each of its labels
-    is_named: bool  # the plan lists the labels
-
-    @cached_property
-    def places(self) -> Indexes:
-        """Of its labels in the model, or -1."""
-        known = {} if self.company.untrained else Truth(self.model.labels, [tuple(self.rows)], ()).places
-        return np.array([known.get(label, -1) for label in self.rows], np.intp)
-
-    @cached_property
-    def held(self) -> Marks:
-        return np.isin(np.arange(len(self.model.labels)), self.places)
-
-    @cached_property
-    def holders(self) -> dict[str, list[str]]:
-        """The other members, for each of the model's labels."""
-        holders: dict[str, list[str]] = {label: [] for label in self.model.labels}
-        for name, labels in sorted({} if self.company.untrained else self.company.labels.items()):
-            for label in as_spelt_in(holders, labels).values():
-                holders[label].append(name)
-        return holders
-
-    @cached_property
-    def theirs(self) -> Marks:
-        """The labels that other members hold, or held."""
-        is_held = np.array([bool(names) for names in self.holders.values()])
-        return np.asarray((is_held | ~self.held) & (not self.company.untrained))
-
-    @cached_property
-    def listed(self) -> Marks:
-        """The labels of its list."""
-        return list_of(self.model.lists, self.held)
-
-    @property
-    def kept_out(self) -> list[str]:
-        return [label for label, place in zip(self.rows, self.places, strict=True) if place < 0]
-
-    @property
-    def is_mostly_kept_out(self) -> bool:
-        return 2 * sum(self.rows[label] for label in self.kept_out) > sum(self.rows.values())
-
-    @property
-    def has_own_list(self) -> bool:
-        """As far as names tell."""
-        return self.is_mostly_kept_out or bool(self.model.lists and (self.listed == self.held).all())
-
-    def namesakes(self) -> dict[str, list[str]]:
-        """Its labels whose names are in other lists too, by the member that keeps each of those."""
-        in_list = [] if self.is_mostly_kept_out else np.array(self.model.labels)[self.listed].tolist()
-        ours, found = frozenset(map(spaced, [*self.rows, *in_list])), {}
-        for name, labels in sorted({} if self.is_named else self.company.labels.items()):
-            theirs = frozenset(map(spaced, labels))
-            if len(theirs) > 1 and not are_one(ours, theirs):
-                found[name] = [label for label in self.rows if spaced(label) in theirs]
-        return {name: labels for name, labels in found.items() if labels}
 
 
 def choice_for(bearings: Bearings, evidence: "Evidence | None") -> tuple[HeadKind, str]:
@@ -98,7 +30,7 @@ def choice_for(bearings: Bearings, evidence: "Evidence | None") -> tuple[HeadKin
         return "own", UNTRAINED
     if several and bearings.is_mostly_kept_out:
         return "own", "most of its rows have labels that are too rare to share, and that no other member has"
-    if several and evidence and (clashing := evidence.clashing()):
+    if several and evidence and (clashing := evidence.clashing):
         return "own", f"other members use {listed(clashing)} differently"
     if several and evidence and not bearings.is_named and evidence.is_taken_over():
         return "own", "other members give texts like its own other labels"
@@ -123,29 +55,7 @@ class Evidence:
     present: Marks  # (rows, own labels)
     shared: Floats  # (rows, the model's labels), its logits
     given: Marks  # likewise, its answers
-    own: Floats  # (rows, own labels), of a head that was fitted without the row, or else NaN
-
-    def clashing(self) -> list[str]:
-        """Labels of others too, which this member's rows tell apart and the shared model mixes up."""
-        places, labels, found = self.bearings.places, list(self.bearings.rows), set()
-        present = self.present & ~np.isnan(self.own[:, :1])
-        usable = np.flatnonzero((places >= 0) & (present.sum(axis=0) >= FEWEST_ROWS_OF_A_NAME))
-        shared = self.shared[:, places]
-        for one in usable:
-            rows, others = present[:, one], usable[usable != one]
-            if self.bearings.model.multi_label:
-                sides, pair = (rows, ~rows & ~np.isnan(self.own[:, 0])), [one]
-                leads = self.own[:, one], shared[:, one]
-            elif len(others):
-                rival = others[shared[rows][:, others].mean(axis=0).argmax()]
-                sides, pair = (rows, present[:, rival]), [one, rival]
-                leads = self.own[:, one] - self.own[:, rival], shared[:, one] - shared[:, rival]
-            else:
-                continue
-            by_own, by_shared = (_ranked_rightly(lead[sides[0]], lead[sides[1]]) for lead in leads)
-            if by_own >= TOLD_APART and by_shared <= MIXED_UP:
-                found |= {labels[place] for place in pair if self.bearings.theirs[places[place]]}
-        return sorted(found)
+    clashing: list[str]  # its labels that other members use for other texts
 
     def is_taken_over(self) -> bool:
         """Whether the rows of labels that it alone holds mostly get labels that it lacks."""
@@ -192,10 +102,6 @@ def warnings_for(bearings: Bearings, evidence: Evidence | None) -> tuple[str, ..
 
     namesakes = bearings.namesakes()
     found = [sentence(f"{name} also has", labels, "in another list") for name, labels in namesakes.items()]
-    if clashing := evidence and evidence.clashing():
+    if clashing := evidence and evidence.clashing:
         found.append(sentence("other members use", clashing, "for other texts than this member does"))
     return tuple(found[-5:])
-
-
-def _ranked_rightly(higher: Floats, lower: Floats) -> float:
-    return float(np.searchsorted(np.sort(lower), higher).mean() / max(len(lower), 1))

@@ -20,8 +20,10 @@ from fedp2p.tasks.classifier.network import calibrated, distances
 from fedp2p.tasks.classifier.scores.calibration import Calibration
 from fedp2p.tasks.classifier.scores.gain import Comparison, Flattery
 from fedp2p.tasks.classifier.truth import Marks, Truth
+from fedp2p.tasks.own.bearings import Bearings
 from fedp2p.tasks.own.blend import Blender, matrix_of
-from fedp2p.tasks.own.choice import Bearings, Evidence, choice_for, warnings_for
+from fedp2p.tasks.own.choice import Evidence, choice_for, warnings_for
+from fedp2p.tasks.own.clashes import clashing
 from fedp2p.tasks.own.correspondence import correspondence
 from fedp2p.tasks.own.records import Head, HeadKind, OwnHeads
 from fedp2p.tasks.own.rows import ENOUGH_ROWS, VALIDATION
@@ -44,22 +46,19 @@ class Fitting:
     tick: Callable[[], None]
 
     def heads(self) -> OwnHeads:
-        bearings, model, private = self.bearings, self.bearings.model, self.task.plan.private
+        bearings, model = self.bearings, self.bearings.model
         heads: dict[HeadKind, Head] = {}
         logits: dict[HeadKind, Floats] = {
             "shared": self.features @ matrix_of(model, self.features.shape[1]).T
         }
         if len(self.truth.labels) > 1 and len(self.truth) > 1:
             heads["own"], logits["own"] = self._own()
-        given = model.calibration.chosen(self._scores(logits["shared"], model.calibration))
-        unknown = np.full((len(self.truth), len(self.truth.labels)), np.nan, np.float32)
-        rows = Evidence(bearings, self.truth.marks()[0], logits["shared"], given, logits.get("own", unknown))
-        evidence = None if private or bearings.company.untrained else rows
+        evidence = self._evidence(logits["shared"])
         auto, reason = choice_for(bearings, evidence)
         if auto == "list":
             is_whole = not model.lists or (evidence is not None and evidence.is_part_of_all())
             heads["list"], logits["list"] = self._list(bearings.listed | is_whole, heads.get("own"))
-        unusual = {*bearings.kept_out, *(evidence.clashing() if evidence else ())}
+        unusual = {*bearings.kept_out, *(evidence.clashing if evidence else ())}
         return OwnHeads(
             heads=heads,
             auto=auto if auto in heads else "shared",
@@ -71,6 +70,21 @@ class Fitting:
             if evidence
             else (),
             warnings=warnings_for(bearings, evidence),
+        )
+
+    def _evidence(self, shared: Floats) -> Evidence | None:
+        bearings, calibration, present = self.bearings, self.bearings.model.calibration, self.truth.marks()[0]
+        if self.task.plan.private or bearings.company.untrained:
+            return None
+
+        def alone() -> Floats:
+            logits, rows = np.full(present.shape, np.nan, np.float32), np.flatnonzero(self.folds >= 0)
+            logits[rows] = self._held_out_alone(rows)[1][:, :-1]
+            return logits
+
+        names = clashing(bearings, present, shared, alone) if len(self.truth.labels) > 1 else []
+        return Evidence(
+            bearings, present, shared, calibration.chosen(self._scores(shared, calibration)), names
         )
 
     # The rows
@@ -118,6 +132,12 @@ class Fitting:
             logits[self.folds == fold] = self.features[self.folds == fold] @ head_of(parts).T
         logits[self.folds < 0] = np.nan
         return logits
+
+    def _held_out_alone(self, rows: Indexes) -> tuple[tuple[str, ...], Floats]:
+        """As `Alone`, fold by fold."""
+        answers = [self.alone(rows[self.folds[rows] == fold]) for fold in np.unique(self.folds[rows])]
+        outputs = np.vstack([outputs for _, outputs in answers])
+        return answers[0][0], outputs[np.argsort(np.argsort(self.folds[rows], kind="stable"))]
 
     def _own(self) -> tuple[Head, Floats]:
         rows = self._judges if self._has_enough else np.flatnonzero(self.folds >= 0)
@@ -190,9 +210,7 @@ class Fitting:
         judges, model, found = self._judges, self.bearings.model, {}
         if len(self.truth) - np.bincount(self.folds[judges], minlength=1).max() < 2 or not len(judges):
             return {}
-        answers = [self.alone(judges[self.folds[judges] == fold]) for fold in np.unique(self.folds[judges])]
-        labels, outputs = answers[0][0], np.vstack([outputs for _, outputs in answers])
-        outputs = outputs[np.argsort(np.argsort(self.folds[judges], kind="stable"))]
+        labels, outputs = self._held_out_alone(judges)
         alone = Contender(self._judged(labels), self._calibration(labels, outputs))
         for kind in logits.keys() - ({"shared"} if self.bearings.company.untrained else set()):
             served = heads.get(kind) or model
