@@ -11,6 +11,7 @@ from fedp2p.model import Floats
 
 TopK = Annotated[int, Meta(ge=1, description="List this many labels in `top`, best first.")]
 MinScore = Annotated[float, Meta(ge=0, le=1, description="A label that scores less is not given.")]
+STRANGE_BELOW = 0.9  # a text's scores add up to 1, unless the model lowers them for being strange
 
 
 class Candidate(Struct, frozen=True):
@@ -30,6 +31,7 @@ class Answer(Struct, frozen=True, omit_defaults=True):
     labels: Annotated[
         tuple[str, ...] | None, Meta(description="A multi-label model's tags for the text, best first.")
     ] = None
+    strange: Annotated[bool, Meta(description="Present if the text is unlike the training rows.")] = False
 
 
 class Asking(Struct, frozen=True, kw_only=True):
@@ -89,8 +91,9 @@ def _answer(row: Floats, scores: Predictions, asking: Asking) -> Answer:
         ranked = np.argsort(-row, kind="stable")[: asking.top_k]
         top = tuple(Candidate(scores.labels[place], float(row[place])) for place in ranked)
     if scores.thresholds is None:
-        score = float(row[best])
-        return Answer(scores.labels[best] if score >= least else None, score, scores.model, top)
+        score, strange = float(row[best]), bool(row.sum() < STRANGE_BELOW)
+        label = scores.labels[best] if score >= least else None
+        return Answer(label, score, scores.model, top, strange=strange)
     passing = [place for place in np.flatnonzero(row >= scores.thresholds) if float(row[place]) >= least]
     passing.sort(key=lambda place: -row[place])
     tags = tuple(scores.labels[place] for place in passing)

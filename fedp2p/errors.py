@@ -22,6 +22,10 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def listed(words: Iterable[str]) -> str:
     ordered = sorted(words)
     more = f" and {len(ordered) - LISTED} more" if len(ordered) > LISTED else ""

@@ -23,6 +23,12 @@ def test_the_top_labels_are_listed_even_below_the_minimum():
     assert len(answer([0.25, 0.625, 0.125], top_k=10).top) == 3
 
 
+def test_a_text_whose_scores_were_all_lowered_is_strange():
+    assert answer([0.125, 0.5, 0]) == Answer("delivery", 0.5, "1-abcdef", strange=True)
+    assert not answer([0.3, 0.35, 0.35]).strange  # the model is only unsure
+    assert not answer([0.125, 0.5, 0], [0.25] * 3).strange  # tags' scores needn't add up
+
+
 def test_blank_texts_keep_their_places_and_get_no_label():
     scores = Predictions("1-abcdef", LABELS, np.eye(3, dtype=np.float32)[1:])
     answers = answers_for(["", "one", "\ufeff \t\n\u3000", "two"], scores, Asking(top_k=1))

@@ -18,6 +18,7 @@ from fedp2p.daemon.progress_log import tell_how_to_use
 from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
 from fedp2p.data.partition import partition
 from fedp2p.data.reading import read_dataset
+from fedp2p.errors import plural
 from fedp2p.experiment.demo import Demo, DemoResult, fresh_folder, run_demo
 from fedp2p.options.plan import PLAN
 from fedp2p.options.plug_ins import plan_options
@@ -73,10 +74,8 @@ def run(arguments: Namespace) -> None:
 
 def _described(result: DemoResult) -> str:
     first = result.peers[0]
-    peers = "1 peer" if len(result.peers) == 1 else f"{len(result.peers)} peers"
-    lines = [
-        f"{peers} finished {first.round} rounds in {result.seconds:.0f} s, with model {first.model_hash:.8}"
-    ]
+    peers, rounds = plural(len(result.peers), "peer"), plural(first.round, "round")
+    lines = [f"{peers} finished {rounds} in {result.seconds:.0f} s, with model {first.model_hash:.8}"]
     for rows, metrics in [("Validation", first.metrics or first.scores), ("Test", first.test)]:
         if metrics:
             lines.append(f"{rows}: {summary(metrics)}")

@@ -85,18 +85,18 @@ class Reporter:
             await asyncio.sleep(SAMPLE_EVERY_S)
 
     def situation(self) -> Situation:
-        return self._situation(self.node.view(), self.versions.kept()[1], ())
+        view, (records, serving) = self.node.view(), self.versions.kept()
+        return self._situation(view, serving, self._served_instead(view, records, serving), ())
 
     def status(self) -> Status:
         view, (records, serving), membership = self.node.view(), self.versions.kept(), self.network.status
         refused, pending = self._refusals(view, membership), self.network.reception.pending
-        state, plan, situation = view.state, view.rules.plan, self._situation(view, serving, refused)
+        state, plan, shown = view.state, view.rules.plan, self._served_instead(view, records, serving)
+        situation = self._situation(view, serving, shown, refused)
         run = state if state and not state.progress.replanned else None
         newest = name_of(state) if state and state.served else None
         served = serving.version or newest
-        # At rest, the figures are those of the served version, which may not be the node's.
-        shown = next((one for one in records if one.version == served != newest), None)
-        shown = shown if situation.phase in ("done", "failed") else None
+        history = state.scoring.history if state and not shown else ()
         scores = shown.metrics if shown else state.scores if state else None
         labels = run.model.schema if run else merged([one.member.schema for one in view.members])
         is_tested = self.evaluator.evaluated and name_of(self.evaluator.evaluated) == served
@@ -114,7 +114,7 @@ class Reporter:
             run=state.position.run if state else 0,
             model_hash=model_hash,
             labels=shown.schema if shown else labels,
-            aggregator=view.aggregator,
+            aggregator=None if membership.has_removed_this_peer else view.aggregator,
             members=_members(view, situation, own, membership),
             membership=membership,
             pending=pending,
@@ -124,7 +124,7 @@ class Reporter:
             metrics=Metrics.of(scores),
             scores=None if Metrics.of(scores) else scores,
             test=self.evaluator.test if is_tested else None,
-            history=tuple(filter(None, map(Metrics.of, state.scoring.history))) if state else (),
+            history=tuple(filter(None, map(Metrics.of, history))),
             traffic=Traffic(
                 sent_bytes=self.meter.sent_bytes,
                 received_bytes=self.meter.received_bytes,
@@ -137,9 +137,10 @@ class Reporter:
                 has_data=view.me.has_data,
                 epsilon_spent=self.node.epsilon_spent,
             ),
-            gossip=GossipStatus(**vars(view.gossip)) if view.gossip else None,
+            gossip=_gossip(view, membership),
             comparison=self.evaluator.comparison if is_tested else None,
             data=self._data(),
+            noisy_rows=plan.private,
             progress=situation.progress,
             seconds_left=None if situation.progress in (None, 1.0) else self.forecast.seconds_left,
             warnings=situation.warnings,
@@ -153,14 +154,28 @@ class Reporter:
             likely_twins=twins,
         )
 
-    def _situation(self, view: View, serving: Serving, refused: Sequence[RefusedPeer]) -> Situation:
-        state, dataset = view.state, self.supervisor.rows.dataset
+    def _served_instead(
+        self, view: View, records: Sequence[VersionRecord], serving: Serving
+    ) -> VersionRecord | None:
+        """Between runs, the figures are those of the served version, which may not be the node's."""
+        state = view.state
+        if state and not state.done:
+            return None
+        newest = name_of(state) if state and state.served else None
+        if state and state.is_version and self._last_step(view) in ("saving", "choosing"):
+            return None  # the new version is about to be judged
+        return next((one for one in records if one.version == serving.version != newest), None)
+
+    def _situation(
+        self, view: View, serving: Serving, instead: VersionRecord | None, refused: Sequence[RefusedPeer]
+    ) -> Situation:
+        dataset = self.supervisor.rows.dataset
         facts = DaemonFacts(
             is_loaded=self.supervisor.loaded,
             rows=self.supervisor.process.progress,
-            last_step=self._last_step() if view.activity.phase == "done" else None,
+            last_step=self._last_step(view),
             serving=serving,
-            serves_another=bool(state and state.served and serving.version not in ("", name_of(state))),
+            served_instead=instead,
             advice=self.network.reception.advice,
             refusal=next(iter(refused), None),
             long_rows=self.supervisor.long_rows if self.supervisor.has_many_long_rows else 0,
@@ -175,7 +190,9 @@ class Reporter:
         )
         return describe(view, facts)
 
-    def _last_step(self) -> LastStep | None:
+    def _last_step(self, view: View) -> LastStep | None:
+        if view.activity.phase != "done":
+            return None
         if self.checkpointer.is_behind:
             return "saving"
         if self.versions.is_choosing:
@@ -192,7 +209,7 @@ class Reporter:
         """The status port is no part of a privacy budget, so it shows only the count that members have."""
         dataset, offer = self.supervisor.rows.dataset, self.node.me.offer
         if dataset and self.resources.rules.plan.private:
-            return DataStatus(rows=offer.rows + offer.validation_rows if offer else 0, dropped=0)
+            return DataStatus(rows=offer.rows + offer.validation_rows if offer else None)
         if not dataset:
             return None
         dropped, long_rows = sum(dataset.dropped.values()), self.supervisor.long_rows
@@ -228,6 +245,12 @@ def _members(
         for one in view.members
     ]
     return tuple(sorted(members, key=lambda member: member.name))
+
+
+def _gossip(view: View, membership: MembershipStatus) -> GossipStatus | None:
+    if view.gossip and membership.has_removed_this_peer:
+        return GossipStatus(partners=(), exchanges=view.gossip.exchanges)
+    return GossipStatus(**vars(view.gossip)) if view.gossip else None
 
 
 def _listed(record: VersionRecord, serving: Serving) -> VersionStatus:

@@ -44,6 +44,9 @@ def _states(status: Status) -> Iterator[Metric]:
         yield InfoMetricFamily(
             "fedp2p_model", "The served version", value={"version": printable(status.served_version)}
         )
+    if status.scored_version:
+        scored = {"version": printable(status.scored_version)}
+        yield InfoMetricFamily("fedp2p_scored_model", "The version of the validation scores", value=scored)
     own = GaugeMetricFamily("fedp2p_state", "1 for this peer's state", labels=["state"])
     members = GaugeMetricFamily("fedp2p_members", "Live members, this peer included", labels=["state"])
     counts = Counter(member.state for member in status.members)
@@ -65,7 +68,7 @@ def _gauges(status: Status) -> Iterator[Metric]:
         ("pending_peers", "Peers that wait for a yes", len(status.pending)),
         ("refused_peers", "Peers that were seen and are no members", len(status.refused)),
         ("warnings", "Warnings in this peer's status", len(status.warnings)),
-        ("rows", "Usable rows on this peer", data.rows if data else None),
+        ("rows", "Usable rows on this peer", data.rows if data and not status.noisy_rows else None),
         ("dropped_rows", "Rows of this peer's files that were left out", data.dropped if data else None),
         ("closed", "1 if nobody can join unasked", privacy.closed),
         ("masked", "1 if all that this peer has sent was masked", privacy.masked),
@@ -105,7 +108,8 @@ def _scores(status: Status) -> Iterator[Metric]:
     for field in ("precision", "recall", "f1", "rows", "margin"):
         family = GaugeMetricFamily(f"fedp2p_label_{field}", f"One label's {field}", labels=["split", "label"])
         for split, metrics in scored:
-            for score in metrics.classes:
-                if score.margin <= WIDEST_MARGIN and (metrics.margins or field != "margin"):
+            # A noisy count has no margin of its own, so it would pass for an exact one.
+            for score in metrics.classes if field != ("rows" if metrics.margins else "margin") else ():
+                if score.margin <= WIDEST_MARGIN:
                     family.add_metric([split, printable(score.label)], getattr(score, field))
         yield family

@@ -44,6 +44,10 @@ class MembershipStatus(Struct, frozen=True, kw_only=True):
     members: tuple[AdmittedMember, ...]  # absent and removed ones too
     sole_relay: str | None = None
 
+    @property
+    def has_removed_this_peer(self) -> bool:
+        return any(one.removed for one in self.members if one.path == "self")
+
     def address_of(self, member_id: str) -> str:
         """Or, where there is none, the way to that member."""
         member = next((one for one in self.members if one.id == member_id), None)
@@ -88,9 +92,11 @@ class Comparison(Struct, frozen=True, kw_only=True):
 
 
 class DataStatus(Struct, frozen=True, kw_only=True):
-    rows: int
-    dropped: int
-    long_rows: int = 0  # that pass the token limit, and are read only in part
+    """What `--epsilon` withholds is none."""
+
+    rows: int | None
+    dropped: int | None = None
+    long_rows: int | None = None  # that pass the token limit, and are read only in part
 
 
 class VersionStatus(Struct, frozen=True, kw_only=True):
@@ -144,13 +150,14 @@ class Status(Struct, frozen=True, kw_only=True):
     gossip: GossipStatus | None = None
     comparison: Comparison | None = None
     data: DataStatus | None = None
+    noisy_rows: bool = False  # those of `data` and `members`
     progress: float | None = None  # 0 to 1, of preparing or of the run
     seconds_left: float | None = None
     warnings: tuple[str, ...] = ()
     version: str = ""  # of fedp2p
     served_version: str | None = None
     pinned: bool = False
-    scored_version: str | None = None  # that `metrics` are of
+    scored_version: str | None = None  # of `metrics`, `history`, `labels` and `model_hash`
     versions: tuple[VersionStatus, ...] = ()  # oldest first
     erasure: ErasureStatus | None = None
     label_holders: tuple[LabelStatus, ...] = ()  # until a run starts

@@ -7,9 +7,9 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from fedp2p.errors import printable
+from fedp2p.errors import plural, printable
 from fedp2p.protocol.state.scores import Scores
-from fedp2p.status.report import MemberStatus, Status
+from fedp2p.status.report import DataStatus, MemberStatus, Status
 from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 STATE_COLOURS = {
@@ -23,6 +23,7 @@ STRIKING = ("Warning", "Pending", "Refused")
 BARS = "▁▂▃▄▅▆▇█"
 TREND_WIDTH = 30
 MAX_NAMED_LABELS = 12
+NOISY_ROWS = "They carry noise for privacy. A member with --group-column counts people in place of rows."
 
 
 def open_console() -> Console:
@@ -34,10 +35,11 @@ def open_console() -> Console:
 
 def summary(metrics: Scores) -> str:
     if not isinstance(metrics, Metrics):
-        return f"loss {metrics.loss:.4g} on {metrics.rows:,} rows"
+        return f"loss {metrics.loss:.4g} on {plural(metrics.rows, 'row')}"
     stated, (figure, name) = metrics.stated, metrics.headline
+    rows = f"{stated('rows')} rows" if metrics.margins else plural(metrics.rows, "row")
     return (
-        f"{name} {stated(figure)}, macro-F1 {stated('macro_f1')} on {stated('rows')} rows "
+        f"{name} {stated(figure)}, macro-F1 {stated('macro_f1')} on {rows} "
         f"(majority baseline {stated(f'majority_{figure}')} and {stated('majority_macro_f1')}"
         + ("; noise for privacy causes the margins, and swamps what is withheld)" if metrics.margins else ")")
     )
@@ -75,14 +77,15 @@ def _facts(status: Status, ascii_only: bool) -> Iterator[tuple[str, str]]:
     if status.pending:
         yield "", status.accept_note
     if scores := status.metrics or status.scores:
-        version = f" for version {status.scored_version}" if status.scored_version else ""
-        yield "Validation", summary(scores) + version
-    if len(status.history) > 1:
+        yield "Validation", summary(scores) + _of(status.scored_version)
+    if len(status.history) > 1 and not any(one.margins for one in status.history):
         yield "Loss", _loss_trend(status.history, ascii_only)
     if status.test:
-        yield "Test", summary(status.test)
+        yield "Test", summary(status.test) + _of(status.served_version)
     if status.comparison and status.comparison.gain:
         yield "Worth it?", status.comparison.gain.summary
+        if status.scored_version != status.served_version:
+            yield "", f"That is{_of(status.served_version)}, which is served."
     if status.labels:
         more = len(status.labels) - MAX_NAMED_LABELS
         yield (
@@ -90,7 +93,9 @@ def _facts(status: Status, ascii_only: bool) -> Iterator[tuple[str, str]]:
             ", ".join(status.labels[:MAX_NAMED_LABELS]) + (f" and {more} more" if more > 0 else ""),
         )
     if status.data:
-        yield "Own rows", f"{status.data.rows:,} usable, {status.data.dropped:,} dropped"
+        yield "Own rows", _own_rows(status.data, status.noisy_rows)
+    if status.noisy_rows:
+        yield "Row counts", NOISY_ROWS
     yield from _label_preview(status)
     if status.served_version:
         kept = f", of {len(status.versions)} kept" if len(status.versions) > 1 else ""
@@ -99,17 +104,27 @@ def _facts(status: Status, ascii_only: bool) -> Iterator[tuple[str, str]]:
         names = ", ".join(status.erasure.holding)
         yield "Erasure", f"not known to have dropped the versions before {status.erasure.version}: {names}"
     if status.model_hash:
-        yield "Model", status.model_hash[:16]
+        yield "Model", status.model_hash[:16] + (_of(status.scored_version) or " in training")
     if gossip := status.gossip:
-        yield "Gossip", f"{gossip.exchanges:,} terms given"
+        yield "Gossip", f"{plural(gossip.exchanges, 'term')} given"
     traffic = status.traffic
-    refused = f", {traffic.refused_messages:,} messages refused" if traffic.refused_messages else ""
+    refused = f", {plural(traffic.refused_messages, 'message')} refused" if traffic.refused_messages else ""
     yield (
         "Traffic",
         f"{decimal(traffic.sent_bytes)} sent, {decimal(traffic.received_bytes)} received{refused}",
     )
     yield from (("" if place else "Privacy", note) for place, note in enumerate(status.privacy.notes))
     yield from (("Refused", f"{refusal.address}: {refusal.reason}") for refusal in status.refused)
+
+
+def _of(version: str | None) -> str:
+    return f" for version {version}" if version else ""
+
+
+def _own_rows(data: DataStatus, noisy: bool) -> str:
+    usable = "not counted yet" if data.rows is None else f"{'about ' * noisy}{data.rows:,} usable"
+    dropped = "the number dropped is withheld" if data.dropped is None else f"{data.dropped:,} dropped"
+    return f"{usable}, {dropped}"
 
 
 def _label_preview(status: Status) -> Iterator[tuple[str, str]]:
@@ -142,7 +157,7 @@ def _members(status: Status) -> RenderableType:
             Text(printable(member.address), "dim"),
             Text(member.state, STATE_COLOURS[member.state]),
             Text(printable(_headway(member))),
-            f"{member.rows:,} rows",
+            "about " * bool(status.noisy_rows and member.rows) + plural(member.rows, "row"),
             ", ".join(role for role, held in roles.items() if held),
         )
     return table

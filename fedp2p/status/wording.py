@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fedp2p.errors import listed
+from fedp2p.errors import listed, plural
 from fedp2p.privacy.statement import THIN_COVER
 from fedp2p.protocol.state.state import State
 from fedp2p.protocol.view import View
 from fedp2p.status.report import PeerState, RefusedPeer
+from fedp2p.storage.checkpoint import VersionRecord
 from fedp2p.storage.records import Serving
 from fedp2p.storage.shortfalls import shortfalls
 
@@ -33,7 +34,7 @@ class DaemonFacts:
     rows: tuple[int, int] = (0, 0)  # done and in all, of its learner's current or last call
     last_step: LastStep | None = None  # that a finished run still awaits here
     serving: Serving = field(default_factory=Serving)
-    serves_another: bool = False  # than its node's model
+    served_instead: VersionRecord | None = None  # of its node's model, between runs
     advice: str = "start the others"  # if too few are here
     refusal: RefusedPeer | None = None  # the first
     long_rows: int = 0  # if there are many
@@ -71,8 +72,7 @@ def _doing(view: View, daemon: DaemonFacts) -> tuple[PeerState, str, float | Non
     if phase == "done" and state:
         if step := daemon.last_step:
             return "training", LAST_STEPS[step] + (f": {rows}" if rows and step == "scoring" else ""), 1.0
-        served = f"version {daemon.serving.version}" if daemon.serves_another else "the model"
-        return phase, _done(view, state, f"serving {served}"), 1.0
+        return phase, _done(view, state, daemon.served_instead), 1.0
     if phase == "training" and state:
         here = f"; {rows} here" if rows and view.rules.strategy.trains_locally else ""
         return phase, _training(view, state) + here, min(1.0, state.progress.step / state.progress.steps)
@@ -88,7 +88,7 @@ def _rows_done(done: int, total: int, private: bool) -> tuple[str, float | None]
     if private:  # in tenths, or it would give the exact count away
         share = 10 * done // total / 10
         return f"{share:.0%} of the rows", share
-    return f"{done} of {total} rows", done / total
+    return f"{done:,} of {plural(total, 'row')}", done / total
 
 
 def _waiting(view: View, advice: str) -> str:
@@ -113,19 +113,22 @@ def _training(view: View, state: State) -> str:
     return f"{detail}; settling on the final model" if progress.step >= progress.steps else detail
 
 
-def _done(view: View, state: State, serving: str) -> str:
+def _done(view: View, state: State, instead: VersionRecord | None) -> str:
     me, progress = view.me, state.progress
+    serving = f"serving version {instead.version}" if instead else "serving the model"
     if wait := view.activity.wait:
         why = f"this peer sits out: {me.trouble}" if me.excuse == "unconfirmed" else wait.reason
         return f"{serving}; {why}"
-    detail = f"finished after {progress.round} round{'s' * (progress.round != 1)}; {serving}"
+    detail = f"finished after {plural(progress.round, 'round')}; {serving}"
+    detail = f"version {state.heritage.version} {detail}" if instead else detail
     if me.trouble:
         return f"{detail}. This peer sits out: {me.trouble}"
     if view.rules.plan.private and me.offer and not state.attendance.credit.get(me.shard_id):
-        return f"{detail}, which has not seen this peer's rows: another version needs more privacy budget"
+        unseen = f". Version {state.heritage.version}" if instead else ", which"
+        return f"{detail}{unseen} has not seen this peer's rows: another version needs more privacy budget"
     if any(one.member.preparing for one in view.members):
         return f"{detail} while another member prepares"
-    if progress.stopped_early and progress.step:
+    if progress.stopped_early and progress.step and not instead:
         return f"{detail} that was solved before the steps, as tuning didn't help; --epochs makes it go on"
     return detail
 
@@ -147,9 +150,11 @@ def _warnings(view: View, daemon: DaemonFacts) -> Iterator[str]:
             "rows say nothing about those: give --annotates all if the rows were checked for them, or else "
             "list this peer's own tags there"
         )
-    if state:
+    if daemon.served_instead:
+        yield from (f"version {serving.version}: {one}" for one in daemon.served_instead.warnings)
+    elif state:
         yield from shortfalls(view.rules.task, state)
-    if concerns.left_out:
+    if concerns.left_out and not daemon.served_instead:
         yield f"the last run had none of the rows of {listed(concerns.left_out)}, whose status says why"
     if concerns.had_thin_cover:
         yield THIN_COVER

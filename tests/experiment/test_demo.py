@@ -88,7 +88,7 @@ def test_a_private_run_reports_and_records_its_budget(tmp_path):
         assert 7 < peer["privacy"]["epsilon"] <= 8
         assert peer["privacy"]["masked"]
         assert peer["comparison"] is None
-        assert peer["data"]["dropped"] == 0 and "row count" in peer["privacy"]["limits"][-1]
+        assert peer["data"]["dropped"] is None and "row count" in peer["privacy"]["limits"][-1]
         assert json.loads((demo.out / peer["name"] / "ledger.json").read_text())
 
 

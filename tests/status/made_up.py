@@ -183,7 +183,7 @@ class MadeUpPeer:
     def __init__(self) -> None:
         self.status = training()
         self.batches: list[list[str]] = []
-        self.port = 0
+        self.port, self.score = 0, 0.9
 
     @property
     def url(self) -> str:
@@ -191,7 +191,7 @@ class MadeUpPeer:
 
     async def predict(self, texts: list[str]) -> Predictions:
         self.batches.append(texts)
-        return Predictions("1-9f2c1a", tuple(text[:100] for text in texts), 0.9 * np.eye(len(texts)))
+        return Predictions("1-9f2c1a", tuple(text[:100] for text in texts), self.score * np.eye(len(texts)))
 
     async def start(self, *, remote_predict: bool = False, token: str | None = None) -> None:
         sock = socket.create_server(("127.0.0.1", self.port))

@@ -8,7 +8,14 @@ from playwright.async_api import expect
 from fedp2p.config.plan import FEW_LABELS, MAX_LABELS
 from fedp2p.errors import Failure
 from fedp2p.privacy.statement import Privacy
-from fedp2p.status.report import AdmittedMember, GossipStatus, LabelStatus, MembershipStatus, PendingPeer
+from fedp2p.status.report import (
+    AdmittedMember,
+    GossipStatus,
+    LabelStatus,
+    MembershipStatus,
+    PendingPeer,
+    RefusedPeer,
+)
 from fedp2p.tasks.classifier.scores.metrics import metrics_from
 from fedp2p.tasks.classifier.scores.routing import Route
 from tests.status.made_up import (
@@ -24,7 +31,41 @@ from tests.status.made_up import (
     version,
 )
 
-PHONE = {"width": 360, "height": 740}
+PHONE = {"width": 320, "height": 740}
+# The parts of a card that reach beyond it, or beyond the box in which they scroll. A matrix may be wide.
+CUT_OFF = """[...document.querySelectorAll(".card :is(th, td, code, p, select, button):not(.matrix *)")]
+  .filter((one) => {
+    const box = one.closest(".scroll, .card");
+    return one.getBoundingClientRect().right > box.getBoundingClientRect().left + box.clientWidth + 1;
+  })
+  .map((one) => one.textContent)"""
+# A name's characters from left to right: first in a paragraph of its own, then wherever the page has it.
+ORDERS_OF = """(name) => {
+  const alone = Object.assign(document.createElement("p"), { dir: "auto", textContent: name });
+  document.body.prepend(alone);
+  const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+  const places = [];
+  while (walker.nextNode()) {
+    const node = walker.currentNode;
+    if (!node.parentElement.closest("select, title") && node.parentElement.checkVisibility())
+      places.push(...node.data.split("").map((char, at) => ({ node, at, char })));
+  }
+  const middle = ({ node, at }) => {
+    const range = new Range();
+    range.setStart(node, at);
+    range.setEnd(node, at + 1);
+    const { left, right } = range.getBoundingClientRect();
+    return (left + right) / 2;
+  };
+  const text = places.map(({ char }) => char).join("");
+  const orders = [];
+  for (let at = text.indexOf(name); at >= 0; at = text.indexOf(name, at + 1)) {
+    const own = places.slice(at, at + name.length);
+    orders.push(own.sort((one, other) => middle(one) - middle(other)).map(({ char }) => char).join(""));
+  }
+  alone.remove();
+  return orders;
+}"""
 
 
 async def show(page, peer, status):
@@ -193,7 +234,7 @@ async def test_77_labels_can_be_read_on_a_phone_and_by_keyboard(page, peer):
 
 
 async def test_the_headline_is_the_marked_point_of_the_version_that_it_names(page, peer):
-    run = training(9, state="done", scored_version="2-b")
+    run = training(9, state="done", scored_version="2-b", served_version="2-b")
     early = replace(run.history[3], routing=(Route(0.95, 0.61, 0.82, 0.96),))
     versions = (version("1-a", scored(0.5)), version("2-b", early, served=True))
     await show(page, peer, replace(run, metrics=early, versions=versions))
@@ -203,9 +244,8 @@ async def test_the_headline_is_the_marked_point_of_the_version_that_it_names(pag
     await expect(page.locator("[data-version]").first).to_contain_text(f"{early.macro_f1:.1%}")
 
     versions = tuple(replace(one, served=not one.served) for one in versions)
-    await show(
-        page, peer, replace(run, metrics=scored(0.5), versions=versions, scored_version="1-a", pinned=True)
-    )
+    older = replace(run, metrics=scored(0.5), history=(), scored_version="1-a", served_version="1-a")
+    await show(page, peer, replace(older, versions=versions, pinned=True))
     await expect(page.locator('[data-version="1-a"] .tag')).to_have_text("served, pinned")
     await expect(page.locator("#scores-source")).to_contain_text("Version 1-a")
     await expect(page.locator("[data-score=accuracy]")).to_have_attribute("data-points", "0")
@@ -214,6 +254,75 @@ async def test_the_headline_is_the_marked_point_of_the_version_that_it_names(pag
     await expect(page.locator("#time-left")).to_contain_text("15% of this run")
     await expect(page.locator("#micro-f1")).to_have_text("87.5%")
     await expect(page.locator("#routing-card")).to_be_hidden()
+
+
+async def test_routing_is_measured_on_the_test_file_and_a_strange_text_is_called_so(page, peer):
+    validation = replace(scored(0.9), routing=(Route(0.95, 0.61, 0.82, 0.96),))
+    test = replace(scored(0.8, rows=300), routing=(Route(0.95, 0.77, 0.4, 0.96),))
+    await show(page, peer, training(state="done", metrics=validation, test=test))
+    await expect(page.locator("#routing td")).to_contain_text(["0.77", "40%"])
+    await expect(page.locator("#routing")).to_contain_text(f"{test.rows} test rows")
+
+    await classify(page, "billing")
+    await expect(page.locator("b#predicted-label")).to_have_text("billing")
+    assert "unlike" not in await page.inner_text("#prediction")
+    peer.score = 0.2
+    await classify(page, "qwzx")
+    await expect(page.locator("#prediction")).to_contain_text("unlike the training rows")
+    await expect(page.locator("span#predicted-label")).to_have_text("qwzx")
+
+
+async def test_no_column_or_command_is_cut_off_at_320_px_and_no_backtick_shows(page, peer):
+    advice = "run `fedp2p check --state-dir /var/lib/fedp2p/a-folder-with-a-long-name` to see why"
+    labels = ("card_payment_not_recognised_abroad", "Zahlungsverkehrsangelegenheiten")
+    perfect = scored(1.0, labels, rows=1_500_000)
+    routed = replace(perfect, routing=(Route(0.95, 0.615, 1.0, 1.0),))
+    absent = AdmittedMember(
+        name="a", fingerprint="77", admin=False, removed=False, path="none", problem=advice
+    )
+    status = training(
+        detail=advice,
+        warnings=(advice,),
+        refused=(RefusedPeer("far:1", advice),),
+        pending=(PendingPeer("ward-5", "192.0.2.5:7470", "5e5e-0a0a"),),
+        accept_command="fedp2p accept --state-dir /var/lib/fedp2p/a-folder-with-a-long-name",
+        membership=MembershipStatus(fingerprint="3fa9", members=(absent,)),
+    )
+    margins = replace(noisy().margins, accuracy=0.125, macro_f1=0.125)
+    blurred = replace(
+        perfect, margins=margins, classes=tuple(replace(one, margin=0.1) for one in perfect.classes)
+    )
+    await page.set_viewport_size(PHONE)
+    for metrics in (routed, blurred, scored(0.8, tuple(f"label {k}" for k in range(7)), rows=20_000)):
+        versions = (version("12-9f2c9f", metrics, served=True),)
+        await show(page, peer, replace(status, metrics=metrics, versions=versions, pinned=True))
+        assert await page.evaluate(CUT_OFF) == []
+        assert "`" not in await page.inner_text("body")
+    await expect(page.locator("#warnings code")).to_have_text(advice.split("`")[1])
+
+
+async def test_right_to_left_names_are_drawn_as_they_are_on_their_own(page, peer):
+    names = ("חיוב (כפול)!", "משלוח 24", "כרטיס Visa חסום", "بطاقة, SIM", "בי”ח_a.2")
+    metrics, members = scored(0.8, names), training().members
+    status = training(
+        name=names[0],
+        federation=names[1],
+        labels=names,
+        aggregator=names[2],
+        members=tuple(replace(one, name=name) for one, name in zip(members, names, strict=False)),
+        detail=f"round 3; waiting for {names[1]}, {names[2]}",
+        warnings=(f"{names[3]} (3 of 9 steps), {names[4]}: 2 rows", "no row has 'x1', 'לא ידוע? 7' or 'y'"),
+        metrics=metrics,
+        versions=(version("1-a", metrics, members=names),),
+        label_holders=(LabelStatus(label=names[3], members=names, other_spellings=names[4:]),),
+        likely_twins=(names[:2],),
+    )
+    await show(page, peer, status)
+    for name in (*names, "לא ידוע? 7"):
+        alone, *drawn = await page.evaluate(ORDERS_OF, name)
+        assert drawn and drawn == [alone] * len(drawn), name
+    first, second = [await name.bounding_box() for name in await page.locator("#detail bdi").all()]
+    assert first["x"] < second["x"]
 
 
 async def test_a_waiting_peer_shows_who_holds_each_label_and_how_members_are_reached(page, peer):

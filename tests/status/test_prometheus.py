@@ -37,6 +37,7 @@ def test_a_noisy_score_has_its_margin_or_no_sample():
     assert found["fedp2p_margin", "accuracy", "validation"] == noisy().margins.accuracy
     assert found["fedp2p_label_margin", "billing", "validation"] == 0.05
     assert not found.keys() & {("fedp2p_macro_f1", "validation"), ("fedp2p_label_f1", "praise", "validation")}
+    assert ("fedp2p_label_rows", "billing", "validation") not in found
 
 
 def test_a_label_cannot_forge_a_line():

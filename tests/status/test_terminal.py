@@ -1,10 +1,12 @@
 import io
+import re
 
 from msgspec import structs
 from rich.console import Console
 
 from fedp2p.errors import printable
 from fedp2p.protocol.state.scores import Scores
+from fedp2p.status.report import GossipStatus, Traffic
 from fedp2p.status.terminal import render, summary
 from tests.status.made_up import HOSTILE, bare, hostile, noisy, scored, training
 
@@ -26,6 +28,19 @@ def test_noisy_scores_have_their_margins_or_are_withheld():
         "accuracy 84.0% ± 0.8, macro-F1 withheld on 1,200 ± 11 rows (majority baseline 48.0% ± 2.0 and"
     )
     assert "84.0% +/- 0.8" in shown(training(metrics=noisy()), ascii_only=True)
+
+
+def test_a_withheld_loss_has_no_trend():
+    assert "at first" in shown(training())
+    assert "at first" not in shown(training(metrics=noisy(), history=(noisy().brief(),) * 2))
+
+
+def test_one_of_anything_is_singular():
+    status = training(gossip=GossipStatus(partners=(), exchanges=1), traffic=Traffic(refused_messages=1))
+    one = structs.replace(status.metrics, rows=1)
+    members = (structs.replace(status.members[0], rows=1),)
+    screen = shown(structs.replace(status, metrics=one, members=members))
+    assert re.findall(r" 1 ([a-z]+)", screen) == ["row", "term", "message", "row"]
 
 
 def test_a_training_peer_shows_progress_roles_and_openness():

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -28,8 +29,12 @@ async def test_rounds_are_counted_in_english(rounds, words):
 @simulated
 async def test_a_peer_that_serves_an_earlier_version_names_it_and_says_why():
     serving = Serving(version="1-aaaaaa", reviewed="2-bbbbbb", passed_over="it is worse")
-    situation = describe(await finished_view(), DaemonFacts(serving=serving, serves_another=True))
+    record = SimpleNamespace(version="1-aaaaaa", warnings=("it lacks rows",))
+    view = await finished_view()
+    view = replace(view, state=changed(view.state, stopped_early=True, step=1))
+    situation = describe(view, DaemonFacts(serving=serving, served_instead=record))
     assert situation.detail.endswith("serving version 1-aaaaaa")
+    assert situation.warnings[0] == "version 1-aaaaaa: it lacks rows"
     assert situation.warnings[-1].startswith("version 2-bbbbbb is not served: it is worse.")
 
 

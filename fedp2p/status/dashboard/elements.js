@@ -1,11 +1,11 @@
 // The only way that words reach the page: as text nodes, never as markup.
 
+import { marked, withNames } from "./names.js";
+
 const SVG = "http://www.w3.org/2000/svg";
-const RTL_LETTER = "[\\u0590-\\u08ff\\ufb1d-\\ufdff\\ufe70-\\ufefc]";
-const RIGHT_TO_LEFT = new RegExp(`(${RTL_LETTER}(?:[ _\\d\\u200c-]*${RTL_LETTER})*)`);
 
 // Control characters are spelt out, so that a name can't reverse the words around it.
-export const printable = (text) =>
+const printable = (text) =>
   String(text).replace(
     /[\p{Cc}\p{Bidi_Control}]/gu,
     (char) => `\\u${char.codePointAt(0).toString(16).padStart(4, "0")}`,
@@ -16,23 +16,23 @@ export const byId = (id) => document.getElementById(id);
 // Children may be nested lists. Those that are null or false are left out.
 export function fill(node, ...children) {
   const kept = children.flat(Infinity).filter((child) => child != null && child !== false);
-  const isolates = node instanceof HTMLElement && node.tagName !== "OPTION";
-  const words = (text) => (isolates ? isolated(printable(text)) : printable(text));
-  node.replaceChildren(...kept.flatMap((child) => (child instanceof Node ? child : words(child))));
+  node.replaceChildren(...kept.flatMap((child) => (child instanceof Node ? child : words(printable(child), node))));
   return node;
 }
 
-// Left to itself, a right-to-left name takes the quotes and numbers after it, and the next such name, with it.
-const isolated = (text) =>
-  text.split(RIGHT_TO_LEFT).map((part, place) => {
-    return place % 2 ? Object.assign(document.createElement("bdi"), { textContent: part }) : part;
-  });
+function words(text, node) {
+  if (node.tagName === "BDI") return text; // it is one name, and takes its direction from its letters
+  if (node.tagName === "OPTION" || node instanceof SVGElement) return marked(text);
+  return withNames(text, (name) => Object.assign(document.createElement("bdi"), { textContent: name }));
+}
+
+export const plain = (text) => withNames(printable(text), marked).join("");
 
 function build(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     // The page's security policy forbids style attributes, and allows setting properties.
     if (name.startsWith("--")) node.style.setProperty(name, value);
-    else if (value != null) node.setAttribute(name, value);
+    else if (value != null) node.setAttribute(name, name === "title" ? plain(value) : value);
   }
   return fill(node, children);
 }
@@ -48,6 +48,10 @@ export const bar = (share, kind = "") =>
 
 export const quiet = (...words) => html("p", { class: "quiet" }, words);
 
+// A sentence from the peer, which puts commands in backticks.
+export const withCode = (text) =>
+  text.split(/(?<!\w)`([^`]+)`/).map((part, place) => (place % 2 ? html("code", {}, part) : part));
+
 // A label that may wrap after its underscores, and not in the middle of a word.
 export const breakable = (label) =>
   html("bdi", {}, label.split(/(?<=_)(?=[a-z])/).map((part, place) => [place > 0 && html("wbr"), part]));
@@ -60,7 +64,9 @@ export const table = (kind, headings, rows) =>
     html("tbody", {}, rows),
   );
 
-const shown = new WeakMap();
+let shown = new WeakMap();
+
+export const outdateAll = () => (shown = new WeakMap());
 
 // Rebuild a part only when what it shows has changed, which keeps the reader's selection and place.
 export function update(id, inputs, draw) {

@@ -3,6 +3,7 @@
 import { showConfusions } from "./confusions.js";
 import { bar, breakable, byId, html, quiet, say, table, update } from "./elements.js";
 import { WIDEST_MARGIN } from "./margins.js";
+import { sayVersion } from "./versions.js";
 import { count, percent, whole } from "./wording.js";
 
 const MAX_LISTED_LABELS = 200; // thousands of rows would be slow to draw, and too many to read
@@ -20,7 +21,9 @@ export function showLabels(status) {
   chooser.hidden = choices.length < 2;
   if (choices.length === 0) return;
 
-  const metrics = status[choices.length === 2 ? chooser.value : choices[0]];
+  const field = choices.length === 2 ? chooser.value : choices[0];
+  const metrics = status[field];
+  sayVersion("labels-version", status, field);
   const classes = metrics.classes
     .map((score, place) => ({
       ...score,
@@ -40,7 +43,7 @@ function showClasses(classes, metrics) {
   const listed = found.sort(ORDERS[byId("label-order").value]).slice(0, MAX_LISTED_LABELS);
   const part = listed.length < classes.length ? `Showing ${whole(listed.length)} of ${count(classes.length, "label")}. ` : "";
   say("classes-note", part + (metrics.margins ? aboutTheNoise : aboutTheMean)(classes, metrics));
-  update("classes", listed, () => listed.length > 0 && table("scores", ["Label", "Rows", "Precision", "Recall", "F1"], listed.map(row)));
+  update("classes", listed, () => listed.length > 0 && table("scores stacked", ["Label", "Rows", "Precision", "Recall", "F1"], listed.map(row)));
 }
 
 const spaced = (label) => label.replace(/[_-]/g, " ");

@@ -1,9 +1,10 @@
 // Ask the peer for its status every second, and hand it to each part of the page.
 
 import { showComparison } from "./comparison.js";
-import { byId, say } from "./elements.js";
+import { byId, outdateAll, say } from "./elements.js";
 import { showLabels } from "./labels.js";
 import { showMembers } from "./members.js";
+import { learnNames } from "./names.js";
 import { showOverview } from "./overview.js";
 import { showLabelPreview } from "./preview.js";
 import { showPrivacy } from "./privacy.js";
@@ -31,6 +32,7 @@ let heardAt = null;
 
 function show() {
   document.querySelector("main").hidden = false;
+  if (learnNames(latest)) outdateAll();
   for (const part of PARTS) part(latest);
 }
 

@@ -1,6 +1,6 @@
 // The members, who exchanges updates with whom, and the peers that wait or were turned away.
 
-import { html, quiet, say, svg, update } from "./elements.js";
+import { html, quiet, say, svg, update, withCode } from "./elements.js";
 import { capital, count, duration, listed, shortened } from "./wording.js";
 
 const MAX_NAMED = 10;
@@ -10,7 +10,7 @@ const RING = { width: 400, height: 190, x: 105, y: 66 };
 export function showMembers(status) {
   const { name, members, aggregator, refused, membership } = status;
   const partners = status.gossip?.partners ?? [];
-  const inputs = [name, members, aggregator, partners, membership?.sole_relay];
+  const inputs = [name, members, aggregator, partners, membership?.sole_relay, status.noisy_rows];
   say("member-count", members.length);
   say("roles", roles(status));
   update(
@@ -31,7 +31,9 @@ export function showMembers(status) {
   update("refused", refused, () => refused.length > 0 && refusals(refused));
 }
 
-function roles({ mode, name, aggregator, gossip }) {
+function roles({ mode, name, aggregator, gossip, membership }) {
+  if (membership?.members.some(({ path, removed }) => path === "self" && removed))
+    return "This peer was removed, and takes no part in training.";
   if (mode === "aggregate") {
     if (aggregator == null) return "No member is the aggregator yet.";
     return (
@@ -60,7 +62,7 @@ const tagged = (tags) =>
 
 const credentials = (admitted) => [
   quiet(html("code", {}, admitted.fingerprint)),
-  reach(admitted) && quiet(capital(reach(admitted))),
+  reach(admitted) && quiet(withCode(capital(reach(admitted)))),
 ];
 
 const absentRow = (admitted, { invite_only }) =>
@@ -76,7 +78,7 @@ const headway = ({ state, round, progress, model_hash }) =>
     ? model_hash && `model ${model_hash.slice(0, 8)}`
     : [round > 0 && `round ${round}`, progress != null && `${Math.round(100 * progress)}%`].filter(Boolean).join(", ");
 
-function row(member, admitted, { name, aggregator, membership }, partners) {
+function row(member, admitted, { name, aggregator, membership, noisy_rows }, partners) {
   const tags = [
     member.name === name && "this peer",
     member.name === aggregator && "aggregator",
@@ -96,7 +98,7 @@ function row(member, admitted, { name, aggregator, membership }, partners) {
       html(
         "p",
         { class: "quiet", title: listed(member.labels, 20, member.label_count) },
-        `${member.rows ? count(member.rows, "row") : "no rows"}${labels}`,
+        `${member.rows ? (noisy_rows ? "about " : "") + count(member.rows, "row") : "no rows"}${labels}`,
       ),
       headway(member) && quiet(capital(headway(member))),
       admitted && credentials(admitted),
@@ -154,7 +156,7 @@ const refusals = (refused) => [
   notices("Refused peers", refused, ({ address, reason }) => [
     { "data-refused": address },
     html("b", {}, address),
-    quiet(reason),
+    quiet(withCode(reason)),
   ]),
 ];
 

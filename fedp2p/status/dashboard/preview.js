@@ -37,6 +37,6 @@ function holders(labels) {
     );
   return [
     table("scores holders", ["Label", "Held by"], shown.map(row)),
-    shown.length < labels.length && quiet(`${count(labels.length - shown.length, "more label")} are in the JSON.`),
+    shown.length < labels.length && quiet(`The JSON has ${count(labels.length - shown.length, "more label")}.`),
   ];
 }

@@ -1,6 +1,6 @@
 // What protects this peer's rows, and what doesn't. Every word comes from the peer's status.
 
-import { bar, byId, html, quiet, say, update } from "./elements.js";
+import { bar, byId, html, quiet, say, update, withCode } from "./elements.js";
 
 export function showPrivacy({ privacy, membership }) {
   const access = byId("access");
@@ -18,5 +18,3 @@ function safeguard({ name, on, title, text }, { epsilon, epsilon_limit }) {
   const spent = name === "noise" && epsilon_limit ? bar(Math.min(1, (epsilon ?? 0) / epsilon_limit)) : null;
   return html("li", { "data-safeguard": name, "data-on": on }, html("b", {}, title), quiet(withCode(text)), spent);
 }
-
-const withCode = (text) => text.split("`").map((part, place) => (place % 2 ? html("code", {}, part) : part));

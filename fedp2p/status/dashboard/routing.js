@@ -1,17 +1,20 @@
 // What share of the texts can be handled with no person looking.
 
 import { bar, byId, html, quiet, table, update } from "./elements.js";
+import { sayVersion } from "./versions.js";
 import { count, percent } from "./wording.js";
 
 const TARGETS = [0.95, 0.98];
 
-export function showRouting({ metrics, test, state, privacy }) {
-  // Validation scores that carry noise have no thresholds.
-  const scores = privacy.epsilon_limit == null ? (metrics ?? test) : test;
+export function showRouting(status) {
+  const { metrics, test, state } = status;
+  // A test file has this member's own mix of texts. Validation scores that carry noise have no thresholds.
+  const scores = test ?? (metrics?.margins ? null : metrics);
   const known = scores != null && scores.micro_f1 == null && (state === "done" || scores.routing.length > 0);
   byId("routing-card").hidden = !known;
   if (!known) return;
-  const rows = count(scores.rows, scores === test ? "test row" : "validation row");
+  sayVersion("routing-version", status, test ? "test" : "metrics");
+  const rows = count(scores.rows, test ? "test row" : "validation row");
   update("routing", [scores.routing, rows], () => [
     table(
       "scores",

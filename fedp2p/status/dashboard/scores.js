@@ -3,7 +3,8 @@
 import { chart } from "./chart.js";
 import { byId, html, quiet, say, update } from "./elements.js";
 import { WIDEST_MARGIN, marginOf, rowsOf, share, stated } from "./margins.js";
-import { count, percent, significant } from "./wording.js";
+import { versionOf } from "./versions.js";
+import { capital, count, percent, significant } from "./wording.js";
 
 const SHARE = { format: percent, tick: (share) => `${significant(100 * share, 3)}%`, ceiling: 1 };
 const SCORES = [
@@ -46,10 +47,10 @@ const GAP_PX = 28; // as in figures.css
 export function showScores(status) {
   const { metrics, test } = status;
   const latest = metrics ?? test;
-  const history = metrics && !isOlder(status) ? latestRun(status.history) : [];
+  const history = metrics ? latestRun(status.history) : [];
   say("scores-source", source(status));
   byId("test").hidden = !(metrics && test);
-  say("test", test && testSummary(test));
+  say("test", test && testSummary(test, versionOf(status, "test")));
 
   const room = byId("curves").clientWidth;
   const columns = room >= 3 * MIN_CHART_PX + 2 * GAP_PX ? 3 : 1;
@@ -62,10 +63,6 @@ export function showScores(status) {
   });
 }
 
-// After a rollback the scores are the served version's, and the history is still the newest one's.
-const isOlder = ({ scored_version, versions }) =>
-  versions.slice(0, -1).some(({ version }) => version === scored_version);
-
 // Rounds count from 0 in each run, and a curve must not double back.
 const latestRun = (history) =>
   history.slice(
@@ -75,18 +72,20 @@ const latestRun = (history) =>
     ),
   );
 
+const measured = (version) => (version ? `${capital(version)}, measured` : "Measured");
+
 function source(status) {
   const { metrics, test, state, history, scored_version } = status;
   if (metrics) {
-    const earlier = state === "done" && !isOlder(status) && metrics.round < history.at(-1)?.round;
+    const earlier = state === "done" && metrics.round < history.at(-1)?.round;
     return (
-      `${scored_version ? `Version ${scored_version}, measured` : "Measured"} after round ${metrics.round} on ${rowsOf(metrics, "validation row")}, ` +
+      `${measured(versionOf(status, "metrics") ?? (scored_version && `version ${scored_version}`))} after round ${metrics.round} on ${rowsOf(metrics, "validation row")}, ` +
       "which the members keep out of training." +
       (metrics.margins ? NOISE_NOTE : "") +
       (earlier ? " That round's model is the one that was kept, as later rounds did no better." : "")
     );
   }
-  if (test) return `Measured on the ${count(test.rows, "row")} of this peer's test file.`;
+  if (test) return `${measured(versionOf(status, "test"))} on the ${count(test.rows, "row")} of this peer's test file.`;
   const over = state === "done" || state === "failed";
   return over ? "No scores were measured. Start the peer with --test FILE to get some." : "No scores yet.";
 }
@@ -94,13 +93,14 @@ function source(status) {
 // For tags, the accuracy is the share of right ones among those given or due, from which F1 follows.
 const majorityMicroF1 = ({ majority_accuracy }) => (2 * majority_accuracy) / (1 + majority_accuracy);
 
-function testSummary(test) {
+function testSummary(test, version) {
   const [first, baseline] =
     test.micro_f1 == null
       ? [`accuracy ${percent(test.accuracy)}`, test.majority_accuracy]
       : [`micro-F1 ${percent(test.micro_f1)}`, majorityMicroF1(test)];
   return (
-    `On this peer's test file of ${count(test.rows, "row")}: ${first} and macro-F1 ${percent(test.macro_f1)}, ` +
+    `On this peer's test file of ${count(test.rows, "row")}${version ? `, for ${version}` : ""}: ` +
+    `${first} and macro-F1 ${percent(test.macro_f1)}, ` +
     `against ${percent(baseline)} and ${percent(test.majority_macro_f1)} for always guessing the commonest label.`
   );
 }

@@ -1,6 +1,6 @@
 // The box that classifies one sentence.
 
-import { breakable, byId, fill, html, quiet } from "./elements.js";
+import { breakable, byId, fill, html, quiet, withCode } from "./elements.js";
 import { percent } from "./wording.js";
 
 const TIMEOUT_MS = 120_000;
@@ -28,7 +28,7 @@ async function ask() {
   const answer = await classify(byId("sentence").value, byId("token").value.trim());
   if (turn !== asked) return false; // the sentence has changed
   result.dataset.outcome = answer.error ? "error" : "label";
-  fill(result, answer.error ? html("p", { class: "notice" }, answer.error) : told(answer));
+  fill(result, answer.error ? html("p", { class: "notice" }, withCode(answer.error)) : told(answer));
   if (answer.needsToken) byId("token-field").hidden = false;
   return answer.needsToken;
 }
@@ -51,7 +51,7 @@ export function listenForSentences() {
   });
 }
 
-function told({ label, labels, score, top = [], model }) {
+function told({ label, labels, score, top = [], model, strange }) {
   const given = labels ?? (label == null ? [] : [label]);
   if (given.length === 0 && top.length === 0) return quiet("A blank text gets no label.");
   const others = top.filter((one) => !given.includes(one.label)).slice(0, RUNNERS_UP);
@@ -59,12 +59,14 @@ function told({ label, labels, score, top = [], model }) {
   return html(
     "div",
     { class: "aside" },
+    strange && html("p", { class: "verdict" }, "This text is unlike the training rows, so no label can be trusted."),
     given.length === 0 && html("p", { class: "verdict" }, "No tag applies."),
     given.map((name, k) =>
       html(
         "p",
         {},
-        html("b", { id: k === 0 ? "predicted-label" : null, class: "verdict" }, breakable(name)),
+        strange && html("span", { class: "quiet" }, "The nearest is "),
+        html(strange ? "span" : "b", { id: k === 0 ? "predicted-label" : null, class: strange ? null : "verdict" }, breakable(name)),
         scores[k] != null && html("span", { class: "quiet" }, ` with a score of ${percent(scores[k], 0)}`),
       ),
     ),

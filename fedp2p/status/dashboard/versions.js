@@ -1,15 +1,31 @@
 // The finished models that this peer keeps, and the one that it serves.
 
-import { byId, html, quiet, table, update } from "./elements.js";
+import { byId, html, quiet, say, table, update } from "./elements.js";
 import { stated } from "./margins.js";
 import { count, listed, moment } from "./wording.js";
 
-export function showVersions({ versions, pinned, erasure }) {
+// While a version is trained, validation scores are that one's, and all others are the served one's.
+export function versionOf({ scored_version, served_version, versions }, field) {
+  const isTraining = scored_version !== served_version && versions.length > 0;
+  if (!isTraining) return null;
+  return field === "metrics"
+    ? `version ${scored_version}, which is not served yet`
+    : `version ${served_version}, which is served`;
+}
+
+export function sayVersion(id, status, field) {
+  const version = status[field] && versionOf(status, field);
+  say(id, version && `This is ${version}.`);
+}
+
+export function showVersions(status) {
+  const { versions, pinned, erasure } = status;
+  sayVersion("comparison-version", status, "comparison");
   byId("versions-card").hidden = versions.length === 0;
   const tags = versions.some(({ metrics }) => metrics?.micro_f1 != null);
   update("versions", [versions, pinned], () =>
     table(
-      "scores",
+      "scores stacked",
       ["Version", tags ? "Micro-F1" : "Accuracy", "Macro-F1"],
       versions.toReversed().map((version) => row(version, pinned)),
     ),

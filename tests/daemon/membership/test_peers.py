@@ -36,6 +36,6 @@ def test_a_member_that_only_dials_out_gets_the_model_and_keeps_serving_it_once_r
         (told,) = until(
             [member], lambda seen: "was removed by founder" in str(seen[0].warnings), "the removal"
         )
-        assert told.state == "done"
+        assert (told.state, told.aggregator) == ("done", None)
         status = founder.status()
         assert [one.name for one in status.members] == ["founder"] and not status.refused
