@@ -59,7 +59,7 @@ function told({ label, labels, score, top = [], model, strange }) {
   return html(
     "div",
     { class: "aside" },
-    strange && html("p", { class: "verdict" }, "This text is unlike the training rows, so no label can be trusted."),
+    strange && html("p", { class: "verdict" }, "This text is unlike the training rows, so its label is doubtful."),
     given.length === 0 && html("p", { class: "verdict" }, "No tag applies."),
     given.map((name, k) =>
       html(
