@@ -36,8 +36,8 @@ from fedp2p.tasks.own.records import Company
 THREE = ("north", "south", "east")
 MEMBERS = {"three": THREE, "four": (*THREE, "emotion"), **{name: (name,) for name in THREE}}
 SPLITS = {
-    "banking": Split(5, "dirichlet"),
-    "depression": Split(2, "one-class"),
+    "banking": Split(5, "dirichlet", 0.1),
+    "depression": Split(10, "one-class"),
     "parts": Split(5, "one-class"),
 }
 CASES = [f"{name}{tuning}" for name in (*MEMBERS, *SPLITS) for tuning in ("-head", "")]
