@@ -45,7 +45,7 @@ class PlainSettings:
     open: Annotated[bool, flag("say yes to anyone, who then gets the model")] = False
     dial_out_only: Annotated[bool, flag("accept no connection; other members relay")] = False
     predict_for_others: Annotated[
-        bool, flag("with a key or invitations, let other machines use POST /predict")
+        bool, flag("with a key, invitations or an own head, let other machines use POST /predict")
     ] = False
     exit_when_done: Annotated[bool, flag("default: stay up and serve the model")] = False
     exit_with_stdin: Annotated[bool, flag("")] = False  # so that a demo's peers end with it, however it ends

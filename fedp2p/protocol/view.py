@@ -29,6 +29,11 @@ class Activity:
     overdue: Sequence[str] = ()  # the ids of members that the round has waited for unusually long
     long_sum: str = ""  # what the task calls the sum under way, if that takes a while
 
+    @property
+    def is_at_rest(self) -> bool:
+        """No run is under way or due."""
+        return self.phase == "done" and self.wait is None
+
 
 @dataclass(frozen=True)
 class Concerns:

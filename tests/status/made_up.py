@@ -11,7 +11,7 @@ from fedp2p.config.plan import Plan
 from fedp2p.privacy.disclosure import Cover, Disclosure
 from fedp2p.privacy.statement import Privacy, statement
 from fedp2p.status.report import (
-    Comparison,
+    AnswersStatus,
     DataStatus,
     ErasureStatus,
     GossipStatus,
@@ -24,8 +24,9 @@ from fedp2p.status.report import (
     VersionStatus,
 )
 from fedp2p.status.server import serve_status
-from fedp2p.tasks.classifier.scores.gain import Gain
+from fedp2p.tasks.classifier.scores.gain import Comparison, Gain
 from fedp2p.tasks.classifier.scores.metrics import Margins, Metrics, metrics_from, metrics_of
+from fedp2p.tasks.own.records import Correspondence, Counterpart
 
 LABELS = ("billing", "delivery", "praise", "returns")
 HOSTILE = '<img src=x onerror="window.hacked=1">[red]"\\\x1b[2J\n\u202eend'
@@ -136,6 +137,20 @@ def training(rounds_done: int = 40, **changes: Any) -> Status:
     return replace(status, **changes)
 
 
+def own_answers(labels: tuple[str, ...]) -> AnswersStatus:
+    return AnswersStatus(
+        labels="own",
+        label_count=len(labels),
+        own_head=True,
+        reason=f"other members use {labels[0]} differently",
+        metrics=scored(0.7, labels, rows=60),
+        correspondence=(
+            Correspondence(labels[0], 30, (Counterpart(labels[-1], labels[:1], 0.9),)),
+            Correspondence(labels[1], 1, ()),
+        ),
+    )
+
+
 def hostile() -> Status:
     """Markup, terminal codes and a reversal of direction in every field that holds others' words."""
     labels = (HOSTILE, "__proto__", "w" * 100)
@@ -167,6 +182,7 @@ def hostile() -> Status:
             labels_alone=labels[1:],
             gain=gain(0.8, 0.8, labels),
         ),
+        answers=own_answers(labels),
         served_version=HOSTILE,
         versions=(version(HOSTILE, metrics, served=True, members=labels),),
         erasure=ErasureStatus(version=HOSTILE, dropped=labels, holding=labels),

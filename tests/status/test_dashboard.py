@@ -25,6 +25,7 @@ from tests.status.made_up import (
     gain,
     hostile,
     noisy,
+    own_answers,
     scored,
     scored_on_many,
     training,
@@ -134,7 +135,17 @@ async def test_hostile_names_stay_text_and_fit_a_phone(page, peer):
     await classify(page, markup)
     for part in ("name", "detail", "warnings", "members", "refused", "comparison", "mistakes", "prediction"):
         await expect(page.locator(f"#{part}")).to_contain_text(markup)
-    for part in ("pending", "versions", "erasure", "twins", "holders", "classes", "confusion"):
+    for part in (
+        "answers",
+        "correspondence",
+        "pending",
+        "versions",
+        "erasure",
+        "twins",
+        "holders",
+        "classes",
+        "confusion",
+    ):
         await expect(page.locator(f"#{part}")).to_contain_text(markup)
     assert await page.locator("[onerror]").count() == 0
     assert await page.evaluate("window.hacked") is None
@@ -202,6 +213,24 @@ async def test_the_verdict_claims_no_more_than_the_rows_show(page, peer):
         assert await page.get_attribute("#comparison", "data-verdict") == verdict
     await expect(page.locator("#comparison")).to_contain_text(gained.summary)
     await expect(page.locator("#comparison")).to_contain_text("never answer “billing”")
+
+
+async def test_a_peer_with_its_own_labels_is_shown_their_scores_and_counterparts(page, peer):
+    answers = own_answers(("kitchen", "gym", "food"))
+    answers = replace(answers, metrics=replace(answers.metrics, routing=(Route(0.95, 0.61, 0.5, 0.97),)))
+    comparison = replace(training().comparison, scored_on="cross-validation", gain=gain(0.9, 0.7))
+    await page.set_viewport_size(PHONE)
+    await show(page, peer, training(state="done", answers=answers, comparison=comparison))
+    await expect(page.locator("#answers")).to_contain_text("In 3 labels of its own.")
+    await expect(page.locator("#answers")).to_contain_text("accuracy 70.0%")
+    await expect(page.locator("[data-own=kitchen] td")).to_have_text("food for 90%, at “kitchen”")
+    await expect(page.locator("#scores-source")).to_contain_text("not those of what this peer serves")
+    await expect(page.locator("#routing")).to_contain_text("0.61")
+    await expect(page.locator("#comparison")).to_contain_text("by cross-validation")
+    await expect(page.locator("[data-label]")).to_have_count(3)
+    await page.select_option("#label-rows", "metrics")
+    await expect(page.locator("[data-label]")).to_have_count(len(LABELS))
+    assert await page.evaluate(CUT_OFF) == []
 
 
 async def test_77_labels_can_be_read_on_a_phone_and_by_keyboard(page, peer):

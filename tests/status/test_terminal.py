@@ -8,7 +8,7 @@ from fedp2p.errors import printable
 from fedp2p.protocol.state.scores import Scores
 from fedp2p.status.report import GossipStatus, Traffic
 from fedp2p.status.terminal import render, summary
-from tests.status.made_up import HOSTILE, bare, hostile, noisy, scored, training
+from tests.status.made_up import HOSTILE, bare, hostile, noisy, own_answers, scored, training
 
 
 def shown(status, **options):
@@ -28,6 +28,12 @@ def test_noisy_scores_have_their_margins_or_are_withheld():
         "accuracy 84.0% ± 0.8, macro-F1 withheld on 1,200 ± 11 rows (majority baseline 48.0% ± 2.0 and"
     )
     assert "84.0% +/- 0.8" in shown(training(metrics=noisy()), ascii_only=True)
+
+
+def test_own_labels_have_their_own_scores_and_their_counterparts():
+    screen = shown(training(answers=own_answers(("kitchen", "gym", "food"))))
+    assert "in 3 labels of its own, as other members" in screen and "of the shared model" in screen
+    assert re.search(r"Served here +accuracy 70.0%", screen) and "kitchen: food (kitchen) 90%" in screen
 
 
 def test_a_withheld_loss_has_no_trend():

@@ -88,12 +88,11 @@ class HeadFitter:
             name
             for place, (name, shard_id) in enumerate(self._fitted_on.items())
             if name not in self._passed_over
-            and (shard_id is None or (not place and me.shard_id not in ("", shard_id) and self._is_at_rest()))
+            and (
+                shard_id is None
+                or (not place and me.shard_id not in ("", shard_id) and self._node.view().activity.is_at_rest)
+            )
         ]
-
-    def _is_at_rest(self) -> bool:
-        activity = self._node.view().activity
-        return activity.phase == "done" and activity.wait is None
 
     async def _fit_while_current(self, name: str) -> None:
         supervisor, rows = self._supervisor, self._supervisor.rows

@@ -21,6 +21,7 @@ from fedp2p.protocol.concurrency import Signal
 from fedp2p.protocol.environment import Offload
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.records import VersionRequest
+from fedp2p.protocol.state.state import State
 from fedp2p.storage.commands import CommandReply, Order, send_reply, waiting_orders
 from fedp2p.storage.records import GivenRows, StandingRequest
 from fedp2p.storage.state_folder import StateFolder
@@ -121,14 +122,15 @@ class Retrainer:
 
     def _note_given_rows(self) -> None:
         state, shard_id = self._node.state, self._node.me.shard_id
-        if (
-            shard_id != self._counted_shard
-            and state
-            and any(one.shard_id == shard_id for one in state.attendance.members)
-        ):
+        if shard_id and shard_id != self._counted_shard and state and self._are_in_use(state, shard_id):
             if (given := counted(self._learner.rows.dataset)) != self._given:
                 ROWS.write(self._state_dir, given)
             self._given, self._counted_shard = given, shard_id
+
+    def _are_in_use(self, state: State, shard_id: str) -> bool:
+        """By a run or, if none is due for them, by this member's own head."""
+        is_given = any(one.shard_id == shard_id for one in state.attendance.members)
+        return is_given or (state.is_version and self._node.view().activity.is_at_rest)
 
     def _keep_request_open(self) -> None:
         """One that was made while this peer was far behind would pass for an old one."""

@@ -5,9 +5,9 @@ import { capital, count, listed, percent } from "./wording.js";
 
 const FEW_ROWS = 200;
 const VERDICTS = {
-  better: "Yes. The shared model does clearly better.",
+  better: "Yes. What this peer serves does clearly better.",
   worse: "Not on these rows. The model fitted alone does better.",
-  mixed: "It depends. It brought new labels, and does worse on this peer's own.",
+  mixed: "It depends. It brought new labels, and does worse on these rows.",
   close: "Too close to call. The gap could be chance.",
   broader: "Yes. It brought labels that this peer could never learn alone.",
 };
@@ -23,9 +23,9 @@ export function showComparison({ comparison, state, data }) {
     return [
       html("p", { class: "verdict" }, VERDICTS[node.dataset.verdict]),
       html("p", {}, gain.summary),
-      pair(`${capital(gain.measure)} on this peer's own labels`, gain.shared, gain.alone),
+      pair(capital(gain.measure), gain.shared, gain.alone),
       gain.new_labels.length > 0 && quiet(`Alone, this peer could never answer ${listed(gain.new_labels)}.`),
-      quiet(method(gain, comparison.scored_on, state)),
+      quiet(method(gain, comparison.scored_on)),
     ];
   });
 }
@@ -48,7 +48,7 @@ const pair = (title, shared, alone) =>
     "div",
     { class: "pair" },
     html("h3", {}, title),
-    html("span", {}, "Shared"),
+    html("span", {}, "Served"),
     bar(shared),
     html("b", {}, percent(shared)),
     html("span", {}, "Alone"),
@@ -56,8 +56,9 @@ const pair = (title, shared, alone) =>
     html("span", {}, percent(alone)),
   );
 
-const method = ({ rows }, scoredOn, state) =>
-  `Both choose among this peer's labels, on ${count(rows, `${scoredOn} row`)}.` +
-  (rows < FEW_ROWS ? " That is few, so the scores are noisy." : "") +
-  " The lone model is a quick one: only its last layer is fitted." +
-  (state === "training" ? " The shared one is still learning." : "");
+const method = ({ rows }, scoredOn) =>
+  (scoredOn === "cross-validation"
+    ? `Measured by cross-validation on this peer's ${count(rows, "row")}.`
+    : `Measured on ${count(rows, `${scoredOn} row`)}.`) +
+  (rows < FEW_ROWS ? " That is few, so the margin is wide." : "") +
+  " The lone model is a quick one: only its last layer is fitted.";

@@ -14,16 +14,22 @@ const ORDERS = {
   name: (one, other) => one.label.localeCompare(other.label, "en", { numeric: true }),
 };
 
+let chosen = null; // the rows to score on, once the reader has picked some
+byId("label-rows").addEventListener("input", ({ target }) => (chosen = target.value));
+
 export function showLabels(status) {
-  const choices = ["metrics", "test"].filter((field) => status[field]?.classes.length);
+  const scored = { own: status.answers?.metrics, metrics: status.metrics, test: status.test };
+  const choices = Object.keys(scored).filter((field) => scored[field]?.classes.length);
   const chooser = byId("label-rows");
   byId("labels-card").hidden = choices.length === 0;
   chooser.hidden = choices.length < 2;
   if (choices.length === 0) return;
 
-  const field = choices.length === 2 ? chooser.value : choices[0];
-  const metrics = status[field];
-  sayVersion("labels-version", status, field);
+  for (const option of chooser.options) option.hidden = !choices.includes(option.value);
+  const field = choices.includes(chosen) ? chosen : choices[0];
+  chooser.value = field;
+  const metrics = scored[field];
+  sayVersion("labels-version", status, field === "own" ? "answers" : field);
   const classes = metrics.classes
     .map((score, place) => ({
       ...score,

@@ -1,5 +1,6 @@
 // Ask the peer for its status every second, and hand it to each part of the page.
 
+import { showAnswers } from "./answers.js";
 import { showComparison } from "./comparison.js";
 import { byId, outdateAll, say } from "./elements.js";
 import { showLabels } from "./labels.js";
@@ -18,6 +19,7 @@ const TIMEOUT_MS = 5000;
 const PARTS = [
   showOverview,
   showLabelPreview,
+  showAnswers,
   showScores,
   showRouting,
   showComparison,

@@ -19,10 +19,11 @@ function finderWith(names) {
 
 // The peer's sentences don't mark where a name ends, so its other fields must tell. True if there is news.
 export function learnNames(status) {
-  const { members, membership, pending, versions, erasure, label_holders } = status;
+  const { members, membership, pending, versions, erasure, label_holders, answers } = status;
   const all = [
     [status.name, status.federation, status.labels, status.likely_twins, erasure?.dropped, erasure?.holding],
     [members, membership?.members ?? [], pending].flat().map(({ name, labels }) => [name, labels]),
+    (answers?.correspondence ?? []).map(({ label }) => label),
     versions.map((version) => version.members),
     label_holders.map(({ label, other_spellings }) => [label, other_spellings]),
   ];

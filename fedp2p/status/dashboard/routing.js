@@ -7,14 +7,16 @@ import { count, percent } from "./wording.js";
 const TARGETS = [0.95, 0.98];
 
 export function showRouting(status) {
-  const { metrics, test, state } = status;
+  const { metrics, test, answers, state } = status;
   // A test file has this member's own mix of texts. Validation scores that carry noise have no thresholds.
-  const scores = test ?? (metrics?.margins ? null : metrics);
+  // The federation's thresholds are those of the shared head.
+  const own = test ?? answers?.metrics;
+  const scores = own ?? (metrics?.margins || answers?.labels === "own" ? null : metrics);
   const known = scores != null && scores.micro_f1 == null && (state === "done" || scores.routing.length > 0);
   byId("routing-card").hidden = !known;
   if (!known) return;
-  sayVersion("routing-version", status, test ? "test" : "metrics");
-  const rows = count(scores.rows, test ? "test row" : "validation row");
+  sayVersion("routing-version", status, test ? "test" : own ? "answers" : "metrics");
+  const rows = own && !test ? `${count(own.rows, "row")} of this peer's own` : count(scores.rows, test ? "test row" : "validation row");
   update("routing", [scores.routing, rows], () => [
     table(
       "scores",

@@ -41,6 +41,7 @@ const MICRO_F1 = {
 };
 const NOISE_NOTE =
   " The counts carry noise for privacy. Each margin holds in 99 of 100 draws of that noise, and a score that it swamps is withheld.";
+const SHARED_NOTE = " These are the shared model's scores, and not those of what this peer serves.";
 const MIN_CHART_PX = 240;
 const GAP_PX = 28; // as in figures.css
 
@@ -81,6 +82,7 @@ function source(status) {
     return (
       `${measured(versionOf(status, "metrics") ?? (scored_version && `version ${scored_version}`))} after round ${metrics.round} on ${rowsOf(metrics, "validation row")}, ` +
       "which the members keep out of training." +
+      (status.answers?.labels === "own" || status.answers?.metrics ? SHARED_NOTE : "") +
       (metrics.margins ? NOISE_NOTE : "") +
       (earlier ? " That round's model is the one that was kept, as later rounds did no better." : "")
     );
