@@ -74,8 +74,11 @@ class ClassifierTask(SolvedHead):
         return plan.tune == "lora" and plan.base_strategy == "sync" and reach >= HEAD_REACH
 
     def softens_head(self, model: Classifier) -> bool:
-        """Steps don't move random features' weights, so such a head can't be learnt anew."""
-        return bool(model.random_features)
+        """Steps don't move random features' weights, so such a head can't be learnt anew.
+
+        Own heads are solved again, and do better on features that had no blank head to teach.
+        """
+        return bool(model.random_features or model.lists)
 
     def before_steps(self, state: State) -> State:
         """The solved head stays served. Adapters learn little under a head that is sure of every row."""
@@ -106,6 +109,7 @@ class ClassifierTask(SolvedHead):
         """A head that steps have learnt anew, from every founder's rows, owes nothing to the solved one."""
         attendance, notes = state.attendance, HeadNotes.of(state)
         relearnt = self.relearns_head(state.progress.steps, state.shape.width)
+        relearnt = relearnt and not Classifier.of(state.model).lists
         heard = all(attendance.credit.get(one, 0) >= ENOUGH_CREDIT for one in attendance.founders)
         if state.scoring.served_is == "tuned" and relearnt and heard and not notes.wide:
             attendance, notes = replace(attendance, owed=False), replace(notes, lacks_rows=False)

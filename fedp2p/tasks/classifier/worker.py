@@ -32,7 +32,7 @@ from fedp2p.tasks.classifier.truth import Marks, Truth
 from fedp2p.tasks.own.bearings import Bearings
 from fedp2p.tasks.own.fitting import Fitting
 from fedp2p.tasks.own.records import Company, OwnHeads
-from fedp2p.tasks.own.rows import chosen_rows
+from fedp2p.tasks.own.rows import VALIDATION, chosen_rows
 
 BLOCK_ROWS = 1024  # rows whose features are in memory at once
 RULED_OUT = -1e4  # a logit
@@ -181,7 +181,9 @@ class ClassifierWorker(Worker):
         model, every = bearings.model, Rows(self.given_tokens, self.given.labels)
         places, folds = chosen_rows(self.given, self.held_back, most_rows, self.loader.tick)
         rows = every.at(places)
-        wide = max(model.random_features, self._spare_features(model, rows))
+        # No sum of these leaves the machine, so only the time for many folds limits the random features.
+        own_wide = self._spare_features(model, len(rows) * (1 if folds.max() > VALIDATION else 2))
+        wide = max(model.random_features, own_wide)
         features = np.ones((len(rows), model.shape.width + wide + 1), np.float32)
         for block, part in self._features(model, rows, wide):
             features[block, :-1] = part
@@ -192,15 +194,15 @@ class ClassifierWorker(Worker):
             return head.labels, self._run(ClassifierParameters.outputs, head, rows.at(asked).tokens)
 
         truth = self._truth(rows, self.schema)
-        return Fitting(self.task, bearings, features, truth, folds, self.annotated, alone, self.loader.tick)
+        return Fitting(
+            self.task, bearings, features, own_wide, truth, folds, self.annotated, alone, self.loader.tick
+        )
 
     def _solved_alone(self, model: Classifier, rows: Rows) -> Classifier:
         """On the pretrained encoder. A head needs two labels, so a peer of one borrows the model's."""
         labels = self.schema if len(self.schema) > 1 else merged([self.schema, model.labels])
-        blank, wide = (
-            self.task.blank(model.shape, labels, model.feature_seed),
-            self._spare_features(model, rows),
-        )
+        blank = self.task.blank(model.shape, labels, model.feature_seed)
+        wide = self._spare_features(model, len(rows))
         blocks, width = self._features(blank, rows, wide), model.shape.width + wide
         try:
             statistics = self.task.statistics(self._truth(rows, labels), blocks, width, np.ones(len(rows)))
@@ -208,8 +210,8 @@ class ClassifierWorker(Worker):
         except ValueError:
             raise LearnerError("this peer has too few rows to fit a model alone") from None
 
-    def _spare_features(self, model: Classifier, rows: Rows) -> int:
-        return min(self.task.plan.wide, spare_features(len(rows), model.shape.width))
+    def _spare_features(self, model: Classifier, rows: int) -> int:
+        return min(self.task.plan.wide, spare_features(rows, model.shape.width))
 
     def _truth(self, rows: Rows, labels: tuple[str, ...]) -> Truth:
         truth = Truth(labels, list(map(split_tags, rows.labels)), self.annotated(labels))

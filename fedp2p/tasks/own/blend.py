@@ -12,7 +12,6 @@ import numpy as np
 
 from fedp2p.data.near_copies import Indexes
 from fedp2p.model import Floats, Shape
-from fedp2p.privacy.cover import spare_features
 from fedp2p.tasks.classifier.head import SolvedHead
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.calibration import sigmoid, softmax
@@ -37,6 +36,7 @@ def matrix_of(model: Classifier, features: int) -> Floats:
 class Blender:
     task: SolvedHead
     width: int  # the encoder's own features
+    wide: int  # the random ones that a head may be solved on
     features: Floats  # (rows, features)
     truth: Truth  # in this member's labels
     shared: Floats  # the shared head
@@ -50,8 +50,7 @@ class Blender:
         `with_shared`, where other rows will judge it.
         """
         features, present = self.features[rows], self.truth.marks()[0][rows]
-        wide = min(features.shape[1] - 1 - self.width, spare_features(len(rows), self.width))
-        parts = [own := self._solved(features, rows, self.width, wide)]
+        parts = [own := self._solved(features, rows, self.width, self.wide)]
         if self.theirs.sum() > (not self._has_tags):
             parts += self._translated(features, rows, present)
         if with_shared and (known := self.places >= 0).sum() > 1:

@@ -39,6 +39,7 @@ class Fitting:
     task: SolvedHead
     bearings: Bearings
     features: Floats  # (rows, features), under the shared model's body, as `blend` takes them
+    wide: int  # as in `Blender`
     truth: Truth  # in this member's labels
     folds: Indexes  # of each row; -1 if it is always fitted on
     annotated: Callable[[tuple[str, ...]], list[bool]]
@@ -112,7 +113,9 @@ class Fitting:
         bearings = self.bearings
         shared = matrix_of(bearings.model.as_calibrated(), self.features.shape[1])
         width = bearings.model.shape.width
-        return Blender(self.task, width, self.features, self.truth, shared, bearings.theirs, bearings.places)
+        return Blender(
+            self.task, width, self.wide, self.features, self.truth, shared, bearings.theirs, bearings.places
+        )
 
     @cached_property
     def _parts(self) -> dict[int | None, list[Floats]]:
