@@ -35,13 +35,16 @@ from fedp2p.tasks.own.records import Company
 
 THREE = ("north", "south", "east")
 MEMBERS = {"three": THREE, "four": (*THREE, "emotion"), **{name: (name,) for name in THREE}}
-SPLITS = {
-    "banking": Split(5, "dirichlet", 0.1),
-    "depression": Split(10, "one-class"),
-    "parts": Split(5, "one-class"),
-}
-CASES = [f"{name}{tuning}" for name in (*MEMBERS, *SPLITS) for tuning in ("-head", "")]
+SPLITS = {"banking": Split(5, "dirichlet", 0.1), "depression": Split(10, "one-class")}
+PARTS = {"banking-parts": 3, "emotion-parts": 2}  # members, who have no label in common
+CASES = [f"{name}{tuning}" for name in (*MEMBERS, *SPLITS, *PARTS) for tuning in ("-head", "")]
 EMOTION_ROWS = 1000
+
+
+def by_label(rows: Dataset, members: int, seed: int) -> list[Dataset]:
+    labels = Random(seed).sample(sorted(set(rows.labels)), len(set(rows.labels)))
+    hands = [np.isin(rows.labels, labels[first::members]) for first in range(members)]
+    return [rows.select(np.flatnonzero(hand).tolist()) for hand in hands]
 
 
 def rows_of(data: Path, case: str, seed: int) -> dict[str, tuple[Dataset, Dataset]]:
@@ -50,10 +53,11 @@ def rows_of(data: Path, case: str, seed: int) -> dict[str, tuple[Dataset, Datase
     def read(*names: str) -> tuple[Dataset, ...]:
         return tuple(read_dataset([data / f"{name}.csv"], Reading()) for name in names)
 
-    if case in SPLITS:
-        task = "banking" if case == "parts" else case
+    if case not in MEMBERS:
+        task = case.removesuffix("-parts")
         rows, test = read(f"{task}-train", f"{task}-test")
-        return {f"peer{n}": (shard, test) for n, shard in enumerate(partition(rows, SPLITS[case], seed), 1)}
+        shards = partition(rows, SPLITS[case], seed) if case in SPLITS else by_label(rows, PARTS[case], seed)
+        return {f"peer{number}": (shard, test) for number, shard in enumerate(shards, 1)}
     found = {name: read(f"own-labels/{name}", f"own-labels/{name}-test") for name in THREE}
     found["emotion"] = tuple(one.select(range(EMOTION_ROWS)) for one in read("emotion-train", "emotion-test"))
     return {name: found[name] for name in MEMBERS[case]}

@@ -51,6 +51,8 @@ def status_of(machine, *, removed=False, tested=None):
         versions=SimpleNamespace(
             kept=lambda: (store.kept(), store.serving()),
             is_choosing=False,
+            fitter=SimpleNamespace(due=[]),
+            answerer=SimpleNamespace(kept=None, head=None),
             problems=(),
             receipts=SimpleNamespace(receipt=None),
         ),

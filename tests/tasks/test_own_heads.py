@@ -184,6 +184,12 @@ def test_members_with_parts_of_one_list_answer_every_label(topics):
         assert (heads.auto, heads.warnings) == ("shared", ())
 
 
+@pytest.mark.parametrize("rows_each", [9, 100])
+def test_synonyms_are_no_parts_of_one_list_however_few_their_rows_and_beside_another_subject(rows_each):
+    members = Members((part(FINE, range(8)), 100), (RENAMED, rows_each), (part(FINE, range(8, 12)), 100))
+    assert [members.heads(member).auto for member in (0, 1)] == ["own", "own"]
+
+
 def test_a_member_with_part_of_one_list_among_several_gets_that_whole_list():
     members = Members((part(FINE, range(8)), 40), (part(FINE, range(4, 12)), 40), (COARSE, 40))
     served = members.served(0)

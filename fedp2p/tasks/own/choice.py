@@ -7,14 +7,17 @@ import numpy as np
 from fedp2p.errors import listed
 from fedp2p.model import Floats
 from fedp2p.privacy.cover import FEWEST_ROWS_OF_A_NAME
+from fedp2p.tasks.classifier.lists import as_marks
+from fedp2p.tasks.classifier.scores.calibration import softmax
 from fedp2p.tasks.classifier.truth import Marks
 from fedp2p.tasks.own.bearings import Bearings
 from fedp2p.tasks.own.records import HeadKind
 
-# How often another member's label is mistaken for a row's own, against one of this member's other labels.
-# Synonyms lie above this, and another subject below.
-LIKE_ONE_LIST = (1 / 20, 3.0)
-FEWEST_MISTAKES = 10  # that such a ratio can be taken from
+# How often this member's rows are taken for another list, against for its own other labels, each for the
+# rows that those have. Synonyms lie above this, and another subject below.
+LIKE_ONE_LIST = (1 / 3, 3.0)
+MOST_OVERLAP = 0.4  # rows taken for another list, as a share of the rows of the smaller of the two
+FEWEST_SHARED_ROWS = 5  # that show a tag to be a narrower one
 TAKEN_OVER = 2 / 3  # of the rows
 SAME_TAG = 0.6  # of one tag's rows that have the other, beyond that share of all other rows
 UNTRAINED = (
@@ -74,13 +77,24 @@ class Evidence:
             return False
         if bearings.model.multi_label:
             return bool(2 * self._tags_with_synonyms(foreign).sum() < len(known))
-        rows = self.present[:, known].any(axis=1)
-        right = (self.given[:, bearings.places[known]] & self.present[:, known]).sum()
-        abroad = foreign[rows].sum()
-        within = rows.sum() - right - abroad
-        ratio = (abroad + 1) / foreign.shape[1] / ((within + 1) / (bearings.listed.sum() - 1))
-        is_clear = abroad + within >= FEWEST_MISTAKES and abroad > within / FEWEST_MISTAKES
-        return bool(is_clear and 2 * abroad < rows.sum() and LIKE_ONE_LIST[0] < ratio < LIKE_ONE_LIST[1])
+        rows, shares = self.present[:, known].any(axis=1), bearings.shares
+        given, ours = (
+            softmax(self.shared[rows] * bearings.model.calibration.sharpness),
+            shares[bearings.listed].sum(),
+        )
+        right = (given[:, bearings.places[known]] * self.present[rows][:, known]).sum()
+        within = given[:, bearings.listed].sum() - right
+        lists = [
+            marks for marks in as_marks(bearings.model.lists, len(shares)) & ~bearings.listed if marks.any()
+        ]
+        abroad, theirs = np.array([(given[:, marks].sum(), shares[marks].sum()) for marks in lists]).T
+        if abroad.sum() < 1 or (abroad / len(given) * np.maximum(ours / theirs, 1)).max() > MOST_OVERLAP:
+            return False
+        # The shared model has learnt a small member's rows best, so a far larger list counts as less.
+        ratios = (
+            abroad / np.minimum(theirs, 2 * ours) / ((within + 1) / (ours * (1 - 1 / bearings.listed.sum())))
+        )
+        return bool(LIKE_ONE_LIST[0] < np.average(ratios, weights=abroad) < LIKE_ONE_LIST[1])
 
     def _tags_with_synonyms(self, foreign: Marks) -> Marks:
         """For each own tag, whether another member's is the same, or a broader or narrower one."""
@@ -88,7 +102,7 @@ class Evidence:
         ours, theirs, rows = self.present.sum(axis=0)[:, None], foreign.sum(axis=0), len(foreign)
         broader = both / ours.clip(1) - (theirs - both) / (rows - ours).clip(1)
         narrower = (both / theirs.clip(1) - (ours - both) / (rows - theirs).clip(1)) * (
-            both >= FEWEST_MISTAKES / 2
+            both >= FEWEST_SHARED_ROWS
         )
         return np.asarray((np.maximum(broader, narrower) >= SAME_TAG).any(axis=1))
 
