@@ -21,8 +21,7 @@ PRIVATE_STEPS = 60
 SYNC_RATES = {"head": 5e-4, "lora": 3e-3, "full": 5e-5}
 LOCAL_RATES = {"head": 3e-4, "lora": 1e-3, "full": 3e-5}
 UNSOLVED_HEAD_RATE = 3e-3  # a head that trains alone from zero has much further to go
-PRIVATE_RATE = 1.8e-2  # of PRIVATE_STEPS; noise adds up as the root of the steps, so more are shorter
-PRIVATE_FALL_SHARE = 0.3
+PRIVATE_RATE = 3.6e-2  # of PRIVATE_STEPS; noise adds up as the root of the steps, so more are shorter
 MANY_WEIGHTS = 6_000  # a private head with fewer has less far to go, and takes shorter steps
 
 
@@ -62,12 +61,10 @@ def private_steps(plan: Plan) -> int:
     return plan.epochs or PRIVATE_STEPS
 
 
-def private_rate(plan: Plan, step: int, steps: int, weights: int = MANY_WEIGHTS) -> float:
-    """Level, so that every step's noise is worth as much, and falling only at the end."""
-    peak = plan.rate or PRIVATE_RATE * math.sqrt(
-        PRIVATE_STEPS / steps * math.sqrt(min(1, weights / MANY_WEIGHTS))
-    )
-    return peak * min(1.0, max((steps - step) / (PRIVATE_FALL_SHARE * steps), FINAL_RATE_SHARE))
+def private_rate(plan: Plan, steps: int, weights: int) -> float:
+    """The same for every step, as their noise evens out best when each counts alike."""
+    distance = math.sqrt(min(1, weights / MANY_WEIGHTS))
+    return plan.rate or PRIVATE_RATE * math.sqrt(distance * PRIVATE_STEPS / steps)
 
 
 def peak_rate(plan: Plan, defaults: dict[str, float]) -> float:

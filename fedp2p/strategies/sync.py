@@ -27,19 +27,18 @@ class Sync(Strategy):
         self, values: Floats, mean: Floats, shared: Memory, step: int, steps: int
     ) -> tuple[Floats, Memory]:
         if self.plan.private:
-            return self._private_step(values, mean, shared, step, steps)
+            return self._private_step(values, mean, shared, steps)
         direction, shared = adam_direction(mean, shared)
         rate = np.float32(recipe.sync_rate(self.plan, step, steps))
         direction += np.float32(WEIGHT_DECAY) * values
         return values - rate * direction, shared
 
     def _private_step(
-        self, values: Floats, mean: Floats, shared: Memory, step: int, steps: int
+        self, values: Floats, mean: Floats, shared: Memory, steps: int
     ) -> tuple[Floats, Memory]:
         """One scale for all values, and no momentum: under noise, both of Adam's moments lose accuracy."""
         square = math.fsum((mean * mean).tolist()) / mean.size  # exact, so the same on every machine
         seen = shared.get("squares", np.zeros(2, np.float32)) + np.array([square, 1], np.float32)
         size = np.sqrt(seen[0] / seen[1]) + np.float32(1e-20)
-        return values - np.float32(recipe.private_rate(self.plan, step, steps, values.size)) * (
-            mean / size
-        ), {"squares": seen}
+        rate = np.float32(recipe.private_rate(self.plan, steps, values.size))
+        return values - rate * (mean / size), {"squares": seen}

@@ -52,10 +52,9 @@ def test_local_rounds_cover_the_epochs():
     assert recipe.local_rounds(Plan(local_epochs=10)) == 1
 
 
-@pytest.mark.parametrize("schedule", [recipe.sync_rate, recipe.private_rate])
 @pytest.mark.parametrize("steps", [1, 2, 60, 3_000])
-def test_rates_peak_at_the_plans_and_stay_positive_past_the_end(schedule, steps):
-    rates = [schedule(Plan(rate=0.5), step, steps) for step in range(2 * steps + 5)]
+def test_rates_peak_at_the_plans_and_stay_positive_past_the_end(steps):
+    rates = [recipe.sync_rate(Plan(rate=0.5), step, steps) for step in range(2 * steps + 5)]
     assert max(rates) == 0.5
     assert min(rates) > 0
     assert rates[-1] < 0.05

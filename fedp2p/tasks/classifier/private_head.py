@@ -16,7 +16,7 @@ from fedp2p.tasks.classifier.scores.calibration import sigmoid, softmax
 from fedp2p.tasks.classifier.truth import Marks
 
 FEATURE_BOUND = 1.25  # times the square root of the width
-FRAMED_LENGTH = 10.0  # of a typical row; the bias's input is 1, so it takes little of a row's bound
+FRAMED_LENGTH = 5.0  # of a typical row; the bias's input is 1, so it takes little of a row's bound
 GRADIENT_BOUND = 0.25  # times that length
 
 # A row's part of a sum is the outer product of its rows in these two, which is no longer than 1.
