@@ -136,12 +136,13 @@ def _masks(plan: Plan, sent: Disclosure, silent: bool) -> Safeguard:
         return off("Earlier updates may not have been masked", f"This peer's record has a gap. {since}")
     if sent.cover is None:
         return off("No update has been sent yet", "Updates are masked once three members have rows.")
+    counted = ", going by their noisy counts" if plan.private else ""
     return Safeguard(
         "masks",
         True,
         "Updates are masked",
         f"Others have seen this peer's terms only in sums, each with rows of at least {sent.cover.members} "
-        f"other members, who hold {sent.cover.rows:,} rows or more.",
+        f"other members, who hold {sent.cover.rows:,} rows or more{counted}.",
     )
 
 

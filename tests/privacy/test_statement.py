@@ -109,3 +109,7 @@ def test_a_person_is_named_as_the_unit_only_if_every_term_had_that_noise():
         return safeguard(said(PRIVATE, sent), "noise")[1].split()[-1]
 
     assert (after(True, True), after(False, True), after(True, False)) == ("person", "row", "row")
+
+
+def test_the_others_rows_are_no_fact_under_epsilon():
+    assert "noisy counts" in said(PRIVATE, HIDDEN).notes[1] and "noisy" not in said(Plan(), HIDDEN).notes[1]

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from msgspec import structs
 
+from fedp2p.daemon.membership.administration import now_ms
 from fedp2p.errors import Failure
 from fedp2p.network.admission.certificates import Admission, Certificate
 from fedp2p.network.admission.invitation import Issued, secret_digest
@@ -41,7 +42,7 @@ class AdmissionService:
         visitor = None if join_request.secret else self._register.holder_of(key)
         if visitor and self._register.is_barred(visitor.member_id):
             return Rejection("removed", self._register.why_removed(visitor.member_id))
-        is_member = visitor and visitor.member_id in self._register.members
+        is_member = self._register.member_with(key)
         if not join_request.secret and (is_member or self._mesh.way_in(key, join_request.proofs, route)):
             return structs.replace(self._terms(), proofs=self._mesh.proofs_for(key, route))
         digest = secret_digest(join_request.secret)
@@ -91,7 +92,7 @@ class AdmissionService:
         elif join_request.join and applicant:
             if applicant.member_id in register.certificates:
                 return Rejection("known")
-            member_id, admission = applicant.member_id, Admission(digest, int(1000 * time.time()))
+            member_id, admission = applicant.member_id, Admission(digest, now_ms())
             if not register.admit(issued.name, member_id, applicant.public_key, admission, self._signer):
                 return Rejection("failed")
             self._admitted.add(member_id)

@@ -53,8 +53,7 @@ class Reception:
     @property
     def advice(self) -> str:
         """For a peer that waits for more."""
-        pending = self._strangers.pending
-        unanswered = [one.name for one in self._strangers.all if not (one.problem or one in pending)]
+        pending, unanswered = self._strangers.pending, [one.name for one in self._strangers.unanswered]
         asking = [f"others wait for a yes here, and `{self.command('accept')}` lists them"] if pending else []
         asked = [f"{name} is accepted here, and its own user has yet to say yes" for name in unanswered[:1]]
         if asking or asked or self._holds_back:
@@ -92,11 +91,10 @@ class Reception:
                 log.warn(refusal.address.rpartition(":")[0], f"{refusal.address}: {refusal.reason}")
             if members != (members := len(register.members)):
                 arrived_at = now()
-            met, pending = self._strangers.all, self._strangers.pending
-            is_accepted = any(not (one.problem or one in pending) for one in met)
-            is_soon = now() - arrived_at < (WAIT_FOR_ACCEPTED_S if is_accepted else WAIT_FOR_PENDING_S)
+            wait_s = WAIT_FOR_ACCEPTED_S if self._strangers.unanswered else WAIT_FOR_PENDING_S
+            is_awaited = bool(self._strangers.all) and now() - arrived_at < wait_s
             with_data = sum(one.has_data for one in node.live_members)
-            awaits_more = bool(met) and is_soon and min_peers == DEFAULT_MIN_PEERS
+            awaits_more = is_awaited and min_peers == DEFAULT_MIN_PEERS
             self._holds_back = awaits_more and with_data >= min_peers
             if not node.state:
                 node.expect(min_peers if min_peers > DEFAULT_MIN_PEERS else (with_data + 1) * awaits_more)

@@ -149,6 +149,9 @@ class Register:
         """Removed or not."""
         return self.certificates.get(self._holders.get(public_key, ""))
 
+    def member_with(self, public_key: bytes) -> Certificate | None:
+        return self.members.get(self._holders.get(public_key, ""))
+
     def is_barred(self, member_id: str) -> bool:
         """One that only lapsed with its sponsor may still be accepted, where peers are."""
         return member_id in self._removals or (self.invite_only and member_id not in self.members)

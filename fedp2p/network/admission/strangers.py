@@ -31,15 +31,19 @@ class Strangers:
     def all(self) -> list[Stranger]:
         """In the order of their first meeting, but those of a crowded host last."""
         for key, one in list(self._met.items()):
-            holder = self._register.holder_of(key)
-            if now() - one.met_at > FORGET_S or (holder and holder.member_id in self._register.members):
+            if now() - one.met_at > FORGET_S or self._register.member_with(key):
                 del self._met[key]
         crowds = Counter(one.host for one in self._met.values())
         return sorted(self._met.values(), key=lambda one: (crowds[one.host], not one.was_dialled))
 
     @property
     def pending(self) -> list[Stranger]:
-        return [one for one in self.all if not (one.is_welcome or one.fingerprint in self._register.consents)]
+        return [one for one in self.all if not self._is_accepted(one)]
+
+    @property
+    def unanswered(self) -> list[Stranger]:
+        """Those that lack only their own user's yes."""
+        return [one for one in self.all if self._is_accepted(one) and not one.problem]
 
     def note(self, public_key: bytes, stranger: Stranger) -> None:
         """A flood displaces only its own host's, and of those first the ones that nobody has dialled."""
@@ -56,3 +60,6 @@ class Strangers:
         if len(met) > MAX_STRANGERS:
             crowds = Counter(one.host for one in met.values())
             del met[min(met, key=lambda key: (-crowds[met[key].host], met[key].was_dialled, met[key].met_at))]
+
+    def _is_accepted(self, stranger: Stranger) -> bool:
+        return stranger.is_welcome or stranger.fingerprint in self._register.consents

@@ -155,9 +155,9 @@ class Mesh:
         if not isinstance(frame, Rejection):
             return "it sent a frame that is out of place"
         self.learn(frame.proof)
-        problem, holder = REJECTIONS.get(frame.cause, frame.cause), self.register.holder_of(their_key)
-        if holder and holder.member_id in self.register.members:
-            self.problems[holder.member_id] = problem
+        problem = REJECTIONS.get(frame.cause, frame.cause)
+        if member := self.register.member_with(their_key):
+            self.problems[member.member_id] = problem
             self.is_copy |= frame.cause == "copy"
         return problem
 

@@ -180,6 +180,10 @@ def test_a_first_run_waits_a_while_for_a_peer_that_is_pending(start, meet, until
     monkeypatch.setattr(reception, "WAIT_FOR_PENDING_S", 0)
     until(lambda: host.network._node.me.expects == 0)
     assert host.waiting == ["guest"]
+    host.accept("guest")  # which earns it a longer wait
+    until(lambda: host.network._node.me.expects == 2)
+    monkeypatch.setattr(reception, "WAIT_FOR_ACCEPTED_S", 0)
+    until(lambda: host.network._node.me.expects == 0)
 
 
 def test_peers_of_one_home_need_no_yes_until_their_federation_has_an_outsider(
