@@ -1,7 +1,7 @@
 """Which of a version's heads answers: the shared one, or one of this member's. Imports no torch."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -36,9 +36,18 @@ def own_heads(own: bytes | None) -> OwnHeads | None:
         return None
 
 
-@lru_cache(maxsize=2)  # a model is loaded again unless it is the same object
+_known = WeakKeyDictionary[Version, dict[Answers, ServedHead]]()
+
+
 def served_head(version: Version, answers: Answers) -> ServedHead:
-    """Raises `BadInput` if there is no such head."""
+    """The same object each time, or its model would be loaded again. Raises `BadInput` if there is none."""
+    Classifier.of(version.model)  # refuses another task's
+    if answers not in (heads := _known.setdefault(version, {})):
+        heads[answers] = _chosen(version, answers)
+    return heads[answers]
+
+
+def _chosen(version: Version, answers: Answers) -> ServedHead:
     shared, heads, name = Classifier.of(version.model), own_heads(version.own), version.name
     if heads is None and version.own is not None and answers != "shared":
         raise BadInput(

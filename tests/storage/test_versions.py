@@ -158,3 +158,20 @@ def test_the_audit_record_goes_on_after_a_torn_line_and_shows_names_as_text(stor
         "joined",
     ]
     assert command("audit").endswith("\\x1b[2Jbank\\njoined.\n")
+
+
+def test_a_members_own_head_is_read_with_its_version_and_goes_with_it(tmp_path):
+    store = VersionStore(tmp_path)
+    for number in (1, 2, 3):
+        store.keep(made_up.finished(number))
+    names = [record.version for record in store.kept()]
+    for name in (*names, "9-absent"):
+        store.keep_own(name, name.encode())
+    for name in names:
+        store.use(name)
+        assert store.open().own == name.encode()
+
+    store.drop(names[0])
+    (tmp_path / "versions" / names[1]).unlink()
+    store.tidy()
+    assert {path.name for path in (tmp_path / "versions").iterdir()} == {names[2], f"own-{names[2]}"}

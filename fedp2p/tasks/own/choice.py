@@ -78,10 +78,8 @@ class Evidence:
         if bearings.model.multi_label:
             return bool(2 * self._tags_with_synonyms(foreign).sum() < len(known))
         rows, shares = self.present[:, known].any(axis=1), bearings.shares
-        given, ours = (
-            softmax(self.shared[rows] * bearings.model.calibration.sharpness),
-            shares[bearings.listed].sum(),
-        )
+        given = softmax(self.shared[rows] * bearings.model.calibration.sharpness)
+        ours = shares[bearings.listed].sum()
         right = (given[:, bearings.places[known]] * self.present[rows][:, known]).sum()
         within = given[:, bearings.listed].sum() - right
         lists = [
@@ -91,9 +89,8 @@ class Evidence:
         if abroad.sum() < 1 or (abroad / len(given) * np.maximum(ours / theirs, 1)).max() > MOST_OVERLAP:
             return False
         # The shared model has learnt a small member's rows best, so a far larger list counts as less.
-        ratios = (
-            abroad / np.minimum(theirs, 2 * ours) / ((within + 1) / (ours * (1 - 1 / bearings.listed.sum())))
-        )
+        at_home = (within + 1) / (ours * (1 - 1 / bearings.listed.sum()))
+        ratios = abroad / np.minimum(theirs, 2 * ours) / at_home
         return bool(LIKE_ONE_LIST[0] < np.average(ratios, weights=abroad) < LIKE_ONE_LIST[1])
 
     def _tags_with_synonyms(self, foreign: Marks) -> Marks:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -60,16 +61,13 @@ class Fitting:
             is_whole = not model.lists or (evidence is not None and evidence.is_part_of_all())
             heads["list"], logits["list"] = self._list(bearings.listed | is_whole, heads.get("own"))
         unusual = {*bearings.kept_out, *(evidence.clashing if evidence else ())}
+        compared = bearings.rows if auto == "own" or model.lists else unusual
         return OwnHeads(
             heads=heads,
             auto=auto if auto in heads else "shared",
             reason=reason,
             comparisons=self._comparisons(heads, logits),
-            correspondence=correspondence(
-                evidence, bearings.rows if auto == "own" or model.lists else unusual
-            )
-            if evidence
-            else (),
+            correspondence=correspondence(evidence, compared) if evidence else (),
             warnings=warnings_for(bearings, evidence),
         )
 
@@ -144,7 +142,7 @@ class Fitting:
 
     def _own(self) -> tuple[Head, Floats]:
         rows = self._judges if self._has_enough else np.flatnonzero(self.folds >= 0)
-        each = [self._held_out(lambda parts, n=n: parts[n])[rows] for n in range(len(self._parts[None]))]  # type: ignore[misc]
+        each = [self._held_out(itemgetter(part))[rows] for part in range(len(self._parts[None]))]
         weights = self._blender.weights(each, rows, self.tick)
 
         def blend(parts: list[Floats]) -> Floats:
@@ -173,9 +171,8 @@ class Fitting:
             matrix = self._blender.widened(self._parts[None][0], listed)
             logits = self._held_out(lambda parts: self._blender.widened(parts[0], listed))
         calibration = structs.replace(calibration, thresholds=tuple(thresholds) if model.multi_label else ())
-        return Head(
-            labels=labels, matrix=_packed(matrix), calibration=calibration, holds_rows=holds_rows
-        ), logits
+        head = Head(labels=labels, matrix=_packed(matrix), calibration=calibration, holds_rows=holds_rows)
+        return head, logits
 
     # The scores
 
