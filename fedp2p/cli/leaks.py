@@ -99,12 +99,13 @@ def _report(
     plan, labels = servable.plan, servable.model.labels
     sent: Disclosure = record.disclosure if (record := SENT.read(folder)) else provenance.disclosure
     training, validation = split_for_validation(dataset, private=plan.private)
-    has_changed = not plan.private and len(training) not in version.record.rows
     known, tags, random = (
         as_spelt_in(labels, dataset.label_counts()),
         dataset.tags(),
         np.random.default_rng(0),
     )
+    given = sum(plan.multi_label or tags[row][0] in known for row in training.tolist())  # less rare labels'
+    has_changed = not plan.private and given not in version.record.rows
     sides = [
         [row for row in random.permutation(side).tolist() if all(tag in known for tag in tags[row])][:most]
         for side, most in ((training, MOST_TRAINING_ROWS), (validation, MOST_VALIDATION_ROWS))

@@ -41,14 +41,14 @@ _known = WeakKeyDictionary[Version, dict[Answers, ServedHead]]()
 
 def served_head(version: Version, answers: Answers) -> ServedHead:
     """The same object each time, or its model would be loaded again. Raises `BadInput` if there is none."""
-    Classifier.of(version.model)  # refuses another task's
+    shared = Classifier.of(version.model)
     if answers not in (heads := _known.setdefault(version, {})):
-        heads[answers] = _chosen(version, answers)
+        heads[answers] = _chosen(version, shared, answers)
     return heads[answers]
 
 
-def _chosen(version: Version, answers: Answers) -> ServedHead:
-    shared, heads, name = Classifier.of(version.model), own_heads(version.own), version.name
+def _chosen(version: Version, shared: Classifier, answers: Answers) -> ServedHead:
+    heads, name = own_heads(version.own), version.name
     if heads is None and version.own is not None and answers != "shared":
         raise BadInput(
             f"this member's own head for version {name} is damaged: start its peer, which fits it again, "

@@ -118,7 +118,13 @@ class Answerer:
             if self.is_of_this_plan(served):
                 raise
             return ""  # its encoder is gone, so it can answer nothing
-        return worse_on_the_same_rows(before, _are_right(await self._scores(new, rows.texts), rows))
+        # An own head may make up for another member's wrong labels, at the price of the labels that it lacks.
+        was, now = (served_head(one, self._answers) for one in (served, new))
+        narrows = was.kind != "own" == now.kind and len(now.model.labels) < len(was.model.labels)
+        after = await self._scores(
+            new, rows.texts, "shared" if narrows and not new.checkpoint.state.is_untrained else None
+        )
+        return worse_on_the_same_rows(before, _are_right(after, rows))
 
     async def run(self) -> None:
         tasks = TaskSet()
@@ -145,8 +151,10 @@ class Answerer:
             return bool(served_head(version, self._answers))
         return False
 
-    async def _scores(self, version: Version, texts: list[str]) -> Predictions:
-        servable = Servable.of(version, self._answers)
+    async def _scores(
+        self, version: Version, texts: list[str], answers: Answers | None = None
+    ) -> Predictions:
+        servable = Servable.of(version, answers or self._answers)
         if self.is_of_this_plan(version):  # its encoder may have moved since
             plan = structs.replace(servable.plan, model=self._provenance.plan.model)
             servable = replace(servable, plan=plan)
