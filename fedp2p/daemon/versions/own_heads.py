@@ -12,7 +12,7 @@ from fedp2p.errors import Failure
 from fedp2p.protocol.concurrency import Signal
 from fedp2p.protocol.node import Node
 from fedp2p.serving.own import own_heads
-from fedp2p.storage.versions import Version, VersionStore
+from fedp2p.storage.versions import Version, VersionStore, name_of
 from fedp2p.tasks.classifier.calls import ClassifierCalls
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.own.records import Company
@@ -86,13 +86,17 @@ class HeadFitter:
             )
         return [
             name
-            for place, (name, shard_id) in enumerate(self._fitted_on.items())
+            for name, shard_id in self._fitted_on.items()
             if name not in self._passed_over
-            and (
-                shard_id is None
-                or (not place and me.shard_id not in ("", shard_id) and self._node.view().activity.is_at_rest)
-            )
+            and (shard_id is None or (me.shard_id not in ("", shard_id) and self._stays_the_newest(name)))
         ]
+
+    def _stays_the_newest(self, name: str) -> bool:
+        """By the node, whose version reaches the store only later."""
+        state = self._node.state
+        return bool(
+            state and state.is_version and name_of(state) == name and self._node.view().activity.is_at_rest
+        )
 
     async def _fit_while_current(self, name: str) -> None:
         supervisor, rows = self._supervisor, self._supervisor.rows
