@@ -231,6 +231,10 @@ def test_one_name_with_two_meanings_harms_neither_member_and_both_are_told():
         )
 
 
+def test_a_small_member_with_no_company_is_told_of_no_gain():
+    assert "no clear difference" in Members((COARSE, 4)).heads(0).comparisons["shared"].gain.summary
+
+
 def test_with_nothing_to_share_each_head_stands_on_the_pretrained_encoder():
     members = Members((FINE, 6), (RENAMED, 6))
     heads = members.heads(1)

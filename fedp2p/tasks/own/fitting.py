@@ -210,6 +210,10 @@ class Fitting:
         judges, model, found = self._judges, self.bearings.model, {}
         if len(self.truth) - np.bincount(self.folds[judges], minlength=1).max() < 2 or not len(judges):
             return {}
+        federation = self.bearings.company.metrics
+        others_validate = (federation.rows if federation else 0) - sum(
+            self.folds == VALIDATION
+        ) >= FEWEST_ROWS
         labels, outputs = self._held_out_alone(judges)
         alone = Contender(self._judged(labels), self._calibration(labels, outputs))
         for kind in logits.keys() - ({"shared"} if self.bearings.company.untrained else set()):
@@ -221,8 +225,8 @@ class Fitting:
             found[kind] = contest.comparison(
                 "cross-validation" if is_crossed else "validation",
                 self.truth.labels,
-                self.bearings.company.metrics,
-                Flattery(float(self._seen[judges].mean()), is_like_the_federation=kind != "own"),
+                federation,
+                Flattery(float(self._seen[judges].mean()), kind != "own" and others_validate),
             )
         return found
 
