@@ -1,6 +1,7 @@
 """Errors that a user reads as one line, with no traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 
 LISTED = 8
 
@@ -15,6 +16,13 @@ class BadInput(Failure):
     """A wrong call, or a file that can't be used."""
 
     exit_status = 2
+
+
+class ColumnDoubt(BadInput):
+    """Only the user can say which column is which. Unlike its `columns`, its message holds no cell."""
+
+    columns: Sequence[tuple[str, str]] = ()  # the name of each, and a value
+    flags: Mapping[str, str] = MappingProxyType({})  # that would settle it, with the likeliest columns
 
 
 def printable(text: str) -> str:

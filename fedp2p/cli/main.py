@@ -1,6 +1,7 @@
 """Pick a command, run it, and turn a failure into one line."""
 
 import importlib
+import io
 import os
 import sys
 from argparse import Namespace
@@ -8,8 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedp2p import __version__
+from fedp2p.cli.doubts import print_columns
 from fedp2p.cli.flags.parser import Parser
-from fedp2p.errors import BadInput, Failure, printable
+from fedp2p.errors import BadInput, ColumnDoubt, Failure, printable
 from fedp2p.machine.working_folder import substitute_folder
 
 # Each is a module of this package with `add_arguments(parser)` and `run(arguments)`.
@@ -78,12 +80,16 @@ def _relative_paths(arguments: Namespace) -> list[str]:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if sys.platform == "win32":
             raise Failure("Windows is not supported: run fedp2p inside WSL 2, or on Linux or macOS")
         run_command(sys.argv[1:])
     except Failure as failure:
         print(f"fedp2p: {printable(str(failure))}", file=sys.stderr)
+        if isinstance(failure, ColumnDoubt):
+            print_columns(failure, sys.argv[1:])
         sys.exit(failure.exit_status)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

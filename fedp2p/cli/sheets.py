@@ -1,5 +1,6 @@
 """Answers as CSV and JSON, written a row at a time."""
 
+import io
 import math
 import sys
 from collections.abc import Iterable, Sequence
@@ -16,10 +17,12 @@ BETWEEN_TAGS = "|"
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     if sys.stdout.isatty():
         header, rows = _shown(header), map(_shown, rows)  # type: ignore[assignment]
+    _write_utf8()
     write_csv(sys.stdout, header, _begun(rows))
 
 
 def print_json(items: Iterable[object]) -> None:
+    _write_utf8()
     opening = "["
     for item in items:
         sys.stdout.write(opening + msgspec.json.encode(item).decode())
@@ -46,6 +49,12 @@ def tags_cell(tags: Sequence[str]) -> str:
     """In a form that `--multi-label` reads back."""
     plain = not any(BETWEEN_TAGS in tag for tag in tags)
     return BETWEEN_TAGS.join(tags) if plain else msgspec.json.encode(tags).decode()
+
+
+def _write_utf8() -> None:
+    """A file of answers keeps every text, whatever the locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
 
 
 def _shown(row: Sequence[object]) -> list[object]:

@@ -1,5 +1,6 @@
 """Augmentation: rows from another labelled set, which are trained on and never scored."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -10,7 +11,7 @@ from fedp2p.data.dataset import Dataset, join_tags, split_tags
 from fedp2p.data.fingerprint import text_hash
 from fedp2p.data.holdout import split_for_validation
 from fedp2p.data.reading import Reading, read_dataset
-from fedp2p.errors import BadInput
+from fedp2p.errors import BadInput, ColumnDoubt
 
 
 def read_extra(path: Path, reading: Reading, own_texts: Iterable[str], *, private: bool = False) -> Dataset:
@@ -19,10 +20,13 @@ def read_extra(path: Path, reading: Reading, own_texts: Iterable[str], *, privat
 
     If `private`, no row may decide whether another is used. So `own_texts` are not looked at, and every
     text that would be a validation row by its own hash is left out."""
-    rows = read_dataset(
-        [path],
-        replace(reading, label_map={old: old for old in reading.label_map}, labels=None, group_column=None),
-    )
+    unmapped = {old: old for old in reading.label_map}
+    try:
+        rows = read_dataset([path], replace(reading, label_map=unmapped, labels=None, group_column=None))
+    except ColumnDoubt as doubt:
+        doubt.args = (re.sub(r"--(?=(?:text|label)-column)", "--extra-", str(doubt)),)
+        doubt.flags = {f"--extra-{flag[2:]}": column for flag, column in doubt.flags.items()}
+        raise
     if absent := set(reading.label_map) - set(rows.label_counts()):
         found = ", ".join(list(rows.label_counts())[:8])
         raise BadInput(f"{path} has no row labelled {min(absent)}: its label map can rename {found}")

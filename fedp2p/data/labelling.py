@@ -1,35 +1,37 @@
 """From a table's label cells to each row's labels: renamed, chosen and checked."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from fedp2p.config.plan import FEW_LABELS, MAX_LABEL_CHARS
 from fedp2p.data.columns import row_checks
 from fedp2p.data.columns.choice import Columns
 from fedp2p.data.columns.label_checks import check_label_column, check_many_labels
-from fedp2p.data.columns.profile import SET_FLAGS
+from fedp2p.data.columns.profile import SET_FLAGS, UNKNOWN_FLAG, UNSET_FLAGS
 from fedp2p.data.columns.tags import TagCell, comparable, rows_that_join_labels, split_cells, unsplit_cells
 from fedp2p.data.dataset import EVERY_TAG, join_tags, split_tags
-from fedp2p.data.formats.table import Row, Table, cell_at
-from fedp2p.data.labels import canonical_label, missing_markers
+from fedp2p.data.formats.table import Row, Table
+from fedp2p.data.labels import canonical_label, may_be_missing, missing_markers
 from fedp2p.data.options import Reading
 from fedp2p.data.spelling import as_spelt_in
+from fedp2p.data.votes import NO_LABEL, NOT_LISTED
 from fedp2p.errors import BadInput
 
-NO_LABEL = "no label"
-NOT_LISTED = "label not in --labels"
+_FEW_TAGS = 4  # among more, "yes" and "no" may be real ones
+_UNKNOWN = "nan"  # counts as a missing label
 
 
 class Labelling:
+    """For each row, its entry for `Dataset.labels` is in `entries`, and why it is dropped in `reasons`."""
+
     def __init__(
-        self, table: Table, rows: Collection[int], columns: Columns, chosen: Sequence[int], reading: Reading
+        self, table: Table, rows: Sequence[int], columns: Columns, chosen: Sequence[int], reading: Reading
     ) -> None:
         self._table, self._columns, self._chosen, self._reading = table, columns, chosen, reading
         self._map = {canonical_label(old): canonical_label(new) for old, new in reading.label_map.items()}
         self._listed = None if reading.labels is None else set(map(canonical_label, reading.labels))
-        by_column = [[comparable(cell_at(table.rows[index], at)) for index in rows] for at in chosen]
-        self._cells = dict(zip(rows, zip(*by_column, strict=True), strict=True))
-        tags = self._tags(set(self._cells.values()))
+        row_cells = list(zip(*(map(comparable, table.column(at, rows)) for at in chosen), strict=True))
+        tags = self._tags(set(row_cells))
         self.found = {tag for row in tags.values() for tag in row}  # before they are renamed
         self._rename_class_ids()
         missing = set() if table.source.is_shard else missing_markers(self.found) - (self._listed or set())
@@ -38,33 +40,34 @@ class Labelling:
         if self._listed is not None:
             self._kept = set(as_spelt_in(self._listed, self._kept))
         self._lists = any(isinstance(cell, tuple) for cells in tags for cell in cells)
-        self._outcomes = {
-            cells: self._outcome(cells, {renamed[tag] for tag in tags[cells]}) for cells in tags
-        }
+        outcomes = {cells: self._outcome(cells, {renamed[tag] for tag in tags[cells]}) for cells in tags}
+        by_row = list(map(outcomes.__getitem__, row_cells))
+        self.entries, self.reasons = [entry for entry, _ in by_row], [reason for _, reason in by_row]
 
-    def of(self, index: int) -> tuple[str, str]:
-        """The row's entry for `Dataset.labels`, and why it is dropped, if it is."""
-        return self._outcomes[self._cells[index]]
-
-    def check(self, entries: dict[int, str], texts: list[str]) -> None:
+    def check(self, rows: list[int], entries: list[str], texts: list[str]) -> None:
         """Of the rows that are kept. Listing the labels vouches for them."""
         if self._listed is not None:
             return
-        counts = Counter[str]()
-        for entry, rows in Counter(entries.values()).items():
-            counts.update(dict.fromkeys(split_tags(entry), rows))
+        counts, uses = Counter[str](), Counter(entries)
+        for entry, count in uses.items():
+            counts.update(dict.fromkeys(split_tags(entry), count))
         vouched = {*self._map.values(), *(self._reading.annotates or ())}
         known = self._reading.known.intersection(counts)
         doubtful = not vouched.issuperset(counts) and len(known) <= len(counts) / 2
         if not self._reading.multi_label:
-            self._check_one_each(entries, counts, vouched | known)
+            self._check_one_each(uses, counts, vouched | known)
+        elif doubtful and _are_flag_values(set(counts), len(self._chosen)):
+            raise BadInput(
+                f"{self._columns.mention(self._chosen[0])} holds values of a flag, which are no tags; give "
+                "--label-column only the columns that each stand for a tag, or drop --multi-label"
+            )
         if doubtful:
             self._check_column(counts, texts)
-        rare = {label for label, rows in counts.items() if rows == 1 or len(label) > MAX_LABEL_CHARS}
-        holders = {entry for entry in set(entries.values()) if not rare.isdisjoint(split_tags(entry))}
+        rare = {label for label, count in counts.items() if count == 1 or len(label) > MAX_LABEL_CHARS}
+        holders = {entry for entry in uses if not rare.isdisjoint(split_tags(entry))}
         lone = [
             (at, tag)
-            for at, entry in entries.items()
+            for at, entry in zip(rows, entries, strict=True)
             if entry in holders
             for tag in split_tags(entry)
             if tag in rare
@@ -81,16 +84,28 @@ class Labelling:
         if not self._reading.multi_label:
             split = unsplit_cells(cells, whole)
         elif self._columns.are_flags(self._chosen):
-            names = [canonical_label(self._columns.name(column)) for column in self._chosen]
-            marks = {cell for cell in cells if isinstance(cell, str) and canonical_label(cell) in SET_FLAGS}
-            return {
-                row: tuple(name for name, cell in zip(names, row, strict=True) if cell in marks)
-                for row in rows
-            }
+            return self._flagged(rows, cells)
         else:
             whole |= set(self._reading.annotates or ()) - set(EVERY_TAG)
             split = split_cells(cells, self._reading.label_separator, whole)
         return {row: tuple(tag for cell in row for tag in split[cell]) for row in rows}
+
+    def _flagged(self, rows: set[tuple[TagCell, ...]], cells: set[TagCell]) -> dict[tuple[TagCell, ...], Row]:
+        """Each column is a tag. A row that leaves one unknown can't count against it, so it has no label."""
+        names = [canonical_label(self._columns.name(column)) for column in self._chosen]
+        values = {cell: canonical_label("".join(cell)) for cell in cells}
+        beside_zero = not UNSET_FLAGS.isdisjoint(values.values())
+        unknown = {
+            cell
+            for cell, one in values.items()
+            if beside_zero and (one == UNKNOWN_FLAG or may_be_missing(one))
+        }
+        return {
+            row: tuple(name for name, cell in zip(names, row, strict=True) if values[cell] in SET_FLAGS)
+            if unknown.isdisjoint(row)
+            else (_UNKNOWN,)
+            for row in rows
+        }
 
     def _rename_class_ids(self) -> None:
         """Flags may name the classes of a Hugging Face file by their ids."""
@@ -113,8 +128,8 @@ class Labelling:
             return "", NOT_LISTED
         return join_tags(labels), "" if labels else NO_LABEL
 
-    def _check_one_each(self, entries: dict[int, str], counts: Counter[str], vouched: set[str]) -> None:
-        several = sum(rows for entry, rows in Counter(entries.values()).items() if len(split_tags(entry)) > 1)
+    def _check_one_each(self, uses: Counter[str], counts: Counter[str], vouched: set[str]) -> None:
+        several = sum(rows for entry, rows in uses.items() if len(split_tags(entry)) > 1)
         if not several and not vouched.issuperset(counts):
             several = rows_that_join_labels(counts)
         if several:
@@ -131,3 +146,9 @@ class Labelling:
         if len(counts) > FEW_LABELS:
             meant = self._columns.is_meant_for_labels(column, given=self._reading.label_column is not None)
             check_many_labels(counts, mention, len(set(texts)), meant=meant, shard=shard)
+
+
+def _are_flag_values(tags: set[str], columns: int) -> bool:
+    """In one column, 0 and 1 may be the ids of tags."""
+    words = tags - {"x", "y", "n"} - ({"0", "1"} if columns == 1 else set())
+    return not (words.isdisjoint(SET_FLAGS) or words.isdisjoint(UNSET_FLAGS)) and len(tags) <= _FEW_TAGS

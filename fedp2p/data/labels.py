@@ -8,12 +8,12 @@ _WHOLE_NUMBER = re.compile(r"([+-]?)([0-9]+)(?:(?:\.0*)?(?:e\+?0+)?|,00?)")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:[.,][0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?%?")
 _TYPED_FULL_STOP = re.compile(r"[^.]*[^\W\d_]\.")
 
-# NaN, a database's NULL, and spreadsheets' errors in any language: #REF!, #BEZUG!, #NAME?, #N/A, #NV
+# NaN, a database's NULL, a rule, and spreadsheets' errors in any language: #REF!, #BEZUG!, #NAME?, #N/A, #NV
 _MISSING = re.compile(
-    r"nan|\\n|#[¡¿]?\w[\w/.]*[!?]|#\w[/.]\w\.?|#(?:nv|nd|saknas|getting_data|#{2,})|err:\d{3}"
+    r"nan|null|[(\[<]null[)\]>]|[-=_]{3,}|\\n|#[¡¿]?\w[\w/.]*[!?]|#\w[/.]\w\.?|#(?:nv|nd|saknas|getting_data|#{2,})|err:\d{3}"
 )
 # Among words, these may be real labels: NA for North America, none for no emotion.
-_MISSING_AMONG_NUMBERS = frozenset({"na", "n/a", "<na>", "null", "none", "-", "?"})
+_MISSING_AMONG_NUMBERS = frozenset({"na", "n/a", "<na>", "none", "-", "?"})
 
 
 def canonical_label(raw: str) -> str:

@@ -15,7 +15,8 @@ def naming(*files: object) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        raise BadInput(f"{', '.join(map(str, files))}: {error}") from None
+        error.args = (f"{', '.join(map(str, files))}: {error}",)
+        raise
 
 
 def checked_header(table: Table, reading: Reading) -> Header:

@@ -1,30 +1,34 @@
 """From users' files to labelled rows. A row is kept, or counted as dropped, or the file is refused."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from itertools import compress
 from pathlib import Path
 
 from fedp2p.data.columns import row_checks
 from fedp2p.data.columns.choice import Columns
-from fedp2p.data.columns.data_rows import label_data_rows
+from fedp2p.data.columns.data_rows import data_rows
 from fedp2p.data.columns.label_checks import check_label_count
 from fedp2p.data.dataset import EVERY_TAG, Dataset, join_tags, split_tags
 from fedp2p.data.formats.files import open_source
 from fedp2p.data.formats.records import read_memory
-from fedp2p.data.formats.table import Source, Table, cell_at, text_at
-from fedp2p.data.labelling import NOT_LISTED, Labelling
+from fedp2p.data.formats.table import ListCell, Record, Source, Table, cell_at, text_at
+from fedp2p.data.labelling import Labelling
 from fedp2p.data.labels import canonical_label
+from fedp2p.data.markup import readable
 from fedp2p.data.opening import checked_header, naming
 from fedp2p.data.options import Reading
 from fedp2p.data.spelling import as_spelt_in
 from fedp2p.data.texts import read_texts
+from fedp2p.data.votes import MERGED, NOT_LISTED, count_votes
 from fedp2p.errors import BadInput
 
 __all__ = ["Reading", "dataset_from_rows", "read_dataset", "read_texts"]
 
 NO_TEXT = "no text"
+_NULL = "NULL"
 _LISTED = 8
 
 
@@ -50,7 +54,7 @@ def dataset_from_rows(rows: object, reading: Reading | None = None) -> Dataset:
     """From pairs of a text and its label or tags, from dicts, from a dict of columns, or from a DataFrame."""
     reading = reading or Reading()
     with naming("the rows"):
-        part, found = _read(read_memory(rows, reading.wanted_names), reading)
+        part, found = _read(read_memory(rows, reading), reading)
         return _whole([part], reading, [*part.warnings, *_unmatched(reading.label_map, found)])
 
 
@@ -83,40 +87,39 @@ def _read(source: Source, reading: Reading) -> tuple[Dataset, set[str]]:
     table = Table(source, source.records())
     columns = Columns(table, checked_header(table, reading))
     group = columns.group(reading)
-    text, label = _choose_columns(columns, reading, group)
-    found = label_data_rows(table, columns.header, text[0], label[0])
-    row_checks.check_swallowed_rows(table, label[0], text[0], set(found.values()) - {""})
-    labelled = [index for index in found if index not in table.unlabelled]
-    labelling = Labelling(table, labelled, columns, label, reading)
-
-    texts, entries, dropped = [], {}, Counter(table.unlabelled.values())
-    for index in labelled:
-        entry, reason = labelling.of(index)
-        if not (words := text_at(table.rows[index], text)).strip():
-            dropped[NO_TEXT] += 1
-        elif reason:
-            dropped[reason] += 1
-        else:
-            texts.append(words)
-            entries[index] = entry
-    labelling.check(entries, texts)
-    if reading.multi_label and "_input_hash" in columns.header.names:
-        texts, entries = _merge_copies(texts, entries)
+    text, label = columns.choose(reading, group)
+    if len(text) == 1 and columns.lists_examples(label) and columns.listed_phrases(text[0]):
+        table = Table(source, _example_records(table, text[0]))
+        columns = Columns(table, columns.header)
+    rows, known = data_rows(table, columns.header, text[0], label[0])
+    row_checks.check_swallowed_rows(table, label[0], text[0], known)
+    rows = [index for index in rows if index not in table.unlabelled] if table.unlabelled else rows
+    labelling = Labelling(table, rows, columns, label, reading)
+    texts, entries = _texts(table, rows, text, label[0], reading), labelling.entries
+    reasons = [why if words.strip() else NO_TEXT for words, why in zip(texts, labelling.reasons, strict=True)]
+    others = {at: name for at, name in enumerate(columns.header.names) if at not in (*text, *label)}
+    count_votes(table, others, rows, texts, entries, reasons, reading.multi_label)
+    dropped = Counter([*table.unlabelled.values(), *(why for why in reasons if why and why != MERGED)])
+    if any(reasons):
+        usable = [not reason for reason in reasons]
+        rows, texts = list(compress(rows, usable)), list(compress(texts, usable))
+        entries = list(compress(entries, usable))
+    labelling.check(rows, entries, texts)
 
     unused, keep = columns.unused_text([*text, *label, *group]), columns.given(reading.keep, "--keep")
     dataset = Dataset(
         texts,
-        list(entries.values()),
+        entries,
         tuple(map(columns.name, text)),
         ",".join(map(columns.name, label)),
         dropped,
         multi_label=reading.multi_label,
         warnings=(*columns.warnings, *_left_out(table, columns, text, [] if reading.text_column else unused)),
         unused_text_columns=tuple(map(columns.name, unused)),
-        positions=[table.positions[index] for index in entries],
-        kept=[tuple(str(cell_at(table.rows[index], at)) for at in keep) for index in entries if keep],
+        positions=list(map(table.positions.__getitem__, rows)),
+        kept=[tuple(str(cell_at(table.rows[index], at)) for at in keep) for index in (rows if keep else ())],
         kept_names=tuple(map(columns.spelt, keep)),
-        groups=[str(cell_at(table.rows[index], at)).strip() for at in group for index in entries] or (),
+        groups=[str(cell).strip() for at in group for cell in table.column(at, rows)] or (),
     )
     if group and entries and not reading.only_scored and len(set(dataset.groups)) == 1:
         advice = "has one value or none, so it can't tell groups apart; check --group-column"
@@ -124,27 +127,27 @@ def _read(source: Source, reading: Reading) -> tuple[Dataset, set[str]]:
     return dataset, labelling.found
 
 
-def _choose_columns(columns: Columns, reading: Reading, group: list[int]) -> tuple[list[int], list[int]]:
-    label = columns.given(reading.label_column, "--label-column", copies=reading.multi_label)
-    if len(label) > 1 and not reading.multi_label:
-        raise BadInput("--label-column names several columns; keep one, or add --multi-label")
-    text = columns.text(reading, taken=[*label, *group])
-    label = label or columns.labels(taken=[*text, *group], several=reading.multi_label)
-    if set(text) & set(label):
-        raise BadInput("--text-column and --label-column name the same column; change one")
-    if set(group) & set(label):
-        raise BadInput("--group-column names the label's column; give one that says whose each row is")
-    return text, label
+def _texts(table: Table, rows: list[int], columns: list[int], label: int, reading: Reading) -> list[str]:
+    cells = [table.column(at, rows) for at in columns]
+    # A text may be the word NULL, but not in a file that writes it again and again.
+    nulls = sum(column.count(_NULL) for column in cells)
+    if nulls and not table.source.is_shard and (nulls > 1 or _NULL in table.column(label, rows)):
+        cells = [["" if cell == _NULL else cell for cell in column] for column in cells]
+    plain = len(cells) == 1 and table.source.names is None
+    texts = cells[0] if plain else [text_at(row, range(len(row))) for row in zip(*cells, strict=True)]
+    return list(map(readable, texts)) if reading.markup == "strip" else texts
 
 
-def _merge_copies(texts: list[str], entries: dict[int, str]) -> tuple[list[str], dict[int, str]]:
-    """Prodigy asks about one label at a time, and writes a record for each answer."""
-    first: dict[str, int] = {}
-    merged: dict[int, str] = {}
-    for text, (index, entry) in zip(texts, entries.items(), strict=True):
-        at = first.setdefault(text, index)
-        merged[at] = join_tags(split_tags(merged.get(at, "")) + split_tags(entry))
-    return list(first), merged
+def _example_records(table: Table, text: int) -> Iterator[Record]:
+    """A row for each phrase that is listed as the text."""
+    for index, row in enumerate(table.rows):
+        cell = cell_at(row, text)
+        for item in cell.items if isinstance(cell, ListCell) else [cell]:
+            yield (
+                table.positions[index],
+                (*row[:text], item, *row[text + 1 :]),
+                table.unlabelled.get(index, ""),
+            )
 
 
 def _left_out(table: Table, columns: Columns, text: list[int], unused: list[int]) -> Iterable[str]:

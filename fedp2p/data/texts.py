@@ -21,6 +21,7 @@ _SAMPLE_CHARS = 2**22
 
 class Texts:
     """Iterates over each data row's text and kept cells, in order. An empty cell gives an empty text.
+    Markup is left in, as the model takes it out.
 
     The columns are chosen from the first rows. The whole file is then checked and counted, so that an
     error comes before any answer."""
@@ -32,6 +33,7 @@ class Texts:
         self.count = sum(1 for _ in self._rows())
         columns = Columns(sample, checked_header(sample, reading))  # later records may have brought names
         self._text = columns.text(reading)
+        columns.settle({"--text-column": self._text})
         guessed = reading.text_column is None and len(self._text) == 1
         if guessed and source.separator and not any(self._header.names) and columns.prose_besides(self._text):
             raise BadInput(
@@ -52,7 +54,7 @@ class Texts:
         # A row of empty cells is spacing in a sheet of several columns. Elsewhere it is an empty text.
         keep_blank = width == 1 or named
         blank_lines = 0  # those at the end are no rows
-        for index, (position, row, _, _) in enumerate(self._source.records()):
+        for index, (position, row, _) in enumerate(self._source.records()):
             if index < self._header.start:
                 continue
             if not named and any(row[width:]):
@@ -81,8 +83,8 @@ def read_texts(path: Path, text_column: str | None) -> list[str]:
 
 def _first_records(source: Source) -> Iterator[Record]:
     cells = chars = 0
-    for number, record in enumerate(source.records()):
-        yield record
-        cells, chars = cells + max(1, len(record.cells)), chars + sum(map(len, record.cells))
+    for number, (position, row, unlabelled) in enumerate(source.records()):
+        yield position, row, unlabelled
+        cells, chars = cells + max(1, len(row)), chars + sum(map(len, row))
         if number > TITLE_ROWS and (cells > _SAMPLE_CELLS or chars > _SAMPLE_CHARS):
             return

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from fedp2p.data.dataset import Dataset
-from fedp2p.data.labelling import NOT_LISTED
 from fedp2p.data.options import Reading
 from fedp2p.data.spelling import as_spelt_in
+from fedp2p.data.votes import NOT_LISTED
 from fedp2p.errors import listed
 from fedp2p.storage.records import GivenRows
 

@@ -1,10 +1,13 @@
-"""Choose the text and label columns: by flag, then by name, then by what they hold."""
+"""Choose the text and label columns: by flag, then by name, then by what they hold.
+
+Where that leaves a doubt, the choice goes on with the likeliest column, so that one message can settle all.
+"""
 
 import re
 from collections.abc import Collection, Sequence
 
+from fedp2p.config.plan import MAX_LABELS
 from fedp2p.data.columns.header import Header
-from fedp2p.data.columns.label_checks import is_sentence
 from fedp2p.data.columns.names import (
     ID_NAMES,
     LABEL_NAMES,
@@ -18,12 +21,13 @@ from fedp2p.data.columns.names import (
     names_classes,
 )
 from fedp2p.data.columns.profile import Profile, profile_columns
-from fedp2p.data.formats.table import Table
+from fedp2p.data.formats.table import ListCell, Table
 from fedp2p.data.options import Reading
-from fedp2p.errors import BadInput
+from fedp2p.errors import BadInput, ColumnDoubt
 
 _CLEAR_LEAD = 2.5  # an unnamed text column holds this many times more writing than any other
 _LISTED_COLUMNS = 12
+_ENOUGH_ROWS = 6  # to see that a column doesn't vary
 _COPY_NUMBER = re.compile(r"[ _.#-]*\(?[0-9]{1,3}\)?$")  # as in label_2, or pandas' Labels.1
 _STAGE = re.compile(r"(?:status|state)[\W_]category")  # of a ticket, and not what it is about
 _TITLES = ("title", "subject", "summary")
@@ -32,10 +36,50 @@ _JIRA = frozenset({"summary", "issue key"})
 
 class Columns:
     def __init__(self, table: Table, header: Header) -> None:
-        self.header, self._source = header, table.source
+        self.header, self._table, self._source = header, table, table.source
         self._profiles: list[Profile] = profile_columns(table.rows[header.start :], len(header.names))
         self._all = list(range(len(header.names)))
-        self.warnings: list[str] = []
+        self.warnings = sorted(table.source.warnings)
+        self._doubts: dict[str, str] = {}  # by flag
+        if header.doubtful:
+            self._doubts["--text-column"] = (
+                f"{table.place(header.start - 1)} could be a header or a row of data; give --text-column and "
+                "--label-column, as names if it is a header and as numbers from 1 if it is not"
+            )
+
+    def choose(self, reading: Reading, group: list[int]) -> tuple[list[int], list[int]]:
+        """The columns of the text, and those of the labels."""
+        label = self._asked(reading.label_column, "--label-column", copies=reading.multi_label)
+        if len(label) > 1 and not reading.multi_label:
+            raise BadInput("--label-column names several columns; keep one, or add --multi-label")
+        text = self.text(reading, label, group)
+        label = label or self._labels([*text, *group], several=reading.multi_label)
+        if set(text) & set(label):
+            raise BadInput("--text-column and --label-column name the same column; change one")
+        if set(group) & set(label):
+            raise BadInput("--group-column names the label's column; give one that says whose each row is")
+        if all(self._is_stock(index, label) for index in text) and not self._source.is_shard:
+            text = self.text(reading, label, group)
+            self._check_variety(text, label, reading)
+        if reading.text_column is None and self.lists_examples(label):
+            lists = [index for index in self._all if self.listed_phrases(index)]
+            if lists and name_rank(self.name(text[0]), TEXT_NAMES[:1]) != 0:
+                self._doubt("text", lists, "each record seems to list the examples of one label")
+                text = [max(lists, key=self.listed_phrases)]
+        self.settle({"--text-column": text, "--label-column": label})
+        return text, label
+
+    def settle(self, chosen: dict[str, list[int]]) -> None:
+        """Raises the doubts, if there were any."""
+        if self._doubts:
+            error = self._error("; ".join(self._doubts.values()))
+            error.flags = {flag: ",".join(map(self._as_flag, indexes)) for flag, indexes in chosen.items()}
+            raise error
+
+    def lists_examples(self, label: list[int]) -> bool:
+        """Whether each record has a label of its own, as in a chatbot's list of intents."""
+        labels = self._profiles[label[0]]
+        return self._source.names is not None and len(label) == 1 and labels.different == labels.filled > 1
 
     def name(self, index: int) -> str:
         return self.header.names[index] or f"column {index + 1}"
@@ -62,9 +106,10 @@ class Columns:
             raise BadInput("--group-column names several columns; keep one")
         return given
 
-    def text(self, reading: Reading, taken: Collection[int] = ()) -> list[int]:
-        if given := self.given(reading.text_column, "--text-column"):
+    def text(self, reading: Reading, label: Sequence[int] = (), group: Sequence[int] = ()) -> list[int]:
+        if given := self._asked(reading.text_column, "--text-column"):
             return given
+        taken = [*label, *group]
         trained = [index for name in reading.trained_columns for index in self._named(name)[:1]]
         if self._fit(trained, reading.trained_columns, taken):
             return trained
@@ -72,7 +117,7 @@ class Columns:
         if _JIRA.issubset(self.header.names):
             found = self._named("summary")[:1] + self._named("description")[:1]
         else:
-            found = others if len(self._all) == len(others) == 1 else [self._find_text(others)]
+            found = others if len(self._all) == len(others) == 1 else [self._find_text(others, label)]
         if len(reading.trained_columns) > len(found):
             self.warnings.append(
                 f"the model was trained on {len(reading.trained_columns)} columns joined, and only "
@@ -80,7 +125,7 @@ class Columns:
             )
         return found
 
-    def labels(self, taken: Collection[int], *, several: bool) -> list[int]:
+    def _labels(self, taken: Collection[int], *, several: bool) -> list[int]:
         others = [index for index in self._all if index not in taken]
         if annotated := [index for index in others if self.name(index) in self._source.label_names]:
             return annotated if several else [self._only(annotated, "label")]
@@ -93,10 +138,13 @@ class Columns:
             return tags
         named = self._best_named(candidates, LABEL_NAMES)
         if not named and not filled:
-            raise BadInput(
+            raise self._error(
                 "found one column, and need a text and a label; add a label column (in CSV, set off by a "
                 "comma, semicolon, tab or | on every line), or give --label-column a nested field's path"
             )
+        if repeating and named and not any(self._profiles[index].filled for index in named):
+            self._doubt("label", repeating, f"{self.mention(named[0])} is empty")
+            return [self._likeliest(repeating, "label")]
         if named and self._is_nested(named[0]) and not any(map(self._is_nested, taken)):
             named += [index for index in repeating if not self._is_nested(index)]
         label = self._only(named or repeating or filled, "label")
@@ -108,12 +156,13 @@ class Columns:
         """Whether each column stands for one tag, which its header names."""
         names = {self.header.names[index] for index in indexes}
         filled = [self._profiles[index] for index in indexes if self._profiles[index].filled]
-        stems = {_COPY_NUMBER.sub("", name) for name in names}
-        return (
-            len(stems) > 1
-            and all(name and (self.header.quotable or not is_sentence(name)) for name in names)
-            and all(column.flags for column in filled)
+        several = len(names) > 1 or (len(indexes) > 1 and names == {""})
+        one_tag = (
+            len(indexes) == 1
+            and all(names)
+            and name_rank(self.name(indexes[0]), LABEL_NAMES + TAG_NAMES) is None
         )
+        return (several or one_tag) and all(column.flags for column in filled)
 
     def unused_text(self, used: Collection[int]) -> list[int]:
         rows = max(column.filled for column in self._profiles)
@@ -122,6 +171,7 @@ class Columns:
             for index, column in enumerate(self._profiles)
             if index not in used
             and column.filled > rows / 5
+            and not self._is_stock(index, ())
             and (column.prose or (self.name(index) in _TITLES and not column.coded))
             and not (self._source.unit == "file" or names_classes(self.name(index)))
         ]
@@ -153,17 +203,26 @@ class Columns:
         wanted = column_name(name)
         return [index for index in self._all if self.name(index) == wanted]
 
+    def _asked(self, value: ColumnChoice | None, flag: str, *, copies: bool = False) -> list[int]:
+        try:
+            return self.given(value, flag, copies=copies)
+        except ColumnDoubt as error:
+            self._doubts[flag] = str(error)
+            return []
+
     def _one_given(self, name: str, flag: str, copies: bool) -> list[int]:
         matches = self._named(name)
         if len(matches) > 1 and not copies:
             also = ", or add --multi-label" if flag == "--label-column" else ""
-            raise BadInput(f'several columns are named "{name}"; give {flag} a number, counting from 1{also}')
+            raise self._error(
+                f'several columns are named "{name}"; give {flag} a number, counting from 1{also}'
+            )
         if matches:
             return matches
         number = column_number(name)
         if number is not None and number - 1 in self._all:
             return [number - 1]
-        raise BadInput(f'there is no column "{name}"; give {flag} one of: {self.listing(self._all)}')
+        raise self._error(f'there is no column "{name}"; give {flag} one of: {self.listing(self._all)}')
 
     def _fit(self, found: list[int], trained: tuple[str, ...], taken: Collection[int]) -> bool:
         """Columns that have only a number may have moved, as when a file to classify lacks the labels."""
@@ -172,10 +231,13 @@ class Columns:
         numbered = [self._profiles[index] for index in found if not self.header.names[index]]
         return not numbered or (len(found) > 1 and all(column.prose for column in numbered))
 
-    def _find_text(self, others: list[int]) -> int:
+    def _find_text(self, others: list[int], label: Sequence[int]) -> int:
         others = [index for index in others if self.name(index) not in self._source.label_names]
         ours = self._source.is_shard or self._source.unit == "file"
         written = [index for index in others if ours or not self._profiles[index].coded]
+        varied = [index for index in written if not self._is_stock(index, label)]
+        if any(self._profiles[index].wordy for index in varied):
+            written = [index for index in written if index in varied or self.name(index) in TEXT_NAMES[0]]
         # An empty column is the text only if it is plainly called so, or if nothing else could be.
         has_prose = any(self._profiles[index].prose for index in written)
         named = self._best_named(written, TEXT_NAMES[:1] if has_prose else TEXT_NAMES)
@@ -187,13 +249,40 @@ class Columns:
         if len(written) < len(others):  # beside ids or links, what is left may be just the labels
             written = [index for index in written if not self._looks_like_labels(index)]
         if not written:
-            raise BadInput(
-                "no column seems to hold text, only links, ids, numbers or labels; "
-                f"if one does, give --text-column one of: {self.listing(others)}"
+            cause = "no column seems to hold text, only links, ids, numbers or labels"
+            if not others:
+                raise self._error(cause)
+            self._doubt("text", others, cause)
+            return max(
+                others, key=lambda index: (self.listed_phrases(index), len(self._profiles[index].example))
             )
         most = max(self._profiles[index].variety for index in written)
         rivals = [index for index in written if self._profiles[index].variety * _CLEAR_LEAD > most]
         return self._only(rivals, "text")
+
+    def _is_stock(self, index: int, label: Sequence[int]) -> bool:
+        """Whether it has no more values than the labels do, as a task's or a label's description has."""
+        column = self._profiles[index]
+        most = max((self._profiles[at].different for at in label if self._profiles[at].repeats), default=1)
+        return column.different <= most and column.filled >= max(_ENOUGH_ROWS, 2 * column.different)
+
+    def _check_variety(self, text: list[int], label: list[int], reading: Reading) -> None:
+        if reading.only_scored or not all(self._is_stock(index, label) for index in text):
+            return
+        below = range(self.header.start, len(self._table.rows))
+        texts, labels = (len(set(self._table.column(at, below)) - {""}) for at in (text[0], label[0]))
+        few = "no more different texts than there are labels" if texts > 1 else "the same text in every row"
+        cause = f"{self.mention(text[0])} has {few}"
+        meant = reading.text_column or len(self._all) == 2 or self.name(text[0]) in TEXT_NAMES[0]
+        if texts <= labels and meant and (texts > 1 or labels == 1):
+            self.warnings.append(f"{cause}; check --text-column")
+        elif texts <= labels:
+            raise self._error(f"{cause}; give --text-column the column that differs from row to row")
+
+    def listed_phrases(self, index: int) -> int:
+        """Single words in a list are one text's tokens."""
+        cells = self._table.column(index, range(min(len(self._table.rows), MAX_LABELS)))
+        return sum(" " in item for cell in cells if isinstance(cell, ListCell) for item in cell.items)
 
     def _tag_columns(self, indexes: list[int]) -> list[int]:
         """One named column with its numbered copies, or else a column of flags for each tag."""
@@ -204,7 +293,7 @@ class Columns:
             index for index in indexes if stems[index] in ranks and ranks[stems[index]] == min(ranks.values())
         ]
         flags = [index for index in indexes if self._profiles[index].flags]
-        if self.are_flags(flags) and set(named) <= set(flags):
+        if len(flags) > 1 and self.are_flags(flags) and set(named) <= set(flags):
             return flags
         return named if len({stems[index] for index in named}) == 1 else []
 
@@ -232,12 +321,34 @@ class Columns:
         return [index for index, rank in ranks.items() if rank == best]
 
     def _only(self, indexes: list[int], role: str) -> int:
-        if len(indexes) == 1:
-            return indexes[0]
-        also = " (or several, as A,B, to join them)" if role == "text" else ""
-        copies = len({_COPY_NUMBER.sub("", self.header.names[index]) for index in indexes} - {""}) == 1
-        if role == "label" and (copies or self.are_flags(indexes)):
-            also = " (or add --multi-label, to read them all)"
-        raise BadInput(
-            f"several columns could be the {role}; give --{role}-column one of: {self.listing(indexes)}{also}"
+        if len(indexes) > 1:
+            self._doubt(role, indexes, f"several columns could be the {role}")
+        return self._likeliest(indexes, role)
+
+    def _likeliest(self, indexes: list[int], role: str) -> int:
+        if role == "text":
+            return max(indexes, key=lambda index: self._profiles[index].variety)
+        columns = {index: self._profiles[index] for index in indexes}
+        return max(
+            indexes, key=lambda at: (len(columns[at].values) > 1, not columns[at].coded, columns[at].filled)
         )
+
+    def _doubt(self, role: str, indexes: list[int], cause: str) -> None:
+        also = " (or several, as A,B, to join them)" if role == "text" and len(indexes) > 1 else ""
+        copies = len({_COPY_NUMBER.sub("", self.header.names[index]) for index in indexes} - {""}) == 1
+        if role == "label" and len(indexes) > 1 and (copies or self.are_flags(indexes)):
+            also = " (or add --multi-label, to read them all)"
+        flag = f"--{role}-column"
+        self._doubts.setdefault(flag, f"{cause}; give {flag} one of: {self.listing(indexes)}{also}")
+
+    def _as_flag(self, index: int) -> str:
+        name = self.header.names[index]
+        unique = name and self.header.names.count(name) == 1 and not column_number(name)
+        return (
+            self.spelt(index) if unique and not {",", '"', "\n"} & set(self.spelt(index)) else str(index + 1)
+        )
+
+    def _error(self, message: str) -> ColumnDoubt:
+        error = ColumnDoubt(message)
+        error.columns = [(self.spelt(index), self._profiles[index].example) for index in self._all]
+        return error

@@ -8,44 +8,45 @@ from fedp2p.data.labels import canonical_label, is_number
 _TOTALS = frozenset({"total", "totals", "grand total", "sum", "count"})
 
 
-def label_data_rows(table: Table, header: Header, text: int, label: int) -> dict[int, str]:
-    """Each data row's index, in order, with its canonical label."""
+def data_rows(table: Table, header: Header, text: int, label: int) -> tuple[list[int], set[str]]:
+    """The index of each, in order, and the canonical labels that they have."""
     rows = table.rows
-    canonical = {raw: canonical_label(raw) for raw in {cell_at(row, label) for row in rows}}
-    found = {
-        index: canonical[cell_at(rows[index], label)]
-        for index in range(header.start, len(rows))
-        if any(rows[index])
-    }
-
-    headings = {name for name in set(found.values()) if name == header.names[label] or _is_heading(name)}
-    for index in [index for index, name in found.items() if name in headings]:
-        if _repeats_header(rows[index], header, text, label):
-            del found[index]
-    if len(found) > 1 and not table.source.is_shard and _ends_in_total(rows, found, text):
-        found.popitem()
+    found = [index for index in range(header.start, len(rows)) if any(rows[index])]
+    cells = table.column(label, found)
+    canonical = {raw: canonical_label(raw) for raw in set(cells)}
+    heads = {_pair(row, text, label) for row in (header.names, *header.more)} - {("", "")}
+    words = {canonical_label(name) for _, name in heads}
+    if headings := {raw for raw, name in canonical.items() if name in words or _are_names((name,))}:
+        pairs = {
+            at: _pair(rows[at], text, label)
+            for at, cell in zip(found, cells, strict=True)
+            if cell in headings
+        }
+        again = {at for at, pair in pairs.items() if pair in heads or _are_names(pair) > 1}
+        found = [index for index in found if index not in again]
+    if len(found) > 1 and not table.source.is_shard and _ends_in_total(table, found, text, label):
+        found.pop()
 
     # Sorting a sheet can move its header down among the rows.
-    known = set(found.values()) - {""}
-    above = {index: canonical[cell_at(rows[index], label)] for index in range(header.start - 1)}
-    return {index: name for index, name in above.items() if name in known} | found
+    known = {canonical[raw] for raw in set(table.column(label, found))} - {""}
+    above = range(header.start - 1 - len(header.more))
+    return [index for index in above if canonical_label(cell_at(rows[index], label)) in known] + found, known
 
 
-def _is_heading(label: str) -> bool:
-    return bool(count_names((label,), frozenset()))
+def _are_names(cells: Row) -> int:
+    return count_names(cells, frozenset())
 
 
-def _repeats_header(row: Row, header: Header, text: int, label: int) -> bool:
+def _pair(row: Row, text: int, label: int) -> Row:
     # Where files were joined, a byte-order mark keeps the parser from unquoting the first cell.
-    pair = tuple(column_name(cell_at(row, column)).strip('"') for column in (text, label))
-    if any(header.names):
-        return pair == (header.names[text], header.names[label])
-    return count_names(pair, frozenset()) > 1
+    return tuple(column_name(cell_at(row, column)).strip('"') for column in (text, label))
 
 
-def _ends_in_total(rows: list[Row], found: dict[int, str], text: int) -> bool:
-    last, label = next(reversed(found.items()))
-    caption = cell_at(rows[last], text) or rows[last][0]
-    if column_name(caption).rstrip(":") not in _TOTALS:
+def _ends_in_total(table: Table, found: list[int], text: int, label: int) -> bool:
+    last = table.rows[found[-1]]
+    if column_name(cell_at(last, text) or last[0]).rstrip(":") not in _TOTALS:
         return False
-    return not label or (is_number(label) and list(found.values()).count(label) == 1)
+    total = canonical_label(cell_at(last, label))
+    return not total or (
+        is_number(total) and total not in map(canonical_label, set(table.column(label, found[:-1])))
+    )

@@ -1,18 +1,22 @@
 """Find a table's header under any title, or find that it has none."""
 
+import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from fedp2p.data.columns.names import LABEL_NAMES, TEXT_NAMES, TITLE_ROWS, column_name, count_names, name_rank
 from fedp2p.data.columns.profile import Profile, is_code, profile_columns
 from fedp2p.data.formats.table import Row, Table
 from fedp2p.data.labels import canonical_label, is_number, may_be_missing
-from fedp2p.errors import BadInput
 
 _WIDTH_SAMPLE_ROWS = 1000
 _ENOUGH_ROWS = 10
 _NAME_WORDS = 2
+_LONGEST_GRADE = 4  # longer codes are ids or dates even if they repeat
+_PATTERN_ROWS = 50
+_RULE = re.compile(r"[-=+:][-=+: ]+")
+_DIGIT = re.compile(r"\d")
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,8 @@ class Header:
     start: int  # the index of the first row below
     quotable: bool = True  # False for a guess, which could be somebody's text
     spelt: Row = ()  # the names as the file has them
+    more: tuple[Row, ...] = ()  # its further rows, such as a survey's questions or a rule
+    doubtful: bool = False  # it could be a row of data
 
 
 def find_header(table: Table, wanted: frozenset[str], *, by_number: bool) -> Header:
@@ -31,7 +37,7 @@ def find_header(table: Table, wanted: frozenset[str], *, by_number: bool) -> Hea
     top = list(islice((index for index, row in enumerate(rows) if any(row)), TITLE_ROWS))
     for index in top:
         if count_names(rows[index], wanted) > 1:
-            return _header(rows[index], index + 1)
+            return _with_subheaders(table, index)
 
     sample = list(islice(filter(any, rows), _WIDTH_SAMPLE_ROWS))
     width = _commonest([len(row) for row in sample])
@@ -39,19 +45,51 @@ def find_header(table: Table, wanted: frozenset[str], *, by_number: bool) -> Hea
     # A title fills fewer cells than a row does. A header may leave one out, above an index.
     least = max(filled - 1, min(filled, 2))
     first = next((index for index in top if _filled(rows[index]) >= least), top[0])
-    row = rows[first]
-    below = profile_columns([other for other in rows[first + 1 :] if other != row], width)
-    if _names_a_column(row, below, wanted) or _is_numbering(row):
-        return _header(row, first + 1)
+    row, header = rows[first], _with_subheaders(table, first)
+    below = profile_columns([other for other in rows[header.start :] if other != row], width)
+    if header.more or _names_a_column(row, below, wanted) or _is_numbering(row):
+        return header
     if _stands_out(row, below):
-        if not _could_be_data(row, below):
-            return Header(tuple(map(column_name, row)), first + 1, quotable=False, spelt=row)
-        if not by_number:
-            raise BadInput(
-                f"{table.place(first)} could be a header or a row of data; give --text-column and "
-                "--label-column, as names if it is a header and as numbers from 1 if it is not"
-            )
+        if any(cell and one.coded and not one.repeats for cell, one in zip(row, below, strict=False)):
+            return header  # a word above ids or dates is a name
+        doubtful = _could_be_data(row, below)
+        if not (doubtful and by_number):
+            return replace(header, quotable=False, doubtful=doubtful)
     return Header(("",) * width, 0)
+
+
+def _with_subheaders(table: Table, first: int) -> Header:
+    header = _header(table.rows[first], first + 1)
+    below = list(
+        islice((at for at in range(first + 1, len(table.rows)) if any(table.rows[at])), _PATTERN_ROWS)
+    )
+    for place, index in enumerate(below[:2] if len(header.names) > 1 else ()):
+        if _is_subheader(table, index, below[2:], follows=place == len(header.more)):
+            header = replace(header, start=index + 1, more=tuple(table.rows[at] for at in below[: place + 1]))
+    return header
+
+
+def _is_subheader(table: Table, index: int, below: list[int], *, follows: bool) -> bool:
+    """It lacks the ids and dates that rows have, and has a word of its own where their values repeat."""
+    row = table.rows[index]
+    if all(cell.startswith('{"ImportId"') for cell in row if cell):  # under Qualtrics' questions
+        return True
+    if not follows or all(_RULE.fullmatch(cell) for cell in row if cell):
+        return follows
+    columns = profile_columns([table.rows[at] for at in below], len(row))
+    numbered = [
+        at
+        for at, one in enumerate(columns)
+        if one.coded and one.filled == len(below) and (not one.repeats or len(one.example) > _LONGEST_GRADE)
+    ]
+    lacking = sum(not _DIGIT.search(row[at]) for at in numbered if _DIGIT.search(columns[at].example))
+    return lacking > len(numbered) / 2 and any(
+        one.repeats
+        and row[at]
+        and _is_new_word(row[at], one)
+        and row[at] not in table.column(at, range(index + 1, len(table.rows)))
+        for at, one in enumerate(columns)
+    )
 
 
 def _header(row: Row, start: int) -> Header:
@@ -100,10 +138,8 @@ def _is_new_word(cell: str, column: Profile) -> bool:
 
 
 def _could_be_data(row: Row, below: list[Profile]) -> bool:
-    """A word above ids or dates is a name. A new word above labels may be a rare label."""
-    coded = [column for cell, column in zip(row, below, strict=False) if cell and column.coded]
-    if any(not column.repeats for column in coded):
-        return False
+    """A new word above labels may be a rare label."""
     if any(len(cell.split()) > _NAME_WORDS for cell in row):
         return True
+    coded = any(cell and column.coded for cell, column in zip(row, below, strict=False))
     return not coded and max(column.filled for column in below) < _ENOUGH_ROWS

@@ -4,10 +4,12 @@ import re
 from dataclasses import dataclass
 
 from fedp2p.data.formats.table import Row, cell_at
-from fedp2p.data.labels import canonical_label
+from fedp2p.data.labels import canonical_label, may_be_missing
+from fedp2p.data.markup import readable
 
-SET_FLAGS = frozenset({"1", "true", "yes", "x"})
-_UNSET_FLAGS = frozenset({"0", "false", "no"})
+SET_FLAGS = frozenset({"1", "true", "yes", "y", "x", "checked", "selected", "✓", "✔"})
+UNSET_FLAGS = frozenset({"0", "false", "no", "n", "unchecked", "not selected"})
+UNKNOWN_FLAG = "-1"  # beside 0 and 1; beside 1 alone, it is unset
 _FEW_PHRASES = 200
 _SAMPLE_ROWS = 1000
 _SAMPLE_CELLS = 100_000
@@ -28,6 +30,8 @@ _CODE = re.compile(
 class Profile:
     filled: int
     values: frozenset[str]  # in the canonical form of labels
+    different: int  # cells, compared whole
+    example: str
     coded: bool  # links, ids, numbers or dates: never the text
     variety: int  # characters of different writing, codes left out
 
@@ -37,18 +41,17 @@ class Profile:
 
     @property
     def flags(self) -> bool:
-        return bool(self.values) and self.values <= SET_FLAGS | _UNSET_FLAGS
+        others = self.values - SET_FLAGS - UNSET_FLAGS
+        return others != self.values and all(map(may_be_missing, others - {UNKNOWN_FLAG}))
+
+    @property
+    def wordy(self) -> bool:
+        phrases = sum(" " in value or (len(value) > 8 and not value.isascii()) for value in self.values)
+        return not self.coded and phrases > len(self.values) / 2 and self.variety > 15 * len(self.values)
 
     @property
     def prose(self) -> bool:
-        wordy = sum(" " in value or (len(value) > 8 and not value.isascii()) for value in self.values)
-        varied = len(self.values) > min(0.7 * self.filled, _FEW_PHRASES)
-        return (
-            not self.coded
-            and varied
-            and wordy > len(self.values) / 2
-            and self.variety > 15 * len(self.values)
-        )
+        return self.wordy and len(self.values) > min(0.7 * self.filled, _FEW_PHRASES)
 
 
 def is_code(cell: str) -> bool:
@@ -63,11 +66,16 @@ def profile_columns(rows: list[Row], width: int) -> list[Profile]:
 
 
 def _profile(cells: list[str]) -> Profile:
-    filled = [cell[:_JUDGED_CHARS] for cell in cells if cell]
+    # Mail and pages begin alike, whatever they say.
+    filled = [
+        cell if len(cell) <= _JUDGED_CHARS else readable(cell)[:_JUDGED_CHARS] for cell in cells if cell
+    ]
     written = [cell for cell in filled if not is_code(cell)]
     return Profile(
         filled=len(filled),
         values=frozenset(map(canonical_label, filled)),
+        different=len(set(cells) - {""}),
+        example=next(iter(filled), ""),
         coded=len(written) < 0.2 * len(filled),
         variety=sum(map(len, set(written))),
     )

@@ -22,9 +22,9 @@ _PROSE = re.compile(
 
 def check_widths(table: Table, header: Header) -> None:
     width = len(header.names)
-    for index in range(header.start, len(table.rows)):
-        if any(table.rows[index][width:]):
-            raise too_wide(table.place(index), len(table.rows[index]), width)
+    for index, row in enumerate(table.rows):
+        if len(row) > width and any(row[width:]) and index >= header.start:
+            raise too_wide(table.place(index), len(row), width)
 
 
 def too_wide(place: str, cells: int, width: int) -> BadInput:
@@ -42,9 +42,13 @@ def spilled_rows(table: Table, header: Header, text: int) -> list[int]:
 
 def check_swallowed_rows(table: Table, label: int, text: int, known: Container[str]) -> None:
     """A stray quote pairs with a later one, and makes one valid cell of all the rows between them."""
-    for index, typed in table.typed.items():
-        column = label if label < text else label - len(table.rows[index])
-        lines = [line.split(table.source.separator) for line in typed.splitlines() if line.strip()]
+    if not (separator := table.source.separator) or table.source.is_shard:
+        return
+    for index, row in enumerate(table.rows):
+        if "\n" not in (typed := separator.join(row)):
+            continue
+        column = label if label < text else label - len(row)
+        lines = [line.split(separator) for line in typed.splitlines() if line.strip()]
         if len(lines) > 1 and all(_holds_label(cells, column, known) for cells in lines):
             raise BadInput(
                 f"a quote on {table.place(index)} joins {len(lines)} lines that each look like a row; "
@@ -61,7 +65,8 @@ def check_lone_labels(table: Table, lone: list[tuple[int, str]], column: int, co
     usual = [label for label, rows in counts.items() if rows > 1]
     most_words = max((len(label.split()) for label in usual), default=0)
     usually_prose = any(is_sentence(label) and _PROSE.search(label) for label in usual)
-    rarely_padded = sum(_is_padded(table, index) for index in table.typed) <= max(1, counts.total() / 10)
+    padded = _padded_rows(table) if lone else set()
+    rarely_padded = len(padded) <= max(1, counts.total() / 10)
     sample = table.rows[:: len(table.rows) // _SAMPLE_ROWS + 1] if lone else []
     holding = Counter(at for row in sample for at in _label_places(row, counts))  # as a model's guesses would
     for index, label in lone:
@@ -70,9 +75,7 @@ def check_lone_labels(table: Table, lone: list[tuple[int, str]], column: int, co
         strays = [at for at in _label_places(row, counts) if at != column and holding[at] < 2]
         misplaced = any(at > column for at in strays)
         by_the_text = column == len(row) - 1 or len(row) == 2
-        cut_at_comma = (
-            rarely_padded and by_the_text and _is_padded(table, index) and not _resembles(label, usual)
-        )
+        cut_at_comma = rarely_padded and by_the_text and index in padded and not _resembles(label, usual)
         prose = not usually_prose and (_PROSE.search(label) or cell.endswith("."))
         too_long = len(label.split()) > max(2 * most_words, _LONGEST_NAME_WORDS)
         if misplaced or cut_at_comma or (is_sentence(label) and (strays or prose or too_long)):
@@ -90,10 +93,13 @@ def _label_places(row: Row, counts: Counter[str]) -> list[int]:
     ]
 
 
-def _is_padded(table: Table, index: int) -> bool:
-    """Prose has a space after a comma, and most tables have none."""
-    row, typed = table.rows[index], table.typed.get(index, "")
-    return len(row) > 1 and table.source.separator == "," and typed.rstrip().endswith(f", {row[-1]}")
+def _padded_rows(table: Table) -> set[int]:
+    """Those whose last cell follows a comma and a space, as in prose and unlike most tables."""
+    if table.source.separator != ",":
+        return set()
+    rows = {position: index for index, position in enumerate(table.positions) if len(table.rows[index]) > 1}
+    lines = ((rows[number], line) for number, line in enumerate(table.source.lines(), 1) if number in rows)
+    return {index for index, line in lines if line.rstrip().endswith(f", {table.rows[index][-1]}")}
 
 
 def _resembles(label: str, usual: list[str]) -> bool:

@@ -12,10 +12,14 @@ from fedp2p.data.labels import canonical_label
 TagCell = str | Row  # a list is the tuple of its items
 
 _SEPARATORS = "\n|;#,"  # a tie goes to the one that is rarest in a label's name
+_SET = frozenset({"1", "true"})
+_FLAGS = _SET | {"0", "false"}
 _IN_NAMES_TOO = " /+"
 _MAX_LIST_CHARS = 20_000
 _BETWEEN_QUOTES = re.compile(r"(?<=[^\[,\s]')\s+(?=')")  # NumPy prints ['a' 'b']
-_WHOLE_NUMBERS = re.compile(r"\[\s*(\d+(?:\s+\d+)+)\s*\]")
+_BARE_ITEMS = re.compile(
+    r"\[(?:\d++\.?+(?!\d)|true|false|[\s,])++\]", re.IGNORECASE
+)  # as in [0 1] and [true, false]
 _POSTGRES_ITEM = re.compile(r'"([^"]*)"|([^,"]+)')
 _ANGLED = re.compile(r"<[^<>]+>")
 _GRADE = re.compile(r"-?\d+,(?:00?|50?|25|75)")  # with a decimal comma
@@ -34,8 +38,8 @@ def _as_list(cell: TagCell) -> Row | None:
         return None
     if cell[0] == "<":  # Stack Exchange's <python><pandas>
         return tuple(cell[1:-1].split("><")) if "><" in cell else None
-    if numbers := _WHOLE_NUMBERS.fullmatch(cell):
-        return tuple(numbers[1].split())
+    if _BARE_ITEMS.fullmatch(cell):
+        return tuple(re.findall(r"\w+", cell))
     try:
         with warnings.catch_warnings(action="ignore"):
             value = ast.literal_eval(_BETWEEN_QUOTES.sub(", ", cell))
@@ -59,7 +63,8 @@ def split_cells(
         found |= {cell: (cell[1:-1],) for cell in cells if isinstance(cell, str) and _ANGLED.fullmatch(cell)}
     if _are_flags(found.values()):
         found = {
-            cell: tuple(str(at) for at, flag in enumerate(row) if flag == "1") for cell, row in found.items()
+            cell: tuple(str(at) for at, flag in enumerate(row) if flag.lower() in _SET)
+            for cell, row in found.items()
         }
     plain = [cell for cell in cells if isinstance(cell, str) and cell not in found]
     joined = [cell for cell in plain if canonical_label(cell) not in whole]
@@ -153,4 +158,4 @@ def _mostly_joins(separator: str, cells: list[str], alone: set[str]) -> bool:
 def _are_flags(lists: Collection[Row]) -> bool:
     """As [0, 1, 0, 1], which marks the tags 1 and 3."""
     same_length = len({len(items) for items in lists}) == 1
-    return same_length and all(len(items) > 1 and set(items) <= {"0", "1"} for items in lists)
+    return same_length and all(len(items) > 1 and set(map(str.lower, items)) <= _FLAGS for items in lists)

@@ -1,6 +1,7 @@
 """A file's bytes, unpacked, and its text."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -10,15 +11,20 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from fedp2p.data.formats import limits
 from fedp2p.decoding import encoding_of, well_formed
 from fedp2p.errors import BadInput
 
 _HEAD_BYTES = 512
+_PIECE_CHARS = 2**16
 _Opener = Callable[[], IO[bytes]]
+# A mark is left where decoding fails, so that the message can give the line.
+_MARKING, _UNDECODED = "fedp2p-mark", "\udfff"
+codecs.register_error(_MARKING, lambda error: (_UNDECODED, cast(UnicodeDecodeError, error).end))
 
 
 class Content:
@@ -57,10 +63,24 @@ class Content:
             limits.check_shape(max(self._held.count(b"\n"), self._held.count(b"\r")), 1)
             limits.check_cells(self._held.count(separator.encode()))
 
-    def lines(self, longest: int | None = None) -> Iterator[str]:
-        """With their line breaks. A line of over `longest` characters comes in pieces."""
+    def pieces(self, chars: int) -> Iterator[str]:
         with explaining_errors(), self._open() as stream:
-            yield from decoded_lines(stream, self.head, self._encoding, longest)
+            yield from decoded_pieces(stream, self.head, self._encoding, chars)
+
+    def lines(self) -> Iterator[str]:
+        """With their line breaks."""
+        return chain.from_iterable(io.StringIO(block, newline="") for block in self._blocks())
+
+    def _blocks(self) -> Iterator[str]:
+        """Of whole lines."""
+        begun: list[str] = []
+        for piece in self.pieces(_PIECE_CHARS):
+            if end := max(piece.rfind("\n"), piece.rfind("\r", 0, -1)) + 1:
+                yield "".join([*begun, piece[:end]])
+                begun.clear()
+            limits.check_bytes(len(begun) * _PIECE_CHARS)
+            begun.append(piece[end:])
+        yield "".join(begun)
 
     def _read(self, size: int) -> bytes:
         with self._open() as stream:
@@ -89,24 +109,24 @@ class Content:
         return False
 
 
-def decoded_lines(
-    stream: IO[bytes], head: bytes, encoding: str | None, longest: int | None = None
+def decoded_pieces(
+    stream: IO[bytes], head: bytes, encoding: str | None, chars: int = _PIECE_CHARS
 ) -> Iterator[str]:
     name = encoding_of(head, encoding)
-    text, number = io.TextIOWrapper(stream, name, newline=""), 1
+    text, line = io.TextIOWrapper(stream, name, _MARKING, newline=""), 1
     try:
-        while line := text.readline(longest or limits.MAX_BYTES + 1):
-            if "\0" in line:
-                raise BadInput(f"line {number} holds a NUL byte, so the file is damaged or is not text")
-            if len(line) > limits.MAX_BYTES:
-                limits.check_bytes(len(line))
-            yield well_formed(line)  # UTF-7, for one, can spell half a pair
-            number += line[-1] in "\r\n"
-    except UnicodeError as error:
-        if isinstance(error, UnicodeDecodeError):
-            number += error.object.count(b"\n", 0, error.start)
+        while piece := text.read(chars):
+            if "\0" in piece or _UNDECODED in piece:
+                at = min(place for mark in ("\0", _UNDECODED) if (place := piece.find(mark)) >= 0)
+                line += piece.count("\n", 0, at)
+                if piece[at] == _UNDECODED:
+                    raise UnicodeError
+                raise BadInput(f"line {line} holds a NUL byte, so the file is damaged or is not text")
+            yield well_formed(piece)  # UTF-7, for one, can spell half a pair
+            line += piece.count("\n")
+    except UnicodeError:
         raise BadInput(
-            f"line {number} is not in the {name.removesuffix('-sig').upper()} encoding; name the file's with "
+            f"line {line} is not in the {name.removesuffix('-sig').upper()} encoding; name the file's with "
             "--encoding (Excel's plain CSV usually needs --encoding windows-1252), or save it as UTF-8"
         ) from None
 

@@ -1,40 +1,33 @@
-"""CSV and its relatives: find the dialect, then parse strictly, so that bad quoting is an error."""
+"""CSV and its relatives. Parsing is strict, so that bad quoting is an error."""
 
 import csv
 import io
 import re
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedp2p.data.columns.names import TITLE_ROWS, count_names
-from fedp2p.data.formats import csv_writer, limits
+from fedp2p.data.formats import csv_writer
 from fedp2p.data.formats.content import Content
 from fedp2p.data.formats.table import Record, Row, Source, tidy
 from fedp2p.errors import BadInput
 
+ONE_COLUMN = "\x1f"  # a separator that doesn't occur in text
 _SEPARATORS = "\t|;,"  # a tie goes to the one that is rarest in prose
-_ONE_COLUMN = "\x1f"  # a separator that doesn't occur in text
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?(?=[\r\n])', re.IGNORECASE)
-_SHARD_HEADERS = tuple(
-    f'"text","{name}"{more}\n' for name in ("label", "labels") for more in ("", ',"group"')
-)
+_SHARD_HEADER = re.compile(r'"text","labels?"(?:,"group")?\n')
 _SHARD_ROW = re.compile(r'"(?:[^"]++|"")*+"(?:,"(?:[^"]++|"")*+"){1,2}\n')
 _IN_APOSTROPHES = re.compile(r"(?:^|[\t|;,])'.*'(?:[\t|;,]|\s*$)")
 _ESCAPE = re.compile(r"\\.")
 _SPECIAL_ESCAPES = {r"\N": "", r"\n": " ", r"\r": " ", r"\t": " "}  # \N is a database's NULL
 _SAMPLE_CHARS = 2**20
 _SAMPLE_ROWS = 500
-_DIALECT_SAMPLE_CHARS = 2**14
-
-_Lines = Callable[[], Iterator[str]]
+_REGULAR = 0.6
 
 
-@dataclass(frozen=True)
-class _Dialect:
+class _Dialect(NamedTuple):
     separator: str
     quote: str | None = '"'
     escape: str | None = None
@@ -52,40 +45,42 @@ class _Dialect:
             strict=strict,
         )
 
+    def widths(self, lines: Iterable[str]) -> Counter[int]:
+        """How many rows have each number of cells. It is empty if the quoting fails."""
+        try:
+            return Counter(map(len, filter(any, self.reader(lines))))
+        except csv.Error:
+            return Counter()
+
 
 def read_delimited(content: Content, wanted: frozenset[str]) -> Source:
-    csv.field_size_limit(limits.MAX_BYTES)
-    sample = _first_chars(content.lines(_SAMPLE_CHARS), _SAMPLE_CHARS)
+    sample = next(content.pieces(_SAMPLE_CHARS), "")
     hint = _EXCEL_HINT.match(sample)
 
     def lines() -> Iterator[str]:
         return islice(content.lines(), bool(hint), None)
 
-    like_shard = sample.startswith(_SHARD_HEADERS)
+    like_shard = bool(_SHARD_HEADER.match(sample))
     separator = "," if like_shard else hint[1] if hint else _find_separator(sample, wanted)
     content.check_counts(separator)
     ours = like_shard and _is_shard(lines())
     dialect = _Dialect(",") if ours else _find_dialect(lines, sample, separator)
-    clean = csv_writer.restore if ours else tidy
     return Source(
-        lambda: _records(lines(), dialect, clean, first_line=1 + bool(hint)),
+        lambda: _records(dialect.reader(lines()), bool(hint), ours),
         "line",
         separator=dialect.separator,
+        lines=content.lines,
         is_shard=ours,
     )
 
 
-def _first_chars(lines: Iterable[str], count: int) -> str:
-    taken = io.StringIO(newline="")
-    for line in lines:
-        if taken.write(line) and taken.tell() >= count:
-            break
-    return taken.getvalue()[:count]
-
-
 def _find_separator(sample: str, wanted: frozenset[str]) -> str:
     """Not left to a general detector, which cuts a list of sentences at their commas."""
-    splits = {separator: _split_leniently(sample, separator) for separator in _SEPARATORS}
+    lines = list(io.StringIO(sample, newline=""))
+    splits: dict[str, list[Row]] = {
+        one: list(map(tuple, islice(filter(any, _Dialect(one).reader(lines, strict=False)), _SAMPLE_ROWS)))
+        for one in _SEPARATORS
+    }
     if nothing_else := [separator for separator, rows in splits.items() if not rows]:
         return nothing_else[0]
 
@@ -93,110 +88,66 @@ def _find_separator(sample: str, wanted: frozenset[str]) -> str:
         top = splits[separator][:TITLE_ROWS]
         return max((count_names(row, wanted) for row in top if len(row) > 1), default=0)
 
-    best = max(_SEPARATORS, key=lambda each: (names_found(each) > 1, _regularity(splits[each])))
-    rows = splits[best]
-    if names_found(best) > 1:
+    def merit(separator: str) -> tuple[bool, bool, float]:
+        widths = Counter(len(row) for row in splits[separator] if len(row) > 1)
+        regularity = max(widths.values(), default=0) / len(splits[separator])
+        follows_quotes = regularity > _REGULAR and f'"{separator}"' in lines[0]
+        return names_found(separator) > 1, follows_quotes, regularity
+
+    best = max(_SEPARATORS, key=merit)
+    (named, _, regularity), first = merit(best), splits[best][0]
+    if named or (len(first) > 1 and count_names(first, wanted)):
         return best
-    if len(rows[0]) == 1 and count_names(rows[0], wanted) and not names_found(best):
-        return _ONE_COLUMN
-    headed = len(rows[0]) > 1 and count_names(rows[0], wanted)
-    return best if headed or _regularity(rows) > 0.6 else _ONE_COLUMN
+    one_name = count_names(first, wanted) and not names_found(best)
+    return best if regularity > _REGULAR and not one_name else ONE_COLUMN
 
 
-def _split_leniently(sample: str, separator: str) -> list[Row]:
-    reader = _Dialect(separator).reader(io.StringIO(sample, newline=""), strict=False)
-    return [tuple(row) for row in islice(filter(any, reader), _SAMPLE_ROWS)]
-
-
-def _regularity(rows: list[Row]) -> float:
-    """The share of rows that split into the commonest number of columns, two or more."""
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(widths.values()) / len(rows) if widths else 0.0
-
-
-def _find_dialect(lines: _Lines, sample: str, separator: str) -> _Dialect:
-    """RFC 4180, unless another dialect makes a table of the whole file where that one doesn't."""
-    standard = _Dialect(separator)
-    widths, bad_line = _widths(lines(), standard)
-    top = sample.splitlines()[:_SAMPLE_ROWS]
-    in_apostrophes = sum(bool(_IN_APOSTROPHES.search(line[:1000])) for line in top) > len(top) / 2
-    if _is_table(widths) and not in_apostrophes:
-        return standard
-    evidence = sample[:_DIALECT_SAMPLE_CHARS].rpartition("\n")[0] + "\n"
-    if bad_line:
-        evidence += next(islice(lines(), bad_line - 1, None), "")[:_DIALECT_SAMPLE_CHARS]
-    other = _database_dialect(evidence, separator) if in_apostrophes or "\\" in evidence else None
-    if other and (in_apostrophes or other.quote == '"') and _is_table(_widths(lines(), other)[0]):
-        return other
+def _find_dialect(lines: Callable[[], Iterator[str]], sample: str, separator: str) -> _Dialect:
+    """The first that makes a table of the whole file: RFC 4180, or one with backslashes or apostrophes."""
+    standard, top = _Dialect(separator), sample.splitlines()[:_SAMPLE_ROWS]
+    tried = [standard, _Dialect(separator, '"', "\\")]
+    if sum(bool(_IN_APOSTROPHES.search(line[:1000])) for line in top) > len(top) / 2:
+        separators = _SEPARATORS if separator == ONE_COLUMN else separator
+        tried = [_Dialect(one, "'", escape) for one in separators for escape in (None, "\\")] + tried
+    elif separator not in ("\t", ONE_COLUMN):
+        tried.append(_Dialect(separator, "'"))
     # Tab-separated files and lists of texts are often written with no quoting at all.
-    unquoted = replace(standard, quote=None)
-    if bad_line and separator in ("\t", _ONE_COLUMN) and len(_widths(lines(), unquoted)[0]) == 1:
-        return unquoted
+    if separator in ("\t", ONE_COLUMN):
+        tried.append(_Dialect(separator, None))
+    for dialect in tried:
+        if dialect.escape and not any("\\" in line for line in lines()):
+            continue
+        if dialect.quote == "'" and not any(_IN_APOSTROPHES.search(line[:1000]) for line in lines()):
+            continue
+        widths = dialect.widths(lines())
+        # A title is narrower than the rows. A row that is wider has been cut in the wrong place.
+        is_table = widths and widths.most_common(1)[0][0] == max(widths) >= 1 + (dialect.quote == "'")
+        if is_table and (dialect.quote or len(widths) == 1):
+            return dialect
     return standard
-
-
-def _database_dialect(sample: str, separator: str) -> _Dialect | None:
-    """Databases quote with apostrophes, or escape with backslashes."""
-    import clevercsv  # slow to import, and most files are standard
-
-    with warnings.catch_warnings(action="ignore"):
-        delimiters = list(_SEPARATORS if separator == _ONE_COLUMN else separator)
-        found = clevercsv.Detector().detect(sample, delimiters=delimiters)
-    if not found or not found.delimiter or (separator == _ONE_COLUMN and found.quotechar != "'"):
-        return None
-    quote = "'" if found.quotechar == "'" else '"'
-    return _Dialect(found.delimiter, quote, "\\" if found.escapechar == "\\" else None)
-
-
-def _widths(lines: Iterable[str], dialect: _Dialect) -> tuple[Counter[int], int]:
-    """How many rows have each number of cells; or no rows, and the line at which the quoting fails."""
-    reader = dialect.reader(lines)
-    try:
-        return Counter(map(len, filter(any, reader))), 0
-    except csv.Error:
-        return Counter(), reader.line_num
-
-
-def _is_table(widths: Counter[int]) -> bool:
-    """A title is narrower than the rows. A row that is wider has been cut in the wrong place."""
-    return bool(widths) and widths.most_common(1)[0][0] == max(widths)
 
 
 def _is_shard(lines: Iterable[str]) -> bool:
     """Whether a file is laid out exactly as our shards are. In any other, an apostrophe is the user's own."""
+    row, quotes = [], 0
+    for line in lines:
+        row.append(line)
+        if (quotes := quotes + line.count('"')) % 2 == 0:
+            if not _SHARD_ROW.fullmatch("".join(row)):
+                return False
+            row.clear()
+    return not row
+
+
+def _records(reader: Any, skipped: int, is_shard: bool) -> Iterator[Record]:
+    read = 0
     try:
-        return all(_SHARD_ROW.fullmatch(typed) for _, _, typed in _parse(lines, _Dialect(","), 1))
-    except BadInput:
-        return False
-
-
-def _records(
-    lines: Iterable[str], dialect: _Dialect, clean: Callable[[str], str], first_line: int
-) -> Iterator[Record]:
-    for line, cells, typed in _parse(lines, dialect, first_line):
-        row, bare = tuple(map(clean, cells)), typed.rstrip()
-        # Prose has a space after its commas, and a stray quote runs over several lines.
-        doubtful = "\n" in bare or "\r" in bare or (row and bare.endswith(f"{dialect.separator} {row[-1]}"))
-        yield Record(line, row, typed if doubtful else "")
-
-
-def _parse(lines: Iterable[str], dialect: _Dialect, first_line: int) -> Iterator[tuple[int, list[str], str]]:
-    """Each row's line number, its cells, and the lines that it came from."""
-    seen: list[str] = []
-
-    def noted() -> Iterator[str]:
-        for line in lines:
-            seen.append(line)
-            yield line
-
-    line = first_line
-    try:
-        for cells in dialect.reader(noted()):
-            yield line, cells, "".join(seen)
-            line += len(seen)
-            seen.clear()
+        for cells in reader:
+            line, read = read + 1, reader.line_num
+            clean = csv_writer.restore if is_shard else str.strip if line == read else tidy
+            yield line + skipped, tuple(map(clean, cells)), ""
     except csv.Error:
         raise BadInput(
-            f"line {line} opens a quote that doesn't close at the end of a cell; "
+            f"line {read + 1 + skipped} opens a quote that doesn't close at the end of a cell; "
             'put the whole cell in quotes and double each quote inside it (""), or save as xlsx'
         ) from None

@@ -1,14 +1,16 @@
 """A folder for each label, with a file for each text."""
 
+import io
 from collections.abc import Iterator
 from pathlib import Path
 
 from fedp2p.data.formats import limits
-from fedp2p.data.formats.content import decoded_lines, explaining_errors
+from fedp2p.data.formats.content import decoded_pieces, explaining_errors
 from fedp2p.data.formats.table import Record, Source, cell_text
+from fedp2p.data.markup import is_mail, mail_as_text
 from fedp2p.errors import BadInput
 
-_TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".eml")
+_TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".eml", ".html", ".htm")
 _NOT_TEXT = "not a text file"
 
 
@@ -22,7 +24,9 @@ def read_folder(folder: Path, encoding: str | None, *, streamed: bool) -> Source
             raise BadInput(f"{deeper.parent} holds more folders; name the folder that has one for each label")
         texts = list(filter(_is_text, files))
         if not texts:
-            raise BadInput("this folder has no folder of .txt files for each label; name a file in it")
+            raise BadInput(
+                "this folder has no folder of .txt, .eml or .html files for each label; name a file in it"
+            )
         if not streamed:
             limits.check_shape(len(files), 3)
             limits.check_bytes(sum(file.stat().st_size for file in texts))
@@ -31,7 +35,7 @@ def read_folder(folder: Path, encoding: str | None, *, streamed: bool) -> Source
         for number, file in enumerate(texts if streamed else files, 1):
             name, usable = file.relative_to(folder), _is_text(file)
             cells = (_text(file, name, encoding) if usable else "", name.parent.name, name.as_posix())
-            yield Record(number, tuple(map(cell_text, cells)), "", "" if usable else _NOT_TEXT)
+            yield number, tuple(map(cell_text, cells)), "" if usable else _NOT_TEXT
 
     return Source(records, "file", ("text", "label", "file"))
 
@@ -47,9 +51,13 @@ def _is_text(file: Path) -> bool:
 
 
 def _text(file: Path, name: Path, encoding: str | None) -> str:
+    content = b""
     try:
-        with explaining_errors(), file.open("rb") as stream:
+        with explaining_errors():
             limits.check_bytes(file.stat().st_size)
-            return "".join(decoded_lines(stream, stream.peek(4)[:4], encoding))
+            content = file.read_bytes()
+        return "".join(decoded_pieces(io.BytesIO(content), content[:4], encoding))
     except BadInput as error:
+        if is_mail(content.decode("latin-1")):  # a message names its own encodings
+            return mail_as_text(content)
         raise BadInput(f"{name}: {error}") from None

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 
 from fedp2p.data.columns.names import TEXT_NAMES, column_name, name_rank
@@ -10,39 +11,72 @@ from fedp2p.data.formats import limits
 from fedp2p.data.formats.content import Content
 from fedp2p.data.formats.records import read_records
 from fedp2p.data.formats.table import Source
+from fedp2p.data.options import Reading
 from fedp2p.errors import BadInput
 
 _BETWEEN_RECORDS = re.compile(r"[\s,\[\]]*")
 _CHUNK_CHARS = 2**18
 _LONGEST_TOKEN = 32  # an error this near the end of a chunk may be a number or a word that was cut
+_NEXT_PAGE = re.compile(r"(?:^|[._@]|has_?)(?:next|more)|continuation", re.IGNORECASE)
+_LAST_PAGE = re.compile(r"(?:is_?)?last(?:_?page)?|done|end_of_stream", re.IGNORECASE)
+_TOTAL = re.compile(r"count|(?:num_rows_)?total_?(?:count|size|results|items|elements)?", re.IGNORECASE)
 _REMEDY = 'write one object a line, such as {"text": "...", "label": "..."}'
 
 
-def read_json_rows(content: Content, wanted: frozenset[str]) -> Source:
+def read_json_rows(content: Content, reading: Reading) -> Source:
     content.check_counts(",")
-    return read_records(lambda: _objects(content), wanted)
+    warnings: set[str] = set()
+    return replace(read_records(lambda: json_objects(content, warnings), reading), warnings=warnings)
 
 
-def _objects(content: Content) -> Iterator[dict[str, object]]:
-    values = _values(content.lines(_CHUNK_CHARS))
+def json_objects(content: Content, warnings: set[str]) -> Iterator[dict[str, object]]:
+    values = _values(content.pieces(_CHUNK_CHARS))
     first = list(islice(values, 2))
-    for number, value in enumerate(chain(_unwrapped(first[0]) if len(first) == 1 else first, values), 1):
+    if len(first) == 1 and isinstance(answer := first[0], dict):
+        first = _unwrapped(answer)
+        if first[0] is not answer and _has_more(answer, len(first)):
+            warnings.add(f"its {len(first):,} records are one page of an answer; give each page to --data")
+    for number, value in enumerate(chain(first, values), 1):
         if not isinstance(value, dict):
             raise BadInput(f"record {number} is not a JSON object; {_REMEDY}")
         yield value
 
 
-def _unwrapped(only: object) -> list[object]:
+def _unwrapped(only: dict[str, object]) -> list[object]:
     """An API's answer holds its rows in one field, as in {"total": 2, "issues": [...]}."""
-    if not isinstance(only, dict) or "annotations" in only:
+    if "annotations" in only or _has_text(only):
         return [only]
-    texts = [value for key, value in only.items() if name_rank(column_name(key), TEXT_NAMES) is not None]
-    lists = [value for value in only.values() if isinstance(value, list) and value and type(value[0]) is dict]
-    if len(lists) == 1 and not any(isinstance(text, str) for text in texts):
-        return lists[0]
+    for fields in (list(only.items()), _fields(only)):
+        lists = [one for _, one in fields if isinstance(one, list) and one and type(one[0]) is dict]
+        if len(lists) == 1 or len(lists := [one for one in lists if _has_text(one[0])]) == 1:
+            return lists[0]
+        if lists:
+            raise BadInput(f"the JSON holds {len(lists)} lists of rows; keep one, or {_REMEDY}")
     if only and all(isinstance(value, dict | list) and len(value) > 1 for value in only.values()):
         raise BadInput(f"the JSON holds whole columns, not rows; {_REMEDY}")
     return [only]
+
+
+def _has_text(record: dict[str, object]) -> bool:
+    texts = (key for key, value in record.items() if isinstance(value, str))
+    return any(name_rank(column_name(key), TEXT_NAMES) is not None for key in texts)
+
+
+def _fields(answer: dict[str, object]) -> list[tuple[str, object]]:
+    """Its own, and those one level down."""
+    inner = [field for value in answer.values() if isinstance(value, dict) for field in value.items()]
+    return [*answer.items(), *inner]
+
+
+def _has_more(answer: dict[str, object], rows: int) -> bool:
+    for key, value in _fields(answer):
+        if (
+            (_NEXT_PAGE.search(key) and value and not isinstance(value, list))
+            or (_LAST_PAGE.fullmatch(key) and value is False)
+            or (_TOTAL.fullmatch(key) and isinstance(value, int) and value > rows)
+        ):
+            return True
+    return False
 
 
 def _values(pieces: Iterator[str]) -> Iterator[object]:

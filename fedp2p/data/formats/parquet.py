@@ -1,6 +1,7 @@
 """Parquet, measured before it is unpacked. Hugging Face's class ids become their names."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,33 +12,39 @@ from fedp2p.data.formats import limits
 from fedp2p.data.formats.content import Content
 from fedp2p.data.formats.records import read_records
 from fedp2p.data.formats.table import Record, Source, cell_text
+from fedp2p.data.options import Reading
 from fedp2p.errors import BadInput
 
 _BATCH_ROWS = 256
+_ANSWERS = re.compile(r"\bresponses\b|^messages$")
+
+_Classes = dict[str, dict[object, str]]  # by a field's path
 
 
-def read_parquet(content: Content, wanted: frozenset[str]) -> Source:
+def read_parquet(content: Content, reading: Reading) -> Source:
     import pyarrow.parquet as pq  # slow to import, and most files are CSV
 
     with _opened(content) as file:
         schema = pq.read_schema(file)
     flat = [field.name for field in schema if not field.type.num_fields]
-    nested = [field.name for field in schema if field.type.num_fields and _is_needed(field, wanted)]
-    classes = _class_names(schema.metadata or {})
+    nested = [
+        field.name for field in schema if field.type.num_fields and _is_needed(field, reading.wanted_names)
+    ]
+    classes = dict(_class_names(_features(schema.metadata or {})))
 
     def rows() -> Iterator[tuple[Any, ...]]:
         with _opened(content) as file:
             for batch in (_batches if content.streamed else _measured)(file, flat + nested):
                 columns = zip(batch.columns, batch.schema.names, strict=True)
-                yield from zip(*(_values(cells, classes.get(name)) for cells, name in columns), strict=True)
+                yield from zip(*(_values(cells, name, classes) for cells, name in columns), strict=True)
 
     def flat_records() -> Iterator[Record]:
-        return (Record(number, tuple(map(cell_text, row))) for number, row in enumerate(rows(), 1))
+        return ((number, tuple(map(cell_text, row)), "") for number, row in enumerate(rows(), 1))
 
     def fields() -> Iterator[dict[str, object]]:
         return (dict(zip(flat + nested, row, strict=True)) for row in rows())
 
-    source = read_records(fields, wanted, "row") if nested else Source(flat_records, names=flat)
+    source = read_records(fields, reading, "row") if nested else Source(flat_records, names=flat)
     return replace(
         source, class_names={column_name(name): list(ids.values()) for name, ids in classes.items()}
     )
@@ -59,7 +66,7 @@ def _is_needed(field: Any, wanted: frozenset[str]) -> bool:
     import pyarrow as pa
 
     name = column_name(field.name)
-    if name_rank(name, LABEL_NAMES + TAG_NAMES) is not None:
+    if name_rank(name, LABEL_NAMES + TAG_NAMES) is not None or _ANSWERS.search(name):
         return True
     if any(path == name or path.startswith((f"{name}.", f"{name}[")) for path in wanted):
         return True
@@ -69,18 +76,32 @@ def _is_needed(field: Any, wanted: frozenset[str]) -> bool:
     )
 
 
-def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[object, str]]:
-    """Ids mean other things in another file. One that has no name, as -1, is no label."""
+def _features(metadata: dict[bytes, bytes]) -> object:
     try:
-        features = json.loads(metadata[b"huggingface"])["info"]["features"].items()
-    except (KeyError, ValueError, TypeError, AttributeError):
-        return {}
-    found: dict[str, dict[object, str]] = {}
-    for column, feature in features:
-        match feature:
-            case {"names": list(names)} | {"feature": {"names": list(names)}} | [{"names": list(names)}]:
-                found[column] = dict(enumerate(map(str, names)))
-    return found
+        return json.loads(metadata[b"huggingface"])["info"]["features"]
+    except (KeyError, ValueError, TypeError, RecursionError):
+        return None
+
+
+def _class_names(feature: object, path: str = "") -> Iterator[tuple[str, dict[object, str]]]:
+    """Ids mean other things in another file."""
+    match feature:
+        case {"names": list(names)}:
+            yield path, dict(enumerate(map(str, names)))
+        case {"feature": dict(item)} | [item]:
+            yield from _class_names(item, path)
+        case dict():
+            for name, inner in feature.items():
+                yield from _class_names(inner, f"{path}.{name}" if path else name)
+
+
+def _named(value: object, path: str, classes: _Classes) -> object:
+    """An id that has no name, as -1, is no label."""
+    if isinstance(value, list):
+        return [_named(item, path, classes) for item in value]
+    if isinstance(value, dict):
+        return {name: _named(inner, f"{path}.{name}", classes) for name, inner in value.items()}
+    return classes[path].get(value) if path in classes else value
 
 
 def _measured(file: IO[bytes], columns: list[str]) -> list[Any]:
@@ -125,12 +146,11 @@ def _unpacked_bytes(cells: Any) -> int:
     return int(pc.sum(pc.binary_length(cells.dictionary).take(cells.indices)).as_py() or 0)
 
 
-def _values(cells: Any, classes: dict[object, str] | None) -> list[Any]:
+def _values(cells: Any, name: str, classes: _Classes) -> list[Any]:
     import pyarrow as pa
 
-    if classes is not None:
-        ids = cells.to_pylist()
-        return [list(map(classes.get, one)) if isinstance(one, list) else classes.get(one) for one in ids]
+    if any(f"{path}.".startswith(f"{name}.") for path in classes):
+        return [_named(value, name, classes) for value in cells.to_pylist()]
     try:
         return list((cells if cells.type.num_fields else cells.cast(pa.large_string())).to_pylist())
     except pa.ArrowInvalid:

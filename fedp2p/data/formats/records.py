@@ -9,7 +9,8 @@ from typing import Any
 from fedp2p.data.columns.names import LABEL_NAMES, TAG_NAMES, TEXT_NAMES, column_name, name_rank
 from fedp2p.data.formats import limits
 from fedp2p.data.formats.table import Record, Source, cell_text
-from fedp2p.data.formats.tools import Fields, plain_record
+from fedp2p.data.formats.tools import Fields, document_words, plain_record
+from fedp2p.data.options import Reading
 from fedp2p.errors import BadInput
 
 _PATH_STEP = re.compile(r"[^.\[\]$*]+")
@@ -21,10 +22,9 @@ _MOST_FOUND_PATHS = 16
 _name_of = lru_cache(maxsize=1024)(lambda key: column_name(cell_text(key)))
 
 
-def read_records(
-    records: Callable[[], Iterable[Fields]], wanted: frozenset[str], unit: str = "record"
-) -> Source:
+def read_records(records: Callable[[], Iterable[Fields]], reading: Reading, unit: str = "record") -> Source:
     """A nested field becomes a column if the user gave its path, or it is named like a text or a label."""
+    wanted = reading.wanted_names
     names: list[str] = []
     label_names: set[str] = set()
     columns: dict[str, int] = {}
@@ -39,7 +39,7 @@ def read_records(
         return columns[name]
 
     def rows() -> Iterator[Record]:
-        plain = (plain_record(record, wanted, label_names) for record in records())
+        plain = (plain_record(record, wanted, reading.multi_label, label_names) for record in records())
         top = list(islice(plain, _SEARCHED_RECORDS))
         given = sorted(name for name in wanted if "." in name or "[" in name)
         paths = {path: _PATH_STEP.findall(path) for path in given + _known_paths([one for one, _ in top])}
@@ -54,7 +54,7 @@ def read_records(
             for path, steps in paths.items():
                 if (value := _follow(record, steps)) is not None:
                     cells.setdefault(column(path), _cell(value, of_labels=True))
-            yield Record(number, tuple(cells.get(place, "") for place in range(len(names))), "", unlabelled)
+            yield number, tuple(cells.get(place, "") for place in range(len(names))), unlabelled
 
     def guarded() -> Iterator[Record]:
         try:
@@ -65,7 +65,7 @@ def read_records(
     return Source(guarded, unit, names, label_names=label_names)
 
 
-def read_memory(rows: Any, wanted: frozenset[str]) -> Source:
+def read_memory(rows: Any, reading: Reading) -> Source:
     if hasattr(rows, "to_dicts"):  # polars
         rows = rows.to_dicts()
     elif hasattr(rows, "iloc") and hasattr(rows, "columns"):  # pandas
@@ -81,7 +81,7 @@ def read_memory(rows: Any, wanted: frozenset[str]) -> Source:
     records = list(map(_fields, rows))
     if not records:
         raise BadInput("there are none; give a row for each text")
-    return read_records(lambda: records, wanted, "row")
+    return read_records(lambda: records, reading, "row")
 
 
 def _fields(row: Any) -> Fields:
@@ -103,6 +103,8 @@ def _plain(value: Any) -> object:
 
 def _cell(value: object, *, of_labels: bool) -> str:
     """A record is no cell, unless it stands where labels do."""
+    if isinstance(value, dict) and value.get("type") == "doc":
+        return cell_text(document_words(value))
     if not of_labels:
         return "" if isinstance(value, dict) else cell_text(value)
     return cell_text(list(map(_labels, value)) if isinstance(value, list) else _labels(value))
@@ -112,9 +114,7 @@ def _labels(value: object) -> object:
     match value:
         case {"choices": list(choices)}:  # Label Studio's short export
             return choices
-        case {"name": str(name), **rest} if (
-            "start" not in rest
-        ):  # GitHub's and Jira's, and not a span of text
+        case {"name": str(name), **rest} if "start" not in rest:  # GitHub's and Jira's; a span is text
             return name
         case dict() if all(isinstance(flag, int | float) and flag in (0, 1) for flag in value.values()):
             return [name for name, flag in value.items() if flag]  # spaCy's

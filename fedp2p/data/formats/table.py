@@ -5,7 +5,6 @@ import math
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from fedp2p.data.formats import limits
 from fedp2p.decoding import well_formed
@@ -13,11 +12,8 @@ from fedp2p.decoding import well_formed
 Row = tuple[str, ...]
 
 
-class Record(NamedTuple):
-    position: int  # as the user's editor shows it
-    cells: Row
-    typed: str = ""  # the row as it stands in the file, if its cells may have slipped
-    unlabelled: str = ""  # why the tool that exported it says not to train on it
+# Its position as the user's editor shows it, its cells, and why its tool says not to train on it, if so.
+Record = tuple[int, Row, str]
 
 
 @dataclass(frozen=True)
@@ -28,9 +24,11 @@ class Source:
     unit: str = "row"
     names: Sequence[str] | None = None  # of formats that name their columns; it may grow during a reading
     separator: str | None = None
+    lines: Callable[[], Iterable[str]] = tuple  # as they were typed, if cells may have slipped
     is_shard: bool = False  # its rows have passed through the reader once already
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of columns that stored ids
     label_names: set[str] = field(default_factory=set)  # columns in which a tool put its annotations
+    warnings: set[str] = field(default_factory=set)
 
 
 class Table:
@@ -38,14 +36,11 @@ class Table:
         self.source = source
         self.rows: list[Row] = []  # blank ones too; they may differ in length
         self.positions = array("L")
-        self.typed: dict[int, str] = {}
         self.unlabelled: dict[int, str] = {}
         cells = widest = 0
-        for index, (position, row, typed, unlabelled) in enumerate(records):
+        for index, (position, row, unlabelled) in enumerate(records):
             self.rows.append(row)
             self.positions.append(position)
-            if typed:
-                self.typed[index] = typed
             if unlabelled:
                 self.unlabelled[index] = unlabelled
             cells += len(row)
@@ -53,6 +48,9 @@ class Table:
                 widest = max(widest, len(row))
                 limits.check_table(index + 1, widest, cells)
         limits.check_table(len(self.rows), widest, cells)
+
+    def column(self, column: int, indexes: Iterable[int]) -> list[str]:
+        return [row[column] if column < len(row) else "" for row in map(self.rows.__getitem__, indexes)]
 
     def place(self, index: int) -> str:
         return f"{self.source.unit} {self.positions[index]}"

@@ -4,10 +4,11 @@ import io
 import re
 import zipfile
 import zlib
+from typing import Any
 
 from fedp2p.data.columns.names import TITLE_ROWS, column_name, count_names
 from fedp2p.data.formats import limits
-from fedp2p.data.formats.table import Record, Row, Source, cell_text
+from fedp2p.data.formats.table import Row, Source, cell_text
 from fedp2p.errors import BadInput
 
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]{1,7})(\d{1,12})["'][^<>/]*>""")
@@ -26,7 +27,7 @@ def read_workbook(content: bytes, wanted: frozenset[str], sheet: str | None) -> 
     except OverflowError:  # a number too large for its format of a date or a duration
         sheets = _filled_sheets(_without_formats(content), sheet)
     rows = _choose_sheet(sheets, wanted)
-    return Source(lambda: (Record(number, row) for number, row in enumerate(rows, 1)))
+    return Source(lambda: ((number, row, "") for number, row in enumerate(rows, 1)))
 
 
 def _check_unpacked_size(archive: zipfile.ZipFile) -> None:
@@ -39,11 +40,11 @@ def _check_unpacked_size(archive: zipfile.ZipFile) -> None:
     shared = dict(enumerate(map(len, _SHARED_END.split(xml.pop("xl/sharedStrings.xml", b"")))))
     cells = copied = 0
     for sheet in xml.values():
-        height, envelopes = 0, set()
+        height, letters = 0, set()
         for cell in _FILLED_CELL.finditer(sheet):
             height = max(height, int(cell[2]))
-            envelopes.add(cell[1])
-        cells += height * max(map(_column_number, envelopes), default=0)
+            letters.add(cell[1])
+        cells += height * max(map(_column_number, letters), default=0)
         copied += sum(shared.get(int(cell[1]), 0) for cell in _SHARED_CELL.finditer(sheet))
     limits.check_cells(cells)
     limits.check_bytes(copied)
@@ -54,10 +55,10 @@ def _unpack(archive: zipfile.ZipFile, part: zipfile.ZipInfo) -> bytes:
         return stream.read(part.file_size + 1)  # a part that understates its size fails its checksum here
 
 
-def _column_number(envelopes: bytes) -> int:
+def _column_number(letters: bytes) -> int:
     number = 0
-    for envelope in envelopes:
-        number = number * 26 + envelope - ord("A") + 1
+    for letter in letters:
+        number = number * 26 + letter - ord("A") + 1
     return number
 
 
@@ -79,11 +80,23 @@ def _filled_sheets(content: bytes, given: str | None) -> dict[str, list[Row]]:
         every = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         visible = [sheet.name for sheet in every if sheet.visible == SheetVisibleEnum.Visible]
         for name in visible if given is None else [_named([sheet.name for sheet in every], visible, given)]:
-            values = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            sheet = workbook.get_sheet_by_name(name)
+            values = sheet.to_python(skip_empty_area=False)
+            _fill_merged(values, sheet.merged_cell_ranges or [])
             sheets[name] = [tuple(map(cell_text, row)) for row in values]
     except CalamineError:
         raise BadInput(_DAMAGED) from None
     return {name: rows for name, rows in sheets.items() if any(map(any, rows))}
+
+
+def _fill_merged(values: list[list[Any]], ranges: list[tuple[tuple[int, int], tuple[int, int]]]) -> None:
+    """A cell that is merged downwards belongs to each row beside it."""
+    limits.check_cells(sum(max(0, min(bottom, len(values)) - top) for (top, _), (bottom, _) in ranges))
+    filled = [any(value != "" for value in row) for row in values] if ranges else []
+    for (top, left), (bottom, _) in ranges:
+        for number in range(top + 1, min(bottom + 1, len(values))):
+            if filled[number] and left < len(values[number]):
+                values[number][left] = values[top][left]
 
 
 def _named(names: list[str], visible: list[str], given: str) -> str:
