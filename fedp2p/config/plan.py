@@ -11,6 +11,7 @@ from fedp2p.config.option import as_key, flag
 from fedp2p.errors import BadInput
 
 DEFAULT_MODEL = "intfloat/e5-small-v2"
+MULTILINGUAL_MODEL = "ibm-granite/granite-embedding-107m-multilingual"  # for texts that are not English
 DEFAULT_WIDE = 1536
 BUILT_IN_TASKS = ("labels", "tags")
 ENCODER_SETTINGS = ("pooling", "max_length", "prompt", "pieces", "wide")  # a new peer takes them with it

@@ -78,6 +78,8 @@ def test_paths_are_relative_to_the_file(saved, tmp_path, monkeypatch):
     [
         ("name = ward", r"not valid TOML.*line 1.*put text in quotes"),
         (r'data = "C:\Users\rows.csv"', "paths in single quotes"),
+        ('name =\u00a0"ward"', "U.00A0, no-break space"),
+        ("name = \u201cward\u201d", "left double quotation mark"),
         ("a = " + "[" * 5000, "not valid TOML"),
         ("seed = " + "9" * 5000, "not valid TOML"),
         ("name = 'Zoë'".encode("latin-1"), "save it as UTF-8"),

@@ -1,8 +1,13 @@
+import io
 import json
+import shlex
 import subprocess
 import sys
 
-from fedp2p.cli.main import run_command
+import pytest
+
+from fedp2p.cli.main import main, run_command
+from fedp2p.cli.sheets import print_csv
 from tests.harness.federation import TINY_MODEL
 
 ROWS = "Tweet,Target\ngood day,4\nbad day,0.0\nso so,2\n,0\nno label,\n"
@@ -52,6 +57,51 @@ def test_bad_input_is_one_line_and_exit_status_2(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr == f"fedp2p: {tmp_path / 'absent.csv'}: no such file; check the path\n"
+
+
+DOUBTS = {
+    "two labels": ("Date,Product,Channel,Long narrative", "2025-03-{n:02},{label},{other},{text}", []),
+    "two of each": ("id,a,b,c,d", "7{n},{label},{other},{text} now,{text}", []),
+    "a header or not": ("Product,Customer complaint narrative", "{label},{text}", []),
+    "an empty rating": ("text,rating,kind", "{text},,{label}", []),
+    "a mistyped flag": ("text,label", "{text},{label}", ["--label-column", "lable"]),
+}
+
+
+@pytest.mark.parametrize("case", DOUBTS)
+def test_a_doubt_lists_the_columns_with_values_and_a_command_that_works(tmp_path, capsys, monkeypatch, case):
+    header, line, flags = DOUBTS[case]
+    values = [("late", "web"), ("lost", "post")] * 6
+    lines = [
+        line.format(n=n, label=label, other=other, text=f"secret order {n} went wrong")
+        for n, (label, other) in enumerate(values, 1)
+    ]
+    (path := tmp_path / "my rows.csv").write_text("\n".join([header, *lines]))
+    monkeypatch.setattr(sys, "argv", ["fedp2p", "inspect", str(path), "--json", *flags])
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    _, *columns, _, command = capsys.readouterr().err.splitlines()
+    for shown, name, value in zip(columns, header.split(","), lines[0].split(","), strict=True):
+        assert name in shown and value in shown
+    run_command(shlex.split(command)[1:])
+    assert json.loads(capsys.readouterr().out)["labels"] == {"late": 6, "lost": 6}
+
+    state = ["--state-dir", str(tmp_path / "state"), "--listen", "127.0.0.1:0"]
+    monkeypatch.setattr(sys, "argv", ["fedp2p", "peer", "--data", str(path), *state, *flags])
+    monkeypatch.setattr("fedp2p.cli.peer.run", lambda _: run_command(["inspect", str(path), *flags]))
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    log = capsys.readouterr().err
+    assert "fedp2p peer --data" in log and "secret" not in log
+
+
+def test_output_that_is_not_utf_8_escapes_a_report_and_leaves_answers_whole(tmp_path, monkeypatch):
+    (path := tmp_path / "rows.csv").write_text("text,label\nwhere is the café,包裹\n")
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    monkeypatch.setattr(sys, "argv", ["fedp2p", "inspect", str(path)])
+    main()
+    print_csv(["text"], [["包裹"]])
+    assert b"caf\\xe9" in stream.buffer.getvalue() and "包裹".encode() in stream.buffer.getvalue()
 
 
 def test_reading_csv_imports_no_heavy_library():

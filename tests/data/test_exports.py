@@ -178,3 +178,43 @@ def test_rows_in_memory(rows):
 def test_other_things_in_memory_are_refused(rows):
     with pytest.raises(BadInput, match="the rows: "):
         dataset_from_rows(rows)
+
+
+def test_a_rejected_tag_in_prodigy_is_a_negative_and_its_annotators_vote(save):
+    answers = {"one": ["accept", "accept", "reject"], "two": ["reject"], "three": ["ignore"]}
+    records = [
+        {"text": text, "label": "a", "answer": answer, "_input_hash": 1, "_annotator_id": f"s{n}"}
+        for text in answers
+        for n, answer in enumerate(answers[text])
+    ]
+    rows = read_dataset([save(json_lines(records))], Reading(multi_label=True))
+    assert (rows.texts, rows.labels) == (["one", "two"], ["a", ""])
+
+
+def test_jiras_json_gives_the_summary_and_the_words_of_the_description(read):
+    def issue(text, label):
+        words = [{"type": "text", "text": "More"}, {"type": "hardBreak"}, {"type": "text", "text": "here"}]
+        description = {"type": "doc", "content": [{"type": "paragraph", "content": words}]}
+        kind = {"name": label, "description": f"An issue that is {label}."}
+        return {"key": text[-15:], "fields": {"summary": text, "description": description, "issuetype": kind}}
+
+    export = json.dumps({"issues": [issue(*row) for row in ROWS]})
+    expected = [(f"{text} More here", label) for text, label in ROWS]
+    assert read(export) == read(export, label_column="fields.issuetype.name") == expected
+
+
+def test_a_chat_gives_its_question_and_answer(read):
+    turns = [{"system": "Name the team.", "user": text, "assistant": label} for text, label in ROWS]
+    chats = [{"messages": [{"role": role, "content": one[role]} for role in one]} for one in turns]
+    assert read(json_lines(chats)) == ROWS
+
+
+def test_rows_are_found_deeper_in_an_answer_but_not_chosen_among_several(read, refusal):
+    rows = [{"text": text, "intent": label} for text, label in ROWS]
+    assert read(json.dumps({"nlu": {"synonyms": [{"value": "x"}], "examples": rows}})) == ROWS
+    assert "2 lists of rows" in refusal(json.dumps({"train": rows, "test": rows}))
+
+
+def test_fasttext_lines_may_be_quoted_as_cells(read):
+    rows = [('late, and "wet"\ntoo', "a"), *ROWS]
+    assert read(delimited([f"__label__{label} {text}"] for text, label in rows)) == rows

@@ -12,6 +12,7 @@ import openpyxl
 import pyarrow as pa
 import pytest
 
+from fedp2p.data.formats import content as contents
 from fedp2p.data.formats import json_rows, limits
 from fedp2p.data.reading import Reading, read_dataset, read_texts
 from fedp2p.errors import BadInput
@@ -149,6 +150,28 @@ def test_unquoted_tsv_keeps_its_quotes(read):
     assert read('text\tlabel\n"Hi" he said\ta\n"so\tb\n') == [('"Hi" he said', "a"), ('"so', "b")]
 
 
+def test_a_cell_that_ends_in_another_separator_does_not_decide(read):
+    rows = [("Batch:1;Id:2;", text, label) for text, label in ROWS]
+    quoted = delimited([("Note", "Input.text", "Answer.label", "Approve"), *rows], quoting=csv.QUOTE_ALL)
+    assert read(quoted) == ROWS
+
+
+def test_apostrophes_may_quote_only_the_cells_that_need_it(read):
+    rows = [('"Next day" was promised', "a"), ("it came; the lid didn't", "b"), *[("plain words", "a")] * 3]
+    assert read(delimited([HEADER, *rows], delimiter=";", quotechar="'")) == rows
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_lines_may_straddle_the_pieces_that_are_read(read, monkeypatch, end):
+    for chars in (1, 2, 11):
+        monkeypatch.setattr(contents, "_PIECE_CHARS", chars)
+        assert read(CLEAN.replace("\n", end)) == ROWS
+
+
+def test_yaml_is_named_by_its_suffix(refusal):
+    assert "YAML; convert it" in refusal("nlu:\n- intent: late\n", "nlu.yml")
+
+
 def test_half_an_emoji_in_json_is_replaced(read):
     assert read('{"text": "cut \\ud83d", "label": true}') == [("cut \ufffd", "true")]
 
@@ -182,6 +205,11 @@ BROKEN = {
     "two files in a zip": (zipped(a=CLEAN, b=CLEAN), "holds 2 files"),
     "old excel": (b"\xd0\xcf\x11\xe0....", "xlsx"),
     "gzip": (b"\x1f\x8b....", "damaged"),
+    "arff": ("% secret\n@RELATION rows\n@attribute class {0,1}\n", "ARFF"),
+    "arrow": (b"ARROW1\0\0\xff\xff\xff\xff", "to_parquet"),
+    "arrow stream": (b"\xff\xff\xff\xff\x10\0\0\0", "to_parquet"),
+    "xml": ('<?xml version="1.0"?>\n<rows>secret</rows>', "XML"),
+    "mailbox": ("From a@b.example Mon Mar  3 09:00:00 2025\nSubject: secret\n", "mailbox"),
 }
 
 

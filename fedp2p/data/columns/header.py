@@ -7,13 +7,13 @@ from itertools import islice
 
 from fedp2p.data.columns.names import LABEL_NAMES, TEXT_NAMES, TITLE_ROWS, column_name, count_names, name_rank
 from fedp2p.data.columns.profile import Profile, is_code, profile_columns
-from fedp2p.data.formats.table import Row, Table
+from fedp2p.data.formats.table import Row, Table, cell_at
 from fedp2p.data.labels import canonical_label, is_number, may_be_missing
 
 _WIDTH_SAMPLE_ROWS = 1000
 _ENOUGH_ROWS = 10
 _NAME_WORDS = 2
-_LONGEST_GRADE = 4  # longer codes are ids or dates even if they repeat
+_SUBHEADING_WORDS = 4
 _PATTERN_ROWS = 50
 _RULE = re.compile(r"[-=+:][-=+: ]+")
 _DIGIT = re.compile(r"\d")
@@ -76,19 +76,27 @@ def _is_subheader(table: Table, index: int, below: list[int], *, follows: bool) 
         return True
     if not follows or all(_RULE.fullmatch(cell) for cell in row if cell):
         return follows
-    columns = profile_columns([table.rows[at] for at in below], len(row))
-    numbered = [
-        at
-        for at, one in enumerate(columns)
-        if one.coded and one.filled == len(below) and (not one.repeats or len(one.example) > _LONGEST_GRADE)
+    data = [table.rows[at] for at in below if table.rows[at] != row]
+    columns = list(zip(row, profile_columns(data, len(row)), strict=True))
+    ids = [cell for cell, one in columns if one.filled == len(data) and _holds_ids(one)]
+    if not ids or sum(not _DIGIT.search(cell) for cell in ids) <= len(ids) / 2:
+        return False
+    own = [
+        all(other == row or cell_at(other, at) != cell for other in table.rows[index:])
+        for at, (cell, one) in enumerate(columns)
+        if cell and one.repeats
     ]
-    lacking = sum(not _DIGIT.search(row[at]) for at in numbered if _DIGIT.search(columns[at].example))
-    return lacking > len(numbered) / 2 and any(
-        one.repeats
-        and row[at]
-        and _is_new_word(row[at], one)
-        and row[at] not in table.column(at, range(index + 1, len(table.rows)))
-        for at, one in enumerate(columns)
+    if any(ids):
+        return bool(own) and all(own) and not any(may_be_missing(canonical_label(cell)) for cell in ids)
+    return len(ids) > 1 and any(own) and all(len(cell.split()) <= _SUBHEADING_WORDS for cell in row)
+
+
+def _holds_ids(column: Profile) -> bool:
+    """Or dates. Short numbers that repeat are grades."""
+    return (
+        column.coded
+        and bool(_DIGIT.search(column.example))
+        and (len(column.example) > 4 or not column.repeats)
     )
 
 
