@@ -7,14 +7,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from fedp2p.cli.flags.data import add_label_flags, add_reading_flags, reading_from
-from fedp2p.cli.flags.parser import add_options
-from fedp2p.config.plan import DEFAULT_MODEL, Plan
+from fedp2p.config.plan import Plan
 from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.data.fingerprint import conflicting_copies
+from fedp2p.data.language import default_model, foreign_language
 from fedp2p.data.reading import read_dataset
 from fedp2p.errors import printable
-from fedp2p.options.plan import PLAN
-from fedp2p.options.table import only
 
 SHOWN_ROWS = 5
 SHOWN_CHARS = 80
@@ -34,27 +32,29 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="FILE", help="a table, a tool's export, or a folder of labels")
     add("--json", action="store_true", help="print one JSON object")
-    add("--model", metavar="NAME_OR_DIR", help=f"whose tokens to count (default: {DEFAULT_MODEL})")
-    add_options(parser, only(PLAN, ["max_length"]))
-    add_label_flags(parser)
+    add("--model", metavar="NAME_OR_DIR", help="whose tokens to count (default: a new federation's)")
+    add_label_flags(parser, "markup", "max_length")
     add_reading_flags(parser)
 
 
 def run(arguments: Namespace) -> None:
     dataset = read_dataset([arguments.file], reading_from(arguments))
-    long_texts = _long_texts(dataset.texts, arguments.model, arguments.max_length)
+    language = foreign_language(dataset.texts)
+    long_texts = _long_texts(dataset.texts, arguments.model, language, arguments.max_length)
     conflicts = conflicting_copies(dataset.texts, dataset.labels)
     if arguments.json:
-        print(json.dumps(_summary(dataset, long_texts, conflicts)))
+        print(json.dumps(_summary(dataset, long_texts, conflicts) | {"language": language}))
     else:
-        print("\n".join(map(printable, _report(dataset, long_texts, conflicts))))
+        print("\n".join(map(printable, _report(dataset, language, long_texts, conflicts))))
 
 
-def _long_texts(texts: list[str], model: str | None, max_length: int | None) -> LongTexts | None:
+def _long_texts(
+    texts: list[str], model: str | None, language: str | None, max_length: int | None
+) -> LongTexts | None:
     """None if the default encoder is not on this machine. Only one that was asked for is downloaded."""
-    name, limit = model or DEFAULT_MODEL, max_length or Plan().max_length
+    name, limit = model or default_model(language), max_length or Plan().max_length
     # A token takes at least a byte, so most files need no tokenizer.
-    if model is None and all(len(text.encode()) + ADDED_TOKENS <= limit for text in texts):
+    if model is None and max(map(len, map(str.encode, texts))) + ADDED_TOKENS <= limit:
         return LongTexts(0, max_length, name, estimated=False)
     from huggingface_hub import try_to_load_from_cache  # these take a moment to import
 
@@ -104,7 +104,9 @@ def _shown(dataset: Dataset) -> range:
     return range(0, len(dataset.texts), max(1, len(dataset.texts) // SHOWN_ROWS))[:SHOWN_ROWS]
 
 
-def _report(dataset: Dataset, long_texts: LongTexts | None, conflicts: list[list[int]]) -> list[str]:
+def _report(
+    dataset: Dataset, language: str | None, long_texts: LongTexts | None, conflicts: list[list[int]]
+) -> list[str]:
     rows, counts = len(dataset.texts), dataset.label_counts()
     lines = [f"Text column   {dataset.text_column}"]
     if dataset.unused_text_columns:
@@ -124,8 +126,10 @@ def _report(dataset: Dataset, long_texts: LongTexts | None, conflicts: list[list
         )
     if dataset.groups:
         lines.append(f"Groups        {_groups(dataset):,}, and {dataset.groups.count(''):,} rows with none")
+    if language:
+        lines.append(f"Language      {language}, so a new federation takes {default_model(language)}")
     lines += [
-        f"Long texts    {_about_length(long_texts)}",
+        f"Long texts    {_about_length(long_texts, language)}",
         f"Conflicts     {_about_conflicts(len(conflicts))}",
     ]
     for copies in conflicts[:SHOWN_ROWS]:
@@ -142,9 +146,9 @@ def _report(dataset: Dataset, long_texts: LongTexts | None, conflicts: list[list
     return lines
 
 
-def _about_length(long_texts: LongTexts | None) -> str:
+def _about_length(long_texts: LongTexts | None, language: str | None) -> str:
     if long_texts is None:
-        return f"not counted; --model {DEFAULT_MODEL} downloads the encoder and counts them"
+        return f"not counted; --model {default_model(language)} downloads the encoder and counts them"
     if not long_texts.rows:
         return "none"
     rows = f"{'about ' * long_texts.estimated}{long_texts.rows:,}"

@@ -27,7 +27,8 @@ def add_labelled_flags(parser: ArgumentParser, from_url: bool) -> None:
 def reading_for(predictor: Predictor, arguments: Namespace) -> Reading:
     if arguments.multi_label and not predictor.multi_label:
         raise BadInput("this model gives each text one label: drop --multi-label, or train with it")
-    reading = replace(reading_from(arguments), multi_label=predictor.multi_label)
+    # The model takes the markup out, if it was trained so.
+    reading = replace(reading_from(arguments), multi_label=predictor.multi_label, markup="keep")
     return replace(reading, keep=arguments.keep, trained_columns=predictor.about.text_columns)
 
 

@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--seed", type=int, default=0, help="the same seed gives the same shards (default: 0)"
     )
-    add_label_flags(parser)
+    add_label_flags(parser, "markup")
     add_options(parser, SPLIT, "splitting the rows")
     add_reading_flags(parser)
 

@@ -61,6 +61,9 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ] = 256
     pieces: Annotated[int, flag("read a long text in up to N pieces of --max-length tokens", ge=1, le=64)] = 1
     prompt: Annotated[Prompt, flag("goes before every text (default: the encoder's own)", "TEXT")] = ""
+    markup: Annotated[
+        Literal["strip", "keep"], flag("read only the words of mail and HTML, or each text as it is")
+    ] = "strip"
     seed: Annotated[int, flag("of the initial values and the order of rows", ge=0, lt=2**32)] = 0
     labels: Annotated[Labels | None, flag("drop rows with other labels (default: keep all)", "A,B")] = None
     rate: Annotated[float, flag("the peak learning rate (default: by strategy)", gt=0, le=10)] | None = None

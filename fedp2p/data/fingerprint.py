@@ -4,16 +4,14 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import compress
 
 _NOT_WORDS = re.compile(r"\W+")
-_ASCII_WORDS = (
-    bytes(ord(" " if _NOT_WORDS.match(char) else char) for char in map(chr, range(128))).lower() * 2
-)
+_SMALL_LETTERS = bytes(range(256)).lower()
+_SIGNS = bytes(code for code in range(128) if _NOT_WORDS.match(chr(code)))
 
 
 def plain_words(text: str) -> str:
-    if text.isascii():  # the same, and much quicker
-        return b" ".join(text.encode().translate(_ASCII_WORDS).split()).decode() or text.lower().strip()
     folded = unicodedata.normalize("NFKC", text).casefold()
     return _NOT_WORDS.sub(" ", folded).strip() or folded.strip()
 
@@ -24,13 +22,14 @@ def text_hash(text: str) -> int:
 
 def conflicting_copies(texts: Sequence[str], labels: Sequence[str]) -> list[list[int]]:
     """For each text whose copies differ in their labels, the rows that hold it."""
-    hashes = list(map(hash, map(plain_words, texts)))
-    last = dict(zip(hashes, labels, strict=True))
-    if len(last) == len(hashes):
-        return []
-    disputed = {one for one, label in zip(hashes, labels, strict=True) if last[one] != label}
-    copies: dict[int, list[int]] = {}
-    for row, one in enumerate(hashes):
-        if one in disputed:
-            copies.setdefault(one, []).append(row)
-    return list(copies.values())
+    # Copies have the same letters, and comparing those first is several times as fast.
+    letters = [
+        hash((text if text.isascii() else plain_words(text)).encode().translate(_SMALL_LETTERS, _SIGNS))
+        for text in texts
+    ]
+    last = dict(zip(letters, labels, strict=True))
+    disputed = {one for one, label in zip(letters, labels, strict=True) if last[one] != label}
+    copies: dict[str, list[int]] = {}
+    for row in compress(range(len(texts)), map(disputed.__contains__, letters)):
+        copies.setdefault(plain_words(texts[row]), []).append(row)
+    return [rows for rows in copies.values() if len({labels[row] for row in rows}) > 1]

@@ -30,7 +30,11 @@ class Labelling:
         self._table, self._columns, self._chosen, self._reading = table, columns, chosen, reading
         self._map = {canonical_label(old): canonical_label(new) for old, new in reading.label_map.items()}
         self._listed = None if reading.labels is None else set(map(canonical_label, reading.labels))
-        row_cells = list(zip(*(map(comparable, table.column(at, rows)) for at in chosen), strict=True))
+        by_column = [table.column(at, rows) for at in chosen]
+        may_hold_lists = table.source.separator is None
+        row_cells = list(
+            zip(*(map(comparable, one) if may_hold_lists else one for one in by_column), strict=True)
+        )
         tags = self._tags(set(row_cells))
         self.found = {tag for row in tags.values() for tag in row}  # before they are renamed
         self._rename_class_ids()

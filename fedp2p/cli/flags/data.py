@@ -20,8 +20,8 @@ def add_reading_flags(parser: ArgumentParser) -> None:
     add_options(parser, READING, "reading the file")
 
 
-def add_label_flags(parser: ArgumentParser) -> None:
-    add_options(parser, only(PLAN, LABEL_FLAGS))
+def add_label_flags(parser: ArgumentParser, *more: str) -> None:
+    add_options(parser, only(PLAN, [*LABEL_FLAGS, *more]))
 
 
 def text_reading_from(arguments: Namespace) -> Reading:
@@ -29,4 +29,4 @@ def text_reading_from(arguments: Namespace) -> Reading:
 
 
 def reading_from(arguments: Namespace) -> Reading:
-    return Reading(**only(vars(arguments), [*READING, *LABEL_FLAGS]))
+    return Reading(**only(vars(arguments), [*READING, *LABEL_FLAGS, "markup"]))

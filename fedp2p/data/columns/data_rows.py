@@ -28,7 +28,9 @@ def data_rows(table: Table, header: Header, text: int, label: int) -> tuple[list
         found.pop()
 
     # Sorting a sheet can move its header down among the rows.
-    known = {canonical[raw] for raw in set(table.column(label, found))} - {""}
+    known = {
+        canonical[raw] for raw in set(cells if len(cells) == len(found) else table.column(label, found))
+    } - {""}
     above = range(header.start - 1 - len(header.more))
     return [index for index in above if canonical_label(cell_at(rows[index], label)) in known] + found, known
 

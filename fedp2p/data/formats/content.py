@@ -60,7 +60,7 @@ class Content:
     def check_counts(self, separator: str) -> None:
         """Refuses far too many rows or cells before any is parsed."""
         if self._held is not None:
-            limits.check_shape(max(self._held.count(b"\n"), self._held.count(b"\r")), 1)
+            limits.check_shape(self._held.count(b"\n") or self._held.count(b"\r"), 1)
             limits.check_cells(self._held.count(separator.encode()))
 
     def pieces(self, chars: int) -> Iterator[str]:

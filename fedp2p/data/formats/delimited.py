@@ -5,13 +5,16 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice, repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from fedp2p.data.columns.names import TITLE_ROWS, count_names
 from fedp2p.data.formats import csv_writer
 from fedp2p.data.formats.content import Content
-from fedp2p.data.formats.table import Record, Row, Source, tidy
+from fedp2p.data.formats.table import Record, Row, Source, Table, tidy
 from fedp2p.errors import BadInput
 
 ONE_COLUMN = "\x1f"  # a separator that doesn't occur in text
@@ -45,12 +48,9 @@ class _Dialect(NamedTuple):
             strict=strict,
         )
 
-    def widths(self, lines: Iterable[str]) -> Counter[int]:
-        """How many rows have each number of cells. It is empty if the quoting fails."""
-        try:
-            return Counter(map(len, filter(any, self.reader(lines))))
-        except csv.Error:
-            return Counter()
+
+class _BadQuote(BadInput):
+    pass
 
 
 def read_delimited(content: Content, wanted: frozenset[str]) -> Source:
@@ -64,14 +64,29 @@ def read_delimited(content: Content, wanted: frozenset[str]) -> Source:
     separator = "," if like_shard else hint[1] if hint else _find_separator(sample, wanted)
     content.check_counts(separator)
     ours = like_shard and _is_shard(lines())
-    dialect = _Dialect(",") if ours else _find_dialect(lines, sample, separator)
-    return Source(
-        lambda: _records(dialect.reader(lines()), bool(hint), ours),
-        "line",
-        separator=dialect.separator,
-        lines=content.lines,
-        is_shard=ours,
-    )
+
+    def parsed(dialect: _Dialect) -> Source:
+        source = Source(
+            lambda: _records(dialect.reader(lines()), bool(hint), ours),
+            "line",
+            separator=dialect.separator,
+            lines=content.lines,
+            is_shard=ours,
+        )
+        if content.streamed:
+            return source
+        table = Table(source, source.records())  # so that it is parsed only once
+        return replace(source, records=lambda: zip(table.positions, table.rows, repeat("")))
+
+    for dialect in () if ours else _dialects(lines, sample, separator):
+        with suppress(_BadQuote):
+            source = parsed(dialect)
+            widths = Counter(map(len, filter(any, map(itemgetter(1), source.records()))))
+            # A title is narrower than the rows. A row that is wider has been cut in the wrong place.
+            is_table = widths and widths.most_common(1)[0][0] == max(widths) >= 1 + (dialect.quote == "'")
+            if is_table and (dialect.quote or len(widths) == 1):
+                return source
+    return parsed(_Dialect(separator))
 
 
 def _find_separator(sample: str, wanted: frozenset[str]) -> str:
@@ -102,10 +117,10 @@ def _find_separator(sample: str, wanted: frozenset[str]) -> str:
     return best if regularity > _REGULAR and not one_name else ONE_COLUMN
 
 
-def _find_dialect(lines: Callable[[], Iterator[str]], sample: str, separator: str) -> _Dialect:
-    """The first that makes a table of the whole file: RFC 4180, or one with backslashes or apostrophes."""
-    standard, top = _Dialect(separator), sample.splitlines()[:_SAMPLE_ROWS]
-    tried = [standard, _Dialect(separator, '"', "\\")]
+def _dialects(lines: Callable[[], Iterator[str]], sample: str, separator: str) -> Iterator[_Dialect]:
+    """Those that the file could be in, likeliest first: RFC 4180, or one with backslashes or apostrophes."""
+    top = sample.splitlines()[:_SAMPLE_ROWS]
+    tried = [_Dialect(separator), _Dialect(separator, '"', "\\")]
     if sum(bool(_IN_APOSTROPHES.search(line[:1000])) for line in top) > len(top) / 2:
         separators = _SEPARATORS if separator == ONE_COLUMN else separator
         tried = [_Dialect(one, "'", escape) for one in separators for escape in (None, "\\")] + tried
@@ -119,12 +134,7 @@ def _find_dialect(lines: Callable[[], Iterator[str]], sample: str, separator: st
             continue
         if dialect.quote == "'" and not any(_IN_APOSTROPHES.search(line[:1000]) for line in lines()):
             continue
-        widths = dialect.widths(lines())
-        # A title is narrower than the rows. A row that is wider has been cut in the wrong place.
-        is_table = widths and widths.most_common(1)[0][0] == max(widths) >= 1 + (dialect.quote == "'")
-        if is_table and (dialect.quote or len(widths) == 1):
-            return dialect
-    return standard
+        yield dialect
 
 
 def _is_shard(lines: Iterable[str]) -> bool:
@@ -147,7 +157,7 @@ def _records(reader: Any, skipped: int, is_shard: bool) -> Iterator[Record]:
             clean = csv_writer.restore if is_shard else str.strip if line == read else tidy
             yield line + skipped, tuple(map(clean, cells)), ""
     except csv.Error:
-        raise BadInput(
+        raise _BadQuote(
             f"line {read + 1 + skipped} opens a quote that doesn't close at the end of a cell; "
             'put the whole cell in quotes and double each quote inside it (""), or save as xlsx'
         ) from None

@@ -68,7 +68,6 @@ def _source(content: Content, reading: Reading) -> Source:
         return read_workbook(content.whole(), wanted, reading.sheet)
     if other := _other_format(content):
         raise BadInput(f"the file is {other}")
-    content.check_counts("\n")
     opening = next(content.pieces(2**16), "").lstrip()
     if content.name.suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON_START.match(opening):
         return read_json_rows(content, reading)

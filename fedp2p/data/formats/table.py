@@ -1,10 +1,12 @@
 """A file's cells as text, before anything is known about its header or columns."""
 
+import gc
 import json
 import math
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress, islice
 
 from fedp2p.data.formats import limits
 from fedp2p.decoding import well_formed
@@ -37,17 +39,23 @@ class Table:
         self.rows: list[Row] = []  # blank ones too; they may differ in length
         self.positions = array("L")
         self.unlabelled: dict[int, str] = {}
+        collecting = gc.isenabled()
+        gc.disable()  # rows hold no cycles, and searching them for some takes a quarter of the time
+        try:
+            self._fill(iter(records))
+        finally:
+            if collecting:
+                gc.enable()
+
+    def _fill(self, records: Iterator[Record]) -> None:
         cells = widest = 0
-        for index, (position, row, unlabelled) in enumerate(records):
-            self.rows.append(row)
-            self.positions.append(position)
-            if unlabelled:
-                self.unlabelled[index] = unlabelled
-            cells += len(row)
-            if len(row) > widest or not index % 1024:
-                widest = max(widest, len(row))
-                limits.check_table(index + 1, widest, cells)
-        limits.check_table(len(self.rows), widest, cells)
+        while block := list(islice(records, 256)):
+            positions, rows, reasons = zip(*block, strict=True)
+            self.unlabelled.update(compress(enumerate(reasons, len(self.rows)), reasons))
+            self.rows += rows
+            self.positions.extend(positions)
+            cells, widest = cells + sum(map(len, rows)), max(widest, *map(len, rows))
+            limits.check_table(len(self.rows), widest, cells)
 
     def column(self, column: int, indexes: Iterable[int]) -> list[str]:
         return [row[column] if column < len(row) else "" for row in map(self.rows.__getitem__, indexes)]

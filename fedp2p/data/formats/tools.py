@@ -138,6 +138,8 @@ def is_fasttext(line: str) -> bool:
 
 
 def read_fasttext(content: Content) -> Source:
+    content.check_counts("\n")
+
     def records() -> Iterator[Record]:
         lines = enumerate(content.lines(), 1)
         for number, line in lines:

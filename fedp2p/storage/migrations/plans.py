@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 LACKING_IN_FORMAT_1 = {"task": "labels", "prompt": "", "pieces": 1, "wide": 0}  # as that release trained
+LACKING_IN_FORMAT_3 = {"markup": "keep"}
 
 
 def current_flags(stored: dict[str, Any]) -> dict[str, Any]:
@@ -27,4 +28,6 @@ def with_current_plan(line: bytes) -> bytes:
         plan = msgspec.json.decode(record["plan"], type=dict[str, Any])
     except (msgspec.DecodeError, KeyError, ValueError, RecursionError):
         return line
-    return msgspec.json.encode({**record, "plan": LACKING_IN_FORMAT_1 | current_flags(plan)})
+    return msgspec.json.encode(
+        {**record, "plan": LACKING_IN_FORMAT_1 | LACKING_IN_FORMAT_3 | current_flags(plan)}
+    )
