@@ -14,6 +14,7 @@ from fedp2p.cli.flags.saved_model import add_model_flags, source_from, tell
 from fedp2p.data.dataset import SAMPLE_TEST
 from fedp2p.data.fingerprint import text_hash
 from fedp2p.data.holdout import split_for_validation
+from fedp2p.data.markup import readable
 from fedp2p.data.reading import read_dataset, read_texts
 from fedp2p.data.texts import open_texts
 from fedp2p.errors import BadInput, Failure, printable
@@ -107,12 +108,13 @@ def _trial_texts(arguments: Namespace, state_dir: Path, version: Version) -> tup
     if arguments.data:
         reading = replace(text_reading_from(arguments), trained_columns=version.provenance.text_columns)
         with open_texts(arguments.data, reading) as rows:
-            if texts := worth_scoring([text for text, _ in rows]):
+            words = readable if version.provenance.plan.markup == "strip" else str
+            if texts := worth_scoring([words(text) for text, _ in rows]):
                 return texts, 0
         raise BadInput(f"{arguments.data}: every text is blank; check the cells, or --text-column")
     sources = read_sources(state_dir)
     with suppress(BadInput):  # the files may have moved
-        own = read_dataset(sources.data, sources.reading)
+        own = read_dataset(sources.data, replace(sources.reading, markup=version.provenance.plan.markup))
         held = {
             own.texts[row] for row in split_for_validation(own, private=version.provenance.plan.private)[1]
         }

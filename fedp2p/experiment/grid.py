@@ -25,7 +25,7 @@ from fedp2p.privacy.cover import FEWEST_MEMBERS
 
 MAX_CELLS = 10_000
 HEAD = only(PLAN, ["hidden", "activation", "dropout"])
-AXES = {name: PLAN[name] for name in PLAN if name not in ("federation", "labels", *HEAD)} | SPLIT
+AXES = {name: PLAN[name] for name in PLAN if name not in ("federation", "labels", "markup", *HEAD)} | SPLIT
 AXES |= {name: Option(name, str) for name in ("head", "augmentation")}
 # A baseline has one peer to a model, so these mean nothing to it.
 FEDERATED_KEYS = ("mode", "strategy", "fraction", "local_epochs", "bits", "masking", "robust")

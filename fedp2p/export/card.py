@@ -13,6 +13,11 @@ TUNING = {
     "lora": "LoRA adapters were trained on the top layers, and are merged into the weights.",
     "full": "Every weight was trained.",
 }
+WORDS_ONLY = (
+    "The model was trained on the words of its texts. Of an email, pass the subject, a line break and the "
+    "decoded body. Of HTML, pass the visible text, without tags, styles or scripts. `fedp2p serve` and "
+    "`fedp2p.load` do this themselves, and the code above does not."
+)
 
 
 def card_text(card: ModelCard, plan: Plan, labels: tuple[str, ...], usage: Usage) -> str:
@@ -31,6 +36,7 @@ def card_text(card: ModelCard, plan: Plan, labels: tuple[str, ...], usage: Usage
         "Set `folder` to this folder's path.",
         f"```python\n{usage.code}```",
         *usage.notes,
+        *([WORDS_ONLY] if plan.markup == "strip" else []),
         *(_scores(card.metrics) if card.metrics else []),
         "## Privacy",
         card.guarantee,

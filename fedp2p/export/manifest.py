@@ -38,6 +38,7 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
     labels: Labels
     calibration: Calibration = Calibration()
     text_columns: tuple[str, ...] = ()
+    markup: Literal["strip", "keep"] = "keep"  # as in an export that doesn't say
     metrics: Metrics | None = None  # on the members' validation rows
     round: int = 0
 
@@ -78,6 +79,7 @@ class Manifest(About, frozen=True, kw_only=True):
             labels=model.labels,
             calibration=structs.replace(calibration, thresholds=thresholds),
             text_columns=card.text_columns,
+            markup=plan.markup,
             metrics=card.metrics and structs.replace(card.metrics.brief(), routing=card.metrics.routing),
             round=card.round,
             members=card.members,

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from fedp2p.answers import Answer, Asking, Predictions, answers_for, worth_scoring
+from fedp2p.data.markup import readable
 from fedp2p.decoding import well_formed
 from fedp2p.errors import BadInput
 from fedp2p.export.manifest import About
@@ -50,6 +51,7 @@ class Predictor:
         return [answer for batch in batches for answer in self._answers(batch, asking)]
 
     def scores(self, texts: Sequence[str]) -> Predictions:
+        texts = list(map(readable, texts)) if self.about.markup == "strip" else texts
         rows = self._probabilities(texts) if texts else np.zeros((0, len(self.labels)), np.float32)
         thresholds = self.about.calibration.thresholds_for(len(self.labels)) if self.multi_label else None
         return Predictions(self.version, self.labels, rows, thresholds, self.about.text_columns)

@@ -29,6 +29,7 @@ class Servable:
             labels=model.labels,
             calibration=model.calibration,
             text_columns=provenance.text_columns,
+            markup=provenance.plan.markup,
             metrics=Metrics.of(version.record.metrics),
             round=version.checkpoint.state.progress.round,
         )
