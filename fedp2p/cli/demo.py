@@ -13,10 +13,13 @@ from fedp2p.cli.flags.data import add_reading_flags, reading_from
 from fedp2p.cli.flags.machine import add_machine_flags
 from fedp2p.cli.flags.parser import add_options
 from fedp2p.cli.logs import log_to_stderr
+from fedp2p.config.plan import Plan
 from fedp2p.daemon.planning.placement import saved_plan
 from fedp2p.daemon.planning.resolution import resolve
 from fedp2p.daemon.progress_log import tell_how_to_use
-from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
+from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN, Dataset
+from fedp2p.data.language import SAMPLE_TEXTS, default_encoder, foreign_language, why_multilingual
+from fedp2p.data.markup import readable
 from fedp2p.data.partition import partition
 from fedp2p.data.reading import read_dataset
 from fedp2p.experiment.demo import Demo, DemoResult, fresh_folder, run_demo
@@ -49,7 +52,10 @@ def run(arguments: Namespace) -> None:
     saved = arguments.out and saved_plan(arguments.out / "peer1", wanted.flags, arguments.fresh)
     restored = resolve(wanted.flags, saved)
     plan = restored.plan
-    reading = replace(reading_from(arguments), labels=plan.labels, multi_label=plan.multi_label)
+    # The peers take the markup out of their shards.
+    reading = replace(
+        reading_from(arguments), labels=plan.labels, multi_label=plan.multi_label, markup="keep"
+    )
     data, test = arguments.data or SAMPLE_TRAIN, arguments.test or (None if arguments.data else SAMPLE_TEST)
     rows = read_dataset([data], reading)
     shards = partition(rows, split, plan.seed)
@@ -57,9 +63,13 @@ def run(arguments: Namespace) -> None:
     log_to_stderr()
     if restored.note:
         log.info("%s", restored.note)
+    flags = restored.flags
+    if "model" not in flags and (language := _language(shards, plan)):
+        log.info("%s", why_multilingual(language))
+        flags = {**default_encoder(language), **flags}
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the peers are stopped
     demo = Demo(
-        wanted=replace(wanted, flags=restored.flags),
+        wanted=replace(wanted, flags=flags),
         shards=shards,
         test=test_rows,
         folder=arguments.out or fresh_folder(),
@@ -70,6 +80,13 @@ def run(arguments: Namespace) -> None:
     print(msgspec.json.encode(result).decode() if arguments.json else _described(result), flush=True)
     if not result.peers[0].scores:
         tell_how_to_use(demo.folder / "peer1")
+
+
+def _language(shards: list[Dataset], plan: Plan) -> str | None:
+    """As the peers would find it, each in its own rows."""
+    words = readable if plan.markup == "strip" else str
+    samples = (one.texts[:: len(one.texts) // SAMPLE_TEXTS + 1] for one in shards)
+    return next(filter(None, (foreign_language(list(map(words, texts))) for texts in samples)), None)
 
 
 def _described(result: DemoResult) -> str:

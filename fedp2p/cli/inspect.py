@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from fedp2p.cli.flags.data import add_label_flags, add_reading_flags, reading_from
-from fedp2p.config.plan import Plan
+from fedp2p.config.plan import MULTILINGUAL_MODEL, Plan
 from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.data.fingerprint import conflicting_copies
-from fedp2p.data.language import default_model, foreign_language
+from fedp2p.data.language import default_encoder, foreign_language
 from fedp2p.data.reading import read_dataset
 from fedp2p.errors import printable
 
@@ -52,7 +52,11 @@ def _long_texts(
     texts: list[str], model: str | None, language: str | None, max_length: int | None
 ) -> LongTexts | None:
     """None if the default encoder is not on this machine. Only one that was asked for is downloaded."""
-    name, limit = model or default_model(language), max_length or Plan().max_length
+    flags = {
+        **({"model": model} if model else default_encoder(language)),
+        **({"max_length": max_length} if max_length else {}),
+    }
+    name, limit = flags["model"], max_length or Plan().max_length
     # A token takes at least a byte, so most files need no tokenizer.
     if model is None and max(map(len, map(str.encode, texts))) + ADDED_TOKENS <= limit:
         return LongTexts(0, max_length, name, estimated=False)
@@ -66,7 +70,7 @@ def _long_texts(
     if model is None and not isinstance(try_to_load_from_cache(name, "tokenizer.json"), str):
         return None
     folder = pretrained.locate(name)
-    plan = new_plan({"model": name} | ({"max_length": max_length} if max_length else {}), folder)
+    plan = new_plan(flags, folder)
     reader = TextReader(FolderTokenizer.read(folder), plan.max_length, plan.prompt or "")
     suspects = [text for text in texts if len(text.encode()) + len(plan.prompt or "") + 4 > plan.max_length]
     sample = suspects[:: len(suspects) // TOKENIZED_TEXTS + 1]
@@ -127,7 +131,7 @@ def _report(
     if dataset.groups:
         lines.append(f"Groups        {_groups(dataset):,}, and {dataset.groups.count(''):,} rows with none")
     if language:
-        lines.append(f"Language      {language}, so a new federation takes {default_model(language)}")
+        lines.append(f"Language      {language}, so a new federation takes {MULTILINGUAL_MODEL}")
     lines += [
         f"Long texts    {_about_length(long_texts, language)}",
         f"Conflicts     {_about_conflicts(len(conflicts))}",
@@ -148,7 +152,9 @@ def _report(
 
 def _about_length(long_texts: LongTexts | None, language: str | None) -> str:
     if long_texts is None:
-        return f"not counted; --model {default_model(language)} downloads the encoder and counts them"
+        return (
+            f"not counted; --model {default_encoder(language)['model']} downloads the encoder and counts them"
+        )
     if not long_texts.rows:
         return "none"
     rows = f"{'about ' * long_texts.estimated}{long_texts.rows:,}"

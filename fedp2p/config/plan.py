@@ -11,7 +11,7 @@ from fedp2p.config.option import as_key, flag
 from fedp2p.errors import BadInput
 
 DEFAULT_MODEL = "intfloat/e5-small-v2"
-MULTILINGUAL_MODEL = "ibm-granite/granite-embedding-107m-multilingual"  # for texts that are not English
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DEFAULT_WIDE = 1536
 BUILT_IN_TASKS = ("labels", "tags")
 ENCODER_SETTINGS = ("pooling", "max_length", "prompt", "pieces", "wide")  # a new peer takes them with it
@@ -43,7 +43,7 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         str, flag("one label a text, any number of tags, or your own", "labels|tags|FILE.py", min_length=1)
     ] = "labels"
     model: Annotated[
-        str, flag(f"the encoder (default: the federation's, or {DEFAULT_MODEL})", "NAME_OR_DIR", min_length=1)
+        str, flag("the encoder (default: the federation's, or by language)", "NAME_OR_DIR", min_length=1)
     ] = DEFAULT_MODEL
     mode: Annotated[Literal["aggregate", "gossip"], flag("one aggregator, or small groups")] = "aggregate"
     strategy: Annotated[

@@ -5,17 +5,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from fedp2p.config.plan import DEFAULT_MODEL, MULTILINGUAL_MODEL
+from fedp2p.config.plan import DEFAULT_MODEL, MULTILINGUAL_MODEL, PlanFlags
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 MOST_FOREIGN = 0.2  # of the texts
 MOST_UNKNOWN = 0.1  # of the tokens of their words
-_SAMPLE_TEXTS = 500
+SAMPLE_TEXTS = 500
 _SAMPLE_CHARS = 300
 _PASSAGE_CHARS = 150  # a few words alone could be of many languages
-_SURE = 0.7  # lists of codes and names score less
+_LAST_LATIN = "\u024f"
+_SURE = 0.8  # lists of codes and names score less
 _ENGLISH = ("en", "pcm")  # the identifier takes clipped English for Nigerian Pidgin
 _NO_LANGUAGE = "zxx"
 _ONLY_ENGLISH = re.compile(
@@ -37,8 +38,13 @@ def foreign_language(texts: Sequence[str]) -> str | None:
     return foreign.most_common(1)[0][0] if foreign.total() > MOST_FOREIGN * len(sample) else None
 
 
-def default_model(language: str | None) -> str:
-    return MULTILINGUAL_MODEL if language else DEFAULT_MODEL
+def default_encoder(language: str | None) -> PlanFlags:
+    """For a new federation with no --model. The multilingual one declares 128 tokens, and gains by more."""
+    return {"model": MULTILINGUAL_MODEL, "max_length": 256} if language else {"model": DEFAULT_MODEL}
+
+
+def why_multilingual(language: str) -> str:
+    return f"many texts here are not English ({language}), so the default encoder is {MULTILINGUAL_MODEL}"
 
 
 def why_unread(tokenizer: "Tokenizer", texts: Sequence[str], language: str | None) -> str:
@@ -61,7 +67,7 @@ def _is_english(tokenizer: "Tokenizer") -> bool:
 
 def _sample(texts: Sequence[str]) -> list[str]:
     """The first words of texts from all over the file, without codes, links and handles."""
-    starts = (text[:_SAMPLE_CHARS].lower() for text in texts[:: len(texts) // _SAMPLE_TEXTS + 1])
+    starts = (text[:_SAMPLE_CHARS].lower() for text in texts[:: len(texts) // SAMPLE_TEXTS + 1])
     return [
         " ".join(word for word in one.split() if not (word.isascii() and _CODE.search(word)))
         for one in starts
@@ -74,8 +80,10 @@ def _languages(texts: list[str]) -> Counter[str]:
 
     identifier, found = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True), Counter[str]()
     for passage in _passages(texts):
-        code, confidence = identifier.classify(" ".join(passage))
-        found[code if confidence >= _SURE else _NO_LANGUAGE] += len(passage)
+        # Two are added up, as Malay and Indonesian or Bosnian and Croatian share the odds.
+        (code, first), (_, second), *_ = identifier.rank(words := " ".join(passage))
+        other_script = sum(char.isalpha() and char > _LAST_LATIN for char in words) > len(words) / 3
+        found[code if first + second >= _SURE or other_script else _NO_LANGUAGE] += len(passage)
     return found
 
 
