@@ -152,9 +152,8 @@ def _report(
 
 def _about_length(long_texts: LongTexts | None, language: str | None) -> str:
     if long_texts is None:
-        return (
-            f"not counted; --model {default_encoder(language)['model']} downloads the encoder and counts them"
-        )
+        model = default_encoder(language)["model"]
+        return f"not counted; --model {model} downloads the encoder and counts them"
     if not long_texts.rows:
         return "none"
     rows = f"{'about ' * long_texts.estimated}{long_texts.rows:,}"

@@ -32,11 +32,13 @@ def test_the_stock_pipeline_agrees_with_a_peer(finished_demo, serving_url, tmp_p
         expected = {one.label: one.score / familiarity for one in ours.top}
         assert {one["label"]: one["score"] for one in theirs} == pytest.approx(expected, abs=0.01)
     assert f"version {served[0].model}. It was trained on the rows of peer1, peer2, peer3." in card
-    scores = [one.score for one in fedp2p.load(folder).predict(texts)]
+    scores = [one.score for one in fedp2p.load(folder).predict([f"<p>{text}</p>" for text in texts])]
     assert scores == pytest.approx([one.score for one in served], abs=0.01)
+    assert "Of HTML, pass the visible text" in card
 
     (folder / "fedp2p.json").unlink()  # as earlier releases wrote none
-    older = fedp2p.load(folder).predict(texts)
+    older = (model := fedp2p.load(folder)).predict(texts)
+    assert model.predict([f"<p>{texts[0]}</p>"])[0].score != pytest.approx(older[0].score, abs=1e-4)
     assert [(one.label, one.model) for one in older] == [(one[0]["label"], "exported") for one in stock]
 
 

@@ -11,6 +11,10 @@ from fedp2p.serving.predictor import Predictor
 from fedp2p.storage.checkpoint import NEWEST, PREVIOUS
 
 TEXTS = ["You charged my card twice this month.", "The courier left my parcel at the wrong door."]
+WRAPPED = [
+    f"MIME-Version: 1.0\nTo: help@shop.example\n\n{TEXTS[0]}",
+    f"<style>p{{}}</style><p>{TEXTS[1]}</p>",
+]
 
 
 def test_the_newest_model_is_used_and_named_and_a_peer_agrees(
@@ -20,7 +24,9 @@ def test_the_newest_model_is_used_and_named_and_a_peer_agrees(
     run_command(["predict", *TEXTS, "--json"])
     printed = capsys.readouterr()
     assert f"Using the model in {finished_demo.out}" in printed.err
-    run_command(["predict", *TEXTS, "--json", "--from", serving_url])
+    run_command(["predict", *WRAPPED, "--json"])
+    assert capsys.readouterr().out == printed.out
+    run_command(["predict", *WRAPPED, "--json", "--from", serving_url])
     saved, served = json.loads(printed.out), json.loads(capsys.readouterr().out)
     assert [one["label"] for one in saved] == ["billing", "delivery"]
     assert served == [one | {"score": pytest.approx(one["score"], abs=0.01)} for one in saved]

@@ -15,6 +15,11 @@ def test_a_plan_of_format_1_gains_no_wide_head():
     assert plan.wide_possible and (plan.task, plan.prompt, plan.pieces, plan.wide) == ("labels", "", 1, 0)
 
 
+@pytest.mark.parametrize("folder", ["245dd94/finished", "1f7da35/asker"])
+def test_a_released_plan_keeps_the_markup_in_its_texts(folder):
+    assert read_provenance(RELEASED / folder / NEWEST).plan.markup == "keep"
+
+
 @pytest.mark.parametrize(("switch", "task"), [(False, "labels"), (True, "tags")])
 def test_the_switch_for_several_labels_becomes_the_task(switch, task, tmp_path):
     line = json.loads((RELEASED / "1f7da35" / "asker" / NEWEST).read_bytes().partition(b"\n")[0])
