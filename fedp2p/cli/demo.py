@@ -10,8 +10,7 @@ from pathlib import Path
 import msgspec
 
 from fedp2p.cli.flags.data import add_reading_flags, reading_from
-from fedp2p.cli.flags.machine import add_machine_flags
-from fedp2p.cli.flags.parser import add_options
+from fedp2p.cli.flags.parser import add_machine_flags, add_options
 from fedp2p.cli.logs import log_to_stderr
 from fedp2p.config.plan import Plan
 from fedp2p.daemon.planning.placement import saved_plan
@@ -38,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--test", type=Path, metavar="FILE", help="labelled rows to report on")
     add("--out", type=Path, metavar="DIR", help="keeps shards, logs and state folders; a rerun resumes")
     add("--cache-dir", type=Path, metavar="DIR", help="frozen features, to share between demos")
-    add("--key-file", type=Path, metavar="FILE", help="run a closed federation")
+    add("--key-file", type=Path, metavar="FILE", help="as for a peer")
     add("--fresh", action="store_true", help="start again in --out")
     add("--json", action="store_true", help="print the seconds taken and each peer's last status")
     add_options(parser, SPLIT, "splitting the rows")

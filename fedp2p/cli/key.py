@@ -1,12 +1,15 @@
-"""`fedp2p key`: make the key of a closed federation, or save one that was copied here."""
+"""`fedp2p key`: make a key that admits whoever has it, or save one that was copied here."""
 
+import secrets
 import shlex
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from pathlib import Path
 
 from fedp2p.errors import BadInput, printable
+from fedp2p.network.admission.ways import key_fingerprint
 from fedp2p.storage.files import private_folder
-from fedp2p.storage.key import fingerprint, new_key, read_key, write_key
+from fedp2p.storage.key import read_key, write_key
 from fedp2p.storage.places import saved_key_path
 
 
@@ -24,29 +27,27 @@ def run(arguments: Namespace) -> None:
 
 
 def _create(file: Path | None) -> list[str]:
-    path, key = file or _saved_path(), new_key()
+    path, key = (
+        file or _saved_path(),
+        secrets.token_bytes(32),
+    )  # never a passphrase, which could be guessed offline
     write_key(path, key)
     where = "every machine, this one too" if file else "every other machine"
     return [
-        f"Wrote key {fingerprint(key)} to {path}",
+        f"Wrote key {key_fingerprint(key)} to {path}",
         f"Copy it by a private way, and on {where}, run: fedp2p key import {shlex.quote(path.name)}",
     ]
 
 
 def _import(file: Path) -> list[str]:
     key, path = read_key(file), _saved_path()
-    if not _holds(path, key):
-        write_key(path, key)
-    return [f"Saved key {fingerprint(key)} in {path}. Peers use it from their next start."]
+    with suppress(BadInput):
+        if read_key(path) == key:
+            return [f"Key {key_fingerprint(key)} is saved in {path} already."]
+    write_key(path, key)
+    return [f"Saved key {key_fingerprint(key)} in {path}. Peers use it from their next start."]
 
 
 def _saved_path() -> Path:
     private_folder(saved_key_path().parent)
     return saved_key_path()
-
-
-def _holds(path: Path, key: bytes) -> bool:
-    try:
-        return read_key(path) == key
-    except BadInput:
-        return False

@@ -36,7 +36,6 @@ class Evaluator:
         supervisor: LearnerSupervisor,
         subject: Callable[[], State | None],
         lock_dir: Path,
-        private: bool,
         changed: Signal,
     ) -> None:
         """`subject` gives the finished state to score, if there is one."""
@@ -47,14 +46,13 @@ class Evaluator:
         self._subject = subject
         self._rows: Dataset | None = None
         self._lock_dir = lock_dir
-        self._private = private
         self._changed = changed
         self.evaluated: State | None = None
 
     @property
     def current(self) -> bool:
         subject = self._subject()
-        return subject is None or (self.evaluated is subject and self._rows is self._supervisor.test)
+        return subject is None or (self.evaluated is subject and self._rows is self._supervisor.rows.test)
 
     @property
     def silent_tags(self) -> int:
@@ -82,7 +80,7 @@ class Evaluator:
     async def _evaluate(self, state: State) -> None:
         process = self._supervisor.process  # the supervisor may replace it meanwhile
         self.test = self.comparison = self.evaluated = None
-        self._rows = self._supervisor.test
+        self._rows = self._supervisor.rows.test
         if not isinstance(state.model, Classifier):
             self.evaluated = state
             return
@@ -107,7 +105,7 @@ class Evaluator:
     async def _compare(self, process: LearnerProcess, state: State) -> None:
         me, model = self._node.me, Classifier.of(state.model)
         # The status port is no part of the privacy budget, so it shows nothing more of private rows.
-        if self._private or not me.offer or not are_among(me.schema, model.labels):
+        if self._node.view().rules.plan.private or not me.offer or not are_among(me.schema, model.labels):
             return
         truth = (
             _truth(self._rows, model.labels)

@@ -6,7 +6,6 @@ from contextlib import suppress
 from fedp2p import __version__
 from fedp2p.daemon.checkpointer import Checkpointer
 from fedp2p.daemon.own_rows import OwnRows
-from fedp2p.daemon.settings import Settings
 from fedp2p.daemon.startup import Resources
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.daemon.versions.answering import Answerer
@@ -20,7 +19,6 @@ from fedp2p.protocol.concurrency import Signal, TaskSet
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.state.state import State
 from fedp2p.storage.checkpoint import VersionRecord
-from fedp2p.storage.receipt import Receipt
 from fedp2p.storage.records import Serving
 from fedp2p.storage.versions import name_of
 
@@ -29,7 +27,6 @@ class Versions:
     def __init__(
         self,
         resources: Resources,
-        settings: Settings,
         node: Node,
         supervisor: LearnerSupervisor,
         checkpointer: Checkpointer,
@@ -37,7 +34,7 @@ class Versions:
         changed: Signal,
     ) -> None:
         folder, private, offload = resources.folder, resources.rules.plan.private, asyncio.to_thread
-        self._node, self._store = node, folder.versions
+        self._node, self._store, settings = node, folder.versions, resources.settings
         self.answerer = Answerer(
             node, self._store, supervisor, resources.provenance, settings.learner, changed
         )
@@ -55,21 +52,17 @@ class Versions:
             changed,
             private,
         )
-        self._receipts = ReceiptKeeper(node, folder.path)
+        self.receipts = ReceiptKeeper(node, folder.path)
         self._history = History(node, folder.audit, folder.journal, meter)
-        _note_start(resources, settings)
+        _note_start(resources)
 
     def start(self, tasks: TaskSet) -> None:
-        for part in (self.answerer, self._promoter, self._retrainer, self._receipts, self._history):
+        for part in (self.answerer, self._promoter, self._retrainer, self.receipts, self._history):
             tasks.start(part.run())
 
     @property
-    def receipt(self) -> Receipt | None:
-        return self._receipts.receipt
-
-    @property
     def problems(self) -> list[str]:
-        advice = self.receipt.advice if self.receipt else []
+        advice = receipt.advice if (receipt := self.receipts.receipt) else []
         return [self._promoter.problem, self._retrainer.problem, self.answerer.problem, *advice]
 
     @property
@@ -95,8 +88,8 @@ class Versions:
         return [], Serving()
 
 
-def _note_start(resources: Resources, settings: Settings) -> None:
-    plan, change = resources.rules.plan, resources.plan_change
+def _note_start(resources: Resources) -> None:
+    plan, change, settings = resources.rules.plan, resources.plan_change, resources.settings
     summary = f"{settings.name} started in the federation {plan.federation}, with the encoder {plan.model}."
     resources.folder.audit.note(
         "started",
@@ -104,7 +97,7 @@ def _note_start(resources: Resources, settings: Settings) -> None:
         name=settings.name,
         plan=plan,
         model_digest=resources.provenance.model_digest,
-        closed=bool(resources.provenance.key),
+        closed=resources.is_closed(),
         promote=settings.promote,
         fedp2p=__version__,
     )
