@@ -1,28 +1,30 @@
 """A file's columns, each with a value, and the command that settles which is which."""
 
 import shlex
-import sys
 from collections.abc import Mapping, Sequence
 
-from fedp2p.errors import ColumnDoubt, printable
+from fedp2p.errors import ColumnDoubt
 
 SHOWN_COLUMNS = 60
 SHOWN_CHARS = 60
 
 
-def print_columns(doubt: ColumnDoubt, words: Sequence[str]) -> None:
-    lines = []
-    if words[0] == "peer" and not sys.stderr.isatty():  # that is its log, which holds no text
-        lines.append("`fedp2p inspect FILE` shows each column with a value.")
+def explained(doubt: ColumnDoubt, words: Sequence[str], on_terminal: bool) -> list[str]:
+    """The lines of its message. Logs and scripts get one, as for any other error."""
+    shown = [(_cut(name), _cut(value) or "(empty)") for name, value in doubt.columns[:SHOWN_COLUMNS]]
+    width = max((len(name) for name, _ in shown), default=0)
+    if on_terminal:
+        parts = [f"{number:>4}  {name:{width}}  {value}" for number, (name, value) in enumerate(shown, 1)]
+    elif words[0] == "peer":  # that is its log, which holds no text
+        parts = ["The command `inspect` shows each column with a value."]
     else:
-        shown = [(_cut(name), _cut(value) or "(empty)") for name, value in doubt.columns[:SHOWN_COLUMNS]]
-        width = max((len(name) for name, _ in shown), default=0)
-        lines += [f"{number:>4}  {name:{width}}  {value}" for number, (name, value) in enumerate(shown, 1)]
-        if more := doubt.columns[SHOWN_COLUMNS:]:
-            lines.append(f"      and {len(more):,} more")
+        parts = ["The columns are " + ", ".join(f'{name} ("{value}")' for name, value in shown) + "."]
+    if more := doubt.columns[SHOWN_COLUMNS:]:
+        parts.append(f"There are {len(more):,} more.")
     if doubt.flags and words[0] != "experiment":  # whose file names the columns
-        lines += ["If these are the right columns, run:", f"  fedp2p {shlex.join(_with(words, doubt.flags))}"]
-    print("\n".join(map(printable, lines)), file=sys.stderr)
+        command = f"fedp2p {shlex.join(_with(words, doubt.flags))}"
+        parts += ["If these are the right columns, run:", f"  {command}" if on_terminal else command]
+    return [str(doubt), *parts] if on_terminal else [" ".join([f"{doubt}.", *parts])]
 
 
 def _with(words: Sequence[str], flags: Mapping[str, str]) -> list[str]:

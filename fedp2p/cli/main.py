@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedp2p import __version__
-from fedp2p.cli.doubts import print_columns
+from fedp2p.cli.doubts import explained
 from fedp2p.cli.flags.parser import Parser
 from fedp2p.errors import BadInput, ColumnDoubt, Failure, printable
 from fedp2p.machine.working_folder import substitute_folder
@@ -87,9 +87,8 @@ def main() -> None:
             raise Failure("Windows is not supported: run fedp2p inside WSL 2, or on Linux or macOS")
         run_command(sys.argv[1:])
     except Failure as failure:
-        print(f"fedp2p: {printable(str(failure))}", file=sys.stderr)
-        if isinstance(failure, ColumnDoubt):
-            print_columns(failure, sys.argv[1:])
+        doubted = isinstance(failure, ColumnDoubt) and explained(failure, sys.argv[1:], sys.stderr.isatty())
+        print("fedp2p:", "\n".join(map(printable, doubted or [str(failure)])), file=sys.stderr)
         sys.exit(failure.exit_status)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

@@ -52,7 +52,7 @@ def why_unread(tokenizer: "Tokenizer", texts: Sequence[str], language: str | Non
     unknown_id = tokenizer.token_to_id(getattr(tokenizer.model, "unk_token", None) or "<unk>")
     words = (re.sub(r"[\W\d_]+", " ", text) for text in _sample(texts))  # few vocabularies have emoji
     ids = [one for text in words for one in tokenizer.encode(text, add_special_tokens=False).ids]
-    if (share := ids.count(unknown_id) / max(1, len(ids))) > MOST_UNKNOWN:
+    if (share := sum(one == unknown_id for one in ids) / max(1, len(ids))) > MOST_UNKNOWN:
         return f"{share:.0%} of the texts' tokens are unknown to it"
     if language and _is_english(tokenizer):
         return f"it is made for English, and many of the texts are in another language ({language})"

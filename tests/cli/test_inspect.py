@@ -80,9 +80,15 @@ def test_a_doubt_lists_the_columns_with_values_and_a_command_that_works(tmp_path
     monkeypatch.setattr(sys, "argv", ["fedp2p", "inspect", str(path), "--json", *flags])
     with pytest.raises(SystemExit, match="2"):
         main()
+    (message,) = capsys.readouterr().err.splitlines()
+    pairs = list(zip(header.split(","), lines[0].split(","), strict=True))
+    assert all(f'{name} ("{value or "(empty)"}")' in message for name, value in pairs)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="2"):
+        patch.setattr(sys.stderr, "isatty", lambda: True)
+        main()
     _, *columns, _, command = capsys.readouterr().err.splitlines()
-    for shown, name, value in zip(columns, header.split(","), lines[0].split(","), strict=True):
-        assert name in shown and value in shown
+    assert all(name in shown and value in shown for shown, (name, value) in zip(columns, pairs, strict=True))
+    assert message.endswith(command.strip())
     run_command(shlex.split(command)[1:])
     assert json.loads(capsys.readouterr().out)["labels"] == {"late": 6, "lost": 6}
 
