@@ -38,10 +38,11 @@ def start_peer(rows: object = None, *, test: object = None, **flags: object) -> 
         raise BadInput("give rows or data, and not both")
     given = {name: one for name, one in (flags | files).items() if one is not None and one is not False}
     plan, settings = configure(checked(given, PEER, folder=None))
+    reading = replace(settings.reading, markup="keep")  # the peer takes it out, if its plan says so
     if rows is not None and "data" not in files:
-        settings = replace(settings, data=(), rows=dataset_from_rows(rows, settings.reading))
+        settings = replace(settings, data=(), rows=dataset_from_rows(rows, reading))
     if test is not None and "test" not in files:
-        reading = settings.reading.knowing(settings.rows.label_counts() if settings.rows else ())
+        reading = reading.knowing(settings.rows.label_counts() if settings.rows else ())
         settings = replace(settings, test=None, test_rows=dataset_from_rows(test, reading))
     return RunningPeer(plan, settings)
 

@@ -1,13 +1,14 @@
 """This peer's rows, as its files were when it last read them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedp2p.daemon.settings import Settings
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.extra import read_extra, with_extra
 from fedp2p.data.fingerprint import text_hash
 from fedp2p.data.holdout import split_for_validation
-from fedp2p.data.reading import read_dataset
+from fedp2p.data.markup import readable
+from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.storage.audit import Audit
 
 MOST_TRIAL_ROWS = 1000
@@ -20,14 +21,19 @@ class OwnRows:
 
     @classmethod
     def read(cls, settings: Settings, private: bool) -> "OwnRows":
-        dataset = read_dataset(settings.data, settings.reading) if settings.data else settings.rows
+        rows, test_rows = (_as_read(one, settings.reading) for one in (settings.rows, settings.test_rows))
+        dataset = read_dataset(settings.data, settings.reading) if settings.data else rows
         test_reading = settings.reading.knowing(dataset.label_counts() if dataset else ())
-        test = read_dataset([settings.test], test_reading) if settings.test else settings.test_rows
+        test = read_dataset([settings.test], test_reading) if settings.test else test_rows
         if dataset and settings.extra:
             own_texts = dataset.texts + (test.texts if test else [])
             extra = read_extra(settings.extra, settings.extra_reading, own_texts, private=private)
             dataset = with_extra(dataset, extra)
         return cls(dataset, test)
+
+    @property
+    def texts(self) -> list[str]:
+        return self.dataset.texts if self.dataset else []
 
     def summary(self) -> list[str]:
         if (dataset := self.dataset) is None:
@@ -51,3 +57,10 @@ class OwnRows:
             split_for_validation(dataset)[1].tolist(), key=lambda row: text_hash(dataset.texts[row])
         )
         return dataset.select(held[:MOST_TRIAL_ROWS]) if held else None
+
+
+def _as_read(rows: Dataset | None, reading: Reading) -> Dataset | None:
+    """Rows from Python keep their markup until the plan is known."""
+    if rows is None or reading.markup == "keep":
+        return rows
+    return replace(rows, texts=list(map(readable, rows.texts)))

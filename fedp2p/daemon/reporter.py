@@ -170,6 +170,7 @@ class Reporter:
                 self.checkpointer.problem,
                 *self.network.warnings,
                 *(dataset.warnings if dataset and not view.rules.plan.private else ()),
+                "" if view.rules.plan.private else self.resources.misfit,
                 *self.versions.problems,
             ),
         )

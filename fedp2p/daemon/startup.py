@@ -15,6 +15,7 @@ from fedp2p.daemon.planning.adoption import first_choice
 from fedp2p.daemon.planning.completion import Choice
 from fedp2p.daemon.planning.resolution import SavedPlan, check_plan_may_change, plan_change
 from fedp2p.daemon.settings import Settings
+from fedp2p.data.language import foreign_language
 from fedp2p.network.admission.ways import OPEN
 from fedp2p.network.endpoints import bind
 from fedp2p.options.plug_ins import strategy_for, task_for
@@ -37,6 +38,7 @@ class Resources:
     folder: StateFolder
     enrolment: Enrolment
     settings: Settings  # which read its rows as its plan says
+    misfit: str = ""  # of its encoder and its texts
 
     def is_closed(self) -> bool:
         return not (self.settings.open or OPEN in self.enrolment.register.ways)
@@ -66,14 +68,16 @@ class Resources:
             rows,
         )
         _remember(self.folder, choice.plan, settings)
+        self.misfit = _told_misfit(choice, rows)
 
 
 @contextmanager
 def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
     """`plan` is a draft, which is checked before any encoder is fetched to complete it."""
     strategy_for(plan, settings.strategy_file)
+    settings = _reading_as(plan, settings)
     rows = OwnRows.read(settings, plan.private)
-    choice = first_choice(settings)
+    choice = first_choice(settings, foreign_language(rows.texts))
     settings, rows = _read_for(choice.plan, plan, settings, rows)
     rules = _rules(choice.plan, settings)
     with (
@@ -98,19 +102,30 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
                 log.info("port %d is taken, so %s is %s", moved.port, flag, replace(moved, port=port))
         for line in rows.summary():
             log.info("%s", line)
-        yield Resources(rules, rows, choice, peer_socket, status_socket, folder, enrolment, settings)
+        misfit = _told_misfit(choice, rows)
+        yield Resources(rules, rows, choice, peer_socket, status_socket, folder, enrolment, settings, misfit)
+
+
+def _told_misfit(choice: Choice, rows: OwnRows) -> str:
+    if misfit := choice.misfit(rows.texts):
+        log.warning("%s", misfit)
+    return misfit
 
 
 def _read_for(plan: Plan, was: Plan, settings: Settings, rows: OwnRows) -> tuple[Settings, OwnRows]:
     """`rows` were read for `was`."""
-    if (plan.labels, plan.task, plan.private) == (was.labels, was.task, was.private):
+    if all(getattr(plan, field) == getattr(was, field) for field in ("labels", "task", "private", "markup")):
         return settings, rows
+    settings = _reading_as(plan, settings)
+    return settings, OwnRows.read(settings, plan.private)
+
+
+def _reading_as(plan: Plan, settings: Settings) -> Settings:
     own, extra = (
-        replace(one, labels=plan.labels, multi_label=plan.multi_label)
+        replace(one, labels=plan.labels, multi_label=plan.multi_label, markup=plan.markup)
         for one in (settings.reading, settings.extra_reading)
     )
-    settings = replace(settings, reading=own, extra_reading=extra)
-    return settings, OwnRows.read(settings, plan.private)
+    return replace(settings, reading=own, extra_reading=extra)
 
 
 def _remember(folder: StateFolder, plan: Plan, settings: Settings) -> None:

@@ -2,6 +2,8 @@
 
 It takes only from a higher standing, and then has that standing itself. So two peers never take from each
 other. Between equals, such as two with different commits of one encoder, the plans' order decides.
+A founder whose texts aren't English swaps an encoder that nobody named for the multilingual one, and thus
+stands just above the peer that it took from.
 """
 
 import asyncio
@@ -14,10 +16,11 @@ from dataclasses import replace
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import structs
 
-from fedp2p.config.plan import DEFAULT_MODEL, Plan, PlanFlags, as_flags, draft
-from fedp2p.daemon.planning.completion import Choice
+from fedp2p.config.plan import Plan, PlanFlags, as_flags, draft
+from fedp2p.daemon.planning.completion import BY_LANGUAGE, NAMED, TRAINED, Choice
 from fedp2p.daemon.planning.resolution import OfferedPlan, resolve
 from fedp2p.daemon.settings import Settings
+from fedp2p.data.language import default_encoder, why_multilingual
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder.hub import cached_snapshot
 from fedp2p.learner.encoder.pretrained import RecordedEncoder
@@ -33,20 +36,22 @@ ASK_S = 3.0
 MAX_FAILURES = 4  # each stops the peer for a download
 
 
-def first_choice(settings: Settings) -> Choice:
+def first_choice(settings: Settings, language: str | None = None) -> Choice:
     """To spare a download, a peer that names no encoder first asks those at --join that need no yes."""
     flags = settings.plan_flags
     if settings.joining:
-        return Choice.of(flags, _encoder_of(settings.joining.terms))
-    if "model" not in flags and settings.join and cached_snapshot(DEFAULT_MODEL) is None:
+        return Choice.of(flags, _encoder_of(settings.joining.terms), language)
+    if "model" not in flags and settings.join and cached_snapshot(default_encoder(language)["model"]) is None:
         loop = asyncio.new_event_loop()  # `asyncio.run` would wait for a slow name look-up to end
         asking = [loop.create_task(_terms_at(address, settings)) for address in settings.join]
         answers = loop.run_until_complete(asyncio.gather(*asking))
         loop.close()
         for terms in sorted(filter(None, answers), key=lambda one: -one.standing):
             if terms.standing and terms.plan.get("federation") == draft(flags).federation:
-                return _taken(_fixed(settings), terms, None)
-    return Choice.of(flags, _saved_encoder(settings))
+                return _taken(_fixed(settings), terms, None, language)
+    if language and "model" not in flags:
+        log.info("%s", why_multilingual(language))
+    return Choice.of(flags, _saved_encoder(settings), language)
 
 
 class Adoption:
@@ -78,7 +83,7 @@ class Adoption:
         terms, self.pending = self.pending, None
         if terms:
             try:
-                use(_taken(self._flags, terms, current))
+                use(_taken(self._flags, terms, current, current.language))
             except BadInput as error:
                 self._failures[str(terms.plan)] = f"This peer can't take its plan, as {error!s:.700}"
 
@@ -119,8 +124,16 @@ def _offer(flags: PlanFlags, terms: Terms, current: Choice | None) -> tuple[Plan
     return resolve(own, offered=offered_in(terms)).plan, bool(at_hand)
 
 
-def _taken(flags: PlanFlags, terms: Terms, current: Choice | None) -> Choice:
+def _taken(flags: PlanFlags, terms: Terms, current: Choice | None, language: str | None) -> Choice:
     plan, at_hand = _offer(flags, terms, current)
+    standing, founding = terms.standing, terms.standing < TRAINED
+    if founding and "model" in flags:
+        standing |= NAMED
+    elif founding and language and not standing & (NAMED | BY_LANGUAGE):
+        log.info("took the plan of %s, but %s", terms.issuer, why_multilingual(language))
+        choice = Choice.of({}, language=language)
+        plan = structs.replace(plan, model=choice.plan.model)
+        return replace(choice, plan=plan, standing=standing | BY_LANGUAGE)
     remedy = f"copy the model's folder from {terms.issuer}, and give the copy to --model"
     try:
         choice = current if current and at_hand else Choice.of({"model": plan.model}, _encoder_of(terms))
@@ -133,7 +146,9 @@ def _taken(flags: PlanFlags, terms: Terms, current: Choice | None) -> Choice:
     commit = "" if at_hand else choice.provenance.model_commit
     commit = commit and f" (the encoder at commit {commit:.8})"
     log.info("took from %s: %s%s", terms.issuer, as_flags(plan, taken), commit)
-    return replace(choice, plan=plan, standing=terms.standing)
+    if founding and standing & BY_LANGUAGE and "model" in taken and not standing & NAMED:
+        log.info("the encoder is multilingual, as a founder's texts are not English")
+    return replace(choice, plan=plan, standing=standing, language=language)
 
 
 def _has_encoder(choice: Choice, terms: Terms) -> bool:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fedp2p.config.plan import DEFAULT_MODEL
+from fedp2p.config.plan import DEFAULT_MODEL, MULTILINGUAL_MODEL
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
 
@@ -10,7 +10,10 @@ from fedp2p.learner.encoder import pretrained
 @pytest.fixture
 def fetched(tmp_path, monkeypatch):
     """The names asked of a made-up hub. Its default encoder declares its settings, and `old/bert` none."""
-    hub = {name: tmp_path / "hub" / name for name in (DEFAULT_MODEL, "old/bert", "third/bert")}
+    hub = {
+        name: tmp_path / "hub" / name
+        for name in (DEFAULT_MODEL, MULTILINGUAL_MODEL, "old/bert", "third/bert")
+    }
     for folder in hub.values():
         folder.mkdir(parents=True)
     (hub[DEFAULT_MODEL] / "1_Pooling").mkdir()

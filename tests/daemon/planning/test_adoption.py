@@ -8,7 +8,7 @@ import msgspec
 import pytest
 from msgspec import structs
 
-from fedp2p.config.plan import DEFAULT_MODEL
+from fedp2p.config.plan import DEFAULT_MODEL, MULTILINGUAL_MODEL
 from fedp2p.daemon.planning.adoption import MAX_FAILURES, Adoption
 from fedp2p.daemon.planning.completion import TRAINED, Choice
 from fedp2p.network.mesh.frames import Terms
@@ -34,9 +34,9 @@ def trained(flags=RELEASED, source=None):
 
 
 class Newcomer:
-    def __init__(self, *flags):
+    def __init__(self, *flags, language=None):
         settings = configured(*flags)[1]
-        self.choice, self.adoption = Choice.of(settings.plan_flags), Adoption(settings)
+        self.choice, self.adoption = Choice.of(settings.plan_flags, language=language), Adoption(settings)
 
     def meet(self, terms, was_chosen=False):
         """Whether it had to start again."""
@@ -77,6 +77,32 @@ def test_a_peer_that_names_the_federations_encoder_takes_its_settings_even_from_
 def test_nothing_is_taken_from_a_federation_that_it_could_not_then_join(ours, theirs, reason):
     peer = Newcomer(*ours)
     assert not peer.meet(trained(RELEASED | theirs)) and reason in peer.verdict
+
+
+@pytest.mark.parametrize(
+    ("english", "german", "model"),
+    [
+        ([], [], MULTILINGUAL_MODEL),
+        (["--epochs=5"], [], MULTILINGUAL_MODEL),
+        ([], ["--epochs=5"], MULTILINGUAL_MODEL),
+        ([f"--model={DEFAULT_MODEL}"], [], DEFAULT_MODEL),
+        ([], ["--model=old/bert"], "old/bert"),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("step", [1, -1])
+def test_founders_come_to_an_encoder_that_reads_them_all_unless_one_is_named(english, german, model, step):
+    peers = [Newcomer(), Newcomer(*english), Newcomer(*german, language="de")][::step]
+    for ours, theirs in list(permutations(peers, 2)) * 3:
+        ours.meet(terms_of(theirs.choice))
+    assert {peer.choice.plan for peer in peers} == {peers[0].choice.plan}
+    assert peers[0].choice.plan.model == model
+
+
+def test_a_later_member_takes_the_encoder_that_has_trained_whatever_its_language():
+    peer = Newcomer(language="de")
+    peer.meet(trained({}))
+    assert (peer.choice.plan.model, peer.choice.language) == (DEFAULT_MODEL, "de")
 
 
 def test_only_a_peer_that_a_user_chose_may_rename_the_federation():
