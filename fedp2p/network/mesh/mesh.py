@@ -48,16 +48,12 @@ class Mesh:
         self.objections: dict[str, str] = {}  # to a member's terms
         self.is_copy = False  # another process runs as this member, and was first
         self.signer, self.services, self._ways = signer, services, ways
-        self.instance, self._started_at = random.SystemRandom().getrandbits(60), now()
+        self.instance, self.started_at = random.SystemRandom().getrandbits(60), now()
         self._visits = asyncio.Semaphore(MAX_VISITS)
 
     @property
     def is_removed(self) -> bool:
         return self.own_id not in self.register.members
-
-    @property
-    def age_s(self) -> float:
-        return now() - self._started_at
 
     def register_changed(self) -> None:
         """Cuts removed members off at once. Their links stay a moment longer, to tell them why."""
@@ -67,8 +63,8 @@ class Mesh:
                 self.links.discard(link).cut()
                 farewell = Rejection("removed", proof=register.proof_of_removal(link.member_id))
                 loop.call_later(LAST_NEWS_S, link.channels.urgent.post, farewell)
-            elif untold := self.untold(link):
-                link.channels.urgent.post(News(untold))
+            else:
+                self._tell(link)
             if link.is_cut or self.is_removed:
                 loop.call_later(LAST_NEWS_S + LINGER_S / 2, self.links.discard(link).end)
         self.links.changed.notify()
@@ -135,8 +131,7 @@ class Mesh:
             raise Closed("it was removed")
         self.problems.pop(member_id, None)
         self.links.add(link)
-        if untold := self.untold(link):
-            link.channels.urgent.post(News(untold))
+        self._tell(link)
         try:
             await link.run(
                 lambda body: self.services.answer(member_id, body),
@@ -169,6 +164,10 @@ class Mesh:
     def learn(self, signed_records: list[SignedRecord]) -> None:
         if self.register.merge(signed_records):
             self.register_changed()
+
+    def _tell(self, link: Link) -> None:
+        if untold := self.untold(link):
+            link.channels.urgent.post(News(untold))
 
     def untold(self, link: Link) -> list[SignedRecord]:
         """They count as told from now on."""
