@@ -19,6 +19,8 @@ from fedp2p.daemon.planning.completion import new_plan
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.learner.backbone import Backbone
 from fedp2p.learner.encoder import pretrained
+from fedp2p.learner.encoder.tokens import batches_by_length
+from fedp2p.learner.pieces import PASS_TOKENS
 from fedp2p.options.plan import PLAN
 from fedp2p.options.table import only
 
@@ -30,6 +32,14 @@ MODELS = (
 SETTINGS = ("max_length", "pooling")
 FOLDS = 5
 PENALTIES = (0.1, 0.3, 1, 3)  # for each row, on standardized vectors
+
+
+def frozen_vectors(backbone: Backbone, texts: list[str]) -> np.ndarray:
+    tokens = list(map(backbone.reader.tokens, texts))
+    batches = list(batches_by_length(list(map(len, tokens)), PASS_TOKENS))
+    with torch.no_grad():
+        vectors = torch.cat([backbone.pretrained_vectors([tokens[row] for row in one]) for one in batches])
+    return vectors.double().numpy()[np.argsort(np.concatenate(batches))]
 
 
 def cross_validated(vectors: np.ndarray, truth: np.ndarray, penalty: float) -> np.ndarray:
@@ -64,12 +74,9 @@ def main() -> None:
         backbone = Backbone(new_plan({"model": model, **flags}, folder), folder, None, torch.device("cpu"))
         for file in arguments.files:
             rows, began = read_dataset([file], Reading()), time.process_time()
-            with torch.no_grad():
-                vectors = backbone.pretrained_vectors(list(map(backbone.reader.tokens, rows.texts)))
+            vectors = frozen_vectors(backbone, rows.texts)
             seconds, truth = time.process_time() - began, np.unique(rows.labels, return_inverse=True)[1]
-            f1, accuracy = max(
-                scores(truth, cross_validated(vectors.double().numpy(), truth, one)) for one in PENALTIES
-            )
+            f1, accuracy = max(scores(truth, cross_validated(vectors, truth, one)) for one in PENALTIES)
             majority = 100 * max(Counter(rows.labels).values()) / len(truth)
             print(
                 f"{model} on {file.stem}: macro-F1 {f1:.1f}, accuracy {accuracy:.1f} "

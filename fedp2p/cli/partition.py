@@ -2,6 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from fedp2p.cli.flags.data import add_label_flags, add_reading_flags, reading_from
@@ -27,14 +28,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--seed", type=int, default=0, help="the same seed gives the same shards (default: 0)"
     )
-    add_label_flags(parser, "markup")
+    add_label_flags(parser)
     add_options(parser, SPLIT, "splitting the rows")
     add_reading_flags(parser)
 
 
 def run(arguments: Namespace) -> None:
     split = split_from(vars(arguments))
-    dataset = read_dataset([arguments.file], reading_from(arguments))
+    dataset = read_dataset([arguments.file], replace(reading_from(arguments), markup="keep"))  # for the peers
     shards = partition(dataset, split, arguments.seed)
     paths = write_shards(shards, arguments.out, inputs=[arguments.file])
     for path, shard in zip(paths, shards, strict=True):

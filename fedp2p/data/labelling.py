@@ -36,6 +36,7 @@ class Labelling:
             zip(*(map(comparable, one) if may_hold_lists else one for one in by_column), strict=True)
         )
         tags = self._tags(set(row_cells))
+        self._doubled = any(len(set(row)) < len(row) for row in tags.values()) and len(chosen) > 2
         self.found = {tag for row in tags.values() for tag in row}  # before they are renamed
         self._rename_class_ids()
         missing = set() if table.source.is_shard else missing_markers(self.found) - (self._listed or set())
@@ -60,10 +61,10 @@ class Labelling:
         doubtful = not vouched.issuperset(counts) and len(known) <= len(counts) / 2
         if not self._reading.multi_label:
             self._check_one_each(uses, counts, vouched | known)
-        elif doubtful and _are_flag_values(set(counts), len(self._chosen)):
+        elif doubtful and self._are_flag_values(set(counts)):
             raise BadInput(
                 f"{self._columns.mention(self._chosen[0])} holds values of a flag, which are no tags; give "
-                "--label-column only the columns that each stand for a tag, or drop --multi-label"
+                "--label-column only columns of 1 and 0 that each stand for a tag, or drop --multi-label"
             )
         if doubtful:
             self._check_column(counts, texts)
@@ -151,8 +152,8 @@ class Labelling:
             meant = self._columns.is_meant_for_labels(column, given=self._reading.label_column is not None)
             check_many_labels(counts, mention, len(set(texts)), meant=meant, shard=shard)
 
-
-def _are_flag_values(tags: set[str], columns: int) -> bool:
-    """In one column, 0 and 1 may be the ids of tags."""
-    words = tags - {"x", "y", "n"} - ({"0", "1"} if columns == 1 else set())
-    return not (words.isdisjoint(SET_FLAGS) or words.isdisjoint(UNSET_FLAGS)) and len(tags) <= _FEW_TAGS
+    def _are_flag_values(self, tags: set[str]) -> bool:
+        """In any language, two values that fill a row's many cells. In one column, 0 and 1 may be ids."""
+        words = {tag for tag in tags if len(tag) > 1 or (tag.isdigit() and len(self._chosen) > 1)}
+        known = not (words.isdisjoint(SET_FLAGS) or words.isdisjoint(UNSET_FLAGS))
+        return (known and len(tags) <= _FEW_TAGS) or (self._doubled and len(tags) <= 2)

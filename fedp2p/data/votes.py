@@ -15,8 +15,14 @@ REJECTED = "the answer was rejected"
 MERGED = "merged"  # into the first row of its text, so it is not counted as dropped
 
 WITHDRAWN = frozenset({"rejected", "discarded", "draft", "cancelled", "skipped"})
-_ANNOTATOR = re.compile(r"_?(?:(?:annotator|rater|coder|labell?er)(?:[ _]?(?:id|name))?|worker[ _]?id)")
-_STATUS = re.compile(r"(?:assignment|annotation|response)[ _.]?status")
+_ANNOTATOR = re.compile(
+    r"(?:.*[:.]|_)?(?:(?:annotator|rater|coder|labell?er)(?:[ _]?(?:id|name))?|worker[ _]?id)"
+)
+# These may be the texts' authors, unless most texts come again.
+_PERSON = re.compile(
+    r"(?:.*[:.]|_)?(?:user|worker|judge|reviewer|contributor|participant)(?:[ _]?(?:id|name))?"
+)
+_STATUS = re.compile(r"(?:assignment|annotation|response)[ _.:]?status")
 
 
 def majority(votes: Sequence[tuple[str, ...]]) -> tuple[str, ...] | None:
@@ -26,6 +32,12 @@ def majority(votes: Sequence[tuple[str, ...]]) -> tuple[str, ...] | None:
         return answer
     tags = Counter(tag for vote in votes for tag in vote)
     return tuple(tag for tag, count in tags.items() if count > len(votes) / 2) or None
+
+
+def _if_voters(people: list[str], texts: list[str]) -> list[str]:
+    """The same few people answer about text after text, each once."""
+    shared = people and len(set(texts)) <= len(texts) / 2 and len(set(people)) <= len(people) / 2
+    return people if shared and len(set(zip(people, texts, strict=True))) == len(texts) else []
 
 
 def count_votes(
@@ -45,7 +57,7 @@ def count_votes(
         return next((table.column(at, rows) for at, name in names.items() if pattern.fullmatch(name)), [])
 
     by_tag = multi_label and "_input_hash" in names.values()  # Prodigy asks about one tag at a time
-    annotators = cells(_ANNOTATOR) or [""] * (len(rows) * by_tag)
+    annotators = cells(_ANNOTATOR) or _if_voters(cells(_PERSON), texts) or [""] * (len(rows) * by_tag)
     for row, status in enumerate(cells(_STATUS) if annotators else ()):
         reasons[row] = REJECTED if status.lower() in WITHDRAWN else reasons[row]
     any_named, answers = any(annotators), defaultdict[str, list[int]](list)

@@ -135,6 +135,13 @@ def test_a_nested_field_does_not_displace_one_at_the_top(read):
     )
 
 
+def test_nested_fields_of_any_name_are_read_where_the_top_has_no_others(read):
+    assert (
+        read(json_lines({"id": f"r{t[16]}", "fields": {"Notes": t, "Team": one}} for t, one in ROWS)) == ROWS
+    )
+    assert read(json_lines({"q": t, "answer": {"shown": one, "long": t * 9}} for t, one in ROWS)) == ROWS
+
+
 def test_doccanos_empty_comments_are_not_the_text(read):
     assert read(json_lines({"data": text, "label": [label], "Comments": []} for text, label in ROWS)) == ROWS
 
@@ -212,6 +219,7 @@ def test_a_chat_gives_its_question_and_answer(read):
 def test_rows_are_found_deeper_in_an_answer_but_not_chosen_among_several(read, refusal):
     rows = [{"text": text, "intent": label} for text, label in ROWS]
     assert read(json.dumps({"nlu": {"synonyms": [{"value": "x"}], "examples": rows}})) == ROWS
+    assert read(json.dumps({"data": {"shop": {"cases": {"nodes": rows}}}})) == ROWS
     assert "2 lists of rows" in refusal(json.dumps({"train": rows, "test": rows}))
 
 

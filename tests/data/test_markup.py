@@ -1,5 +1,6 @@
 """Mail and pages give the words that a person sees, and any other text stays as it is."""
 
+from base64 import b64encode
 from email.message import EmailMessage
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from fedp2p.data import markup
 from fedp2p.data.markup import readable
 from fedp2p.data.reading import Reading, read_dataset, read_texts
+from fedp2p.errors import BadInput
 from tests.data.saving import delimited
 
 SUBJECT, BODY = "Café order", "It cost 5 € & came late"
@@ -42,6 +44,9 @@ MAILS = {
     "html": mail(PAGE, subtype="html"),
     "both": mail("See the HTML part", lambda message: message.add_alternative(PAGE, subtype="html")),
     "attachment": mail(then=lambda message: message.add_attachment("other words", filename="a.txt")),
+    "an image for its HTML": mail(
+        then=lambda message: message.add_alternative("<img src=x>", subtype="html")
+    ),
     "signed": mail(then=sign),
     "from a mailbox, in crlf": (b"From a@b Mon Mar  3 09:00:00 2025\n" + mail()).replace(b"\n", b"\r\n"),
 }
@@ -55,6 +60,45 @@ def test_a_message_gives_its_subject_and_body_for_training_and_to_a_model(tmp_pa
     assert list(map(readable, read_texts(tmp_path / "late", None))) == [f"{SUBJECT}\n{BODY}"]
 
 
+@pytest.mark.parametrize("in_base64", [False, True])
+@pytest.mark.parametrize(
+    ("label", "codec", "words"),
+    [
+        ("gb2312", "gbk", "發票"),
+        ("shift_jis", "cp932", "請求書①"),
+        ("windows-874", "cp874", "ใบแจ้งหนี้"),
+        ("iso-8859-1", "cp1252", "“5 €”"),
+    ],
+)
+def test_encodings_are_named_as_mail_programs_name_them(tmp_path, label, codec, words, in_base64):
+    subject = body = words.encode(codec)
+    head = f"Content-Type: text/plain; charset={label}\n"
+    if in_base64:
+        body, head = b64encode(body), f"{head}Content-Transfer-Encoding: base64\n"
+        subject = b"=?%s?B?%s?=" % (label.encode(), body)
+    (tmp_path / "late").mkdir()
+    (tmp_path / "late" / "1.eml").write_bytes(b"%sSubject: %s\n\n%s" % (head.encode(), subject, body))
+    assert read_dataset([tmp_path], Reading()).texts == [f"{words}\n{words}"]
+
+
+def test_a_body_in_several_parts_is_whole_and_a_plain_reply_is_no_page():
+    reply = "Help <help@shop.example> wrote:\n> Try <b>again</b>"
+
+    def go_on(message):
+        message.add_attachment(b"PNG", maintype="image", subtype="png", disposition="inline")
+        message.add_attachment("a log", filename="log.txt", disposition="inline")
+        message.add_attachment(reply, disposition="inline")
+
+    assert readable(mail(then=go_on).decode()) == f"{SUBJECT}\n{BODY}\n{reply}"
+
+
+def test_a_mailbox_in_a_folder_does_not_pass_for_one_message(tmp_path):
+    (tmp_path / "late").mkdir()
+    (tmp_path / "late" / "Inbox").write_bytes(MAILS["from a mailbox, in crlf"] * 2)
+    with pytest.raises(BadInput, match="late/Inbox: the file is a mailbox"):
+        read_dataset([tmp_path], Reading())
+
+
 @pytest.mark.parametrize(
     ("html", "words"),
     [
@@ -64,6 +108,9 @@ def test_a_message_gives_its_subject_and_body_for_training_and_to_a_model(tmp_pa
         ("Dull.<br /><br />Really dull.", "Dull.\nReally dull."),
         ('see <a href="https://shop.example/x">this</a> page', "see this page"),
         ("<html><body><p>cut sh", "cut sh"),
+        ('<div style="max-height:0">Preview</div><p>&zwnj;&nbsp;&zwnj; late</p>', "late"),
+        ("<b>Note</b> ask <help@shop.example> if x<y", "Note ask <help@shop.example> if x<y"),
+        ("the <title> tag breaks <i>all</i> pages", "the <title> tag breaks all pages"),
         ("<p>write &lt;b&gt;x&lt;/b&gt;</p>", "write <b>x</b>"),
     ],
 )
@@ -80,6 +127,7 @@ def test_a_page_gives_its_visible_words(html, words):
         "write to <help@shop.example>",
         "List<String> fails for <user> at <url>",
         "the <b> tag and the <br> tag do nothing",
+        "wrap it in <b> and </b>, please",
         "<div> is not centred, and </span> shows",
         "Subject: late\n\nWhere is it?",
         "Date: 3 May\nFrom: Ward 4\nSubject: rash\nReceived: 2 May\n\nSeen today.",
@@ -107,9 +155,9 @@ def test_the_work_on_one_text_is_bounded():
     assert readable("<div>a" * 50_000 + "</div>").count("a") == markup.MAX_DEPTH - 2
     head = "MIME-Version: 1.0\nSubject: " + "word " * 100_000
     assert len(readable(f"{head}\n\nbody")) < 1100
-    assert len(readable("MIME-Version: 1.0\nSubject: x\n\n" + "word " * 10**6)) < markup.MAX_MAIL_CHARS
-    nested = "".join(f"Content-Type: multipart/mixed; boundary={n}\n\n--{n}\n" for n in range(2000))
-    assert readable(f"Subject: x\n{nested}")
+    assert len(readable("MIME-Version: 1.0\nSubject: x\n\n" + "word " * 10**6)) < markup.MAX_MAIL_BYTES
+    nested = "".join(f"Content-Type: multipart/mixed; boundary={n}\n\n--{n}\n" for n in range(30))
+    assert readable(f"Subject: x\n{nested}") == f"Subject: x\n{nested}"
 
 
 PIECES = [

@@ -49,7 +49,13 @@ def test_a_labels_list_of_examples_gives_a_row_for_each_and_tokens_stay_together
 
 @pytest.mark.parametrize(
     ("header", "on", "off"),
-    [("topic___{}", 1, 0), ("Topic (choice={})", "Checked", "Unchecked"), ("{}", 1, -1), ("{}", "Y", "N")],
+    [
+        ("topic___{}", 1, 0),
+        ("Topic (choice={})", "Checked", "Unchecked"),
+        ("{}", 1, -1),
+        ("{}", "Y", "N"),
+        ("{}", "WAHR", "FALSCH"),
+    ],
 )
 def test_check_boxes_are_tags_by_their_columns(save, header, on, off):
     names = [header.format(n if "_" in header else name) for n, name in enumerate(NAMES)]
@@ -75,6 +81,17 @@ def test_values_of_flags_never_pass_for_tags(refusal):
         [("text", "a", "b"), *((text, n % 2, label) for n, (text, label) in enumerate(ROWS[:2] * 3))]
     )
     assert "values of a flag" in refusal(content, multi_label=True, label_column="a,b")
+    rows = [(text, *("kyllä" if name == label else "ei" for name in NAMES)) for text, label in ROWS]
+    content = delimited([("text", *NAMES), *rows])
+    assert "values of a flag" in refusal(content, multi_label=True, label_column=NAMES)
+
+
+def test_a_header_is_found_above_check_boxes_that_hold_their_own_names(read):
+    rows = [
+        (f"a{n}x", text, *(label * (name == label) for name in NAMES)) for n, (text, label) in enumerate(ROWS)
+    ]
+    content = delimited([("#", "Tell us more", *NAMES), *rows])
+    assert read(content, multi_label=True, label_column="3,4,5") == ROWS
 
 
 SURVEY = [(f"R_{n}7K2QX", f"2025-03-{n + 1:02} 09:00", label, text) for n, (text, label) in enumerate(ROWS)]
@@ -146,6 +163,19 @@ def test_a_row_for_each_annotator_becomes_one_by_the_answers_that_stand(save):
     assert found.dropped == {"annotators disagree": 1, "the answer was rejected": 3}
 
 
+@pytest.mark.parametrize("person", ["ASSIGNMENT:worker_id", "user_name"])
+def test_people_who_answer_about_the_same_texts_vote(read, person):
+    rows = [(f"p{n}", text, label if n else "other") for text, label in ROWS for n in range(3)]
+    assert read(delimited([(person, "text", "label"), *rows])) == ROWS
+
+
+def test_authors_who_wrote_the_same_do_not_vote(read):
+    rows = [*ROWS, ("thanks", "late"), ("thanks", "lost")]
+    assert (
+        read(delimited([("user", "text", "label"), *((n % 3, *row) for n, row in enumerate(rows))])) == rows
+    )
+
+
 def test_labels_are_listed_after_the_vote_and_one_annotators_copies_stay(read):
     assert (
         read("annotator,text,label\n1,x,a\n2,x,b\n3,x,b\n1,y,a\n1,y,a\n", labels=("a", "c"))
@@ -185,6 +215,11 @@ def test_argilla_gives_peoples_answers_and_not_a_models(read, write, nested):
         ({"isLast": False}, True),
         ({"total": 40}, True),
         ({"meta": {"has_more": True}}, True),
+        ({"paging": {"next": {"after": "12"}}}, True),
+        ({"hits": {"total": {"value": 40}}}, True),
+        ({"total_pages": 2}, True),
+        ({"offset": "itr/rec12"}, True),
+        ({"offset": 0, "total_pages": 1}, False),
         ({"@odata.nextLink": "x"}, True),
         ({"count": 12, "next_page": None, "has_more": False}, False),
     ],

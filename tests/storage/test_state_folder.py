@@ -5,6 +5,7 @@ import sys
 from contextlib import closing
 
 import pytest
+from msgspec import structs
 
 from fedp2p.errors import BadInput, Failure
 from fedp2p.privacy.disclosure import KEPT_INPUTS, Disclosure, WholeSum
@@ -38,10 +39,11 @@ def damage(file, kind="torn"):
     return broken
 
 
-def assert_whole(folder):
+def assert_whole(folder, markup="strip"):
     assert (folder.identity.secret_key, folder.identity.boot) == (made_up.SECRET_KEY, 5)
     assert (table.MEMBERS.read(folder.path).addresses, folder.warnings) == (made_up.ADDRESSES, [])
-    assert made_up.contents(folder.checkpoint) == made_up.contents(made_up.checkpoint(2))
+    plan = structs.replace(made_up.checkpoint(2).provenance.plan, markup=markup)
+    assert made_up.contents(folder.checkpoint) == made_up.contents(made_up.checkpoint(2, plan))
     assert read_checkpoint(folder.path / "checkpoint.previous").state.progress.round == 1
     assert (folder.journal.spent("training"), folder.journal.claim(["solve"], WholeSum("another"))) == (
         0.25,
@@ -56,7 +58,7 @@ def test_a_restart_finds_everything_and_counts_a_boot(reopen):
 def test_the_files_of_format_1_still_open_whole(tmp_path):
     path = shutil.copytree(made_up.FORMAT_1 / "state", tmp_path / "state")
     with closing(StateFolder(path, fresh=False)) as folder:
-        assert_whole(folder)
+        assert_whole(folder, markup="keep")
         folder.count_boot()
     with closing(StateFolder(path, fresh=True)) as folder:
         assert folder.journal.disclosure == Disclosure(complete=False)

@@ -132,10 +132,14 @@ def _is_numbering(row: Row) -> bool:
 
 def _stands_out(row: Row, below: list[Profile]) -> bool:
     """Whether the row breaks the pattern of every column that has one."""
+
+    def is_check_box(cell: str, column: Profile) -> bool:  # which holds its own name where it is ticked
+        return column.values == {canonical_label(cell)} and column.filled < max(one.filled for one in below)
+
     breaks = [
         not is_code(cell) if column.coded and not column.repeats else _is_new_word(cell, column)
         for cell, column in zip(row, below, strict=False)
-        if cell and (column.coded or column.repeats)
+        if cell and (column.coded or column.repeats) and not is_check_box(cell, column)
     ]
     return bool(breaks) and all(breaks)
 

@@ -50,8 +50,8 @@ def check_label_count(labels: int) -> None:
 def _refusal(counts: Counter[str], column: str, kind: str) -> BadInput:
     return BadInput(
         f"{column} seems to hold {kind}, not labels ({len(counts):,} different values in "
-        f"{counts.total():,} rows); choose another with --label-column, group the values into at most "
-        f"{MAX_LABELS:,} classes, or list the real labels with --labels"
+        f"{counts.total():,} rows); give --label-column another column or a nested field's path, "
+        f"group the values into at most {MAX_LABELS:,} classes, or list the real labels with --labels"
     )
 
 

@@ -7,8 +7,9 @@ from fedp2p.data.formats.table import Row, cell_at
 from fedp2p.data.labels import canonical_label, may_be_missing
 from fedp2p.data.markup import readable
 
-SET_FLAGS = frozenset({"1", "true", "yes", "y", "x", "checked", "selected", "✓", "✔"})
-UNSET_FLAGS = frozenset({"0", "false", "no", "n", "unchecked", "not selected"})
+# A spreadsheet saves TRUE and FALSE in its own language.
+SET_FLAGS = frozenset("1 true t yes y x on checked selected ✓ ✔ wahr vrai verdadero ja oui sí".split())  # noqa: SIM905
+UNSET_FLAGS = frozenset([*"0 false f no n off unchecked falsch faux falso nein non".split(), "not selected"])  # noqa: SIM905
 UNKNOWN_FLAG = "-1"  # beside 0 and 1; beside 1 alone, it is unset
 _FEW_PHRASES = 200
 _SAMPLE_ROWS = 1000

@@ -11,7 +11,7 @@ from pathlib import Path
 from fedp2p.data.formats import limits
 from fedp2p.data.formats.content import Content
 from fedp2p.data.formats.delimited import read_delimited
-from fedp2p.data.formats.folder import read_folder
+from fedp2p.data.formats.folder import MAILBOX, MAILBOX_LINE, read_folder
 from fedp2p.data.formats.json_rows import read_json_rows
 from fedp2p.data.formats.parquet import read_parquet
 from fedp2p.data.formats.table import Source
@@ -37,11 +37,15 @@ _OTHER_FORMATS = {
     rb"\$FL[23]@|<stata_dta>": f"an SPSS or Stata file; {_AS_CSV}",
     rb"(?i)(?:%.*\n|\s)*@relation\s": _ARFF,
     rb"(?i)\s*<(?:\?xml |!doctype html>\s*\n|html(?:\s[^>]*)?>\s*\n)": _MARKUP,
-    rb"From \S+ .*\d\d:\d\d.*\n[\w-]+: ": "a mailbox; save its messages as .eml, in a folder for each label",
+    rb"\{\\rtf": f"an RTF document; {_AS_CSV}",
+    rb"Obj\x01": f"in Avro's format; {_AS_CSV}",
+    rb"!BDN": "an Outlook data file; export its messages as CSV, or convert them with `readpst -e`",
+    MAILBOX_LINE: MAILBOX,
 }
 _OTHER_SUFFIXES = {
     ".arff": _ARFF,
     **dict.fromkeys((".xml", ".html", ".htm"), _MARKUP),
+    ".sql": f"an SQL dump; load it, and {_AS_CSV}",
     ".eml": "one message; name its folder, or for training a folder that has one for each label",
     **dict.fromkeys((".yml", ".yaml"), "YAML; convert it to JSON, as with `yq -o json`"),
 }

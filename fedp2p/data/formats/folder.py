@@ -1,6 +1,7 @@
 """A folder for each label, with a file for each text."""
 
 import io
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,9 +9,12 @@ from fedp2p.data.formats import limits
 from fedp2p.data.formats.content import decoded_pieces, explaining_errors
 from fedp2p.data.formats.table import Record, Source, cell_text
 from fedp2p.data.markup import is_mail, mail_as_text
+from fedp2p.data.opening import naming
 from fedp2p.errors import BadInput
 
-_TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".eml", ".html", ".htm")
+MAILBOX = "a mailbox; split each label's into a folder of messages, as with `git mailsplit -oFOLDER FILE`"
+MAILBOX_LINE = rb"From \S++ .{,40}\d\d:\d\d.{,40}\n[\w-]++: "  # begins each of its messages
+_TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".eml", ".mbox", ".html", ".htm")
 _NOT_TEXT = "not a text file"
 
 
@@ -51,13 +55,14 @@ def _is_text(file: Path) -> bool:
 
 
 def _text(file: Path, name: Path, encoding: str | None) -> str:
-    content = b""
-    try:
-        with explaining_errors():
-            limits.check_bytes(file.stat().st_size)
-            content = file.read_bytes()
-        return "".join(decoded_pieces(io.BytesIO(content), content[:4], encoding))
-    except BadInput as error:
-        if is_mail(content.decode("latin-1")):  # a message names its own encodings
-            return mail_as_text(content)
-        raise BadInput(f"{name}: {error}") from None
+    with naming(name), explaining_errors():
+        limits.check_bytes(file.stat().st_size)
+        content = file.read_bytes()
+        if re.match(MAILBOX_LINE, content) and re.search(rb"\n" + MAILBOX_LINE, content):
+            raise BadInput(f"the file is {MAILBOX}")
+        try:
+            return "".join(decoded_pieces(io.BytesIO(content), content[:4], encoding))
+        except BadInput:
+            if not is_mail(content.decode("latin-1")):
+                raise
+            return mail_as_text(content)  # a message names its own encodings

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
-from fedp2p.data.columns.names import TEXT_NAMES, column_name, name_rank
+from fedp2p.data.columns.names import TEXT_NAMES, name_rank
 from fedp2p.data.formats import limits
 from fedp2p.data.formats.content import Content
-from fedp2p.data.formats.records import read_records
+from fedp2p.data.formats.records import leaves, read_records
 from fedp2p.data.formats.table import Source
 from fedp2p.data.options import Reading
 from fedp2p.errors import BadInput
@@ -17,9 +17,12 @@ from fedp2p.errors import BadInput
 _BETWEEN_RECORDS = re.compile(r"[\s,\[\]]*")
 _CHUNK_CHARS = 2**18
 _LONGEST_TOKEN = 32  # an error this near the end of a chunk may be a number or a word that was cut
-_NEXT_PAGE = re.compile(r"(?:^|[._@]|has_?)(?:next|more)|continuation", re.IGNORECASE)
-_LAST_PAGE = re.compile(r"(?:is_?)?last(?:_?page)?|done|end_of_stream", re.IGNORECASE)
-_TOTAL = re.compile(r"count|(?:num_rows_)?total_?(?:count|size|results|items|elements)?", re.IGNORECASE)
+_NEXT_PAGE = re.compile(r"(?:^|[._@]|has_?)(?:next|more)|continuation|lastevaluated", re.IGNORECASE)
+_LAST_PAGE = re.compile(r"(?:.*\.)?(?:(?:is_?)?last(?:_?page)?|done|end_of_stream)", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"(?:.*\.)?(?:count|(?:num_rows_)?total[_.]?(?:count|size|results|items|elements|value|pages)?)",
+    re.IGNORECASE,
+)
 _REMEDY = 'write one object a line, such as {"text": "...", "label": "..."}'
 
 
@@ -46,9 +49,12 @@ def _unwrapped(only: dict[str, object]) -> list[object]:
     """An API's answer holds its rows in one field, as in {"total": 2, "issues": [...]}."""
     if "annotations" in only or _has_text(only):
         return [only]
-    for fields in (list(only.items()), _fields(only)):
-        lists = [one for _, one in fields if isinstance(one, list) and one and type(one[0]) is dict]
-        if len(lists) == 1 or len(lists := [one for one in lists if _has_text(one[0])]) == 1:
+    found = {
+        path: one for path, one in leaves(only) if isinstance(one, list) and one and type(one[0]) is dict
+    }
+    for depth in sorted(set(map(len, found))):
+        lists = [one for path, one in found.items() if len(path) == depth]
+        if len(lists) == 1 or len(lists := [one for one in lists if _has_text(one[0], nested=True)]) == 1:
             return lists[0]
         if lists:
             raise BadInput(f"the JSON holds {len(lists)} lists of rows; keep one, or {_REMEDY}")
@@ -57,26 +63,21 @@ def _unwrapped(only: dict[str, object]) -> list[object]:
     return [only]
 
 
-def _has_text(record: dict[str, object]) -> bool:
-    texts = (key for key, value in record.items() if isinstance(value, str))
-    return any(name_rank(column_name(key), TEXT_NAMES) is not None for key in texts)
-
-
-def _fields(answer: dict[str, object]) -> list[tuple[str, object]]:
-    """Its own, and those one level down."""
-    inner = [field for value in answer.values() if isinstance(value, dict) for field in value.items()]
-    return [*answer.items(), *inner]
+def _has_text(record: dict[str, object], *, nested: bool = False) -> bool:
+    texts = (
+        path[-1] for path, value in leaves(record) if isinstance(value, str) and (nested or not path[1:])
+    )
+    return any(name_rank(name, TEXT_NAMES) is not None for name in texts)
 
 
 def _has_more(answer: dict[str, object], rows: int) -> bool:
-    for key, value in _fields(answer):
-        if (
-            (_NEXT_PAGE.search(key) and value and not isinstance(value, list))
-            or (_LAST_PAGE.fullmatch(key) and value is False)
-            or (_TOTAL.fullmatch(key) and isinstance(value, int) and value > rows)
-        ):
-            return True
-    return False
+    return any(
+        (_NEXT_PAGE.search(key) and value and not isinstance(value, list))
+        or (key == "offset" and isinstance(value, str) and not value.isdigit())
+        or (_LAST_PAGE.fullmatch(key) and value is False)
+        or (_TOTAL.fullmatch(key) and isinstance(value, int) and value > (1 if "pages" in key else rows))
+        for key, value in ((".".join(path), value) for path, value in leaves(answer))
+    )
 
 
 def _values(pieces: Iterator[str]) -> Iterator[object]:

@@ -1,12 +1,14 @@
 """From records with named, perhaps nested fields to rows."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
 from fedp2p.data.columns.names import LABEL_NAMES, TAG_NAMES, TEXT_NAMES, column_name, name_rank
+from fedp2p.data.columns.profile import is_code
 from fedp2p.data.formats import limits
 from fedp2p.data.formats.table import Record, Source, cell_text
 from fedp2p.data.formats.tools import Fields, document_words, plain_record
@@ -42,7 +44,8 @@ def read_records(records: Callable[[], Iterable[Fields]], reading: Reading, unit
         plain = (plain_record(record, wanted, reading.multi_label, label_names) for record in records())
         top = list(islice(plain, _SEARCHED_RECORDS))
         given = sorted(name for name in wanted if "." in name or "[" in name)
-        paths = {path: _PATH_STEP.findall(path) for path in given + _known_paths([one for one, _ in top])}
+        found = _found_paths([one for one, _ in top], reading)
+        paths = {path: _PATH_STEP.findall(path) for path in given + found}
         for number, (record, unlabelled) in enumerate(chain(top, plain), 1):
             cells = {
                 (at := column(key)): _cell(value, of_labels=of_labels[at]) for key, value in record.items()
@@ -137,23 +140,31 @@ def _follow(value: object, steps: list[str]) -> object:
     return [one for each in found for one in (each if isinstance(each, list) else [each]) if one is not None]
 
 
-def _known_paths(records: list[Fields]) -> list[str]:
-    """Nested fields named like a text or a label, where no field at the top is."""
-    top = {
-        _name_of(key) for record in records for key, value in record.items() if not isinstance(value, dict)
-    }
-    nested = dict.fromkeys(path for record in records for path in _paths(record) if len(path) > 1)
-    found: list[str] = []
-    for known in (TEXT_NAMES, LABEL_NAMES + TAG_NAMES):
-        if all(name_rank(name, known) is None for name in top):
-            found += [".".join(path) for path in nested if name_rank(path[-1], known) is not None]
-    return found[:_MOST_FOUND_PATHS]
+def _found_paths(records: list[Fields], reading: Reading) -> list[str]:
+    """Nested fields named like a text or a label, where no field at the top is.
+    If that leaves no words, or nothing beside them, the other nested fields are candidates too."""
+    cells = defaultdict[tuple[str, ...], list[object]](list)
+    for path, value in chain.from_iterable(map(leaves, records)):
+        cells[path].append(value)
+    read = [path for path in cells if len(path) == 1]
+    for known in (TEXT_NAMES, of_labels := LABEL_NAMES + TAG_NAMES):
+        if all(name_rank(path[0], known) is None for path in read if len(path) == 1):
+            read += [path for path in cells if name_rank(path[-1], known) is not None]
+    words = (cell for path in read for cell in cells[path] if isinstance(cell, str) and not is_code(cell))
+    has_text = reading.text_column or any(name_rank(path[-1], TEXT_NAMES) is not None for path in read)
+    has_label = reading.label_column or any(name_rank(path[0], of_labels) is not None for path in cells)
+    if not (has_text or any(" " in cell or not cell.isascii() for cell in words)):
+        read += cells
+    elif not has_label and len(read) == 1:
+        read += [path for path, values in cells.items() if len(set(map(str, values))) < len(values) / 2]
+    return [".".join(path) for path in dict.fromkeys(read) if len(path) > 1][:_MOST_FOUND_PATHS]
 
 
-def _paths(record: Fields, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+def leaves(record: Fields, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each value that is no record, with its path."""
     for key, value in record.items():
         path = (*above, _name_of(key))
         if not isinstance(value, dict):
-            yield path
+            yield path, value
         elif len(path) < _SEARCHED_DEPTH:
-            yield from _paths(value, path)
+            yield from leaves(value, path)
