@@ -130,11 +130,8 @@ def _dialects(lines: Callable[[], Iterator[str]], sample: str, separator: str) -
     if separator in ("\t", ONE_COLUMN):
         tried.append(_Dialect(separator, None))
     for dialect in tried:
-        if dialect.escape and not any("\\" in line for line in lines()):
-            continue
-        if dialect.quote == "'" and not any(_IN_APOSTROPHES.search(line[:1000]) for line in lines()):
-            continue
-        yield dialect
+        if dialect.quote != "'" or any(_IN_APOSTROPHES.search(line[:1000]) for line in lines()):
+            yield dialect
 
 
 def _is_shard(lines: Iterable[str]) -> bool:
