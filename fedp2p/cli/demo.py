@@ -17,7 +17,7 @@ from fedp2p.daemon.planning.placement import saved_plan
 from fedp2p.daemon.planning.resolution import resolve
 from fedp2p.daemon.progress_log import tell_how_to_use
 from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN, Dataset
-from fedp2p.data.language import SAMPLE_TEXTS, default_encoder, foreign_language, why_multilingual
+from fedp2p.data.language import SAMPLE_TEXTS, Foreign, default_encoder, foreign_texts, why_multilingual
 from fedp2p.data.markup import readable
 from fedp2p.data.partition import partition
 from fedp2p.data.reading import read_dataset
@@ -63,9 +63,9 @@ def run(arguments: Namespace) -> None:
     if restored.note:
         log.info("%s", restored.note)
     flags = restored.flags
-    if "model" not in flags and (language := _language(shards, plan)):
-        log.info("%s", why_multilingual(language))
-        flags = {**default_encoder(language), **flags}
+    if "model" not in flags and (foreign := _foreign(shards, plan)):
+        log.info("%s", why_multilingual(foreign))
+        flags = {**default_encoder(foreign, flags), **flags}
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the peers are stopped
     demo = Demo(
         wanted=replace(wanted, flags=flags),
@@ -81,11 +81,12 @@ def run(arguments: Namespace) -> None:
         tell_how_to_use(demo.folder / "peer1")
 
 
-def _language(shards: list[Dataset], plan: Plan) -> str | None:
+def _foreign(shards: list[Dataset], plan: Plan) -> Foreign | None:
     """As the peers would find it, each in its own rows."""
     words = readable if plan.markup == "strip" else str
     samples = (one.texts[:: len(one.texts) // SAMPLE_TEXTS + 1] for one in shards)
-    return next(filter(None, (foreign_language(list(map(words, texts))) for texts in samples)), None)
+    found = filter(None, (foreign_texts(list(map(words, texts))) for texts in samples))
+    return max(found, key=lambda one: one.are_long, default=None)
 
 
 def _described(result: DemoResult) -> str:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedp2p.answers import Answer, Asking, answers_for
 from fedp2p.cli.flags.saved_model import predictor_from, tell
-from fedp2p.cli.labelled import add_labelled_flags, reading_for, rows_for, scored
+from fedp2p.cli.labelled import add_labelled_flags, as_read, reading_for, rows_for, scored
 from fedp2p.cli.sheets import free_names, score_cell, tags_cell
 from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.data.formats.csv_writer import write_csv
@@ -50,7 +50,7 @@ def run(arguments: Namespace) -> None:
         routing = () if predictor.multi_label else _routing(metrics, about.metrics, answers, sheet.wrong())
         print(*map(printable, (summary(metrics), *routing, *_by_label(metrics))), sep="\n")
     if arguments.wrong:
-        _write_wrong(arguments.wrong, dataset, answers, sheet.wrong())
+        _write_wrong(arguments.wrong, as_read(predictor, dataset), answers, sheet.wrong())
 
 
 def _routing(

@@ -10,7 +10,7 @@ from fedp2p.cli.flags.data import add_label_flags, add_reading_flags, reading_fr
 from fedp2p.config.plan import MULTILINGUAL_MODEL, Plan
 from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.data.fingerprint import conflicting_copies
-from fedp2p.data.language import default_encoder, foreign_language
+from fedp2p.data.language import Foreign, default_encoder, foreign_texts
 from fedp2p.data.reading import read_dataset
 from fedp2p.errors import printable
 
@@ -39,23 +39,23 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     dataset = read_dataset([arguments.file], reading_from(arguments))
-    language = foreign_language(dataset.texts)
-    long_texts = _long_texts(dataset.texts, arguments.model, language, arguments.max_length)
+    foreign = foreign_texts(dataset.texts)
+    long_texts = _long_texts(dataset.texts, arguments.model, foreign, arguments.max_length)
     conflicts = conflicting_copies(dataset.texts, dataset.labels)
     if arguments.json:
-        print(json.dumps(_summary(dataset, long_texts, conflicts) | {"language": language}))
+        print(
+            json.dumps(_summary(dataset, long_texts, conflicts) | {"language": foreign and foreign.language})
+        )
     else:
-        print("\n".join(map(printable, _report(dataset, language, long_texts, conflicts))))
+        print("\n".join(map(printable, _report(dataset, foreign, long_texts, conflicts))))
 
 
 def _long_texts(
-    texts: list[str], model: str | None, language: str | None, max_length: int | None
+    texts: list[str], model: str | None, foreign: Foreign | None, max_length: int | None
 ) -> LongTexts | None:
     """None if the default encoder is not on this machine. Only one that was asked for is downloaded."""
-    flags = {
-        **({"model": model} if model else default_encoder(language)),
-        **({"max_length": max_length} if max_length else {}),
-    }
+    given = {"max_length": max_length} if max_length else {}
+    flags = {**({"model": model} if model else default_encoder(foreign, given)), **given}
     name, limit = flags["model"], max_length or Plan().max_length
     # A token takes at least a byte, so most files need no tokenizer.
     if model is None and max(map(len, map(str.encode, texts))) + ADDED_TOKENS <= limit:
@@ -71,11 +71,11 @@ def _long_texts(
         return None
     folder = pretrained.locate(name)
     plan = new_plan(flags, folder)
-    reader = TextReader(FolderTokenizer.read(folder), plan.max_length, plan.prompt or "")
+    reader = TextReader(FolderTokenizer.read(folder), plan.max_length, plan.prompt or "", plan.pieces)
     suspects = [text for text in texts if len(text.encode()) + len(plan.prompt or "") + 4 > plan.max_length]
     sample = suspects[:: len(suspects) // TOKENIZED_TEXTS + 1]
     rows = sum(reader.read(text)[1] for text in sample) * len(suspects) // max(1, len(sample))
-    return LongTexts(rows, plan.max_length, name, estimated=len(sample) < len(suspects))
+    return LongTexts(rows, plan.max_length * plan.pieces, name, estimated=len(sample) < len(suspects))
 
 
 def _summary(dataset: Dataset, long_texts: LongTexts | None, conflicts: list[list[int]]) -> dict[str, object]:
@@ -109,7 +109,7 @@ def _shown(dataset: Dataset) -> range:
 
 
 def _report(
-    dataset: Dataset, language: str | None, long_texts: LongTexts | None, conflicts: list[list[int]]
+    dataset: Dataset, foreign: Foreign | None, long_texts: LongTexts | None, conflicts: list[list[int]]
 ) -> list[str]:
     rows, counts = len(dataset.texts), dataset.label_counts()
     lines = [f"Text column   {dataset.text_column}"]
@@ -130,10 +130,10 @@ def _report(
         )
     if dataset.groups:
         lines.append(f"Groups        {_groups(dataset):,}, and {dataset.groups.count(''):,} rows with none")
-    if language:
-        lines.append(f"Language      {language}, so a new federation takes {MULTILINGUAL_MODEL}")
+    if foreign:
+        lines.append(f"Language      {foreign.language}, so a new federation takes {MULTILINGUAL_MODEL}")
     lines += [
-        f"Long texts    {_about_length(long_texts, language)}",
+        f"Long texts    {_about_length(long_texts, foreign)}",
         f"Conflicts     {_about_conflicts(len(conflicts))}",
     ]
     for copies in conflicts[:SHOWN_ROWS]:
@@ -150,9 +150,9 @@ def _report(
     return lines
 
 
-def _about_length(long_texts: LongTexts | None, language: str | None) -> str:
+def _about_length(long_texts: LongTexts | None, foreign: Foreign | None) -> str:
     if long_texts is None:
-        model = default_encoder(language)["model"]
+        model = default_encoder(foreign)["model"]
         return f"not counted; --model {model} downloads the encoder and counts them"
     if not long_texts.rows:
         return "none"

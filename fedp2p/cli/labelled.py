@@ -44,6 +44,11 @@ def rows_for(predictor: Predictor, paths: Sequence[Path], reading: Reading) -> D
     return dataset
 
 
+def as_read(predictor: Predictor, dataset: Dataset) -> Dataset:
+    """For a person to check, who could make nothing of base64."""
+    return replace(dataset, texts=list(map(predictor.words, dataset.texts)))
+
+
 def scored(predictor: Predictor, texts: Sequence[str]) -> Iterator[tuple[slice, Predictions]]:
     """A block of rows at a time, since all their scores may not fit in memory."""
     for start in with_progress(range(len(texts)), len(texts)):

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedp2p.answers import Answer, Asking, answers_for
 from fedp2p.cli.flags.saved_model import source_from, tell
-from fedp2p.cli.labelled import add_labelled_flags, reading_for, rows_for, scored
+from fedp2p.cli.labelled import add_labelled_flags, as_read, reading_for, rows_for, scored
 from fedp2p.cli.sheets import free_names, print_csv, print_json, score_cell, tags_cell
 from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.errors import BadInput
@@ -50,7 +50,8 @@ def run(arguments: Namespace) -> None:
         answers += answers_for(dataset.texts[block], scores, Asking())
     doubtful = int((doubt >= DOUBTFUL).sum())
     listed = np.argsort(-doubt, kind="stable")[: arguments.top(len(doubt)) if arguments.top else doubtful]
-    _print(dataset, [(row, answers[row], float(doubt[row])) for row in listed.tolist()], arguments.json)
+    rows = [(row, answers[row], float(doubt[row])) for row in listed.tolist()]
+    _print(as_read(predictor, dataset), rows, arguments.json)
     tell(f"the model doubts {doubtful:,} of {len(doubt):,} rows, and {len(listed):,} are listed")
 
 

@@ -15,7 +15,7 @@ from fedp2p.daemon.planning.adoption import first_choice
 from fedp2p.daemon.planning.completion import Choice
 from fedp2p.daemon.planning.resolution import SavedPlan, check_plan_may_change, plan_change
 from fedp2p.daemon.settings import Settings
-from fedp2p.data.language import foreign_language
+from fedp2p.data.language import foreign_texts
 from fedp2p.network.admission.ways import OPEN
 from fedp2p.network.endpoints import bind
 from fedp2p.options.plug_ins import strategy_for, task_for
@@ -77,7 +77,7 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
     strategy_for(plan, settings.strategy_file)
     settings = _reading_as(plan, settings)
     rows = OwnRows.read(settings, plan.private)
-    choice = first_choice(settings, foreign_language(rows.texts))
+    choice = first_choice(settings, foreign_texts(rows.texts))
     settings, rows = _read_for(choice.plan, plan, settings, rows)
     rules = _rules(choice.plan, settings)
     with (

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from fedp2p.config.plan import DEFAULT_MODEL, MULTILINGUAL_MODEL, PlanFlags
 
@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 MOST_FOREIGN = 0.2  # of the texts
 MOST_UNKNOWN = 0.1  # of the tokens of their words
 SAMPLE_TEXTS = 500
+# The multilingual encoder learnt on 128 tokens, and reads long texts best in such pieces.
+# Short ones are read whole, as pieces rule out an export for the stock pipeline.
+WHOLE, IN_PIECES = {"max_length": 512, "pieces": 1}, {"max_length": 128, "pieces": 4}
+_LONG_BYTES = 1000
 _SAMPLE_CHARS = 300
 _PASSAGE_CHARS = 150  # a few words alone could be of many languages
 _LAST_LATIN = "\u024f"
@@ -24,6 +28,13 @@ _ONLY_ENGLISH = re.compile(
     r"|should|about|does|please|don|i am|i.m)\b"
 )
 _CODE = re.compile(r"[\d@#/_]")
+
+
+class Foreign(NamedTuple):
+    """What a member's texts ask of the encoder, if they aren't English."""
+
+    language: str
+    are_long: bool = False
 
 
 def foreign_language(texts: Sequence[str]) -> str | None:
@@ -38,13 +49,24 @@ def foreign_language(texts: Sequence[str]) -> str | None:
     return foreign.most_common(1)[0][0] if foreign.total() > MOST_FOREIGN * len(sample) else None
 
 
-def default_encoder(language: str | None) -> PlanFlags:
-    """For a new federation with no --model. The multilingual one declares 128 tokens, and gains by more."""
-    return {"model": MULTILINGUAL_MODEL, "max_length": 256} if language else {"model": DEFAULT_MODEL}
+def foreign_texts(texts: Sequence[str]) -> Foreign | None:
+    if not (language := foreign_language(texts)):
+        return None
+    long = [len(text.encode()) > _LONG_BYTES for text in texts[:: len(texts) // SAMPLE_TEXTS + 1]]
+    return Foreign(language, are_long=sum(long) > MOST_FOREIGN * len(long))
 
 
-def why_multilingual(language: str) -> str:
-    return f"many texts here are not English ({language}), so the default encoder is {MULTILINGUAL_MODEL}"
+def default_encoder(foreign: Foreign | None, given: Container[str] = ()) -> PlanFlags:
+    """For a new federation with no --model. The multilingual one reads as many tokens as the English one."""
+    if foreign is None:
+        return {"model": DEFAULT_MODEL}
+    in_pieces = foreign.are_long and "max_length" not in given and "pieces" not in given
+    return {"model": MULTILINGUAL_MODEL, **(IN_PIECES if in_pieces else WHOLE)}
+
+
+def why_multilingual(foreign: Foreign) -> str:
+    cause = f"many texts here are not English ({foreign.language})"
+    return f"{cause}, so the default encoder is {MULTILINGUAL_MODEL}"
 
 
 def why_unread(tokenizer: "Tokenizer", texts: Sequence[str], language: str | None) -> str:

@@ -50,8 +50,12 @@ class Predictor:
         batches = (given[start : start + BATCH_TEXTS] for start in range(0, len(given), BATCH_TEXTS))
         return [answer for batch in batches for answer in self._answers(batch, asking)]
 
+    def words(self, text: str) -> str:
+        """What the model reads of it."""
+        return readable(text) if self.about.markup == "strip" else text
+
     def scores(self, texts: Sequence[str]) -> Predictions:
-        texts = list(map(readable, texts)) if self.about.markup == "strip" else texts
+        texts = list(map(self.words, texts))
         rows = self._probabilities(texts) if texts else np.zeros((0, len(self.labels)), np.float32)
         thresholds = self.about.calibration.thresholds_for(len(self.labels)) if self.multi_label else None
         return Predictions(self.version, self.labels, rows, thresholds, self.about.text_columns)

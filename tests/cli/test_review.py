@@ -22,11 +22,12 @@ def test_changed_labels_come_first_with_their_rows_and_kept_cells(finished_demo,
     with (tmp_path / "rows.csv").open("w") as file:
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()
-        writer.writerows(rows)
+        writer.writerows({**row, "text": f"<p>{row['text']}</p>"} for row in rows)
     words = ["review", f"--data={tmp_path / 'rows.csv'}", state_dir]
     run_command([*words, "--top=10%", "--keep=id"])
     listed = list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
     doubts = [float(row["doubt"]) for row in listed]
+    assert all(row["text"] == rows[int(row["row"]) - 2]["text"] for row in listed)
     assert len(listed) == 12 and doubts == sorted(doubts, reverse=True)
     found = {(row["id"], int(row["row"]), row["label"], row["suggested"]) for row in listed}
     assert len(found & {(f"'{rows[at]['id']}", at + 2, "delivery", "billing") for at in changed}) == 5

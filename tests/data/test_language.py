@@ -7,7 +7,7 @@ from py3langid.langid import LanguageIdentifier
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from fedp2p.data.dataset import SAMPLE_TEST
-from fedp2p.data.language import foreign_language, why_unread
+from fedp2p.data.language import default_encoder, foreign_language, foreign_texts, why_unread
 from fedp2p.data.reading import read_texts
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.tokenizer import FolderTokenizer
@@ -46,6 +46,13 @@ def one_identifier(monkeypatch):
 )
 def test_the_language_of_texts(texts, language):
     assert foreign_language(texts) == language
+
+
+def test_only_long_texts_in_another_language_are_read_in_pieces():
+    short, long = foreign_texts(GERMAN), foreign_texts([*GERMAN, *[" ".join(GERMAN * 20)] * 2])
+    assert [default_encoder(one)["pieces"] for one in (short, long)] == [1, 4]
+    assert default_encoder(long, {"max_length"})["pieces"] == 1
+    assert foreign_texts([" ".join(ENGLISH)]) is None
 
 
 def test_english_needs_no_identifier(monkeypatch):

@@ -17,10 +17,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import structs
 
 from fedp2p.config.plan import Plan, PlanFlags, as_flags, draft
-from fedp2p.daemon.planning.completion import BY_LANGUAGE, NAMED, TRAINED, Choice
+from fedp2p.daemon.planning.completion import BY_DEFAULT, NAMED, REASONS, TRAINED, Choice, encoder_reason
 from fedp2p.daemon.planning.resolution import OfferedPlan, resolve
 from fedp2p.daemon.settings import Settings
-from fedp2p.data.language import default_encoder, why_multilingual
+from fedp2p.data.language import WHOLE, Foreign, default_encoder, why_multilingual
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder.hub import cached_snapshot
 from fedp2p.learner.encoder.pretrained import RecordedEncoder
@@ -36,22 +36,22 @@ ASK_S = 3.0
 MAX_FAILURES = 4  # each stops the peer for a download
 
 
-def first_choice(settings: Settings, language: str | None = None) -> Choice:
+def first_choice(settings: Settings, foreign: Foreign | None = None) -> Choice:
     """To spare a download, a peer that names no encoder first asks those at --join that need no yes."""
     flags = settings.plan_flags
     if settings.joining:
-        return Choice.of(flags, _encoder_of(settings.joining.terms), language)
-    if "model" not in flags and settings.join and cached_snapshot(default_encoder(language)["model"]) is None:
+        return Choice.of(flags, _encoder_of(settings.joining.terms), foreign)
+    if "model" not in flags and settings.join and cached_snapshot(default_encoder(foreign)["model"]) is None:
         loop = asyncio.new_event_loop()  # `asyncio.run` would wait for a slow name look-up to end
         asking = [loop.create_task(_terms_at(address, settings)) for address in settings.join]
         answers = loop.run_until_complete(asyncio.gather(*asking))
         loop.close()
         for terms in sorted(filter(None, answers), key=lambda one: -one.standing):
             if terms.standing and terms.plan.get("federation") == draft(flags).federation:
-                return _taken(_fixed(settings), terms, None, language)
-    if language and "model" not in flags:
-        log.info("%s", why_multilingual(language))
-    return Choice.of(flags, _saved_encoder(settings), language)
+                return _taken(_fixed(settings), terms, None, foreign)
+    if foreign and "model" not in flags:
+        log.info("%s", why_multilingual(foreign))
+    return Choice.of(flags, _saved_encoder(settings), foreign)
 
 
 class Adoption:
@@ -83,7 +83,7 @@ class Adoption:
         terms, self.pending = self.pending, None
         if terms:
             try:
-                use(_taken(self._flags, terms, current, current.language))
+                use(_taken(self._flags, terms, current, current.foreign))
             except BadInput as error:
                 self._failures[str(terms.plan)] = f"This peer can't take its plan, as {error!s:.700}"
 
@@ -124,16 +124,19 @@ def _offer(flags: PlanFlags, terms: Terms, current: Choice | None) -> tuple[Plan
     return resolve(own, offered=offered_in(terms)).plan, bool(at_hand)
 
 
-def _taken(flags: PlanFlags, terms: Terms, current: Choice | None, language: str | None) -> Choice:
+def _taken(flags: PlanFlags, terms: Terms, current: Choice | None, foreign: Foreign | None) -> Choice:
     plan, at_hand = _offer(flags, terms, current)
-    standing, founding = terms.standing, terms.standing < TRAINED
-    if founding and "model" in flags:
-        standing |= NAMED
-    elif founding and language and not standing & (NAMED | BY_LANGUAGE):
-        log.info("took the plan of %s, but %s", terms.issuer, why_multilingual(language))
-        choice = Choice.of({}, language=language)
-        plan = structs.replace(plan, model=choice.plan.model)
-        return replace(choice, plan=plan, standing=standing | BY_LANGUAGE)
+    standing, own = terms.standing, encoder_reason(flags, foreign)
+    theirs = standing % REASONS if standing < TRAINED else NAMED
+    standing += max(0, own - theirs)
+    if foreign and theirs < own < NAMED:
+        log.info("took the plan of %s, but %s", terms.issuer, why_multilingual(foreign))
+        wanted = default_encoder(foreign, flags)
+        if any(field in flags or getattr(plan, field) != usual for field, usual in WHOLE.items()):
+            wanted = {"model": wanted["model"]}  # a user chose how much is read
+        return replace(
+            Choice.of({}, foreign=foreign), plan=structs.replace(plan, **wanted), standing=standing
+        )
     remedy = f"copy the model's folder from {terms.issuer}, and give the copy to --model"
     try:
         choice = current if current and at_hand else Choice.of({"model": plan.model}, _encoder_of(terms))
@@ -146,9 +149,9 @@ def _taken(flags: PlanFlags, terms: Terms, current: Choice | None, language: str
     commit = "" if at_hand else choice.provenance.model_commit
     commit = commit and f" (the encoder at commit {commit:.8})"
     log.info("took from %s: %s%s", terms.issuer, as_flags(plan, taken), commit)
-    if founding and standing & BY_LANGUAGE and "model" in taken and not standing & NAMED:
+    if BY_DEFAULT < theirs < NAMED and "model" in taken:
         log.info("the encoder is multilingual, as a founder's texts are not English")
-    return replace(choice, plan=plan, standing=standing, language=language)
+    return replace(choice, plan=plan, standing=standing, foreign=foreign)
 
 
 def _has_encoder(choice: Choice, terms: Terms) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedp2p.config.plan import MULTILINGUAL_MODEL, Plan, PlanFlags, settle, shared_fields
 from fedp2p.daemon.planning.resolution import resolve
-from fedp2p.data.language import default_encoder, why_unread
+from fedp2p.data.language import Foreign, default_encoder, why_unread
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.declared import declared_settings
@@ -14,8 +14,14 @@ from fedp2p.learner.encoder.tokenizer import FolderTokenizer
 from fedp2p.storage.checkpoint import Provenance
 
 TRAINED = 2**20  # the standing of a plan that a run has begun under
-# A standing's low bits say why its plan has that encoder. With neither, it is just the default.
-NAMED, BY_LANGUAGE = 2, 1
+# A standing's lowest two bits say why its plan has that encoder. A later reason outranks an earlier one.
+BY_DEFAULT, BY_LANGUAGE, BY_LONG_TEXTS, NAMED = range(REASONS := 4)
+
+
+def encoder_reason(flags: PlanFlags, foreign: Foreign | None) -> int:
+    if "model" in flags:
+        return NAMED
+    return BY_DEFAULT if foreign is None else BY_LONG_TEXTS if foreign.are_long else BY_LANGUAGE
 
 
 def new_plan(flags: PlanFlags, model_folder: Path) -> Plan:
@@ -32,13 +38,16 @@ class Choice:
     model_digest: str
     reading_digest: str
     standing: int  # how much its user has asked for, above all where that is no default
-    language: str | None = None  # of this peer's texts, if they aren't English
+    foreign: Foreign | None = None  # this peer's texts
 
     @classmethod
     def of(
-        cls, flags: PlanFlags, recorded: pretrained.RecordedEncoder | None = None, language: str | None = None
+        cls,
+        flags: PlanFlags,
+        recorded: pretrained.RecordedEncoder | None = None,
+        foreign: Foreign | None = None,
     ) -> "Choice":
-        whole = flags if "model" in flags else {**default_encoder(language), **flags}
+        whole = flags if "model" in flags else {**default_encoder(foreign, flags), **flags}
         folder = pretrained.locate(whole["model"], recorded)
         usual = settle(Plan())
         asked = sum(1 if value == getattr(usual, field) else 100 for field, value in flags.items())
@@ -47,16 +56,16 @@ class Choice:
             folder,
             pretrained.digest(folder),
             pretrained.reading_digest(folder),
-            4 * asked + (NAMED if "model" in flags else BY_LANGUAGE if language else 0),
-            language,
+            REASONS * asked + encoder_reason(flags, foreign),
+            foreign,
         )
 
     def misfit(self, texts: Sequence[str]) -> str:
         """A warning for a member whose texts the encoder can't read, or ""."""
-        if not self.language or self.plan.model == MULTILINGUAL_MODEL:
+        if not self.foreign or self.plan.model == MULTILINGUAL_MODEL:
             return ""
         try:
-            cause = why_unread(FolderTokenizer.read(self.model_folder).backend, texts, self.language)
+            cause = why_unread(FolderTokenizer.read(self.model_folder).backend, texts, self.foreign.language)
         except BadInput:  # the learner says what is wrong with it
             return ""
         return cause and (

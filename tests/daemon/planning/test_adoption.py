@@ -11,6 +11,7 @@ from msgspec import structs
 from fedp2p.config.plan import DEFAULT_MODEL, MULTILINGUAL_MODEL
 from fedp2p.daemon.planning.adoption import MAX_FAILURES, Adoption
 from fedp2p.daemon.planning.completion import TRAINED, Choice
+from fedp2p.data.language import Foreign
 from fedp2p.network.mesh.frames import Terms
 from fedp2p.network.mesh.terms import fields_of
 from tests.cli.peer_flags import configured
@@ -34,9 +35,9 @@ def trained(flags=RELEASED, source=None):
 
 
 class Newcomer:
-    def __init__(self, *flags, language=None):
+    def __init__(self, *flags, foreign=None):
         settings = configured(*flags)[1]
-        self.choice, self.adoption = Choice.of(settings.plan_flags, language=language), Adoption(settings)
+        self.choice, self.adoption = Choice.of(settings.plan_flags, foreign=foreign), Adoption(settings)
 
     def meet(self, terms, was_chosen=False):
         """Whether it had to start again."""
@@ -92,17 +93,36 @@ def test_nothing_is_taken_from_a_federation_that_it_could_not_then_join(ours, th
 )
 @pytest.mark.parametrize("step", [1, -1])
 def test_founders_come_to_an_encoder_that_reads_them_all_unless_one_is_named(english, german, model, step):
-    peers = [Newcomer(), Newcomer(*english), Newcomer(*german, language="de")][::step]
+    peers = [Newcomer(), Newcomer(*english), Newcomer(*german, foreign=Foreign("de"))][::step]
     for ours, theirs in list(permutations(peers, 2)) * 3:
         ours.meet(terms_of(theirs.choice))
     assert {peer.choice.plan for peer in peers} == {peers[0].choice.plan}
     assert peers[0].choice.plan.model == model
 
 
+@pytest.mark.parametrize(
+    ("english", "read"), [([], (128, 4)), (["--epochs=5"], (128, 4)), (["--max-length=64"], (64, 1))], ids=str
+)
+@pytest.mark.parametrize("step", [1, -1])
+def test_one_founders_long_texts_are_read_in_pieces_unless_a_user_chose_a_length(
+    tmp_path, english, read, step
+):
+    (tmp_path / "hub" / DEFAULT_MODEL / "sentence_bert_config.json").write_text('{"max_seq_length": 512}')
+    peers = [
+        Newcomer(*english),
+        Newcomer(foreign=Foreign("zh")),
+        Newcomer(foreign=Foreign("de", are_long=True)),
+    ]
+    for ours, theirs in list(permutations(peers[::step], 2)) * 3:
+        ours.meet(terms_of(theirs.choice))
+    (plan,) = {peer.choice.plan for peer in peers}
+    assert (plan.model, plan.max_length, plan.pieces) == (MULTILINGUAL_MODEL, *read)
+
+
 def test_a_later_member_takes_the_encoder_that_has_trained_whatever_its_language():
-    peer = Newcomer(language="de")
+    peer = Newcomer(foreign=Foreign("de"))
     peer.meet(trained({}))
-    assert (peer.choice.plan.model, peer.choice.language) == (DEFAULT_MODEL, "de")
+    assert (peer.choice.plan.model, peer.choice.foreign.language) == (DEFAULT_MODEL, "de")
 
 
 def test_only_a_peer_that_a_user_chose_may_rename_the_federation():
