@@ -28,6 +28,8 @@ def conflicting_copies(texts: Sequence[str], labels: Sequence[str]) -> list[list
         for text in texts
     ]
     last = dict(zip(letters, labels, strict=True))
+    if len(last) == len(texts):
+        return []
     disputed = {one for one, label in zip(letters, labels, strict=True) if last[one] != label}
     copies: dict[str, list[int]] = {}
     for row in compress(range(len(texts)), map(disputed.__contains__, letters)):

@@ -1,7 +1,9 @@
 """From users' files to labelled rows. A row is kept, or counted as dropped, or the file is refused."""
 
+import gc
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
 from itertools import compress
@@ -38,7 +40,7 @@ def read_dataset(paths: Sequence[Path], reading: Reading) -> Dataset:
         raise BadInput("no file to read; name one with --data")
     parts, found, warnings = [], set[str](), list[str]()
     for path, own in zip(paths, reading.of_each(paths), strict=True):
-        with naming(path), open_source(path, own) as source:
+        with naming(path), _uncollected(), open_source(path, own) as source:
             part, labels = _read(source, own)
         parts.append(part)
         if own.label_map is reading.label_map:
@@ -56,6 +58,18 @@ def dataset_from_rows(rows: object, reading: Reading | None = None) -> Dataset:
     with naming("the rows"):
         part, found = _read(read_memory(rows, reading), reading)
         return _whole([part], reading, [*part.warnings, *_unmatched(reading.label_map, found)])
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Rows hold no cycles, and searching them for some takes a quarter of the time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _whole(parts: list[Dataset], reading: Reading, warnings: list[str]) -> Dataset:

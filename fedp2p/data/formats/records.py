@@ -146,7 +146,7 @@ def _found_paths(records: list[Fields], reading: Reading) -> list[str]:
     cells = defaultdict[tuple[str, ...], list[object]](list)
     for path, value in chain.from_iterable(map(leaves, records)):
         cells[path].append(value)
-    read = [path for path in cells if len(path) == 1]
+    read: list[tuple[str, ...]] = [path for path in cells if len(path) == 1]
     for known in (TEXT_NAMES, of_labels := LABEL_NAMES + TAG_NAMES):
         if all(name_rank(path[0], known) is None for path in read if len(path) == 1):
             read += [path for path in cells if name_rank(path[-1], known) is not None]

@@ -1,6 +1,5 @@
 """A file's cells as text, before anything is known about its header or columns."""
 
-import gc
 import json
 import math
 from array import array
@@ -39,15 +38,7 @@ class Table:
         self.rows: list[Row] = []  # blank ones too; they may differ in length
         self.positions = array("L")
         self.unlabelled: dict[int, str] = {}
-        collecting = gc.isenabled()
-        gc.disable()  # rows hold no cycles, and searching them for some takes a quarter of the time
-        try:
-            self._fill(iter(records))
-        finally:
-            if collecting:
-                gc.enable()
-
-    def _fill(self, records: Iterator[Record]) -> None:
+        records = iter(records)
         cells = widest = 0
         while block := list(islice(records, 256)):
             positions, rows, reasons = zip(*block, strict=True)
