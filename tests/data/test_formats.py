@@ -185,6 +185,7 @@ BROKEN = {
     "unclosed quote": ('text,label\nfine,a\n"secret,b\nmore,a\n', "line 3 opens a quote"),
     "two stray quotes": ('text,label\n"secret,a\nmore,b\nis 5",a\nlast,b\n', "line 2 joins 3 lines"),
     "stray quotes in tsv": ('label\ttext\na\t"secret\nb\tis 5"\nb\tlast\n', "line 2 joins 2 lines"),
+    "lone quotes in tsv": ('text\tlabel\n"\ta\nsecret\tb\nmore\ta\n"\ta\nlast\tb\n', "line 2 joins"),
     "unquoted comma": ('text,label\n"a\nb",a\nwell, secret,b\n', "line 4 has 3 cells, not 2"),
     "comma before a spare column": (
         "text,label,note\nx,a,\ny,a,\nwell, secret,a\n",

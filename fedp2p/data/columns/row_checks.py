@@ -49,6 +49,8 @@ def check_swallowed_rows(table: Table, label: int, text: int, known: Container[s
             continue
         column = label if label < text else label - len(row)
         lines = [line.split(separator) for line in typed.splitlines() if line.strip()]
+        if separator == "\t" and len(lines) > 2 and len(lines[0]) == 1:  # a lone quote's tab was trimmed
+            lines[0].insert(0, "")
         if len(lines) > 1 and all(_holds_label(cells, column, known) for cells in lines):
             raise BadInput(
                 f"a quote on {table.place(index)} joins {len(lines)} lines that each look like a row; "
