@@ -1,6 +1,6 @@
 """Which encoder should read texts that aren't English? Macro-F1 of a solved head, by cross-validation.
 
-    python -m benchmarks.languages TRAINING_FILE... [--models A,B] [--max-length N] [--pooling KIND]
+    python -m benchmarks.languages TRAINING_FILE... [--models A,B] [--max-length N] [--pieces N] [--pooling KIND]
 
 Give training files only. Each fifth of one is scored by ridge regression on the frozen vectors of the rest.
 """
@@ -28,8 +28,9 @@ MODELS = (
     DEFAULT_MODEL,
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "ibm-granite/granite-embedding-107m-multilingual",
+    "ibm-granite/granite-embedding-97m-multilingual-r2",
 )
-SETTINGS = ("max_length", "pooling")
+SETTINGS = ("max_length", "pieces", "pooling")
 FOLDS = 5
 PENALTIES = (0.1, 0.3, 1, 3)  # for each row, on standardized vectors
 
