@@ -1,6 +1,6 @@
 """Which encoder should read texts that aren't English? Macro-F1 of a solved head, by cross-validation.
 
-    python -m benchmarks.languages TRAINING_FILE... [--models A,B] [--max-length N] [--pieces N] [--pooling KIND]
+    python -m benchmarks.languages TRAINING_FILE... [--models A,B] [--max-length N] [--pieces N]
 
 Give training files only. Each fifth of one is scored by ridge regression on the frozen vectors of the rest.
 """
