@@ -48,8 +48,7 @@ def plain_record(
                 return {**record, "label": []}, ""
             return record, "" if answer == "accept" else NOT_ACCEPTED
         case {"key": key, "fields": {"summary": _} as fields}:  # as in Jira's CSV
-            given = ((name, fields.get(name)) for name in _JIRA_FIELDS)
-            named = {name: one.get("name", one) if isinstance(one, dict) else one for name, one in given}
+            named = {name: _jira_cell(fields.get(name)) for name in _JIRA_FIELDS}
             return {"issue key": key, **named, **record}, ""
         case {"messages": [*_, {"role": "user", "content": text}, {"role": "assistant", "content": label}]}:
             if all(name_rank(column_name(str(name)), LABEL_NAMES + TAG_NAMES) is None for name in record):
@@ -65,6 +64,10 @@ def document_words(node: object) -> str:
         case {"content": list(parts)}:
             return "".join(map(document_words, parts)).rstrip("\n") + "\n"
     return " "
+
+
+def _jira_cell(value: object) -> object:
+    return value.get("name") or document_words(value) if isinstance(value, dict) else value
 
 
 def _voted(
