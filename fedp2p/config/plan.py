@@ -11,6 +11,7 @@ from fedp2p.config.option import as_key, flag
 from fedp2p.errors import BadInput
 
 DEFAULT_MODEL = "intfloat/e5-small-v2"
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DEFAULT_WIDE = 1536
 BUILT_IN_TASKS = ("labels", "tags")
 ENCODER_SETTINGS = ("pooling", "max_length", "prompt", "pieces", "wide")  # they go with an encoder
@@ -43,7 +44,7 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         str, flag("one label a text, any number of tags, or your own", "labels|tags|FILE.py", min_length=1)
     ] = "labels"
     model: Annotated[
-        str, flag(f"the encoder (default: the federation's, or {DEFAULT_MODEL})", "NAME_OR_DIR", min_length=1)
+        str, flag("the encoder (default: the federation's, or by language)", "NAME_OR_DIR", min_length=1)
     ] = DEFAULT_MODEL
     mode: Annotated[Literal["aggregate", "gossip"], flag("one aggregator, or small groups")] = "aggregate"
     strategy: Annotated[
@@ -61,6 +62,9 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ] = 256
     pieces: Annotated[int, flag("read a long text in up to N pieces of --max-length tokens", ge=1, le=64)] = 1
     prompt: Annotated[Prompt, flag("goes before every text (default: the encoder's own)", "TEXT")] = ""
+    markup: Annotated[
+        Literal["strip", "keep"], flag("read only the words of mail and HTML, or each text as it is")
+    ] = "strip"
     seed: Annotated[int, flag("of the initial values and the order of rows", ge=0, lt=2**32)] = 0
     labels: Annotated[Labels | None, flag("drop rows with other labels (default: keep all)", "A,B")] = None
     rate: Annotated[float, flag("the peak learning rate (default: by strategy)", gt=0, le=10)] | None = None
