@@ -25,7 +25,8 @@ def add_labelled_flags(parser: ArgumentParser, from_url: bool) -> None:
 def reading_for(predictor: Predictor, arguments: Namespace) -> Reading:
     if arguments.multi_label and not predictor.multi_label:
         raise BadInput("this model gives each text one label: drop --multi-label, or train with it")
-    reading = replace(reading_from(arguments), multi_label=predictor.multi_label)
+    # The model takes the markup out, if it was trained so.
+    reading = replace(reading_from(arguments), multi_label=predictor.multi_label, markup="keep")
     return replace(reading, keep=arguments.keep, trained_columns=predictor.about.text_columns)
 
 
@@ -41,6 +42,11 @@ def rows_for(predictor: Predictor, paths: Sequence[Path], reading: Reading) -> D
     if unknown:
         tell(f"{problem}; those rows count as wrong")
     return dataset
+
+
+def as_read(predictor: Predictor, dataset: Dataset) -> Dataset:
+    """For a person to check, who could make nothing of base64."""
+    return replace(dataset, texts=list(map(predictor.words, dataset.texts)))
 
 
 def scored(predictor: Predictor, texts: Sequence[str]) -> Iterator[tuple[slice, Predictions]]:

@@ -1,6 +1,7 @@
 """Pick a command, run it, and turn a failure into one line."""
 
 import importlib
+import io
 import os
 import sys
 from argparse import Namespace
@@ -8,8 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedp2p import __version__
+from fedp2p.cli.doubts import explained
 from fedp2p.cli.flags.parser import Parser
-from fedp2p.errors import BadInput, Failure, printable
+from fedp2p.errors import BadInput, ColumnDoubt, Failure, printable
 from fedp2p.machine.working_folder import substitute_folder
 
 # Each is a module of this package with `add_arguments(parser)` and `run(arguments)`.
@@ -80,12 +82,15 @@ def _relative_paths(arguments: Namespace) -> list[str]:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if sys.platform == "win32":
             raise Failure("Windows is not supported: run fedp2p inside WSL 2, or on Linux or macOS")
         run_command(sys.argv[1:])
     except Failure as failure:
-        print(f"fedp2p: {printable(str(failure))}", file=sys.stderr)
+        doubted = isinstance(failure, ColumnDoubt) and explained(failure, sys.argv[1:], sys.stderr.isatty())
+        print("fedp2p:", "\n".join(map(printable, doubted or [str(failure)])), file=sys.stderr)
         sys.exit(failure.exit_status)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

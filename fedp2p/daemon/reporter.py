@@ -193,6 +193,7 @@ class Reporter:
                 self.checkpointer.problem,
                 *self.network.warnings,
                 *(dataset.warnings if dataset and not view.rules.plan.private else ()),
+                "" if view.rules.plan.private else self.resources.misfit,
                 *self.versions.problems,
                 *(head.warnings if head else ()),
             ),

@@ -18,6 +18,11 @@ OWN_HEAD = (
     "those rows away. No differential privacy covers that head, even under `--epsilon`, so guard this folder "
     "as you do the rows."
 )
+WORDS_ONLY = (
+    "The model was trained on the words of its texts. Of an email, pass the subject, a line break and the "
+    "decoded body. Of HTML, pass the visible text, without tags, styles or scripts. `fedp2p serve` and "
+    "`fedp2p.load` do this themselves, and the code above does not."
+)
 
 
 def card_text(card: ModelCard, plan: Plan, labels: tuple[str, ...], usage: Usage) -> str:
@@ -36,6 +41,7 @@ def card_text(card: ModelCard, plan: Plan, labels: tuple[str, ...], usage: Usage
         "Set `folder` to this folder's path.",
         f"```python\n{usage.code}```",
         *usage.notes,
+        *([WORDS_ONLY] if plan.markup == "strip" else []),
         *(_scores(card.metrics, card.scored_on) if card.metrics else []),
         "## Privacy",
         *([OWN_HEAD, "What follows is of the shared model under that head."] if card.own_head else []),

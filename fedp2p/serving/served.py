@@ -34,6 +34,7 @@ class Servable:
             labels=model.labels,
             calibration=model.calibration,
             text_columns=provenance.text_columns,
+            markup=provenance.plan.markup,
             metrics=federation if is_as_scored else head.metrics,
             own_head=head.holds_rows,
             round=version.checkpoint.state.progress.round,

@@ -1,15 +1,18 @@
 """From records with named, perhaps nested fields to rows."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
 from fedp2p.data.columns.names import LABEL_NAMES, TAG_NAMES, TEXT_NAMES, column_name, name_rank
+from fedp2p.data.columns.profile import is_code
 from fedp2p.data.formats import limits
 from fedp2p.data.formats.table import Record, Source, cell_text
-from fedp2p.data.formats.tools import Fields, plain_record
+from fedp2p.data.formats.tools import Fields, document_words, plain_record
+from fedp2p.data.options import Reading
 from fedp2p.errors import BadInput
 
 _PATH_STEP = re.compile(r"[^.\[\]$*]+")
@@ -21,10 +24,9 @@ _MOST_FOUND_PATHS = 16
 _name_of = lru_cache(maxsize=1024)(lambda key: column_name(cell_text(key)))
 
 
-def read_records(
-    records: Callable[[], Iterable[Fields]], wanted: frozenset[str], unit: str = "record"
-) -> Source:
+def read_records(records: Callable[[], Iterable[Fields]], reading: Reading, unit: str = "record") -> Source:
     """A nested field becomes a column if the user gave its path, or it is named like a text or a label."""
+    wanted = reading.wanted_names
     names: list[str] = []
     label_names: set[str] = set()
     columns: dict[str, int] = {}
@@ -39,10 +41,11 @@ def read_records(
         return columns[name]
 
     def rows() -> Iterator[Record]:
-        plain = (plain_record(record, wanted, label_names) for record in records())
+        plain = (plain_record(record, wanted, reading.multi_label, label_names) for record in records())
         top = list(islice(plain, _SEARCHED_RECORDS))
         given = sorted(name for name in wanted if "." in name or "[" in name)
-        paths = {path: _PATH_STEP.findall(path) for path in given + _known_paths([one for one, _ in top])}
+        found = _found_paths([one for one, _ in top], reading)
+        paths = {path: _PATH_STEP.findall(path) for path in given + found}
         for number, (record, unlabelled) in enumerate(chain(top, plain), 1):
             cells = {
                 (at := column(key)): _cell(value, of_labels=of_labels[at]) for key, value in record.items()
@@ -54,7 +57,7 @@ def read_records(
             for path, steps in paths.items():
                 if (value := _follow(record, steps)) is not None:
                     cells.setdefault(column(path), _cell(value, of_labels=True))
-            yield Record(number, tuple(cells.get(place, "") for place in range(len(names))), "", unlabelled)
+            yield number, tuple(cells.get(place, "") for place in range(len(names))), unlabelled
 
     def guarded() -> Iterator[Record]:
         try:
@@ -65,7 +68,7 @@ def read_records(
     return Source(guarded, unit, names, label_names=label_names)
 
 
-def read_memory(rows: Any, wanted: frozenset[str]) -> Source:
+def read_memory(rows: Any, reading: Reading) -> Source:
     if hasattr(rows, "to_dicts"):  # polars
         rows = rows.to_dicts()
     elif hasattr(rows, "iloc") and hasattr(rows, "columns"):  # pandas
@@ -81,7 +84,7 @@ def read_memory(rows: Any, wanted: frozenset[str]) -> Source:
     records = list(map(_fields, rows))
     if not records:
         raise BadInput("there are none; give a row for each text")
-    return read_records(lambda: records, wanted, "row")
+    return read_records(lambda: records, reading, "row")
 
 
 def _fields(row: Any) -> Fields:
@@ -103,6 +106,8 @@ def _plain(value: Any) -> object:
 
 def _cell(value: object, *, of_labels: bool) -> str:
     """A record is no cell, unless it stands where labels do."""
+    if isinstance(value, dict) and value.get("type") == "doc":
+        return cell_text(document_words(value))
     if not of_labels:
         return "" if isinstance(value, dict) else cell_text(value)
     return cell_text(list(map(_labels, value)) if isinstance(value, list) else _labels(value))
@@ -112,9 +117,7 @@ def _labels(value: object) -> object:
     match value:
         case {"choices": list(choices)}:  # Label Studio's short export
             return choices
-        case {"name": str(name), **rest} if (
-            "start" not in rest
-        ):  # GitHub's and Jira's, and not a span of text
+        case {"name": str(name), **rest} if "start" not in rest:  # GitHub's and Jira's; a span is text
             return name
         case dict() if all(isinstance(flag, int | float) and flag in (0, 1) for flag in value.values()):
             return [name for name, flag in value.items() if flag]  # spaCy's
@@ -137,23 +140,31 @@ def _follow(value: object, steps: list[str]) -> object:
     return [one for each in found for one in (each if isinstance(each, list) else [each]) if one is not None]
 
 
-def _known_paths(records: list[Fields]) -> list[str]:
-    """Nested fields named like a text or a label, where no field at the top is."""
-    top = {
-        _name_of(key) for record in records for key, value in record.items() if not isinstance(value, dict)
-    }
-    nested = dict.fromkeys(path for record in records for path in _paths(record) if len(path) > 1)
-    found: list[str] = []
-    for known in (TEXT_NAMES, LABEL_NAMES + TAG_NAMES):
-        if all(name_rank(name, known) is None for name in top):
-            found += [".".join(path) for path in nested if name_rank(path[-1], known) is not None]
-    return found[:_MOST_FOUND_PATHS]
+def _found_paths(records: list[Fields], reading: Reading) -> list[str]:
+    """Nested fields named like a text or a label, where no field at the top is.
+    If that leaves no words, or nothing beside them, the other nested fields are candidates too."""
+    cells = defaultdict[tuple[str, ...], list[object]](list)
+    for path, value in chain.from_iterable(map(leaves, records)):
+        cells[path].append(value)
+    read: list[tuple[str, ...]] = [path for path in cells if len(path) == 1]
+    for known in (TEXT_NAMES, of_labels := LABEL_NAMES + TAG_NAMES):
+        if all(name_rank(path[0], known) is None for path in read if len(path) == 1):
+            read += [path for path in cells if name_rank(path[-1], known) is not None]
+    words = (cell for path in read for cell in cells[path] if isinstance(cell, str) and not is_code(cell))
+    has_text = reading.text_column or any(name_rank(path[-1], TEXT_NAMES) is not None for path in read)
+    has_label = reading.label_column or any(name_rank(path[0], of_labels) is not None for path in cells)
+    if not (has_text or any(" " in cell or not cell.isascii() for cell in words)):
+        read += cells
+    elif not has_label and len(read) == 1:
+        read += [path for path, values in cells.items() if len(set(map(str, values))) < len(values) / 2]
+    return [".".join(path) for path in dict.fromkeys(read) if len(path) > 1][:_MOST_FOUND_PATHS]
 
 
-def _paths(record: Fields, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+def leaves(record: Fields, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each value that is no record, with its path."""
     for key, value in record.items():
         path = (*above, _name_of(key))
         if not isinstance(value, dict):
-            yield path
+            yield path, value
         elif len(path) < _SEARCHED_DEPTH:
-            yield from _paths(value, path)
+            yield from leaves(value, path)
