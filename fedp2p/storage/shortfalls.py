@@ -10,7 +10,7 @@ FULL_SAY = 0.9  # of a run's steps
 def shortfalls(task: Task, state: State) -> list[str]:
     """All that a finished run lacks. Every member finds the same."""
     progress, attendance, scoring = state.progress, state.attendance, state.scoring
-    if not state.is_version:
+    if not state.is_version or state.is_untrained:
         return []
     names_by_shard = {member.shard_id: member.name for member in attendance.members}
     most_turns = max(attendance.turns.values(), default=0)

@@ -73,7 +73,7 @@ async def test_with_under_two_labels_to_share_a_version_is_blank_until_more_rows
     world = federation("abcdefgh" * 3, "ijklmnop" * 3)
     await world.until(lambda: world.settled)
     state = world.hosts[0].state
-    assert state.is_untrained and not state.model.values.any()
+    assert state.is_untrained and not state.model.values.any() and not warnings(world.hosts[0])
     await asyncio.sleep(30)
     assert world.hosts[0].state is state and not any(host.learner.uses for host in world.hosts)
 

@@ -35,6 +35,7 @@ def status_of(machine, *, removed=False, tested=None):
             folder=SimpleNamespace(journal=host.journal, warnings=()),
             rules=host.node.view().rules,
             is_closed=lambda: True,
+            misfit="",
         ),
         supervisor=SimpleNamespace(
             loaded=True,

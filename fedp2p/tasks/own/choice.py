@@ -36,7 +36,7 @@ def choice_for(bearings: Bearings, evidence: "Evidence | None") -> tuple[HeadKin
     if several and evidence and (clashing := evidence.clashing):
         return "own", f"other members use {listed(clashing)} differently"
     if several and evidence and not bearings.is_named and evidence.is_taken_over():
-        return "own", "other members give texts like its own other labels"
+        return "own", "other members have labels of their own for texts like this member's"
     kind: HeadKind = "list" if kept_out and several else "shared"
     added = f"; its own head adds {listed(kept_out)}, with too few rows to share" if kind == "list" else ""
     if not bearings.model.lists:
@@ -77,6 +77,8 @@ class Evidence:
             return False
         if bearings.model.multi_label:
             return bool(2 * self._tags_with_synonyms(foreign).sum() < len(known))
+        if bearings.company.metrics is None:  # so the lists' sizes are unknown
+            return False
         rows, shares = self.present[:, known].any(axis=1), bearings.shares
         given = softmax(self.shared[rows] * bearings.model.calibration.sharpness)
         ours = shares[bearings.listed].sum()
