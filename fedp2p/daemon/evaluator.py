@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import AsyncFileLock
+from msgspec import structs
 
 from fedp2p.daemon.supervisor import LearnerSupervisor
 from fedp2p.data.dataset import Dataset
@@ -124,7 +125,8 @@ class Evaluator:
                 await process.ask(ClassifierCalls.predict_test, one, block.start, block.stop) for one in both
             ]
             contest.add(block, *scores)
-        self.comparison = contest.comparison("test", me.schema, federation, Flattery())
+        comparison = contest.comparison("test", me.schema, federation, Flattery())
+        self.comparison = structs.replace(comparison, shared=self.test)
 
 
 async def _test_scores(
