@@ -23,6 +23,7 @@ class ColumnDoubt(BadInput):
 
     columns: Sequence[tuple[str, str]] = ()  # the name of each, and a value
     flags: Mapping[str, str] = MappingProxyType({})  # that would settle it, with the likeliest columns
+    quotable: bool = True  # false if the names in those could be a row of data
 
 
 def printable(text: str) -> str:

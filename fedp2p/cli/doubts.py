@@ -13,15 +13,17 @@ def explained(doubt: ColumnDoubt, words: Sequence[str], on_terminal: bool) -> li
     """The lines of its message. Logs and scripts get one, as for any other error."""
     shown = [(_cut(name), _cut(value) or "(empty)") for name, value in doubt.columns[:SHOWN_COLUMNS]]
     width = max((len(name) for name, _ in shown), default=0)
+    is_logged = words[0] == "peer" and not on_terminal  # and a log holds no text
     if on_terminal:
         parts = [f"{number:>4}  {name:{width}}  {value}" for number, (name, value) in enumerate(shown, 1)]
-    elif words[0] == "peer":  # that is its log, which holds no text
+    elif is_logged:
         parts = ["The command `inspect` shows each column with a value."]
     else:
         parts = ["The columns are " + ", ".join(f'{name} ("{value}")' for name, value in shown) + "."]
     if more := doubt.columns[SHOWN_COLUMNS:]:
         parts.append(f"There are {len(more):,} more.")
-    if doubt.flags and words[0] != "experiment":  # whose file names the columns
+    takes_flags = words[0] != "experiment"  # whose file names the columns
+    if doubt.flags and takes_flags and (doubt.quotable or not is_logged):
         command = f"fedp2p {shlex.join(_with(words, doubt.flags))}"
         parts += ["If these are the right columns, run:", f"  {command}" if on_terminal else command]
     return [str(doubt), *parts] if on_terminal else [" ".join([f"{doubt}.", *parts])]

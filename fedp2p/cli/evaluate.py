@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedp2p.answers import Answer, Asking, answers_for
+from fedp2p.cli.flags.output import check_free
 from fedp2p.cli.flags.saved_model import predictor_from, tell
 from fedp2p.cli.labelled import add_labelled_flags, as_read, reading_for, rows_for, scored
 from fedp2p.cli.sheets import free_names, score_cell, tags_cell
@@ -33,7 +33,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     if arguments.wrong:
-        _check_free(arguments.wrong, arguments.data)
+        header = ",".join(f'"{name}"' for name in WRONG_COLUMNS)
+        check_free("--wrong", arguments.wrong, header, [arguments.data])
     elif arguments.keep is not None:
         raise BadInput("--keep copies columns to the file of wrong rows, so it needs --wrong")
     predictor = predictor_from(arguments)
@@ -94,19 +95,6 @@ def _by_label(metrics: Metrics) -> Iterator[str]:
 
 def _rows(count: int) -> str:
     return f"{count:,} row{'s' * (count != 1)}"
-
-
-def _check_free(path: Path, data: Path) -> None:
-    """An earlier file of wrong rows may be replaced, and no other."""
-    if not path.parent.is_dir():
-        raise BadInput(f"--wrong {path}: there is no folder {path.parent}; make it first")
-    if not path.exists():
-        return
-    with suppress(OSError), path.open("rb") as file:
-        ours = ",".join(f'"{name}"' for name in WRONG_COLUMNS).encode() + b"\n"
-        if file.readline(2**16).endswith(ours) and not path.samefile(data):
-            return
-    raise BadInput(f"--wrong {path} exists, and would be written over: name a new file, or delete it first")
 
 
 def _write_wrong(path: Path, dataset: Dataset, answers: list[Answer], wrong: NDArray[np.bool_]) -> None:

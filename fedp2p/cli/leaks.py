@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from fedp2p import __version__
+from fedp2p.cli.flags.output import check_free
 from fedp2p.cli.flags.saved_model import add_model_flags, source_from
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.holdout import split_for_validation
@@ -29,6 +30,7 @@ from fedp2p.storage.table import SENT
 from fedp2p.storage.versions import Version
 
 MOST_TRAINING_ROWS, MOST_VALIDATION_ROWS = 3000, 1000
+PAGE_MARK = "<!-- fedp2p leaks -->"  # ends the first line of page.html
 SHOWN = 5  # labels and rows, in the terminal
 NOT_TESTED = (
     "Rebuilding a text that the attacker does not already have.",
@@ -61,8 +63,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    if arguments.html and (arguments.html.is_dir() or not arguments.html.absolute().parent.is_dir()):
-        raise BadInput(f"can't write {arguments.html}: give --html a file in a folder that exists")
+    if arguments.html:
+        check_free("--html", arguments.html, PAGE_MARK)
     source = source_from(arguments)
     if source.version is None:
         raise BadInput(

@@ -4,9 +4,11 @@ Both parsers only split what they are given. Nothing is fetched or run.
 """
 
 import re
+from base64 import b64decode
 from collections.abc import Mapping
 from contextlib import suppress
 from email import message_from_string
+from email.errors import InvalidBase64LengthDefect
 from email.message import Message
 from typing import Any
 
@@ -108,6 +110,8 @@ def _mail_words(content: bytes, *, was_text: bool) -> tuple[str, str] | None:
         if not kind.startswith(("text/plain", "text/html", "multipart/")):  # whose boundary never came
             return ""
         raw = part.get_payload(decode=True)
+        if any(isinstance(one, InvalidBase64LengthDefect) for one in part.defects):  # it was cut short
+            raw = b64decode(raw[:-1])
         words = decode(raw, part.get_content_charset(), not part.get_payload().isascii())
         return _page_words(words) if kind == "text/html" else words.replace("\r\n", "\n").strip()
 

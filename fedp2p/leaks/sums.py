@@ -58,7 +58,7 @@ def head_sums(
     axes = scatter.strong_axes(ridge.Sums(sizes, by_class[:, :width], noisy), deviation)
     none = np.zeros((0, len(gram)), np.float32)
     estimate = scatter.Estimate(sizes, by_class, squares, rows.directions, axes, none, none)
-    for most in [] if exact else scatter.probes_allowed(whole, width, len(gram)):
+    for most in [] if exact else scatter.probes_allowed(whole, len(own), width, len(gram)):
         estimate = estimate.asking(estimate.next_probes(counts, by_label, most))
         estimate = estimate.answered(estimate.unanswered @ gram)
     return attacks.HeadSums(

@@ -119,6 +119,9 @@ def _masks(plan: Plan, sent: Disclosure, silent: bool) -> Safeguard:
     def off(title: str, text: str) -> Safeguard:
         return Safeguard("masks", False, title, text)
 
+    risk = (
+        ", under their noise" if plan.private and not sent.without_noise else ", and they can give texts away"
+    )
     if silent:
         return off("This peer sends no updates", "It has no rows, and has sent nothing about any.")
     if not plan.masks_possible:
@@ -128,8 +131,7 @@ def _masks(plan: Plan, sent: Disclosure, silent: bool) -> Safeguard:
         return off(
             "Some updates were not masked" if sent.cover else "No update was masked",
             f"A sum hides a term only beside rows of two other members, {FEWEST_ROWS} or more in all. This "
-            "peer has sent terms with less cover. Another member could read those, and they can give texts "
-            "away.",
+            f"peer has sent terms with less cover. Another member could read those{risk}.",
         )
     if not sent.complete:
         since = "All that it has sent since was masked." if sent.cover else "It has sent nothing since."
@@ -137,12 +139,14 @@ def _masks(plan: Plan, sent: Disclosure, silent: bool) -> Safeguard:
     if sent.cover is None:
         return off("No update has been sent yet", "Updates are masked once three members have rows.")
     counted = ", going by their noisy counts" if plan.private else ""
+    left = min((size.held for size in sent.sums.values()), default=0)
+    apart = f" A member that takes out its own term is left with as few as {left:,} rows." if left else ""
     return Safeguard(
         "masks",
         True,
         "Updates are masked",
         f"Others have seen this peer's terms only in sums, each with rows of at least {sent.cover.members} "
-        f"other members, who hold {sent.cover.rows:,} rows or more{counted}.",
+        f"other members, who hold {sent.cover.rows:,} rows or more{counted}.{apart}",
     )
 
 

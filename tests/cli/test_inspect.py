@@ -6,8 +6,11 @@ import sys
 
 import pytest
 
+from fedp2p.cli.doubts import explained
 from fedp2p.cli.main import main, run_command
 from fedp2p.cli.sheets import print_csv
+from fedp2p.data.reading import Reading, read_dataset
+from fedp2p.errors import ColumnDoubt
 from tests.harness.federation import TINY_MODEL
 
 ROWS = "Tweet,Target\ngood day,4\nbad day,0.0\nso so,2\n,0\nno label,\n"
@@ -98,7 +101,7 @@ def test_a_doubt_lists_the_columns_with_values_and_a_command_that_works(tmp_path
     with pytest.raises(SystemExit, match="2"):
         main()
     log = capsys.readouterr().err
-    assert "fedp2p peer --data" in log and "secret" not in log
+    assert ("fedp2p peer --data" in log) == (case != "a header or not") and "secret" not in log
 
 
 def test_output_that_is_not_utf_8_escapes_a_report_and_leaves_answers_whole(tmp_path, monkeypatch):
@@ -117,3 +120,14 @@ def test_reading_csv_imports_no_heavy_library():
         "assert not {'pyarrow', 'python_calamine', 'numpy', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_a_doubtful_header_is_pasted_by_its_names_and_stays_out_of_a_peers_log(tmp_path):
+    rows = "".join(f"parcel number {row} never came,team {row % 2}\n" for row in range(20))
+    (path := tmp_path / "form.csv").write_text(f'"What is wrong, in your words?","Team (or ""x"")"\n{rows}')
+    with pytest.raises(ColumnDoubt) as caught:
+        read_dataset([path], Reading())
+    text, label = caught.value.flags.values()
+    assert len(read_dataset([path], Reading(text_column=text, label_column=label)).texts) == 20
+    assert "your words" in explained(caught.value, ["inspect"], on_terminal=False)[0]
+    assert "your words" not in explained(caught.value, ["peer"], on_terminal=False)[0]

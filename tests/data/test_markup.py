@@ -81,6 +81,12 @@ def test_encodings_are_named_as_mail_programs_name_them(tmp_path, label, codec, 
     assert read_dataset([tmp_path], Reading()).texts == [f"{words}\n{words}"]
 
 
+@pytest.mark.parametrize("length", range(13, 17))
+def test_a_mail_that_was_cut_short_keeps_its_first_words(length):
+    head = "MIME-Version: 1.0\nContent-Transfer-Encoding: base64\nSubject: Hi\n\n"
+    assert readable(head + b64encode(b"My parcel is late").decode()[:length]).startswith("Hi\nMy parcel")
+
+
 def test_a_body_in_several_parts_is_whole_and_a_plain_reply_is_no_page():
     reply = "Help <help@shop.example> wrote:\n> Try <b>again</b>"
 

@@ -7,6 +7,8 @@ import socket
 import pytest
 from playwright.async_api import expect
 
+from fedp2p.cli.flags.output import check_free
+from fedp2p.cli.leaks import PAGE_MARK
 from fedp2p.cli.main import run_command
 from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
 from fedp2p.errors import BadInput
@@ -85,6 +87,7 @@ async def test_texts_appear_only_if_asked_for_and_stay_text(folder, tmp_path, ca
     await page.goto((tmp_path / "leaks.html").as_uri())
     await expect(page.get_by_text(MARKUP)).to_have_count(10)
     await expect(page.locator("img")).to_have_count(1)
+    check_free("--html", tmp_path / "leaks.html", PAGE_MARK)  # a page may be written again
 
 
 def test_with_too_few_rows_it_says_so_and_gives_no_figure(folder, tmp_path, capsys):
@@ -94,8 +97,11 @@ def test_with_too_few_rows_it_says_so_and_gives_no_figure(folder, tmp_path, caps
 
 
 def test_bad_input_gets_one_clear_error(folder, tmp_path, capsys):
-    with pytest.raises(BadInput, match="a folder that exists"):
+    with pytest.raises(BadInput, match="there is no folder"):
         leaks(capsys, folder, f"--html={tmp_path / 'none' / 'leaks.html'}")
+    written(rows := tmp_path / "rows.csv", sample())
+    with pytest.raises(BadInput, match="would be written over"):
+        leaks(capsys, folder, f"--html={rows}")
     with pytest.raises(BadInput, match="knows the labels of none"):
         leaks(
             capsys, folder, written(tmp_path / "rows.csv", [(text, label + "s") for text, label in sample()])

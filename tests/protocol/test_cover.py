@@ -8,6 +8,7 @@ import pytest
 from fedp2p.config.plan import Plan
 from fedp2p.protocol import readiness
 from tests.harness.referee import Referee
+from tests.harness.toy import WIDTH
 from tests.harness.world import World
 from tests.simulated import detail, learnt, record_terms, simulated
 
@@ -115,6 +116,28 @@ async def test_a_member_refuses_an_unmasked_term_whatever_its_aggregator_thinks(
         host.start()
     await asyncio.sleep(40)
     assert world.hosts[2].node.me.trouble and {len(said.roster) for _, said, _ in terms} == {3}
+
+
+@pytest.mark.parametrize(("sizes", "most"), [((600, 12, 12), 2), ((600, 30), 3)])
+@simulated
+async def test_refinements_go_by_the_rows_that_the_largest_member_is_left_with(sizes, most):
+    world = watched(*sizes)
+    terms = record_terms(world)
+    await run(world)
+    asked = {said: len(term) // 8 // WIDTH for _, said, term in terms if said.stage == "refine"}
+    assert 0 < sum(asked.values()) <= most
+
+
+@simulated
+async def test_a_head_that_lacks_a_member_takes_no_steps_under_tune_head():
+    world = watched(200, 200, 200, 60, tune="head", epochs=None)
+    world.hosts[3].learner.call_s = 30
+    for host in world.hosts:
+        host.start()
+    await world.until(lambda: world.hosts[0].state)
+    world.hosts[3].crash()
+    await world.until(lambda: world.hosts[0].state.done)
+    assert world.hosts[0].state.notes.lacks_rows and not any(host.learner.turns for host in world.hosts)
 
 
 @simulated

@@ -23,7 +23,7 @@ def estimates(rows):
         np.zeros((0, WIDTH)),
     )
     each = [scatter.Estimate(exact.counts, exact.by_label, squares, none, axes, none, none)]
-    for most in scatter.probes_allowed(rows, WIDTH, WIDTH):
+    for most in scatter.probes_allowed(rows, rows, WIDTH, WIDTH):
         asking = each[-1].asking(each[-1].next_probes(exact.counts, exact.by_label, most))
         each.append(asking.answered(asking.unanswered @ exact.gram))
     return exact, each
@@ -40,7 +40,7 @@ def test_refinements_bring_the_head_close_to_the_exact_one_and_agree_with_their_
 @pytest.mark.parametrize("rows", [2, 383, 384, 600, 9_000, 10**6])
 @pytest.mark.parametrize("width", [384, 1920])
 def test_the_probes_are_few_for_the_rows_and_never_add_up_to_the_matrix(rows, width):
-    allowed = scatter.probes_allowed(rows, 384, width)
+    allowed = scatter.probes_allowed(rows, rows, 384, width)
     assert sum(allowed) <= min(rows / 16, width / 2) and bool(allowed) == (rows >= 384)
 
 

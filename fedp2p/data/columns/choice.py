@@ -73,7 +73,8 @@ class Columns:
         """Raises the doubts, if there were any."""
         if self._doubts:
             error = self._error("; ".join(self._doubts.values()))
-            error.flags = {flag: ",".join(map(self._as_flag, indexes)) for flag, indexes in chosen.items()}
+            error.flags = {flag: self._as_flag(indexes) for flag, indexes in chosen.items()}
+            error.quotable = self.header.quotable
             raise error
 
     def lists_examples(self, label: list[int]) -> bool:
@@ -341,12 +342,15 @@ class Columns:
         flag = f"--{role}-column"
         self._doubts.setdefault(flag, f"{cause}; give {flag} one of: {self.listing(indexes)}{also}")
 
-    def _as_flag(self, index: int) -> str:
-        name = self.header.names[index]
-        unique = name and self.header.names.count(name) == 1 and not column_number(name)
-        return (
-            self.spelt(index) if unique and not {",", '"', "\n"} & set(self.spelt(index)) else str(index + 1)
-        )
+    def _as_flag(self, indexes: list[int]) -> str:
+        """By name where that can be, since numbers would make a row of data of a doubtful header."""
+
+        def word(index: int) -> str:
+            name, spelt = self.header.names[index], " ".join(self.spelt(index).split())
+            unique = name and self.header.names.count(name) == 1 and not column_number(name)
+            return spelt if unique and (len(indexes) == 1 or not {",", '"'} & set(spelt)) else str(index + 1)
+
+        return ",".join(map(word, indexes))
 
     def _error(self, message: str) -> ColumnDoubt:
         error = ColumnDoubt(message)

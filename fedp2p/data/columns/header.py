@@ -50,7 +50,8 @@ def find_header(table: Table, wanted: frozenset[str], *, by_number: bool) -> Hea
     if header.more or _names_a_column(row, below, wanted) or _is_numbering(row):
         return header
     if _stands_out(row, below):
-        if any(cell and one.coded and not one.repeats for cell, one in zip(row, below, strict=False)):
+        above = (one for cell, one in zip(row, below, strict=False) if cell and one.coded)
+        if any(_holds_ids(one) or not one.repeats for one in above):
             return header  # a word above ids or dates is a name
         doubtful = _could_be_data(row, below)
         if not (doubtful and by_number):

@@ -19,6 +19,7 @@ GRAM_NOISE = 2.0  # its deviation on the diagonal, in squared lengths of a typic
 WEIGHT_SPREAD = 0.35  # a row's secret weight is within this of 1
 MOST_REFINEMENTS = 4
 ROWS_PER_PROBE = 16
+HIDING_ROWS_PER_PROBE = 10  # that are left once the largest member has taken out its own
 FEATURES_PER_PROBE = 2  # so that the products never add up to the matrix
 EDGE_MARGIN = 1.02  # noise alone can lift an eigenvalue a little over its edge
 LEAST_UNEXPLAINED = 0.05  # of a feature's scatter, that noisy axes leave
@@ -45,9 +46,9 @@ def with_noise(triangle: Doubles, draws: Doubles, deviation: float) -> Doubles:
     return triangle + noise
 
 
-def probes_allowed(rows: float, own_width: int, width: int) -> list[int]:
+def probes_allowed(rows: float, hiding: int, own_width: int, width: int) -> list[int]:
     """For each refinement. Products give few rows away, and with few rows they gain little."""
-    most = min(int(rows) // ROWS_PER_PROBE, width // FEATURES_PER_PROBE)
+    most = min(int(rows) // ROWS_PER_PROBE, hiding // HIDING_ROWS_PER_PROBE, width // FEATURES_PER_PROBE)
     rounds = min(MOST_REFINEMENTS, int(rows) // own_width, most)
     return [most // rounds for _ in range(rounds)]
 

@@ -16,6 +16,7 @@ from msgspec import Meta
 
 from fedp2p.learner.directions import random_directions
 from fedp2p.model import Doubles, Floats
+from fedp2p.privacy.cover import beside_the_largest
 from fedp2p.privacy.fixed_point import Bytes, Integers, Wide
 from fedp2p.privacy.masks import noise_share
 from fedp2p.protocol.environment import Invalid
@@ -94,9 +95,8 @@ class HeadStatistics(Sum):
         deviation = scatter.noise_deviation(squares[:own], moments[0])
         deviation *= noise_share(self.rules.plan, seats) * math.sqrt(seats)
         noisy = ridge.Sums(counts, by_class[:, :own], ridge.square_of(triangle))
-        return self._next(
-            {}, {"moments": moments, "squares": squares, "axes": scatter.strong_axes(noisy, deviation)}
-        )
+        axes = scatter.strong_axes(noisy, deviation)
+        return self._next(announcement, {}, {"moments": moments, "squares": squares, "axes": axes})
 
     def applied(self, outcome: Outcome, payload: Bytes) -> State:
         return self._after({}, replace(self.notes, refinements=0), outcome.participants, payload)
@@ -124,11 +124,20 @@ class HeadStatistics(Sum):
             return np.asarray(terms[0])
         return robust.plausible_statistics(terms, rows, noise_rows)
 
-    def _next(self, known: Memory, news: dict[str, Doubles | Floats], refinements: int = 0) -> Bytes:
+    def _next(
+        self,
+        announcement: Announcement,
+        known: Memory,
+        news: dict[str, Doubles | Floats],
+        refinements: int = 0,
+    ) -> Bytes:
         """The news and the next probes or, once there are none, the solution. Raises `ValueError`."""
         memory = _joined(known, {name: one.astype(np.float32).ravel() for name, one in news.items()})
         estimate, moments = self._estimate(memory), memory["moments"].astype(np.float64)
-        for most in scatter.probes_allowed(moments[0], self.state.shape.width, self.width)[refinements:][:1]:
+        rows = [seat.rows for seat in announcement.roster]
+        hiding = beside_the_largest(rows) or sum(rows)  # one giver's term is read whole
+        allowed = scatter.probes_allowed(moments[0], hiding, self.state.shape.width, self.width)
+        for most in allowed[refinements:][:1]:
             counts, by_label = self.task.label_sums(moments, self.width, len(self.model.labels))
             if len(probes := estimate.next_probes(counts, by_label, most)):
                 return _packed(news | {"probes": probes})
@@ -259,7 +268,7 @@ class HeadRefinement(HeadStatistics):
         if total[0] < 1:
             raise ValueError("the head's refinement covers no rows")
         products = total[1:] * (memory["moments"][0] / total[0])  # a robust rule may keep other members now
-        return self._next(memory, {"products": products}, self.notes.refinements + 1)
+        return self._next(announcement, memory, {"products": products}, self.notes.refinements + 1)
 
     def applied(self, outcome: Outcome, payload: Bytes) -> State:
         notes = replace(self.notes, refinements=self.notes.refinements + 1)

@@ -92,14 +92,14 @@ class ClassifierTask(SolvedHead):
         return replace(state, model=model)
 
     def stops_early(self, state: State) -> bool:
-        """Never while some member's rows could reach the model only through steps."""
+        """Tuning never does while some member's rows could reach the model only through steps."""
         plan, progress, attendance = self.plan, state.progress, state.attendance
         complete = not HeadNotes.of(state).lacks_rows and set(attendance.turns) <= set(attendance.founders)
-        if plan.epochs is not None or not complete or state.scoring.served_is != "solved":
+        if plan.epochs is not None or state.scoring.served_is != "solved":
             return False
         if progress.step == 0:  # with the encoder frozen, sync steps find no better head than the solved one
             return plan.tune == "head" and plan.strategy_name == "sync"
-        return 2 * progress.step >= progress.steps and tuning_is_futile(state.scoring)
+        return complete and 2 * progress.step >= progress.steps and tuning_is_futile(state.scoring)
 
     def stage_after_steps(self, state: State) -> str:
         # A head solved from the founders' rows alone would forget what others have taught it.
