@@ -2,13 +2,14 @@
 
 import asyncio
 from random import Random
+from unittest.mock import Mock
 
 import pytest
 
 from fedp2p.config.plan import Plan
 from fedp2p.protocol import readiness
+from fedp2p.tasks.classifier import scatter
 from tests.harness.referee import Referee
-from tests.harness.toy import WIDTH
 from tests.harness.world import World
 from tests.simulated import detail, learnt, record_terms, simulated
 
@@ -118,14 +119,12 @@ async def test_a_member_refuses_an_unmasked_term_whatever_its_aggregator_thinks(
     assert world.hosts[2].node.me.trouble and {len(said.roster) for _, said, _ in terms} == {3}
 
 
-@pytest.mark.parametrize(("sizes", "most"), [((600, 12, 12), 2), ((600, 30), 3)])
+@pytest.mark.parametrize(("sizes", "hiding"), [((600, 12, 12), 24), ((600, 30), 30), ((600, 5), 600)])
 @simulated
-async def test_refinements_go_by_the_rows_that_the_largest_member_is_left_with(sizes, most):
-    world = watched(*sizes)
-    terms = record_terms(world)
-    await run(world)
-    asked = {said: len(term) // 8 // WIDTH for _, said, term in terms if said.stage == "refine"}
-    assert 0 < sum(asked.values()) <= most
+async def test_refinements_go_by_the_rows_that_the_largest_member_is_left_with(sizes, hiding, monkeypatch):
+    monkeypatch.setattr(scatter, "probes_allowed", allowed := Mock(wraps=scatter.probes_allowed))
+    await run(watched(*sizes))
+    assert {call.args[1] for call in allowed.call_args_list} == {hiding}
 
 
 @simulated

@@ -42,6 +42,7 @@ def test_refinements_bring_the_head_close_to_the_exact_one_and_agree_with_their_
 def test_the_probes_are_few_for_the_rows_and_never_add_up_to_the_matrix(rows, width):
     allowed = scatter.probes_allowed(rows, rows, 384, width)
     assert sum(allowed) <= min(rows / 16, width / 2) and bool(allowed) == (rows >= 384)
+    assert sum(scatter.probes_allowed(rows, 135, 384, width)) <= 13
 
 
 def test_the_noise_has_its_deviation_in_every_direction():
