@@ -2,11 +2,13 @@
 
 import asyncio
 from random import Random
+from unittest.mock import Mock
 
 import pytest
 
 from fedp2p.config.plan import Plan
 from fedp2p.protocol import readiness
+from fedp2p.tasks.classifier import scatter
 from tests.harness.referee import Referee
 from tests.harness.world import World
 from tests.simulated import detail, learnt, record_terms, simulated
@@ -115,6 +117,26 @@ async def test_a_member_refuses_an_unmasked_term_whatever_its_aggregator_thinks(
         host.start()
     await asyncio.sleep(40)
     assert world.hosts[2].node.me.trouble and {len(said.roster) for _, said, _ in terms} == {3}
+
+
+@pytest.mark.parametrize(("sizes", "hiding"), [((600, 12, 12), 24), ((600, 30), 30), ((600, 5), 600)])
+@simulated
+async def test_refinements_go_by_the_rows_that_the_largest_member_is_left_with(sizes, hiding, monkeypatch):
+    monkeypatch.setattr(scatter, "probes_allowed", allowed := Mock(wraps=scatter.probes_allowed))
+    await run(watched(*sizes))
+    assert {call.args[1] for call in allowed.call_args_list} == {hiding}
+
+
+@simulated
+async def test_a_head_that_lacks_a_member_takes_no_steps_under_tune_head():
+    world = watched(200, 200, 200, 60, tune="head", epochs=None)
+    world.hosts[3].learner.call_s = 30
+    for host in world.hosts:
+        host.start()
+    await world.until(lambda: world.hosts[0].state)
+    world.hosts[3].crash()
+    await world.until(lambda: world.hosts[0].state.done)
+    assert world.hosts[0].state.notes.lacks_rows and not any(host.learner.turns for host in world.hosts)
 
 
 @simulated
