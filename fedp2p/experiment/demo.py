@@ -148,7 +148,7 @@ def _shared_options(demo: Demo, model_folder: Path) -> dict[str, Any]:
         rows.update(shard.label_counts())
     is_rare = min(rows.values(), default=0) < FEWEST_ROWS_OF_A_NAME
     doubtful = len(labels) > FEW_LABELS or is_rare or label_lists(labels, vocabularies)
-    if doubtful and not demo.wanted.task_file:
+    if doubtful and len(labels) > 1 and not demo.wanted.task_file:
         options["labels"] = labels
     if plan.multi_label:
         options["annotates"] = EVERY_TAG

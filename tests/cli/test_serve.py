@@ -110,9 +110,8 @@ async def check_routes(url, pem, model):
                 return response.status, await response.json()
 
         replies = await asyncio.gather(*(call("/predict", {"texts": [text]}) for text in TEXTS[:32]))
-        assert [answers for _, answers in replies] == [
-            [{"label": one.label, "score": pytest.approx(one.score, abs=0.005), "model": one.model}]
-            for one in model.predict(TEXTS[:32])
+        assert [(one["label"], one["score"], one["model"]) for _, (one,) in replies] == [
+            (one.label, pytest.approx(one.score, abs=0.005), one.model) for one in model.predict(TEXTS[:32])
         ]
         assert (await call("/predict", {"texts": ["a"]}, token="guess"))[0] == 401
         assert (await call("/healthz", host="tickets.example:443", token=""))[0] == 200

@@ -112,9 +112,9 @@ def test_both_runners_train_on_extra_rows_and_validate_on_none(tmp_path):
     (tmp_path / "extra.csv").write_text("\n".join(["text,label", *extra]))
     label = min(read_dataset([SAMPLE_TRAIN], Reading()).labels)
     more = f"[augmentations.more]\nfile = 'extra.csv'\nlabel-map = {{ money = '{label}' }}"
-    results = []
+    results, grid = [], f"{SMALL}peers = 2\nstart = 'zero'\n"  # as a solved head has secret noise
     for runner, augmentation in [("simulator", "none"), ("simulator", "more"), ("processes", "more")]:
-        content = f"runner = '{runner}'\n{SMALL}peers = 2\naugmentation = '{augmentation}'\n{more}"
+        content = f"runner = '{runner}'\n{grid}augmentation = '{augmentation}'\n{more}"
         experiment(written(tmp_path, content), tmp_path / f"{runner}-{augmentation}")
         (stored,) = tmp_path.glob(f"{runner}-{augmentation}/cells/*.json")
         results.append(json.loads(stored.read_text()))

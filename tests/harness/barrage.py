@@ -37,6 +37,7 @@ PATIENCE_S = 600
 def federation(folder: Path, epochs: int) -> Iterator[list[LocalPeer]]:
     shards = partition(read_dataset([SAMPLE_TRAIN], Reading(None, None, {}, None)), Split(2), 0)
     flags = [f"--model={TINY_MODEL}", f"--epochs={epochs}", "--threads=1", "--device=cpu", "--max-length=16"]
+    flags.append("--start=zero")  # a solved head has secret noise, so its hash never repeats
     peers: list[LocalPeer] = []
     with ExitStack() as stopping:
         for number, shard in enumerate(write_shards(shards, folder, inputs=[]), 1):

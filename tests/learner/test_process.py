@@ -205,7 +205,7 @@ def test_errors_name_a_full_disk_and_never_quote_a_text(folders, monkeypatch):
         def write(*_):
             raise error
 
-        monkeypatch.setattr(Worker, "prepare", write)
+        monkeypatch.setattr(Worker, "read", write)
         return server.answer("prepare", [["a secret"], ["a"]])
 
     full = failing_with(OSError(28, "No space left on device"))
