@@ -1,5 +1,6 @@
 import os
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
@@ -10,9 +11,10 @@ from tests.harness.federation import TINY_MODEL, Federation, agree_on_the_end, u
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _home_of_shared_fixtures(tmp_path_factory):
+def _environment_of_shared_fixtures(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEDP2P_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("PYTHONPATH", str(Path(__file__).parent / "harness" / "seeded"), prepend=os.pathsep)
         yield
 
 
