@@ -9,6 +9,10 @@ WORKERS := --numprocesses 3 --dist worksteal
 # Tests start hundreds of processes. Each module is compiled once, and only if it is imported.
 unexport PYTHONDONTWRITEBYTECODE
 
+# The workers share the cores already, and idle threads would only spin.
+test test-lowest: export OMP_NUM_THREADS := 1
+test test-lowest: export OPENBLAS_NUM_THREADS := 1
+
 .PHONY: demo test test-lowest check
 
 demo: $(VENV)/installed

@@ -16,6 +16,7 @@ from fedp2p.model import Doubles, Floats, Shape
 from fedp2p.privacy.cover import FEWEST_ROWS_OF_A_NAME
 from fedp2p.strategies.learner import Holdings, LocalResult, LocalTraining, Turn
 from fedp2p.tasks.classifier import private_head, ridge, scatter
+from fedp2p.tasks.classifier.lists import CROSSINGS
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.calibration import sigmoid, softmax
 from fedp2p.tasks.classifier.scores.metrics import tally
@@ -164,7 +165,9 @@ class ToyLearner:
         await self._work(f"score {model.weights_hash}", rows)
         outputs = np.column_stack([self._logits(model, rows)[1], np.zeros(len(rows))]).astype(np.float32)
         counter = TagTally(model.labels) if model.multi_label else LabelTally(model.labels)
-        return counter.count(self._own_labels(model, rows), outputs.__getitem__)
+        return np.append(
+            counter.count(self._own_labels(model, rows), outputs.__getitem__), np.zeros(CROSSINGS)
+        )
 
     async def clipped_features(self, model: Classifier) -> Doubles:
         await self._work(None, np.arange(len(self.tags)))

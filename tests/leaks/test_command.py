@@ -17,7 +17,7 @@ from fedp2p.storage.records import Sent
 from fedp2p.storage.table import SENT
 from tests.status.conftest import page  # noqa: F401 (a fixture)
 
-MARKUP = "<img src=x onerror=alert(1)> "
+MARKUP = "<svg onload=alert(1)> "  # which is no page, so the reader leaves it in
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ async def test_texts_appear_only_if_asked_for_and_stay_text(folder, tmp_path, ca
     assert MARKUP in printed and "did not train on these very rows" in printed and "No sum that" in printed
     await page.goto((tmp_path / "leaks.html").as_uri())
     await expect(page.get_by_text(MARKUP)).to_have_count(10)
-    await expect(page.locator("img")).to_have_count(1)
+    await expect(page.locator("svg")).to_have_count(0)
     check_free("--html", tmp_path / "leaks.html", PAGE_MARK)  # a page may be written again
 
 

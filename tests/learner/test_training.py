@@ -105,7 +105,7 @@ def test_the_solved_head_classifies_and_is_what_a_lone_peer_fits(worker, tiny_be
     holdings = learner.prepare(task.texts, task.labels)
     blank = Classifier.blank(holdings.shape, holdings.schema)
     model = ridge.solve(blank, learner.statistics(blank))
-    score, _ = learner.task.tally(model.labels).read(learner.score(model), 0)
+    score = learner.task.scored(model, learner.score(model), 0).scores
     assert score.rows == holdings.validation_rows > 0
     assert score.accuracy > 0.7
     assert np.array_equal(learner.fit_alone(model.with_values(model.values + 1)).values, model.values)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from msgspec import structs
 
 from fedp2p.config.plan import Plan, settle
 from fedp2p.data.dataset import join_tags
@@ -182,6 +183,21 @@ def test_members_with_parts_of_one_list_answer_every_label(topics):
     for member in range(len(topics)):
         heads = members.heads(member)
         assert (heads.auto, heads.warnings) == ("shared", ())
+
+
+def test_a_fine_list_is_told_by_the_coarse_one_that_they_are_synonyms():
+    members = Members((FINE, 100), (COARSE, 10))
+    (fine_rows, fine_lost), (coarse_lost, coarse_rows) = members.scores.crossings
+    assert fine_lost < 0.2 * fine_rows and coarse_lost > 0.6 * coarse_rows
+    assert members.heads(0).auto == "own"
+    members.scores = structs.replace(members.scores, crossings=((fine_rows, fine_lost), (0, coarse_rows)))
+    assert members.heads(0).auto == "shared"
+
+
+def test_a_name_for_texts_that_others_give_a_label_which_this_member_lacks():
+    members = Members((FINE, 60), (FINE, 60), (part(FINE, range(2, 8)) | {1: FINE[0]}, 20))
+    assert [members.heads(member).auto for member in range(3)] == ["shared", "shared", "own"]
+    assert "fine 00 for other texts" in members.heads(2).warnings[0]
 
 
 @pytest.mark.parametrize("rows_each", [9, 100])

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Lists = tuple[bytes, ...]  # each has a bit for every label of a model; none if all are one list
+MOST_COMPARED = 8  # among more lists, names alone decide
+CROSSINGS = MOST_COMPARED**2  # the counts that end every validation tally
 
 
 def label_lists(labels: Sequence[str], held: Sequence[Collection[str]]) -> Lists:
@@ -36,6 +38,30 @@ def list_of(lists: Lists, held: NDArray[np.bool_]) -> NDArray[np.bool_]:
     marks = as_marks(lists, len(held))
     shared = (marks & held).sum(axis=1)
     return np.asarray(marks[shared == shared.max()].any(axis=0) | held)
+
+
+def place_of(lists: Lists, held: NDArray[np.bool_]) -> int:
+    return int((as_marks(lists, len(held)) & held).sum(axis=1).argmax())
+
+
+def crossings(lists: Lists, held: NDArray[np.bool_], answers: Sequence[int]) -> NDArray[np.float64]:
+    """Flat. For a member's list, its rows and those of them that each other list's labels have taken.
+
+    Only the smaller of two lists of synonyms loses many rows, so the larger one must be told.
+    """
+    counts = np.zeros((MOST_COMPARED, MOST_COMPARED))
+    if 0 < len(lists) <= MOST_COMPARED:
+        given, own = as_marks(lists, len(held))[:, list(answers)], place_of(lists, held)
+        counts[own, : len(lists)] = (given & ~given[own]).sum(axis=1)
+        counts[own, own] = len(answers)
+    return counts.ravel()
+
+
+def crossings_in(lists: Lists, total: NDArray[np.float64]) -> tuple[tuple[int, ...], ...]:
+    """By the list of the rows, then by the list that took them."""
+    size = len(lists) if len(lists) <= MOST_COMPARED else 0
+    counts = total.reshape(MOST_COMPARED, -1)[:size, :size].clip(0, 2**30).round().astype(int)
+    return tuple(map(tuple, counts.tolist()))
 
 
 def are_one(one: frozenset[str], other: frozenset[str]) -> bool:

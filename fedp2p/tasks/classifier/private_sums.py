@@ -21,6 +21,7 @@ from fedp2p.protocol.sums.source import Portion, TermSource
 from fedp2p.tasks.classifier import private_head
 from fedp2p.tasks.classifier.calls import ClassifierCalls
 from fedp2p.tasks.classifier.head import NoisyTally, SolvedHead
+from fedp2p.tasks.classifier.lists import CROSSINGS
 from fedp2p.tasks.classifier.model import Classifier
 
 
@@ -94,7 +95,8 @@ class NoisyValidation(Validation):
 
     async def term(self, source: TermSource, portion: Portion) -> Doubles:
         """It ends with its noise's variance, which follows from the roster alone, and adds up as well."""
-        counts, units = self.tally.for_noise(await super().term(source, replace(portion, rescoring=False)))
+        exact = await super().term(source, replace(portion, rescoring=False))
+        counts, units = self.tally.for_noise(exact[:-CROSSINGS])
         noisy = source.with_noise(counts / units, "validation", portion) * units
         assert source.budget is not None
         return np.append(noisy, (source.budget.validation_noise(portion.noise) * portion.noise_share) ** 2)

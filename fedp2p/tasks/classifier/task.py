@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from fedp2p.config.plan import MAX_LABELS, MAX_WIDE, Plan
 from fedp2p.errors import listed
@@ -18,7 +19,7 @@ from fedp2p.protocol.state.transitions import ENOUGH_CREDIT
 from fedp2p.protocol.sums.kinds import Sum
 from fedp2p.strategies import recipe
 from fedp2p.tasks.classifier.head import SolvedHead
-from fedp2p.tasks.classifier.lists import label_lists
+from fedp2p.tasks.classifier.lists import CROSSINGS, crossings_in, label_lists
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.notes import HeadNotes
 from fedp2p.tasks.classifier.private_sums import PRIVATE_SUMS
@@ -134,14 +135,17 @@ class ClassifierTask(SolvedHead):
         return [warning for warning, applies in applying.items() if applies]
 
     def tally_size(self, model: Model) -> int:
-        return self.tally(model.schema).size
+        return self.tally(model.schema).size + CROSSINGS
 
     def rows_in(self, model: Model, tally: Doubles) -> float:
-        return self.tally(model.schema).rows_in(tally)
+        return self.tally(model.schema).rows_in(tally[:-CROSSINGS])
 
     def scored(self, model: Model, total: Doubles, round_number: int) -> Scored | None:
-        read = self.tally(model.schema).read(total, round_number)
-        return read and Scored(read[0], Classifier.of(model).with_calibration(read[1]))
+        model = Classifier.of(model)
+        if not (read := self.tally(model.schema).read(total[:-CROSSINGS], round_number)):
+            return None
+        scores = structs.replace(read[0], crossings=crossings_in(model.lists, total[-CROSSINGS:]))
+        return Scored(scores, model.with_calibration(read[1]))
 
     def worse_version(self, earlier: Scores, later: Scores) -> str:
         return worse_on_recorded_scores(Metrics.of(earlier), Metrics.of(later))

@@ -24,7 +24,7 @@ from fedp2p.privacy.cover import FEWEST_ROWS_OF_A_NAME, spare_features
 from fedp2p.strategies.learner import Holdings, LearnerError, Turn
 from fedp2p.tasks.classifier import private_head, ridge
 from fedp2p.tasks.classifier.head import SolvedHead
-from fedp2p.tasks.classifier.lists import list_of
+from fedp2p.tasks.classifier.lists import crossings, list_of
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.network import ClassifierNetwork, ClassifierParameters
 from fedp2p.tasks.classifier.scatter import row_weights
@@ -120,10 +120,16 @@ class ClassifierWorker(Worker):
         foreign = self._foreign(model)
         ruled_out = np.float32(0) if foreign is None else np.append(foreign, False) * np.float32(RULED_OUT)
         tally = task.noisy_tally(model.schema) if task.plan.private else task.tally(model.schema)
-        return tally.count(
-            self._truth(rows, model.schema),
-            lambda block: self._run(ClassifierParameters.outputs, model, rows.tokens[block]) + ruled_out,
-        )
+        answers: list[int] = []  # among all labels
+
+        def outputs(block: slice) -> Floats:
+            whole = self._run(ClassifierParameters.outputs, model, rows.tokens[block])
+            answers.extend(whole[:, :-1].argmax(axis=1).tolist())
+            return np.asarray(whole + ruled_out)
+
+        counts = tally.count(self._truth(rows, model.schema), outputs)
+        lists = () if foreign is None or len(self.schema) < 2 else Classifier.of(model).lists
+        return np.append(counts, crossings(lists, self._held(model), answers))
 
     def statistics(self, model: Classifier, wide: int = 0, secret: int | None = None) -> Doubles:
         self._gram = None
@@ -235,8 +241,11 @@ class ClassifierWorker(Worker):
         lists = Classifier.of(model).lists
         if not lists or self.task.plan.multi_label:
             return None
+        return ~list_of(lists, self._held(model))
+
+    def _held(self, model: Model) -> Marks:
         own = set(as_spelt_in(model.schema, self.schema).values())
-        return ~list_of(lists, np.array([label in own for label in model.schema]))
+        return np.array([label in own for label in model.schema])
 
     def _features(self, model: Classifier, rows: Rows, wide: int = 0) -> Iterator[tuple[slice, Floats]]:
         self.loader.begin(len(rows))

@@ -7,7 +7,6 @@ import numpy as np
 
 from fedp2p.data.near_copies import Indexes
 from fedp2p.data.spelling import as_spelt_in, spaced
-from fedp2p.model import Doubles
 from fedp2p.tasks.classifier.lists import are_one, list_of
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.truth import Marks, Truth
@@ -50,14 +49,6 @@ class Bearings:
     def listed(self) -> Marks:
         """The labels of its list."""
         return list_of(self.model.lists, self.held)
-
-    @property
-    def shares(self) -> Doubles:
-        """Of the federation's rows, for each of the model's labels. Validation rows tell that well enough."""
-        scores = self.company.metrics
-        rows = {one.label: one.rows for one in scores.classes} if scores else {}
-        counts = np.array([rows.get(label, 0) + 0.5 for label in self.model.labels])
-        return np.asarray(counts / counts.sum())
 
     @property
     def kept_out(self) -> list[str]:

@@ -7,16 +7,15 @@ import numpy as np
 from fedp2p.errors import listed
 from fedp2p.model import Floats
 from fedp2p.privacy.cover import FEWEST_ROWS_OF_A_NAME
-from fedp2p.tasks.classifier.lists import as_marks
+from fedp2p.tasks.classifier.lists import as_marks, place_of
 from fedp2p.tasks.classifier.scores.calibration import softmax
 from fedp2p.tasks.classifier.truth import Marks
 from fedp2p.tasks.own.bearings import Bearings
 from fedp2p.tasks.own.records import HeadKind
 
-# How often this member's rows are taken for another list, against for its own other labels, each for the
-# rows that those have. Synonyms lie above this, and another subject below.
-LIKE_ONE_LIST = (1 / 3, 3.0)
-MOST_OVERLAP = 0.4  # rows taken for another list, as a share of the rows of the smaller of the two
+# The shares of their rows that two lists take from each other. For synonyms they add up to nearly 1.
+SYNONYMS = 0.6
+ANOTHER_SUBJECT = 0.2  # at most, of the share that this member's own labels take from each other
 FEWEST_SHARED_ROWS = 5  # that show a tag to be a narrower one
 TAKEN_OVER = 2 / 3  # of the rows
 SAME_TAG = 0.6  # of one tag's rows that have the other, beyond that share of all other rows
@@ -72,38 +71,40 @@ class Evidence:
     def is_part_of_all(self) -> bool:
         """Whether lists with few names in common are parts of one all the same."""
         bearings = self.bearings
-        foreign, known = self.given[:, ~bearings.listed], bearings.places >= 0
-        if not foreign.size or known.sum() < 2:
+        known = bearings.places >= 0
+        if bearings.listed.all() or known.sum() < 2:
             return False
+        lists = as_marks(bearings.model.lists, len(bearings.listed)) & ~bearings.listed
         if bearings.model.multi_label:
-            return bool(2 * self._tags_with_synonyms(foreign).sum() < len(known))
-        if bearings.company.metrics is None:  # so the lists' sizes are unknown
+            alike = self._alike_tags()
+            theirs = (lists & alike.any(axis=0)).sum(axis=1) / lists.sum(axis=1).clip(1)
+            return bool(max(alike[:, ~bearings.listed].any(axis=1).mean(), theirs.max()) < 0.5)
+        counts = np.array(bearings.company.metrics.crossings if bearings.company.metrics else ())
+        if counts.shape != (len(lists), len(lists)):
             return False
-        rows, shares = self.present[:, known].any(axis=1), bearings.shares
+        rows = self.present[:, known].any(axis=1)
         given = softmax(self.shared[rows] * bearings.model.calibration.sharpness)
-        ours = shares[bearings.listed].sum()
-        right = (given[:, bearings.places[known]] * self.present[rows][:, known]).sum()
-        within = given[:, bearings.listed].sum() - right
-        lists = [
-            marks for marks in as_marks(bearings.model.lists, len(shares)) & ~bearings.listed if marks.any()
-        ]
-        abroad, theirs = np.array([(given[:, marks].sum(), shares[marks].sum()) for marks in lists]).T
-        if abroad.sum() < 1 or (abroad / len(given) * np.maximum(ours / theirs, 1)).max() > MOST_OVERLAP:
-            return False
-        # The shared model has learnt a small member's rows best, so a far larger list counts as less.
-        at_home = (within + 1) / (ours * (1 - 1 / bearings.listed.sum()))
-        ratios = abroad / np.minimum(theirs, 2 * ours) / at_home
-        return bool(LIKE_ONE_LIST[0] < np.average(ratios, weights=abroad) < LIKE_ONE_LIST[1])
+        right = (given[:, bearings.places[known]] * self.present[rows][:, known]).sum(axis=1).mean()
+        within = given[:, bearings.listed].sum(axis=1).mean() - right
+        own, shares = place_of(bearings.model.lists, bearings.held), counts / (counts.diagonal()[:, None] + 1)
+        lost = np.maximum(shares[own], lists @ given.mean(axis=0))  # as its validation rows may be few
+        overlap = ((lost + shares[:, own]) * lists.any(axis=1)).max()
+        is_related = overlap > ANOTHER_SUBJECT * within or (bearings.listed & self._in_two_lists).any()
+        return bool(is_related and overlap < SYNONYMS)
 
-    def _tags_with_synonyms(self, foreign: Marks) -> Marks:
-        """For each own tag, whether another member's is the same, or a broader or narrower one."""
-        both = self.present.T.astype(np.float32) @ foreign
-        ours, theirs, rows = self.present.sum(axis=0)[:, None], foreign.sum(axis=0), len(foreign)
+    @property
+    def _in_two_lists(self) -> Marks:
+        return np.asarray(as_marks(self.bearings.model.lists, len(self.bearings.listed)).sum(axis=0) > 1)
+
+    def _alike_tags(self) -> Marks:
+        """(own tags, the model's): whether the two are the same, or one is broader."""
+        both = self.present.T.astype(np.float32) @ self.given
+        ours, theirs, rows = self.present.sum(axis=0)[:, None], self.given.sum(axis=0), len(self.given)
         broader = both / ours.clip(1) - (theirs - both) / (rows - ours).clip(1)
         narrower = (both / theirs.clip(1) - (ours - both) / (rows - theirs).clip(1)) * (
             both >= FEWEST_SHARED_ROWS
         )
-        return np.asarray((np.maximum(broader, narrower) >= SAME_TAG).any(axis=1))
+        return np.asarray(np.maximum(broader, narrower) >= SAME_TAG)
 
 
 def warnings_for(bearings: Bearings, evidence: Evidence | None) -> tuple[str, ...]:

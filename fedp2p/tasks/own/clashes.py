@@ -1,6 +1,7 @@
 """Finds names that other members use for other texts than this one does.
 
-The sign is a pair of labels that a head solved alone tells apart, and that the shared model mixes up.
+The sign is a pair of labels that a head solved alone tells apart, and that the shared model mixes up. Or
+a label's rows here get one that this member lacks, though the label does well for its other holders.
 """
 
 import math
@@ -16,6 +17,7 @@ from fedp2p.tasks.own.bearings import Bearings
 
 TOLD_APART, MIXED_UP = 0.9, 0.7  # the chance that a row of each is ranked rightly
 USUAL_MISTAKES, MANY_MISTAKES = 0.1, 0.25  # of a pair's validation rows; the first if it is told apart
+DISPLACED, DOES_WELL = 0.7, 0.5  # of a label's rows here, and its recall on everyone's validation rows
 Pair = tuple[int, int | None]  # of its own labels; a tag stands against the rows without it
 
 
@@ -32,7 +34,23 @@ def clashing(bearings: Bearings, present: Marks, shared: Floats, alone: Callable
         if named and is_usable[both].all():
             right, rows = _ranked_rightly(pair, present, alone())
             found |= named if right - 0.5 / max(rows, 1) >= TOLD_APART else set()
-    return sorted(found)
+    return sorted(found.union(labels[one] for one in _displaced(bearings, is_usable, present, shared)))
+
+
+def _displaced(bearings: Bearings, is_usable: Marks, present: Marks, logits: Floats) -> Iterator[int]:
+    scores = bearings.company.metrics
+    if scores is None or bearings.model.multi_label:
+        return
+    recalls = {one.label: one.recall for one in scores.classes if one.rows}
+    answers = np.where(bearings.listed, logits, -np.inf).argmax(axis=1)
+    for one in np.flatnonzero(is_usable).tolist():
+        place, given = (
+            bearings.places[one],
+            np.bincount(answers[present[:, one]], minlength=len(bearings.held)),
+        )
+        does_well = bearings.theirs[place] and recalls.get(bearings.model.labels[place], 0) >= DOES_WELL
+        if does_well and (given * ~bearings.held).max() >= DISPLACED * given.sum():
+            yield one
 
 
 def _mixed_up_here(bearings: Bearings, is_usable: Marks, present: Marks, logits: Floats) -> Iterator[Pair]:

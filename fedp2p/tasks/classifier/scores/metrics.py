@@ -17,6 +17,7 @@ from fedp2p.config.plan import FEW_LABELS, MAX_LABELS, Label
 from fedp2p.data.spelling import as_spelt_in
 from fedp2p.model import Doubles
 from fedp2p.protocol.state.scores import Count, Scores
+from fedp2p.tasks.classifier.lists import MOST_COMPARED
 from fedp2p.tasks.classifier.scores import pair_sketch, routing
 from fedp2p.tasks.classifier.scores.pair_sketch import Counts
 from fedp2p.tasks.classifier.scores.routing import Route, Share
@@ -71,6 +72,7 @@ class Metrics(Scores, frozen=True, kw_only=True):
     classes: Annotated[tuple[ClassScore, ...], Meta(max_length=2 * MAX_LABELS)] = ()
     confusion: tuple[tuple[Count, ...], ...] = ()  # [true label][predicted label], up to FEW_LABELS
     commonest_confusions: Annotated[tuple[Confusion, ...], Meta(max_length=LISTED_CONFUSIONS)] = ()
+    crossings: Annotated[tuple[tuple[Count, ...], ...], Meta(max_length=MOST_COMPARED)] = ()  # of lists
     micro_f1: Share | None = None  # only where a text may have several labels
     routing: Annotated[tuple[Route, ...], Meta(max_length=8)] = ()  # for the targets that can be reached
     calibration_error: Share | None = None  # only of rows that are at hand
@@ -103,7 +105,9 @@ class Metrics(Scores, frozen=True, kw_only=True):
         return f"{value:.1%}" + f" ± {math.ceil(1000 * margin) / 10}" * bool(margin)
 
     def brief(self) -> Self:
-        return structs.replace(self, classes=(), confusion=(), commonest_confusions=(), routing=())
+        return structs.replace(
+            self, classes=(), confusion=(), commonest_confusions=(), crossings=(), routing=()
+        )
 
     def for_a_record(self) -> Self:
         return structs.replace(self, confusion=())
