@@ -24,6 +24,7 @@ from fedp2p.protocol.rounds.backoff import FIRST_PATIENCE_S
 from fedp2p.strategies.learner import LearnerError, LocalTraining, Turn
 from fedp2p.tasks.classifier import ridge
 from fedp2p.tasks.classifier.calls import ClassifierCalls
+from fedp2p.tasks.classifier.lists import CROSSINGS
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.labels.tally import LabelTally
 from fedp2p.tasks.labels.task import OneLabel
@@ -76,7 +77,7 @@ async def test_every_call_crosses_to_the_child_and_back(learner, task):
     gradient = await learner.gradient(model, turn)
     result = await learner.train(model, LocalTraining(turn, 1e-3, 8, 0.1, np.zeros_like(gradient)))
     np.testing.assert_allclose(result.mean_gradient, gradient, atol=1e-6)
-    assert (await learner.score(model)).shape == (LabelTally(model.labels).size,)
+    assert (await learner.score(model)).shape == (LabelTally(model.labels).size + CROSSINGS,)
     assert (await learner.ask(ClassifierCalls.clipped_features, model)).shape == (16,)
     assert (await learner.ask(ClassifierCalls.clipped_gradient, model)).shape == (3 * 17,)
 
@@ -104,7 +105,7 @@ async def test_a_wait_for_a_trainer_slot_shows_life_and_can_be_cancelled(learner
         await until(lambda: learner.ticks > ticks + 3)
         assert not waiting.done()
         waiting.cancel()
-        assert (await learner.score(model)).shape == (LabelTally(model.labels).size,)
+        assert (await learner.score(model)).shape == (LabelTally(model.labels).size + CROSSINGS,)
     assert (await learner.gradient(model, Turn(0, 0, 4))).shape == model.values.shape
 
 
