@@ -18,6 +18,7 @@ from fedp2p.protocol.sums.givers import as_givers, could_mask, with_followers
 
 WITHOUT = "`fedp2p retrain --without NAME` goes on without one"
 SETTLE_S = 1.5  # after an arrival, since peers that were started together arrive one by one
+PAIR_SETTLE_S = 5.0  # before two found a federation, as a third that was started with them would give masks
 UNMASK_AFTER_S = 10.0  # of missing a run's third member, which may only be new to this peer, or slow
 FAIL_AFTER_S = 90.0  # of waiting for faulty members; a learner is restarted and tried again within that
 
@@ -92,7 +93,8 @@ class Readiness:
         membership, state = self._membership, self._replica.state
         verdict = decide(self._task, state, membership.live, self._min_peers, resuming, membership.expelled)
         beginning = isinstance(verdict, Start) or (isinstance(verdict, Train) and resuming)
-        if beginning and now() - self._membership.last_arrival < SETTLE_S:
+        is_pair = state is None and self._task.plan.masks_possible and len(membership.live) == 2
+        if beginning and now() - membership.last_arrival < (PAIR_SETTLE_S if is_pair else SETTLE_S):
             return Wait("about to start", lasting=False)
         hopeless = self._faulty_since is not None and now() - self._faulty_since > FAIL_AFTER_S
         return Fail(verdict.fault) if isinstance(verdict, Wait) and verdict.fault and hopeless else verdict

@@ -88,6 +88,17 @@ async def test_starts_of_three_peers_in_any_order_are_masked_throughout(mode):
             host.crash()
 
 
+@simulated
+async def test_two_that_are_ready_at_once_wait_a_moment_for_a_third():
+    world = watched(24, 24, 24)
+    for host, pause_s in zip(world.hosts, (0, 4, 0), strict=True):
+        host.prepare_s = 0
+        host.start()
+        await asyncio.sleep(pause_s)
+    await world.until(lambda: world.settled)
+    assert all(host.journal.disclosure.masked for host in world.hosts)
+
+
 @MODES
 @pytest.mark.parametrize("labels", ["ab", "bc"])
 @simulated
