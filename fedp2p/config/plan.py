@@ -13,7 +13,7 @@ from fedp2p.errors import BadInput
 DEFAULT_MODEL = "intfloat/e5-small-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DEFAULT_WIDE = 1536
-BUILT_IN_TASKS = ("labels", "tags")
+BUILT_IN_TASKS = ("labels", "tags", "entities")
 ENCODER_SETTINGS = ("pooling", "max_length", "prompt", "pieces", "wide")  # they go with an encoder
 MIN_LENGTH, MAX_LENGTH = 8, 512
 MAX_PROMPT_CHARS = 200
@@ -41,7 +41,7 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         str, flag("keeps federations on one network apart", "NAME", min_length=1, max_length=60)
     ] = "default"
     task: Annotated[
-        str, flag("one label a text, any number of tags, or your own", "labels|tags|FILE.py", min_length=1)
+        str, flag("labels (one a text), tags (any number), entities, or your own", "NAME|FILE.py", min_length=1)
     ] = "labels"
     model: Annotated[
         str, flag("the encoder (default: the federation's, or by language)", "NAME_OR_DIR", min_length=1)

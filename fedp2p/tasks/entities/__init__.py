@@ -1,0 +1,1 @@
+"""Finding entities: the spans of a text, each of a kind."""
