@@ -16,12 +16,12 @@ from fedp2p.daemon.membership.administration import Administration
 from fedp2p.daemon.options import PEER
 from fedp2p.daemon.peer import Embedding, run_peer
 from fedp2p.daemon.settings import Settings
-from fedp2p.data.reading import dataset_from_rows
 from fedp2p.errors import BadInput, Failure
 from fedp2p.options.table import checked
 from fedp2p.serving.predictor import Predictor
 from fedp2p.serving.source import load
 from fedp2p.status.client import fetch_status, status_if_any
+from fedp2p.tasks.rows import rows_from_python
 
 POLL_S = 0.2
 
@@ -40,10 +40,10 @@ def start_peer(rows: object = None, *, test: object = None, **flags: object) -> 
     plan, settings = configure(checked(given, PEER, folder=None))
     reading = replace(settings.reading, markup="keep")  # the peer takes it out, if its plan says so
     if rows is not None and "data" not in files:
-        settings = replace(settings, data=(), rows=dataset_from_rows(rows, reading))
+        settings = replace(settings, data=(), rows=rows_from_python(rows, reading))
     if test is not None and "test" not in files:
         reading = reading.knowing(settings.rows.label_counts() if settings.rows else ())
-        settings = replace(settings, test=None, test_rows=dataset_from_rows(test, reading))
+        settings = replace(settings, test=None, test_rows=rows_from_python(test, reading))
     return RunningPeer(plan, settings)
 
 

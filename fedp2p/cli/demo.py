@@ -16,11 +16,10 @@ from fedp2p.config.plan import Plan
 from fedp2p.daemon.planning.placement import saved_plan
 from fedp2p.daemon.planning.resolution import resolve
 from fedp2p.daemon.progress_log import tell_how_to_use
-from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN, Dataset
+from fedp2p.data.dataset import Dataset
 from fedp2p.data.language import SAMPLE_TEXTS, Foreign, default_encoder, foreign_texts, why_multilingual
 from fedp2p.data.markup import readable
 from fedp2p.data.partition import partition
-from fedp2p.data.reading import read_dataset
 from fedp2p.errors import plural
 from fedp2p.experiment.demo import Demo, DemoResult, fresh_folder, run_demo
 from fedp2p.options.plan import PLAN
@@ -28,13 +27,14 @@ from fedp2p.options.plug_ins import plan_options
 from fedp2p.options.rows import SPLIT, split_from
 from fedp2p.options.table import only
 from fedp2p.status.terminal import summary
+from fedp2p.tasks.rows import read_rows, sample_rows
 
 log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--data", type=Path, metavar="FILE", help="default: a built-in sample of support tickets")
+    add("--data", type=Path, metavar="FILE", help="default: a built-in sample of messages to a shop")
     add("--test", type=Path, metavar="FILE", help="labelled rows to report on")
     add("--out", type=Path, metavar="DIR", help="keeps shards, logs and state folders; a rerun resumes")
     add("--cache-dir", type=Path, metavar="DIR", help="frozen features, to share between demos")
@@ -54,15 +54,22 @@ def run(arguments: Namespace) -> None:
     plan = restored.plan
     # The peers take the markup out of their shards.
     reading = replace(
-        reading_from(arguments), labels=plan.labels, multi_label=plan.multi_label, markup="keep"
+        reading_from(arguments),
+        labels=plan.labels,
+        multi_label=plan.multi_label,
+        task=plan.task,
+        markup="keep",
     )
-    data, test = arguments.data or SAMPLE_TRAIN, arguments.test or (None if arguments.data else SAMPLE_TEST)
-    rows = read_dataset([data], reading)
+    data, test = arguments.data, arguments.test
+    rows = read_rows([data], reading) if data else sample_rows(reading)
     shards = partition(rows, split, plan.seed)
-    test_rows = read_dataset([test], reading.knowing(rows.label_counts())) if test else None
+    reading = reading.knowing(rows.label_counts())
+    test_rows = read_rows([test], reading) if test else None if data else sample_rows(reading, test=True)
     log_to_stderr()
     if restored.note:
         log.info("%s", restored.note)
+    for warning in rows.warnings if rows.changed or rows.dropped else ():  # the peers get clean shards
+        log.warning("%s", warning)
     flags = restored.flags
     if "model" not in flags and (foreign := _foreign(shards, plan)):
         log.info("%s", why_multilingual(foreign))

@@ -15,7 +15,7 @@ from fedp2p.data.dataset import SAMPLE_TEST
 from fedp2p.data.fingerprint import text_hash
 from fedp2p.data.holdout import split_for_validation
 from fedp2p.data.markup import readable
-from fedp2p.data.reading import read_dataset, read_texts
+from fedp2p.data.reading import read_texts
 from fedp2p.data.texts import open_texts
 from fedp2p.errors import BadInput, Failure, printable
 from fedp2p.export.manifest import FILE as MANIFEST_FILE
@@ -29,6 +29,7 @@ from fedp2p.storage.records import Answers
 from fedp2p.storage.sources import read_sources
 from fedp2p.storage.versions import Version
 from fedp2p.storage.whole_folder import require_free, whole_folder
+from fedp2p.tasks.rows import read_rows
 
 if TYPE_CHECKING:
     from fedp2p.serving.version import VersionRunner
@@ -119,7 +120,7 @@ def _trial_texts(arguments: Namespace, state_dir: Path, version: Version) -> tup
         raise BadInput(f"{arguments.data}: every text is blank; check the cells, or --text-column")
     sources = read_sources(state_dir)
     with suppress(BadInput):  # the files may have moved
-        own = read_dataset(sources.data, replace(sources.reading, markup=version.provenance.plan.markup))
+        own = read_rows(sources.data, replace(sources.reading, markup=version.provenance.plan.markup))
         held = {
             own.texts[row] for row in split_for_validation(own, private=version.provenance.plan.private)[1]
         }

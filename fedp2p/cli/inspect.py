@@ -11,8 +11,9 @@ from fedp2p.config.plan import MULTILINGUAL_MODEL, Plan
 from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.data.fingerprint import conflicting_copies
 from fedp2p.data.language import Foreign, default_encoder, foreign_texts
-from fedp2p.data.reading import read_dataset
 from fedp2p.errors import printable
+from fedp2p.tasks.entities.reading import report
+from fedp2p.tasks.rows import ENTITIES, read_rows
 
 SHOWN_ROWS = 5
 SHOWN_CHARS = 80
@@ -33,13 +34,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("file", type=Path, metavar="FILE", help="a table, a tool's export, or a folder of labels")
     add("--json", action="store_true", help="print one JSON object")
     add("--model", metavar="NAME_OR_DIR", help="whose tokens to count (default: a new federation's)")
-    add_label_flags(parser, "markup", "max_length")
+    add_label_flags(parser, "task", "markup", "max_length")
     add_reading_flags(parser)
 
 
 def run(arguments: Namespace) -> None:
-    dataset = read_dataset([arguments.file], reading_from(arguments))
+    reading = reading_from(arguments)
+    dataset = read_rows([arguments.file], reading)
     foreign = foreign_texts(dataset.texts)
+    if reading.task == ENTITIES:
+        _print_entities(dataset, foreign, arguments.json)
+        return
     long_texts = _long_texts(dataset.texts, arguments.model, foreign, arguments.max_length)
     conflicts = conflicting_copies(dataset.texts, dataset.labels)
     if arguments.json:
@@ -48,6 +53,15 @@ def run(arguments: Namespace) -> None:
         )
     else:
         print("\n".join(map(printable, _report(dataset, foreign, long_texts, conflicts))))
+
+
+def _print_entities(dataset: Dataset, foreign: Foreign | None, as_json: bool) -> None:
+    if as_json:
+        own = report.summary(dataset, _shown(dataset)) | {"language": foreign and foreign.language}
+        print(json.dumps(_summary(dataset, None, []) | own))
+        return
+    lines = [*_about_rows(dataset), *_about_texts(dataset, foreign), *report.lines(dataset, _shown(dataset))]
+    print("\n".join(map(printable, lines + [f"Warning: {warning}" for warning in dataset.warnings])))
 
 
 def _long_texts(
@@ -108,18 +122,34 @@ def _shown(dataset: Dataset) -> range:
     return range(0, len(dataset.texts), max(1, len(dataset.texts) // SHOWN_ROWS))[:SHOWN_ROWS]
 
 
+def _about_rows(dataset: Dataset) -> list[str]:
+    lines = [f"Text column   {dataset.text_column}"]
+    if dataset.unused_text_columns:
+        lines.append(f"Unused text   {', '.join(dataset.unused_text_columns)}")
+    return [
+        *lines,
+        f"Label column  {dataset.label_column}",
+        f"Usable rows   {len(dataset.texts):,}",
+        f"Dropped rows  {sum(dataset.dropped.values()):,}",
+        *(f"  {count:>9,}  {reason}" for reason, count in dataset.dropped.items()),
+    ]
+
+
+def _about_texts(dataset: Dataset, foreign: Foreign | None) -> list[str]:
+    lines = []
+    if dataset.groups:
+        lines.append(f"Groups        {_groups(dataset):,}, and {dataset.groups.count(''):,} rows with none")
+    if foreign:
+        lines.append(f"Language      {foreign.language}, so a new federation takes {MULTILINGUAL_MODEL}")
+    return lines
+
+
 def _report(
     dataset: Dataset, foreign: Foreign | None, long_texts: LongTexts | None, conflicts: list[list[int]]
 ) -> list[str]:
     rows, counts = len(dataset.texts), dataset.label_counts()
-    lines = [f"Text column   {dataset.text_column}"]
-    if dataset.unused_text_columns:
-        lines.append(f"Unused text   {', '.join(dataset.unused_text_columns)}")
-    lines += [
-        f"Label column  {dataset.label_column}",
-        f"Usable rows   {rows:,}",
-        f"Dropped rows  {sum(dataset.dropped.values()):,}",
-        *(f"  {count:>9,}  {reason}" for reason, count in dataset.dropped.items()),
+    lines = [
+        *_about_rows(dataset),
         f"Labels        {len(counts)}",
         *(f"  {count:>9,}  {count / rows:>4.0%}  {label}" for label, count in counts.items()),
     ]
@@ -128,11 +158,8 @@ def _report(
         lines.append(
             f"Labels a row  {sizes[0]:,} with none, {sizes[1]:,} with one, {sizes[2]:,} with several"
         )
-    if dataset.groups:
-        lines.append(f"Groups        {_groups(dataset):,}, and {dataset.groups.count(''):,} rows with none")
-    if foreign:
-        lines.append(f"Language      {foreign.language}, so a new federation takes {MULTILINGUAL_MODEL}")
     lines += [
+        *_about_texts(dataset, foreign),
         f"Long texts    {_about_length(long_texts, foreign)}",
         f"Conflicts     {_about_conflicts(len(conflicts))}",
     ]

@@ -9,10 +9,11 @@ from fedp2p.answers import Predictions
 from fedp2p.cli.flags.data import add_label_flags, add_reading_flags, reading_from
 from fedp2p.cli.flags.saved_model import add_model_flags, tell, with_progress
 from fedp2p.data.dataset import Dataset
-from fedp2p.data.reading import Reading, read_dataset
+from fedp2p.data.reading import Reading
 from fedp2p.data.spelling import as_spelt_in
 from fedp2p.errors import BadInput, listed
 from fedp2p.serving.predictor import BATCH_TEXTS, Predictor
+from fedp2p.tasks.rows import read_rows
 
 
 def add_labelled_flags(parser: ArgumentParser, from_url: bool) -> None:
@@ -31,7 +32,7 @@ def reading_for(predictor: Predictor, arguments: Namespace) -> Reading:
 
 
 def rows_for(predictor: Predictor, paths: Sequence[Path], reading: Reading) -> Dataset:
-    dataset = read_dataset(paths, reading.knowing(predictor.labels))
+    dataset = read_rows(paths, reading.knowing(predictor.labels))
     dropped = (f"left out {rows:,} row{'s' * (rows != 1)}: {why}" for why, rows in dataset.dropped.items())
     tell(*dataset.warnings, *dropped)
     own = dataset.label_counts().keys()

@@ -8,36 +8,30 @@ from pathlib import Path
 from fedp2p.cli.flags.data import add_label_flags, add_reading_flags, reading_from
 from fedp2p.cli.flags.parser import add_options
 from fedp2p.config.plan import FEW_LABELS
-from fedp2p.data.dataset import SAMPLE_TRAIN
 from fedp2p.data.partition import partition, stale_shards, write_shards
-from fedp2p.data.reading import read_dataset
 from fedp2p.errors import printable
 from fedp2p.options.rows import SPLIT, split_from
+from fedp2p.tasks.rows import read_rows, sample_rows, shard_format
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "file",
-        type=Path,
-        nargs="?",
-        default=SAMPLE_TRAIN,
-        metavar="FILE",
-        help="default: the built-in sample",
-    )
+    parser.add_argument("file", type=Path, nargs="?", metavar="FILE", help="default: the built-in sample")
     parser.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="default: the current folder")
     parser.add_argument(
         "--seed", type=int, default=0, help="the same seed gives the same shards (default: 0)"
     )
-    add_label_flags(parser)
+    add_label_flags(parser, "task")
     add_options(parser, SPLIT, "splitting the rows")
     add_reading_flags(parser)
 
 
 def run(arguments: Namespace) -> None:
     split = split_from(vars(arguments))
-    dataset = read_dataset([arguments.file], replace(reading_from(arguments), markup="keep"))  # for the peers
+    reading = replace(reading_from(arguments), markup="keep")  # for the peers
+    files = [arguments.file] if arguments.file else []
+    dataset = read_rows(files, reading) if files else sample_rows(reading)
     shards = partition(dataset, split, arguments.seed)
-    paths = write_shards(shards, arguments.out, inputs=[arguments.file])
+    paths = write_shards(shards, arguments.out, files, shard_format(reading.task))
     for path, shard in zip(paths, shards, strict=True):
         counts = shard.label_counts()
         mix = ", ".join(f"{label}: {count:,}" for label, count in counts.items())

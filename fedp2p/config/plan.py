@@ -41,7 +41,8 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         str, flag("keeps federations on one network apart", "NAME", min_length=1, max_length=60)
     ] = "default"
     task: Annotated[
-        str, flag("labels (one a text), tags (any number), entities, or your own", "NAME|FILE.py", min_length=1)
+        str,
+        flag("labels (one a text), tags (any number), entities, or your own", "NAME|FILE.py", min_length=1),
     ] = "labels"
     model: Annotated[
         str, flag("the encoder (default: the federation's, or by language)", "NAME_OR_DIR", min_length=1)
@@ -137,6 +138,8 @@ def draft(flags: PlanFlags) -> Plan:
             "--wide needs a solved linear head: drop it, or drop --start zero, --hidden, --epsilon, "
             "--multi-label and --task"
         )
+    if flags.get("markup") == "strip" and plan.task == "entities":
+        raise BadInput("entities are found in each text as it is: drop --markup strip")
     return settle(plan)
 
 
@@ -163,7 +166,10 @@ def settle(plan: Plan) -> Plan:
             plan.private and "task" in plan.plug_ins,
             "--epsilon can't bound what a task file sends: drop one of --epsilon and --task",
         ),
-        (plan.labels is not None and len(set(plan.labels)) < 2, "--labels needs at least two labels"),
+        (
+            plan.labels is not None and len(set(plan.labels)) < 2 and plan.task != "entities",
+            "--labels needs at least two labels",
+        ),
     ]
     for conflict, reason in conflicts:
         if conflict:
@@ -172,6 +178,7 @@ def settle(plan: Plan) -> Plan:
         plan,
         strategy=plan.strategy_name,
         tune="head" if plan.private else plan.tune,
+        markup="keep" if plan.task == "entities" else plan.markup,
         wide=plan.wide if plan.wide_possible else 0,
         labels=None if plan.labels is None else tuple(sorted(set(plan.labels))),
     )

@@ -28,6 +28,7 @@ from fedp2p.options.rows import EXTRA_READING, READING
 from fedp2p.options.table import Given, items, only
 from fedp2p.storage.key import home_key, read_key
 from fedp2p.storage.places import saved_key_path
+from fedp2p.tasks.rows import check_takes_extra
 
 
 def configure(flags: Given) -> tuple[Plan, Settings]:
@@ -58,7 +59,11 @@ def configure(flags: Given) -> tuple[Plan, Settings]:
         extra_reading=_extra_reading(options, given, plan),
         test=options.test.path if options.test else None,
         reading=Reading(
-            **only(given, READING), labels=plan.labels, multi_label=plan.multi_label, per_file=per_file
+            **only(given, READING),
+            labels=plan.labels,
+            multi_label=plan.multi_label,
+            task=plan.task,
+            per_file=per_file,
         ),
         listen=listen,
         status=parse_endpoint(options.status or status_host, "--status", STATUS_PORT, status_host),
@@ -90,6 +95,8 @@ def configure(flags: Given) -> tuple[Plan, Settings]:
 def _extra_reading(options: PeerOptions, given: Given, plan: Plan) -> Reading:
     own = dict(options.extra.reading) if options.extra else {}
     own |= {name.removeprefix("extra_"): value for name, value in only(given, EXTRA_READING).items()}
+    if options.extra or own:
+        check_takes_extra(plan.task)
     if (options.extra or own) and not (options.data and options.extra and own.get("label_map")):
         raise BadInput(
             "--extra needs --data and --extra-label-map, as in negative=1,positive=0: give all three"

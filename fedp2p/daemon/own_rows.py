@@ -8,8 +8,9 @@ from fedp2p.data.extra import read_extra, with_extra
 from fedp2p.data.fingerprint import text_hash
 from fedp2p.data.holdout import split_for_validation
 from fedp2p.data.markup import readable
-from fedp2p.data.reading import Reading, read_dataset
+from fedp2p.data.reading import Reading
 from fedp2p.storage.audit import Audit
+from fedp2p.tasks.rows import check_takes_extra, read_rows
 
 MOST_TRIAL_ROWS = 1000
 
@@ -22,10 +23,11 @@ class OwnRows:
     @classmethod
     def read(cls, settings: Settings, private: bool) -> "OwnRows":
         rows, test_rows = (_as_read(one, settings.reading) for one in (settings.rows, settings.test_rows))
-        dataset = read_dataset(settings.data, settings.reading) if settings.data else rows
+        dataset = read_rows(settings.data, settings.reading) if settings.data else rows
         test_reading = settings.reading.knowing(dataset.label_counts() if dataset else ())
-        test = read_dataset([settings.test], test_reading) if settings.test else test_rows
+        test = read_rows([settings.test], test_reading) if settings.test else test_rows
         if dataset and settings.extra:
+            check_takes_extra(settings.reading.task)  # the plan may be one that was taken
             own_texts = dataset.texts + (test.texts if test else [])
             extra = read_extra(settings.extra, settings.extra_reading, own_texts, private=private)
             dataset = with_extra(dataset, extra)

@@ -122,7 +122,7 @@ def _read_for(plan: Plan, was: Plan, settings: Settings, rows: OwnRows) -> tuple
 
 def _reading_as(plan: Plan, settings: Settings) -> Settings:
     own, extra = (
-        replace(one, labels=plan.labels, multi_label=plan.multi_label, markup=plan.markup)
+        replace(one, labels=plan.labels, multi_label=plan.multi_label, task=plan.task, markup=plan.markup)
         for one in (settings.reading, settings.extra_reading)
     )
     return replace(settings, reading=own, extra_reading=extra)

@@ -1,7 +1,7 @@
 """Labelled rows, as the rest of the program sees them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from fedp2p.data.spelling import as_spelt_in
 
 EVERY_TAG = ("all",)  # as the value of --annotates
 _BETWEEN_TAGS = "\n"  # no canonical label holds one
+_BEFORE_DETAILS = "\t"  # nor one of these
 
 
 def join_tags(tags: Iterable[str]) -> str:
@@ -18,13 +19,24 @@ def join_tags(tags: Iterable[str]) -> str:
 
 def split_tags(entry: str) -> tuple[str, ...]:
     """The labels in an entry of `Dataset.labels`: exactly one, unless the rows are multi-label."""
+    if _BEFORE_DETAILS in entry:
+        return tuple(split_details(entry))
     return tuple(entry.split(_BETWEEN_TAGS)) if entry else ()
+
+
+def join_details(details: Mapping[str, str]) -> str:
+    """As `join_tags`, with a line of text for each tag that only its task reads, such as where it applies."""
+    return join_tags(f"{tag}{_BEFORE_DETAILS}{one}" if one else tag for tag, one in details.items())
+
+
+def split_details(entry: str) -> dict[str, str]:
+    return dict(line.partition(_BEFORE_DETAILS)[::2] for line in entry.split(_BETWEEN_TAGS) if line)
 
 
 @dataclass(frozen=True)
 class Dataset:
     texts: list[str]
-    labels: list[str]  # for each text its label or, if `multi_label`, its `join_tags`
+    labels: list[str]  # for each text its label or, if `multi_label`, its `join_tags` or `join_details`
     text_columns: tuple[str, ...] = ("text",)  # joined in this order
     label_column: str = "label"
     dropped: dict[str, int] = field(default_factory=dict)  # reason to rows
@@ -32,6 +44,7 @@ class Dataset:
     multi_label: bool = False
     annotates: tuple[str, ...] | None = None  # the tags that the user listed, or EVERY_TAG
     warnings: tuple[str, ...] = ()  # sentences that hold no training text
+    changed: Mapping[str, int] = field(default_factory=dict)  # what was mended, and how often
     unused_text_columns: tuple[str, ...] = field(default=(), compare=False)
     # Of each row as read from a file: its line or row number there, and its cells in `Reading.keep`.
     positions: Sequence[int] = field(default=(), compare=False)

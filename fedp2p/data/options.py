@@ -30,6 +30,7 @@ class Reading:
     encoding: Annotated[str | None, flag("such as windows-1252 (default: UTF-8)")] = None
     sheet: Annotated[str | None, flag("of a workbook (default: the one with the rows)")] = None
     multi_label: bool = False
+    task: str = "labels"  # as in the plan; `tasks/rows.py` picks the reader by it
     markup: str = "strip"  # as in the plan
     label_separator: Annotated[str | None, flag("between a cell's tags (default: recognised)", "TEXT")] = None
     annotates: Annotated[

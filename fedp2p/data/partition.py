@@ -4,11 +4,12 @@ import heapq
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
 from random import Random
+from typing import NamedTuple, TextIO
 
 from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.data.formats.csv_writer import write_csv
@@ -19,7 +20,7 @@ DEFAULT_PEERS = 3
 DEFAULT_ALPHA = 0.5
 
 _MAX_ALPHA = 1e6
-_SHARD_FILE = re.compile(r"shard([1-9][0-9]*)\.csv")
+_SHARD_FILE = re.compile(r"shard([1-9][0-9]*)\.(?:csv|jsonl)")
 
 Hands = list[list[int]]  # for each peer, the indexes of its rows
 
@@ -137,9 +138,26 @@ def _one_class(classes: list[list[int]], peers: int) -> Hands:
     return [hand for members, count in zip(classes, seats, strict=True) for hand in _deal(members, count)]
 
 
-def write_shards(shards: Sequence[Dataset], folder: Path, inputs: Sequence[Path] = ()) -> list[Path]:
+class ShardFormat(NamedTuple):
+    suffix: str
+    write: Callable[[TextIO, Dataset], None]
+
+
+def _write_table(stream: TextIO, shard: Dataset) -> None:
+    name, cells = _label_column(shard)
+    columns = {"text": shard.texts, name: cells}
+    columns |= {"group": list(shard.groups)} if shard.groups else {}
+    write_csv(stream, list(columns), zip(*columns.values(), strict=True))
+
+
+CSV = ShardFormat(".csv", _write_table)
+
+
+def write_shards(
+    shards: Sequence[Dataset], folder: Path, inputs: Sequence[Path] = (), form: ShardFormat = CSV
+) -> list[Path]:
     """Write shard1.csv and onwards over any earlier ones, but never over one of `inputs`."""
-    paths = [folder / f"shard{number}.csv" for number in range(1, len(shards) + 1)]
+    paths = [folder / f"shard{number}{form.suffix}" for number in range(1, len(shards) + 1)]
     try:
         for path in paths:
             if path.exists() and any(path.samefile(source) for source in inputs):
@@ -149,10 +167,7 @@ def write_shards(shards: Sequence[Dataset], folder: Path, inputs: Sequence[Path]
         folder.mkdir(parents=True, exist_ok=True)
         for shard, path in zip(shards, paths, strict=True):
             with path.open("w", encoding="utf-8", newline="") as stream:
-                name, cells = _label_column(shard)
-                columns = {"text": shard.texts, name: cells}
-                columns |= {"group": list(shard.groups)} if shard.groups else {}
-                write_csv(stream, list(columns), zip(*columns.values(), strict=True))
+                form.write(stream, shard)
     except OSError as error:
         raise BadInput(
             f"can't write to {folder} ({error.strerror}); give another folder with --out"
@@ -168,5 +183,7 @@ def _label_column(shard: Dataset) -> tuple[str, list[str]]:
 
 def stale_shards(folder: Path, peers: int) -> list[Path]:
     """Shards left by an earlier split among more peers. Their rows may also be in the new ones."""
-    numbers = [int(match[1]) for path in folder.iterdir() if (match := _SHARD_FILE.fullmatch(path.name))]
-    return [folder / f"shard{number}.csv" for number in sorted(numbers) if number > peers]
+    found = [
+        (int(match[1]), path) for path in folder.iterdir() if (match := _SHARD_FILE.fullmatch(path.name))
+    ]
+    return [path for number, path in sorted(found) if number > peers]

@@ -2,7 +2,7 @@
 
 import gc
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
@@ -13,7 +13,7 @@ from fedp2p.data.columns import row_checks
 from fedp2p.data.columns.choice import Columns
 from fedp2p.data.columns.data_rows import data_rows
 from fedp2p.data.columns.label_checks import check_label_count
-from fedp2p.data.dataset import EVERY_TAG, Dataset, join_tags, split_tags
+from fedp2p.data.dataset import EVERY_TAG, Dataset, join_details, split_details
 from fedp2p.data.formats.files import open_source
 from fedp2p.data.formats.records import read_memory
 from fedp2p.data.formats.table import ListCell, Record, Source, Table, cell_at, text_at
@@ -33,15 +33,28 @@ NO_TEXT = "no text"
 _NULL = "NULL"
 _LISTED = 8
 
+FileRows = tuple[Dataset, set[str]]  # with the labels before they were renamed
 
-def read_dataset(paths: Sequence[Path], reading: Reading) -> Dataset:
+
+def _read_table(path: Path, reading: Reading) -> FileRows:
+    with open_source(path, reading) as source:
+        return _read(source, reading)
+
+
+def _read_memory(rows: object, reading: Reading) -> FileRows:
+    return _read(read_memory(rows, reading), reading)
+
+
+def read_dataset(
+    paths: Sequence[Path], reading: Reading, reader: Callable[[Path, Reading], FileRows] = _read_table
+) -> Dataset:
     """The usable rows of all the files, in order. The column names are those of the first file."""
     if not paths:
         raise BadInput("no file to read; name one with --data")
     parts, found, warnings = [], set[str](), list[str]()
     for path, own in zip(paths, reading.of_each(paths), strict=True):
-        with naming(path), _uncollected(), open_source(path, own) as source:
-            part, labels = _read(source, own)
+        with naming(path), _uncollected():
+            part, labels = reader(path, own)
         parts.append(part)
         if own.label_map is reading.label_map:
             found |= labels
@@ -52,11 +65,13 @@ def read_dataset(paths: Sequence[Path], reading: Reading) -> Dataset:
         return _whole(parts, reading, warnings + (_unmatched(reading.label_map, found) if found else []))
 
 
-def dataset_from_rows(rows: object, reading: Reading | None = None) -> Dataset:
+def dataset_from_rows(
+    rows: object, reading: Reading | None = None, reader: Callable[[object, Reading], FileRows] = _read_memory
+) -> Dataset:
     """From pairs of a text and its label or tags, from dicts, from a dict of columns, or from a DataFrame."""
     reading = reading or Reading()
     with naming("the rows"):
-        part, found = _read(read_memory(rows, reading), reading)
+        part, found = reader(rows, reading)
         return _whole([part], reading, [*part.warnings, *_unmatched(reading.label_map, found)])
 
 
@@ -85,6 +100,7 @@ def _whole(parts: list[Dataset], reading: Reading, warnings: list[str]) -> Datas
         else (),
         dropped=dict(sorted(dropped.items())),
         warnings=tuple(warnings),
+        changed=dict(sum((Counter(part.changed) for part in parts), Counter[str]())),
     )
     if not dataset.texts:
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
@@ -96,8 +112,7 @@ def _whole(parts: list[Dataset], reading: Reading, warnings: list[str]) -> Datas
     return dataset if reading.annotates is None else _as_annotated(dataset, reading.annotates)
 
 
-def _read(source: Source, reading: Reading) -> tuple[Dataset, set[str]]:
-    """One file's rows, and its labels before they were renamed."""
+def _read(source: Source, reading: Reading) -> FileRows:
     table = Table(source, source.records())
     columns = Columns(table, checked_header(table, reading))
     group = columns.group(reading)
@@ -195,7 +210,8 @@ def _as_annotated(dataset: Dataset, annotates: tuple[str, ...]) -> Dataset:
     used = dataset.label_counts()
     listed = as_spelt_in(annotates, used)
     entries = {
-        entry: join_tags(tag for tag in split_tags(entry) if tag in listed) for entry in set(dataset.labels)
+        entry: join_details({tag: one for tag, one in split_details(entry).items() if tag in listed})
+        for entry in set(dataset.labels)
     }
     others = [f'"{tag}"' for tag in used if tag not in listed]
     return replace(

@@ -33,6 +33,7 @@ from fedp2p.storage import registry
 from fedp2p.storage.files import private_folder, write_atomically
 from fedp2p.storage.places import state_home
 from fedp2p.tasks.classifier.lists import label_lists
+from fedp2p.tasks.rows import shard_format
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ PROGRESS_EVERY_S = 5.0
 STUCK_AFTER_S = 120.0  # of every peer waiting
 AT_WORK = ("preparing", "training")
 KEPT_DEMOS = 2  # with their caches and shards
-REMAKEABLE = ("cache", "shard*.csv", "test/shard*.csv")
+REMAKEABLE = ("cache", "shard*.csv", "shard*.jsonl", "test/shard*")
 # Under --tune full, in multiples of the weights' size: a peer between turns, and one turn beyond that.
 RESTING_PEER_COPIES = 6
 TRAINER_COPIES = 7
@@ -113,7 +114,7 @@ def _check(demo: Demo) -> None:
     held = {label for shard in demo.shards for label in shard.label_counts()}
     if missing := set(demo.plan.labels or ()) - held:
         raise BadInput(f"no row has the label {min(missing)}: take it out of --labels")
-    if len(held) < 2 and not demo.wanted.task_file:
+    if len(held) < 2 and demo.plan.task in ("labels", "tags"):
         raise BadInput(f"every row has the one label {min(held)}: a classifier needs two")
     if demo.plan.masking == "required" and len(demo.shards) < FEWEST_MEMBERS:
         raise BadInput(f"--masking required needs --peers {FEWEST_MEMBERS} or more")
@@ -150,12 +151,12 @@ def _shared_options(demo: Demo, model_folder: Path) -> dict[str, Any]:
     doubtful = len(labels) > FEW_LABELS or is_rare or label_lists(labels, vocabularies)
     if doubtful and len(labels) > 1 and not demo.wanted.task_file:
         options["labels"] = labels
-    if plan.multi_label:
+    if demo.shards[0].multi_label:
         options["annotates"] = EVERY_TAG
     if demo.shards[0].groups:
         options["group_column"] = "group"
     if demo.test:
-        (options["test"],) = write_shards([demo.test], private_folder(demo.folder / "test"), demo.inputs)
+        (options["test"],) = _written([demo.test], private_folder(demo.folder / "test"), demo)
     trainers = peers
     if plan.tune == "full":
         weight_bytes = sum(path.stat().st_size for path in weight_files(model_folder))
@@ -166,12 +167,16 @@ def _shared_options(demo: Demo, model_folder: Path) -> dict[str, Any]:
 
 
 def _own_options(demo: Demo) -> list[dict[str, Any]]:
-    own: list[dict[str, Any]] = [{"data": one} for one in write_shards(demo.shards, demo.folder, demo.inputs)]
+    own: list[dict[str, Any]] = [{"data": one} for one in _written(demo.shards, demo.folder, demo)]
     files = write_shards(demo.extras, demo.folder / "extra") if demo.extras else []
     for options, extra, file in zip(own, demo.extras, files, strict=False):
         if extra.texts:
             options |= {"extra": file, "extra_label_map": {label: label for label in extra.label_counts()}}
     return own
+
+
+def _written(shards: list[Dataset], folder: Path, demo: Demo) -> list[Path]:
+    return write_shards(shards, folder, demo.inputs, shard_format(demo.plan.task))
 
 
 def _await_end(peers: list[LocalPeer]) -> list[Status]:

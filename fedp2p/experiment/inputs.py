@@ -17,6 +17,7 @@ from fedp2p.errors import BadInput
 from fedp2p.experiment.definition import NO_AUGMENTATION, Definition, read_augmentation
 from fedp2p.experiment.job import Cell
 from fedp2p.learner.encoder import pretrained
+from fedp2p.tasks.rows import ENTITIES
 
 HELD_OUT_ONE_IN = 5
 MAX_PROBE_ROWS = 200
@@ -53,6 +54,8 @@ class Inputs:
 
 def gather(definition: Definition, files: Files, folder: Path, cells: Sequence[Cell]) -> Inputs:
     sources, notes = [], list[str]()
+    if any(cell.plan.task == ENTITIES for cell in cells):
+        raise BadInput("experiments compare classifiers; for entities, run `fedp2p demo --task entities`")
     multi_label = _is_multi_label(cells)
     reading = replace(definition.reading, multi_label=multi_label)
 

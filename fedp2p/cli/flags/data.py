@@ -1,10 +1,13 @@
 """Flags shared by the commands that read a table."""
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 
 from fedp2p.cli.flags.parser import add_options
+from fedp2p.config.plan import draft
 from fedp2p.data.options import Reading
 from fedp2p.options.plan import PLAN
+from fedp2p.options.plug_ins import plan_options
 from fedp2p.options.rows import READING
 from fedp2p.options.table import only
 
@@ -29,4 +32,9 @@ def text_reading_from(arguments: Namespace) -> Reading:
 
 
 def reading_from(arguments: Namespace) -> Reading:
-    return Reading(**only(vars(arguments), [*READING, *LABEL_FLAGS, "markup"]))
+    given = vars(arguments)
+    reading = Reading(**only(given, [*READING, *LABEL_FLAGS, "markup"]))
+    if given.get("task") is None:
+        return reading
+    plan = draft(plan_options(only(given, ["task", "multi_label", "markup"])).flags)
+    return replace(reading, task=plan.task, multi_label=plan.multi_label)

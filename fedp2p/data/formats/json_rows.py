@@ -33,7 +33,7 @@ def read_json_rows(content: Content, reading: Reading) -> Source:
 
 
 def json_objects(content: Content, warnings: set[str]) -> Iterator[dict[str, object]]:
-    values = _values(content.pieces(_CHUNK_CHARS))
+    values = (value for _, value in json_values(content, _REMEDY))
     first = list(islice(values, 2))
     if len(first) == 1 and isinstance(answer := first[0], dict):
         first = _unwrapped(answer)
@@ -80,17 +80,18 @@ def _has_more(answer: dict[str, object], rows: int) -> bool:
     )
 
 
-def _values(pieces: Iterator[str]) -> Iterator[object]:
-    """The values at the top level or in its lists, holding little more than one at a time."""
-    decoder = json.JSONDecoder(strict=False)
+def json_values(content: Content, remedy: str) -> Iterator[tuple[int, object]]:
+    """The values at the top level or in its lists, each with its line. Little more than one is held."""
+    pieces, decoder = content.pieces(_CHUNK_CHARS), json.JSONDecoder(strict=False)
     text, offset, line, open_lists = "", 0, 1, 0
     while True:
         if between := _BETWEEN_RECORDS.match(text, offset):
+            line += between[0].count("\n")
             offset, open_lists = between.end(), open_lists + between[0].count("[") - between[0].count("]")
         try:
-            value, offset = decoder.raw_decode(text, offset)
+            value, end = decoder.raw_decode(text, offset)
         except RecursionError:
-            raise BadInput(f"the JSON is nested too deeply; {_REMEDY}") from None
+            raise BadInput(f"the JSON is nested too deeply; {remedy}") from None
         except ValueError as error:
             at = getattr(error, "pos", offset)
             cut = at > len(text) - _LONGEST_TOKEN or "Unterminated" in str(error)
@@ -98,12 +99,13 @@ def _values(pieces: Iterator[str]) -> Iterator[object]:
             if not more and offset == len(text) and not open_lists:
                 return
             if not more:
-                line += text.count("\n", 0, at)
-                raise BadInput(f"the JSON breaks off or is invalid at line {line}; {_REMEDY}") from None
+                line += text.count("\n", offset, at)
+                raise BadInput(f"the JSON breaks off or is invalid at line {line}; {remedy}") from None
             limits.check_bytes(len(text) - offset)
-            text, offset, line = text[offset:] + more, 0, line + text.count("\n", 0, offset)
+            text, offset = text[offset:] + more, 0
         else:
-            yield value
+            yield line, value
+            offset, line = end, line + text.count("\n", offset, end)
 
 
 def _take(pieces: Iterator[str], chars: int) -> str:

@@ -1,9 +1,14 @@
-"""A text's entities, and how they are kept as its one entry in `Dataset.labels`."""
+"""A text's entities, and how they are kept as its one entry in `Dataset.labels`.
 
+Each kind is a tag of the text, with its offsets as that tag's details. So whatever counts, holds back or
+deals rows by their tags does so by kind.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fedp2p.data.dataset import join_tags, split_tags
+from fedp2p.data.dataset import join_details, split_details
 
 
 class Span(NamedTuple):
@@ -13,10 +18,16 @@ class Span(NamedTuple):
 
 
 def join_spans(spans: Iterable[Span]) -> str:
-    return join_tags(f"{label}\t{start}\t{end}" for start, end, label in spans)
+    offsets = defaultdict[str, list[str]](list)
+    for start, end, label in sorted(set(spans)):
+        offsets[label].append(f"{start}-{end}")
+    return join_details({label: " ".join(pairs) for label, pairs in offsets.items()})
 
 
 def split_spans(entry: str) -> list[Span]:
     """In the text's order."""
-    cells = (one.split("\t") for one in split_tags(entry))
-    return sorted(Span(int(start), int(end), label) for label, start, end in cells)
+    return sorted(
+        Span(int(start), int(end), label)
+        for label, pairs in split_details(entry).items()
+        for start, end in (pair.split("-") for pair in pairs.split())
+    )
