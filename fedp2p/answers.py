@@ -1,13 +1,15 @@
 """From a model's scores to answers. The commands, the HTTP routes and the Python API all decide here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta, Struct
 
 from fedp2p.model import Floats
+from fedp2p.tasks.entities.tagged import Entity
 
 TopK = Annotated[int, Meta(ge=1, description="List this many labels in `top`, best first.")]
 MinScore = Annotated[float, Meta(ge=0, le=1, description="A label that scores less is not given.")]
@@ -32,6 +34,10 @@ class Answer(Struct, frozen=True, omit_defaults=True):
         tuple[str, ...] | None, Meta(description="A multi-label model's tags for the text, best first.")
     ] = None
     strange: Annotated[bool, Meta(description="Present if the text is unlike the training rows.")] = False
+    entities: Annotated[
+        tuple[Entity, ...] | None,
+        Meta(description="A model of entities gives these, in the text's order. `label` is the best one's."),
+    ] = None
 
 
 class Asking(Struct, frozen=True, kw_only=True):
@@ -50,6 +56,7 @@ class Repertoire(Struct, frozen=True):
         tuple[float, ...] | None, Meta(description="The score that each tag needs, in a multi-label model.")
     ]
     text_columns: Annotated[tuple[str, ...], Meta(description="Joined with a space, these made its texts.")]
+    finds_entities: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +68,24 @@ class Predictions:
     probabilities: Floats  # (texts, labels)
     thresholds: Floats | None = None  # (labels,), of a multi-label model
     text_columns: tuple[str, ...] = ()
+    # Of each text, from a model of entities. A label then has the score of its best entity, or 0.
+    entities: tuple[tuple[Entity, ...], ...] | None = None
+
+    @classmethod
+    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
+        entities = None if parts[0].entities is None else tuple(chain(*(one.entities or () for one in parts)))
+        probabilities = np.concatenate([one.probabilities for one in parts])
+        return replace(parts[0], probabilities=probabilities, entities=entities)
+
+    def of(self, texts: slice) -> "Predictions":
+        return replace(
+            self, probabilities=self.probabilities[texts], entities=self.entities and self.entities[texts]
+        )
 
     @property
     def repertoire(self) -> Repertoire:
         thresholds = None if self.thresholds is None else tuple(self.thresholds.tolist())
-        return Repertoire(self.model, self.labels, thresholds, self.text_columns)
+        return Repertoire(self.model, self.labels, thresholds, self.text_columns, self.entities is not None)
 
 
 def _is_blank(text: str) -> bool:
@@ -79,17 +99,23 @@ def worth_scoring(texts: Sequence[str]) -> list[str]:
 
 def answers_for(texts: Sequence[str], scores: Predictions, asking: Asking) -> list[Answer]:
     """One for each text. `scores` are those of the texts that are `worth_scoring`."""
-    rows = iter(scores.probabilities)
+    rows = iter(range(len(scores.probabilities)))
     no_tags = None if scores.thresholds is None else ()
-    blank = Answer(None, 0.0, scores.model, () if asking.top_k else None, no_tags)
+    none_found = None if scores.entities is None else ()
+    blank = Answer(None, 0.0, scores.model, () if asking.top_k else None, no_tags, entities=none_found)
     return [blank if _is_blank(text) else _answer(next(rows), scores, asking) for text in texts]
 
 
-def _answer(row: Floats, scores: Predictions, asking: Asking) -> Answer:
+def _answer(text: int, scores: Predictions, asking: Asking) -> Answer:
+    row = scores.probabilities[text]
     least, best, top = asking.min_score or 0.0, int(row.argmax()), None
     if asking.top_k:
         ranked = np.argsort(-row, kind="stable")[: asking.top_k]
         top = tuple(Candidate(scores.labels[place], float(row[place])) for place in ranked)
+    if scores.entities is not None:
+        found = tuple(one for one in scores.entities[text] if one.score >= least)
+        label = scores.labels[best] if found else None
+        return Answer(label, float(row[best]), scores.model, top, entities=found)
     if scores.thresholds is None:
         score, strange = float(row[best]), bool(row.sum() < STRANGE_BELOW)
         label = scores.labels[best] if score >= least else None

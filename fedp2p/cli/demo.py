@@ -13,11 +13,12 @@ from fedp2p.cli.flags.data import add_reading_flags, reading_from
 from fedp2p.cli.flags.parser import add_machine_flags, add_options
 from fedp2p.cli.logs import log_to_stderr
 from fedp2p.config.plan import Plan
+from fedp2p.daemon.planning.completion import with_an_encoder
 from fedp2p.daemon.planning.placement import saved_plan
 from fedp2p.daemon.planning.resolution import resolve
 from fedp2p.daemon.progress_log import tell_how_to_use
 from fedp2p.data.dataset import Dataset
-from fedp2p.data.language import SAMPLE_TEXTS, Foreign, default_encoder, foreign_texts, why_multilingual
+from fedp2p.data.language import SAMPLE_TEXTS, Foreign, foreign_texts, why_multilingual
 from fedp2p.data.markup import readable
 from fedp2p.data.partition import partition
 from fedp2p.errors import plural
@@ -73,7 +74,7 @@ def run(arguments: Namespace) -> None:
     flags = restored.flags
     if "model" not in flags and (foreign := _foreign(shards, plan)):
         log.info("%s", why_multilingual(foreign))
-        flags = {**default_encoder(foreign, flags), **flags}
+        flags = with_an_encoder(flags, foreign)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the peers are stopped
     demo = Demo(
         wanted=replace(wanted, flags=flags),

@@ -1,24 +1,28 @@
 """`fedp2p evaluate`: score the model on a labelled file."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from fedp2p.answers import Answer, Asking, answers_for
 from fedp2p.cli.flags.output import check_free
-from fedp2p.cli.flags.saved_model import predictor_from, tell
+from fedp2p.cli.flags.saved_model import predictor_from, tell, with_progress
 from fedp2p.cli.labelled import add_labelled_flags, as_read, reading_for, rows_for, scored
 from fedp2p.cli.sheets import free_names, score_cell, tags_cell
 from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.data.formats.csv_writer import write_csv
-from fedp2p.errors import BadInput, Failure, printable
+from fedp2p.errors import BadInput, Failure, plural, printable
+from fedp2p.serving.finder import Finder
 from fedp2p.status.terminal import summary
 from fedp2p.tasks.classifier.scores.metrics import Metrics
 from fedp2p.tasks.classifier.scores.routing import TARGETS
+from fedp2p.tasks.entities.report import redaction_lines
+from fedp2p.tasks.entities.tally import Mistake, Tally
 from fedp2p.tasks.scoring import sheet_for
 
 WRONG_COLUMNS = ("row", "text", "label", "answer", "score")
@@ -38,7 +42,12 @@ def run(arguments: Namespace) -> None:
     elif arguments.keep is not None:
         raise BadInput("--keep copies columns to the file of wrong rows, so it needs --wrong")
     predictor = predictor_from(arguments)
+    if predictor.about.entities and not isinstance(predictor, Finder):
+        raise BadInput("a server gives too little to score entities by: name a state folder or an export")
     dataset, about = rows_for(predictor, [arguments.data], reading_for(predictor, arguments)), predictor.about
+    if isinstance(predictor, Finder):
+        _evaluate_entities(predictor, dataset, arguments)
+        return
     sheet = sheet_for(about.labels, about.calibration, dataset.tags(), dataset.annotated(about.labels))
     answers: list[Answer] = []
     for block, scores in scored(predictor, dataset.texts):
@@ -52,6 +61,36 @@ def run(arguments: Namespace) -> None:
         print(*map(printable, (summary(metrics), *routing, *_by_label(metrics))), sep="\n")
     if arguments.wrong:
         _write_wrong(arguments.wrong, as_read(predictor, dataset), answers, sheet.wrong())
+
+
+def _evaluate_entities(finder: Finder, dataset: Dataset, arguments: Namespace) -> None:
+    mistakes: list[Mistake] = []
+    tagged = with_progress(finder.tagged(dataset.texts), len(dataset.texts))
+    tally = Tally.of(finder.labels, tagged, dataset, dataset.annotated(finder.labels), mistakes)
+    error = tally.calibration_error(finder.reliability)
+    metrics, here = (
+        structs.replace(tally.metrics(finder.about.round), calibration_error=error),
+        tally.reliability(),
+    )
+    if arguments.json:
+        print(msgspec.json.encode(msgspec.to_builtins(metrics) | {"redaction": here.redaction}).decode())
+    else:
+        lines = (
+            summary(metrics),
+            f"Calibration error: {error:.3f}",
+            *_by_label(metrics),
+            *redaction_lines(here),
+        )
+        print(*map(printable, lines), sep="\n")
+
+    def cells(one: Mistake) -> list[object]:
+        kept = dataset.kept[one.row] if dataset.kept_names else ()
+        score = score_cell(finder.reliability.calibrated(one.score))
+        span = dataset.texts[one.row][one.start : one.end]
+        return [*kept, dataset.positions[one.row], span, one.due, one.given, score, one.start, one.end]
+
+    if arguments.wrong:
+        _write(arguments.wrong, dataset, (*WRONG_COLUMNS, "start", "end"), list(map(cells, mistakes)))
 
 
 def _routing(
@@ -86,15 +125,11 @@ def _by_label(metrics: Metrics) -> Iterator[str]:
     for one in sorted(metrics.classes, key=lambda one: (not one.rows, one.f1, -one.rows, one.label)):
         if one.rows or one.label in taken:
             scores = f"precision {one.precision:.1%}, recall {one.recall:.1%}, F1 {one.f1:.1%}"
-            yield f"  {one.label}: {scores} ({_rows(one.rows)})"
+            yield f"  {one.label}: {scores} ({plural(one.rows, 'span' if metrics.of_spans else 'row')})"
     if metrics.commonest_confusions:
         yield "Commonest confusions:"
     for pair in metrics.commonest_confusions:
-        yield f"  {pair.true} taken for {pair.predicted}: {_rows(pair.rows)}"
-
-
-def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"
+        yield f"  {pair.true} taken for {pair.predicted}: {plural(pair.rows, 'row')}"
 
 
 def _write_wrong(path: Path, dataset: Dataset, answers: list[Answer], wrong: NDArray[np.bool_]) -> None:
@@ -108,10 +143,13 @@ def _write_wrong(path: Path, dataset: Dataset, answers: list[Answer], wrong: NDA
         return [*kept, dataset.positions[row], dataset.texts[row], *labels, score_cell(answer.score)]
 
     surest_first = sorted(np.flatnonzero(wrong).tolist(), key=lambda row: -answers[row].score)
-    header = [*free_names(dataset.kept_names, WRONG_COLUMNS), *WRONG_COLUMNS]
+    _write(path, dataset, WRONG_COLUMNS, list(map(cells, surest_first)))
+
+
+def _write(path: Path, dataset: Dataset, columns: Sequence[str], rows: list[list[object]]) -> None:
     try:
         with path.open("w", encoding="utf-8", newline="") as file:
-            write_csv(file, header, map(cells, surest_first))
+            write_csv(file, [*free_names(dataset.kept_names, columns), *columns], rows)
     except OSError as error:
         raise Failure(f"can't write {path}: {error.strerror}; free some space or fix its folder") from None
-    tell(f"wrote {_rows(len(surest_first))} to {path}")
+    tell(f"wrote {plural(len(rows), 'row')} to {path}")

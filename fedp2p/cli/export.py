@@ -2,9 +2,11 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from bisect import bisect
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,12 +31,13 @@ from fedp2p.storage.records import Answers
 from fedp2p.storage.sources import read_sources
 from fedp2p.storage.versions import Version
 from fedp2p.storage.whole_folder import require_free, whole_folder
-from fedp2p.tasks.rows import read_rows
+from fedp2p.tasks.entities.pieces import aggregation_for
+from fedp2p.tasks.rows import ENTITIES, read_rows
 
 if TYPE_CHECKING:
-    from fedp2p.serving.version import VersionRunner
+    from fedp2p.serving.version import TaggerRunner, VersionRunner
 
-MOST_TRIAL_TEXTS = 1000
+MOST_TRIAL_TEXTS, MOST_TRIAL_CHARS = 1000, 100_000
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -71,10 +74,20 @@ def run(arguments: Namespace) -> None:
 
 
 def _as_transformers(
-    runner: "VersionRunner", partial: Path, card: ModelCard, arguments: Namespace
+    runner: "VersionRunner | TaggerRunner", partial: Path, card: ModelCard, arguments: Namespace
 ) -> list[str]:
-    from fedp2p.export.folder import export  # imports transformers, which takes seconds
+    # These import transformers, which takes seconds.
+    from fedp2p.export.entities import export_tagger
+    from fedp2p.export.folder import export
+    from fedp2p.serving.version import TaggerRunner
 
+    if isinstance(runner, TaggerRunner):
+        export_tagger(runner.backbone, runner.model, partial, card)
+        options = f"aggregation_strategy={aggregation_for(runner.backbone.reader.tokenizer)!r}"
+        options += f", stride={runner.backbone.max_tokens // 5}"
+        return [
+            f"Load it with transformers.pipeline('token-classification', {str(arguments.folder)!r}, {options})"
+        ]
     if note := export(runner.backbone, runner.model, partial, card):
         return [note]
     options = "truncation=True" + ", top_k=None" * runner.model.multi_label
@@ -85,7 +98,7 @@ def _as_transformers(
 
 
 def _as_onnx(
-    runner: "VersionRunner",
+    runner: "VersionRunner | TaggerRunner",
     partial: Path,
     card: ModelCard,
     texts: list[str],
@@ -93,12 +106,14 @@ def _as_onnx(
     arguments: Namespace,
 ) -> list[str]:
     from fedp2p.export.onnx.folder import TrialTexts, export_onnx
+    from fedp2p.serving.version import TaggerRunner
 
-    trial = TrialTexts(texts, runner.probabilities, trained_on=trained_on)
+    predict = runner.tagged if isinstance(runner, TaggerRunner) else runner.probabilities
+    trial = TrialTexts(texts, predict, trained_on=trained_on)
     if not texts:
         tell("this member's rows are not at hand: to compare the export on real texts, give --data FILE")
-        names = [label.replace("_", " ") for label in runner.model.labels[:MOST_TRIAL_TEXTS]]
-        trial = TrialTexts([*names, *read_texts(SAMPLE_TEST, None)], runner.probabilities, stand_ins=True)
+        names = [label.replace("_", " ") for label in runner.model.schema[:MOST_TRIAL_TEXTS]]
+        trial = TrialTexts([*names, *read_texts(SAMPLE_TEST, None)], predict, stand_ins=True)
     tried = export_onnx(runner.backbone, runner.model, partial, card, trial, arguments.bits)
     notes = [f"{in_words(agreement)}." for agreement in tried]
     if trained_on and tried[-1].bits == 8:
@@ -125,12 +140,15 @@ def _trial_texts(arguments: Namespace, state_dir: Path, version: Version) -> tup
             own.texts[row] for row in split_for_validation(own, private=version.provenance.plan.private)[1]
         }
         texts = sorted(set(own.texts), key=lambda text: (text not in held, text_hash(text), text))
+        if version.provenance.plan.task == ENTITIES:  # each is read whole
+            texts = texts[: 1 + bisect(list(accumulate(map(len, texts))), MOST_TRIAL_CHARS)]
         return texts[:MOST_TRIAL_TEXTS], len(set(texts[:MOST_TRIAL_TEXTS]) - held)
     return [], 0
 
 
 def _card(version: Version, answers: Answers) -> ModelCard:
-    about, head = Servable.of(version, answers).about, served_head(version, answers)
+    about = Servable.of(version, answers).about
+    head = None if about.entities else served_head(version, answers)
     provenance, progress, record = version.provenance, version.checkpoint.state.progress, version.record
     plan = provenance.plan
     privacy = statement(
@@ -147,7 +165,9 @@ def _card(version: Version, answers: Answers) -> ModelCard:
         federation=plan.federation,
         metrics=about.metrics,
         own_head=about.own_head,
-        scored_on=head.comparison.scored_on if head.comparison and about.metrics is head.metrics else "",
+        scored_on=head.comparison.scored_on
+        if head and head.comparison and about.metrics is head.metrics
+        else "",
         guarantee=model_guarantee(plan, epsilon) + cumulative,
         statement=privacy.notes,
         version=version.name,

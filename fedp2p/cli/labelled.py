@@ -13,7 +13,7 @@ from fedp2p.data.reading import Reading
 from fedp2p.data.spelling import as_spelt_in
 from fedp2p.errors import BadInput, listed
 from fedp2p.serving.predictor import BATCH_TEXTS, Predictor
-from fedp2p.tasks.rows import read_rows
+from fedp2p.tasks.rows import ENTITIES, read_rows
 
 
 def add_labelled_flags(parser: ArgumentParser, from_url: bool) -> None:
@@ -28,6 +28,7 @@ def reading_for(predictor: Predictor, arguments: Namespace) -> Reading:
         raise BadInput("this model gives each text one label: drop --multi-label, or train with it")
     # The model takes the markup out, if it was trained so.
     reading = replace(reading_from(arguments), multi_label=predictor.multi_label, markup="keep")
+    reading = replace(reading, task=ENTITIES) if predictor.about.entities else reading
     return replace(reading, keep=arguments.keep, trained_columns=predictor.about.text_columns)
 
 

@@ -14,7 +14,6 @@ from fedp2p.cli.flags.output import check_free
 from fedp2p.cli.flags.saved_model import add_model_flags, source_from
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.holdout import split_for_validation
-from fedp2p.data.reading import read_dataset
 from fedp2p.data.spelling import as_spelt_in
 from fedp2p.errors import BadInput, printable
 from fedp2p.leaks.report import MEANING, LeakReport, auc_words, found_words
@@ -28,6 +27,7 @@ from fedp2p.storage.files import write_atomically
 from fedp2p.storage.sources import read_sources
 from fedp2p.storage.table import SENT
 from fedp2p.storage.versions import Version
+from fedp2p.tasks.rows import read_rows
 
 MOST_TRAINING_ROWS, MOST_VALIDATION_ROWS = 3000, 1000
 PAGE_MARK = "<!-- fedp2p leaks -->"  # ends the first line of page.html
@@ -73,11 +73,10 @@ def run(arguments: Namespace) -> None:
     own = read_sources(source.folder)
     if not (paths := arguments.data or own.data):
         raise BadInput("this folder names no file of rows: give the member's own with --data")
-    reading = replace(own.reading, multi_label=source.version.provenance.plan.multi_label)
+    plan = source.version.provenance.plan
+    reading = replace(own.reading, multi_label=plan.multi_label, task=plan.task)
     machine = Machine(arguments.device, arguments.threads, arguments.model)
-    report = _report(
-        source.folder, source.version, read_dataset(paths, reading), machine, arguments.show_text
-    )
+    report = _report(source.folder, source.version, read_rows(paths, reading), machine, arguments.show_text)
     if arguments.html:
         from fedp2p.leaks.page import page_of  # imports matplotlib
 
@@ -94,11 +93,13 @@ def run(arguments: Namespace) -> None:
 def _report(
     folder: Path, version: Version, dataset: Dataset, machine: Machine, show_text: bool
 ) -> LeakReport:
-    from fedp2p.leaks.examination import Examination  # imports torch
+    from fedp2p.leaks.entities import NO_SUMS, of_a_tagger  # these import torch
+    from fedp2p.leaks.examination import Examination
     from fedp2p.leaks.reading import RowReader
+    from fedp2p.serving.version import TaggerRunner, open_runner
 
     servable, provenance = Servable.of(version), version.provenance
-    plan, labels = servable.plan, servable.model.labels
+    plan, labels = servable.plan, servable.model.schema
     sent: Disclosure = record.disclosure if (record := SENT.read(folder)) else provenance.disclosure
     training, validation = split_for_validation(dataset, private=plan.private)
     known, tags, random = (
@@ -106,8 +107,12 @@ def _report(
         dataset.tags(),
         np.random.default_rng(0),
     )
-    given = sum(plan.multi_label or tags[row][0] in known for row in training.tolist())  # less rare labels'
-    has_changed = not plan.private and given not in version.record.rows
+    if servable.about.entities:  # a version counts their pieces, and only rows with an entity are attacked
+        has_changed = False
+        training, validation = (side[[bool(tags[row]) for row in side]] for side in (training, validation))
+    else:
+        given = sum(plan.multi_label or tags[row][0] in known for row in training.tolist())  # less rare ones
+        has_changed = not plan.private and given not in version.record.rows
     sides = [
         [row for row in random.permutation(side).tolist() if all(tag in known for tag in tags[row])][:most]
         for side, most in ((training, MOST_TRAINING_ROWS), (validation, MOST_VALIDATION_ROWS))
@@ -118,14 +123,15 @@ def _report(
         )
     chosen = [*sides[0], *sides[1]]
     rows = replace(dataset.select(chosen), positions=[dataset.positions[row] for row in chosen])
-    examination = Examination(
-        plan, labels, rows, len(sides[0]), RowReader(servable, machine, rows), show_text
-    )
-    spent = provenance.epsilon_spent
-    model = examination.of_the_model()
-    sums = examination.of_the_sums(sent, noise_for(spent, sent.delta) if spent else 0.0)
+    if servable.about.entities and isinstance(runner := open_runner(machine, servable), TaggerRunner):
+        model, sums, controls = of_a_tagger(runner.predictor(), rows, len(sides[0]), show_text), NO_SUMS, []
+    else:
+        reader, spent = RowReader(servable, machine, rows), provenance.epsilon_spent
+        examination = Examination(plan, labels, rows, len(sides[0]), reader, show_text)
+        model, controls = examination.of_the_model(), examination.controls
+        sums = examination.of_the_sums(sent, noise_for(spent, sent.delta) if spent else 0.0)
     notes = {
-        FAILED_CONTROL: not all(control.held for control in examination.controls),
+        FAILED_CONTROL: not all(control.held for control in controls),
         CHANGED: has_changed,
         UNKNOWN: not sent.complete,
         CAVEATS["exact"]: "exact" in sent.caveats,
@@ -143,7 +149,7 @@ def _report(
         rows=len(chosen),
         model=model,
         sums=sums,
-        controls=tuple(examination.controls),
+        controls=tuple(controls),
         not_tested=NOT_TESTED,
         notes=tuple(note for note, applies in notes.items() if applies),
     )

@@ -26,7 +26,8 @@ COMMANDS = {
     "leaks": "measure what the model and the sums give away of this member's rows",
     "inspect": "show how a file is read",
     "partition": "split a file into shards, to try several peers",
-    "predict": "classify texts",
+    "predict": "classify texts, or find their entities",
+    "redact": "replace the entities in texts by their labels",
     "evaluate": "score the model on a labelled file",
     "review": "list the rows whose labels the model doubts",
     "serve": "answer over HTTP with a version or an export",
@@ -45,7 +46,7 @@ INTERRUPTED = 130
 def run_command(words: Sequence[str]) -> None:
     if substitute := substitute_folder():
         os.chdir(substitute)
-    parser = Parser(prog="fedp2p", description="Train one text classifier together, sharing no text.")
+    parser = Parser(prog="fedp2p", description="Train one model together, sharing no text.")
     parser.add_argument("--version", action="version", version=f"fedp2p {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():

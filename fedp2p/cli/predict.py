@@ -1,4 +1,4 @@
-"""`fedp2p predict`: classify texts."""
+"""`fedp2p predict`: classify texts, or find their entities."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterable, Iterator
@@ -12,10 +12,11 @@ import msgspec
 from fedp2p.answers import Answer
 from fedp2p.cli.flags.data import add_text_flags, text_reading_from
 from fedp2p.cli.flags.saved_model import add_model_flags, predictor_from, tell, with_progress
-from fedp2p.cli.sheets import free_names, print_csv, print_json, score_cell, tags_cell
+from fedp2p.cli.sheets import entities_cell, free_names, print_csv, print_json, score_cell, tags_cell
 from fedp2p.data.texts import Texts, open_texts
 from fedp2p.errors import BadInput, printable
 from fedp2p.serving.predictor import BATCH_TEXTS, Predictor
+from fedp2p.tasks.entities.tagged import Entity
 
 Answered = tuple[str, tuple[str, ...], Answer]  # with the text and its kept cells
 
@@ -51,10 +52,20 @@ def run(arguments: Namespace) -> None:
         print_json(answers)
         return
     for text, answer in zip(arguments.texts, answers, strict=True):
+        if answer.entities is not None:
+            _print_entities(text, answer.entities)
+            continue
         label = tags_cell(answer.labels) if answer.labels else answer.label or ""
         print(f"{printable(label)}\t{answer.score:.3f}\t{printable(text)}")
         for one in answer.top or ():
             print(f"  {printable(one.label)}\t{one.score:.3f}")
+
+
+def _print_entities(text: str, entities: Iterable[Entity]) -> None:
+    print(printable(text))
+    for one in entities:
+        cells = one.label, f"{one.score:.3f}", f"{one.start}-{one.end}", text[one.start : one.end]
+        print("  " + "\t".join(map(printable, cells)))
 
 
 def _print_file(predictor: Predictor, texts: Texts, arguments: Namespace) -> None:
@@ -63,7 +74,13 @@ def _print_file(predictor: Predictor, texts: Texts, arguments: Namespace) -> Non
         print_json(_with_kept(answer, texts.kept_names, kept) for _, kept, answer in rows)
         return
     ranks = min(arguments.top_k or 0, len(predictor.labels))
-    ours = ["text", "label", "score", *["labels"] * predictor.multi_label]
+    ours = [
+        "text",
+        "label",
+        "score",
+        *["labels"] * predictor.multi_label,
+        *["entities"] * bool(predictor.about.entities),
+    ]
     ours += [f"{name}_{rank}" for rank in range(1, ranks + 1) for name in ("label", "score")]
     print_csv([*free_names(texts.kept_names, ours), *ours], (_cells(row, ranks) for row in rows))
 
@@ -81,6 +98,7 @@ def _answered(
 def _cells(row: Answered, ranks: int) -> list[object]:
     text, kept, answer = row
     tags = [] if answer.labels is None else [tags_cell(answer.labels)]
+    tags += [] if answer.entities is None else [entities_cell(answer.entities)]
     top = [cell for one in answer.top or () for cell in (one.label, score_cell(one.score))]
     top += [""] * 2 * ranks  # a blank text has none
     return [*kept, text, answer.label or "", score_cell(answer.score), *tags, *top[: 2 * ranks]]

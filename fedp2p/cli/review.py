@@ -32,6 +32,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     source = source_from(arguments)
+    if source.predictor().about.entities:
+        raise BadInput(
+            "`review` is not built for entities: `fedp2p evaluate --wrong FILE` lists the disputed spans"
+        )
     own = read_sources(source.folder)
     if arguments.data is None and len(own.data) != 1:
         known = f", such as {own.data[0]}" if own.data else ""

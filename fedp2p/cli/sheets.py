@@ -7,9 +7,11 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 import msgspec
+from msgspec import structs
 
 from fedp2p.data.formats.csv_writer import write_csv
 from fedp2p.errors import printable
+from fedp2p.tasks.entities.tagged import Entity
 
 BETWEEN_TAGS = "|"
 
@@ -28,6 +30,20 @@ def print_json(items: Iterable[object]) -> None:
         sys.stdout.write(opening + msgspec.json.encode(item).decode())
         opening = ","
     print("]" if opening == "," else "[]")
+
+
+def print_text(text: str) -> None:
+    """As it is, but that it can't act on a terminal."""
+    _write_utf8()
+    sys.stdout.write(
+        "\n".join(map(printable, text.replace("\r\n", "\n").split("\n"))) if sys.stdout.isatty() else text
+    )
+
+
+def entities_cell(entities: Iterable[Entity]) -> str:
+    return msgspec.json.encode(
+        [structs.replace(one, score=score_cell(one.score)) for one in entities]
+    ).decode()
 
 
 def free_names(kept: Sequence[str], taken: Sequence[str]) -> list[str]:

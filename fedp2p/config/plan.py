@@ -167,6 +167,14 @@ def settle(plan: Plan) -> Plan:
             "--epsilon can't bound what a task file sends: drop one of --epsilon and --task",
         ),
         (
+            plan.task == "entities" and plan.private,
+            "--epsilon is not built for entities: drop one of --epsilon and --task",
+        ),
+        (
+            plan.task == "entities" and (plan.tune == "head" or bool(plan.hidden)),
+            "entities are learnt in the encoder, under a linear head: drop --tune head and --hidden",
+        ),
+        (
             plan.labels is not None and len(set(plan.labels)) < 2 and plan.task != "entities",
             "--labels needs at least two labels",
         ),
@@ -179,6 +187,7 @@ def settle(plan: Plan) -> Plan:
         strategy=plan.strategy_name,
         tune="head" if plan.private else plan.tune,
         markup="keep" if plan.task == "entities" else plan.markup,
+        pieces=1 if plan.task == "entities" else plan.pieces,  # every text is read whole
         wide=plan.wide if plan.wide_possible else 0,
         labels=None if plan.labels is None else tuple(sorted(set(plan.labels))),
     )

@@ -22,6 +22,8 @@ from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.gain import Comparison, Flattery
 from fedp2p.tasks.classifier.scores.metrics import Metrics
 from fedp2p.tasks.classifier.truth import Truth
+from fedp2p.tasks.entities.calls import TaggerCalls
+from fedp2p.tasks.entities.model import Tagger
 from fedp2p.tasks.scoring import Contender, Contest, sheet_for
 
 log = logging.getLogger(__name__)
@@ -90,12 +92,13 @@ class Evaluator:
         process = self._supervisor.process  # the supervisor may replace it meanwhile
         self.test = self.comparison = self.evaluated = None
         self._rows, self._changes = self._supervisor.rows.test, self._served.changes()
-        if not isinstance(state.model, Classifier):
-            self.evaluated = state
-            return
         try:
-            model = await self._served.model(state)
-            if self._rows:
+            if (rows := self._rows) and isinstance(tagger := state.model, Tagger):
+                annotated = rows.annotated(tagger.schema)
+                scores = await process.ask(TaggerCalls.scores_on, tagger, rows.texts, rows.labels, annotated)
+                self.test = structs.replace(scores, round=state.progress.round)
+            model = await self._served.model(state) if isinstance(state.model, Classifier) else None
+            if self._rows and model:
                 # Peers that share a cache take turns, so that only the first runs the frozen layers.
                 # No thread takes the lock, as it might get it after this task is cancelled.
                 async with AsyncFileLock(self._lock_dir / "test.lock", mode=0o600, run_in_executor=False):

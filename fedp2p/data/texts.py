@@ -32,22 +32,33 @@ class Texts:
         self._header = checked_header(sample, reading)
         self.count = sum(1 for _ in self._rows())
         columns = Columns(sample, checked_header(sample, reading))  # later records may have brought names
-        self._text = columns.text(reading)
-        columns.settle({"--text-column": self._text})
-        guessed = reading.text_column is None and len(self._text) == 1
-        if guessed and source.separator and not any(self._header.names) and columns.prose_besides(self._text):
+        self.text_columns = columns.text(reading)
+        columns.settle({"--text-column": self.text_columns})
+        guessed = reading.text_column is None and len(self.text_columns) == 1
+        self.other_prose = columns.prose_besides(self.text_columns)
+        if guessed and source.separator and not any(self._header.names) and self.other_prose:
             raise BadInput(
                 "each line could be one text or several columns; "
                 'add a first line that reads "text", or give --text-column a number'
             )
-        self._kept = columns.given(reading.keep, "--keep")
-        self.kept_names = tuple(map(columns.spelt, self._kept))
+        self.kept_columns = columns.given(reading.keep, "--keep")
+        self.names = tuple(map(columns.spelt, range(len(columns.header.names))))
+        self.kept_names = tuple(self.names[column] for column in self.kept_columns)
         self.warnings = tuple(f"{path}: {warning}" for warning in columns.warnings)
 
     def __iter__(self) -> Iterator[tuple[str, Row]]:
         with naming(self._path):
             for row in self._rows():
-                yield text_at(row, self._text), tuple(str(cell_at(row, column)) for column in self._kept)
+                yield (
+                    text_at(row, self.text_columns),
+                    tuple(str(cell_at(row, column)) for column in self.kept_columns),
+                )
+
+    def whole_rows(self) -> Iterator[list[str]]:
+        """With a cell for each of `names`."""
+        with naming(self._path):
+            for row in self._rows():
+                yield [str(cell_at(row, column)) for column in range(len(self.names))]
 
     def _rows(self) -> Iterator[Row]:
         width, named = len(self._header.names), self._source.names is not None

@@ -10,7 +10,7 @@ from fedp2p.tasks.classifier.scores.metrics import Metrics
 
 TUNING = {
     "head": "The encoder is unchanged: only the head was trained.",
-    "lora": "LoRA adapters were trained on the top layers, and are merged into the weights.",
+    "lora": "LoRA adapters were trained, and are merged into the weights.",
     "full": "Every weight was trained.",
 }
 OWN_HEAD = (
@@ -29,9 +29,10 @@ def card_text(card: ModelCard, plan: Plan, labels: tuple[str, ...], usage: Usage
     front = list(usage.front_matter)
     if card.base_model.count("/") == 1 and not card.base_model.startswith((".", "/", "~")):
         front.append(f"base_model: {json.dumps(card.base_model)}")
+    kind = "Entity finder" if plan.task == "entities" else "Text classifier"
     sections = [
         "\n".join(["---", *front, "---"]),
-        f"# Text classifier of the federation {_as_text(card.federation)}",
+        f"# {kind} of the federation {_as_text(card.federation)}",
         f"Trained with fedp2p from {_as_text(card.base_model)}. {TUNING[plan.tune]}",
         *_origin(card),
         "## Labels",
@@ -85,6 +86,8 @@ def _scores(metrics: Metrics, scored_on: str) -> list[str]:
         for one in metrics.routing
     ]
     held_back = f"On {stated('rows')} rows that the peers held back from training."
+    if metrics.of_spans:
+        held_back += " Only exact spans count."
     if scored_on:
         held_back = f"On {stated('rows')} of the exporting member's own rows, by {scored_on}."
     if metrics.margins:

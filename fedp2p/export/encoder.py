@@ -5,18 +5,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fedp2p.learner.backbone import Backbone
 from fedp2p.learner.encoder.architecture import our_name
 from fedp2p.learner.encoder.forward import ADAPTER_SCALE
 from fedp2p.learner.encoder.weights import Weights
-from fedp2p.tasks.classifier.network import ClassifierNetwork
+
+Dense = tuple[Tensor, Tensor]  # weight (outputs, inputs), bias (outputs,)
 
 
-def fits_stock_classifier(backbone: ClassifierNetwork) -> bool:
+def fits_stock_classifier(backbone: Backbone) -> bool:
     """Whether the encoder, and the way that it reads texts, allow an export for the stock pipeline."""
     return backbone.architecture.covered and backbone.plan.pieces == 1
 
 
-def encoder_state(backbone: ClassifierNetwork, weights: Weights, stock: Any) -> Weights:
+def encoder_state(backbone: Backbone, weights: Weights, stock: Any) -> Weights:
     """A whole state for a transformers model. What is no part of the encoder, such as a pooler, is zero.
 
     So are the feed-forward units that a layer gains because the head's layer is wider.
@@ -33,8 +35,14 @@ def encoder_state(backbone: ClassifierNetwork, weights: Weights, stock: Any) -> 
     return state
 
 
-def merged_weights(backbone: ClassifierNetwork, weights: Weights) -> Weights:
+def merged_weights(backbone: Backbone, weights: Weights) -> Weights:
     return {name: _merged(weights, name).cpu() for name in backbone.pretrained.tensors}
+
+
+def folded(layer: Dense, centre: Tensor, scale: Tensor) -> Dense:
+    """The layer that does to x what this one does to (x - centre) * scale."""
+    weight = layer[0].double() * scale
+    return weight, layer[1] - weight @ centre.double()
 
 
 def _merged(weights: Weights, name: str) -> Tensor:

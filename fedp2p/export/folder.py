@@ -12,8 +12,8 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from fedp2p.export.card import card_text
-from fedp2p.export.encoder import encoder_state, fits_stock_classifier
-from fedp2p.export.head_layer import Dense, fits_head_layer, head_layer
+from fedp2p.export.encoder import Dense, encoder_state, fits_stock_classifier, folded
+from fedp2p.export.head_layer import fits_head_layer, head_layer
 from fedp2p.export.manifest import FAMILIARITY_FILE, HEAD_FILE, Manifest, ModelCard
 from fedp2p.export.tokenizer import save_tokenizer
 from fedp2p.export.usage import own_head_usage, stock_usage
@@ -78,12 +78,12 @@ def _head_layers(backbone: ClassifierNetwork, parameters: ClassifierParameters) 
     layers = [(weights[f"hidden.{layer}.weight"], weights[f"hidden.{layer}.bias"]) for layer in hidden]
     return [
         *layers,
-        _fold((head[:, :-1], head[:, -1]), parameters.feature_scaling[0], parameters.feature_scaling[1]),
+        folded((head[:, :-1], head[:, -1]), parameters.feature_scaling[0], parameters.feature_scaling[1]),
     ]
 
 
 def _on_pooled(backbone: ClassifierNetwork, layers: list[Dense]) -> list[Dense]:
-    return [_fold(layers[0], backbone.standardizer.centre, backbone.standardizer.scale), *layers[1:]]
+    return [folded(layers[0], backbone.standardizer.centre, backbone.standardizer.scale), *layers[1:]]
 
 
 def _for_the_pipeline(
@@ -118,12 +118,6 @@ def _output_layer(parameters: ClassifierParameters, layers: list[Dense]) -> Weig
     weight = torch.cat([linear, parameters.wide.reshape(len(bias), count)], dim=1)
     random = parameters.directions[:count].cpu().clone()
     return _named({str(len(layers) - 1): (weight, bias)}) | {"random": random}
-
-
-def _fold(layer: Dense, centre: Tensor, scale: Tensor) -> Dense:
-    """The layer that does to x what this one does to (x - centre) * scale."""
-    weight = layer[0].double() * scale
-    return weight, layer[1] - weight @ centre.double()
 
 
 def _as_stock_head(backbone: ClassifierNetwork, layers: list[Dense]) -> dict[str, Tensor] | None:

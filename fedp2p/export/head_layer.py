@@ -8,14 +8,12 @@ branch that is scaled up drowns the residual, and two large constants fix the no
 import math
 
 import torch
-from torch import Tensor
 from torch.nn.functional import pad
 
+from fedp2p.export.encoder import Dense
 from fedp2p.learner.encoder.architecture import LAYER_PARTS, ROBERTAS
 from fedp2p.learner.encoder.weights import Weights
 from fedp2p.tasks.classifier.network import ClassifierNetwork, ClassifierParameters
-
-Dense = tuple[Tensor, Tensor]  # weight (outputs, inputs), bias (outputs,)
 
 DROWNING = 2.0**20
 BALLAST = 2.0**16

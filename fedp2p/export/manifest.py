@@ -11,6 +11,7 @@ from fedp2p.config.plan import Labels, Plan
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.calibration import Calibration
 from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.entities.model import Reliability, Tagger
 
 FILE, FORMAT = "fedp2p.json", 1
 ONNX_FILE, HEAD_FILE = "model.onnx", "head.safetensors"
@@ -44,6 +45,7 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
     metrics: Metrics | None = None  # on the members' validation rows or, for a head of its own, this member's
     round: int = 0
     own_head: bool = False  # it holds one member's rows, which no ε covers
+    entities: Reliability | None = None  # only for a model of entities, whose labels are their kinds
 
 
 class Agreement(msgspec.Struct, frozen=True, kw_only=True):
@@ -72,14 +74,13 @@ class Manifest(About, frozen=True, kw_only=True):
     agreement: Agreement | None = None
 
     @classmethod
-    def of(cls, card: ModelCard, plan: Plan, model: Classifier, max_tokens: int) -> "Manifest":
-        calibration = model.calibration
-        thresholds = (
-            tuple(calibration.thresholds_for(len(model.labels)).tolist()) if model.multi_label else ()
-        )
+    def of(cls, card: ModelCard, plan: Plan, model: Classifier | Tagger, max_tokens: int) -> "Manifest":
+        calibration = model.calibration if isinstance(model, Classifier) else Calibration()
+        thresholds = tuple(calibration.thresholds_for(len(model.schema)).tolist()) * calibration.multi_label
         return cls(
             version=card.version or model.hash[:12],
-            labels=model.labels,
+            labels=model.schema,
+            entities=model.reliability if isinstance(model, Tagger) else None,
             calibration=structs.replace(calibration, thresholds=thresholds),
             text_columns=card.text_columns,
             markup=plan.markup,

@@ -39,6 +39,42 @@ def classify(text):
 
 print(classify("A sentence to label."))
 """
+ENTITIES_CODE = """\
+from transformers import pipeline
+
+find = pipeline("token-classification", folder, aggregation_strategy="{strategy}", stride={stride})
+print(find("A sentence with entities."))
+"""
+SAME_SPANS = (
+    "In a text of up to {tokens} tokens, it finds the spans that `fedp2p predict` does. It joins the "
+    "pieces of a longer text in its own way, and without `stride` it reads only the first. Its scores are "
+    "not calibrated, and it leaves out the doubtful words that `fedp2p redact` removes."
+)
+ONNX_TAGS_CODE = """\
+import json
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import numpy as np
+import onnxruntime
+from tokenizers import Tokenizer
+
+kinds = json.load(open(f"{{folder}}/{manifest}", encoding="utf-8"))["labels"]
+tags = ["O", *(f"{{place}}-{{kind}}" for kind in kinds for place in "BI")]
+tokenizer = Tokenizer.from_file(f"{{folder}}/tokenizer.json")
+session = onnxruntime.InferenceSession(f"{{folder}}/{graph}")
+
+
+def tag(text):
+    piece = tokenizer.encode(text)
+    assert len(piece) <= {tokens}, "cut a long text into pieces first"
+    inputs = {{"input_ids": np.array([piece.ids]), "attention_mask": np.array([piece.attention_mask])}}
+    best = session.run(["scores"], inputs)[0][0].argmax(1)
+    return [(start, end, tags[one]) for (start, end), one in zip(piece.offsets, best) if end]
+
+
+print(tag("A sentence with entities."))
+"""
 ONNX_CODE = """\
 import json
 import os
@@ -85,6 +121,12 @@ def stock_usage(calibration: Calibration) -> Usage:
     return Usage(front, code, _notes(nearness, calibration))
 
 
+def entities_usage(strategy: str, max_tokens: int) -> Usage:
+    front = ("library_name: transformers", "pipeline_tag: token-classification")
+    code = ENTITIES_CODE.format(strategy=strategy, stride=max_tokens // 5)
+    return Usage(front, code, (SAME_SPANS.format(tokens=max_tokens),))
+
+
 def own_head_usage(plan: Plan, calibration: Calibration) -> Usage:
     functional, last = "torch.nn.functional", len(plan.hidden)
     steps = ['x = (vector(text) - head["centre"]) * head["scale"]']
@@ -111,6 +153,14 @@ def own_head_usage(plan: Plan, calibration: Calibration) -> Usage:
 
 def onnx_usage(manifest: Manifest) -> Usage:
     assert manifest.agreement is not None
+    if manifest.entities:
+        code = ONNX_TAGS_CODE.format(manifest=FILE, graph=ONNX_FILE, tokens=manifest.max_tokens)
+        whole = "`fedp2p.load` and `fedp2p serve` read texts of any length with it, and give whole entities"
+        return Usage(
+            ("library_name: onnx",),
+            code,
+            (f"The graph tags each token. {whole}. {in_words(manifest.agreement)}.",),
+        )
     if manifest.pieces == 1:
         rows, batch = "[first]", "a batch of texts"
     else:

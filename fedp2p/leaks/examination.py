@@ -8,19 +8,18 @@ import numpy as np
 from msgspec import structs
 
 from fedp2p.config.plan import Plan
-from fedp2p.data.dataset import Dataset, split_tags
+from fedp2p.data.dataset import Dataset
 from fedp2p.data.near_copies import Indexes
 from fedp2p.leaks import sums
-from fedp2p.leaks.figures import CURVE, Figures, figures_of, found_at, percentiles
+from fedp2p.leaks.findings import Findings, figures_in, joined
 from fedp2p.leaks.reading import RowReader
-from fedp2p.leaks.report import Control, ExposedRow, LeakFinding, SumsFinding, too_few
+from fedp2p.leaks.report import Control, LeakFinding, SumsFinding
 from fedp2p.leaks.sums import Attempt, Features
 from fedp2p.model import Doubles
 from fedp2p.privacy.cover import spare_features
 from fedp2p.privacy.disclosure import NOISY_STEP, Disclosure, SumSize
 
 HEAD_TRIALS = 3
-MOST_EXPOSED = 10
 FEWEST_FOR_SUMS = 60  # rows; a third of them are inside
 CONTROL_ROWS = 100
 FOUND_AUC, CHANCE_GAP = 0.75, 0.05  # what a control must reach, and how far its range may lie from 0.5
@@ -133,12 +132,12 @@ class Examination:
         return np.asarray(leads - marks @ (leads @ marks / marks.sum(axis=0).clip(1)))
 
     def _strongest(self, kinds: Sequence[Sequence[Attempt]]) -> Sequence[Attempt]:
-        return max(kinds, key=lambda attempts: _figures(_pooled(attempts)).strength)
+        return max(kinds, key=lambda attempts: figures_in(joined(attempts)).strength)
 
     def _control(
         self, name: str, must: Literal["find rows", "find nothing"], attempts: Sequence[Attempt]
     ) -> None:
-        figures = _figures(_pooled(attempts))
+        figures = figures_in(joined(attempts))
         if figures.auc is not None and figures.auc_range:
             low, high = figures.auc_range
             held = (
@@ -149,50 +148,5 @@ class Examination:
             self.controls.append(Control(name=name, must=must, held=held, **structs.asdict(figures)))
 
     def _finding(self, attack: str, about: str, attempts: Sequence[Attempt]) -> LeakFinding:
-        pooled = _pooled(attempts)
-        figures = _figures(pooled)
-        finding = LeakFinding(
-            attack=attack, about=f"{about} {too_few(figures)}".strip(), **structs.asdict(figures)
-        )
-        if figures.auc is None:
-            return finding
-        inside, outside = pooled.scores[pooled.is_inside], pooled.scores[~pooled.is_inside]
-        by_label = {
-            label: _figures(pooled, has_it)
-            for label, has_it in zip(self.labels, self.reader.marks[pooled.rows].T, strict=True)
-            if has_it.any()
-        }
-        shown = CURVE[figures.outside * CURVE >= 0.5].tolist()
-        curve = tuple((round(alarms, 4), round(found_at(inside, outside, alarms), 4)) for alarms in shown)
-        return structs.replace(
-            finding, curve=curve, by_label=by_label, most_exposed=self._most_exposed(pooled)
-        )
-
-    def _most_exposed(self, pooled: Attempt) -> tuple[ExposedRow, ...]:
-        counts = pooled.is_inside & (pooled.rows < self.training)
-        rows, scores = pooled.rows[counts], pooled.scores[counts]
-        highest = np.argsort(-scores, kind="stable")
-        beats, exposed = percentiles(scores, pooled.scores[~pooled.is_inside]), dict[int, ExposedRow]()
-        for place in highest[: 10 * MOST_EXPOSED].tolist():
-            row = int(rows[place])
-            label, text = ", ".join(split_tags(self.rows.labels[row])), self.rows.texts[row]
-            one = ExposedRow(
-                self.rows.positions[row],
-                label,
-                round(float(beats[place]), 4),
-                text if self.show_text else None,
-            )
-            exposed.setdefault(row, one)
-        return tuple(exposed.values())[:MOST_EXPOSED]
-
-
-def _pooled(attempts: Sequence[Attempt]) -> Attempt:
-    parts = zip(*((one.rows, one.is_inside, one.scores) for one in attempts), strict=True)
-    return Attempt(*map(np.concatenate, parts))
-
-
-def _figures(attempt: Attempt, chosen: np.ndarray | bool = True) -> Figures:
-    """The `chosen` rows inside stand against all rows outside, as one threshold serves for every label."""
-    inside, outside = attempt.is_inside & chosen, ~attempt.is_inside
-    distinct = len(np.unique(attempt.rows[inside])), len(np.unique(attempt.rows[outside]))
-    return figures_of(attempt.scores[inside], attempt.scores[outside], distinct)
+        findings = Findings(self.labels, self.rows, self.training, self.reader.marks, self.show_text)
+        return findings.finding(attack, about, attempts)

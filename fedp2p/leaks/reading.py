@@ -30,7 +30,7 @@ GRADIENT_VALUES = 2**15  # that are kept of each gradient; more would only help 
 
 
 class RowReader:
-    def __init__(self, servable: Servable, machine: Machine, rows: Dataset) -> None:
+    def __init__(self, servable: Servable[Classifier], machine: Machine, rows: Dataset) -> None:
         plan, self._model, self._rows = servable.plan, servable.model, rows
         folder = pretrained.locate_same(machine.encoder or plan.model, *servable.encoder)
         settings = LearnerSettings(device=str(machine.torch_device()))  # with no cache folder, so no trace

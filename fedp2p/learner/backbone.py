@@ -53,7 +53,7 @@ class Backbone:
         self.architecture, self.pretrained = self.encoder.architecture, self.encoder.pretrained
         self.max_tokens = min(plan.max_length, self.architecture.max_tokens)
         self.reader = TextReader(self.encoder.tokenizer, self.max_tokens, plan.prompt, plan.pieces)
-        self.body = Body(plan, self.encoder, device)
+        self.body = self._body()
         features = features_folder(cache_folder, self.encoder.cache_name)
         self.frozen = FrozenWork(self.encoder, self.body.frozen_layers, plan.pooling, features, device)
         self.directions_for = lru_cache(maxsize=2)(self._drawn)
@@ -124,6 +124,9 @@ class Backbone:
             features = ACTIVATIONS[self.plan.activation](functional.linear(features, weight, bias))
             features = self._drop(features, dropout)
         return features
+
+    def _body(self) -> Body:
+        return Body(self.plan, self.encoder, self.device)
 
     def _drawn(self, feature_seed: int) -> Tensor:
         return draw_directions(self.plan.wide, self.body.shape.width, self.plan.seed, feature_seed).to(

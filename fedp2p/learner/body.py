@@ -23,16 +23,26 @@ def adapted_layers(depth: int) -> int:
 
 
 class Body:
-    def __init__(self, plan: Plan, encoder: Encoder, device: torch.device) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        encoder: Encoder,
+        device: torch.device,
+        layers: range | None = None,
+        rank: int = RANK,
+    ) -> None:
+        """`layers` get the adapters; by default, the top ones."""
         architecture, pretrained = encoder.architecture, encoder.pretrained.tensors
         depth = architecture.depth
-        self.frozen_layers = {"head": depth, "lora": depth - adapted_layers(depth), "full": 0}[plan.tune]
+        layers = layers or range(depth - adapted_layers(depth), depth)
+        self.frozen_layers = {"head": depth, "lora": layers.start, "full": 0}[plan.tune]
         # NumPy promises that this generator's stream never changes, so all peers draw the same values.
         random = np.random.RandomState(plan.seed)
         # Peers that take several steps alone share a frozen A: a mean of products is no product of means.
         trains_a = plan.base_strategy in ONE_STEP_STRATEGIES
-        lora_layers = range(self.frozen_layers, depth) if plan.tune == "lora" else range(0)
-        adapters = _adapters(encoder, lora_layers, trains_a, random)
+        adapters = (
+            _adapters(encoder, layers, rank if trains_a else None, random) if plan.tune == "lora" else {}
+        )
         widths = (architecture.width * (2 if plan.pooling == "minmax" else 1), *plan.hidden)
         hidden = _hidden_layers(widths, random)
         self.origin = pretrained | {name: new.to(device) for name, new in (adapters | hidden).items()}
@@ -49,8 +59,10 @@ class Body:
         return {name: part.view_as(self.origin[name]) for name, part in zip(self._sizes, pieces, strict=True)}
 
 
-def _adapters(encoder: Encoder, layers: range, trains_a: bool, random: np.random.RandomState) -> Weights:
-    rank, gain = (RANK, 1.0) if trains_a else (FROZEN_RANK, FROZEN_GAIN)
+def _adapters(
+    encoder: Encoder, layers: range, trained_rank: int | None, random: np.random.RandomState
+) -> Weights:
+    rank, gain = (trained_rank, 1.0) if trained_rank else (FROZEN_RANK, FROZEN_GAIN)
     adapters = {}
     for part in encoder.dense_parts(layers):
         outputs, inputs = encoder.pretrained.tensors[f"{part}.weight"].shape

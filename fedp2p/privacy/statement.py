@@ -34,6 +34,11 @@ STEPS = (
     "A member that knows a text can tell from the steps' sums whether this peer trained on it. "
     "`fedp2p leaks` measures that."
 )
+ENTITY_STEPS = (
+    "For entities, each step's sum is of a few dozen pieces of text, and reaches the encoder's lowest layer. "
+    "A member may be able to tell which words they hold, names among them. `fedp2p leaks` tests only the "
+    "model for this task. The rows that hide a step's term are pieces, and several may be of one document."
+)
 WHOLE_TURNS = (
     "Under any strategy but `sync`, a round that is repeated without a member has nearly the same terms, so "
     "the difference of the two sums is close to that member's update."
@@ -155,9 +160,10 @@ def _noise(plan: Plan, sent: Disclosure, spent: float | None, silent: bool) -> S
         return Safeguard("noise", False, title, text)
 
     if plan.epsilon is None:
+        remedy = "is not built for entities" if plan.task == "entities" else "limits that"
         return off(
             "There is no guarantee for single rows",
-            "The model may reveal something of single rows. `--epsilon` limits that.",
+            f"The model may reveal something of single rows. `--epsilon` {remedy}.",
         )
     if silent:
         return off(
@@ -187,7 +193,7 @@ def _limits(plan: Plan, sent: Disclosure) -> tuple[str, ...]:
     applying = {
         UNKNOWN: not sent.complete,
         **{sentence: caveat in sent.caveats for caveat, sentence in CAVEATS.items()},
-        STEPS: "step" in sent.sums,
+        ENTITY_STEPS if plan.task == "entities" else STEPS: "step" in sent.sums,
         WHOLE_TURNS: "step" in sent.sums and sent.cover is not None and plan.base_strategy != "sync",
         NOISE_SCOPE.format(_unit(sent)): plan.private,
     }

@@ -66,7 +66,7 @@ def _remedy(rules: Rules) -> str:
         return f"--epochs {max(1, recipe.private_steps(plan) // 2)}"
     if rules.strategy.trains_locally:
         return f"--local-epochs {3 * plan.local_epochs}"
-    return f"--batch-size {3 * (plan.batch_size or recipe.ROWS_PER_ROUND)} --bits 8"
+    return f"--batch-size {3 * (plan.batch_size or recipe.USUAL.rows_per_round)} --bits 8"
 
 
 def usual_seconds(timings: Sequence[tuple[float, int]]) -> float:

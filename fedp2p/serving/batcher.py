@@ -3,10 +3,8 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, TypeVar
-
-import numpy as np
 
 from fedp2p.answers import Predictions
 
@@ -32,8 +30,7 @@ class Batcher(Generic[M]):
 
     async def score(self, model: M, texts: list[str]) -> Predictions:
         """A long request queues one slice at a time, so that short ones get their turn."""
-        parts = [await self._in_turn(model, part) for part in _slices(texts)]
-        return replace(parts[0], probabilities=np.concatenate([one.probabilities for one in parts]))
+        return Predictions.joined([await self._in_turn(model, part) for part in _slices(texts)])
 
     async def run(self) -> None:
         while True:
@@ -68,9 +65,9 @@ class Batcher(Generic[M]):
             return
         start = 0
         for one in batch:
-            rows, start = scores.probabilities[start : start + len(one.texts)], start + len(one.texts)
+            rows, start = slice(start, start + len(one.texts)), start + len(one.texts)
             if not one.scored.cancelled():
-                one.scored.set_result(replace(scores, probabilities=rows))
+                one.scored.set_result(scores.of(rows))
 
 
 def _slices(texts: list[str]) -> Iterator[list[str]]:

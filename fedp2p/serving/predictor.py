@@ -44,9 +44,7 @@ class Predictor:
 
         `top_k` fills each answer's `top`. A label that scores less than `min_score` is not given.
         """
-        if isinstance(texts, str | bytes | dict) or hasattr(texts, "columns"):
-            raise BadInput('give a list or one column of texts, as in predict(["a text"])')
-        asking, given = _asking(top_k, min_score), list(map(_as_text, texts))
+        given, asking = as_texts(texts), _asking(top_k, min_score)
         batches = (given[start : start + BATCH_TEXTS] for start in range(0, len(given), BATCH_TEXTS))
         return [answer for batch in batches for answer in self._answers(batch, asking)]
 
@@ -71,6 +69,12 @@ def _asking(top_k: object, min_score: object) -> Asking:
         return msgspec.convert(plain, Asking)
     except msgspec.ValidationError:
         raise BadInput("top_k must be a whole number from 1, and min_score a number from 0 to 1") from None
+
+
+def as_texts(texts: Iterable[str | None]) -> list[str]:
+    if isinstance(texts, str | bytes | dict) or hasattr(texts, "columns"):
+        raise BadInput('give a list or one column of texts, as in predict(["a text"])')
+    return list(map(_as_text, texts))
 
 
 def _as_text(cell: object) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from dataclasses import dataclass
+from typing import Any
 
 from fedp2p.answers import Predictions
 from fedp2p.errors import BadInput, Failure
@@ -42,9 +43,9 @@ class ServingProcess:
         self.outage: Outage | None = None
         self._settings, self._turn, self._used_at = settings, asyncio.Lock(), now()
         self._child: TorchProcess | None = None
-        self._loaded: Servable | None = None
+        self._loaded: Servable[Any] | None = None
 
-    async def scores(self, servable: Servable, texts: list[str]) -> Predictions:
+    async def scores(self, servable: Servable[Any], texts: list[str]) -> Predictions:
         async with self._turn:
             version, self._used_at = servable.about.version, now()
             outage = self.outage if self.outage and self.outage.version == version else None
@@ -74,14 +75,14 @@ class ServingProcess:
         if child:
             await child.close()
 
-    async def _ask(self, servable: Servable, texts: list[str]) -> Predictions:
+    async def _ask(self, servable: Servable[Any], texts: list[str]) -> Predictions:
         if not ((child := self._child) and child.alive):
             await self._close()
             child = self._child = TorchProcess()
             await child.host(WORKER, self._settings)
         if servable != self._loaded:
             self._loaded = None
-            await child.call("load", servable)
+            await child.call("load_tagger" if servable.about.entities else "load", servable)
             self._loaded = servable
         return channel.restore(await child.call("scores", texts), Predictions)
 

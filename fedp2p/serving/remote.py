@@ -12,6 +12,7 @@ from fedp2p.model import Floats
 from fedp2p.serving.predictor import Predictor
 from fedp2p.status.client import fetch_repertoire, fetch_status, request_predictions
 from fedp2p.tasks.classifier.scores.calibration import Calibration
+from fedp2p.tasks.entities.model import Reliability
 
 
 class RemotePredictor(Predictor):
@@ -28,6 +29,7 @@ class RemotePredictor(Predictor):
             calibration=calibration,
             text_columns=known.text_columns,
             round=round_number,
+            entities=Reliability() if known.finds_entities else None,
         )
         super().__init__(about, self._of_every_label)
 

@@ -2,8 +2,12 @@
 
 import asyncio
 from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from msgspec import structs
 
 from fedp2p.config.plan import Plan
+from fedp2p.errors import BadInput
 from fedp2p.export.manifest import About
 from fedp2p.learner.encoder.pretrained import RecordedEncoder
 from fedp2p.serving.own import served_head
@@ -11,36 +15,50 @@ from fedp2p.storage.records import Answers
 from fedp2p.storage.versions import Version, VersionStore
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.entities.model import Tagger
+
+M = TypeVar("M", Classifier, Tagger)
 
 
 @dataclass(frozen=True)
-class Servable:
+class Servable(Generic[M]):
     """All of a version that its answers depend on."""
 
     about: About
     plan: Plan
     encoder: RecordedEncoder
-    model: Classifier
+    model: M
 
-    @classmethod
-    def of(cls, version: Version, answers: Answers = "shared") -> "Servable":
+    @staticmethod
+    def of(version: Version, answers: Answers = "shared") -> "Servable[Any]":
         """Raises `BadInput` for a model that gives no answers."""
-        head, provenance = served_head(version, answers), version.provenance
-        model, federation = head.model, Metrics.of(version.record.metrics)
-        # The federation scored each row among the labels of its own list.
-        is_as_scored = not Classifier.of(version.model).lists and head.kind != "own"
+        provenance = version.provenance
         about = About(
             version=version.name,
-            labels=model.labels,
-            calibration=model.calibration,
+            labels=version.model.schema,
             text_columns=provenance.text_columns,
             markup=provenance.plan.markup,
-            metrics=federation if is_as_scored else head.metrics,
-            own_head=head.holds_rows,
+            metrics=Metrics.of(version.record.metrics),
             round=version.checkpoint.state.progress.round,
         )
         encoder = RecordedEncoder(provenance.model_digest, provenance.reading_digest, provenance.model_commit)
-        return cls(about, provenance.plan, encoder, model)
+        if isinstance(tagger := version.model, Tagger):
+            if answers == "own":
+                raise BadInput("a model of entities answers only in the shared kinds: drop --answers own")
+            return Servable(
+                structs.replace(about, entities=tagger.reliability), provenance.plan, encoder, tagger
+            )
+        head = served_head(version, answers)
+        # The federation scored each row among the labels of its own list.
+        is_as_scored = not Classifier.of(version.model).lists and head.kind != "own"
+        about = structs.replace(
+            about,
+            labels=head.model.labels,
+            calibration=head.model.calibration,
+            metrics=about.metrics if is_as_scored else head.metrics,
+            own_head=head.holds_rows,
+        )
+        return Servable(about, provenance.plan, encoder, head.model)
 
 
 class Follower:

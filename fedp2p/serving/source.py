@@ -21,7 +21,7 @@ from fedp2p.storage.table import ANSWERS
 from fedp2p.storage.versions import Version, VersionStore
 
 if TYPE_CHECKING:
-    from fedp2p.serving.version import VersionRunner
+    from fedp2p.serving.version import TaggerRunner, VersionRunner
 
 log = logging.getLogger(__name__)
 
@@ -104,11 +104,11 @@ class ModelSource:
         await asyncio.shield(self._follow())  # a load outlasts a caller that gives up
         return self.predictor()
 
-    def runner(self, version: Version) -> "VersionRunner":
+    def runner(self, version: Version) -> "VersionRunner | TaggerRunner":
         servable = Servable.of(version, self.answers)
-        from fedp2p.serving.version import VersionRunner, open_network  # imports torch
+        from fedp2p.serving.version import open_runner  # imports torch
 
-        return VersionRunner(open_network(self._machine, servable.plan, servable.encoder), servable)
+        return open_runner(self._machine, servable)
 
     def _note_damage(self, checkpoint: Path) -> None:
         try:

@@ -38,6 +38,8 @@ def summary(metrics: Scores) -> str:
         return f"loss {metrics.loss:.4g} on {plural(metrics.rows, 'row')}"
     stated, (figure, name) = metrics.stated, metrics.headline
     rows = f"{stated('rows')} rows" if metrics.margins else plural(metrics.rows, "row")
+    if metrics.of_spans:
+        return f"{name} {stated(figure)}, macro-F1 {stated('macro_f1')} over exact spans, on {rows}"
     return (
         f"{name} {stated(figure)}, macro-F1 {stated('macro_f1')} on {rows} "
         f"(majority baseline {stated(f'majority_{figure}')} and {stated('majority_macro_f1')}"

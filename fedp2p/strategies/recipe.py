@@ -5,14 +5,11 @@ docs/concepts/learning.md gives the reasons.
 """
 
 import math
+from dataclasses import dataclass
 
 from fedp2p.config.plan import Plan
 
-ROWS_PER_ROUND = 64
-MANY_ROWS = 5_000  # from here on a round is twice as large, which halves the traffic
 EPOCHS = 3
-FEWEST_STEPS = 100  # a small task gets more epochs, to reach this many steps...
-SMALL_TASK_EPOCHS = 10  # ...but no more than these
 LARGE_TASK_STEPS = 1_000  # a large task gets fewer epochs, down to one
 WARM_UP_SHARE = 0.1
 FINAL_RATE_SHARE = 0.02
@@ -25,18 +22,32 @@ PRIVATE_RATE = 3.6e-2  # of PRIVATE_STEPS; noise adds up as the root of the step
 MANY_WEIGHTS = 6_000  # a private head with fewer has less far to go, and takes shorter steps
 
 
-def rows_per_round(plan: Plan, total_rows: int) -> int:
-    usual = ROWS_PER_ROUND * (2 if total_rows >= MANY_ROWS else 1)
+@dataclass(frozen=True)
+class Schedule:
+    """A task's rounds of sync steps."""
+
+    rows_per_round: int = 64
+    many_rows: int = 5_000  # from here on a round is twice as large, which halves the traffic
+    epochs: int = EPOCHS
+    fewest_steps: int = 100  # a small task gets more epochs, to reach this many steps...
+    most_epochs: int = 10  # ...but no more than these
+
+
+USUAL = Schedule()
+
+
+def rows_per_round(plan: Plan, total_rows: int, schedule: Schedule = USUAL) -> int:
+    usual = schedule.rows_per_round * (2 if total_rows >= schedule.many_rows else 1)
     return max(1, min(plan.batch_size or usual, total_rows // 4))
 
 
-def sync_steps(plan: Plan, total_rows: int, enough: int = FEWEST_STEPS) -> int:
+def sync_steps(plan: Plan, total_rows: int, schedule: Schedule = USUAL) -> int:
     """The rows of a run don't depend on --batch-size, so a larger one always gives fewer rounds."""
-    usual_round = rows_per_round(Plan(), total_rows)
-    fewest = min(enough * usual_round, SMALL_TASK_EPOCHS * total_rows)
+    usual_round = rows_per_round(Plan(), total_rows, schedule)
+    fewest = min(schedule.fewest_steps * usual_round, schedule.most_epochs * total_rows)
     most = max(LARGE_TASK_STEPS * usual_round, total_rows)
-    rows = plan.epochs * total_rows if plan.epochs else max(fewest, min(EPOCHS * total_rows, most))
-    return max(1, -(-rows // rows_per_round(plan, total_rows)))
+    rows = plan.epochs * total_rows if plan.epochs else max(fewest, min(schedule.epochs * total_rows, most))
+    return max(1, -(-rows // rows_per_round(plan, total_rows, schedule)))
 
 
 def sync_rate(plan: Plan, step: int, steps: int) -> float:

@@ -2,10 +2,11 @@
 
 from fedp2p.config.plan import Plan
 from fedp2p.protocol.state.task import Task
+from fedp2p.tasks.entities.task import Entities
 from fedp2p.tasks.labels.task import OneLabel
 from fedp2p.tasks.tags.task import SeveralTags
 
-BUILT_IN: dict[str, type[Task]] = {"labels": OneLabel, "tags": SeveralTags}
+BUILT_IN: dict[str, type[Task]] = {"labels": OneLabel, "tags": SeveralTags, "entities": Entities}
 
 
 def built_in_task(plan: Plan) -> Task:

@@ -27,6 +27,7 @@ from fedp2p.daemon.startup import acquire
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.declared import declared_settings
+from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.network.mesh.frames import Terms
 from fedp2p.network.mesh.terms import fields_of
@@ -34,6 +35,7 @@ from fedp2p.serving.served import Servable
 from fedp2p.serving.version import ServingWorker
 from fedp2p.storage.checkpoint import Checkpoint, write_checkpoint
 from fedp2p.storage.versions import VersionStore
+from fedp2p.tasks.classifier.network import ClassifierNetwork
 from tests.cli.peer_flags import configured
 from tests.daemon.membership.conftest import start  # noqa: F401 (a fixture)
 from tests.harness.states import changed
@@ -176,9 +178,12 @@ def save(hub, worker, trained, tmp_path):
 
 def served_folder():
     """The encoder that a peer's serving process opens."""
-    worker, servable = ServingWorker(LearnerSettings()), Servable.of(VersionStore(Path("saved")).open())
+    worker, servable = (
+        ServingWorker(LearnerSettings(), SharedCounters()),
+        Servable.of(VersionStore(Path("saved")).open()),
+    )
     worker.load(servable)
-    return worker._networks(servable.plan, servable.encoder).folder
+    return worker._networks(ClassifierNetwork, servable.plan, servable.encoder).folder
 
 
 @pytest.mark.parametrize("changes", [{}, {"model_commit": ""}], ids=["commit", "earlier release"])

@@ -18,6 +18,7 @@ from fedp2p.serving.predictor import BATCH_TEXTS, Predictor
 from fedp2p.serving.remote import RemotePredictor
 from fedp2p.serving.source import ModelSource
 from fedp2p.storage.records import Answers
+from fedp2p.tasks.classifier.model import Classifier
 
 T = TypeVar("T")
 
@@ -55,7 +56,8 @@ def source_from(arguments: Namespace) -> ModelSource:
         line = f"Using the model in {source.folder}, the best so far of an unfinished run"
     print(printable(line), file=sys.stderr)
     tell(*source.version.record.warnings if source.version else ())
-    head = source.version and served_head(source.version, source.answers)
+    classifies = source.version and isinstance(source.version.model, Classifier)
+    head = served_head(source.version, source.answers) if source.version and classifies else None
     if head and source.answers == "auto" and (head.kind != "shared" or head.model.lists):
         whose = "this member's own" if head.kind == "own" else "the shared"
         tell(f"it answers in {whose} labels, as {head.reason}")
@@ -81,4 +83,4 @@ def with_progress(rows: Iterable[T], total: int) -> Iterator[T]:
     """With no bar where it would be drawn over the rows that a command prints."""
     hidden = total <= BATCH_TEXTS or (sys.stdout.isatty() and isinstance(rows, Iterator))
     with Progress(console=Console(stderr=True), redirect_stdout=False, disable=hidden) as progress:
-        yield from progress.track(rows, total, description=f"Classifying {total:,} texts")
+        yield from progress.track(rows, total, description=f"Reading {total:,} texts")

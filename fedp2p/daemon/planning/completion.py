@@ -12,6 +12,7 @@ from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.declared import declared_settings
 from fedp2p.learner.encoder.tokenizer import FolderTokenizer
 from fedp2p.storage.checkpoint import Provenance
+from fedp2p.tasks.choice import built_in_task
 
 TRAINED = 2**20  # the standing of a plan that a run has begun under
 # A standing's lowest two bits say why its plan has that encoder. A later reason outranks an earlier one.
@@ -26,7 +27,15 @@ def encoder_reason(flags: PlanFlags, foreign: Foreign | None) -> int:
 
 def new_plan(flags: PlanFlags, model_folder: Path) -> Plan:
     """With what the encoder declares."""
-    return resolve(flags, declared=declared_settings(model_folder, list(flags))).plan
+    return resolve(flags, declared={**declared_settings(model_folder, list(flags)), **_of_task(flags)}).plan
+
+
+def with_an_encoder(flags: PlanFlags, foreign: Foreign | None) -> PlanFlags:
+    return flags if "model" in flags else {**default_encoder(foreign, flags), **_of_task(flags), **flags}
+
+
+def _of_task(flags: PlanFlags) -> PlanFlags:
+    return built_in_task(Plan(**flags)).defaults
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,7 @@ class Choice:
         recorded: pretrained.RecordedEncoder | None = None,
         foreign: Foreign | None = None,
     ) -> "Choice":
-        whole = flags if "model" in flags else {**default_encoder(foreign, flags), **flags}
+        whole = with_an_encoder(flags, foreign)
         folder = pretrained.locate(whole["model"], recorded)
         usual = settle(Plan())
         asked = sum(1 if value == getattr(usual, field) else 100 for field, value in flags.items())

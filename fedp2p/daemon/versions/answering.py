@@ -24,6 +24,8 @@ from fedp2p.storage.records import Answers
 from fedp2p.storage.versions import Version, VersionStore, name_of
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.comparison import worse_on_the_same_rows
+from fedp2p.tasks.entities.model import Tagger
+from fedp2p.tasks.entities.tally import spans_decided_rightly
 
 RETRY_S = 1.0
 TRAINING_FIELDS = {
@@ -108,7 +110,12 @@ class Answerer:
             return "it has no head for this member's own labels"
         rows = await asyncio.to_thread(self._supervisor.rows.for_trials)
         # Under --epsilon the choice could be seen from outside, and is no part of the budget.
-        if rows is None or self._provenance.plan.private or not isinstance(new.model, Classifier):
+        if rows is None or self._provenance.plan.private:
+            return ""
+        if all(isinstance(one.model, Tagger) for one in (served, new)) and self.is_of_this_plan(served):
+            found = [(await self._scores(one, rows.texts)).entities or () for one in (served, new)]
+            return worse_on_the_same_rows(*spans_decided_rightly(rows, *found))
+        if not isinstance(new.model, Classifier):
             return ""
         if not (self._can_answer(served) and self._can_answer(new)):
             return "it has no head that answers here" if self._can_answer(served) else ""

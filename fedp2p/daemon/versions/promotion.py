@@ -14,7 +14,7 @@ from fedp2p.protocol.state.losses import unasked_loss
 from fedp2p.protocol.state.task import Task
 from fedp2p.storage.records import Serving
 from fedp2p.storage.versions import DEFAULT_KEPT, Version, VersionStore
-from fedp2p.tasks.choice import BUILT_IN, built_in_task
+from fedp2p.tasks.choice import built_in_task
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ class Promoter:
         before, after = served.record.metrics, new.record.metrics
         is_ours = served.record.federation_id == new.record.federation_id
         tasks = [version.provenance.plan.task for version in (served, new)]
-        is_alike = tasks[0] == tasks[1] or all(task in BUILT_IN for task in tasks)  # or losses don't compare
+        is_alike = tasks[0] == tasks[1] or set(tasks) <= {"labels", "tags"}  # or losses don't compare
         if (
             is_ours
             and is_alike

@@ -1,4 +1,4 @@
-"""The whole classifier as one ONNX graph, from token ids to scores, traced from what `predict` runs."""
+"""The whole model as one ONNX graph, from token ids to scores, traced from what `predict` runs."""
 
 import io
 import os
@@ -15,22 +15,29 @@ from torch.overrides import TorchFunctionMode
 from fedp2p.errors import Failure
 from fedp2p.export.encoder import encoder_state, merged_weights
 from fedp2p.export.onnx.runner import INPUTS, OUTPUT
+from fedp2p.learner.backbone import Backbone
 from fedp2p.learner.encoder.fast import FastEncoder
 from fedp2p.learner.encoder.forward import ForwardPass, Packing, pool_tokens
 from fedp2p.learner.encoder.weights import Weights
 from fedp2p.learner.pieces import combine
-from fedp2p.tasks.classifier.model import Classifier
-from fedp2p.tasks.classifier.network import ClassifierNetwork
+from fedp2p.model import Model
+from fedp2p.tasks.classifier.network import ClassifierParameters
+from fedp2p.tasks.entities.model import Tagger
+from fedp2p.tasks.entities.network import TaggerNetwork
 
 OPSET = 20  # the first with GELU
 ENCODER_SCOPE = "/encoder/"  # the start of its nodes' names
 
 
-def trace(backbone: ClassifierNetwork, model: Classifier) -> onnx.ModelProto:
-    """Inputs are (texts, tokens), padded on the right. If texts are read in pieces, they are one text's."""
+def trace(backbone: Backbone, model: Model) -> onnx.ModelProto:
+    """Inputs are (texts, tokens), padded on the right. If texts are read in pieces, they are one text's.
+
+    A tagger takes any pieces, and gives the tags' chances for each of their tokens.
+    """
     mask = torch.tensor([[1] * 7, [1] * 4 + [0] * 3, [1] * 5 + [0] * 2])
     ids = torch.from_numpy(backbone.reader.tokens("a")[:1]).long() * torch.ones_like(mask)
-    axes = {name: {0: "rows", 1: "tokens"} for name in INPUTS} | {OUTPUT: {0: "texts"}}
+    by_token = {0: "rows", 1: "tokens"}
+    axes = dict.fromkeys(INPUTS, by_token) | {OUTPUT: by_token if isinstance(model, Tagger) else {0: "texts"}}
     whole, file = _Whole(backbone, model).eval(), io.BytesIO()
     try:
         with warnings.catch_warnings(action="ignore"), _unheard(), torch.no_grad(), _Exportable():
@@ -94,9 +101,9 @@ class _TracedPacking(Packing):
 class _FastPath(nn.Module):
     """Only attention sees padding, so a batch of uneven texts wastes little."""
 
-    def __init__(self, backbone: ClassifierNetwork, weights: Weights) -> None:
+    def __init__(self, backbone: Backbone, weights: Weights) -> None:
         super().__init__()
-        self._architecture, self._pooling = backbone.architecture, backbone.plan.pooling
+        self._architecture, self._backbone = backbone.architecture, backbone
         self._names = list(weights)
         self.tensors = nn.ParameterList(weights.values())
 
@@ -104,24 +111,34 @@ class _FastPath(nn.Module):
         weights, packing = dict(zip(self._names, self.tensors, strict=True)), _TracedPacking(mask)
         forward = ForwardPass(self._architecture, weights)
         ids, places = (packing.pack(padded[..., None])[:, 0] for padded in (ids, packing.places))
-        return forward.pool(forward.embed_ids(ids, places), packing, 0, self._pooling)
+        states = forward.embed_ids(ids, places)
+        if isinstance(self._backbone, TaggerNetwork):
+            return packing.pad(forward.run(states, packing, range(self._backbone.depth)))
+        return forward.pool(states, packing, 0, self._backbone.plan.pooling)
 
 
 class _GeneralPath(nn.Module):
-    def __init__(self, backbone: ClassifierNetwork, weights: Weights) -> None:
+    def __init__(self, backbone: Backbone, weights: Weights) -> None:
         from fedp2p.learner.stock.loading import load_model  # imports transformers, which takes seconds
 
         super().__init__()
-        self._pooling, self.stock = backbone.plan.pooling, load_model(backbone.folder)
+        self._backbone, self.stock = backbone, load_model(backbone.folder)
         self.stock.load_state_dict(encoder_state(backbone, weights, self.stock))
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+        if isinstance(backbone := self._backbone, TaggerNetwork):
+            passed = self.stock(input_ids=ids, attention_mask=mask, output_hidden_states=True)
+            is_cut = backbone.depth < backbone.architecture.depth
+            states: Tensor = passed.hidden_states[backbone.depth] if is_cut else passed[0]
+            return states
         padded, packing = self.stock(input_ids=ids, attention_mask=mask)[0], _TracedPacking(mask)
-        return pool_tokens(padded.where(packing.real[..., None], padded[:, :1]), packing, self._pooling)
+        return pool_tokens(
+            padded.where(packing.real[..., None], padded[:, :1]), packing, backbone.plan.pooling
+        )
 
 
 class _Whole(nn.Module):
-    def __init__(self, backbone: ClassifierNetwork, model: Classifier) -> None:
+    def __init__(self, backbone: Backbone, model: Model) -> None:
         super().__init__()
         self._backbone, self._trained = backbone, backbone.parameters(model)
         weights = self._trained.weights
@@ -133,6 +150,8 @@ class _Whole(nn.Module):
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         backbone, pooled = self._backbone, self.encoder(ids, mask)
+        if not isinstance(self._trained, ClassifierParameters):
+            return self._trained.linear(backbone.head_features(self._trained, pooled)).softmax(2)
         if backbone.plan.pieces > 1:
             pooled = combine(pooled, mask.sum(1).float(), backbone.plan.pooling)[None]
         return self._trained.scores(backbone.head_features(self._trained, pooled))

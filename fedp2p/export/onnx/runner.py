@@ -12,6 +12,8 @@ from fedp2p.export.manifest import Manifest
 from fedp2p.learner.encoder.tokens import TextReader, Tokens, in_batches
 from fedp2p.machine.resources import cores
 from fedp2p.model import Floats
+from fedp2p.tasks.entities.pieces import cut, tagged
+from fedp2p.tasks.entities.tagged import Tagged
 
 INPUTS, OUTPUT = ("input_ids", "attention_mask"), "scores"
 BATCH_TOKENS = 512  # a larger batch no longer fits the processor's cache
@@ -34,6 +36,13 @@ class OnnxRunner:
         batch_tokens = min(share, BATCH_TOKENS) if self._manifest.pieces == 1 else 0  # that is, one text
         with ThreadPoolExecutor(self._threads) as pool:  # a lasting pool would hang in a forked web worker
             return in_batches(rows, batch_tokens, self._run, pool.map if len(rows) > 1 else map)
+
+    def tagged(self, texts: Sequence[str]) -> list[Tagged]:
+        def run(pieces: list[Tokens]) -> Floats:
+            return self._run(pieces)[padded(pieces)[INPUTS[1]] > 0]
+
+        with ThreadPoolExecutor(self._threads) as pool:
+            return tagged([cut(self._reader, text) for text in texts], BATCH_TOKENS, run, pool.map)
 
     def _run(self, rows: list[Tokens]) -> Floats:
         if self._manifest.pieces > 1:  # then the graph takes the pieces of one text

@@ -32,7 +32,10 @@ class FastEncoder:
         return True
 
     def states(self, rows: Sequence[Tokens], layers: int) -> Tensor:
-        forward = ForwardPass(self.architecture, self.pretrained.mixed)
+        return self.token_states(self.pretrained.mixed, rows, layers)
+
+    def token_states(self, weights: Weights, rows: Sequence[Tokens], layers: int) -> Tensor:
+        forward = ForwardPass(self.architecture, weights)
         return forward.run(forward.embed(rows), self._packing(rows), range(layers))
 
     def pool(

@@ -1,4 +1,4 @@
-"""What a classifier asks of an encoder, on the fast path or the general one."""
+"""What a task asks of an encoder, on the fast path or the general one."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -35,6 +35,9 @@ class Encoder(Protocol):
 
     def states(self, rows: Sequence[Tokens], layers: int) -> Tensor:
         """What the lowest pretrained layers give, with the rows end to end: (tokens, width)."""
+
+    def token_states(self, weights: Weights, rows: Sequence[Tokens], layers: int) -> Tensor:
+        """The same with these weights, and up to all layers."""
 
     def pool(
         self, weights: Weights, rows: Sequence[Tokens], pooling: str, start: FrozenOutput | None = None

@@ -25,9 +25,9 @@ class TextReader:
         self.tokenizer, self._pieces = tokenizer, pieces
         if prompt.strip():
             _add_prompt(tokenizer, prompt)
-        self._opening, self._closing = _wrapping(tokenizer)
-        self._room = max_tokens - len(self._opening) - len(self._closing)
-        if self._room < 1:
+        self.opening, self.closing = _wrapping(tokenizer)
+        self.room = max_tokens - len(self.opening) - len(self.closing)
+        if self.room < 1:
             raise BadInput(
                 f"the prompt leaves a text none of its {max_tokens} tokens: "
                 "shorten --prompt, or raise --max-length"
@@ -41,12 +41,12 @@ class TextReader:
     def read(self, text: str) -> tuple[Tokens, bool]:
         """The tokens, and whether part of the text was left out."""
         kept = text[-self._max_chars :] if self._from_end else text[: self._max_chars]
-        ids, room = self.tokenizer.backend.encode(kept, add_special_tokens=False).ids, self._room
+        ids, room = self.tokenizer.backend.encode(kept, add_special_tokens=False).ids, self.room
         tokens: list[int] = []
         for done in range(0, max(1, min(len(ids), room * self._pieces)), room):
             end = len(ids) - done
             piece = ids[max(0, end - room) : end] if self._from_end else ids[done : done + room]
-            tokens += self._opening + piece + self._closing
+            tokens += self.opening + piece + self.closing
         return np.array(tokens, np.int32), len(ids) > room * self._pieces or len(kept) < len(text)
 
 

@@ -85,7 +85,7 @@ class Server:
         return worker.shape()
 
     def _host(self, worker_name: str, settings: LearnerSettings) -> None:
-        self._worker = resolve_name(worker_name)(settings)
+        self._worker = resolve_name(worker_name)(settings, self._shared)
 
 
 def _describe(call: str, error: Exception) -> str:

@@ -68,10 +68,13 @@ class GeneralEncoder:
 
     def states(self, rows: Sequence[Tokens], layers: int) -> Tensor:
         mixed = torch.is_autocast_enabled(self._device.type)
-        weights = self.pretrained.mixed if mixed else self.pretrained.tensors
+        return self.token_states(self.pretrained.mixed if mixed else self.pretrained.tensors, rows, layers)
+
+    def token_states(self, weights: Weights, rows: Sequence[Tokens], layers: int) -> Tensor:
         by_row: dict[int, Tensor] = {}
         for group in self._groups(rows):
-            padded = self._layers.below(layers, partial(self._run, weights, [rows[n] for n in group]))
+            run = partial(self._run, weights, [rows[n] for n in group])
+            padded = self._layers.below(layers, run) if layers < self.architecture.depth else run()
             by_row |= {n: states[: len(rows[n])] for n, states in zip(group, padded, strict=True)}
         return torch.cat([by_row[n] for n in range(len(rows))])
 

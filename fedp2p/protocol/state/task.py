@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 from msgspec import structs
 
-from fedp2p.config.plan import Plan
+from fedp2p.config.plan import Plan, PlanFlags
 from fedp2p.config.plug_in import PlugIn
 from fedp2p.data.spelling import merged
 from fedp2p.model import Doubles, Model, Shape
@@ -40,7 +40,8 @@ class Task:
     scores_type: ClassVar[type[Scores]] = Scores
     notes_type: ClassVar[type[Notes]] = Notes
     noun: ClassVar[str] = "name"  # of one of a schema's, in messages
-    fewest_steps: ClassVar[int] = recipe.FEWEST_STEPS  # that a small federation's run is stretched to
+    schedule: ClassVar[recipe.Schedule] = recipe.USUAL
+    defaults: ClassVar[PlanFlags] = {}  # that go before its encoder's
 
     def __init__(self, plan: Plan, file: PlugIn | None = None) -> None:
         self.plan = plan

@@ -217,7 +217,7 @@ class Rules:
             return recipe.private_steps(self.plan)
         if self.strategy.trains_locally:
             return recipe.local_rounds(self.plan)
-        return recipe.sync_steps(self.plan, rows, self.task.fewest_steps)
+        return recipe.sync_steps(self.plan, rows, self.task.schedule)
 
 
 def failed(state: State, cause: str, tried_by: tuple[str, ...]) -> State:

@@ -39,10 +39,8 @@ def of_validation_rows(members: Sequence[Member], holding_back: bool) -> Roster:
 def of_a_step(rules: Rules, progress: Progress, members: Sequence[Member], alone: bool = False) -> Roster:
     """A slow member may do only part of its turn. Its weight stays whole."""
     plan, members = rules.plan, _ordered(members)
-    seed, batch = (
-        (plan.seed, progress.position.run),
-        progress.accumulation * recipe.rows_per_round(plan, sum(m.rows for m in members)),
-    )
+    seed, all_rows = (plan.seed, progress.position.run), sum(member.rows for member in members)
+    batch = progress.accumulation * recipe.rows_per_round(plan, all_rows, rules.task.schedule)
     hiding = plan.masks_possible and covers([member.rows for member in members])
     if plan.fraction < 1:
         count = max(FEWEST_MEMBERS if hiding else 1, round(plan.fraction * len(members)))

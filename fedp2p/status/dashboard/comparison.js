@@ -1,6 +1,6 @@
 // "Was joining worth it?", claiming no more than the rows can show.
 
-import { bar, html, quiet, update } from "./elements.js";
+import { bar, byId, html, quiet, update } from "./elements.js";
 import { capital, count, listed, percent } from "./wording.js";
 
 const FEW_ROWS = 200;
@@ -12,7 +12,8 @@ const VERDICTS = {
   broader: "Yes. It brought labels that this peer could never learn alone.",
 };
 
-export function showComparison({ comparison, state, data }) {
+export function showComparison({ comparison, state, data, metrics }) {
+  byId("comparison").parentElement.hidden = Boolean(metrics?.of_spans);
   const gain = comparison?.gain;
   update("comparison", [gain, comparison?.scored_on, state, data], (node) => {
     if (!gain) {

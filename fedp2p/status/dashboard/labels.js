@@ -49,7 +49,7 @@ function showClasses(classes, metrics) {
   const listed = found.sort(ORDERS[byId("label-order").value]).slice(0, MAX_LISTED_LABELS);
   const part = listed.length < classes.length ? `Showing ${whole(listed.length)} of ${count(classes.length, "label")}. ` : "";
   say("classes-note", part + (metrics.margins ? aboutTheNoise : aboutTheMean)(classes, metrics));
-  update("classes", listed, () => listed.length > 0 && table("scores stacked", ["Label", "Rows", "Precision", "Recall", "F1"], listed.map(row)));
+  update("classes", [listed, metrics.of_spans], () => listed.length > 0 && table("scores stacked", ["Label", metrics.of_spans ? "Entities" : "Rows", "Precision", "Recall", "F1"], listed.map(row)));
 }
 
 const spaced = (label) => label.replace(/[_-]/g, " ");

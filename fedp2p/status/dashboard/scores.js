@@ -39,6 +39,11 @@ const MICRO_F1 = {
   title: "Micro-F1",
   meaning: "Counts every tag that is missed or wrongly given.",
 };
+const OF_SPANS = [
+  { ...MICRO_F1, baseline: null, meaning: "An entity counts only if its span and kind are exactly right." },
+  { ...SCORES[1], baseline: null, meaning: "Counts rare kinds as much as common ones." },
+  SCORES[2],
+];
 const NOISE_NOTE =
   " The counts carry noise for privacy. Each margin holds in 99 of 100 draws of that noise, and a score that it swamps is withheld.";
 const SHARED_NOTE = " These are the shared model's scores, and not those of what this peer serves.";
@@ -59,7 +64,7 @@ export function showScores(status) {
   const lastRound = Math.max(status.rounds, history.at(-1)?.round ?? 0, 1);
   update("curves", [latest, history, lastRound, width], (node) => {
     node.style.setProperty("--columns", columns);
-    const scores = latest?.micro_f1 == null ? SCORES : [MICRO_F1, ...SCORES.slice(1)];
+    const scores = latest?.of_spans ? OF_SPANS : latest?.micro_f1 == null ? SCORES : [MICRO_F1, ...SCORES.slice(1)];
     return latest && scores.map((score) => figure(score, latest, history, lastRound, width));
   });
 }
@@ -103,7 +108,9 @@ function testSummary(test, version) {
   return (
     `On this peer's test file of ${count(test.rows, "row")}${version ? `, for ${version}` : ""}: ` +
     `${first} and macro-F1 ${percent(test.macro_f1)}, ` +
-    `against ${percent(baseline)} and ${percent(test.majority_macro_f1)} for always guessing the commonest label.`
+    (test.of_spans
+      ? "over exact spans."
+      : `against ${percent(baseline)} and ${percent(test.majority_macro_f1)} for always guessing the commonest label.`)
   );
 }
 

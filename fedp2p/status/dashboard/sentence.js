@@ -1,4 +1,4 @@
-// The box that classifies one sentence.
+// The box that classifies one sentence, or marks its entities.
 
 import { breakable, byId, fill, html, quiet, withCode } from "./elements.js";
 import { percent } from "./wording.js";
@@ -25,10 +25,11 @@ export function refreshAnswer({ state, served_version }, returned) {
 
 async function ask() {
   const [turn, result] = [++asked, byId("prediction")];
-  const answer = await classify(byId("sentence").value, byId("token").value.trim());
+  const text = byId("sentence").value;
+  const answer = await classify(text, byId("token").value.trim());
   if (turn !== asked) return false; // the sentence has changed
   result.dataset.outcome = answer.error ? "error" : "label";
-  fill(result, answer.error ? html("p", { class: "notice" }, withCode(answer.error)) : told(answer));
+  fill(result, answer.error ? html("p", { class: "notice" }, withCode(answer.error)) : answer.entities ? withMarks(text, answer) : told(answer));
   if (answer.needsToken) byId("token-field").hidden = false;
   return answer.needsToken;
 }
@@ -49,6 +50,24 @@ export function listenForSentences() {
     fill(result, quiet("Asking the model…"));
     if (await ask()) byId("token").focus();
   });
+}
+
+// Offsets count code points, and a string's own count UTF-16 units.
+function withMarks(text, { entities, model }) {
+  const characters = Array.from(text);
+  const between = (start, end) => characters.slice(start, end).join("").replace(/\s+/g, " ");
+  const parts = entities.map(({ start, end, label, score }, k) => [
+    between(entities[k - 1]?.end ?? 0, start),
+    html("mark", {}, html("bdi", {}, between(start, end)), " ", html("small", {}, html("bdi", {}, label), ` ${percent(score, 0)}`)),
+  ]);
+  return html(
+    "div",
+    { class: "aside" },
+    entities.length === 0
+      ? html("p", { class: "verdict" }, "No entity was found.")
+      : html("p", { id: "marked", dir: "auto" }, parts, between(entities.at(-1).end)),
+    Boolean(model) && quiet(`Answered by version ${model}`),
+  );
 }
 
 function told({ label, labels, score, top = [], model, strange }) {

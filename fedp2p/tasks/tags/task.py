@@ -4,6 +4,7 @@ from msgspec import structs
 
 from fedp2p.config.plan import Plan
 from fedp2p.model import Doubles, Shape
+from fedp2p.strategies.recipe import Schedule
 from fedp2p.tasks.classifier.head import FeatureBlocks
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.task import ClassifierTask
@@ -17,7 +18,7 @@ ADAPTER_RATE = 6e-3  # of steps on one gradient each
 
 class SeveralTags(ClassifierTask):
     worker = "fedp2p.tasks.tags.worker:TagWorker"
-    fewest_steps = 250  # each tag is a task of its own, with few rows
+    schedule = Schedule(fewest_steps=250)  # each tag is a task of its own, with few rows
 
     def strategy_plan(self) -> Plan:
         plan = self.plan

@@ -76,6 +76,7 @@ class Metrics(Scores, frozen=True, kw_only=True):
     micro_f1: Share | None = None  # only where a text may have several labels
     routing: Annotated[tuple[Route, ...], Meta(max_length=8)] = ()  # for the targets that can be reached
     calibration_error: Share | None = None  # only of rows that are at hand
+    of_spans: bool = False  # then entities are counted as tags are, and the baseline finds none
     margins: Margins | None = None  # only of counts that carry noise
 
     @property
@@ -126,6 +127,8 @@ class Metrics(Scores, frozen=True, kw_only=True):
         loss_gap = (self.loss - rival.loss) / self.widening
         f1_gap = (rival.macro_f1 - self.macro_f1) / self.widening
         accuracy_gap = (rival.accuracy - self.accuracy) / self.widening
+        if self.of_spans:  # a kind with one entity moves the macro-F1 by points
+            f1_gap = min(f1_gap, accuracy_gap)
         if loss_gap > 0 and f1_gap > 0 and (loss_gap > CLEAR_LOSS_GAP or f1_gap > CLEAR_GAP):
             return True
         # A new label raises macro-F1 even if the old ones are lost, so a wide gap in accuracy decides alone.

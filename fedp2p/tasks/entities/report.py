@@ -1,0 +1,36 @@
+"""A tagger's figures in words."""
+
+from collections.abc import Iterator, Sequence
+
+from fedp2p.errors import listed, plural
+from fedp2p.tasks.entities.model import Redaction, Reliability
+from fedp2p.tasks.entities.redaction import DEFAULT_THRESHOLD
+
+FEW_ENTITIES = 200
+
+
+def expected_redaction(reliability: Reliability, threshold: float, kinds: Sequence[str]) -> str:
+    looks = f"it looks only for {listed(kinds)}"
+    if (measured := reliability.at(threshold)) is None:
+        return f"{looks}. No validation rows have measured what it misses, so read what it gives"
+    bound = "" if measured.threshold == threshold else f" at {measured.threshold:g}, which removes less"
+    few = " That is few to go by." if reliability.entities < FEW_ENTITIES else ""
+    return (
+        f"{looks}. On {plural(reliability.rows, 'validation row')} with {reliability.entities:,} entities"
+        f"{bound}, it {_outcome(measured)}.{few} On other kinds of text it may miss more"
+    )
+
+
+def redaction_lines(reliability: Reliability) -> Iterator[str]:
+    if reliability.redaction:
+        yield "What `fedp2p redact` does to these rows:"
+    for one in reliability.redaction:
+        default = " (the default)" if one.threshold == DEFAULT_THRESHOLD else ""
+        yield f"  --min-score {one.threshold:g}{default}: {_outcome(one)}"
+
+
+def _outcome(one: Redaction) -> str:
+    return (
+        f"missed {one.missed:.1%} of the entities' characters, left some part of {one.partly_left:.1%} of "
+        f"the entities, and removed {one.lost:.1%} of the other characters"
+    )

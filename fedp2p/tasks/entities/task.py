@@ -1,0 +1,72 @@
+"""Finding entities. No head can be solved for it, so a run is steps alone."""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+from typing import ClassVar
+
+from msgspec import structs
+
+from fedp2p.config.plan import Plan, PlanFlags
+from fedp2p.model import Doubles, Model, Shape
+from fedp2p.protocol.state.scores import Scores
+from fedp2p.protocol.state.task import Scored, Task
+from fedp2p.strategies.recipe import Schedule
+from fedp2p.tasks.classifier.scores.comparison import worse_on_recorded_scores
+from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.entities.model import MAX_KINDS, Tagger
+from fedp2p.tasks.entities.tags import tag_count
+from fedp2p.tasks.entities.tally import Tally
+
+RATE = 5e-3
+PIECE_TOKENS = 128
+
+
+class Entities(Task):
+    worker = "fedp2p.tasks.entities.worker:TaggerWorker"
+    model_type = Tagger
+    scores_type = Metrics
+    noun = "kind"
+    schedule = Schedule(rows_per_round=32, many_rows=20_000, epochs=4, fewest_steps=300, most_epochs=20)
+    defaults: ClassVar[PlanFlags] = {"max_length": PIECE_TOKENS}
+
+    def strategy_plan(self) -> Plan:
+        plan = super().strategy_plan()
+        is_usual = plan.tune == "lora" and plan.base_strategy == "sync"
+        return structs.replace(plan, rate=plan.rate or RATE) if is_usual else plan
+
+    @property
+    def fixed_schema(self) -> tuple[str, ...] | None:
+        return self.plan.labels
+
+    def objection(self, schema: Collection[str]) -> str:
+        if not schema:
+            return "no row has an entity; waiting for a member with some"
+        if len(schema) > MAX_KINDS:
+            return (
+                f"the members have {len(schema):,} kinds, and the limit is {MAX_KINDS}; choose with --labels"
+            )
+        return ""
+
+    def blank(self, shape: Shape, schema: tuple[str, ...], seed: int) -> Tagger:
+        return Tagger.blank(shape, schema)
+
+    def largest_model(self, shape: Shape) -> tuple[int, int]:
+        return shape.size(tag_count(MAX_KINDS)), 0
+
+    def tally_size(self, model: Model) -> int:
+        return Tally(model.schema).counts.size
+
+    def rows_in(self, model: Model, tally: Doubles) -> float:
+        right, given, due = Tally(model.schema, tally).by_kind
+        is_possible = (right <= given).all() and (right <= due).all()
+        return super().rows_in(model, tally) if is_possible else math.inf
+
+    def scored(self, model: Model, total: Doubles, round_number: int) -> Scored | None:
+        tally = Tally(model.schema, total)
+        if round(tally.totals[0]) < 1 or round(tally.by_kind[2].sum()) < 1:
+            return None
+        return Scored(tally.metrics(round_number), replace(Tagger.of(model), reliability=tally.reliability()))
+
+    def worse_version(self, earlier: Scores, later: Scores) -> str:
+        return worse_on_recorded_scores(Metrics.of(earlier), Metrics.of(later))

@@ -1,0 +1,110 @@
+"""A tagger's learner. It trains on pieces, so that a round's work is the same for sentences and documents."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedp2p.data.dataset import Dataset
+from fedp2p.data.holdout import split_for_validation
+from fedp2p.data.spelling import as_spelt_in
+from fedp2p.learner.backbone import Parameters
+from fedp2p.learner.batching import BATCH_TOKENS
+from fedp2p.learner.encoder.tokens import Tokens
+from fedp2p.learner.rows import Rows, turn_positions
+from fedp2p.learner.worker import Worker
+from fedp2p.model import Doubles, Floats, Model
+from fedp2p.strategies.learner import Holdings, Turn
+from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.entities.model import Tagger
+from fedp2p.tasks.entities.network import TaggerNetwork
+from fedp2p.tasks.entities.pieces import Cut, cut, tagged
+from fedp2p.tasks.entities.spans import split_spans
+from fedp2p.tasks.entities.tagged import Tagged
+from fedp2p.tasks.entities.tags import OUTSIDE, passing_for_outside, tags_of
+from fedp2p.tasks.entities.tally import Tally
+
+LOSS_SCALE = 1 / 32  # so a piece's gradient is about as large as a classified text's
+TEXTS_AT_ONCE = 32
+UNSCORED = -1  # the tag of a token that is only context
+
+
+class TaggerWorker(Worker):
+    """A training row's label has a character for each token: its tag among this peer's kinds, plus one."""
+
+    backbone_type = TaggerNetwork
+    backbone: TaggerNetwork
+
+    def prepare(
+        self,
+        texts: Sequence[str],
+        labels: Sequence[str],
+        extra_rows: int = 0,
+        annotates: tuple[str, ...] | None = None,
+        groups: Sequence[str] = (),
+    ) -> Holdings:
+        given = Dataset(list(texts), list(labels), multi_label=True, annotates=annotates, groups=groups)
+        self.schema = tuple(given.label_counts())
+        training, held_back = split_for_validation(given, tick=self.loader.tick)
+        self._held_back = given.select(held_back.tolist())
+        self._looked_for = replace(given.select([]), annotates=annotates or self.schema)
+        pieces, tags = [], []
+        self.loader.begin(len(training))
+        for row in training.tolist():
+            one = cut(self.backbone.reader, texts[row])
+            pieces += one.pieces
+            tags += self._tags(one, labels[row])
+            self.loader.tick(1)
+        self.training = Rows(pieces, tags)
+        _ = self.backbone.standardizer
+        return Holdings(self.shape(), self.schema, len(pieces), len(held_back))
+
+    def loss(
+        self, model: Model, parameters: Parameters, features: Tensor, rows: Rows, random: torch.Generator
+    ) -> Tensor:
+        """An unmarked word may be of any kind that this peer did not look for."""
+        spelling = as_spelt_in(model.schema, self.schema)
+        begins = [1 + 2 * model.schema.index(spelling[kind]) for kind in self.schema]
+        shared = np.array([UNSCORED, OUTSIDE, *(tag for one in begins for tag in (one, one + 1))])
+        own = np.frombuffer("".join(rows.labels).encode("utf-32-le"), np.uint32)
+        tags = torch.from_numpy(shared[own]).to(features.device)
+        logs = parameters.linear(features).log_softmax(1)
+        passing = torch.from_numpy(passing_for_outside(self._looked_for.annotated(model.schema)))
+        unmarked = logs[:, passing.to(features.device)].logsumexp(1)
+        marked = logs.gather(1, tags.clamp(min=0)[:, None])[:, 0]
+        return -LOSS_SCALE * (unmarked * (tags == OUTSIDE) + marked * (tags > OUTSIDE)).sum()
+
+    def score(self, model: Model, sample: Turn | None = None) -> Doubles:
+        rows = self._held_back
+        if sample:
+            rows = rows.select(turn_positions(sample, len(rows.texts)).tolist())
+        annotated = self._looked_for.annotated(model.schema)
+        return Tally.of(model.schema, self._tagged(model, rows.texts), rows, annotated).counts
+
+    def scores_on(self, model: Tagger, texts: list[str], labels: list[str], annotated: list[bool]) -> Metrics:
+        rows = Dataset(texts, labels, multi_label=True)
+        return Tally.of(model.schema, self._tagged(model, texts), rows, annotated).metrics(0)
+
+    def _tags(self, text: Cut, entry: str) -> list[str]:
+        by_word = tags_of(split_spans(entry), text.words, {kind: n for n, kind in enumerate(self.schema)})
+        lengths = [own.stop - own.start for own in text.own]
+        by_token = np.repeat(by_word + by_word % 2, np.diff(text.firsts, append=sum(lengths)))
+        by_token[text.firsts] = by_word
+        parts = zip(text.pieces, text.own, np.split(by_token + 1, np.cumsum(lengths)[:-1]), strict=True)
+        padded = (np.pad(tags, (own.start, len(piece) - own.stop)) for piece, own, tags in parts)
+        return ["".join(map(chr, one.tolist())) for one in padded]
+
+    def _tagged(self, model: Model, texts: Sequence[str]) -> Iterator[Tagged]:
+        backbone, parameters = self.backbone, self.backbone.parameters(model)
+
+        def run(pieces: list[Tokens]) -> Floats:
+            self.loader.tick()
+            return backbone.chances(parameters, pieces)
+
+        self.loader.begin(len(texts))
+        for start in range(0, len(texts), TEXTS_AT_ONCE):
+            cuts = [cut(backbone.reader, text) for text in texts[start : start + TEXTS_AT_ONCE]]
+            yield from tagged(cuts, BATCH_TOKENS[backbone.device.type], run)
+            self.loader.tick(len(cuts))
