@@ -68,7 +68,7 @@ def run(arguments: Namespace) -> None:
     log_to_stderr()
     if restored.note:
         log.info("%s", restored.note)
-    for warning in rows.warnings if rows.changed or rows.dropped else ():  # the peers get clean shards
+    for warning in rows.warnings:  # the peers get clean shards
         log.warning("%s", warning)
     flags = restored.flags
     if "model" not in flags and (foreign := _foreign(shards, plan)):

@@ -11,7 +11,7 @@ from fedp2p.config.plan import MULTILINGUAL_MODEL, Plan
 from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.data.fingerprint import conflicting_copies
 from fedp2p.data.language import Foreign, default_encoder, foreign_texts
-from fedp2p.errors import printable
+from fedp2p.errors import BadInput, printable
 from fedp2p.tasks.entities.reading import report
 from fedp2p.tasks.rows import ENTITIES, read_rows
 
@@ -40,6 +40,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     reading = reading_from(arguments)
+    if reading.task == ENTITIES and (arguments.model or arguments.max_length):
+        raise BadInput("entities are found in a text of any length: drop --model and --max-length")
     dataset = read_rows([arguments.file], reading)
     foreign = foreign_texts(dataset.texts)
     if reading.task == ENTITIES:

@@ -107,7 +107,8 @@ def _whole(parts: list[Dataset], reading: Reading, warnings: list[str]) -> Datas
         flags = "--labels and --label-map" if NOT_LISTED in dropped else "--text-column and --label-column"
         raise BadInput(f"no usable row is left ({reasons}); check the cells, or {flags}")
     if not any(dataset.labels) and not (reading.annotates or (reading.labels and parts[0].multi_label)):
-        raise BadInput("no row has a label; check the cells, or --label-column")
+        advice = "; if that is right, say what they were checked for with --annotates" * dataset.multi_label
+        raise BadInput(f"no row has a label; check the cells, or --label-column{advice}")
     check_label_count(len(dataset.label_counts()))
     return dataset if reading.annotates is None else _as_annotated(dataset, reading.annotates)
 

@@ -122,7 +122,7 @@ def test_every_field_of_the_plan_has_a_flag_that_reads_what_people_type(tmp_path
         ("--label-map=4", "4=0,0=1"),
         ("--min-peers=1025", "a whole number <= 1024"),
         ("--threads=many", "a whole number"),
-        ("--task=entities", "choose from labels, tags, or name a FILE.py"),
+        ("--task=spans", "choose from labels, tags, entities, or name a FILE.py"),
         ("--cache-limit=0", "gigabytes"),
         ("--device=gpu", "cpu, cuda or cuda:N"),
         ("--name= ", "1 to 80 characters"),

@@ -7,7 +7,6 @@ from fedp2p.cli.flags.parser import add_options
 from fedp2p.config.plan import draft
 from fedp2p.data.options import Reading
 from fedp2p.options.plan import PLAN
-from fedp2p.options.plug_ins import plan_options
 from fedp2p.options.rows import READING
 from fedp2p.options.table import only
 
@@ -36,5 +35,7 @@ def reading_from(arguments: Namespace) -> Reading:
     reading = Reading(**only(given, [*READING, *LABEL_FLAGS, "markup"]))
     if given.get("task") is None:
         return reading
+    from fedp2p.options.plug_ins import plan_options  # slow to import, and most readings name no task
+
     plan = draft(plan_options(only(given, ["task", "multi_label", "markup"])).flags)
     return replace(reading, task=plan.task, multi_label=plan.multi_label)

@@ -69,6 +69,11 @@ def read_records(records: Callable[[], Iterable[Fields]], reading: Reading, unit
 
 
 def read_memory(rows: Any, reading: Reading) -> Source:
+    records = python_records(rows)
+    return read_records(lambda: records, reading, "row")
+
+
+def python_records(rows: Any) -> list[Fields]:
     if hasattr(rows, "to_dicts"):  # polars
         rows = rows.to_dicts()
     elif hasattr(rows, "iloc") and hasattr(rows, "columns"):  # pandas
@@ -84,7 +89,7 @@ def read_memory(rows: Any, reading: Reading) -> Source:
     records = list(map(_fields, rows))
     if not records:
         raise BadInput("there are none; give a row for each text")
-    return read_records(lambda: records, reading, "row")
+    return records
 
 
 def _fields(row: Any) -> Fields:

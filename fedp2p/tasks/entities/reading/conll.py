@@ -1,5 +1,6 @@
 """CoNLL columns: a line for each token, and a blank line after each sentence."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,12 +18,14 @@ from fedp2p.tasks.entities.reading.tagging import OUTSIDE, joined, role_and_kind
 _SAMPLE_LINES = 20_000
 _LONGEST_SENTENCE = 2000  # in tokens, if it is the file's only one
 _DOCUMENT_START = "-DOCSTART-"
+_COMMENT = re.compile(r"# [\w.]+ = ")  # as in CoNLL-U
+_TAG_HEADER = re.compile(r"(?i)(?:(?:ner?|bio|iob2?|entity)[ _-]?)?(?:tags?|labels?|class)?")
 _PHRASES = frozenset({"NP", "VP"})  # a column with these holds chunks, as in CoNLL-2003
 _QUOTED_QUOTE = '""""'  # as a spreadsheet saves that token
 
 
 @dataclass(frozen=True)
-class Layout:
+class _Layout:
     token: int
     tag: int
     width: int
@@ -46,14 +49,14 @@ def read_conll(content: Content, reading: Reading) -> Corpus | None:
     return Corpus(documents, f"column {layout.token + 1}", f"column {layout.tag + 1}", has_offsets=False)
 
 
-def is_conll(lines: Iterable[str]) -> bool:
-    """Only if it plainly is, with tags such as B-PER beside O."""
+def is_conll(lines: list[str]) -> bool:
+    """Only if it plainly is: beside O, it has tags such as B-PER, or blank lines between its sentences."""
     rows = _token_rows(lines)
-    for tags in _tag_columns(rows).values():
-        roles = {tag: role_and_kind(tag) for tag in tags}
-        if any(tag in tags for tag in OUTSIDE) and any(role and len(tag) > 2 for tag, role in roles.items()):
-            return sum(any(" " in cell for cell in row) for row in rows) <= len(rows) / 10
-    return False
+    has_sentences = sum(not line.strip() for line in lines) in range(1, len(rows) // 2 + 1)
+    return any(
+        tags["O"] and (has_sentences or any(len(tag) > 2 and role_and_kind(tag) for tag in tags))
+        for tags in _tag_columns(rows).values()
+    )
 
 
 def _cells(line: str) -> list[str]:
@@ -77,12 +80,13 @@ def _token_rows(lines: Iterable[str]) -> list[list[str]]:
 
 
 def _tag_columns(rows: list[list[str]]) -> dict[int, Counter[str]]:
+    if sum(any(" " in cell for cell in row) for row in rows) > len(rows) / 2:
+        return {}  # these are whole texts
     columns = dict(enumerate(map(Counter, zip(*rows, strict=True))))
-    # The first row may be a header.
     with_roles = {
         at: tags
         for at, tags in columns.items()
-        if _with_roles(tags) >= max(1, 0.8 * (len(rows) - 1)) and not _is_one_letter_each(tags)
+        if _with_roles(tags) > 0.6 * len(rows) and not _is_one_letter_each(tags)
     }
     return with_roles or {
         at: tags for at, tags in columns.items() if tags["O"] >= len(rows) / 3 and len(tags) <= FEW_LABELS
@@ -98,7 +102,7 @@ def _is_one_letter_each(tags: Counter[str]) -> bool:
     return all(len(tag) == 1 for tag in tags if role_and_kind(tag)) and not any(map(tags.get, OUTSIDE))
 
 
-def _layout(content: Content, reading: Reading) -> Layout | None:
+def _layout(content: Content, reading: Reading) -> _Layout | None:
     rows = _token_rows(content.lines())
     if not (columns := _tag_columns(rows)):
         return None
@@ -109,13 +113,12 @@ def _layout(content: Content, reading: Reading) -> Layout | None:
         raise BadInput(f"column {tag + 1} holds no tags such as O and B-PER; check --label-column")
     tags = Counter(row[tag] for row in rows[1:])
     has_roles = _with_roles(tags) - sum(tags[one] for one in OUTSIDE) >= tags.total() - _with_roles(tags)
-    has_header = not role_and_kind(first := rows[0][tag]) and not tags[first]
-    has_header = has_header and (has_roles or column_name(first) in ("tag", "tags", "label", "labels", "ner"))
+    has_header = bool(_TAG_HEADER.fullmatch(first := rows[0][tag])) and not tags[first]
     token = _given(reading.text_column, rows[0], "--text-column")
     if token is None:
         others = [at for at in range(len(rows[0])) if at != tag]
         token = next((at for at in others if not _are_numbers(row[at] for row in rows[1:])), others[0])
-    return Layout(token, tag, len(rows[0]), has_header, has_roles)
+    return _Layout(token, tag, len(rows[0]), has_header, has_roles)
 
 
 def _only_tag_column(columns: dict[int, Counter[str]]) -> int:
@@ -144,7 +147,7 @@ def _given(choice: ColumnChoice | None, first: list[str], flag: str) -> int | No
     return number - 1
 
 
-def _sentences(content: Content, layout: Layout) -> Iterator[tuple[int, list[tuple[str, str]]]]:
+def _sentences(content: Content, layout: _Layout) -> Iterator[tuple[int, list[tuple[str, str]]]]:
     """Each with the line of its first token."""
     tagged, first, seen, expects_header = list[tuple[str, str]](), 0, set[str](), layout.has_header
     for number, line in enumerate(content.lines(), 1):
@@ -158,7 +161,8 @@ def _sentences(content: Content, layout: Layout) -> Iterator[tuple[int, list[tup
         fits = len(cells) == layout.width or ("\t" in line and len(cells) > max(layout.token, layout.tag))
         tag = cells[layout.tag] if fits else ""
         is_tag = tag in seen or bool(role_and_kind(tag) or (tag and not layout.has_roles))
-        if line.startswith("#") and not (is_tag and (tagged or role_and_kind(tag) or tag.isupper())):
+        may_be_token = is_tag and (tagged or layout.has_roles or tag in seen or tag.isupper())
+        if line.startswith("#") and (not may_be_token or _COMMENT.match(line)):
             continue
         if expects_header:
             expects_header = False
@@ -179,7 +183,7 @@ def _is_cut(tag: str, line: str, seen: set[str]) -> bool:
     return any(len(other) > len(tag) and other[1:].startswith(tag[1:]) for other in seen)
 
 
-def _bad_line(number: int, line: str, cells: list[str], layout: Layout) -> BadInput:
+def _bad_line(number: int, line: str, cells: list[str], layout: _Layout) -> BadInput:
     if not line.endswith(("\n", "\r")):
         return BadInput(f"the file breaks off in line {number}, which has no whole tag; copy it again")
     if len(cells) != layout.width:

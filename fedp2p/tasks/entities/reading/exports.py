@@ -1,7 +1,7 @@
 """Texts with their spans in JSON, as doccano, Prodigy, spaCy and Label Studio write them."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,20 +15,24 @@ from fedp2p.data.options import Reading
 from fedp2p.decoding import well_formed
 from fedp2p.errors import BadInput, listed
 from fedp2p.tasks.entities.reading.documents import Corpus, Document, GivenSpan
-from fedp2p.tasks.entities.reading.tagging import OUTSIDE, joined
+from fedp2p.tasks.entities.reading.tagging import joined, role_and_kind
 
 REMEDY = 'write one object a line, such as {"text": "Sent to Oslo", "entities": [[8, 12, "place"]]}'
 NOT_ANNOTATED = "not annotated, or cancelled"
 ONE_QUESTION = "a yes or no to one span in Prodigy, which says nothing of the others"
 
-Fields = dict[str, Any]  # by path, as in meta.patient
+FlatRecord = dict[str, Any]  # by path, as in meta.patient
 Records = Callable[[], Iterable[tuple[int, object]]]  # each with its position
 
 _USUAL_FIELDS = ("entities", "ents", "spans", "label", "labels", "annotations")
 _OF_A_MODEL = re.compile(r"predict|suggest|(?:^|[._])preds?(?:$|[._])|drafts")
 _OTHER_TEXT_FIELDS = ("data", "raw")  # of doccano 1.3 to 1.5, and of spaCy
 _TOKEN_FIELDS = ("tokens", "words")
+_OF_PYTHON_TOOLS = frozenset({"_input_hash", "ents", "raw", *_TOKEN_FIELDS})
+_TAG_FIELDS = ("ner_tags", "ner", "tags", "labels")
+_UNSEEN = "-"  # spaCy's tag for a token that nobody has looked at
 _ANSWERS = "annotations"
+_FIELD_NAME = re.compile(r"[\w.-]{1,30}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class _Columns:
 def read_exports(records: Records, reading: Reading, unit: str = "line") -> Corpus | None:
     """None if no field holds spans."""
     names, texts, filled, positions, count = set[str](), set[str](), set[str](), set[int](), 0
-    empty = set[str]()
+    empty, used = set[str](), set[str]()
     for count, (position, fields) in enumerate(flattened(records(), unit), 1):
         limits.check_shape(count, 1)
         positions.add(position)
@@ -50,9 +54,10 @@ def read_exports(records: Records, reading: Reading, unit: str = "line") -> Corp
         texts.update(name for name, value in fields.items() if isinstance(value, str))
         filled.update(span_fields(fields))
         empty.update(name for name in _USUAL_FIELDS if fields.get(name) == [])
+        used.update(name for name in _USUAL_FIELDS if fields.get(name))
     if not count:
         raise BadInput(f"the file is empty; {REMEDY}")
-    if not (spans := _span_columns(filled, empty, names, reading)):
+    if not (spans := _span_columns(filled, empty - used, names, reading)):
         return None
     group = None if reading.only_scored else reading.group_column
     columns = _Columns(
@@ -77,7 +82,7 @@ def read_exports(records: Records, reading: Reading, unit: str = "line") -> Corp
     return corpus
 
 
-def flattened(records: Iterable[tuple[int, object]], unit: str = "line") -> Iterator[tuple[int, Fields]]:
+def flattened(records: Iterable[tuple[int, object]], unit: str = "line") -> Iterator[tuple[int, FlatRecord]]:
     """Each text's fields, whatever a tool has wrapped them in."""
     values = iter(records)
     for position, value in values:
@@ -89,7 +94,7 @@ def flattened(records: Iterable[tuple[int, object]], unit: str = "line") -> Iter
             yield position, {".".join(path): one for path, one in leaves(_plain(record, position, unit))}
 
 
-def span_fields(fields: Fields) -> list[str]:
+def span_fields(fields: FlatRecord) -> list[str]:
     """Those that hold people's spans."""
     return [
         name
@@ -102,8 +107,6 @@ def _unwrapped(value: object) -> list[object]:
     match value:
         case [str(text), dict(fields)]:
             return [{"text": text, **fields}]
-        case [str(text), list(spans) | tuple(spans)]:
-            return [{"text": text, "entities": list(spans)}]
         case {"classes": list(), "annotations": list(pairs)}:  # spaCy's pairs, from its NER Annotator
             return [record for pair in pairs if pair for record in _unwrapped(pair)]
         case {"paragraphs": list(paragraphs)}:  # spaCy's training format
@@ -115,16 +118,16 @@ def _unwrapped(value: object) -> list[object]:
     return [value]
 
 
-def _from_spacy_tokens(tokens: object) -> Fields:
+def _from_spacy_tokens(tokens: object) -> FlatRecord:
     given = _records(tokens)
-    return {"tokens": [one.get("orth") for one in given], "ner": [one.get("ner") or "-" for one in given]}
+    return {"tokens": [one.get("orth") for one in given], "ner": [one.get("ner") or _UNSEEN for one in given]}
 
 
-def _records(value: object) -> list[Fields]:
+def _records(value: object) -> list[FlatRecord]:
     return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
 
 
-def _plain(record: Fields, position: int, unit: str) -> Fields:
+def _plain(record: FlatRecord, position: int, unit: str) -> FlatRecord:
     """Label Studio's annotations become one list of spans, each with its annotator. Tags become spans."""
     match record:
         case {"data": dict(data), "annotations": list(done)} | {
@@ -149,21 +152,17 @@ def _plain(record: Fields, position: int, unit: str) -> Fields:
     tokens = next((record[name] for name in _TOKEN_FIELDS if _are_texts(record.get(name))), None)
     if tokens is None or span_fields(record):
         return record
-    for name in ("ner_tags", "ner", "tags", "labels"):
-        if isinstance(tags := record.get(name), list) and tags:
-            if len(tags) != len(tokens) or not _are_texts(tags):
-                raise BadInput(
-                    f"{unit} {position} needs a tag for each token; write tags such as O and B-PER, "
-                    "and not their numbers"
-                )
-            text, found = joined(zip(tokens, (tag or OUTSIDE[0] for tag in tags), strict=True))
-            is_whole = "-" not in tags  # spaCy's mark for a token that nobody has looked at
-            return {
-                **record,
-                name: None,
-                "text": text,
-                "ents": [one[:3] for one in found] if is_whole else None,
-            }
+    for name in _TAG_FIELDS:
+        if not (isinstance(tags := record.get(name), list) and tags):
+            continue
+        if len(tags) != len(tokens) or not _are_texts(tags):
+            raise BadInput(
+                f"{unit} {position} needs a tag for each token; write tags such as O and B-PER, "
+                "and not their numbers"
+            )
+        if any(role_and_kind(tag) or tag == _UNSEEN for tag in tags):
+            text, found = joined(zip(tokens, tags, strict=True))
+            return {**record, name: None if _UNSEEN in tags else [one[:3] for one in found], "text": text}
     return record
 
 
@@ -188,17 +187,20 @@ def _kinds(span: Any) -> list[object] | None:
 
 
 def _span_columns(filled: set[str], empty: set[str], names: set[str], reading: Reading) -> list[str]:
-    if reading.label_column is not None:
+    """`empty` fields never hold anything but an empty list."""
+    if reading.label_column is not None and (filled or empty):
         return _named(reading.label_column, names, "--label-column")
     if "annotation_id" in names:  # Label Studio's short export has a field for each set of kinds
         return sorted(filled)
-    usual = [name for name in _USUAL_FIELDS if name in filled]
-    found = (
-        usual or sorted(filled) or [name for name in _USUAL_FIELDS if name in empty and name != _ANSWERS][:1]
-    )
+    found = sorted(filled.intersection(_USUAL_FIELDS) or filled)
     if len(found) > 1:
-        raise BadInput(f"several fields hold spans; give --label-column one or more of: {listed(found)}")
-    return found
+        raise BadInput(f"several fields hold spans; give --label-column one or more of: {_listed(found)}")
+    return found or [name for name in _USUAL_FIELDS if name in empty and name != _ANSWERS][:1]
+
+
+def _listed(names: Iterable[str]) -> str:
+    """In some files, the texts are the keys."""
+    return listed(filter(_FIELD_NAME.fullmatch, names))
 
 
 def _text_column(texts: set[str], reading: Reading) -> str:
@@ -217,7 +219,7 @@ def _text_column(texts: set[str], reading: Reading) -> str:
     if not found:
         raise BadInput(f"no field holds a text; {REMEDY}")
     if len(found) > 1:
-        raise BadInput(f"several fields could be the text; give --text-column one of: {listed(found)}")
+        raise BadInput(f"several fields could be the text; give --text-column one of: {_listed(found)}")
     return found.pop()
 
 
@@ -225,11 +227,13 @@ def _named(choice: ColumnChoice, names: set[str], flag: str) -> list[str]:
     whole = isinstance(choice, str) and column_name(choice) in names
     wanted = list(map(column_name, [str(choice)] if whole else listed_columns(choice)))
     if absent := [name for name in wanted if name not in names]:
-        raise BadInput(f'no record has the field "{absent[0]}"; give {flag} one of: {listed(names)}')
+        raise BadInput(f'no record has the field "{absent[0]}"; give {flag} one of: {_listed(names)}')
     return wanted
 
 
-def _answers(position: int, fields: Fields, columns: _Columns, unit: str) -> list[tuple[object, Document]]:
+def _answers(
+    position: int, fields: FlatRecord, columns: _Columns, unit: str
+) -> list[tuple[object, Document]]:
     """The text as each of its annotators marked it."""
     text, place = fields.get(columns.text), f"{unit} {position}"
     lists = [fields[name] for name in columns.spans if fields.get(name) is not None]
@@ -250,7 +254,7 @@ def _answers(position: int, fields: Fields, columns: _Columns, unit: str) -> lis
                 well_formed(text) if isinstance(text, str) else "",
                 spans,
                 dropped,
-                from_python=unit == "row" or "_input_hash" in fields or "ents" in fields,
+                from_python=unit == "row" or not _OF_PYTHON_TOOLS.isdisjoint(fields),
                 group=cell_text(fields.get(columns.group or "")),
                 kept=tuple(cell_text(fields.get(name)) for name in columns.kept),
             ),
@@ -263,19 +267,19 @@ def _count(value: object) -> int:
     return min(value, limits.MAX_COLUMNS) if isinstance(value, int) else 0
 
 
-def _why_dropped(fields: Fields, *, has_list: bool) -> str:
+def _why_dropped(fields: FlatRecord, *, has_list: bool) -> str:
     """Prodigy and Label Studio's short export leave the field out if a text has no entity."""
     if fields.get("answer") in ("reject", "ignore"):
         return NOT_ACCEPTED
     if fields.get("_view_id") == "ner":
         return ONE_QUESTION
-    if fields.get("was_cancelled") is True or ("_task_hash" in fields and "answer" not in fields):
+    if fields.get("was_cancelled") is True or fields.get("_view_id") in ("classification", "choice"):
         return NOT_ANNOTATED
-    is_accepted = fields.get("answer") == "accept" and fields.get("_view_id") not in (
-        "classification",
-        "choice",
+    if "_task_hash" in fields:  # with no answer, its spans are a model's or a pattern's
+        return "" if "answer" in fields else NOT_ANNOTATED
+    return (
+        "" if has_list or fields.get("answer") == "accept" or fields.get("annotation_id") else NOT_ANNOTATED
     )
-    return "" if has_list or is_accepted or fields.get("annotation_id") else NOT_ANNOTATED
 
 
 def _given_spans(span: Any, place: str) -> list[GivenSpan]:
@@ -307,7 +311,7 @@ def _offset(value: object) -> int | None:
     return int(digits) if re.fullmatch(r"-?[0-9]{1,12}", digits) else None
 
 
-def _task(fields: Fields, number: int) -> str:
+def _task(fields: FlatRecord, number: int) -> str:
     """What the records of one text's annotators have in common."""
     if "annotation_id" in fields:
         return f"task {fields.get('id', number)}"
@@ -316,7 +320,7 @@ def _task(fields: Fields, number: int) -> str:
 
 def _agreed(tasks: list[list[Document]], corpus: Corpus) -> list[Document]:
     def answers(task: list[Document]) -> int:
-        return len(Counter(frozenset(span[:3] for span in one.spans) for one in task))
+        return len({frozenset(span[:3] for span in one.spans) for one in task})
 
     if disputed := [task[0] for task in tasks if len(task) > 1 and answers(task) > 1]:
         raise BadInput(

@@ -1,8 +1,8 @@
 """Hand a file of entities to the reader of its format, and tell such a file from a classifier's."""
 
+import math
 import os
 import re
-from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from itertools import islice
 from pathlib import Path
@@ -12,11 +12,12 @@ from fedp2p.data.columns.names import LABEL_NAMES, TAG_NAMES, column_name, name_
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.formats.content import Content
 from fedp2p.data.formats.json_rows import json_values
+from fedp2p.data.formats.records import python_records
 from fedp2p.data.options import Reading
 from fedp2p.errors import BadInput
 from fedp2p.tasks.entities.reading.conll import is_conll, read_conll
 from fedp2p.tasks.entities.reading.documents import Corpus
-from fedp2p.tasks.entities.reading.exports import REMEDY, Fields, flattened, read_exports, span_fields
+from fedp2p.tasks.entities.reading.exports import REMEDY, FlatRecord, flattened, read_exports, span_fields
 from fedp2p.tasks.entities.reading.rules import usable_rows
 
 _JSON_START = re.compile(r'\s*(?:\[\s*)*\{\s*["}]|\s*(?:\[\s*)+"(?![\t ]+\S+\r?\n)|\s*\[\s*\]\s*\Z')
@@ -48,13 +49,20 @@ def read_file(path: Path, reading: Reading) -> tuple[Dataset, set[str]]:
 
 def read_memory(rows: Any, reading: Reading) -> tuple[Dataset, set[str]]:
     """From pairs of a text and its spans, from dicts, or from a DataFrame."""
-    if hasattr(rows, "to_dicts"):  # polars
-        rows = rows.to_dicts()
-    elif hasattr(rows, "iloc") and hasattr(rows, "columns"):  # pandas
-        rows = rows.to_dict("records")
-    if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable) or not (rows := list(rows)):
-        raise BadInput('give pairs such as ("Sent to Oslo", [(8, 12, "place")]), dicts or a DataFrame')
-    return _rows(read_exports(lambda: enumerate(rows, 1), reading, "row"), reading)
+    records = list(map(_as_json, python_records(rows)))
+    return _rows(read_exports(lambda: enumerate(records, 1), reading, "row"), reading)
+
+
+def _as_json(value: Any) -> object:
+    match value.tolist() if hasattr(value, "tolist") else value:
+        case [*items]:
+            return list(map(_as_json, items))
+        case {**fields}:
+            return {key: _as_json(one) for key, one in fields.items()}
+        case float(number) if math.isnan(number):
+            return None
+        case plain:
+            return plain
 
 
 def check_is_for_classifier(path: Path, reading: Reading, label_column: str | None) -> None:
@@ -72,7 +80,7 @@ def check_is_for_classifier(path: Path, reading: Reading, label_column: str | No
 def _holds_only_entities(content: Content, reading: Reading, label_column: str | None) -> bool:
     if not _JSON_START.match(opening := _opening(content)):
         return is_conll(opening.splitlines()[:-1] or [opening])
-    records = list[Fields]()
+    records = list[FlatRecord]()
     with suppress(BadInput):
         records += (fields for _, fields in islice(flattened(json_values(content, REMEDY)), _PEEKED_RECORDS))
     if not (spans := {name for fields in records for name in span_fields(fields)}):

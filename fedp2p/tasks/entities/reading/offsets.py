@@ -14,7 +14,8 @@ from typing import NamedTuple
 from fedp2p.tasks.entities.reading.documents import Document, GivenSpan
 from fedp2p.tasks.entities.words import is_inside_word
 
-_COUNTED_OTHERWISE = re.compile("\r\n|[\U00010000-\U0010ffff]")
+_TWO_UNITS = re.compile("[\U00010000-\U0010ffff]")
+_COUNTED_OTHERWISE = re.compile(f"\r\n|{_TWO_UNITS.pattern}")
 _SPACING = re.compile(r"\s+|\\[nr]")  # Label Studio changes it in a span's text
 _FEWEST_CUT_ENDS = 3  # fewer may be slips
 
@@ -29,7 +30,7 @@ _COUNTINGS = [Counting(*choices) for choices in product((False, True), repeat=3)
 
 
 class Placed(NamedTuple):
-    counting: Counting
+    counting: Counting  # without what this text has no use for
     spans: list[GivenSpan]  # in code points
     misfits: int
 
@@ -87,6 +88,10 @@ def _chosen(
 def _under(document: Document, counting: Counting) -> Placed:
     text, spans = document.text, document.spans
     if any(counting):
+        counting = counting._replace(
+            crlf_as_one=counting.crlf_as_one and "\r\n" in text,
+            utf16=counting.utf16 and bool(_TWO_UNITS.search(text)),
+        )
         moved = _in_code_points(text, counting)
         spans = [
             one._replace(start=moved(one.start), end=moved(one.end + counting.inclusive)) for one in spans
