@@ -83,11 +83,10 @@ def _as_transformers(
 
     if isinstance(runner, TaggerRunner):
         export_tagger(runner.backbone, runner.model, partial, card)
-        options = f"aggregation_strategy={aggregation_for(runner.backbone.reader.tokenizer)!r}"
+        options = f'aggregation_strategy="{aggregation_for(runner.backbone.reader.tokenizer)}"'
         options += f", stride={runner.backbone.max_tokens // 5}"
-        return [
-            f"Load it with transformers.pipeline('token-classification', {str(arguments.folder)!r}, {options})"
-        ]
+        options = f'"token-classification", {str(arguments.folder)!r}, {options}'
+        return [f"Load it with transformers.pipeline({options})"]
     if note := export(runner.backbone, runner.model, partial, card):
         return [note]
     options = "truncation=True" + ", top_k=None" * runner.model.multi_label

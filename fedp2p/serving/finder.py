@@ -54,7 +54,7 @@ class Finder(Predictor):
         )
 
     def redact(self, texts: Iterable[str | None], *, min_score: float = DEFAULT_THRESHOLD) -> list[str]:
-        """The texts, with a label in square brackets for words that have this chance of being in an entity."""
+        """The texts, with a label in brackets for words that have this chance of being in an entity."""
         given = as_texts(texts)
         return list(map(without, given, self.removals(given, min_score)))
 

@@ -5,9 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import ClassVar
 
-from msgspec import structs
-
-from fedp2p.config.plan import Plan, PlanFlags
+from fedp2p.config.plan import PlanFlags
 from fedp2p.model import Doubles, Model, Shape
 from fedp2p.protocol.state.scores import Scores
 from fedp2p.protocol.state.task import Scored, Task
@@ -18,7 +16,6 @@ from fedp2p.tasks.entities.model import MAX_KINDS, Tagger
 from fedp2p.tasks.entities.tags import tag_count
 from fedp2p.tasks.entities.tally import Tally
 
-RATE = 5e-3
 PIECE_TOKENS = 128
 
 
@@ -27,13 +24,8 @@ class Entities(Task):
     model_type = Tagger
     scores_type = Metrics
     noun = "kind"
-    schedule = Schedule(rows_per_round=32, many_rows=20_000, epochs=4, fewest_steps=300, most_epochs=20)
+    schedule = Schedule(rows_per_round=32, many_rows=20_000, epochs=4, fewest_steps=200, most_epochs=15)
     defaults: ClassVar[PlanFlags] = {"max_length": PIECE_TOKENS}
-
-    def strategy_plan(self) -> Plan:
-        plan = super().strategy_plan()
-        is_usual = plan.tune == "lora" and plan.base_strategy == "sync"
-        return structs.replace(plan, rate=plan.rate or RATE) if is_usual else plan
 
     @property
     def fixed_schema(self) -> tuple[str, ...] | None:
