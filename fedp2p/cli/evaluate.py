@@ -22,7 +22,7 @@ from fedp2p.status.terminal import summary
 from fedp2p.tasks.classifier.scores.metrics import Metrics
 from fedp2p.tasks.classifier.scores.routing import TARGETS
 from fedp2p.tasks.entities.report import redaction_lines
-from fedp2p.tasks.entities.tally import Mistake, Tally
+from fedp2p.tasks.entities.tally import Mistake, SpanTally
 from fedp2p.tasks.scoring import sheet_for
 
 WRONG_COLUMNS = ("row", "text", "label", "answer", "score")
@@ -66,7 +66,7 @@ def run(arguments: Namespace) -> None:
 def _evaluate_entities(finder: Finder, dataset: Dataset, arguments: Namespace) -> None:
     mistakes: list[Mistake] = []
     tagged = with_progress(finder.tagged(dataset.texts), len(dataset.texts))
-    tally = Tally.of(finder.labels, tagged, dataset, dataset.annotated(finder.labels), mistakes)
+    tally = SpanTally.of(finder.labels, tagged, dataset, dataset.annotated(finder.labels), mistakes)
     error = tally.calibration_error(finder.reliability)
     metrics, here = (
         structs.replace(tally.metrics(finder.about.round), calibration_error=error),

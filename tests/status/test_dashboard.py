@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 from playwright.async_api import expect
 
+from fedp2p.answers import Predictions
 from fedp2p.config.plan import FEW_LABELS, MAX_LABELS
 from fedp2p.errors import Failure
 from fedp2p.privacy.statement import Privacy
@@ -18,6 +19,7 @@ from fedp2p.status.report import (
 )
 from fedp2p.tasks.classifier.scores.metrics import metrics_from
 from fedp2p.tasks.classifier.scores.routing import Route
+from fedp2p.tasks.entities.tagged import Entity
 from tests.status.made_up import (
     HOSTILE,
     LABELS,
@@ -82,6 +84,23 @@ async def classify(page, text):
 
 async def fits_the_screen(page):
     return await page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+async def test_entities_are_marked_in_a_typed_sentence(page, peer):
+    async def find(texts):
+        found = (Entity(5, 9, HOSTILE, 0.9), Entity(13, 23, "date", 0.6))
+        return Predictions("1-a", ("date",), np.ones((1, 1)), entities=(found if "Oslo" in texts[0] else (),))
+
+    peer.predict = find
+    await show(page, peer, training(metrics=replace(scored(0.8), micro_f1=0.8, of_spans=True)))
+    await expect(page.locator("[data-score=micro_f1]")).to_contain_text("exactly right")
+    await expect(page.locator("#curves")).not_to_contain_text("Guessing")
+    await classify(page, "😀 to Oslo on <b>May</b>!")
+    await expect(page.locator("#marked mark > bdi")).to_have_text(["Oslo", "<b>May</b>"])
+    await expect(page.locator("#marked")).to_contain_text("date 60%!")
+    assert await page.locator("#marked :is(b, img, script)").count() == 0
+    await classify(page, "nothing here")
+    await expect(page.locator("#prediction")).to_contain_text("No entity was found.")
 
 
 async def test_the_page_follows_a_run_and_notices_silence(page, peer):

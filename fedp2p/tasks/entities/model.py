@@ -16,6 +16,7 @@ from fedp2p.config.plan import FEW_LABELS
 from fedp2p.errors import BadInput
 from fedp2p.model import Floats, Model, Shape
 from fedp2p.protocol.state.scores import Count
+from fedp2p.tasks.classifier.scores.routing import Share
 from fedp2p.tasks.entities.redaction import THRESHOLDS
 from fedp2p.tasks.entities.tags import tag_count
 
@@ -23,7 +24,6 @@ MAX_KINDS = FEW_LABELS
 # Raw scores are counted between these edges. Most are near 1.
 EDGES = (0.0, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98, 0.995, 1.0)
 MIDDLES = tuple((low + high) / 2 for low, high in pairwise(EDGES))
-Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 class Redaction(Struct, frozen=True):

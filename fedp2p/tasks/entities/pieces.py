@@ -48,9 +48,8 @@ def cut(reader: TextReader, text: str) -> Cut:
     encoding = reader.tokenizer.backend.encode(text, add_special_tokens=False)
     ids, offsets = encoding.ids, np.array(encoding.offsets, np.intp).reshape(-1, 2)
     begins = np.ones(len(ids), bool)
-    begins[1:] = offsets[1:, 0] >= offsets[:-1, 1]  # or both are bytes of one character
     if marks_words(reader.tokenizer):
-        begins[1:] &= np.diff(np.array(encoding.word_ids)) != 0
+        begins[1:] = np.diff(np.array(encoding.word_ids)) != 0
     firsts = np.flatnonzero(begins)
     ends = np.maximum.reduceat(offsets[:, 1], firsts) if ids else firsts
     pieces, own = [], []

@@ -30,7 +30,7 @@ def suspicion(tagged: Tagged) -> tuple[Numbers, Floats]:
 def removals(tagged: Tagged, kinds: Sequence[str], threshold: float) -> list[Span]:
     """Whole words. Doubtful ones go with the entity beside them, or else as their likeliest kind."""
     whole, chances = suspicion(tagged)
-    found = list(tagged.entities(kinds))
+    found = tagged.entities(kinds)
     firsts, _ = _touched(whole, np.array([(one.start, one.end) for one in found], np.intp).reshape(-1, 2))
     label_at = {first: one.label for first, one in zip(firsts[::-1].tolist(), found[::-1], strict=True)}
     spans = []

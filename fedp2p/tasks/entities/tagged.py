@@ -25,8 +25,17 @@ class Tagged:
     words: Numbers  # (words, 2), in characters
     chances: Floats  # (words, tags)
 
-    def entities(self, kinds: Sequence[str]) -> Iterator[Entity]:
+    def entities(self, kinds: Sequence[str]) -> list[Entity]:
         """With raw scores. Each word takes its likeliest tag, as in the stock pipeline, so both agree."""
+        found: list[Entity] = []
+        for one in self._runs(kinds):
+            if not found or one.start >= found[-1].end:
+                found.append(one)
+            elif one.end - one.start > found[-1].end - found[-1].start:  # several tokens share a character
+                found[-1] = one
+        return found
+
+    def _runs(self, kinds: Sequence[str]) -> Iterator[Entity]:
         for first, after, kind in runs_of(self.chances.argmax(axis=1)):
             begins, goes_on = self.chances[first : after + 1, 1 + 2 * kind : 3 + 2 * kind].T
             inside, beyond = goes_on[1 : after - first], goes_on[after - first :]

@@ -29,7 +29,7 @@ class Mistake(NamedTuple):
     score: float  # raw
 
 
-class Tally:
+class SpanTally:
     """Its parts are views of `counts`."""
 
     def __init__(self, kinds: tuple[str, ...], counts: Doubles | None = None) -> None:

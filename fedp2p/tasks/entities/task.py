@@ -14,7 +14,7 @@ from fedp2p.tasks.classifier.scores.comparison import worse_on_recorded_scores
 from fedp2p.tasks.classifier.scores.metrics import Metrics
 from fedp2p.tasks.entities.model import MAX_KINDS, Tagger
 from fedp2p.tasks.entities.tags import tag_count
-from fedp2p.tasks.entities.tally import Tally
+from fedp2p.tasks.entities.tally import SpanTally
 
 PIECE_TOKENS = 128
 
@@ -47,15 +47,15 @@ class Entities(Task):
         return shape.size(tag_count(MAX_KINDS)), 0
 
     def tally_size(self, model: Model) -> int:
-        return Tally(model.schema).counts.size
+        return SpanTally(model.schema).counts.size
 
     def rows_in(self, model: Model, tally: Doubles) -> float:
-        right, given, due = Tally(model.schema, tally).by_kind
+        right, given, due = SpanTally(model.schema, tally).by_kind
         is_possible = (right <= given).all() and (right <= due).all()
         return super().rows_in(model, tally) if is_possible else math.inf
 
     def scored(self, model: Model, total: Doubles, round_number: int) -> Scored | None:
-        tally = Tally(model.schema, total)
+        tally = SpanTally(model.schema, total)
         if round(tally.totals[0]) < 1 or round(tally.by_kind[2].sum()) < 1:
             return None
         return Scored(tally.metrics(round_number), replace(Tagger.of(model), reliability=tally.reliability()))

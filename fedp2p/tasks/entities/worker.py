@@ -24,7 +24,7 @@ from fedp2p.tasks.entities.pieces import Cut, cut, tagged
 from fedp2p.tasks.entities.spans import split_spans
 from fedp2p.tasks.entities.tagged import Tagged
 from fedp2p.tasks.entities.tags import OUTSIDE, passing_for_outside, tags_of
-from fedp2p.tasks.entities.tally import Tally
+from fedp2p.tasks.entities.tally import SpanTally
 
 LOSS_SCALE = 1 / 32  # so a piece's gradient is about as large as a classified text's
 TEXTS_AT_ONCE = 32
@@ -81,11 +81,11 @@ class TaggerWorker(Worker):
         if sample:
             rows = rows.select(turn_positions(sample, len(rows.texts)).tolist())
         annotated = self._looked_for.annotated(model.schema)
-        return Tally.of(model.schema, self._tagged(model, rows.texts), rows, annotated).counts
+        return SpanTally.of(model.schema, self._tagged(model, rows.texts), rows, annotated).counts
 
     def scores_on(self, model: Tagger, texts: list[str], labels: list[str], annotated: list[bool]) -> Metrics:
         rows = Dataset(texts, labels, multi_label=True)
-        return Tally.of(model.schema, self._tagged(model, texts), rows, annotated).metrics(0)
+        return SpanTally.of(model.schema, self._tagged(model, texts), rows, annotated).metrics(0)
 
     def _tags(self, text: Cut, entry: str) -> list[str]:
         by_word = tags_of(split_spans(entry), text.words, {kind: n for n, kind in enumerate(self.schema)})
