@@ -6,11 +6,11 @@ from contextlib import suppress
 import numpy as np
 
 from fedp2p.answers import Answer, Asking
-from fedp2p.errors import Failure
+from fedp2p.errors import BadInput, Failure
 from fedp2p.export.manifest import About
 from fedp2p.model import Floats
 from fedp2p.serving.predictor import Predictor
-from fedp2p.status.client import fetch_repertoire, fetch_status, request_predictions
+from fedp2p.status.client import MAX_TEXT_CHARS, fetch_repertoire, fetch_status, request_predictions
 from fedp2p.tasks.classifier.scores.calibration import Calibration
 from fedp2p.tasks.entities.model import Reliability
 
@@ -34,6 +34,8 @@ class RemotePredictor(Predictor):
         super().__init__(about, self._of_every_label)
 
     def _answers(self, texts: Sequence[str], asking: Asking) -> Iterable[Answer]:
+        if self.about.entities and max(map(len, texts), default=0) > MAX_TEXT_CHARS:
+            raise BadInput(f"a server is sent only {MAX_TEXT_CHARS:,} characters of a text: drop --from")
         return request_predictions(self._url, texts, asking, self._token)
 
     def _of_every_label(self, texts: Sequence[str]) -> Floats:
