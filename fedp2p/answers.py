@@ -1,12 +1,14 @@
 """From a model's scores to answers. The commands, the HTTP routes and the Python API all decide here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from importlib import import_module
+from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta, Struct
 
+from fedp2p.errors import Failure
 from fedp2p.model import Floats
 
 TopK = Annotated[int, Meta(ge=1, description="List this many labels in `top`, best first.")]
@@ -32,6 +34,34 @@ class Answer(Struct, frozen=True, omit_defaults=True):
         tuple[str, ...] | None, Meta(description="A multi-label model's tags for the text, best first.")
     ] = None
     strange: Annotated[bool, Meta(description="Present if the text is unlike the training rows.")] = False
+
+
+class AnswerList(list[Answer]):
+    """What `Predictor.predict` returns."""
+
+    def __init__(self, answers: Iterable[Answer] = (), index: Any = None) -> None:
+        super().__init__(answers)
+        self._index = index  # of the texts, if they were a pandas Series
+
+    def to_dict(self) -> dict[str, list[Any]]:
+        """A list for each column, as any library of tables takes them."""
+        names = ["label", "score", "strange", "model"]
+        columns = {name: [getattr(answer, name) for answer in self] for name in names}
+        if any(answer.labels is not None for answer in self):
+            columns["labels"] = [list(answer.labels or ()) for answer in self]
+        for rank in range(max((len(answer.top or ()) for answer in self), default=0)):
+            ranked = [answer.top[rank] if answer.top else None for answer in self]
+            columns[f"label_{rank + 1}"] = [one and one.label for one in ranked]
+            columns[f"score_{rank + 1}"] = [one and one.score for one in ranked]
+        return columns
+
+    def to_pandas(self) -> Any:
+        """A DataFrame. Answers to a Series have its index, so that they join the right rows."""
+        try:
+            pandas = import_module("pandas")
+        except ImportError:
+            raise Failure("to_pandas needs pandas: run `pip install pandas`, or use to_dict") from None
+        return pandas.DataFrame(self.to_dict(), index=self._index)
 
 
 class Asking(Struct, frozen=True, kw_only=True):
@@ -68,13 +98,13 @@ class Predictions:
         return Repertoire(self.model, self.labels, thresholds, self.text_columns)
 
 
-def _is_blank(text: str) -> bool:
+def is_blank(text: str) -> bool:
     return not text.replace("\N{BYTE ORDER MARK}", "").strip()
 
 
 def worth_scoring(texts: Sequence[str]) -> list[str]:
     """A model would give even a blank text a label."""
-    return [text for text in texts if not _is_blank(text)]
+    return [text for text in texts if not is_blank(text)]
 
 
 def answers_for(texts: Sequence[str], scores: Predictions, asking: Asking) -> list[Answer]:
@@ -82,7 +112,7 @@ def answers_for(texts: Sequence[str], scores: Predictions, asking: Asking) -> li
     rows = iter(scores.probabilities)
     no_tags = None if scores.thresholds is None else ()
     blank = Answer(None, 0.0, scores.model, () if asking.top_k else None, no_tags)
-    return [blank if _is_blank(text) else _answer(next(rows), scores, asking) for text in texts]
+    return [blank if is_blank(text) else _answer(next(rows), scores, asking) for text in texts]
 
 
 def _answer(row: Floats, scores: Predictions, asking: Asking) -> Answer:

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from fedp2p.answers import Answer, Asking, Predictions, answers_for, worth_scoring
+from fedp2p.answers import Answer, AnswerList, Asking, Predictions, answers_for, is_blank, worth_scoring
 from fedp2p.data.markup import readable
 from fedp2p.decoding import well_formed
 from fedp2p.errors import BadInput
 from fedp2p.export.manifest import About
-from fedp2p.model import Floats
+from fedp2p.model import Doubles, Floats
 
 BATCH_TEXTS = 256  # whose scores are in memory at once
 MISSING = ("None", "nan", "<NA>")  # how Python, NumPy and pandas print an empty cell
@@ -34,21 +35,43 @@ class Predictor:
         return self.about.labels
 
     @property
+    def classes_(self) -> NDArray[np.object_]:
+        """The labels as in scikit-learn: a sorted array, since its metrics take columns to be sorted."""
+        return np.array(sorted(self.labels), object)
+
+    @property
     def multi_label(self) -> bool:
         return self.about.calibration.multi_label
 
     def predict(
         self, texts: Iterable[str | None], *, top_k: int | None = None, min_score: float | None = None
-    ) -> list[Answer]:
+    ) -> AnswerList:
         """One answer for each text, in order. A blank or missing text gets no label.
 
         `top_k` fills each answer's `top`. A label that scores less than `min_score` is not given.
         """
-        if isinstance(texts, str | bytes | dict) or hasattr(texts, "columns"):
-            raise BadInput('give a list or one column of texts, as in predict(["a text"])')
-        asking, given = _asking(top_k, min_score), list(map(_as_text, texts))
+        given, asking = as_texts(texts), _asking(top_k, min_score)
         batches = (given[start : start + BATCH_TEXTS] for start in range(0, len(given), BATCH_TEXTS))
-        return [answer for batch in batches for answer in self._answers(batch, asking)]
+        answers = (answer for batch in batches for answer in self._answers(batch, asking))
+        return AnswerList(answers, getattr(texts, "index", None) if hasattr(texts, "iloc") else None)
+
+    def predict_proba(self, texts: Iterable[str | None]) -> Doubles:
+        """As in scikit-learn: a row for each text, and a column for each of `classes_`.
+
+        With one label a text, a row adds up to 1: what a strange text's scores lack is spread evenly over the
+        labels. A blank text has no scores, so its labels are equally likely, and its tags have 0.
+        """
+        given = as_texts(texts)
+        order = sorted(range(len(self.labels)), key=self.labels.__getitem__)
+        filled = [place for place, text in enumerate(given) if not is_blank(text)]
+        rows = np.zeros((len(given), len(order)))
+        for start in range(0, len(filled), BATCH_TEXTS):
+            places = filled[start : start + BATCH_TEXTS]
+            rows[places] = self.scores([given[place] for place in places]).probabilities[:, order]
+        if not self.multi_label:
+            rows += (1 - rows.sum(axis=1, keepdims=True)).clip(0) / len(order)
+            rows /= rows.sum(axis=1, keepdims=True)  # float32 may have rounded the sum up
+        return rows
 
     def words(self, text: str) -> str:
         """What the model reads of it."""
@@ -73,9 +96,16 @@ def _asking(top_k: object, min_score: object) -> Asking:
         raise BadInput("top_k must be a whole number from 1, and min_score a number from 0 to 1") from None
 
 
+def as_texts(texts: Iterable[object]) -> list[str]:
+    is_one_value = isinstance(texts, str | bytes | dict) or not isinstance(texts, Iterable)
+    if is_one_value or hasattr(texts, "columns") or getattr(texts, "ndim", 1) != 1:
+        raise BadInput('give a list or one column of texts, as in predict(["a text"])')
+    return list(map(_as_text, texts))
+
+
 def _as_text(cell: object) -> str:
     if isinstance(cell, str):
-        return well_formed(cell)
+        return well_formed(str(cell))  # not NumPy's kind, which JSON can't encode
     if str(cell) in MISSING:
         return ""
     if isinstance(cell, int | float | np.number):  # a table's reader makes a number of the text "404"
