@@ -29,6 +29,7 @@ COMMANDS = {
     "predict": "classify texts",
     "evaluate": "score the model on a labelled file",
     "review": "list the rows whose labels the model doubts",
+    "suggest": "list the unlabelled texts that are most worth labelling",
     "serve": "answer over HTTP with a version or an export",
     "export": "write the model as a folder for transformers or ONNX Runtime",
     "experiment": "run a grid of federations, and write a report",

@@ -11,6 +11,7 @@ import msgspec
 
 from fedp2p.answers import Answer
 from fedp2p.cli.flags.data import add_text_flags, text_reading_from
+from fedp2p.cli.flags.parser import whole_number
 from fedp2p.cli.flags.saved_model import add_model_flags, predictor_from, tell, with_progress
 from fedp2p.cli.sheets import free_names, print_csv, print_json, score_cell, tags_cell
 from fedp2p.data.texts import Texts, open_texts
@@ -25,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("texts", nargs="*", metavar="TEXT")
     add("--data", type=Path, metavar="FILE", help="classify every row, and print CSV")
     add("--keep", metavar="COLUMNS", help="columns of the file to copy beside the answers, as in id,date")
-    add("--top-k", type=_whole, metavar="K", help="also list the K best labels")
+    add("--top-k", type=whole_number, metavar="K", help="also list the K best labels")
     add("--min-score", type=_share, metavar="P", help="give no label that scores less, as in 0.9")
     add("--json", action="store_true", help="print a list of answers")
     add_text_flags(parser)
@@ -88,12 +89,6 @@ def _cells(row: Answered, ranks: int) -> list[object]:
 
 def _with_kept(answer: Answer, names: tuple[str, ...], cells: tuple[str, ...]) -> object:
     return msgspec.to_builtins(answer) | {"kept": dict(zip(names, cells, strict=True))} if names else answer
-
-
-def _whole(text: str) -> int:
-    if not text.isdecimal() or len(text) > 9 or int(text) < 1:
-        raise ArgumentTypeError(f"{text!r} is not a whole number from 1")
-    return int(text)
 
 
 def _share(text: str) -> float:

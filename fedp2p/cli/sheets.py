@@ -14,10 +14,13 @@ from fedp2p.errors import printable
 BETWEEN_TAGS = "|"
 
 
-def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]], *, marked: bool = False) -> None:
+    """Excel takes a file to be in UTF-8 only if it is `marked` so."""
     if sys.stdout.isatty():
         header, rows = _shown(header), map(_shown, rows)  # type: ignore[assignment]
     _write_utf8()
+    if marked and not sys.stdout.isatty():
+        sys.stdout.write("\N{BYTE ORDER MARK}")
     write_csv(sys.stdout, header, _begun(rows))
 
 

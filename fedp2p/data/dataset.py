@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from fedp2p.data.spelling import as_spelt_in
 
@@ -19,6 +20,13 @@ def join_tags(tags: Iterable[str]) -> str:
 def split_tags(entry: str) -> tuple[str, ...]:
     """The labels in an entry of `Dataset.labels`: exactly one, unless the rows are multi-label."""
     return tuple(entry.split(_BETWEEN_TAGS)) if entry else ()
+
+
+class TextRow(NamedTuple):
+    position: int  # its line or row number in its file
+    text: str
+    kept: tuple[str, ...]  # its cells in `Reading.keep`
+    group: str  # its cell in `Reading.group_column`, if its file has that
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,8 @@ class Labelling:
         self._doubled = any(len(set(row)) < len(row) for row in tags.values()) and len(chosen) > 2
         self.found = {tag for row in tags.values() for tag in row}  # before they are renamed
         self._rename_class_ids()
-        missing = set() if table.source.is_shard else missing_markers(self.found) - (self._listed or set())
+        is_typed = table.source.is_worksheet or not table.source.is_shard
+        missing = missing_markers(self.found) - (self._listed or set()) if is_typed else set()
         renamed = {tag: self._map.get(tag, "" if tag in missing else tag) for tag in self.found}
         self._kept = set(renamed.values()) - {""}
         if self._listed is not None:

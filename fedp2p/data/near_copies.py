@@ -23,6 +23,10 @@ ALWAYS_ALLOWED_UNITS = 10  # unless it is this small
 ORDERS = 32
 BLOCK_CHARS = 2**16
 COUNT_BITS = 22
+# For a `Sieve`: the similarity of whole texts, and of what is left of them without the common shingles.
+NEAR, NEAR_UNSHARED = 0.4, 0.25
+COMMON_FROM_TEXTS = 10  # and a tenth of them
+FEWEST_UNSHARED = 28  # shingles; fewer may be just a name or a greeting
 _NUMBER = re.compile(r"\d+")
 # NumPy promises that this generator's stream never changes.
 _FACTORS = np.random.RandomState(0).randint(0, 2**32, HASHES, np.uint32) | np.uint32(1)
@@ -51,12 +55,66 @@ def clusters(texts: Sequence[str], units: Indexes, tick: Callable[[], None]) -> 
     return found
 
 
-def _shingles(texts: Sequence[str], tick: Callable[[], None]) -> Iterator[tuple[Hashes, Indexes]]:
+class Sieve:
+    """Lets offered texts pass one by one, unless they are near-copies of known ones or of any that passed.
+
+    Unlike clusters, it follows no chain, and a template's many variants count as one. Texts that share only
+    what is common, such as a form or a footer, differ.
+    """
+
+    def __init__(self, known: Sequence[str], offered: Sequence[str]) -> None:
+        common, texts = _common(known) | _common(offered), [*known, *offered]
+        sizes = []
+
+        def unshared() -> Iterator[tuple[Hashes, Indexes]]:
+            for hashes, counts in _shingles(texts):
+                shared, starts = common[_bins(hashes)], counts.cumsum() - counts
+                sizes.append(np.add.reduceat(~shared, starts, dtype=np.intp))
+                stand_ins = np.repeat(np.maximum.reduceat(hashes * ~shared, starts), counts)
+                yield np.where(shared, stand_ins, hashes), counts
+
+        self._whole, self._unshared = _signatures(_shingles(texts)), _signatures(unshared())
+        self._is_stock = np.concatenate(sizes) < FEWEST_UNSHARED
+        self._first, self._held = len(known), list(range(len(known)))
+        self._held_whole = self._whole.copy()  # of the held texts first, so that no call gathers them
+
+    def passes(self, place: int) -> bool:
+        """Of a text among the offered ones."""
+        row, count = self._first + place, len(self._held)
+        agreeing = (self._held_whole[:count] == self._whole[row]).sum(axis=1, dtype=np.uint8)
+        near = [self._held[at] for at in np.flatnonzero(agreeing >= NEAR * HASHES).tolist()]
+        alike = (self._unshared[near] == self._unshared[row]).mean(axis=1) >= NEAR_UNSHARED
+        if (alike | self._is_stock[near] & self._is_stock[row]).any():
+            return False
+        self._held_whole[count] = self._whole[row]
+        self._held.append(row)
+        return True
+
+
+def copy_key(text: str) -> str:
+    """The same for texts that differ only in case, punctuation and numbers."""
+    return _NUMBER.sub("0", plain_words(text[:COMPARED_CHARS]))
+
+
+def _common(texts: Sequence[str]) -> NDArray[np.bool_]:
+    """For each bin of shingles."""
+    seen = np.zeros(2**COUNT_BITS, np.uint32)
+    for hashes, _ in _shingles(texts):
+        np.add.at(seen, _bins(hashes), np.uint32(1))
+    return seen > max(COMMON_FROM_TEXTS, len(texts) // 10)
+
+
+def _bins(hashes: Hashes) -> Hashes:
+    return hashes >> np.uint32(32 - COUNT_BITS)
+
+
+def _shingles(
+    texts: Sequence[str], tick: Callable[[], None] = lambda: None
+) -> Iterator[tuple[Hashes, Indexes]]:
     """A block of texts at a time: the hashes of their shingles end to end, and how many each text has."""
     block, chars = [], 0
     for number, text in enumerate(texts, 1):
-        words = _NUMBER.sub("0", plain_words(text[:COMPARED_CHARS]))
-        block.append(f" {words} ".ljust(SHINGLE_CHARS))
+        block.append(f" {copy_key(text)} ".ljust(SHINGLE_CHARS))
         chars += len(block[-1])
         if chars < BLOCK_CHARS and number < len(texts):
             continue
@@ -80,7 +138,7 @@ def _unshared(
         done = 0
         for hashes, counts in _shingles(texts, tick):
             owners = np.repeat(cluster[done : (done := done + len(counts))], counts)
-            bins = _mixed(hashes + owners.astype(np.uint32)) >> np.uint32(32 - COUNT_BITS)
+            bins = _bins(_mixed(hashes + owners.astype(np.uint32)))
             yield hashes, counts, owners, bins
 
     seen, limits = np.zeros(2**COUNT_BITS, np.intp), np.maximum(most, np.bincount(cluster) // 10)

@@ -13,18 +13,19 @@ from fedp2p.data.columns import row_checks
 from fedp2p.data.columns.choice import Columns
 from fedp2p.data.columns.data_rows import data_rows
 from fedp2p.data.columns.label_checks import check_label_count
-from fedp2p.data.dataset import EVERY_TAG, Dataset, join_tags, split_tags
+from fedp2p.data.dataset import EVERY_TAG, Dataset, TextRow, join_tags, split_tags
 from fedp2p.data.formats.files import open_source
 from fedp2p.data.formats.records import read_memory
 from fedp2p.data.formats.table import ListCell, Record, Source, Table, cell_at, text_at
+from fedp2p.data.formats.worksheet import as_worksheet, worksheet_reading
 from fedp2p.data.labelling import Labelling
 from fedp2p.data.labels import canonical_label
 from fedp2p.data.markup import readable
 from fedp2p.data.opening import checked_header, naming
 from fedp2p.data.options import Reading
 from fedp2p.data.spelling import as_spelt_in
-from fedp2p.data.texts import read_texts
-from fedp2p.data.votes import MERGED, NOT_LISTED, count_votes
+from fedp2p.data.texts import read_texts, text_row
+from fedp2p.data.votes import MERGED, NO_LABEL, NOT_LISTED, count_votes
 from fedp2p.errors import BadInput
 
 __all__ = ["Reading", "dataset_from_rows", "read_dataset", "read_texts"]
@@ -50,6 +51,13 @@ def read_dataset(paths: Sequence[Path], reading: Reading) -> Dataset:
         warnings += [f"{path.name}: {warning}" for warning in part.warnings]
     with naming(*paths):
         return _whole(parts, reading, warnings + (_unmatched(reading.label_map, found) if found else []))
+
+
+def read_partly_labelled(path: Path, reading: Reading) -> tuple[Dataset, list[TextRow]]:
+    """One file's labelled rows, which may be none, and those that it has with no label."""
+    unlabelled: list[TextRow] = []
+    with naming(path), _uncollected(), open_source(path, reading) as source:
+        return _read(source, reading, unlabelled)[0], unlabelled
 
 
 def dataset_from_rows(rows: object, reading: Reading | None = None) -> Dataset:
@@ -96,8 +104,12 @@ def _whole(parts: list[Dataset], reading: Reading, warnings: list[str]) -> Datas
     return dataset if reading.annotates is None else _as_annotated(dataset, reading.annotates)
 
 
-def _read(source: Source, reading: Reading) -> tuple[Dataset, set[str]]:
-    """One file's rows, and its labels before they were renamed."""
+def _read(
+    source: Source, reading: Reading, unlabelled: list[TextRow] | None = None
+) -> tuple[Dataset, set[str]]:
+    """One file's rows, and its labels before they were renamed. Rows with no label join `unlabelled`."""
+    source = as_worksheet(source)
+    reading = worksheet_reading(source, reading)
     table = Table(source, source.records())
     columns = Columns(table, checked_header(table, reading))
     group = columns.group(reading)
@@ -107,6 +119,7 @@ def _read(source: Source, reading: Reading) -> tuple[Dataset, set[str]]:
         columns = Columns(table, columns.header)
     rows, known = data_rows(table, columns.header, text[0], label[0])
     row_checks.check_swallowed_rows(table, label[0], text[0], known)
+    waiting = [index for index in rows if table.unlabelled.get(index) == NO_LABEL] if table.unlabelled else []
     rows = [index for index in rows if index not in table.unlabelled] if table.unlabelled else rows
     labelling = Labelling(table, rows, columns, label, reading)
     texts, entries = _texts(table, rows, text, label[0], reading), labelling.entries
@@ -115,12 +128,16 @@ def _read(source: Source, reading: Reading) -> tuple[Dataset, set[str]]:
     count_votes(table, others, rows, texts, entries, reasons, reading.multi_label)
     dropped = Counter([*table.unlabelled.values(), *(why for why in reasons if why and why != MERGED)])
     if any(reasons):
+        waiting += [index for index, why in zip(rows, reasons, strict=True) if why == NO_LABEL]
         usable = [not reason for reason in reasons]
         rows, texts = list(compress(rows, usable)), list(compress(texts, usable))
         entries = list(compress(entries, usable))
     labelling.check(rows, entries, texts)
 
     unused, keep = columns.unused_text([*text, *label, *group]), columns.given(reading.keep, "--keep")
+    if unlabelled is not None:
+        for index, words in zip(waiting, _texts(table, waiting, text, label[0], reading), strict=True):
+            unlabelled.append(text_row(table.positions[index], words, table.rows[index], keep, group))
     dataset = Dataset(
         texts,
         entries,

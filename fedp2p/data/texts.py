@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import repeat
 from pathlib import Path
 
 from fedp2p.data.columns import row_checks
 from fedp2p.data.columns.choice import Columns
 from fedp2p.data.columns.names import TITLE_ROWS
+from fedp2p.data.dataset import TextRow
 from fedp2p.data.formats.files import open_source
 from fedp2p.data.formats.table import Record, Row, Source, Table, cell_at, text_at
+from fedp2p.data.formats.worksheet import as_worksheet, worksheet_reading
 from fedp2p.data.opening import checked_header, naming
 from fedp2p.data.options import Reading
 from fedp2p.errors import BadInput
@@ -27,7 +28,8 @@ class Texts:
     error comes before any answer."""
 
     def __init__(self, path: Path, source: Source, reading: Reading) -> None:
-        self._path, self._source = path, source
+        source = as_worksheet(source)
+        self._path, self._source, reading = path, source, worksheet_reading(source, reading)
         sample = Table(source, _first_records(source))
         self._header = checked_header(sample, reading)
         self.count = sum(1 for _ in self._rows())
@@ -41,15 +43,19 @@ class Texts:
                 'add a first line that reads "text", or give --text-column a number'
             )
         self._kept = columns.given(reading.keep, "--keep")
+        self._group = columns.group(replace(reading, only_scored=True))
         self.kept_names = tuple(map(columns.spelt, self._kept))
         self.warnings = tuple(f"{path}: {warning}" for warning in columns.warnings)
 
     def __iter__(self) -> Iterator[tuple[str, Row]]:
-        with naming(self._path):
-            for row in self._rows():
-                yield text_at(row, self._text), tuple(str(cell_at(row, column)) for column in self._kept)
+        return ((row.text, row.kept) for row in self.rows())
 
-    def _rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[TextRow]:
+        with naming(self._path):
+            for position, row in self._rows():
+                yield text_row(position, text_at(row, self._text), row, self._kept, self._group)
+
+    def _rows(self) -> Iterator[tuple[int, Row]]:
         width, named = len(self._header.names), self._source.names is not None
         # A row of empty cells is spacing in a sheet of several columns. Elsewhere it is an empty text.
         keep_blank = width == 1 or named
@@ -62,9 +68,14 @@ class Texts:
             if not row:
                 blank_lines += keep_blank
             elif keep_blank or any(row):
-                yield from repeat((), blank_lines)
+                yield from ((line, ()) for line in range(position - blank_lines, position))
                 blank_lines = 0
-                yield row
+                yield position, row
+
+
+def text_row(position: int, text: str, row: Row, kept: list[int], group: list[int]) -> TextRow:
+    cells = tuple(str(cell_at(row, column)) for column in kept) if kept else ()
+    return TextRow(position, text, cells, cell_at(row, group[0]) if group else "")
 
 
 @contextmanager

@@ -48,3 +48,9 @@ def _help(option: Option) -> str:
     if bare(option.kind) is bool or option.default in (None, (), {}) or "default" in words:
         return words or argparse.SUPPRESS
     return f"{words} (default: {option.default})" if words else argparse.SUPPRESS
+
+
+def whole_number(text: str) -> int:
+    if not text.isdecimal() or len(text) > 9 or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
+    return int(text)

@@ -44,9 +44,13 @@ def add_model_flags(parser: ArgumentParser, from_url: bool, shared_only: bool = 
     add_machine_flags(parser, threads_help="default: one for each core")
 
 
-def source_from(arguments: Namespace) -> ModelSource:
+def source_from(arguments: Namespace, classifier_for: str = "") -> ModelSource:
+    """`classifier_for` names a command that works with no other task."""
     machine = Machine(arguments.device, arguments.threads, arguments.model)
     source = ModelSource(arguments.state_dir, arguments.version, machine, tell, arguments.answers)
+    task = source.version and source.version.provenance.plan.task
+    if classifier_for and task not in (None, "labels", "tags"):
+        raise BadInput(f"`{classifier_for}` needs a model of labels or tags, and this one's task is {task}")
     if source.version is None:
         line = f"Using the export in {source.folder}: version {source.predictor().version}"
     elif source.version.finished:

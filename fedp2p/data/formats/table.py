@@ -27,6 +27,7 @@ class Source:
     separator: str | None = None
     lines: Callable[[], Iterable[str]] = tuple  # as they were typed, if cells may have slipped
     is_shard: bool = False  # its rows have passed through the reader once already
+    is_worksheet: bool = False  # a shard that `fedp2p suggest` wrote, whose labels a person has typed
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of columns that stored ids
     label_names: set[str] = field(default_factory=set)  # columns in which a tool put its annotations
     warnings: set[str] = field(default_factory=set)
