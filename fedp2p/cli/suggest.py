@@ -27,11 +27,11 @@ DEFAULT_TOP, MOST_LISTED = 100, 10_000
 LEAST_SAMPLE, SAMPLED_FOR_EACH = 10_000, 20  # texts that are scored: at least, and for each listed one
 EVERY = "all"
 
-Offered = tuple[Path, TextRow]
+_Offered = tuple[Path, TextRow]
 
 
 @dataclass(frozen=True)
-class Pool:
+class _Pool:
     """One file's unlabelled rows."""
 
     path: Path
@@ -41,16 +41,16 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Offer:
+class _Offer:
     """The rows to score. Each reading streams them again."""
 
-    pools: Sequence[Pool]
+    pools: Sequence[_Pool]
     places: set[int] | None = None  # among all the pools' rows; None takes them all
 
     def __len__(self) -> int:
         return sum(pool.count for pool in self.pools) if self.places is None else len(self.places)
 
-    def __iter__(self) -> Iterator[Offered]:
+    def __iter__(self) -> Iterator[_Offered]:
         every = ((pool.path, row) for pool in self.pools for row in pool.rows())
         return (one for place, one in enumerate(every) if self.places is None or place in self.places)
 
@@ -92,7 +92,7 @@ def run(arguments: Namespace) -> None:
             reading = replace(reading, trained_columns=predictor.about.text_columns)
             texts = closing.enter_context(open_texts(arguments.data, reading, arguments.keep))
             tell(*texts.warnings)
-            pools.insert(0, Pool(arguments.data, texts.rows, texts.count, texts.kept_names))
+            pools.insert(0, _Pool(arguments.data, texts.rows, texts.count, texts.kept_names))
         offer = _offer(pools, labelled, predictor.version, arguments)
         rows = with_progress(offer, len(offer))
         listed = suggestions(predictor, rows, lambda one: one[1].text, labelled, arguments.top)
@@ -105,7 +105,7 @@ def run(arguments: Namespace) -> None:
 
 def _own_rows(
     predictor: Predictor, paths: Sequence[Path], reading: Reading, arguments: Namespace
-) -> tuple[list[Pool], list[str]]:
+) -> tuple[list[_Pool], list[str]]:
     """The unlabelled rows of the peer's files, as the peer reads them, and all labelled texts."""
     pools, labelled = [], []
     plain = Reading(trained_columns=predictor.about.text_columns).knowing(predictor.labels)
@@ -125,13 +125,13 @@ def _own_rows(
             dataset, rows = read_partly_labelled(path, own)  # --keep is meant for another file
         labelled += dataset.texts
         if rows and place < len(paths):
-            pools.append(Pool(path, rows.copy, len(rows), dataset.kept_names))
+            pools.append(_Pool(path, rows.copy, len(rows), dataset.kept_names))
     return pools, labelled
 
 
-def _offer(pools: list[Pool], labelled: list[str], version: str, arguments: Namespace) -> Offer:
+def _offer(pools: list[_Pool], labelled: list[str], version: str, arguments: Namespace) -> _Offer:
     """All rows, or a sample. Each version gets another sample, and the same one each time."""
-    every = Offer(pools)
+    every = _Offer(pools)
     if not len(every):
         raise BadInput("the peer's own files have no unlabelled row: name a file of texts with --data")
     if min(arguments.top, len(every)) > MOST_LISTED:
@@ -144,11 +144,11 @@ def _offer(pools: list[Pool], labelled: list[str], version: str, arguments: Name
     places = sampled_places((row.text for _, row in every), size, version, but=labelled)
     if len(places) == size:
         tell(f"{size:,} random texts of {len(every):,} are scored; for more, give --sample N or --sample all")
-    return Offer(pools, places)
+    return _Offer(pools, places)
 
 
 def _print(
-    predictor: Predictor, listed: list[tuple[Offered, Answer]], kept: tuple[str, ...], reading: Reading
+    predictor: Predictor, listed: list[tuple[_Offered, Answer]], kept: tuple[str, ...], reading: Reading
 ) -> None:
     grouped = reading.group_column is not None
 

@@ -1,0 +1,1 @@
+"""What `fedp2p suggest` gains, and what it costs."""
