@@ -27,7 +27,7 @@ from fedp2p.cli.main import run_command
 from fedp2p.export.manifest import About
 from fedp2p.serving.predictor import Predictor
 
-CASES = ((100_000, ()), (1_000_000, ()), (30_000, ("--sample=all",)), (300_000, ("--sample=all",)))
+CASES = ((1_000_000, ()), (100_000, ()), (100_000, ("--sample=all",)), (20_000, ("--sample=all",)))
 LABELS = tuple(f"label {number}" for number in range(77))
 
 
