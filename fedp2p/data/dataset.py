@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from fedp2p.data.spelling import as_spelt_in
 
@@ -31,6 +32,13 @@ def join_details(details: Mapping[str, str]) -> str:
 
 def split_details(entry: str) -> dict[str, str]:
     return dict(line.partition(_BEFORE_DETAILS)[::2] for line in entry.split(_BETWEEN_TAGS) if line)
+
+
+class TextRow(NamedTuple):
+    position: int  # its line or row number in its file
+    text: str
+    kept: tuple[str, ...]  # its cells in `Reading.keep`
+    group: str  # its cell in `Reading.group_column`, if its file has that
 
 
 @dataclass(frozen=True)

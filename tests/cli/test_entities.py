@@ -46,7 +46,12 @@ def test_every_command_works_on_a_model_of_entities(member, capsys, tmp_path):
     assert leaks["model"]["inside"] > 100 and leaks["sums"]["auc"] is None
     assert "No attack on the sums is built for entities" in leaks["sums"]["about"]
     assert "is not built for entities" in " ".join(peer.status().privacy.notes)
-    for words in (["review"], ["predict", "a", "--answers=own"], ["redact", "a", "--min-score=0.9"]):
+    for words in (
+        ["review"],
+        ["suggest"],
+        ["predict", "a", "--answers=own"],
+        ["redact", "a", "--min-score=0.9"],
+    ):
         with pytest.raises(BadInput, match=r"entities|at most 0.5"):
             run(*words)
     run("export", tmp_path / "export", "--format=onnx")
