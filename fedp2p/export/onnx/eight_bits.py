@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from fedp2p.export.onnx.runner import open_session
+from fedp2p.export.onnx.runner import INPUTS, open_session
 from fedp2p.model import Floats
 
 NORM = "LayerNormalization"
@@ -65,6 +65,8 @@ class _Rewriting:
         self._rounded_inputs: dict[str, tuple[str, str]] = {}  # query, key and value share theirs
         for name, value in CONSTANTS.items():
             self._store(name, value)
+        # ONNX Runtime scales a product as it writes it, but only by a product of scales that is no constant.
+        self._one = self._add("ReduceMax", self._add("Cast", INPUTS[1], to=TensorProto.FLOAT), keepdims=0)
 
     def replaced(self, node: NodeProto) -> bool:
         options = {one.name: helper.get_attribute_value(one) for one in node.attribute}
@@ -99,7 +101,7 @@ class _Rewriting:
         rounded, largest = self._rounded_inputs[inputs]
         weights = self._store(f"{node.name}.integers", integers)
         sums = self._add("MatMulInteger", rounded, weights, "eight_bits.zero")
-        by_output = self._store(f"{node.name}.scales", scales / LARGEST)
+        by_output = self._add("Mul", self._one, self._store(f"{node.name}.scales", scales / LARGEST))
         outputs = self._add("Mul", self._add("Cast", sums, to=TensorProto.FLOAT), by_output)
         outputs = self._add("Mul", outputs, largest)
         if bias:

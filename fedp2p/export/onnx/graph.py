@@ -10,11 +10,13 @@ from typing import Any
 import onnx
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from fedp2p.errors import Failure
 from fedp2p.export.encoder import encoder_state, merged_weights
 from fedp2p.export.onnx.runner import INPUTS, OUTPUT
+from fedp2p.learner.encoder.architecture import Architecture
 from fedp2p.learner.encoder.fast import FastEncoder
 from fedp2p.learner.encoder.forward import ForwardPass, Packing, pool_tokens
 from fedp2p.learner.encoder.weights import Weights
@@ -24,6 +26,7 @@ from fedp2p.tasks.classifier.network import ClassifierNetwork
 
 OPSET = 20  # the first with GELU
 ENCODER_SCOPE = "/encoder/"  # the start of its nodes' names
+PADDING_BIAS = -40.0  # padding repeats a real token, so this leaves it no weight; -inf makes slow denormals
 
 
 def trace(backbone: ClassifierNetwork, model: Classifier) -> onnx.ModelProto:
@@ -90,6 +93,37 @@ class _TracedPacking(Packing):
         self._kept = mask.reshape(-1).nonzero()[:, 0]
         self.tokens = self._kept.shape[0]
 
+    def by_head(self, heads: int) -> tuple[Tensor, Tensor]:
+        """Indices from (tokens * heads) to (rows, heads, longest), and from those, flat, back again."""
+        each = torch.arange(heads)
+        rows, places = self._kept // self.longest, self._kept % self.longest
+        back = (rows[:, None] * heads + each) * self.longest + places[:, None]
+        return self._sources[:, None] * heads + each[:, None], back
+
+
+class _TracedPass(ForwardPass):
+    """The same attention in fewer steps, since ONNX Runtime makes a copy for each that torch does without."""
+
+    def __init__(self, architecture: Architecture, weights: Weights, packing: _TracedPacking) -> None:
+        super().__init__(architecture, weights)
+        self._spread, self._back = packing.by_head(architecture.heads)
+
+    def _mask(self, packing: Packing) -> Tensor:
+        mask = super()._mask(packing)
+        assert mask is not None
+        return torch.where(mask, 0.0, PADDING_BIAS) if mask.dtype == torch.bool else mask.clamp(PADDING_BIAS)
+
+    def _attend(self, layer: int, states: Tensor, packing: Packing, mask: Tensor | None) -> Tensor:
+        assert mask is not None
+        width = self._architecture.width
+        narrow = width // self._architecture.heads
+        query, key, value = (
+            functional.embedding(self._spread, self._dense(f"{layer}.{part}", states).reshape(-1, narrow))
+            for part in ("query", "key", "value")
+        )  # each is (rows, heads, longest, narrow)
+        mixed = (query @ key.mT * narrow**-0.5 + mask).softmax(-1) @ value
+        return functional.embedding(self._back, mixed.reshape(-1, narrow)).reshape(-1, width)
+
 
 class _FastPath(nn.Module):
     """Only attention sees padding, so a batch of uneven texts wastes little."""
@@ -102,7 +136,7 @@ class _FastPath(nn.Module):
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         weights, packing = dict(zip(self._names, self.tensors, strict=True)), _TracedPacking(mask)
-        forward = ForwardPass(self._architecture, weights)
+        forward = _TracedPass(self._architecture, weights, packing)
         ids, places = (packing.pack(padded[..., None])[:, 0] for padded in (ids, packing.places))
         return forward.pool(forward.embed_ids(ids, places), packing, 0, self._pooling)
 
