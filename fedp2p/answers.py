@@ -8,10 +8,10 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from fedp2p.model import Floats
+from fedp2p.tasks.classifier.scores.profile import STRANGE_BELOW, ScoreProfile
 
 TopK = Annotated[int, Meta(ge=1, description="List this many labels in `top`, best first.")]
 MinScore = Annotated[float, Meta(ge=0, le=1, description="A label that scores less is not given.")]
-STRANGE_BELOW = 0.9  # a text's scores add up to 1, unless the model lowers them for being strange
 
 
 class Candidate(Struct, frozen=True):
@@ -61,11 +61,32 @@ class Predictions:
     probabilities: Floats  # (texts, labels)
     thresholds: Floats | None = None  # (labels,), of a multi-label model
     text_columns: tuple[str, ...] = ()
+    profile: ScoreProfile | None = None  # of the model's validation rows
 
     @property
     def repertoire(self) -> Repertoire:
         thresholds = None if self.thresholds is None else tuple(self.thresholds.tolist())
         return Repertoire(self.model, self.labels, thresholds, self.text_columns)
+
+
+@dataclass(frozen=True, slots=True)
+class Gist:
+    """All that is counted of an answer, whatever the task."""
+
+    labels: tuple[str, ...]  # that were given
+    score: float  # the best, whether or not its label was given
+    strange: bool
+
+
+def gists_of(texts: Sequence[str], answers: Sequence[Answer], scores: Predictions) -> list[Gist]:
+    """One for each text that is `worth_scoring`."""
+    scored = (answer for text, answer in zip(texts, answers, strict=True) if not _is_blank(text))
+    # Not `answer.score`, which for tags depends on their thresholds. A profile is of the highest scores.
+    best = scores.probabilities.max(axis=1).tolist()
+    return [
+        Gist(answer.labels or (() if answer.label is None else (answer.label,)), score, answer.strange)
+        for answer, score in zip(scored, best, strict=False)
+    ]
 
 
 def _is_blank(text: str) -> bool:

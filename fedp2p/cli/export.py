@@ -146,6 +146,7 @@ def _card(version: Version, answers: Answers) -> ModelCard:
         federation=plan.federation,
         metrics=about.metrics,
         own_head=about.own_head,
+        profile=about.profile,
         scored_on=head.comparison.scored_on if head.comparison and about.metrics is head.metrics else "",
         guarantee=model_guarantee(plan, epsilon) + cumulative,
         statement=privacy.notes,

@@ -180,6 +180,7 @@ class Peer:
             sock,
             self._reporter.status,
             self._versions.answerer.score,
+            self._versions.answerer.meter,
             remote_predict=self._predicts_for_others,
             host_names=[*named, *settings.allowed_hosts],
             token=settings.token,

@@ -24,6 +24,7 @@ from fedp2p.protocol.node import Node
 from fedp2p.protocol.records import Headway
 from fedp2p.protocol.view import View
 from fedp2p.serving.own import ServedHead
+from fedp2p.status.drift import DRIFTED
 from fedp2p.status.report import (
     AnswersStatus,
     DataStatus,
@@ -146,6 +147,7 @@ class Reporter:
             ),
             gossip=_gossip(view, membership),
             answers=_answers(head, plan.private) if head else None,
+            usage=self.versions.answerer.usage(),
             comparison=comparison,
             data=self._data(),
             noisy_rows=plan.private,
@@ -178,6 +180,7 @@ class Reporter:
         self, view: View, serving: Serving, instead: VersionRecord | None, refused: Sequence[RefusedPeer]
     ) -> Situation:
         dataset, head = self.supervisor.rows.dataset, self.versions.answerer.head
+        drift = self.versions.answerer.usage().drift
         facts = DaemonFacts(
             is_loaded=self.supervisor.loaded,
             rows=self.supervisor.process.progress,
@@ -195,6 +198,7 @@ class Reporter:
                 *(dataset.warnings if dataset and not view.rules.plan.private else ()),
                 "" if view.rules.plan.private else self.resources.misfit,
                 *self.versions.problems,
+                DRIFTED if drift and drift.drifted else "",
                 *(head.warnings if head else ()),
             ),
         )

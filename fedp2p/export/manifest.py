@@ -11,6 +11,7 @@ from fedp2p.config.plan import Labels, Plan
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.calibration import Calibration
 from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.classifier.scores.profile import ScoreProfile
 
 FILE, FORMAT = "fedp2p.json", 1
 ONNX_FILE, HEAD_FILE = "model.onnx", "head.safetensors"
@@ -31,6 +32,7 @@ class ModelCard:
     text_columns: tuple[str, ...] = ()
     own_head: bool = False  # as in `About`
     scored_on: str = ""  # if `metrics` are of this member's rows alone
+    profile: ScoreProfile | None = None
 
 
 class About(msgspec.Struct, frozen=True, kw_only=True):
@@ -44,6 +46,7 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
     metrics: Metrics | None = None  # on the members' validation rows or, for a head of its own, this member's
     round: int = 0
     own_head: bool = False  # it holds one member's rows, which no ε covers
+    profile: ScoreProfile | None = None  # that drift is judged by
 
 
 class Agreement(msgspec.Struct, frozen=True, kw_only=True):
@@ -88,6 +91,7 @@ class Manifest(About, frozen=True, kw_only=True):
             members=card.members,
             epsilon=None if card.own_head else card.epsilon,
             own_head=card.own_head,
+            profile=card.profile,
             max_tokens=max_tokens,
             pieces=plan.pieces,
             pooling=plan.pooling,

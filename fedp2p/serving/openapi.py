@@ -58,6 +58,12 @@ def description(*, with_token: bool) -> dict[str, Any]:
         "summary": "Name the served version and its labels",
         "responses": {"200": _body("All that the model can answer.", repertoire), **gate},
     }
+    exposition = {"description": "In Prometheus' text format.", "content": {"text/plain": {}}}
+    metrics = {
+        "operationId": "metrics",
+        "summary": "Count requests and answers, and tell whether the texts have drifted",
+        "responses": {"200": exposition, "401": gate["401"], "403": gate["403"]},
+    }
     healthz = {
         "operationId": "health",
         "summary": "Check that the server is up",
@@ -67,7 +73,12 @@ def description(*, with_token: bool) -> dict[str, Any]:
     return {
         "openapi": "3.1.0",
         "info": {"title": "fedp2p serve", "version": __version__},
-        "paths": {"/predict": {"post": predict}, "/labels": {"get": labels}, "/healthz": {"get": healthz}},
+        "paths": {
+            "/predict": {"post": predict},
+            "/labels": {"get": labels},
+            "/metrics": {"get": metrics},
+            "/healthz": {"get": healthz},
+        },
         "components": {
             "schemas": schemas,
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},

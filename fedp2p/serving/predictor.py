@@ -58,7 +58,8 @@ class Predictor:
         texts = list(map(self.words, texts))
         rows = self._probabilities(texts) if texts else np.zeros((0, len(self.labels)), np.float32)
         thresholds = self.about.calibration.thresholds_for(len(self.labels)) if self.multi_label else None
-        return Predictions(self.version, self.labels, rows, thresholds, self.about.text_columns)
+        columns, profile = self.about.text_columns, self.about.profile
+        return Predictions(self.version, self.labels, rows, thresholds, columns, profile=profile)
 
     def _answers(self, texts: Sequence[str], asking: Asking) -> Iterable[Answer]:
         return answers_for(texts, self.scores(worth_scoring(texts)), asking)

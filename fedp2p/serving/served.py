@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from fedp2p.config.plan import Plan
 from fedp2p.export.manifest import About
 from fedp2p.learner.encoder.pretrained import RecordedEncoder
-from fedp2p.serving.own import served_head
+from fedp2p.serving.own import ServedHead, served_head
+from fedp2p.status.drift import are_harder
 from fedp2p.storage.records import Answers
 from fedp2p.storage.versions import Version, VersionStore
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.classifier.scores.profile import ScoreProfile
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,22 @@ class Servable:
             markup=provenance.plan.markup,
             metrics=federation if is_as_scored else head.metrics,
             own_head=head.holds_rows,
+            # Under --epsilon a member's own figures carry no noise, so no port or export may have them.
+            profile=None if provenance.plan.private else _profile(head, federation if is_as_scored else None),
             round=version.checkpoint.state.progress.round,
         )
         encoder = RecordedEncoder(provenance.model_digest, provenance.reading_digest, provenance.model_commit)
         return cls(about, provenance.plan, encoder, model)
+
+
+def _profile(head: ServedHead, federation: Metrics | None) -> ScoreProfile | None:
+    """The federation's has more rows. But a member whose texts are harder than the others' has not drifted.
+
+    Cross-validated rows won't do, since the shared model has learnt them.
+    """
+    shared, compared = federation.profile if federation else None, head.comparison
+    own = compared.shared.profile if compared and compared.scored_on == "validation" else None
+    return own if own and (shared is None or are_harder(own, shared)) else shared
 
 
 class Follower:

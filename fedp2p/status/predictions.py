@@ -1,6 +1,7 @@
 """`POST /predict` and `GET /labels`: check the caller, read a bounded body, and ask the model."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import Annotated
@@ -10,7 +11,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from fedp2p.answers import Asking, Predictions, answers_for, worth_scoring
+from fedp2p.answers import Asking, Predictions, answers_for, gists_of, worth_scoring
 from fedp2p.config.plan import MAX_LABELS
 from fedp2p.decoding import decoded
 from fedp2p.errors import Failure
@@ -18,6 +19,7 @@ from fedp2p.network.connections import site_capacity
 from fedp2p.network.listener import connection_of
 from fedp2p.status import callers, limits
 from fedp2p.status.site import HttpRefusal
+from fedp2p.status.usage import UsageMeter
 
 # It gets one text at least, and no blank one. A `Failure` means that there is no model to ask yet.
 Scorer = Callable[[list[str]], Awaitable[Predictions]]
@@ -25,6 +27,7 @@ Scorer = Callable[[list[str]], Awaitable[Predictions]]
 IGNORED_HEADER = "Fedp2p-Ignored-Fields"
 MOST_IGNORED, MAX_FIELD_CHARS = 10, 40  # proxies refuse long headers
 STAND_IN = "a"  # scored for want of a text, to learn which model answers
+CALLER_LEFT = 499  # as nginx counts it
 
 
 class Request(Asking, frozen=True, kw_only=True):
@@ -34,21 +37,35 @@ class Request(Asking, frozen=True, kw_only=True):
 
 
 class PredictRoutes:
-    def __init__(self, score: Scorer, *, remote_predict: Callable[[], bool], token: str | None) -> None:
-        self._score = score
+    def __init__(
+        self, score: Scorer, meter: UsageMeter, *, remote_predict: Callable[[], bool], token: str | None
+    ) -> None:
+        self._score, self._meter = score, meter
         self._remote_predict, self._token = remote_predict, token
         self._held: dict[int, int] = {}  # what has come of each open request's body, if it is large
         self._queued, self._half_the_connections = 0, site_capacity() // 2
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.post("/predict", self._predict), web.get("/labels", self._labels)]
+        return [web.post("/predict", self._metered), web.get("/labels", self._labels)]
 
     async def _labels(self, request: web.Request) -> web.Response:
-        self._check_caller(request)
+        self.check_caller(request)
         return web.json_response(body=msgspec.json.encode((await self._scores(request, [])).repertoire))
 
+    async def _metered(self, request: web.Request) -> web.Response:
+        began, code = time.perf_counter(), CALLER_LEFT
+        try:
+            response = await self._predict(request)
+            code = response.status
+            return response
+        except Exception as error:
+            code = int(error.code if isinstance(error, HttpRefusal) else HTTPStatus.INTERNAL_SERVER_ERROR)
+            raise
+        finally:
+            self._meter.note_request(code, time.perf_counter() - began)
+
     async def _predict(self, request: web.Request) -> web.Response:
-        self._check_caller(request)
+        self.check_caller(request)
         try:
             asked, headers = _parsed(await self._read_body(request))
             if not (texts := [text or "" for text in asked.texts]):
@@ -56,7 +73,9 @@ class PredictRoutes:
             scores = await self._scores(request, texts)
         finally:  # not before it is answered, so that the queue's memory is bounded too
             self._held.pop(id(request), None)
-        return web.json_response(body=msgspec.json.encode(answers_for(texts, scores, asked)), headers=headers)
+        answers, caller = answers_for(texts, scores, asked), request.remote or ""
+        self._meter.note_answers(caller, worth_scoring(texts), gists_of(texts, answers, scores), scores)
+        return web.json_response(body=msgspec.json.encode(answers), headers=headers)
 
     async def _read_body(self, request: web.Request) -> bytearray:
         body = bytearray()
@@ -91,7 +110,7 @@ class PredictRoutes:
         finally:
             self._queued -= 1
 
-    def _check_caller(self, request: web.Request) -> None:
+    def check_caller(self, request: web.Request) -> None:
         header = request.headers.get
         if callers.is_cross_site(header("Host"), header("Origin"), header("Sec-Fetch-Site")):
             raise HttpRefusal(

@@ -1,15 +1,23 @@
-"""A status in Prometheus' text format. What isn't known, or is swamped by noise, has no sample."""
+"""A status or a port's usage in Prometheus' text format. What is unknown or withheld has no sample."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from heapq import nlargest
 from typing import get_args
 
 from prometheus_client import generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    InfoMetricFamily,
+    Metric,
+)
 from prometheus_client.registry import Collector
 
+from fedp2p.config.plan import FEW_LABELS
 from fedp2p.errors import printable
-from fedp2p.status.report import PeerState, Status
+from fedp2p.status.report import AnswerCounts, DriftStatus, PeerState, Status, Usage
 from fedp2p.tasks.classifier.scores.metrics import WIDEST_MARGIN
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -25,25 +33,33 @@ SCORES = {
 
 
 def render(status: Status) -> bytes:
-    return generate_latest(_Snapshot(status))
+    own = (family for part in (_states, _gauges, _counters, _scores) for family in part(status))
+    return generate_latest(_Snapshot([*own, *_usage(status.usage)]))
+
+
+def render_usage(usage: Usage) -> bytes:
+    """For `fedp2p serve`, which has no status."""
+    served = _served(usage.answers.version if usage.answers else None)
+    return generate_latest(_Snapshot([*served, *_usage(usage)]))
 
 
 class _Snapshot(Collector):
-    def __init__(self, status: Status) -> None:
-        self._status = status
+    def __init__(self, families: Iterable[Metric]) -> None:
+        self._families = families
 
     def collect(self) -> Iterator[Metric]:
-        for families in (_states, _gauges, _counters, _scores):
-            yield from families(self._status)
+        yield from self._families
+
+
+def _served(version: str | None) -> Iterator[Metric]:
+    if version:
+        yield InfoMetricFamily("fedp2p_model", "The served version", value={"version": printable(version)})
 
 
 def _states(status: Status) -> Iterator[Metric]:
     names = {key: printable(getattr(status, key)) for key in ("name", "federation", "mode", "version")}
     yield InfoMetricFamily("fedp2p_peer", "Which peer this is", value=names)
-    if status.served_version:
-        yield InfoMetricFamily(
-            "fedp2p_model", "The served version", value={"version": printable(status.served_version)}
-        )
+    yield from _served(status.served_version)
     if status.scored_version:
         scored = {"version": printable(status.scored_version)}
         yield InfoMetricFamily("fedp2p_scored_model", "The version of the validation scores", value=scored)
@@ -107,11 +123,66 @@ def _scores(status: Status) -> Iterator[Metric]:
             family.add_metric(["validation"], status.scores.loss)
         yield family
     yield margins
+    commonest = {split: nlargest(FEW_LABELS, m.classes, key=lambda one: one.rows) for split, m in scored}
     for field in ("precision", "recall", "f1", "rows", "margin"):
         family = GaugeMetricFamily(f"fedp2p_label_{field}", f"One label's {field}", labels=["split", "label"])
         for split, metrics in scored:
             # A noisy count has no margin of its own, so it would pass for an exact one.
-            for score in metrics.classes if field != ("rows" if metrics.margins else "margin") else ():
+            for score in commonest[split] if field != ("rows" if metrics.margins else "margin") else ():
                 if score.margin <= WIDEST_MARGIN:
                     family.add_metric([split, printable(score.label)], getattr(score, field))
+        yield family
+
+
+def _usage(usage: Usage) -> Iterator[Metric]:
+    requests = CounterMetricFamily("fedp2p_requests", "Requests to POST /predict", labels=["code"])
+    for code, times in ({"200": 0} | usage.requests).items():
+        requests.add_metric([code], times)
+    yield requests
+    delays = usage.delays
+    buckets = [*((str(seconds), count) for seconds, count in delays.within), ("+Inf", delays.count)]
+    yield HistogramMetricFamily("fedp2p_request_seconds", "Time to answer a request", buckets, delays.seconds)
+    if usage.answers:
+        yield from _answers(usage.answers)
+    if usage.drift:
+        yield from _drift(usage.drift)
+
+
+def _answers(counts: AnswerCounts) -> Iterator[Metric]:
+    version = printable(counts.version)
+    for name, meaning, value in [
+        ("texts", "Texts that were answered, but for blank ones", counts.texts),
+        ("low_scoring_texts", "Texts whose best score was low", counts.low_scoring),
+        ("strange_texts", "Texts unlike the training rows", counts.strange),
+        ("unlabelled_texts", "Texts that were given no label", counts.unlabelled),
+        ("other_answers", f"Times that a label beyond the first {FEW_LABELS} was given", counts.other_labels),
+    ]:
+        family = CounterMetricFamily(f"fedp2p_{name}", meaning, labels=["version"])
+        family.add_metric([version], value)
+        yield family
+    by_name = Counter[str]()  # two labels may be spelt out alike, and a series can't come twice
+    for label, times in counts.labels:
+        by_name[printable(label)] += times
+    family = CounterMetricFamily(
+        "fedp2p_answers", "Times that a label was given", labels=["version", "label"]
+    )
+    for label, times in by_name.items():
+        family.add_metric([version, label], times)
+    yield family
+
+
+def _drift(drift: DriftStatus) -> Iterator[Metric]:
+    yield GaugeMetricFamily("fedp2p_drifted", "1 if the recent texts have drifted", value=drift.drifted)
+    yield GaugeMetricFamily("fedp2p_drift_evidence", "Drift is flagged at 1, and over at 0", drift.evidence)
+    yield GaugeMetricFamily("fedp2p_low_score", "A score below this is low", value=drift.low_score)
+    splits = {"recent": drift.recent, "validation": drift.validation, "first": drift.first}
+    for name, meaning, field in [
+        ("low_scoring_ratio", "Share of texts whose best score is low", "low_scoring"),
+        ("strange_ratio", "Share of texts unlike the training rows", "strange"),
+        ("compared_texts", "Texts behind those two shares", "texts"),
+    ]:
+        family = GaugeMetricFamily(f"fedp2p_{name}", meaning, labels=["split"])
+        for split, shares in splits.items():
+            if shares:
+                family.add_metric([split], getattr(shares, field))
         yield family

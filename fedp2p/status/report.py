@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fedp2p.privacy.statement import Privacy
 from fedp2p.protocol.state.scores import Scores
@@ -125,6 +125,51 @@ class LabelStatus(Struct, frozen=True, kw_only=True):
     other_spellings: tuple[str, ...] = ()
 
 
+class Delays(Struct, frozen=True):
+    """Of the requests that were answered."""
+
+    count: int = 0
+    seconds: float = 0.0  # in all
+    within: tuple[tuple[float, int], ...] = ()  # a time, and how many took no longer
+
+
+class AnswerCounts(Struct, frozen=True, kw_only=True):
+    """Of one version's answers, repeats included."""
+
+    version: str
+    texts: int
+    low_scoring: int
+    strange: int
+    unlabelled: int
+    labels: tuple[tuple[str, int], ...]  # commonest first
+    other_labels: int  # answers with a label that had no place left in `labels`
+
+
+class TextShares(Struct, frozen=True, kw_only=True):
+    texts: int
+    low_scoring: float
+    strange: float
+
+
+class DriftStatus(Struct, frozen=True, kw_only=True):
+    drifted: bool
+    evidence: float  # the flag goes up at 1, and down at 0
+    baseline: Literal["validation", "first"] | None  # with none, only strange texts count
+    low_score: float  # a score below it is low
+    recent: TextShares | None  # without repeats
+    validation: TextShares | None
+    first: TextShares | None  # of the first texts, once they stand in for too few validation rows
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    """Of `POST /predict`, since the start."""
+
+    requests: dict[str, int] = {}  # by status code
+    delays: Delays = Delays()
+    answers: AnswerCounts | None = None
+    drift: DriftStatus | None = None
+
+
 class Status(Struct, frozen=True, kw_only=True):
     name: str
     federation: str
@@ -151,6 +196,7 @@ class Status(Struct, frozen=True, kw_only=True):
     privacy: Privacy
     gossip: GossipStatus | None = None
     answers: AnswersStatus | None = None
+    usage: Usage = field(default_factory=Usage)
     comparison: Comparison | None = None
     data: DataStatus | None = None
     noisy_rows: bool = False  # those of `data` and `members`

@@ -12,7 +12,8 @@ from aiohttp.typedefs import Handler
 from fedp2p.status import prometheus
 from fedp2p.status.predictions import PredictRoutes, Scorer
 from fedp2p.status.report import Status
-from fedp2p.status.site import open_site
+from fedp2p.status.site import HEALTH_PATH, IS_NAMED, open_site
+from fedp2p.status.usage import UsageMeter
 
 SHUTDOWN_SECONDS = 0.1  # then waiting predictions are cancelled
 ROUTES = "GET /, /status, /metrics, /healthz and /labels, and POST /predict"
@@ -23,6 +24,7 @@ async def serve_status(
     sock: socket.socket,
     report: Callable[[], Status],
     score: Scorer,
+    meter: UsageMeter,
     *,
     remote_predict: Callable[[], bool],
     host_names: Collection[str],
@@ -36,17 +38,19 @@ async def serve_status(
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=prometheus.render(report()), headers={"Content-Type": prometheus.MEDIA_TYPE})
 
-    async def health(_: web.Request) -> web.Response:
+    async def health(request: web.Request) -> web.Response:
         now = report()
         code = HTTPStatus.SERVICE_UNAVAILABLE if now.state == "failed" else HTTPStatus.OK
+        if not request[IS_NAMED]:  # a page from another site may be reading this
+            return web.json_response({"state": "up" if code == HTTPStatus.OK else "failed"}, status=code)
         return web.json_response({"state": now.state, "detail": now.detail}, status=code)
 
     routes = [
         *_dashboard_routes(),
         web.get("/status", status),
         web.get("/metrics", metrics),
-        web.get("/healthz", health),
-        *PredictRoutes(score, remote_predict=remote_predict, token=token).routes(),
+        web.get(HEALTH_PATH, health),
+        *PredictRoutes(score, meter, remote_predict=remote_predict, token=token).routes(),
     ]
     return await open_site(
         sock, routes, listing=ROUTES, host_names=host_names, shutdown_seconds=SHUTDOWN_SECONDS

@@ -18,6 +18,8 @@ from fedp2p.status import callers
 log = logging.getLogger(__name__)
 
 LINGERING_S = 10.0
+HEALTH_PATH = "/healthz"  # a load balancer calls it by whatever name it has, so any name may
+IS_NAMED = web.RequestKey("is_named", bool)  # whether the request names this port as it should
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -87,7 +89,8 @@ def _gate(host_names: Collection[str], listing: str) -> Middleware:
     @web.middleware
     async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
         connection_of(request).note_request()
-        if not callers.names_this_peer(request.headers.get("Host"), host_names):
+        request[IS_NAMED] = callers.names_this_peer(request.headers.get("Host"), host_names)
+        if not (request[IS_NAMED] or (request.path == HEALTH_PATH and request.method in ("GET", "HEAD"))):
             reason = (
                 "this port doesn't answer to that host name; use its IP address, "
                 "or start it with --allow-host NAME"

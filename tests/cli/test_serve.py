@@ -107,15 +107,18 @@ async def check_routes(url, pem, model):
             headers = {"Host": host, "Authorization": f"Bearer {token}"}
             method = "POST" if body else "GET"
             async with session.request(method, route, json=body, headers=headers) as response:
-                return response.status, await response.json()
+                return response.status, await (response.text() if route == "/metrics" else response.json())
 
         replies = await asyncio.gather(*(call("/predict", {"texts": [text]}) for text in TEXTS[:32]))
         assert [(one["label"], one["score"], one["model"]) for _, (one,) in replies] == [
             (one.label, pytest.approx(one.score, abs=0.005), one.model) for one in model.predict(TEXTS[:32])
         ]
         assert (await call("/predict", {"texts": ["a"]}, token="guess"))[0] == 401
-        assert (await call("/healthz", host="tickets.example:443", token=""))[0] == 200
-        assert (await call("/healthz", host="other.example"))[0] == 403
+        assert (await call("/labels", host="tickets.example:443"))[0] == 200
+        assert (await call("/labels", host="other.example"))[0] == 403
+        _, metrics = await call("/metrics")
+        assert f'fedp2p_texts_total{{version="{model.version}"}} 32.0' in metrics
+        assert f'fedp2p_compared_texts{{split="validation"}} {model.about.metrics.rows}.0' in metrics
 
         _, description = await call("/openapi.json", token="")
         schemas = description["components"]["schemas"]

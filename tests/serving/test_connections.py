@@ -20,6 +20,7 @@ from fedp2p.network.mesh.pipes import wrapper_context
 from fedp2p.serving.server import serving
 from fedp2p.status.limits import SMALL_BODY_BYTES
 from fedp2p.status.server import serve_status
+from fedp2p.status.usage import UsageMeter
 from tests.status.made_up import bare
 from tests.waiting import waiter
 
@@ -85,6 +86,7 @@ async def start(caplog):
                 sock,
                 bare,
                 lambda texts: asyncio.to_thread(score, texts),
+                UsageMeter(),
                 remote_predict=lambda: True,
                 host_names=[],
             )

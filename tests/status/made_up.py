@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from fedp2p.answers import Predictions
+from fedp2p.answers import Gist, Predictions
 from fedp2p.config.plan import Plan
 from fedp2p.privacy.disclosure import Cover, Disclosure
 from fedp2p.privacy.statement import Privacy, statement
@@ -21,11 +21,14 @@ from fedp2p.status.report import (
     RefusedPeer,
     Status,
     Traffic,
+    Usage,
     VersionStatus,
 )
 from fedp2p.status.server import serve_status
+from fedp2p.status.usage import UsageMeter
 from fedp2p.tasks.classifier.scores.gain import Comparison, Gain
 from fedp2p.tasks.classifier.scores.metrics import Margins, Metrics, metrics_from, metrics_of
+from fedp2p.tasks.classifier.scores.profile import ScoreProfile
 from fedp2p.tasks.own.records import Correspondence, Counterpart
 
 LABELS = ("billing", "delivery", "praise", "returns")
@@ -151,6 +154,15 @@ def own_answers(labels: tuple[str, ...]) -> AnswersStatus:
     )
 
 
+def used(labels: tuple[str, ...], score: float, texts: int = 300) -> Usage:
+    meter, profile = UsageMeter(), ScoreProfile.of([0.55] * 100 + [0.99] * 900)
+    gists = [Gist((labels[number % len(labels)],), score, False) for number in range(texts)]
+    scores = Predictions("1-9f2c1a", labels, np.zeros(0), profile=profile)
+    meter.note_answers("", ["z" * number for number in range(texts)], gists, scores)
+    meter.note_request(200, 0.012)
+    return meter.usage()
+
+
 def hostile() -> Status:
     """Markup, terminal codes and a reversal of direction in every field that holds others' words."""
     labels = (HOSTILE, "__proto__", "w" * 100)
@@ -183,6 +195,7 @@ def hostile() -> Status:
             gain=gain(0.8, 0.8, labels),
         ),
         answers=own_answers(labels),
+        usage=used(labels, 0.3),
         served_version=HOSTILE,
         versions=(version(HOSTILE, metrics, served=True, members=labels),),
         erasure=ErasureStatus(version=HOSTILE, dropped=labels, holding=labels),
@@ -199,7 +212,7 @@ class MadeUpPeer:
     def __init__(self) -> None:
         self.status = training()
         self.batches: list[list[str]] = []
-        self.port, self.score = 0, 0.9
+        self.port, self.score, self.meter = 0, 0.9, UsageMeter()
 
     @property
     def url(self) -> str:
@@ -216,6 +229,7 @@ class MadeUpPeer:
             sock,
             lambda: self.status,
             lambda texts: self.predict(texts),  # looked up late, so that a test can swap it
+            self.meter,
             remote_predict=lambda: remote_predict,
             host_names=["Ward-2.local"],
             token=token,

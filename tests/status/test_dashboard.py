@@ -29,6 +29,7 @@ from tests.status.made_up import (
     scored,
     scored_on_many,
     training,
+    used,
     version,
 )
 
@@ -137,6 +138,7 @@ async def test_hostile_names_stay_text_and_fit_a_phone(page, peer):
         await expect(page.locator(f"#{part}")).to_contain_text(markup)
     for part in (
         "answers",
+        "usage",
         "correspondence",
         "pending",
         "versions",
@@ -283,6 +285,14 @@ async def test_the_headline_is_the_marked_point_of_the_version_that_it_names(pag
     await expect(page.locator("#time-left")).to_contain_text("15% of this run")
     await expect(page.locator("#micro-f1")).to_have_text("87.5%")
     await expect(page.locator("#routing-card")).to_be_hidden()
+
+
+async def test_the_page_says_when_the_texts_have_drifted(page, peer):
+    await show(page, peer, training(usage=used(LABELS, 0.3)))
+    await expect(page.locator("#drift .verdict")).to_contain_text("Yes.")
+    await expect(page.locator("#drift td")).to_have_text(["100.0%", "0.0%", "10.0%", "0.0%"])
+    peer.status = training(usage=used(LABELS, 0.99))
+    await expect(page.locator("#drift .verdict")).to_contain_text("no clear sign")
 
 
 async def test_routing_is_measured_on_the_test_file_and_a_strange_text_is_called_so(page, peer):

@@ -10,11 +10,11 @@ from playwright.async_api import expect
 from fedp2p.daemon.reporter import Reporter
 from fedp2p.experiment.simulation.clock import run_in_virtual_time
 from fedp2p.network.wire import Meter
-from fedp2p.status.report import AdmittedMember, MembershipStatus
+from fedp2p.status.report import AdmittedMember, MembershipStatus, Usage
 from fedp2p.storage.commands import Order
 from fedp2p.storage.versions import name_of
 from tests.daemon.test_mishaps import Sites
-from tests.status.made_up import training
+from tests.status.made_up import LABELS, training, used
 from tests.status.test_dashboard import show
 from tests.status.test_prometheus import samples
 from tests.status.test_terminal import shown
@@ -22,7 +22,7 @@ from tests.status.test_terminal import shown
 DROPPED = 100
 
 
-def status_of(machine, *, removed=False, tested=None):
+def status_of(machine, *, removed=False, tested=None, usage=Usage):
     """The node and the versions are real. `tested` is the state that was last scored on a test file."""
     host, store, made_up = machine.host, machine.store, training()
     dataset = replace(machine.rows.dataset, dropped={"no label": DROPPED})
@@ -53,7 +53,7 @@ def status_of(machine, *, removed=False, tested=None):
             kept=lambda: (store.kept(), store.serving()),
             is_choosing=False,
             fitter=SimpleNamespace(due=[]),
-            answerer=SimpleNamespace(kept=None, head=None),
+            answerer=SimpleNamespace(kept=None, head=None, usage=usage),
             problems=(),
             receipts=SimpleNamespace(receipt=None),
         ),
@@ -70,7 +70,7 @@ async def live_through_two_versions(sites, seen):
     """The second loses a member, and its user takes it and then goes back."""
     own, other, lost = await sites.finish_a_version(*[("ab", 40)] * 3)
     first = own.host.state
-    seen["first"] = status_of(own)
+    seen["first"], seen["drifted"] = status_of(own), status_of(own, usage=lambda: used(LABELS, 0.3))
     own.order(Order())
     await sites.world.until(lambda: not own.host.state.done and own.host.state.scores, poll_s=0.01)
     seen["retraining"] = status_of(own, tested=first)
@@ -100,6 +100,11 @@ def seen(tmp_path_factory):
         for machine in sites.all:
             machine.close()
     return seen
+
+
+def test_drift_is_a_warning_in_the_terminal_and_a_gauge(seen):
+    assert "have drifted" in shown(seen["drifted"]) and "have drifted" not in shown(seen["first"])
+    assert samples(seen["drifted"])["fedp2p_drifted",] == 1
 
 
 async def test_after_a_rollback_all_figures_are_the_served_versions(page, peer, seen):

@@ -53,6 +53,9 @@ async def test_status_is_the_report(peer):
 async def test_only_a_failed_peer_is_unhealthy(peer, state, code):
     peer.status = bare(state=state, detail="why")
     assert await call(peer, "GET", "/healthz") == (code, {"state": state, "detail": "why"})
+    other, told = {"Host": "other.example"}, {"state": "up" if code == 200 else "failed"}
+    assert await call(peer, "GET", "/healthz", headers=other) == (code, told)
+    assert (await call(peer, "POST", "/healthz", headers=other))[0] == 403
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from fedp2p.privacy.statement import THIN_COVER
 from fedp2p.storage.checkpoint import read_checkpoint
 from fedp2p.storage.state_folder import StateFolder
 from tests.harness.federation import agree_on_the_end, all_see_each_other, in_its_own_home, until
+from tests.status.test_usage import port
 
 RELEASED = Path(__file__).parent / "released"
 RECORDED = {path.parent.name: json.loads(path.read_text()) for path in RELEASED.glob("*/recorded.json")}
@@ -322,3 +323,12 @@ def test_an_export_gives_the_recorded_answers(name, released, capsys):
     answers = predicted(capsys, f"--state-dir={released / name}")
     assert_same_answers(answers, SECOND["exports"][name])
     assert answers[0]["model"] == SECOND["exports"][name][0]["model"]
+
+
+@of_the_second_release
+@pytest.mark.parametrize("name", ["onnx", "south"])
+async def test_its_answers_are_counted_with_no_validation_rows_beside_them(name, released):
+    async with port(fedp2p.load(released / name)) as site:
+        await site.ask(TEXTS[:1])
+        found = await site.scrape()
+    assert found["compared_texts", "recent"] == 1 and ("compared_texts", "validation") not in found

@@ -61,6 +61,16 @@ def test_the_split_among_members_changes_nothing():
     assert (calibration, scores.routing) == (expected, pooled.routing)
 
 
+def test_the_sum_tells_how_the_validation_rows_themselves_score():
+    outputs, truth = answered(5000, 3)
+    outputs[:30, -1] = 3
+    scores, calibration = fitted(outputs, truth)
+    at_hand = metrics_of(scores_of(outputs, calibration), LABELS, truth, 0).profile
+    assert at_hand.strange >= 30 and scores.profile.strange == pytest.approx(at_hand.strange, abs=8)
+    assert scores.profile.rows == 5000 and scores.profile.below[-1] > 1000
+    np.testing.assert_allclose(scores.profile.below, at_hand.below, atol=50)  # those that are lowered
+
+
 def test_a_route_from_validation_sums_holds_on_new_rows():
     scores, calibration = fitted(*answered(5000, 3))
     outputs, truth = answered(20_000, 3, seed=1)

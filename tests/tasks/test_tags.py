@@ -65,6 +65,14 @@ def test_the_solved_head_is_that_of_pooled_rows_and_is_nearly_the_best_there_is(
     assert scored(model, *member(5000, 9)).micro_f1 > 0.905  # the best possible is about 0.92
 
 
+def test_the_sum_tells_how_the_validation_rows_themselves_score(model):
+    tally, rows = TagTally(TAGS), member(2000, 5)
+    scores, calibration = tally.read(counted(tally, model, [rows]), 0)
+    at_hand = scored(model.with_calibration(calibration), *rows).profile
+    assert scores.profile.rows == 2000 and 200 < at_hand.below[0] < at_hand.below[-1]
+    np.testing.assert_allclose(scores.profile.below, at_hand.below, atol=10)
+
+
 def test_rows_count_as_negatives_only_for_the_tags_that_their_holder_annotates(model):
     members, test = thirds(3000, 0), member(5000, 9)
     as_negatives = [(features, Truth(TAGS, truth.tags, EVERY)) for features, truth in members]

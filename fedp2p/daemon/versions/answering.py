@@ -19,6 +19,8 @@ from fedp2p.serving.batcher import Batcher
 from fedp2p.serving.own import ServedHead, own_heads, served_head
 from fedp2p.serving.process import ServingProcess
 from fedp2p.serving.served import Follower, Servable
+from fedp2p.status.report import Usage
+from fedp2p.status.usage import UsageMeter
 from fedp2p.storage.checkpoint import Checkpoint, Provenance
 from fedp2p.storage.records import Answers
 from fedp2p.storage.versions import Version, VersionStore, name_of
@@ -43,6 +45,7 @@ class Answerer:
         changed: Signal,
         answers: Answers = "auto",
     ) -> None:
+        self.meter = UsageMeter()
         self._answers = answers
         self._node = node
         self._store = store
@@ -63,6 +66,10 @@ class Answerer:
         with suppress(Failure):
             return served_head(self.kept, self._answers) if self.kept else None
         return None
+
+    def usage(self) -> Usage:
+        about = Servable.of(self.kept, self._answers).about if self.kept and self.head else None
+        return self.meter.usage((about.version, about.profile) if about else None)
 
     async def model_for(self, state: State) -> Classifier:
         """What answers, where that state is the served one."""

@@ -12,6 +12,7 @@ import { showPrivacy } from "./privacy.js";
 import { showRouting } from "./routing.js";
 import { showScores } from "./scores.js";
 import { listenForSentences, refreshAnswer } from "./sentence.js";
+import { showUsage } from "./usage.js";
 import { showVersions } from "./versions.js";
 
 const POLL_MS = 1000;
@@ -22,6 +23,7 @@ const PARTS = [
   showAnswers,
   showScores,
   showRouting,
+  showUsage,
   showComparison,
   showPrivacy,
   showVersions,

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fedp2p.model import Doubles
 from fedp2p.tasks.classifier.scores import routing
 from fedp2p.tasks.classifier.scores.calibration import SHARPNESSES, Calibration
+from fedp2p.tasks.classifier.scores.profile import STRANGE_BELOW, ScoreProfile
 from fedp2p.tasks.classifier.scores.routing import Route
 
 FLOORS = np.array([*range(0, 400, 100), *range(400, 900, 20), *range(900, 1000, 10), 995, 998, 999]) / 1000
@@ -82,6 +83,17 @@ def fitted(
         rows=rows, sharpness=float(SHARPNESSES[best]), usual_distance=usual, far_distance=far
     )
     return calibration, () if is_noisy else routing.routes(scores[best].clip(0), FLOORS)
+
+
+def profile(total: Doubles, calibration: Calibration) -> ScoreProfile:
+    """From an exact sum, which knows the few strange rows' scores only as they were before lowering."""
+    _, distances, scores = _parts(total)
+    strange, usual, far = 0.0, calibration.usual_distance, calibration.far_distance
+    if calibration.lowers_strange_texts:
+        strange_from = usual + (far - usual) * math.sqrt(1 / STRANGE_BELOW - 1)
+        strange = distances.sum() - np.interp(strange_from, DISTANCES[1:], np.cumsum(distances))
+    counts = scores[np.searchsorted(SHARPNESSES, calibration.sharpness)].sum(axis=0)
+    return ScoreProfile.of_histogram(counts, FLOORS[1:], max(0.0, float(strange)))
 
 
 def _usual_and_far(counts: Doubles, noise: float) -> tuple[float, float]:

@@ -54,7 +54,8 @@ class LabelTally:
         if scores is None:
             return None
         calibration, routes = confidence.fitted(total[self._split :], scores.rows, scores.accuracy)
-        return structs.replace(scores, routing=routes), calibration
+        profile = confidence.profile(total[self._split :], calibration)
+        return structs.replace(scores, routing=routes, profile=profile), calibration
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from fedp2p.model import Doubles
 from fedp2p.tasks.classifier.scores.calibration import Calibration
 from fedp2p.tasks.classifier.scores.metrics import MAX_ROW_LOSS, ClassScore, Metrics
+from fedp2p.tasks.classifier.scores.profile import ScoreProfile
 from fedp2p.tasks.classifier.truth import Marks, Truth
 
 
@@ -29,6 +31,7 @@ class TagSheet:
         self._calibration = calibration
         self._counts = np.zeros((3, len(self.labels)))
         self._wrong = np.zeros(len(tags), bool)
+        self._best = np.zeros(len(tags))
         self._loss = 0.0
         self._done = 0
 
@@ -43,6 +46,7 @@ class TagSheet:
         given = np.pad(self._calibration.chosen(scores) if given is None else given, spare) & known
         self._counts += [part.sum(axis=0) for part in (given & present, given, present)]
         self._wrong[block] = (given != present).any(axis=1)
+        self._best[block] = scores.max(axis=1)
         self._loss += summed_loss(np.pad(scores, spare), present, known)
         self._done = block.stop
 
@@ -51,7 +55,8 @@ class TagSheet:
         return self._wrong
 
     def metrics(self, round_number: int) -> Metrics:
-        return tag_metrics(self._counts, self._loss, len(self._truth), self.labels, round_number)
+        metrics = tag_metrics(self._counts, self._loss, len(self._truth), self.labels, round_number)
+        return structs.replace(metrics, profile=ScoreProfile.of(self._best))
 
 
 def summed_loss(scores: NDArray[np.floating], present: Marks, known: Marks) -> float:

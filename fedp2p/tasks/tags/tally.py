@@ -2,18 +2,20 @@
 
 For each tag it has two histograms of logits: of the rows that have the tag, and of all other rows, whoever
 holds them. The rows that are known to lack a tag are counted only over all tags together, since a count
-for one tag would be its annotators' alone.
+for one tag would be its annotators' alone. One more histogram has each row's highest logit.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from fedp2p.model import Doubles, Floats
 from fedp2p.tasks.classifier.scores.calibration import SHARPNESSES, Calibration, sigmoid
 from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.classifier.scores.profile import ScoreProfile
 from fedp2p.tasks.classifier.truth import Truth
 from fedp2p.tasks.tags.metrics import tag_metrics
 
@@ -33,11 +35,11 @@ class TagTally:
 
     @property
     def size(self) -> int:
-        return (2 * BINS + 1) * len(self.labels) + BINS + 1
+        return (2 * BINS + 1) * len(self.labels) + 2 * BINS + 1
 
     def count(self, truth: Truth, outputs_for: Callable[[slice], Floats]) -> Doubles:
         total = np.zeros(self.size)
-        histograms, annotated, negatives, rows = self._parts(total)
+        histograms, annotated, negatives, best, rows = self._parts(total)
         for block in truth.blocks():
             logits, (present, known) = outputs_for(block)[:, :-1], truth.marks(block)
             bins = np.searchsorted(EDGES, logits, side="right")
@@ -45,16 +47,17 @@ class TagTally:
             histograms += np.bincount(cells.ravel(), minlength=histograms.size).reshape(histograms.shape)
             annotated += known.sum(axis=0)
             negatives += np.bincount(bins[known & ~present], minlength=BINS)
+            best += np.bincount(bins.max(axis=1), minlength=BINS)
             rows += len(logits)
         return total
 
     def rows_in(self, term: Doubles) -> float:
-        histograms, annotated, negatives, (rows,) = self._parts(term)
+        histograms, annotated, negatives, best, (rows,) = self._parts(term)
         claims = rows, annotated.max(), histograms.sum(axis=(0, 2)).max(), negatives.sum() / len(self.labels)
-        return float(max(claims) if term.min() >= 0 else np.inf)
+        return float(max(*claims, best.sum()) if term.min() >= 0 else np.inf)
 
     def read(self, total: Doubles, round_number: int) -> tuple[Metrics, Calibration] | None:
-        (untagged, tagged), annotated, negatives, (rows,) = self._parts(total.clip(0))
+        (untagged, tagged), annotated, negatives, best, (rows,) = self._parts(total.clip(0))
         if rows < 0.5:
             return None
         sharpness, shift, loss = _platt(tagged.sum(axis=0), negatives)
@@ -67,16 +70,18 @@ class TagTally:
         edges, every = _best_edges(right, wrong, due, scores), np.arange(len(self.labels))
         counts = np.array([right[every, edges], (right + wrong)[every, edges], due])
         metrics = tag_metrics(counts, loss, round(rows), self.labels, round_number)
+        metrics = structs.replace(metrics, profile=ScoreProfile.of_histogram(best, scores))
         thresholds = tuple(scores[edges].tolist())
         return metrics, Calibration(
             multi_label=True, rows=metrics.rows, sharpness=sharpness, shift=shift, thresholds=thresholds
         )
 
-    def _parts(self, total: Doubles) -> tuple[Doubles, Doubles, Doubles, Doubles]:
+    def _parts(self, total: Doubles) -> tuple[Doubles, Doubles, Doubles, Doubles, Doubles]:
         """Views, so a change to one is a change to the sum."""
         labels = len(self.labels)
-        histograms, annotated, negatives, rows = np.split(total, np.cumsum([2 * labels * BINS, labels, BINS]))
-        return histograms.reshape(2, labels, BINS), annotated, negatives, rows
+        ends = np.cumsum([2 * labels * BINS, labels, BINS, BINS])
+        histograms, annotated, negatives, best, rows = np.split(total, ends)
+        return histograms.reshape(2, labels, BINS), annotated, negatives, best, rows
 
 
 def _platt(positives: Doubles, negatives: Doubles) -> tuple[float, float, float]:

@@ -20,6 +20,7 @@ from fedp2p.protocol.state.scores import Count, Scores
 from fedp2p.tasks.classifier.lists import MOST_COMPARED
 from fedp2p.tasks.classifier.scores import pair_sketch, routing
 from fedp2p.tasks.classifier.scores.pair_sketch import Counts
+from fedp2p.tasks.classifier.scores.profile import STRANGE_BELOW, ScoreProfile
 from fedp2p.tasks.classifier.scores.routing import Route, Share
 
 MAX_ROW_LOSS = 10.0  # bounds what one row can do to a sum
@@ -76,6 +77,7 @@ class Metrics(Scores, frozen=True, kw_only=True):
     micro_f1: Share | None = None  # only where a text may have several labels
     routing: Annotated[tuple[Route, ...], Meta(max_length=8)] = ()  # for the targets that can be reached
     calibration_error: Share | None = None  # only of rows that are at hand
+    profile: ScoreProfile | None = None  # none under noise, and from earlier releases
     margins: Margins | None = None  # only of counts that carry noise
 
     @property
@@ -106,7 +108,7 @@ class Metrics(Scores, frozen=True, kw_only=True):
 
     def brief(self) -> Self:
         return structs.replace(
-            self, classes=(), confusion=(), commonest_confusions=(), crossings=(), routing=()
+            self, classes=(), confusion=(), commonest_confusions=(), crossings=(), routing=(), profile=None
         )
 
     def for_a_record(self) -> Self:
@@ -146,7 +148,7 @@ class Scoresheet:
         self._answers = np.zeros_like(self._truth)
         self._scores = np.zeros(len(truth))
         self._loss = 0.0
-        self._done = 0
+        self._done = self._strange = 0
 
     @classmethod
     def of(cls, answers: tuple[str, ...], truth: Sequence[str]) -> "Scoresheet":
@@ -165,6 +167,7 @@ class Scoresheet:
         block = slice(self._done, self._done + len(probabilities))
         self._answers[block] = probabilities.argmax(axis=1)
         self._scores[block] = probabilities.max(axis=1)
+        self._strange += int((probabilities.sum(axis=1) < STRANGE_BELOW).sum())
         self._loss += _summed_loss(probabilities, self._truth[block])
         self._done = block.stop
 
@@ -188,6 +191,7 @@ class Scoresheet:
             commonest_confusions=commonest(self.mistakes(), self.labels),
             routing=routing.routes(routing.histogram(self._scores, right, floors), floors),
             calibration_error=routing.calibration_error(self._scores, right),
+            profile=ScoreProfile.of(self._scores, self._strange),
         )
 
 
