@@ -68,7 +68,7 @@ def are_harder(own: ScoreProfile, shared: ScoreProfile) -> bool:
 
 class DriftWatch:
     def __init__(self, validation: ScoreProfile | None) -> None:
-        self.drifted = False
+        self.drifted, self._sum, self._texts = False, 0.0, 0
         self._validation = validation if validation and validation.rows else None
         self._first: ScoreProfile | None = None
         self._recent = deque[tuple[float, bool]](maxlen=RECENT_TEXTS)

@@ -14,7 +14,7 @@ from fedp2p.machine.resources import cores
 from fedp2p.model import Floats
 
 INPUTS, OUTPUT = ("input_ids", "attention_mask"), "scores"
-BATCH_TOKENS = 512  # a larger batch no longer fits the processor's cache
+BATCH_TOKENS = 192  # a larger batch has more padding, and no longer fits the processor's cache
 
 
 class OnnxRunner:
