@@ -5,10 +5,10 @@
 DATA_DIR holds the training and test files of banking, emotion and tags. One peer solves a head, each text is
 answered once, and streams are drawn from those answers. The cases are:
   banking  15 intents are left out of training, and are the new texts
-  private  the same under --epsilon 3, so that the first texts are the baseline
-  few      the same with 500 rows, of which about 50 validate
-  emotion  the new texts are Banking77's
+  few      the same answers, with a baseline of only 100 validation rows
+  none     the same with no validation rows, as under --epsilon, so that the first texts are the baseline
   tags     NLU++ banking, and the new texts are tweets
+  tuned    as banking, with the five skewed peers and default flags of benchmarks.decisions
 
 The rule was chosen with `--rows validation`, which reads no test file.
 """
@@ -22,12 +22,12 @@ from statistics import median
 from typing import Any
 
 import fedp2p
-from benchmarks.decisions import LEFT_OUT, rows_of
+from benchmarks.decisions import LEFT_OUT, SKEWED, rows_of
 from benchmarks.federations import trained
-from benchmarks.records import case_parser, measured
+from benchmarks.records import OUT, case_parser, measured
 from fedp2p.answers import Asking, answers_for, gists_of
-from fedp2p.data.dataset import Dataset
 from fedp2p.data.holdout import split_for_validation
+from fedp2p.data.partition import partition
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.serving.predictor import Predictor
 from fedp2p.serving.served import Servable
@@ -35,45 +35,35 @@ from fedp2p.status.drift import FIRST_TEXTS, DriftWatch
 from fedp2p.storage.versions import VersionStore
 from fedp2p.tasks.classifier.scores.profile import ScoreProfile
 
-CASES = ("banking", "private", "few", "emotion", "tags")
-NEW_TEXTS, FEW_ROWS = 600, 500
-ORDINARY_TEXTS = 1000  # at most, but for the first case
+CASES = ("banking", "few", "none", "tags", "tuned")
+NEW_TEXTS, FEW_ROWS = 600, 100
 NEW_SHARE, WITHIN, PATIENCE = 0.2, 300, 2000
 STREAMS = 200
 LONG_STREAMS, LONG_TEXTS = 20, 1_000_000  # for the first case only
 
 
-def answered(data: Path, case: str, split: str) -> dict[str, Any]:
+def answered(data: Path, task: str, split: str) -> dict[str, Any]:
     """The model's folder, then the best score and the strangeness of each ordinary and each new text."""
-    name = "train" if split == "validation" else "test"
-    if case in ("emotion", "tags"):
-        train, other = (_rows(data, case, one) for one in ("train", name))
-        ordinary, new = (
-            other.texts,
-            rows_of(data, f"{'emotion' if case == 'tags' else 'banking'}-{name}").texts,
-        )
+    name, has_tags = "train" if split == "validation" else "test", task == "tags"
+    if has_tags:
+        reading = Reading(multi_label=True)
+        train, other = (read_dataset([data / f"tags-{one}.jsonl"], reading) for one in ("train", name))
+        ordinary, new = other.texts, rows_of(data, f"emotion-{name}").texts
     else:
         train, other = rows_of(data, "banking-train"), rows_of(data, f"banking-{name}")
         unseen = Random(0).sample(sorted(set(train.labels)), LEFT_OUT)
         train = train.select([row for row, label in enumerate(train.labels) if label not in unseen])
-        ordinary, new = (
-            [
-                text
-                for text, label in zip(other.texts, other.labels, strict=True)
-                if (label in unseen) == is_new
-            ]
-            for is_new in (False, True)
-        )
-    plan = {"private": {"epsilon": 3.0}, "tags": {"multi_label": True}}.get(case, {})
+        pairs = list(zip(other.texts, other.labels, strict=True))
+        ordinary = [text for text, label in pairs if label not in unseen]
+        new = [text for text, label in pairs if label in unseen]
     if split == "validation":
-        ordinary = train.select(split_for_validation(train, private=case == "private")[1].tolist()).texts
-    if case == "few":
-        train = train.select(Random(0).sample(range(len(train.texts)), FEW_ROWS))
-        ordinary = sorted(set(ordinary) - set(train.texts))
-    folder = trained(f"drift-{case}", [train], tune="head", **plan)[0] / "peer1"
+        ordinary = train.select(split_for_validation(train)[1].tolist()).texts
+    folder = OUT / ("new-intents" if task == "tuned" else f"drift-{task}") / "peer1"
+    if not VersionStore(folder).kept():
+        plan: dict[str, Any] = {"tune": "head", "multi_label": True} if has_tags else {"tune": "head"}
+        shards, plan = (partition(train, SKEWED, 0), {}) if task == "tuned" else ([train], plan)
+        trained(folder.parent.name, shards, **plan)
     model = fedp2p.load(folder)
-    if case != CASES[0] and len(ordinary) > ORDINARY_TEXTS:
-        ordinary = Random(0).sample(ordinary, ORDINARY_TEXTS)
     pools = {"ordinary": ordinary, "new": Random(0).sample(new, min(NEW_TEXTS, len(new)))}
     return {"folder": str(folder)} | {pool: _summaries(model, texts) for pool, texts in pools.items()}
 
@@ -83,17 +73,19 @@ def _summaries(model: Predictor, texts: list[str]) -> list[tuple[float, bool]]:
     return [(one.score, one.strange) for one in gists_of(texts, answers_for(texts, scores, Asking()), scores)]
 
 
-def _rows(data: Path, task: str, name: str) -> Dataset:
-    if task == "tags":
-        return read_dataset([data / f"tags-{name}.jsonl"], Reading(multi_label=True))
-    return rows_of(data, f"{task}-{name}")
-
-
 def replayed(data: Path, case: str, split: str) -> dict[str, Any]:
-    answers = measured("drift-answers", f"{case} {split}", partial(answered, data, case, split))
+    task, random = case if case in ("tags", "tuned") else "banking", Random(0)
+
+    def answers_on(rows: str) -> Any:
+        return measured("drift-answers", f"{task} {rows}", partial(answered, data, task, rows))
+
+    answers = answers_on(split)
     version = VersionStore(Path(answers["folder"])).open()
     assert version is not None
-    profile, random = Servable.of(version, "auto").about.profile, Random(0)
+    profile = None if case == "none" else Servable.of(version, "auto").about.profile
+    if case == "few":
+        scores, strange = zip(*random.sample(answers_on("validation")["ordinary"], FEW_ROWS), strict=True)
+        profile = ScoreProfile.of(scores, sum(strange))
     ordinary, new = answers["ordinary"], answers["new"]
 
     def stream(new_share: float) -> Iterator[tuple[float, bool]]:

@@ -26,6 +26,7 @@ from typing import Any
 
 import aiohttp
 import numpy as np
+import psutil
 
 import fedp2p
 from benchmarks.decisions import SKEWED, rows_of
@@ -121,8 +122,8 @@ def speed(data: Path, state_dir: Path, seconds: float) -> dict[str, Any]:
             assert server.stderr is not None
             url = next(url for line in server.stderr for url in re.findall(r"http://[\d.:]+", line))
             served = {
-                "32 clients": asyncio.run(_under_load(url, texts, seconds, CLIENTS)),
-                "1 client": asyncio.run(_under_load(url, texts, seconds / 4, 1)),
+                "32 clients": asyncio.run(_under_load(url, server.pid, texts, seconds, CLIENTS)),
+                "1 client": asyncio.run(_under_load(url, server.pid, texts, seconds / 4, 1)),
             }
             memory.sample([server.pid])
         finally:
@@ -132,14 +133,16 @@ def speed(data: Path, state_dir: Path, seconds: float) -> dict[str, Any]:
     return {
         "serve": served,
         "serve_megabytes": memory.megabytes[0],
-        "pipeline_texts_a_second": stock,
-        "times_the_quickest_pipeline": served["32 clients"]["texts_a_second"] / max(stock.values()),
+        "pipeline": stock,
+        "times_the_quickest_pipeline": served["32 clients"]["texts_a_second"]
+        / max(one["texts_a_second"] for one in stock.values()),
     }
 
 
-async def _under_load(url: str, texts: list[str], seconds: float, clients: int) -> dict[str, float]:
+async def _under_load(url: str, pid: int, texts: list[str], seconds: float, clients: int) -> dict[str, float]:
     """Each client sends one text, and the next when that is answered."""
     upcoming, delays, began = cycle(texts), [], time.perf_counter()
+    cpu_before = _cpu_seconds(pid)
 
     async def client(session: aiohttp.ClientSession) -> None:
         while (sent := time.perf_counter()) < began + seconds:
@@ -153,19 +156,28 @@ async def _under_load(url: str, texts: list[str], seconds: float, clients: int) 
     median, slow = 1000 * np.percentile(delays, [50, 99])
     return {
         "texts_a_second": len(delays) / (time.perf_counter() - began),
+        "cpu_ms_a_text": 1000 * (_cpu_seconds(pid) - cpu_before) / len(delays),
         "median_ms": median,
         "p99_ms": slow,
     }
 
 
-def _stock_rate(classify: Any, texts: list[str], batch: int, seconds: float) -> float:
+def _stock_rate(classify: Any, texts: list[str], batch: int, seconds: float) -> dict[str, float]:
     """In this process, with no HTTP to pay for."""
     upcoming = cycle(texts)
     classify(list(islice(upcoming, batch)), batch_size=batch)
-    done, began = 0, time.perf_counter()
+    done, began, cpu_before = 0, time.perf_counter(), time.process_time()
     while time.perf_counter() < began + seconds:
         done += len(classify(list(islice(upcoming, 64)), batch_size=batch))
-    return done / (time.perf_counter() - began)
+    return {
+        "texts_a_second": done / (time.perf_counter() - began),
+        "cpu_ms_a_text": 1000 * (time.process_time() - cpu_before) / done,
+    }
+
+
+def _cpu_seconds(pid: int) -> float:
+    times = psutil.Process(pid).cpu_times()
+    return float(times.user + times.system)
 
 
 def streaming(data: Path, state_dir: Path, _seconds: float) -> dict[str, Any]:

@@ -6,6 +6,7 @@ down when it is back at zero. `benchmarks.drift --rows validation` replays what 
 """
 
 import math
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -53,7 +54,7 @@ class Baseline:
         return cls(tuple(LINES[places].tolist()), float(shares.sum()), deviation, profile.rows)
 
     def excess(self, score: float, strange: bool) -> float:
-        points = sum(score < line for line in self.lines) + strange
+        points = len(self.lines) - bisect_right(self.lines, score) + strange
         return (points - self.mean) / self.deviation - TOLERANCE - ERRORS / math.sqrt(self.rows)
 
 

@@ -119,6 +119,15 @@ async def test_it_runs_only_while_it_is_used_and_gets_each_model_once(start):
     assert (len(peer.starts), len(peer.loads)) == (2, 2)
 
 
+async def test_its_usage_is_of_the_served_version_and_leaves_out_its_own_trials(start):
+    peer = start()
+    first = (await peer.answerer.score(["a text"])).model
+    assert (peer.answerer.usage().answers.version, peer.answerer.usage().answers.texts) == (first, 0)
+    peer.store.keep(made_up.finished(2))
+    second = peer.store.use("2").version
+    await until(lambda: peer.answerer.usage().answers.version == second != first)
+
+
 async def test_one_that_hangs_is_ended(start):
     peer = start()
     await peer.answerer.score(["a text"])

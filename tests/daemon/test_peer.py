@@ -52,6 +52,8 @@ def test_a_peer_with_no_data_fetches_and_serves_the_model_and_signals_leave_poli
         statuses = until([holder, follower], agree_on_the_end, "the model fetched")
         assert statuses[1].model_hash == finished_demo.peers[0]["model_hash"]
         (prediction,) = request_predictions(follower.url, ["You charged my card twice this month."])
+        usage = follower.status().usage
+        assert usage.answers.labels == ((prediction.label, 1),) and usage.drift.validation.texts > 0
         assert prediction.label == "billing"
 
         learners = [processes_of(peer)[1] for peer in (holder, follower)]

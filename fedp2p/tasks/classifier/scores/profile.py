@@ -23,7 +23,9 @@ class ScoreProfile(Struct, frozen=True, kw_only=True):
         return cls(rows=len(ordered), below=tuple(np.searchsorted(ordered, LINES).tolist()), strange=strange)
 
     @classmethod
-    def of_histogram(cls, counts: NDArray[np.floating], edges: NDArray[np.floating], strange: float = 0) -> Self:
+    def of_histogram(
+        cls, counts: NDArray[np.floating], edges: NDArray[np.floating], strange: float = 0
+    ) -> Self:
         """`edges` are the scores between the bins."""
         below = np.cumsum(counts.clip(0))
         at_lines = np.rint(np.interp(LINES, edges, below[:-1])).astype(np.int64)
