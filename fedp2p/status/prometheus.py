@@ -17,7 +17,7 @@ from prometheus_client.registry import Collector
 
 from fedp2p.config.plan import FEW_LABELS
 from fedp2p.errors import printable
-from fedp2p.status.report import AnswerCounts, DriftStatus, PeerState, Status, Usage
+from fedp2p.status.report import AnswerCounts, DriftStatus, PeerState, Status, UsageStatus
 from fedp2p.tasks.classifier.scores.metrics import WIDEST_MARGIN
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -37,7 +37,7 @@ def render(status: Status) -> bytes:
     return generate_latest(_Snapshot([*own, *_usage(status.usage)]))
 
 
-def render_usage(usage: Usage) -> bytes:
+def render_usage(usage: UsageStatus) -> bytes:
     """For `fedp2p serve`, which has no status."""
     served = _served(usage.answers.version if usage.answers else None)
     return generate_latest(_Snapshot([*served, *_usage(usage)]))
@@ -134,7 +134,7 @@ def _scores(status: Status) -> Iterator[Metric]:
         yield family
 
 
-def _usage(usage: Usage) -> Iterator[Metric]:
+def _usage(usage: UsageStatus) -> Iterator[Metric]:
     requests = CounterMetricFamily("fedp2p_requests", "Requests to POST /predict", labels=["code"])
     for code, times in ({"200": 0} | usage.requests).items():
         requests.add_metric([code], times)

@@ -161,7 +161,7 @@ class DriftStatus(Struct, frozen=True, kw_only=True):
     first: TextShares | None  # of the first texts, once they stand in for too few validation rows
 
 
-class Usage(Struct, frozen=True, kw_only=True):
+class UsageStatus(Struct, frozen=True, kw_only=True):
     """Of `POST /predict`, since the start."""
 
     requests: dict[str, int] = {}  # by status code
@@ -196,7 +196,7 @@ class Status(Struct, frozen=True, kw_only=True):
     privacy: Privacy
     gossip: GossipStatus | None = None
     answers: AnswersStatus | None = None
-    usage: Usage = field(default_factory=Usage)
+    usage: UsageStatus = field(default_factory=UsageStatus)
     comparison: Comparison | None = None
     data: DataStatus | None = None
     noisy_rows: bool = False  # those of `data` and `members`

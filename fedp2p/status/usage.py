@@ -11,7 +11,7 @@ from itertools import accumulate
 from fedp2p.answers import Gist, Predictions
 from fedp2p.config.plan import FEW_LABELS
 from fedp2p.status.drift import DriftWatch
-from fedp2p.status.report import AnswerCounts, Delays, Usage
+from fedp2p.status.report import AnswerCounts, Delays, UsageStatus
 from fedp2p.tasks.classifier.scores.profile import ScoreProfile
 
 DELAYS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0)
@@ -107,12 +107,12 @@ class UsageMeter:
         if answered.watch.drifted != had_drifted:
             self._on_drift(scores.model, answered.watch.drifted)
 
-    def usage(self, served: ModelKey | None = None) -> Usage:
+    def usage(self, served: ModelKey | None = None) -> UsageStatus:
         """With the figures of the served model or, if that isn't known, of the last one that answered."""
         key = served or next(reversed(self._models), None)
         answered = key and (self._models.get(key) or _Answered(key[1]))
         *within, count = accumulate(self._delays)
-        return Usage(
+        return UsageStatus(
             requests={str(code): times for code, times in sorted(self._requests.items())},
             delays=Delays(count, self._seconds, tuple(zip(DELAYS_S, within, strict=True))),
             answers=answered.counts(key[0]) if key and answered else None,

@@ -21,7 +21,7 @@ from fedp2p.status.report import (
     RefusedPeer,
     Status,
     Traffic,
-    Usage,
+    UsageStatus,
     VersionStatus,
 )
 from fedp2p.status.server import serve_status
@@ -154,7 +154,7 @@ def own_answers(labels: tuple[str, ...]) -> AnswersStatus:
     )
 
 
-def used(labels: tuple[str, ...], score: float, texts: int = 300) -> Usage:
+def used(labels: tuple[str, ...], score: float, texts: int = 300) -> UsageStatus:
     meter, profile = UsageMeter(), ScoreProfile.of([0.55] * 100 + [0.99] * 900)
     gists = [Gist((labels[number % len(labels)],), score, False) for number in range(texts)]
     scores = Predictions("1-9f2c1a", labels, np.zeros(0), profile=profile)

@@ -10,7 +10,7 @@ from playwright.async_api import expect
 from fedp2p.daemon.reporter import Reporter
 from fedp2p.experiment.simulation.clock import run_in_virtual_time
 from fedp2p.network.wire import Meter
-from fedp2p.status.report import AdmittedMember, MembershipStatus, Usage
+from fedp2p.status.report import AdmittedMember, MembershipStatus, UsageStatus
 from fedp2p.storage.commands import Order
 from fedp2p.storage.versions import name_of
 from tests.daemon.test_mishaps import Sites
@@ -22,7 +22,7 @@ from tests.status.test_terminal import shown
 DROPPED = 100
 
 
-def status_of(machine, *, removed=False, tested=None, usage=Usage):
+def status_of(machine, *, removed=False, tested=None, usage=UsageStatus):
     """The node and the versions are real. `tested` is the state that was last scored on a test file."""
     host, store, made_up = machine.host, machine.store, training()
     dataset = replace(machine.rows.dataset, dropped={"no label": DROPPED})

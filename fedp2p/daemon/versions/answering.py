@@ -19,7 +19,7 @@ from fedp2p.serving.batcher import Batcher
 from fedp2p.serving.own import ServedHead, own_heads, served_head
 from fedp2p.serving.process import ServingProcess
 from fedp2p.serving.served import Follower, Servable
-from fedp2p.status.report import Usage
+from fedp2p.status.report import UsageStatus
 from fedp2p.status.usage import UsageMeter
 from fedp2p.storage.checkpoint import Checkpoint, Provenance
 from fedp2p.storage.records import Answers
@@ -67,7 +67,7 @@ class Answerer:
             return served_head(self.kept, self._answers) if self.kept else None
         return None
 
-    def usage(self) -> Usage:
+    def usage(self) -> UsageStatus:
         about = Servable.of(self.kept, self._answers).about if self.kept and self.head else None
         return self.meter.usage((about.version, about.profile) if about else None)
 
