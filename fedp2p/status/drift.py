@@ -35,7 +35,7 @@ ASSUMED_STRANGE, ASSUMED_LOW_SCORE = 0.05, 0.5  # until then, if there are none
 
 
 @dataclass(frozen=True)
-class Baseline:
+class UsualScores:
     """What is usual. By default no score counts, but a model is calibrated to call few texts strange."""
 
     lines: tuple[float, ...] = ()
@@ -62,8 +62,8 @@ def are_harder(own: ScoreProfile, shared: ScoreProfile) -> bool:
     """Whether one member's rows clearly score lower than all members' do."""
     if min(own.rows, shared.rows) < FEWEST_ROWS:
         return False
-    usual = Baseline.of(shared)
-    gap = Baseline.of(own, usual.lines).mean - usual.mean
+    usual = UsualScores.of(shared)
+    gap = UsualScores.of(own, usual.lines).mean - usual.mean
     return gap > CLEARLY_HARDER * usual.deviation / math.sqrt(own.rows)
 
 
@@ -111,7 +111,7 @@ class DriftWatch:
         return LIMIT + GROWTH * math.log(max(1, self._texts / RECENT_TEXTS))
 
     def _compare_with(self, profile: ScoreProfile | None) -> None:
-        self._baseline = Baseline.of(profile) if profile else Baseline()
+        self._baseline = UsualScores.of(profile) if profile else UsualScores()
         self.low_score = self._baseline.lines[1] if profile else ASSUMED_LOW_SCORE
         self._lacks_rows = profile is None or profile.rows < ENOUGH_ROWS
         self._sum, self._texts = 0.0, 0

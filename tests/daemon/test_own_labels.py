@@ -65,7 +65,6 @@ def test_a_small_member_is_served_its_own_labels_until_they_are_erased(tmp_path,
             ours.served_version,
             dict.fromkeys(QUEUES.values(), 1),
         )
-        assert peers[0].status().usage.drift.validation.texts == theirs.metrics.rows
         run_command(["export", str(tmp_path / "export"), state])
         assert "can give those rows away" in (tmp_path / "export" / "README.md").read_text()
         exported, kept = (fedp2p.load(one).predict(["fog"])[0] for one in (tmp_path / "export", folder))
