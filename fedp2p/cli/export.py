@@ -148,6 +148,7 @@ def _trial_texts(arguments: Namespace, state_dir: Path, version: Version) -> tup
 def _card(version: Version, answers: Answers) -> ModelCard:
     about = Servable.of(version, answers).about
     head = None if about.entities else served_head(version, answers)
+    compared = head.comparison if head and about.metrics and about.metrics is head.metrics else None
     provenance, progress, record = version.provenance, version.checkpoint.state.progress, version.record
     plan = provenance.plan
     privacy = statement(
@@ -164,9 +165,8 @@ def _card(version: Version, answers: Answers) -> ModelCard:
         federation=plan.federation,
         metrics=about.metrics,
         own_head=about.own_head,
-        scored_on=head.comparison.scored_on
-        if head and head.comparison and about.metrics is head.metrics
-        else "",
+        profile=about.profile,
+        scored_on=compared.scored_on if compared else "",
         guarantee=model_guarantee(plan, epsilon) + cumulative,
         statement=privacy.notes,
         version=version.name,

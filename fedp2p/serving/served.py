@@ -10,11 +10,13 @@ from fedp2p.config.plan import Plan
 from fedp2p.errors import BadInput
 from fedp2p.export.manifest import About
 from fedp2p.learner.encoder.pretrained import RecordedEncoder
-from fedp2p.serving.own import served_head
+from fedp2p.serving.own import ServedHead, served_head
+from fedp2p.status.drift import are_harder
 from fedp2p.storage.records import Answers
 from fedp2p.storage.versions import Version, VersionStore
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.classifier.scores.profile import ScoreProfile
 from fedp2p.tasks.entities.model import Tagger
 
 M = TypeVar("M", Classifier, Tagger)
@@ -51,14 +53,28 @@ class Servable(Generic[M]):
         head = served_head(version, answers)
         # The federation scored each row among the labels of its own list.
         is_as_scored = not Classifier.of(version.model).lists and head.kind != "own"
+        federation = about.metrics if is_as_scored else None
+        # Under --epsilon a member's own figures carry no noise, so only a head that holds its rows has them.
+        is_covered = provenance.plan.private and not head.holds_rows
         about = structs.replace(
             about,
             labels=head.model.labels,
             calibration=head.model.calibration,
-            metrics=about.metrics if is_as_scored else head.metrics,
+            metrics=federation if is_as_scored or is_covered else head.metrics,
+            profile=None if provenance.plan.private else _profile(head, federation),
             own_head=head.holds_rows,
         )
         return Servable(about, provenance.plan, encoder, head.model)
+
+
+def _profile(head: ServedHead, federation: Metrics | None) -> ScoreProfile | None:
+    """The federation's has more rows. But a member whose texts are harder than the others' has not drifted.
+
+    Cross-validated rows won't do, since the shared model has learnt them.
+    """
+    shared, compared = federation.profile if federation else None, head.comparison
+    own = compared.shared.profile if compared and compared.scored_on == "validation" else None
+    return own if own and (shared is None or are_harder(own, shared)) else shared
 
 
 class Follower:

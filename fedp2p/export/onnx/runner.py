@@ -16,7 +16,7 @@ from fedp2p.tasks.entities.pieces import cut, tagged
 from fedp2p.tasks.entities.tagged import Tagged
 
 INPUTS, OUTPUT = ("input_ids", "attention_mask"), "scores"
-BATCH_TOKENS = 512  # a larger batch no longer fits the processor's cache
+BATCH_TOKENS = 192  # a larger batch has more padding, and no longer fits the processor's cache
 
 
 class OnnxRunner:
