@@ -15,7 +15,7 @@ from fedp2p.daemon.membership.overview import overview
 from fedp2p.errors import printable
 from fedp2p.status.client import status_if_any
 from fedp2p.status.report import AdmittedMember, MembershipStatus
-from fedp2p.status.terminal import duration, open_console
+from fedp2p.status.terminal import duration, show
 from fedp2p.storage import registry
 
 
@@ -46,7 +46,7 @@ def run(arguments: Namespace) -> None:
     for issued in administration.open_invitations():
         until = datetime.fromtimestamp(issued.expires_at)
         notes.append(f"{issued.name} is invited, until {until:%Y-%m-%d %H:%M}.")
-    open_console().print(_table(members))
+    show(_table(members))
     return print("\n".join(map(printable, notes)))
 
 

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from fedp2p.cli.flags.state_dir import add_state_dir_flag, state_dir_from
 from fedp2p.errors import BadInput, printable
-from fedp2p.status.terminal import open_console
+from fedp2p.status.terminal import show
 from fedp2p.storage.checkpoint import VersionRecord
 from fedp2p.storage.records import Serving
 from fedp2p.storage.table import RECEIPT
@@ -57,7 +57,7 @@ def _list(store: VersionStore, arguments: Namespace) -> None:
         mark, members = "*" * (record.version == choice.version), ", ".join(record.members)
         cells = mark, *(row.get(heading, "none") for heading in headings), members
         table.add_row(*(Text(printable(cell)) for cell in cells))
-    open_console().print(table)
+    show(table)
     pinned = ", and is pinned until `fedp2p models use latest`" if choice.pinned else ""
     print(f"* is served{pinned}. Scores are on the federation's validation rows of the day.")
     if any(scores and scores.margins for scores in (Metrics.of(record.metrics) for record in records)):

@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
             if arguments.json:
                 _print_json(changed, one_line=arguments.watch)
             else:
-                console.print(_view(changed, console))
+                terminal.show(_view(changed, console))
 
 
 def _ask(url: str | None) -> Statuses:

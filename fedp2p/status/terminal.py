@@ -33,6 +33,14 @@ def open_console() -> Console:
     return console
 
 
+def show(renderable: RenderableType) -> None:
+    """Without the spaces that fill a table's last column."""
+    console = open_console()
+    with console.capture() as captured:
+        console.print(renderable)
+    print("\n".join(line.rstrip(" ") for line in captured.get().split("\n")), end="", flush=True)
+
+
 def summary(metrics: Scores) -> str:
     if not isinstance(metrics, Metrics):
         return f"loss {metrics.loss:.4g} on {plural(metrics.rows, 'row')}"

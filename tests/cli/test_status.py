@@ -36,6 +36,12 @@ async def test_with_no_url_every_peer_here_is_shown(peers, capsys):
     assert all(f"{peer.status.name} in federation" in shown and peer.url in shown for peer in peers)
 
 
+async def test_piped_lines_end_with_their_last_word(peers, capsys):
+    await status()
+    lines = capsys.readouterr().out.split("\n")
+    assert len(lines) > 20 and lines[-2] and lines == [line.rstrip() for line in lines]
+
+
 async def test_json_is_a_list_only_for_several_peers(peers, capsys):
     await status("--json")
     assert [peer["name"] for peer in json.loads(capsys.readouterr().out)] == ["ward-1", "ward-2"]
