@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import structs
 
 from fedp2p.config.plan import Plan, PlanFlags, as_flags, draft
-from fedp2p.daemon.planning.completion import BY_DEFAULT, NAMED, REASONS, TRAINED, Choice, encoder_reason
+from fedp2p.daemon.planning.completion import Choice, encoder_reason
 from fedp2p.daemon.planning.resolution import OfferedPlan, resolve
 from fedp2p.daemon.settings import Settings
 from fedp2p.data.language import WHOLE, Foreign, default_encoder, why_multilingual
@@ -26,7 +26,7 @@ from fedp2p.learner.encoder.hub import cached_snapshot
 from fedp2p.learner.encoder.pretrained import RecordedEncoder
 from fedp2p.network.endpoints import Endpoint, is_local
 from fedp2p.network.mesh.dialling import DialFailed, Dialler
-from fedp2p.network.mesh.frames import JoinRequest, Terms
+from fedp2p.network.mesh.frames import EncoderReason, JoinRequest, Standing, Terms
 from fedp2p.network.mesh.terms import fields_of, plan_of
 from fedp2p.storage.checkpoint import last_provenance
 
@@ -46,8 +46,8 @@ def first_choice(settings: Settings, foreign: Foreign | None = None) -> Choice:
         asking = [loop.create_task(_terms_at(address, settings)) for address in settings.join]
         answers = loop.run_until_complete(asyncio.gather(*asking))
         loop.close()
-        for terms in sorted(filter(None, answers), key=lambda one: -one.standing):
-            if terms.standing and terms.plan.get("federation") == draft(flags).federation:
+        for terms in sorted(filter(None, answers), key=lambda one: one.standing, reverse=True):
+            if terms.standing > Standing() and terms.plan.get("federation") == draft(flags).federation:
                 return _taken(_fixed(settings), terms, None, foreign)
     if foreign and "model" not in flags:
         log.info("%s", why_multilingual(foreign))
@@ -126,10 +126,9 @@ def _offer(flags: PlanFlags, terms: Terms, current: Choice | None) -> tuple[Plan
 
 def _taken(flags: PlanFlags, terms: Terms, current: Choice | None, foreign: Foreign | None) -> Choice:
     plan, at_hand = _offer(flags, terms, current)
-    standing, own = terms.standing, encoder_reason(flags, foreign)
-    theirs = standing % REASONS if standing < TRAINED else NAMED
-    standing += max(0, own - theirs)
-    if foreign and theirs < own < NAMED:
+    own, theirs = encoder_reason(flags, foreign), terms.standing.encoder
+    standing = Standing(terms.standing.asked, max(own, theirs))
+    if foreign and theirs < own < EncoderReason.NAMED:
         log.info("took the plan of %s, but %s", terms.issuer, why_multilingual(foreign))
         wanted = default_encoder(foreign, flags)
         if any(field in flags or getattr(plan, field) != usual for field, usual in WHOLE.items()):
@@ -149,7 +148,7 @@ def _taken(flags: PlanFlags, terms: Terms, current: Choice | None, foreign: Fore
     commit = "" if at_hand else choice.provenance.model_commit
     commit = commit and f" (the encoder at commit {commit:.8})"
     log.info("took from %s: %s%s", terms.issuer, as_flags(plan, taken), commit)
-    if BY_DEFAULT < theirs < NAMED and "model" in taken:
+    if EncoderReason.DEFAULT < theirs < EncoderReason.NAMED and "model" in taken:
         log.info("the encoder is multilingual, as a founder's texts are not English")
     return replace(choice, plan=plan, standing=standing, foreign=foreign)
 

@@ -11,17 +11,18 @@ from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.declared import declared_settings
 from fedp2p.learner.encoder.tokenizer import FolderTokenizer
+from fedp2p.network.mesh.frames import EncoderReason, Standing
 from fedp2p.storage.checkpoint import Provenance
 
-TRAINED = 2**20  # the standing of a plan that a run has begun under
-# A standing's lowest two bits say why its plan has that encoder. A later reason outranks an earlier one.
-BY_DEFAULT, BY_LANGUAGE, BY_LONG_TEXTS, NAMED = range(REASONS := 4)
+TRAINED = Standing(2**20, EncoderReason.NAMED)  # of a plan that a run has begun under
 
 
-def encoder_reason(flags: PlanFlags, foreign: Foreign | None) -> int:
+def encoder_reason(flags: PlanFlags, foreign: Foreign | None) -> EncoderReason:
     if "model" in flags:
-        return NAMED
-    return BY_DEFAULT if foreign is None else BY_LONG_TEXTS if foreign.are_long else BY_LANGUAGE
+        return EncoderReason.NAMED
+    if foreign is None:
+        return EncoderReason.DEFAULT
+    return EncoderReason.LONG_TEXTS if foreign.are_long else EncoderReason.LANGUAGE
 
 
 def new_plan(flags: PlanFlags, model_folder: Path) -> Plan:
@@ -37,7 +38,7 @@ class Choice:
     model_folder: Path
     model_digest: str
     reading_digest: str
-    standing: int  # how much its user has asked for, above all where that is no default
+    standing: Standing
     foreign: Foreign | None = None  # this peer's texts
 
     @classmethod
@@ -56,7 +57,7 @@ class Choice:
             folder,
             pretrained.digest(folder),
             pretrained.reading_digest(folder),
-            REASONS * asked + encoder_reason(flags, foreign),
+            Standing(asked, encoder_reason(flags, foreign)),
             foreign,
         )
 

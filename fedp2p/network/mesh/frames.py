@@ -1,5 +1,6 @@
 """What peers say to each other inside their TLS. Each frame is msgpack."""
 
+from enum import IntEnum
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -17,6 +18,22 @@ SignedRecords = Annotated[list[SignedRecord], Meta(max_length=8 * MAX_MEMBERS)]
 LinkCause = Literal["pending", "copy", "removed"]
 InvitationCause = Literal["used", "expired", "withdrawn", "unconfirmed", "taken", "known", "powerless"]
 Digest = Annotated[bytes, Meta(max_length=32)]
+
+
+class EncoderReason(IntEnum):
+    """Why a plan has its encoder. A later reason outranks an earlier one."""
+
+    DEFAULT = 0
+    LANGUAGE = 1
+    LONG_TEXTS = 2
+    NAMED = 3
+
+
+class Standing(Struct, frozen=True, order=True, array_like=True):
+    """A new peer takes the plan of a higher one."""
+
+    asked: Number = 0  # how much its user has asked for, above all where that is no default
+    encoder: EncoderReason = EncoderReason.DEFAULT
 
 
 class _Frame(Struct, frozen=True, tag=True, array_like=True):
@@ -48,7 +65,7 @@ class Terms(_Frame, frozen=True):
     reading_digest: Word
     min_peers: Annotated[int, Meta(ge=1, le=2**31)]
     model_commit: HubCommit = ""  # only to fetch the encoder by
-    standing: Number = 0  # a new peer takes the plan of a higher one
+    standing: Standing = Standing()
     lineage: Lineage | None = None
     invite_only: bool = False
     name: Word = ""  # that a visitor is invited under
