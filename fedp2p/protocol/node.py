@@ -33,7 +33,7 @@ from fedp2p.protocol.messages import (
     Prepare,
     Refused,
 )
-from fedp2p.protocol.readiness import Readiness, counted
+from fedp2p.protocol.readiness import Readiness, Verdict, counted
 from fedp2p.protocol.records import Headway, Lineage, Member, VersionRequest
 from fedp2p.protocol.replica import Replica
 from fedp2p.protocol.rounds.aggregator import Aggregator, Summation
@@ -138,14 +138,14 @@ class Node:
 
     def view(self) -> View:
         membership, contributor, names = self._membership, self._contributor, self._membership.names()
-        elected = names[self._aggregator.elected]
+        elected, me = names[self._aggregator.elected], self._me_among_others()
         gossip = GossipView.of(contributor, elected, names) if self._gossips else None
         return View(
             name=names[self.me.id],
-            me=self._me_among_others(),
+            me=me,
             rules=self._replica.rules,
             state=self.state,
-            activity=self._activity(),
+            activity=self._activity(me, self._readiness.verdict()),
             members=member_views(membership, self._replica.position),
             aggregator=None if gossip else elected,
             gossip=gossip,
@@ -282,11 +282,8 @@ class Node:
     def _count_bad_term(self) -> None:
         self._refused_messages += 1
 
-    def _activity(self) -> Activity:
-        aggregator, verdict = self._aggregator, self._readiness.verdict()
-        return activity_of(
-            self._me_among_others(), self._replica, verdict, aggregator.pause, aggregator.overdue
-        )
+    def _activity(self, me: Member, verdict: Verdict) -> Activity:
+        return activity_of(me, self._replica, verdict, self._aggregator.pause, self._aggregator.overdue)
 
     def _lineage(self) -> Lineage | None:
         return self.state.lineage if self.state else None
@@ -296,7 +293,7 @@ class Node:
             if self.state:
                 with suppress(Unable):  # it sits out, and says why
                     self._source.squared_ledger(self.state)
-            self._readiness.review()
-            self._membership.update_me(phase=self._activity().phase)
+            activity = self._activity(self._me_among_others(), self._readiness.review())
+            self._membership.update_me(phase=activity.phase)
             self._chunk_store.sweep()
             await asyncio.sleep(UPKEEP_S)

@@ -17,8 +17,9 @@ from fedp2p.protocol.state.task import Task
 from fedp2p.protocol.sums.givers import as_givers, could_mask, with_followers
 
 WITHOUT = "`fedp2p retrain --without NAME` goes on without one"
+THIRD_MEMBER = "waiting a moment for a third member, since updates can't be masked without one"
 SETTLE_S = 1.5  # after an arrival, since peers that were started together arrive one by one
-PAIR_SETTLE_S = 5.0  # before two found a federation, as a third that was started with them would give masks
+THIRD_FOUNDER_S = 5.0  # after the second founder's arrival, for a third that was started with them
 UNMASK_AFTER_S = 10.0  # of missing a run's third member, which may only be new to this peer, or slow
 FAIL_AFTER_S = 90.0  # of waiting for faulty members; a learner is restarted and tried again within that
 
@@ -74,13 +75,42 @@ class Readiness:
         self._maskless_since: float | None = None
 
     def verdict(self) -> Verdict:
+        return self._with_patience(self._decided())
+
+    def review(self) -> Verdict:
+        """The verdict, after noting since when it has been so. Call it regularly."""
+        self._has_seen_training |= any(member.phase == "training" for member in self._membership.live)
         verdict = self._decided()
-        since = now() if self._maskless_since is None else self._maskless_since
-        if self._loses_masks(verdict) and now() - since < UNMASK_AFTER_S:
-            return Wait(
-                "waiting a moment for a third member, since updates can't be masked without one", False
-            )
+        is_faulty = isinstance(verdict, Wait) and verdict.fault
+        self._faulty_since = (self._faulty_since or now()) if is_faulty else None
+        self._maskless_since = (self._maskless_since or now()) if self._loses_masks(verdict) else None
+        return self._with_patience(verdict)
+
+    def minority(self, state: State, members: Sequence[Member]) -> Wait | None:
+        live = as_givers(self._task, self._membership.live, state)
+        return minority(state, members, live, _not_counted(state, live, self._membership.expelled))
+
+    def _decided(self) -> Verdict:
+        resuming = not (self._has_seen_training or self._replica.has_grown)
+        membership, state = self._membership, self._replica.state
+        verdict = decide(self._task, state, membership.live, self._min_peers, resuming, membership.expelled)
+        beginning = isinstance(verdict, Start) or (isinstance(verdict, Train) and resuming)
+        if beginning and now() - membership.last_arrival < SETTLE_S:
+            return Wait("about to start", lasting=False)
         return verdict
+
+    def _with_patience(self, verdict: Verdict) -> Verdict:
+        if isinstance(verdict, Wait) and verdict.fault and _seconds_since(self._faulty_since) > FAIL_AFTER_S:
+            return Fail(verdict.fault)
+        return Wait(THIRD_MEMBER, lasting=False) if self._awaits_a_third(verdict) else verdict
+
+    def _awaits_a_third(self, verdict: Verdict) -> bool:
+        """Two don't go unmasked while a third may be about to arrive, or to come back."""
+        membership = self._membership
+        if isinstance(verdict, Start) and self._replica.state is None:
+            is_pair = self._task.plan.masks_possible and len(membership.live) == 2
+            return is_pair and _seconds_since(membership.last_arrival) < THIRD_FOUNDER_S
+        return self._loses_masks(verdict) and _seconds_since(self._maskless_since) < UNMASK_AFTER_S
 
     def _loses_masks(self, verdict: Verdict) -> bool:
         state, plan = self._replica.state, self._task.plan
@@ -88,29 +118,9 @@ class Readiness:
             return False
         return is_masked(plan, len(state.attendance.members))
 
-    def _decided(self) -> Verdict:
-        resuming = not (self._has_seen_training or self._replica.has_grown)
-        membership, state = self._membership, self._replica.state
-        verdict = decide(self._task, state, membership.live, self._min_peers, resuming, membership.expelled)
-        beginning = isinstance(verdict, Start) or (isinstance(verdict, Train) and resuming)
-        is_pair = state is None and self._task.plan.masks_possible and len(membership.live) == 2
-        if beginning and now() - membership.last_arrival < (PAIR_SETTLE_S if is_pair else SETTLE_S):
-            return Wait("about to start", lasting=False)
-        hopeless = self._faulty_since is not None and now() - self._faulty_since > FAIL_AFTER_S
-        return Fail(verdict.fault) if isinstance(verdict, Wait) and verdict.fault and hopeless else verdict
 
-    def minority(self, state: State, members: Sequence[Member]) -> Wait | None:
-        live = as_givers(self._task, self._membership.live, state)
-        return minority(state, members, live, _not_counted(state, live, self._membership.expelled))
-
-    def review(self) -> None:
-        self._has_seen_training |= any(member.phase == "training" for member in self._membership.live)
-        verdict = self._decided()
-        self._maskless_since = (self._maskless_since or now()) if self._loses_masks(verdict) else None
-        if isinstance(verdict, Fail) or (isinstance(verdict, Wait) and verdict.fault):
-            self._faulty_since = self._faulty_since or now()
-        else:
-            self._faulty_since = None
+def _seconds_since(moment: float | None) -> float:
+    return 0.0 if moment is None else now() - moment
 
 
 def decide(
@@ -129,10 +139,7 @@ def decide(
         return _gathering(live, expected) or _start(task, state, ready, coming, untrained)
     excused = _not_counted(state, live, removed)
     if state.done:
-        is_due = succession.is_due(
-            task.plan, state, _coming(task, succession.of_the_federation(state, live))[0]
-        )
-        return _next_run(task, state, live, min_peers, excused) if is_due else Rest()
+        return _next_run(task, state, live, min_peers, excused)
     givers = as_givers(task, live, state)
     verdict = _going_on(task, state, givers, min_peers, resuming, excused)
     is_stuck = isinstance(verdict, Wait) and verdict.lasting and not verdict.fault
@@ -167,8 +174,10 @@ def _not_counted(state: State, live: Sequence[Member], removed: Collection[str])
 
 def _next_run(
     task: Task, state: State, live: Sequence[Member], min_peers: int, excused: Collection[str]
-) -> Wait | Start:
+) -> Wait | Start | Rest:
     ours, untrained = _coming(task, succession.of_the_federation(state, live))
+    if state.done and not succession.is_due(task.plan, state, ours):
+        return Rest()
     ready = [member for member in ours if member.ready and not member.needs_budget]
     if not (state.origin.finished and state.attendance.members):
         wait = _gathering(live, 1 if excused else min_peers) or minority(state, ready, ours, excused)
