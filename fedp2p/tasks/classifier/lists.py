@@ -35,13 +35,11 @@ def as_marks(lists: Lists, labels: int) -> NDArray[np.bool_]:
 
 def list_of(lists: Lists, held: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """The labels among which a member chooses that holds these. It may have joined after the run began."""
-    marks = as_marks(lists, len(held))
-    shared = (marks & held).sum(axis=1)
-    return np.asarray(marks[shared == shared.max()].any(axis=0) | held)
+    return np.asarray(as_marks(lists, len(held))[_nearest(lists, held)].any(axis=0) | held)
 
 
 def place_of(lists: Lists, held: NDArray[np.bool_]) -> int:
-    return int((as_marks(lists, len(held)) & held).sum(axis=1).argmax())
+    return int(_nearest(lists, held)[0])
 
 
 def crossings(lists: Lists, held: NDArray[np.bool_], answers: Sequence[int]) -> NDArray[np.float64]:
@@ -66,6 +64,12 @@ def crossings_in(lists: Lists, total: NDArray[np.float64]) -> tuple[tuple[int, .
 
 def are_one(one: frozenset[str], other: frozenset[str]) -> bool:
     return 2 * len(one & other) >= min(len(one), len(other))
+
+
+def _nearest(lists: Lists, held: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """The places of the lists that have most of these labels."""
+    shared = (as_marks(lists, len(held)) & held).sum(axis=1)
+    return np.flatnonzero(shared == shared.max())
 
 
 def _longest_first(labels: frozenset[str]) -> tuple[int, list[str]]:
