@@ -1,12 +1,16 @@
 """Which of a version's heads answers: the shared one, or one of this member's. Imports no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import msgspec
+from msgspec import structs
 
+from fedp2p.data.spelling import as_spelt_in
 from fedp2p.errors import BadInput
-from fedp2p.storage.records import Answers
+from fedp2p.storage.records import Answers, GivenRows
+from fedp2p.storage.table import ROWS
 from fedp2p.storage.versions import Version
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.gain import Comparison
@@ -34,6 +38,28 @@ def own_heads(own: bytes | None) -> OwnHeads | None:
         return msgspec.msgpack.decode(own, type=OwnHeads) if own else None
     except msgspec.DecodeError:
         return None
+
+
+def check_fitted(version: Version, folder: Path) -> None:
+    """Raises `BadInput` if a peer stopped before it could choose between its own labels and the shared."""
+    if version.own is not None or not (version.finished and version.provenance.has_data):
+        return
+    shared, given = Classifier.of(version.model), ROWS.read(folder) or GivenRows()
+    known = as_spelt_in(shared.labels, given.labels)
+    kept_out = sum(rows for label, rows in given.labels.items() if label not in known)
+    if shared.lists or 2 * kept_out > sum(given.labels.values()):
+        raise BadInput(
+            f"this member's own head for version {version.name} is not fitted yet, and the shared labels may "
+            "not be its own: let its peer run until it is done, or give --answers shared"
+        )
+
+
+def for_trials(version: Version) -> Version:
+    """With heads that were fitted without this member's validation rows."""
+    if (own := own_heads(version.own)) is None:
+        return version
+    heads = {kind: head.for_trials() for kind, head in own.heads.items()}
+    return replace(version, own=msgspec.msgpack.encode(structs.replace(own, heads=heads)))
 
 
 _known = WeakKeyDictionary[Version, dict[Answers, ServedHead]]()

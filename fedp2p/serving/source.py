@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, get_args
 from fedp2p.errors import BadInput, Failure
 from fedp2p.serving.exports import is_export, open_export
 from fedp2p.serving.machine import Machine
+from fedp2p.serving.own import check_fitted
 from fedp2p.serving.predictor import Predictor
 from fedp2p.serving.served import Follower, Servable
 from fedp2p.storage import registry
@@ -86,6 +87,8 @@ class ModelSource:
             if version := self._store.open(wanted):
                 self.answers = answers or (ANSWERS.read(self.folder) or SavedAnswers()).answers
                 Servable.of(version, self.answers)  # so that all commands refuse alike
+                if self.answers == "auto":
+                    check_fitted(version, self.folder)
                 self.version, self._follower = version, None if wanted else Follower(self._store, version)
                 return
         where = f"in {folder}" if folder else "on this machine"

@@ -1,14 +1,19 @@
 """Members' own heads, from the real worker on made-up features. A text is a topic's number and a row's."""
 
+from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 
+import msgspec
 import numpy as np
 import pytest
 import torch
 from msgspec import structs
 
+from fedp2p.answers import Predictions
 from fedp2p.config.plan import Plan, settle
+from fedp2p.daemon.own_rows import OwnRows
+from fedp2p.daemon.versions.answering import Answerer
 from fedp2p.data.dataset import join_tags
 from fedp2p.data.spelling import merged
 from fedp2p.learner.batching import BatchLoader
@@ -16,12 +21,14 @@ from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.rows import Rows
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.model import Shape
+from fedp2p.storage.versions import Version
 from fedp2p.tasks.choice import built_in_task
 from fedp2p.tasks.classifier.lists import label_lists
 from fedp2p.tasks.classifier.network import ClassifierParameters
 from fedp2p.tasks.labels.worker import LabelWorker
 from fedp2p.tasks.own.records import Company
 from fedp2p.tasks.tags.worker import TagWorker
+from tests.storage import made_up
 
 WIDTH, TOPICS, NONSENSE = 64, 12, 12
 CENTRES = (
@@ -43,6 +50,9 @@ class MadeUpBackbone:
     reader = SimpleNamespace(read=lambda text: (np.array(text.split()[:2], int), False))
     max_tokens = 8
 
+    def __init__(self, blur):
+        self._lost = (blur * CENTRES).astype(np.float32)
+
     def parameters(self, model):
         head = torch.tensor(model.head, requires_grad=False)
         basis = model.outlier_basis if model.outlier_basis.size else np.zeros((2, WIDTH), np.float32)
@@ -52,21 +62,26 @@ class MadeUpBackbone:
         return ClassifierParameters(head, {}, head, True, *arrays, model.calibration)
 
     def features(self, _, rows, afresh=False):
-        return torch.tensor(np.array([vector(*row.tolist()) for row in rows]))
+        return torch.tensor(np.array([vector(*row.tolist()) - self._lost[row[0]] for row in rows]))
+
+
+@cache
+def text_of(topic, row):
+    """Words make each text unlike the others."""
+    return f"{topic} {row} {np.random.default_rng([row, topic]).bytes(20).hex()}"
 
 
 def rows_of(names, each, first):
-    """Words make each text unlike the others."""
     counts = each if isinstance(each, dict) else dict.fromkeys(names, each)
     pairs = [(topic, row) for topic in names for row in range(first, first + counts[topic])]
-    texts = [f"{topic} {row} {np.random.default_rng([row, topic]).bytes(20).hex()}" for topic, row in pairs]
-    return texts, [names[topic] for topic, _ in pairs]
+    return [text_of(*pair) for pair in pairs], [names[topic] for topic, _ in pairs]
 
 
 class Members:
     """They solve the shared head as a run would. Each has its labels by topic, and its rows of each."""
 
-    def __init__(self, *holdings, **plan):
+    def __init__(self, *holdings, blur=0.0, **plan):
+        self._backbone, self.heads = MadeUpBackbone(blur), cache(self._fitted)
         self.task, self.names = built_in_task(settle(Plan(wide=0, **plan))), [names for names, _ in holdings]
         self.workers = [self._worker(*rows_of(*one, 1000 * place)) for place, one in enumerate(holdings)]
         schemas = [worker.schema for worker in self.workers]
@@ -91,12 +106,12 @@ class Members:
 
     def _worker(self, texts, labels):
         worker = object.__new__(TagWorker if self.task.plan.multi_label else LabelWorker)
-        worker.task, worker.backbone, worker._settings = self.task, MadeUpBackbone(), LearnerSettings()
+        worker.task, worker.backbone, worker._settings = self.task, self._backbone, LearnerSettings()
         worker.loader, worker._cached = BatchLoader(SharedCounters(), torch.device("cpu")), list
         worker.prepare(texts, labels)
         return worker
 
-    def heads(self, member):
+    def _fitted(self, member):
         others = {f"m{place}": one.schema for place, one in enumerate(self.workers) if place != member}
         company = Company(
             labels=others, untrained=self.untrained, has_trained=not self.untrained, metrics=self.scores
@@ -191,13 +206,14 @@ def test_a_fine_list_is_told_by_the_coarse_one_that_they_are_synonyms():
     assert fine_lost < 0.2 * fine_rows and coarse_lost > 0.6 * coarse_rows
     assert members.heads(0).auto == "own"
     members.scores = structs.replace(members.scores, crossings=((fine_rows, fine_lost), (0, coarse_rows)))
+    members.heads.cache_clear()
     assert members.heads(0).auto == "shared"
 
 
 def test_a_name_for_texts_that_others_give_a_label_which_this_member_lacks():
     members = Members((FINE, 60), (FINE, 60), (part(FINE, range(2, 8)) | {1: FINE[0]}, 20))
     assert [members.heads(member).auto for member in range(3)] == ["shared", "shared", "own"]
-    assert "fine 00 for other texts" in members.heads(2).warnings[0]
+    assert "1 label for other texts than this member does (fine 00)" in members.heads(2).warnings[0]
 
 
 @pytest.mark.parametrize("rows_each", [9, 100])
@@ -221,26 +237,28 @@ def test_a_rare_label_is_added_to_the_shared_ones_for_its_holder(name, rows, rec
     served = members.served(0)
     assert members.model.labels == tuple(common.values()) and served.labels == (*common.values(), name)
     assert members.accuracy(served, common) > members.accuracy(members.model, common) - 0.02
-    assert members.accuracy(served, {topic: name}) >= recall and members.heads(0).heads["list"].holds_rows
+    head = members.heads(0).heads["list"]
+    assert members.accuracy(served, {topic: name}) >= recall and head.holds_rows
+    assert len(head.trial_matrix) == len(head.matrix) and head.for_trials().matrix != head.matrix
 
 
 def test_one_name_with_two_meanings_harms_neither_member_and_both_are_told():
     swapped = FINE | {0: FINE[1], 1: FINE[0]}
     members = Members((FINE, 100), (swapped, 100))
     for member, names in enumerate(members.names):
-        assert "fine 00, fine 01 for other texts" in members.heads(member).warnings[0]
+        assert "does (fine 00, fine 01)" in members.heads(member).warnings[0]
         assert (
             members.accuracy(members.served(member), names)
             > members.accuracy(members.alone(member), names) - 0.01
         )
 
     members = Members((FINE, 100), (swapped, 15))
-    assert "fine 00, fine 01 for other texts" in members.heads(1).warnings[0]
+    assert "does (fine 00, fine 01)" in members.heads(1).warnings[0]
     assert members.accuracy(members.served(1), swapped) > members.accuracy(members.alone(1), swapped)
 
     members = Members((FINE, 40), (COARSE | dict.fromkeys(range(4), FINE[11]), 20))
     for member, names in enumerate(members.names):
-        assert "also has the label fine 11 in another list" in members.heads(member).warnings[0]
+        assert "also has 1 label in another list (fine 11)" in members.heads(member).warnings[0]
         assert (
             members.accuracy(members.served(member), names)
             > members.accuracy(members.alone(member), names) - 0.01
@@ -276,3 +294,34 @@ def test_tags_with_synonyms_are_a_list_of_their_own_and_further_tags_are_not():
 
     halves = [{topic: FINE[topic] if topic % 2 == half else "" for topic in FINE} for half in (0, 1)]
     assert Members(*((half, 40) for half in halves), task="tags").heads(0).auto == "shared"
+
+
+async def objection_of_the_first_member(served, new):
+    """Each is the `Members` of a version, and the first member has the same rows in both."""
+    versions, workers = [], {}
+    for number, members in enumerate((served, new), 1):
+        saved = made_up.finished(number)
+        state = replace(saved.state, model=members.model, served=members.model)
+        provenance = structs.replace(saved.provenance, plan=members.task.plan)
+        version = Version.of(replace(saved, provenance=provenance, state=state))
+        versions.append(replace(version, own=msgspec.msgpack.encode(members.heads(0))))
+        workers[version.name] = members.workers[0]
+
+    async def score(servable, texts):
+        name, model = servable.about.version, servable.model
+        return Predictions(name, model.labels, workers[name].predict(model, texts))
+
+    supervisor = SimpleNamespace(rows=OwnRows(new.workers[0].given))
+    answerer = Answerer(None, None, supervisor, provenance, LearnerSettings(), None)
+    answerer._batcher = SimpleNamespace(score=score)
+    return await answerer.trial(*versions)
+
+
+async def test_a_trial_gives_a_head_no_credit_for_knowing_its_few_validation_rows_by_heart():
+    poor = Members((FINE, 10), (COARSE, 10), blur=0.45)
+    fair, good = (Members((FINE, 10), (FINE, 10), blur=blur) for blur in (0.45, 0))
+    assert [one.heads(0).auto for one in (poor, fair, good)] == ["own", "shared", "shared"]
+    accuracies = [one.accuracy(one.served(0), FINE) for one in (poor, fair, good)]
+    assert accuracies == sorted(accuracies)
+    assert "are right, against" in await objection_of_the_first_member(good, poor)
+    assert not await objection_of_the_first_member(poor, fair)

@@ -16,7 +16,7 @@ from fedp2p.protocol.concurrency import Signal, TaskSet
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.state.state import State
 from fedp2p.serving.batcher import Batcher
-from fedp2p.serving.own import ServedHead, own_heads, served_head
+from fedp2p.serving.own import ServedHead, for_trials, own_heads, served_head
 from fedp2p.serving.process import ServingProcess
 from fedp2p.serving.served import Follower, Servable
 from fedp2p.storage.checkpoint import Checkpoint, Provenance
@@ -110,6 +110,7 @@ class Answerer:
         # Under --epsilon the choice could be seen from outside, and is no part of the budget.
         if rows is None or self._provenance.plan.private or not isinstance(new.model, Classifier):
             return ""
+        served, new = for_trials(served), for_trials(new)
         if not (self._can_answer(served) and self._can_answer(new)):
             return "it has no head that answers here" if self._can_answer(served) else ""
         try:

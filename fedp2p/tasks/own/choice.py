@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedp2p.errors import listed
+from fedp2p.errors import listed, plural
 from fedp2p.model import Floats
 from fedp2p.privacy.cover import FEWEST_ROWS_OF_A_NAME
 from fedp2p.tasks.classifier.lists import as_marks, place_of
@@ -110,7 +110,7 @@ class Evidence:
 def warnings_for(bearings: Bearings, evidence: Evidence | None) -> tuple[str, ...]:
     def sentence(who: str, labels: list[str], how: str) -> str:
         return (
-            f"{who} the label{'s' * (len(labels) > 1)} {listed(labels)} {how}; "
+            f"{who} {plural(len(labels), 'label')} {how} ({listed(labels)}); "
             "if the meanings differ, --label-map gives this member's another name"
         )
 

@@ -134,6 +134,10 @@ class Fitting:
         logits[self.folds < 0] = np.nan
         return logits
 
+    def _trial_matrix(self, head_of: Callable[[list[Floats]], Floats]) -> bytes:
+        parts = None if self._has_enough else self._parts.get(VALIDATION)
+        return _packed(head_of(parts)) if parts else b""
+
     def _held_out_alone(self, rows: Indexes) -> tuple[tuple[str, ...], Floats]:
         """As `Alone`, fold by fold."""
         answers = [self.alone(rows[self.folds[rows] == fold]) for fold in np.unique(self.folds[rows])]
@@ -152,6 +156,7 @@ class Fitting:
         head = Head(
             labels=labels,
             matrix=_packed(blend(self._parts[None])),
+            trial_matrix=self._trial_matrix(blend),
             calibration=self._calibration(labels, self._outputs(logits)[self._judges]),
             outlier_basis=b"" if self.bearings.model.outlier_basis.size else _packed(self._basis),
         )
@@ -162,16 +167,26 @@ class Fitting:
         model, is_added = self.bearings.model.as_calibrated(), self.bearings.places < 0
         labels, calibration = tuple(compress(model.labels, listed)), model.calibration
         thresholds = [*calibration.thresholds_for(len(listed))[listed].tolist()]
-        matrix = self._blender.shared[listed]
+        matrix, trial_matrix = self._blender.shared[listed], b""
         logits = self.features @ matrix.T
+
+        def widened(parts: list[Floats]) -> Floats:
+            return self._blender.widened(parts[0], listed)
+
         if holds_rows := bool(own and is_added.any()):
             assert own is not None
             labels += tuple(self.bearings.kept_out)
             thresholds += own.calibration.thresholds_for(len(is_added))[is_added].tolist()
-            matrix = self._blender.widened(self._parts[None][0], listed)
-            logits = self._held_out(lambda parts: self._blender.widened(parts[0], listed))
+            matrix, trial_matrix = widened(self._parts[None]), self._trial_matrix(widened)
+            logits = self._held_out(widened)
         calibration = structs.replace(calibration, thresholds=tuple(thresholds) if model.multi_label else ())
-        head = Head(labels=labels, matrix=_packed(matrix), calibration=calibration, holds_rows=holds_rows)
+        head = Head(
+            labels=labels,
+            matrix=_packed(matrix),
+            trial_matrix=trial_matrix,
+            calibration=calibration,
+            holds_rows=holds_rows,
+        )
         return head, logits
 
     # The scores

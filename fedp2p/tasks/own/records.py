@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from fedp2p.model import Floats
 from fedp2p.protocol.records import Member
@@ -49,6 +49,11 @@ class Head(Struct, frozen=True, kw_only=True):
     calibration: Calibration
     outlier_basis: bytes = b""  # if the shared model has none
     holds_rows: bool = True  # or it is only a part of the shared head
+    trial_matrix: bytes = b""  # fitted without the validation rows, if `matrix` was fitted on them too
+
+    def for_trials(self) -> "Head":
+        """What validation rows can judge, as it has never seen them."""
+        return structs.replace(self, matrix=self.trial_matrix or self.matrix)
 
     def on(self, shared: Classifier) -> Classifier:
         matrix, width = _floats(self.matrix).reshape(len(self.labels), -1), shared.shape.width
