@@ -32,8 +32,9 @@ def test_a_run_outlives_its_aggregator_a_learner_and_a_power_cut(federation, tmp
 
     bereaved = next(peer for name, peer in federation.peers.items() if name != aggregator)
     learner = processes_of(bereaved)[1]
+    earlier = len(bereaved.log_path.read_text())
     learner.kill()
-    until([bereaved], lambda seen: "sits out" in seen[0].detail, "its learner missed")
+    until([bereaved], lambda _: "sits out" in bereaved.log_path.read_text()[earlier:], "its learner missed")
     reached = go_on(federation.running).round
     assert len(federation.running) == 3
     assert [process.pid != learner.pid for process in processes_of(bereaved)[1:]] == [True]

@@ -19,7 +19,7 @@ from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.errors import Failure
 from fedp2p.experiment.pools import RayPool
-from tests.harness.federation import TINY_MODEL
+from tests.harness.federation import TINY_MODEL, children_of
 from tests.harness.lan import address_of, beside_lan, can_make_hosts
 
 QUICK = Path(__file__).parents[2] / "examples" / "quick.toml"
@@ -69,7 +69,7 @@ def test_the_quick_example_is_interrupted_resumes_and_reports(tmp_path):
         command(QUICK, tmp_path), stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c
     ) as first:
         next(line for line in first.stderr if "[1 of 8]" in line)
-        children = psutil.Process(first.pid).children()
+        children = children_of(first.pid)
         first.send_signal(signal.SIGINT)
         assert "Traceback" not in first.stderr.read()
     assert first.returncode == 130 and not psutil.wait_procs(children, timeout=10)[1]

@@ -22,6 +22,7 @@ from fedp2p.experiment.local_peer import LocalPeer
 from fedp2p.status.report import Status
 from fedp2p.storage.files import private_folder
 from fedp2p.storage.places import state_home
+from tests.harness.seeded.forks import name_of_forks
 
 TINY_MODEL = "google/bert_uncased_L-2_H-128_A-2"
 POLL_S = 0.2
@@ -108,8 +109,14 @@ def past_round(number: int) -> Callable[[list[Status]], bool]:
 
 def processes_of(peer: Watched) -> list[psutil.Process]:
     """The daemon, then its learner."""
-    daemon = psutil.Process(peer.process.pid)
-    return [daemon, *daemon.children()]
+    return [psutil.Process(peer.process.pid), *children_of(peer.process.pid)]
+
+
+def children_of(pid: int) -> list[psutil.Process]:
+    """With those that a server has forked for it, or for one of them."""
+    own = psutil.Process(pid).children()
+    names = {name_of_forks(one) for one in (pid, *(child.pid for child in own))}
+    return own + [one for one in psutil.process_iter(["name"]) if one.info["name"] in names]
 
 
 def signal_with_learner(peer: Watched, number: signal.Signals) -> None:

@@ -123,6 +123,7 @@ async def test_calls_fail_once_the_child_is_gone(end, learner, task):
     assert not learner.alive
 
 
+@pytest.mark.usefixtures("unforked")
 async def test_a_starved_learner_shows_life_and_a_stuck_or_spinning_one_does_not(folders, monkeypatch):
     learner = LearnerProcess(OneLabel(Plan(wide=0)), folders["bert"], LearnerSettings(device="cpu"))
     host = SimpleNamespace(time=0.0, cpu_s=0.0, runnable=0)
@@ -158,6 +159,7 @@ async def test_a_starved_learner_shows_life_and_a_stuck_or_spinning_one_does_not
         await starting
 
 
+@pytest.mark.usefixtures("unforked")
 async def test_the_child_dies_with_a_killed_parent(folders):
     parent = await asyncio.create_subprocess_exec(
         sys.executable, "-c", ORPHANING_PARENT, folders["bert"], stdout=asyncio.subprocess.PIPE
