@@ -123,7 +123,8 @@ def stamp(path: Path) -> object:
     """Changes when a file is replaced, or a folder's entries change, however coarse the disk's clock is."""
     try:
         facts = path.stat()
-        return facts.st_ino, facts.st_mtime_ns, facts.st_size, S_ISDIR(facts.st_mode) and set(path.iterdir())
+        entries = S_ISDIR(facts.st_mode) and set(os.listdir(path))  # noqa: PTH208 (it is called very often)
+        return facts.st_ino, facts.st_mtime_ns, facts.st_size, entries
     except OSError:
         return None
 

@@ -13,7 +13,7 @@ from fedp2p.daemon.versions.retraining import Retrainer
 from fedp2p.daemon.watcher import watch_commands, watch_node
 from fedp2p.data.dataset import Dataset, join_tags
 from fedp2p.data.options import Reading
-from fedp2p.experiment.simulation.world import MemoryJournal
+from fedp2p.experiment.simulation.world import MemoryJournal, PreparedLearner
 from fedp2p.protocol.concurrency import Signal
 from fedp2p.protocol.state.state import State
 from fedp2p.storage import files
@@ -47,7 +47,7 @@ class Machine:
         self.labels_given_up: set[str] = set()
         self.has_erased_rows = False
         self.finished: dict[str, State] = {}  # by version
-        self._labels_held: set[str] = set()
+        self._labels_held = _labels_of(None)
         self.folder: StateFolder | None = None
         host.on_finished = self._keep
         host.world.on_start.append(self._start)
@@ -67,7 +67,8 @@ class Machine:
 
     def order(self, order: Order) -> None:
         self.orders.append(order)
-        self.labels_given_up |= self._labels_held - set(self.on_file.holdings.schema if self.on_file else ())
+        for held, holds in zip(self._labels_held, _labels_of(self.on_file), strict=True):
+            self.labels_given_up |= held - holds
         files.write_record(files.private_folder(self.path / ORDERS) / f"{len(self.orders):03}.order", order)
 
     def restart(self) -> None:
@@ -107,7 +108,8 @@ class Machine:
             return
         self.close()
         self._last_read = host.learner
-        self._labels_held.update(host.learner.holdings.schema if host.learner else ())
+        for held, holds in zip(self._labels_held, _labels_of(host.learner), strict=True):
+            held |= holds
         self.folder = folder = StateFolder(self.path, fresh=False)
         node, offload, random = host.node, host.world.offload, Random(host.world.random.random())
         changed = Signal()
@@ -132,6 +134,12 @@ class Machine:
         if not isinstance(learner, ToyLearner) or self.host.plan.private:
             return ""
         return worse_on_the_same_rows(learner.are_right(served.model), learner.are_right(new.model))
+
+
+def _labels_of(learner: PreparedLearner | None) -> tuple[set[str], set[str]]:
+    """All, and those that it has enough rows of to share alone."""
+    schema, rare = (learner.holdings.schema, learner.holdings.rare) if learner else ((), {})
+    return set(schema), set(schema) - rare.keys()
 
 
 def _rows_of(learner: object) -> OwnRows:

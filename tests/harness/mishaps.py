@@ -22,6 +22,7 @@ MISHAPS = RETRAIN, ERASURE, STRAY_LABEL, RARE_LABEL, SHRUNKEN_FILE, RESTORED_BAC
     "shrunken file",
     "restored backup",
 )
+RARITIES = KEPT_OUT, SECOND_HOLDER = "label that is kept out", "second holder of a rare label"
 RECOVERY_S = 600.0
 ERASED_ROWS = 2  # the first of their file
 QUIET_S = 5.0  # in which a run that is not due would have started
@@ -44,6 +45,20 @@ class Users:
                     for row in range(count):
                         rows.mistype(-count - row, kind)
                     self._faults[kind] += 1
+        if not world.plan.private and (random := Random(f"rarities {seed}")).random() < 0.4:
+            self._declare_rare_labels(random)
+
+    def _declare_rare_labels(self, random: Random) -> None:
+        """In the other storms every label goes in, as where the plan names them."""
+        learners = [one.on_file for one in self._machines if isinstance(one.on_file, ToyLearner)]
+        roomy = [one for one in learners if len(one.holdings.schema) > 1 and len(one.tags) >= 20]
+        for kind, holders in [(KEPT_OUT, 1), (SECOND_HOLDER, 2)]:
+            if len(roomy) >= holders and random.random() < 0.7:
+                for learner in random.sample(roomy, holders):
+                    learner.mistype(ERASED_ROWS + holders, kind)
+                self._faults[kind] += 1
+        for learner in learners:
+            learner.declare_rare_labels()
 
     @property
     def _rows(self) -> ToyLearner:
@@ -137,8 +152,14 @@ class Users:
 
     def _can_spare(self, rows: int) -> bool:
         """A run with too few rows for cover rightly waits for good, or goes on without the small members."""
-        plan, left = self._world.plan, len(self._rows.tags) - rows
+        plan, left = self._world.plan, _surely_given(self._rows) - rows
         if plan.masking == "required":
             return left >= 9
-        others = [len(one.on_file.tags) for one in self._machines if one.on_file and one is not self._holder]
+        others = [
+            _surely_given(one.on_file) for one in self._machines if one.on_file and one is not self._holder
+        ]
         return left >= FEWEST_ROWS or (plan.masks_possible and covers([left, *others]))
+
+
+def _surely_given(learner: ToyLearner) -> int:
+    return len(learner.tags) - sum(rows for rows, _ in learner.holdings.rare.values())

@@ -40,6 +40,13 @@ def pooled_accuracy(model: Classifier, hosts: Sequence[Host]) -> float:
     )
 
 
+def shareable(hosts: Sequence[Host]) -> set[str]:
+    """The labels that one of them has enough rows of, or that two of them hold."""
+    holdings = [host.learner.holdings for host in hosts if host.learner]
+    holders = Counter(label for one in holdings for label in one.schema)
+    return {label for one in holdings for label in one.schema if label not in one.rare or holders[label] > 1}
+
+
 class Referee:
     def __init__(self, world: World, sound_network: bool) -> None:
         self.trace = hashlib.sha256()  # of every state that any peer held, and when
@@ -48,6 +55,7 @@ class Referee:
         self._made: set[str] = set()
         self._replacements: set[tuple[str, str]] = set()
         self._weights: dict[Host, Counter[str]] = {}
+        self._shareable = shareable(world.hosts)  # at any time
         Eavesdropper(world, self._fail)
         world.observers.append(self._observe)
 
@@ -73,11 +81,18 @@ class Referee:
         self._made.add(new.position.hash)
         if is_maker:
             self._check_built_on_newest(host)
+        if is_maker and event.outcome.link == "start":
+            self._check_labels(new)
         if isinstance(event, Linked) and old and not old.done:
             if new.is_version:
                 self._check_majority(host, old, event.outcome)
             if event.outcome.link == "sum":
                 self._check_mean(old, event, is_maker)
+
+    def _check_labels(self, started: State) -> None:
+        self._shareable |= shareable(self._world.hosts)
+        if not started.is_untrained and (rare := set(started.model.labels) - self._shareable):
+            self._fail(f"a run has the labels {rare}, of which one member alone holds a few rows")
 
     def _check_mean(self, parent: State, link: Linked, is_maker: bool) -> None:
         plan = self._world.plan

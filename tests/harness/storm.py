@@ -21,7 +21,7 @@ from tests.harness.invited import InvitedWorld
 from tests.harness.machine import Machine
 from tests.harness.mishaps import ERASED_ROWS, RECOVERY_S, Users
 from tests.harness.network import Conditions
-from tests.harness.referee import Referee, Violation, pooled_accuracy
+from tests.harness.referee import Referee, Violation, pooled_accuracy, shareable
 from tests.harness.states import changed
 from tests.harness.toy import SIGNED_BODY, ToyLearner
 from tests.harness.world import Host, World
@@ -155,7 +155,7 @@ async def _check_models(world: World, machines: list[Machine], seed: int, mode: 
             if not me.request or open_requests(state, [me]) or state.heritage.erasures < erases:
                 raise Violation(f"no version answered the request of {me.name}")
         giving = [host for host in members if host.origin == origin and not host.only_follows]
-        held = {label for host in giving for label in host.membership.me.schema}
+        held = shareable(giving)
         if held - set(state.model.labels) and not world.plan.private:
             raise Violation(f"the final model lacks the labels {held - set(state.model.labels)}")
     # Noise, bad updates and a robust rule on skewed peers each cost more than a fault may.

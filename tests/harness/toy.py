@@ -7,7 +7,7 @@ import asyncio
 import copy
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,6 +75,7 @@ class ToyLearner:
         self.turns: list[Turn] = []
         self.uses: list[Use] = []
         self.has_rows_to_erase = False
+        self._tagged, self._declares_rare = tagged, False
         self.tags = [
             tuple({labels[(row + n) % len(labels)]: None for n in range(1 + (tagged and row % 5 == 4))})
             for row in range(rows)
@@ -107,18 +108,26 @@ class ToyLearner:
         self._count(self.holdings.validation_rows)
 
     def declare_rare_labels(self) -> None:
-        """As the real learner does. It must validate on all its rows."""
-        counts = Counter(self.labels)
-        rare = {label: (rows, rows) for label, rows in counts.items() if rows < FEWEST_ROWS_OF_A_NAME}
-        self.holdings = replace(self.holdings, rare=rare)
+        """As the real learner does, and again whenever its rows change."""
+        self._declares_rare = True
+        self._count(self.holdings.validation_rows)
 
     def _given(self, model: Classifier) -> Rows:
-        kept_out = self.holdings.rare.keys() - set(model.labels)
+        """A row with a tag that is kept out goes in all the same."""
+        if self._tagged or not (kept_out := self.holdings.rare.keys() - set(model.labels)):
+            return np.arange(len(self.tags))
         return np.flatnonzero([tags[0] not in kept_out for tags in self.tags])
 
     def _count(self, validation_rows: int) -> None:
-        labels = tuple(sorted({tag for tags in self.tags for tag in tags}))
-        self.holdings = Holdings(self.shape, labels, len(self.tags), validation_rows)
+        counts = Counter(tag for tags in self.tags for tag in tags)
+        rare = {
+            label: (0, 0) if self._tagged else (rows, self.labels[:validation_rows].count(label))
+            for label, rows in counts.items()
+            if self._declares_rare and rows < FEWEST_ROWS_OF_A_NAME
+        }
+        self.holdings = Holdings(
+            self.shape, tuple(sorted(counts)), len(self.tags), validation_rows, rare=rare
+        )
 
     async def ask(self, call, *arguments):
         return await getattr(self, call.__name__)(*arguments)
@@ -160,7 +169,8 @@ class ToyLearner:
         return LocalResult(change, gradient)
 
     async def score(self, model: Classifier, sample: Turn | None = None) -> Doubles:
-        given = self._given(model)[: self.holdings.validation_rows]
+        given = self._given(model)
+        given = given[given < self.holdings.validation_rows]
         rows = given[_sampled(len(given), sample)]
         await self._work(f"score {model.weights_hash}", rows)
         outputs = np.column_stack([self._logits(model, rows)[1], np.zeros(len(rows))]).astype(np.float32)
