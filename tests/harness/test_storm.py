@@ -205,12 +205,12 @@ def mask_the_heads_sum_by_groups(monkeypatch):
 @pytest.mark.parametrize(
     ("plant", "mode", "first_seed", "finding"),
     [
-        (keep_the_terms_of_a_failed_attempt, "aggregate", 23, "counted twice"),
+        (keep_the_terms_of_a_failed_attempt, "aggregate", 48, "counted twice"),
         (aggregate_without_catching_up, "aggregate", 13, "lost a round|did not end"),
-        (give_every_row_the_same_weight, "aggregate", 2, "two sums or more of its stat"),
-        (give_a_tally_to_any_roster, "aggregate", 0, "two sums or more of its score"),
-        (let_a_pair_read_any_sum, "aggregate", 0, "could read a step of only"),
-        (go_on_unmasked_beside_a_third_member, "gossip", 0, "unmasked term among"),
+        (give_every_row_the_same_weight, "aggregate", 4, "two sums or more of its stat"),
+        (give_a_tally_to_any_roster, "aggregate", 5, "two sums or more of its score"),
+        (let_a_pair_read_any_sum, "aggregate", 1, "could read a step of only"),
+        (go_on_unmasked_beside_a_third_member, "gossip", 12, "unmasked term among"),
         (adopt_a_foreign_model, "aggregate", 17, "another federation's model"),
         (adopt_a_foreign_model, "gossip", 20, "another federation's model"),
         (leave_the_masks_off, "aggregate", 2, "had no mask"),
