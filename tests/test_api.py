@@ -39,11 +39,12 @@ def host_settings():
     return handlers, logging.getLogger().handlers[:], asyncio.get_running_loop()
 
 
+@pytest.mark.usefixtures("unforked")  # the first fork would hold up the peer's loop while the servers import
 async def test_a_peer_learns_tags_inside_a_running_event_loop(tmp_path, capsys):
     before, rows, state = host_settings(), tagged_rows(), f"--state-dir={tmp_path / 'state'}"
     flags = {"text_column": ["subject", "body"], "multi_label": True, "tune": "head", "min_peers": 1}
     with fedp2p.start_peer(rows, state_dir=tmp_path / "state", epochs=2, **flags, **LOCAL) as peer:
-        with pytest.raises(TimeoutError, match=r"still (preparing|waiting)"):
+        with pytest.raises(TimeoutError, match="still preparing"):
             peer.wait(timeout=0)
         model = peer.wait(WHOLE_RUN_S)
         assert host_settings() == before and peer.status()["served_version"] == model.version
