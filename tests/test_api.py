@@ -39,6 +39,7 @@ def host_settings():
     return handlers, logging.getLogger().handlers[:], asyncio.get_running_loop()
 
 
+@pytest.mark.usefixtures("unforked")  # the first fork would hold up the peer's loop while the servers import
 async def test_a_peer_learns_tags_inside_a_running_event_loop(tmp_path, capsys):
     before, rows, state = host_settings(), tagged_rows(), f"--state-dir={tmp_path / 'state'}"
     flags = {"text_column": ["subject", "body"], "multi_label": True, "tune": "head", "min_peers": 1}
