@@ -1,7 +1,7 @@
 """Peers train one text classifier together, with no server and no text shared.
 
-The supported interface is the command line, the HTTP routes, the names below and `fedp2p.strategy`.
-The rest is internal. See docs/how-to/use-from-python.md.
+The supported interface is the command line, the HTTP routes, the names below, `fedp2p.strategy` and
+`fedp2p.task`. The rest is internal. See docs/how-to/use-from-python.md.
 """
 
 from importlib import import_module
@@ -11,11 +11,22 @@ if TYPE_CHECKING:
     from fedp2p.answers import Answer, Candidate
     from fedp2p.api import RunningPeer, start_peer
     from fedp2p.errors import BadInput, Failure
+    from fedp2p.serving.module import load_module
     from fedp2p.serving.predictor import Predictor
     from fedp2p.serving.source import load
 
 __version__ = "0.3.0"
-__all__ = ["Answer", "BadInput", "Candidate", "Failure", "Predictor", "RunningPeer", "load", "start_peer"]
+__all__ = [
+    "Answer",
+    "BadInput",
+    "Candidate",
+    "Failure",
+    "Predictor",
+    "RunningPeer",
+    "load",
+    "load_module",
+    "start_peer",
+]
 
 # Each is imported at its first use, since every command and child process imports this package.
 _MODULES = {
@@ -26,6 +37,7 @@ _MODULES = {
     "Predictor": "serving.predictor",
     "RunningPeer": "api",
     "load": "serving.source",
+    "load_module": "serving.module",
     "start_peer": "api",
 }
 

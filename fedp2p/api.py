@@ -19,6 +19,7 @@ from fedp2p.daemon.settings import Settings
 from fedp2p.data.reading import dataset_from_rows
 from fedp2p.errors import BadInput, Failure
 from fedp2p.options.table import checked
+from fedp2p.serving.module import load_module
 from fedp2p.serving.predictor import Predictor
 from fedp2p.serving.source import load
 from fedp2p.status.client import fetch_status, status_if_any
@@ -38,6 +39,8 @@ def start_peer(rows: object = None, *, test: object = None, **flags: object) -> 
         raise BadInput("give rows or data, and not both")
     given = {name: one for name, one in (flags | files).items() if one is not None and one is not False}
     plan, settings = configure(checked(given, PEER, folder=None))
+    if settings.task_file and any(one is not None and name not in files for name, one in tables.items()):
+        raise BadInput("a task file reads its own rows: give the path of a file or folder")
     reading = replace(settings.reading, markup="keep")  # the peer takes it out, if its plan says so
     if rows is not None and "data" not in files:
         settings = replace(settings, data=(), rows=dataset_from_rows(rows, reading))
@@ -52,6 +55,7 @@ class RunningPeer:
 
     def __init__(self, plan: Plan, settings: Settings) -> None:
         self.state_dir: Path = settings.state_dir
+        self._task_file = settings.task_file
         self.url = ""  # of its dashboard and status port
         self._stop = threading.Event()
         self._error: BaseException | None = None
@@ -86,10 +90,10 @@ class RunningPeer:
         """Say yes to these peers, by name or fingerprint. Each joins once its own user has said yes too."""
         Administration(self.state_dir).accept(names, fetch_status(self.url).pending)
 
-    def wait(self, timeout: float | None = None) -> Predictor:
+    def wait(self, timeout: float | None = None) -> Predictor | Any:
         """Block until training is done, and return the served model. The peer goes on running.
 
-        Raises `Failure` if the run fails, and `TimeoutError` after `timeout` seconds.
+        With a task file, that is its module. Raises `Failure` if the run fails, and `TimeoutError` after `timeout` seconds.
         """
         began = time.monotonic()
         while self._is_running():
@@ -97,19 +101,22 @@ class RunningPeer:
             if now and now.state == "failed":
                 raise Failure(now.detail)
             if now and now.state == "done":
-                return load(self.state_dir)
+                return self._model()
             if timeout is not None and time.monotonic() - began > timeout:
                 raise TimeoutError(f"the peer is still {now.state}: {now.detail}" if now else "no status")
             time.sleep(POLL_S)
         if self._stop.is_set():
             raise Failure("this peer has stopped: start it again, or use its model with fedp2p.load")
-        return load(self.state_dir)  # it ended by exit_when_done
+        return self._model()  # it ended by exit_when_done
 
     def stop(self) -> None:
         """Leave the federation, and save. Starting again with the same `state_dir` resumes."""
         atexit.unregister(self.stop)
         self._stop.set()
         self._thread.join()
+
+    def _model(self) -> Predictor | Any:
+        return load_module(self._task_file.file, self.state_dir) if self._task_file else load(self.state_dir)
 
     def _run(self, plan: Plan, settings: Settings) -> None:
         try:

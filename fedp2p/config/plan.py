@@ -15,6 +15,12 @@ MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v
 DEFAULT_WIDE = 1536
 BUILT_IN_TASKS = ("labels", "tags")
 ENCODER_SETTINGS = ("pooling", "max_length", "prompt", "pieces", "wide")  # they go with an encoder
+# A task file builds its own module and reads its own rows, so these mean nothing to it.
+TEXT_SETTINGS = (
+    *("model", *ENCODER_SETTINGS, "markup", "labels"),
+    *("tune", "hidden", "activation", "dropout", "start"),
+)
+NO_ENCODER = "no-encoder"
 MIN_LENGTH, MAX_LENGTH = 8, 512
 MAX_PROMPT_CHARS = 200
 READING = "the model's tokenizer or config"
@@ -92,12 +98,14 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return self.task == "tags"
 
     @property
+    def from_a_file(self) -> bool:
+        """Whether its task is a user's own."""
+        return self.task not in BUILT_IN_TASKS
+
+    @property
     def plug_ins(self) -> list[str]:
         """The fields that name a user's file."""
-        named = {
-            "strategy": self.base_strategy != self.strategy_name,
-            "task": self.task not in BUILT_IN_TASKS,
-        }
+        named = {"strategy": self.base_strategy != self.strategy_name, "task": self.from_a_file}
         return [field for field, is_file in named.items() if is_file]
 
     @property
@@ -142,6 +150,9 @@ def draft(flags: PlanFlags) -> Plan:
 
 def settle(plan: Plan) -> Plan:
     """Refuse flags that can't work together, and fill in what follows from the rest."""
+    if plan.from_a_file:
+        unused = {field: getattr(Plan(), field) for field in TEXT_SETTINGS}
+        plan = structs.replace(plan, **unused | {"model": NO_ENCODER})
     conflicts = [
         (
             plan.robust != "off" and plan.masking == "required",
@@ -160,7 +171,7 @@ def settle(plan: Plan) -> Plan:
             "--epsilon uses every row in every round: drop --robust and --fraction",
         ),
         (
-            plan.private and "task" in plan.plug_ins,
+            plan.private and plan.from_a_file,
             "--epsilon can't bound what a task file sends: drop one of --epsilon and --task",
         ),
         (plan.labels is not None and len(set(plan.labels)) < 2, "--labels needs at least two labels"),
@@ -188,6 +199,8 @@ def shared_fields(plan: Plan, model_digest: str, reading_digest: str | None = No
 def as_flags(plan: Plan, fields: Iterable[str] | None = None) -> str:
     """For people to read: these fields, or else all that are set."""
     shown = shared_fields(plan, plan.model) | {"epsilon": _as_flag(plan.epsilon)}
+    if plan.from_a_file and fields is None:
+        shown |= dict.fromkeys(map(as_key, TEXT_SETTINGS), "unset")
     keys = (
         [key for key in shown if shown[key] not in ("unset", '""')] if fields is None else map(as_key, fields)
     )

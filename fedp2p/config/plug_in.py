@@ -23,6 +23,10 @@ class PlugIn(Struct, frozen=True):
     def digest(self) -> str:
         return hashlib.sha256(self.source.encode()).hexdigest()[:12]
 
+    @property
+    def name(self) -> str:
+        return self.file.rpartition("/")[2]
+
     def subclass_of(self, base: type[T]) -> type[T]:
         """The one that the file defines. The file runs once in a process."""
         module = _module(self)
@@ -42,7 +46,7 @@ def _module(plug_in: PlugIn) -> ModuleType:
     module.__file__, sys.modules[module.__name__] = plug_in.file, module
     try:
         exec(compile(plug_in.source, plug_in.file, "exec"), vars(module))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == plug_in.file]
         place = f" on line {own[-1].lineno}" if own else ""
         raise BadInput(f"{plug_in.file} fails{place}: {type(error).__name__}: {error}") from error

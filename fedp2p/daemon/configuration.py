@@ -23,19 +23,23 @@ from fedp2p.network.endpoints import (
     parse_endpoint,
 )
 from fedp2p.options.machine import read_token
-from fedp2p.options.plug_ins import plan_options
+from fedp2p.options.plug_ins import plan_options, refuse_beside_a_task_file
 from fedp2p.options.rows import EXTRA_READING, READING
 from fedp2p.options.table import Given, items, only
 from fedp2p.storage.key import home_key, read_key
 from fedp2p.storage.places import saved_key_path
+
+FOR_TEXTS = ("extra", "answers", "cache_dir", "cache_limit", "predict_for_others", "token_file")
 
 
 def configure(flags: Given) -> tuple[Plan, Settings]:
     """The plan is a draft, unless it was saved or offered: it is completed once its encoder is here."""
     given = with_config_files(flags)
     options, wanted = PeerOptions(**only(given, OWN)), plan_options(given)
-    if wanted.task_file and options.test:
-        raise BadInput("--test scores labels or tags: drop it, or drop --task")
+    if wanted.task_file:
+        tables = [file.reading for file in (*options.data, options.test) if file]
+        for table in (given, *tables):
+            refuse_beside_a_task_file(table, (*READING, *EXTRA_READING, *FOR_TEXTS))
     placement = place(options, wanted.flags)
     plan, invite_only = placement.resolution.plan, placement.invite_only
     if options.open and invite_only:

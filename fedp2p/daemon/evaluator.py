@@ -22,6 +22,9 @@ from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.gain import Comparison, Flattery
 from fedp2p.tasks.classifier.scores.metrics import Metrics
 from fedp2p.tasks.classifier.truth import Truth
+from fedp2p.tasks.file.calls import FileCalls
+from fedp2p.tasks.file.scores import TaskScores
+from fedp2p.tasks.file.task import FileTask
 from fedp2p.tasks.scoring import Contender, Contest, sheet_for
 
 log = logging.getLogger(__name__)
@@ -47,6 +50,7 @@ class Evaluator:
         changed: Signal,
     ) -> None:
         self.test: Metrics | None = None
+        self.test_scores: TaskScores | None = None  # in place of `test`, for a task file
         self.comparison: Comparison | None = None
         self._node = node
         self._supervisor = supervisor
@@ -88,14 +92,16 @@ class Evaluator:
 
     async def _evaluate(self, state: State) -> None:
         process = self._supervisor.process  # the supervisor may replace it meanwhile
-        self.test = self.comparison = self.evaluated = None
+        self.test = self.test_scores = self.comparison = self.evaluated = None
         self._rows, self._changes = self._supervisor.rows.test, self._served.changes()
-        if not isinstance(state.model, Classifier):
-            self.evaluated = state
-            return
+        task = self._node.view().rules.task
         try:
-            model = await self._served.model(state)
-            if self._rows:
+            if self._rows and isinstance(task, FileTask):
+                await process.prepare_test(self._rows.texts)
+                tally = await process.ask(FileCalls.score_test, state.model)
+                self.test_scores = task.scores_of(tally, state.progress.round)
+            model = await self._served.model(state) if isinstance(state.model, Classifier) else None
+            if self._rows and model:
                 # Peers that share a cache take turns, so that only the first runs the frozen layers.
                 # No thread takes the lock, as it might get it after this task is cancelled.
                 async with AsyncFileLock(self._lock_dir / "test.lock", mode=0o600, run_in_executor=False):

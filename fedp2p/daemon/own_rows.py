@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from fedp2p.config.plan import draft
 from fedp2p.daemon.settings import Settings
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.extra import read_extra, with_extra
@@ -10,6 +11,8 @@ from fedp2p.data.holdout import split_for_validation
 from fedp2p.data.markup import readable
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.storage.audit import Audit
+from fedp2p.tasks.file.learner import FileLearner
+from fedp2p.tasks.file.outline import TaskOutline
 
 MOST_TRIAL_ROWS = 1000
 
@@ -18,9 +21,13 @@ MOST_TRIAL_ROWS = 1000
 class OwnRows:
     dataset: Dataset | None = None
     test: Dataset | None = None
+    outline: TaskOutline | None = None  # of the task file that read them
 
     @classmethod
     def read(cls, settings: Settings, private: bool) -> "OwnRows":
+        if file := settings.task_file:
+            with FileLearner(file, draft(settings.plan_flags), settings.learner) as learner:
+                return cls.read_by(learner, settings)
         rows, test_rows = (_as_read(one, settings.reading) for one in (settings.rows, settings.test_rows))
         dataset = read_dataset(settings.data, settings.reading) if settings.data else rows
         test_reading = settings.reading.knowing(dataset.label_counts() if dataset else ())
@@ -31,9 +38,14 @@ class OwnRows:
             dataset = with_extra(dataset, extra)
         return cls(dataset, test)
 
+    @classmethod
+    def read_by(cls, learner: FileLearner, settings: Settings) -> "OwnRows":
+        survey = learner.survey(settings.data, settings.test)
+        return cls(survey.rows, survey.test, survey.outline)
+
     @property
     def texts(self) -> list[str]:
-        return self.dataset.texts if self.dataset else []
+        return self.dataset.texts if self.dataset and not self.outline else []
 
     def summary(self) -> list[str]:
         if (dataset := self.dataset) is None:
@@ -45,13 +57,12 @@ class OwnRows:
     def record(self, audit: Audit) -> None:
         if dataset := self.dataset:
             rows, labels = len(dataset.texts), len(dataset.label_counts())
-            audit.note(
-                "rows", f"This member read {rows:,} rows, with {labels:,} labels.", rows=rows, labels=labels
-            )
+            held = "" if self.outline else f", with {labels:,} labels"
+            audit.note("rows", f"This member read {rows:,} rows{held}.", rows=rows, labels=labels)
 
     def for_trials(self) -> Dataset | None:
         """Its validation rows, for a plan with no --epsilon. Of many, the same ones are taken each time."""
-        if (dataset := self.dataset) is None:
+        if (dataset := self.dataset) is None or self.outline:
             return None
         held = sorted(
             split_for_validation(dataset)[1].tolist(), key=lambda row: text_hash(dataset.texts[row])

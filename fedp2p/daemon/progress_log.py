@@ -33,7 +33,7 @@ class ProgressLog:
         told, due = self._told, now() - self._told_at > PROGRESS_EVERY_S
         if told is None or _gist(status) != _gist(told) or (due and status.detail != told.detail):
             _tell(status, told)
-            if status.state == "done" and is_saved and not status.scores:  # only a classifier predicts
+            if status.state == "done" and is_saved and not status.task_file:  # only a classifier predicts
                 tell_how_to_use(self._state_dir)
             self._told, self._told_at = status, now()
 
@@ -66,7 +66,8 @@ def _tell(status: Status, told: Status | None) -> None:
     log.info("%s: %s%s", status.state, status.detail, left)
     if status.state == "done":
         is_news = told is None or (told.state, told.model_hash) != ("done", status.model_hash)
-        for rows, metrics in [("validation", status.metrics or status.scores), ("test", status.test)]:
+        test = status.test or status.test_scores
+        for rows, metrics in [("validation", status.metrics or status.scores), ("test", test)]:
             if metrics and is_news:
                 log.info("%s scores of model %.8s: %s", rows, status.model_hash, summary(metrics))
         if is_news and (answers := status.answers) and answers.metrics:

@@ -41,6 +41,7 @@ from fedp2p.storage.checkpoint import VersionRecord
 from fedp2p.storage.records import Serving
 from fedp2p.storage.versions import name_of
 from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.file.scores import TaskScores
 
 MAX_REFUSALS = 50
 MEMBERS_LABELS = 20_000  # listed in one status, unless that leaves a member fewer than FEW_LABELS
@@ -129,7 +130,10 @@ class Reporter:
             accept_note=WHAT_A_YES_GIVES if pending else "",
             refused=refused,
             metrics=Metrics.of(scores),
-            scores=None if Metrics.of(scores) else scores,
+            task_file=plan.task if plan.from_a_file else None,
+            scores=TaskScores.of(scores),
+            test_scores=self.evaluator.test_scores if is_tested else None,
+            score_history=tuple(filter(None, map(TaskScores.of, history))),
             test=self.evaluator.test if is_tested else None,
             history=tuple(filter(None, map(Metrics.of, history))),
             traffic=Traffic(
@@ -285,4 +289,5 @@ def _listed(record: VersionRecord, serving: Serving) -> VersionStatus:
         label_count=len(record.schema),
         metrics=Metrics.of(record.metrics and record.metrics.brief()),
         served=record.version == serving.version,
+        scores=TaskScores.of(record.metrics),
     )

@@ -3,8 +3,9 @@
 import logging
 import socket
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from msgspec import structs
 
@@ -16,14 +17,18 @@ from fedp2p.daemon.planning.completion import Choice
 from fedp2p.daemon.planning.resolution import SavedPlan, check_plan_may_change, plan_change
 from fedp2p.daemon.settings import Settings
 from fedp2p.data.language import foreign_texts
+from fedp2p.errors import BadInput
 from fedp2p.network.admission.ways import OPEN
 from fedp2p.network.endpoints import bind
-from fedp2p.options.plug_ins import strategy_for, task_for
+from fedp2p.options.plug_ins import strategy_for
 from fedp2p.protocol.state.transitions import Rules
 from fedp2p.storage.checkpoint import Provenance
 from fedp2p.storage.membership import Enrolment
 from fedp2p.storage.sources import write_sources
 from fedp2p.storage.state_folder import StateFolder
+from fedp2p.tasks.choice import built_in_task
+from fedp2p.tasks.file.learner import FileLearner
+from fedp2p.tasks.file.task import FileTask
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +44,7 @@ class Resources:
     enrolment: Enrolment
     settings: Settings  # which read its rows as its plan says
     misfit: str = ""  # of its encoder and its texts
+    learner: FileLearner | None = None  # that has read the task file, until a supervisor takes it over
 
     def is_closed(self) -> bool:
         return not (self.settings.open or OPEN in self.enrolment.register.ways)
@@ -62,7 +68,7 @@ class Resources:
         """A plan that was taken. Raises `BadInput`, and then changes nothing."""
         settings, rows = _read_for(choice.plan, self.choice.plan, self.settings, self.rows)
         self.rules, self.choice, self.settings, self.rows = (
-            _rules(choice.plan, settings),
+            _rules(choice, settings),
             choice,
             settings,
             rows,
@@ -75,17 +81,26 @@ class Resources:
 def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
     """`plan` is a draft, which is checked before any encoder is fetched to complete it."""
     strategy_for(plan, settings.strategy_file)
-    settings = _reading_as(plan, settings)
-    rows = OwnRows.read(settings, plan.private)
-    choice = first_choice(settings, foreign_texts(rows.texts))
+    file = settings.task_file
+    with FileLearner(file, plan, settings.learner) if file else nullcontext() as learner:
+        yield from _acquired(plan, _reading_as(plan, settings), learner)
+
+
+def _acquired(plan: Plan, settings: Settings, learner: FileLearner | None) -> Iterator[Resources]:
+    rows = OwnRows.read_by(learner, settings) if learner else OwnRows.read(settings, plan.private)
+    if rows.outline:
+        choice = Choice.of_a_file(settings.plan_flags, rows.outline)
+    else:
+        choice = first_choice(settings, foreign_texts(rows.texts))
     settings, rows = _read_for(choice.plan, plan, settings, rows)
-    rules = _rules(choice.plan, settings)
+    rules = _rules(choice, settings)
     with (
         bind(settings.listen, "--listen") as peer_socket,
         bind(settings.status, "--status") as status_socket,
         closing(StateFolder(settings.state_dir, settings.fresh)) as folder,
     ):
         if folder.checkpoint:
+            _check_same_tensors(folder.path, folder.checkpoint.provenance, choice)
             check_plan_may_change(folder.path, folder.checkpoint, choice.provenance)
         folder.count_boot()
         _remember(folder, choice.plan, settings)
@@ -103,7 +118,15 @@ def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
         for line in rows.summary():
             log.info("%s", line)
         misfit = _told_misfit(choice, rows)
-        yield Resources(rules, rows, choice, peer_socket, status_socket, folder, enrolment, settings, misfit)
+        yield Resources(
+            rules, rows, choice, peer_socket, status_socket, folder, enrolment, settings, misfit, learner
+        )
+
+
+def _check_same_tensors(folder: Path, saved: Provenance, choice: Choice) -> None:
+    is_same_run = (saved.plan.task, saved.plan.seed) == (choice.plan.task, choice.plan.seed)
+    if choice.outline and is_same_run and saved.model_digest != choice.model_digest:
+        raise BadInput(choice.outline.differs_from(f"when it trained the model in {folder}"))
 
 
 def _told_misfit(choice: Choice, rows: OwnRows) -> str:
@@ -134,5 +157,6 @@ def _remember(folder: StateFolder, plan: Plan, settings: Settings) -> None:
     write_sources(folder.path, settings.data, settings.reading)
 
 
-def _rules(plan: Plan, settings: Settings) -> Rules:
-    return Rules.of(task_for(plan, settings.task_file), lambda own: strategy_for(own, settings.strategy_file))
+def _rules(choice: Choice, settings: Settings) -> Rules:
+    task = FileTask(choice.plan, choice.outline) if choice.outline else built_in_task(choice.plan)
+    return Rules.of(task, lambda own: strategy_for(own, settings.strategy_file))

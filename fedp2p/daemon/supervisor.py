@@ -18,6 +18,7 @@ from fedp2p.protocol.node import Node
 from fedp2p.status.wording import long_rows_note
 from fedp2p.storage import registry
 from fedp2p.strategies.learner import LearnerError
+from fedp2p.tasks.file.learner import FileLearner
 
 log = logging.getLogger(__name__)
 
@@ -143,4 +144,9 @@ class LearnerSupervisor:
                 await self.process.close()
 
     def _new_process(self) -> LearnerProcess:
-        return LearnerProcess(self._resources.rules.task, self._resources.choice.model_folder, self._settings)
+        task, choice = self._resources.rules.task, self._resources.choice
+        if file := self._resources.settings.task_file:
+            # A plan is taken only after a first supervisor has run, so this one has the plan's seed.
+            opened, self._resources.learner = self._resources.learner, None
+            return opened or FileLearner(file, choice.plan, self._settings, choice.model_digest)
+        return LearnerProcess(task, choice.model_folder, self._settings)

@@ -1,17 +1,17 @@
 """The plan's flags as they were given, and the user's own files among them."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import PurePath
 
-from fedp2p.config.plan import Plan, PlanFlags, draft
+from fedp2p.config.option import as_key
+from fedp2p.config.plan import TEXT_SETTINGS, Plan, PlanFlags, draft
 from fedp2p.config.plug_in import PlugIn
 from fedp2p.errors import BadInput
 from fedp2p.options.plan import PLAN
 from fedp2p.options.table import Given, only
-from fedp2p.protocol.state.task import Task
 from fedp2p.strategies.choice import built_in_strategy
 from fedp2p.strategies.strategy import Strategy
-from fedp2p.tasks.choice import built_in_task
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,10 @@ def plan_options(given: Given) -> PlanOptions:
         kind = strategy.subclass_of(Strategy)
         flags["strategy"] = f"{'fedavg' if kind.trains_locally else 'sync'}+{kind.__name__}-{strategy.digest}"
     if task := files.get("task"):
-        _check_task(task)
-        flags["task"] = f"{PurePath(task.file).stem}-{task.digest}"
+        refuse_beside_a_task_file(given, TEXT_SETTINGS)
+        # Only a process with torch runs the file. Its name may differ between members, and its class's can't.
+        named = re.search(r"(?m)^class (\w{1,60})\([\w.]*TorchTask\b", task.source)
+        flags["task"] = f"{named[1] if named else 'file'}-{task.digest}"
     draft(flags)  # refuses flags that can't work together
     return PlanOptions(flags, strategy, task)
 
@@ -40,20 +42,9 @@ def strategy_for(plan: Plan, file: PlugIn | None) -> Strategy:
     return file.subclass_of(Strategy)(plan) if file else built_in_strategy(plan)
 
 
-def task_for(plan: Plan, file: PlugIn | None) -> Task:
-    return file.subclass_of(Task)(plan, file) if file else built_in_task(plan)
-
-
-def _check_task(file: PlugIn) -> None:
-    kind = file.subclass_of(Task)
-    if not isinstance(getattr(kind, "worker", None), str):
-        raise BadInput(f'the task in {file.file} must name its worker: worker = f"{{__name__}}:MyWorker"')
-    if (kind.model_type, kind.scores_type, kind.notes_type) != (
-        Task.model_type,
-        Task.scores_type,
-        Task.notes_type,
-    ):
+def refuse_beside_a_task_file(given: Given, names: Iterable[str]) -> None:
+    if unused := [f"--{as_key(name)}" for name in only(given, names)]:
         raise BadInput(
-            f"the task in {file.file} has its own type of model, scores or notes, so its versions could "
-            "not be read without that file: subclass Task itself, and keep its types"
+            f"{', '.join(unused)} would have no effect, as a task file reads its own rows and builds its own "
+            f"model: drop {'them' if unused[1:] else 'it'}, or drop --task"
         )

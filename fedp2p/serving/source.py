@@ -132,6 +132,14 @@ class ModelSource:
                 log.warning("version %s is still served: %s", self.version.name, failure)
 
 
+def of_a_task_file(folder: Path | None, wanted: str | None) -> tuple[Path, Version] | None:
+    """The state folder and version that `ModelSource` would find, if a task file trained that."""
+    for one in [folder] if folder else _newest_first():
+        if one.is_dir() and not is_export(one) and (version := VersionStore(one).open(wanted)):
+            return (one, version) if version.provenance.plan.from_a_file else None
+    return None
+
+
 def _newest_first() -> list[Path]:
     saved_at = {}
     for folder in registry.state_dirs():

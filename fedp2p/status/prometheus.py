@@ -93,6 +93,9 @@ def _scores(status: Status) -> Iterator[Metric]:
     own = status.answers.metrics if status.answers else None
     splits = ("validation", status.metrics), ("own", own), ("test", status.test)
     scored = [(split, m) for split, m in splits if m]
+    of_a_file = [
+        (split, s) for split, s in (("validation", status.scores), ("test", status.test_scores)) if s
+    ]
     margins = GaugeMetricFamily(
         "fedp2p_margin", "How far noise may have moved a score", labels=["split", "score"]
     )
@@ -103,10 +106,16 @@ def _scores(status: Status) -> Iterator[Metric]:
                 family.add_metric([split], value)
                 if metrics.margins:
                     margins.add_metric([split, field], metrics.margin(field))
-        if field == "loss" and status.scores:
-            family.add_metric(["validation"], status.scores.loss)
+        for split, scores in of_a_file if field == "loss" else ():
+            family.add_metric([split], scores.loss)
         yield family
     yield margins
+    family = GaugeMetricFamily("fedp2p_task_score", "A task file's own score", labels=["split", "score"])
+    for split, scores in of_a_file:
+        for one in scores.scores:
+            if one.value is not None:
+                family.add_metric([split, printable(one.name)], one.value)
+    yield family
     for field in ("precision", "recall", "f1", "rows", "margin"):
         family = GaugeMetricFamily(f"fedp2p_label_{field}", f"One label's {field}", labels=["split", "label"])
         for split, metrics in scored:

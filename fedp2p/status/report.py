@@ -5,9 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 from fedp2p.privacy.statement import Privacy
-from fedp2p.protocol.state.scores import Scores
 from fedp2p.tasks.classifier.scores.gain import Comparison
 from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.file.scores import TaskScores
 from fedp2p.tasks.own.records import Correspondence
 
 PeerState = Literal["preparing", "waiting", "training", "done", "failed"]
@@ -109,6 +109,7 @@ class VersionStatus(Struct, frozen=True, kw_only=True):
     label_count: int
     metrics: Metrics | None  # without classes and confusions
     served: bool
+    scores: TaskScores | None = None  # in place of `metrics`, for a task file
 
 
 class ErasureStatus(Struct, frozen=True, kw_only=True):
@@ -144,7 +145,11 @@ class Status(Struct, frozen=True, kw_only=True):
     accept_note: str = ""  # what a yes gives
     refused: tuple[RefusedPeer, ...] = ()
     metrics: Metrics | None = None
-    scores: Scores | None = None  # in place of `metrics`, for a task that is no classifier
+    # With a task file, which `task_file` names as the plan does, these stand for `metrics`, `test` and `history`.
+    task_file: str | None = None
+    scores: TaskScores | None = None
+    test_scores: TaskScores | None = None
+    score_history: tuple[TaskScores, ...] = ()
     test: Metrics | None = None
     history: tuple[Metrics, ...] = ()  # without classes and confusions
     traffic: Traffic = Traffic()

@@ -11,6 +11,7 @@ from fedp2p.errors import plural, printable
 from fedp2p.protocol.state.scores import Scores
 from fedp2p.status.report import DataStatus, MemberStatus, Status
 from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.file.scores import TaskScores
 
 STATE_COLOURS = {
     "preparing": "cyan",
@@ -34,8 +35,9 @@ def open_console() -> Console:
 
 
 def summary(metrics: Scores) -> str:
-    if not isinstance(metrics, Metrics):
-        return f"loss {metrics.loss:.4g} on {plural(metrics.rows, 'row')}"
+    if isinstance(metrics, TaskScores):
+        return metrics.in_words()
+    assert isinstance(metrics, Metrics)
     stated, (figure, name) = metrics.stated, metrics.headline
     rows = f"{stated('rows')} rows" if metrics.margins else plural(metrics.rows, "row")
     return (
@@ -86,8 +88,10 @@ def _facts(status: Status, ascii_only: bool) -> Iterator[tuple[str, str]]:
             yield "Served here", summary(answers.metrics)
     if len(status.history) > 1 and not any(one.margins for one in status.history):
         yield "Loss", _loss_trend(status.history, ascii_only)
-    if status.test:
-        yield "Test", summary(status.test) + _of(status.served_version)
+    if len(status.score_history) > 1:
+        yield "Loss", _loss_trend(status.score_history, ascii_only)
+    if test := status.test or status.test_scores:
+        yield "Test", summary(test) + _of(status.served_version)
     if status.comparison and status.comparison.gain:
         yield "Worth it?", status.comparison.gain.summary
         if status.scored_version != status.served_version:
@@ -183,7 +187,7 @@ def _headway(member: MemberStatus) -> str:
     return ", ".join([f"round {member.round}", *share] if member.round else share)
 
 
-def _loss_trend(history: Sequence[Metrics], ascii_only: bool) -> str:
+def _loss_trend(history: Sequence[Scores], ascii_only: bool) -> str:
     ends = f"{history[0].loss:.3f} at first, {history[-1].loss:.3f} now"
     if ascii_only:
         return ends

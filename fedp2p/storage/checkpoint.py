@@ -146,10 +146,14 @@ def _provenance_in(line: bytes, path: Path) -> Provenance:
     try:
         stored = msgspec.json.decode(line)
         stored = older.provenance(stored, heading.plan) if heading.format < FORMAT else stored
-        provenance = msgspec.convert(stored, Provenance)
-        if not (provenance.record and provenance.record.metrics):
+        record = stored.get("record")
+        bare = (
+            {"record": record | {"metrics": None}} if isinstance(record, dict) else {}
+        )  # its task reads those
+        provenance = msgspec.convert(stored | bare, Provenance)
+        if not provenance.record or record["metrics"] is None:
             return provenance
-        metrics = msgspec.convert(stored["record"]["metrics"], built_in_task(heading.plan).scores_type)
+        metrics = msgspec.convert(record["metrics"], built_in_task(heading.plan).scores_type)
     except (ValueError, KeyError) as error:
         raise Damaged(str(error)) from error
     return structs.replace(provenance, record=structs.replace(provenance.record, metrics=metrics))

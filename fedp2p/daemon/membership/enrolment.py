@@ -90,6 +90,8 @@ def _without_lapsed_ways(old: Enrolment, files: MembershipFiles, settings: Setti
 
 def _join(joining: Joining, folder: Path, keys: Keys, choice: Choice) -> tuple[Keys, Register]:
     invitation, terms = joining.invitation, joining.terms
+    if choice.outline and choice.model_digest != terms.model_digest:
+        raise BadInput(f"{choice.outline.differs_from(f'at {terms.issuer}')}. {UNUSED}")
     if (choice.model_digest, choice.reading_digest) != (terms.model_digest, terms.reading_digest):
         raise BadInput(
             f"the encoder {choice.plan.model} here is not the federation's: copy its folder from "

@@ -156,6 +156,9 @@ class Network:
             problem = objection(own, theirs)
         except BadInput as error:
             return str(error)
+        outline, is_same_file = self._choice.outline, own.plan.get("task") == theirs.plan.get("task")
+        if outline and is_same_file and own.model_digest != theirs.model_digest:
+            return outline.differs_from(f"at {theirs.issuer}")
         if not problem or own.lineage or own.invite_only or self._node.state:
             return problem
         remark = self._adoption.consider(self._choice, theirs, was_chosen)

@@ -12,6 +12,7 @@ from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.declared import declared_settings
 from fedp2p.learner.encoder.tokenizer import FolderTokenizer
 from fedp2p.storage.checkpoint import Provenance
+from fedp2p.tasks.file.outline import TaskOutline
 
 TRAINED = 2**20  # the standing of a plan that a run has begun under
 # A standing's lowest two bits say why its plan has that encoder. A later reason outranks an earlier one.
@@ -29,6 +30,11 @@ def new_plan(flags: PlanFlags, model_folder: Path) -> Plan:
     return resolve(flags, declared=declared_settings(model_folder, list(flags))).plan
 
 
+def _asked(flags: PlanFlags) -> int:
+    usual = settle(Plan())
+    return sum(1 if value == getattr(usual, field) else 100 for field, value in flags.items())
+
+
 @dataclass(frozen=True)
 class Choice:
     """A whole plan, with its encoder at hand."""
@@ -39,6 +45,11 @@ class Choice:
     reading_digest: str
     standing: int  # how much its user has asked for, above all where that is no default
     foreign: Foreign | None = None  # this peer's texts
+    outline: TaskOutline | None = None  # of a task file, which takes the place of the encoder
+
+    @classmethod
+    def of_a_file(cls, flags: PlanFlags, outline: TaskOutline) -> "Choice":
+        return cls(resolve(flags).plan, Path(), outline.digest, "", REASONS * _asked(flags), outline=outline)
 
     @classmethod
     def of(
@@ -49,14 +60,12 @@ class Choice:
     ) -> "Choice":
         whole = flags if "model" in flags else {**default_encoder(foreign, flags), **flags}
         folder = pretrained.locate(whole["model"], recorded)
-        usual = settle(Plan())
-        asked = sum(1 if value == getattr(usual, field) else 100 for field, value in flags.items())
         return cls(
             new_plan(whole, folder),
             folder,
             pretrained.digest(folder),
             pretrained.reading_digest(folder),
-            REASONS * asked + encoder_reason(flags, foreign),
+            REASONS * _asked(flags) + encoder_reason(flags, foreign),
             foreign,
         )
 
@@ -78,7 +87,7 @@ class Choice:
         return Provenance(
             plan=self.plan,
             model_digest=self.model_digest,
-            model_commit=pretrained.commit_of(self.model_folder),
+            model_commit="" if self.outline else pretrained.commit_of(self.model_folder),
             reading_digest=self.reading_digest,
         )
 

@@ -10,7 +10,16 @@ from pathlib import Path
 
 from msgspec import structs
 
-from fedp2p.config.plan import ENCODER_SETTINGS, READING, Plan, PlanFlags, as_flags, draft, shared_fields
+from fedp2p.config.plan import (
+    ENCODER_SETTINGS,
+    READING,
+    TEXT_SETTINGS,
+    Plan,
+    PlanFlags,
+    as_flags,
+    draft,
+    shared_fields,
+)
 from fedp2p.errors import BadInput
 from fedp2p.options.table import only
 from fedp2p.storage.checkpoint import Checkpoint, Provenance
@@ -113,7 +122,8 @@ def check_plan_may_change(path: Path, saved: Checkpoint, current: Provenance) ->
             "to leave it, which keeps its versions"
         )
     same_files = plan_change(was, structs.replace(current, plan=was.plan)) == ""
-    deliberate = same_files or was.plan.model != current.plan.model
+    other_module = was.plan.from_a_file and was.plan.task != current.plan.task
+    deliberate = same_files or was.plan.model != current.plan.model or other_module
     if change and not (deliberate and saved.state.origin.finished):
         raise BadInput(
             f"{path} holds a model trained with another plan ({change}): go back to that plan, or give "
@@ -180,6 +190,8 @@ def _after_training(given: PlanFlags, saved: SavedPlan, checkpoint: Checkpoint) 
     changed, derived = Plan(**flags), set(ENCODER_SETTINGS if saved.other_encoder else ())
     if changed.tune != was.tune and was.strategy == structs.replace(was, strategy=None).strategy_name:
         derived.add("strategy")
+    if was.from_a_file and not changed.from_a_file:
+        derived.update(TEXT_SETTINGS)
     if changed.wide_possible != was.wide_possible:
         derived.add("wide")
     return {field: value for field, value in flags.items() if field in given or field not in derived}

@@ -140,7 +140,8 @@ class Answerer:
             try:
                 version = await self._follower.served()
                 self._changed.notify()
-                if version and version.name != tried and not self.is_of_this_plan(version):
+                answers = version and not version.provenance.plan.from_a_file
+                if version and answers and version.name != tried and not self.is_of_this_plan(version):
                     tried = (await self._scores(version, ["A first text."])).model
             except Failure:  # whoever asks for an answer is told
                 retry_s = RETRY_S

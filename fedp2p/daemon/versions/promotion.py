@@ -11,7 +11,6 @@ from fedp2p.protocol.concurrency import Signal
 from fedp2p.protocol.environment import Offload
 from fedp2p.protocol.node import Node
 from fedp2p.protocol.state.losses import unasked_loss
-from fedp2p.protocol.state.task import Task
 from fedp2p.storage.records import Serving
 from fedp2p.storage.versions import DEFAULT_KEPT, Version, VersionStore
 from fedp2p.tasks.choice import BUILT_IN, built_in_task
@@ -108,7 +107,7 @@ class Promoter:
         if served.record.federation_id != new.record.federation_id:
             return ""  # the user has left the other one
         before, after = served.checkpoint.state, new.checkpoint.state
-        loss = unasked_loss(before, after, self._task(new), self._node.removed_members)
+        loss = unasked_loss(before, after, built_in_task(new.provenance.plan), self._node.removed_members)
         return loss and f"{loss}, and nobody asked for that"
 
     async def _worse(self, served: Version, new: Version) -> str:
@@ -121,14 +120,9 @@ class Promoter:
             and is_alike
             and before
             and after
-            and (scores := self._task(new).worse_version(before, after))
+            and (scores := built_in_task(new.provenance.plan).worse_version(before, after))
         ):
             return f"it is clearly worse than {served.name} on the federation's rows: {scores}"
         if scores := await self._trial(served, new):
             return f"it is clearly worse than {served.name} on this member's own rows: {scores}"
         return ""
-
-    def _task(self, version: Version) -> Task:
-        """This peer has the code of a task in a file only while its plan names that."""
-        own, plan = self._node.view().rules.task, version.provenance.plan
-        return own if own.file and own.plan.task == plan.task else built_in_task(plan)

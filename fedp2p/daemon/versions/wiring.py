@@ -117,7 +117,8 @@ class Versions:
 
 def _note_start(resources: Resources) -> None:
     plan, change, settings = resources.rules.plan, resources.plan_change, resources.settings
-    summary = f"{settings.name} started in the federation {plan.federation}, with the encoder {plan.model}."
+    basis = f"the task {plan.task}" if plan.from_a_file else f"the encoder {plan.model}"
+    summary = f"{settings.name} started in the federation {plan.federation}, with {basis}."
     resources.folder.audit.note(
         "started",
         f"{summary} The plan is new: {change}." if change else summary,

@@ -15,6 +15,7 @@ from typing import Any, get_type_hints
 from fedp2p.config.plan import Plan
 from fedp2p.config.plug_in import PlugIn
 from fedp2p.errors import BadInput, Failure
+from fedp2p.learner.encoder.hub import NO_TELEMETRY
 from fedp2p.learner.process import channel
 from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.settings import LearnerSettings
@@ -65,7 +66,7 @@ class Server:
             return "failure", _describe(name, error)
 
     def _run(self, name: str, arguments: list[object]) -> object:
-        own: dict[str, Callable[..., object]] = {"start": self._start, "host": self._host}
+        own: dict[str, Callable[..., object]] = {"start": self._start, "open": self._open, "host": self._host}
         method = own.get(name) or getattr(self._worker, name)
         # A task's worker needs no annotations where it overrides a call, so the first definition's count.
         definitions = [vars(kind)[name] for kind in type(self._worker).__mro__ if name in vars(kind)]
@@ -74,15 +75,21 @@ class Server:
         return method(*map(channel.restore, arguments, kinds))
 
     def _start(
-        self, task_source: PlugIn | str, plan: Plan, folder: Path, digest: str, settings: LearnerSettings
+        self, task_name: str, plan: Plan, folder: Path, digest: str, settings: LearnerSettings
     ) -> Shape:
         from fedp2p.learner.worker import worker_for  # imports torch
 
-        kind = resolve_name(task_source) if isinstance(task_source, str) else task_source.subclass_of(Task)
-        task = kind(plan)
+        task: Task = resolve_name(task_name)(plan)
         self._model_type = task.model_type
         self._worker = worker = worker_for(task, folder, digest, settings, self._shared)
         return worker.shape()
+
+    def _open(self, worker_name: str, file: PlugIn, seed: int, settings: LearnerSettings) -> None:
+        """A task file's worker. Whatever its libraries print goes into the peer's log."""
+        for variable in ("HF_HUB_DISABLE_PROGRESS_BARS", NO_TELEMETRY):
+            os.environ.setdefault(variable, "1")
+        self._worker = worker = resolve_name(worker_name)(file, seed, settings, self._shared)
+        self._model_type = worker.model_type
 
     def _host(self, worker_name: str, settings: LearnerSettings) -> None:
         self._worker = resolve_name(worker_name)(settings)

@@ -166,7 +166,7 @@ class LearnerProcess(TorchProcess):
             digest = (
                 await asyncio.to_thread(pretrained.digest, self._folder) if self._settings.cache_dir else ""
             )
-            task = self._task.file or f"{type(self._task).__module__}:{type(self._task).__name__}"
+            task = f"{type(self._task).__module__}:{type(self._task).__name__}"
             answer = await self.call("start", task, self._task.plan, self._folder, digest, self._settings)
         except BaseException:
             await self.close()

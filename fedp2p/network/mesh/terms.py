@@ -3,7 +3,7 @@
 import msgspec
 
 from fedp2p.config.option import as_key
-from fedp2p.config.plan import ENCODER_SETTINGS, READING, Plan, settle, shared_fields
+from fedp2p.config.plan import ENCODER_SETTINGS, READING, TEXT_SETTINGS, Plan, settle, shared_fields
 from fedp2p.errors import BadInput
 from fedp2p.network.mesh.frames import Terms
 from fedp2p.protocol.membership.identity import why_apart
@@ -24,6 +24,10 @@ def fields_of(terms: Terms) -> dict[str, str]:
 def objection(own: Terms, theirs: Terms) -> str:
     """Why the two can't train together, if they can't. Raises `BadInput`."""
     here, there = fields_of(own), fields_of(theirs)
+    if here["task"] != there["task"] and (plan_of(own).from_a_file or plan_of(theirs).from_a_file):
+        there |= {
+            key: here.get(key, "unset") for key in map(as_key, (*TEXT_SETTINGS, READING))
+        }  # these follow
     if here["model"] != there["model"]:
         there |= {
             key: here[key] for key in map(as_key, (*ENCODER_SETTINGS, READING)) if key in here

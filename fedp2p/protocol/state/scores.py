@@ -27,6 +27,11 @@ class Scores(Struct, frozen=True, kw_only=True):
         return -self.loss
 
     @property
+    def cost(self) -> float:
+        """A run's best model has the least."""
+        return self.loss
+
+    @property
     def chance(self) -> float:
         """About one standard error of `quality`."""
         return self.loss / math.sqrt(max(1, self.rows))
@@ -61,6 +66,6 @@ class Scoring(Generic[ScoresT]):
     served: ScoresT | None = None
     served_is: Literal["solved", "tuned"] = "tuned"  # before the steps, or by them
     on_all_rows: bool = True  # whether `served` covers every member's validation rows
-    best: ScoresT | None = None  # the lowest loss on the rows of `scorers`
+    best: ScoresT | None = None  # the lowest cost on the rows of `scorers`
     floor: float | None = None  # the solved model's quality on those rows
     scorers: Word = ""  # scores compare only when they cover the same members' rows

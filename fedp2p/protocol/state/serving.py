@@ -59,7 +59,7 @@ def judged(state: State, result: ValidationResult) -> State:
         served_is="solved" if is_solved else "tuned",
         served=candidate,
         on_all_rows=on_all,
-        best=min(filter(None, [best, candidate]), key=lambda one: one.loss, default=None),
+        best=min(filter(None, [best, candidate]), key=lambda one: one.cost, default=None),
         floor=candidate.quality if candidate and is_solved else floor,
         scorers=rows,
     )

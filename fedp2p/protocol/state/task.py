@@ -9,7 +9,6 @@ import numpy as np
 from msgspec import structs
 
 from fedp2p.config.plan import Plan
-from fedp2p.config.plug_in import PlugIn
 from fedp2p.data.spelling import merged
 from fedp2p.model import Doubles, Model, Shape
 from fedp2p.protocol.records import Member, Participants
@@ -30,8 +29,7 @@ class Scored:
 class Task:
     """By default a run is steps with a score now and then, for a model with one output.
 
-    Every member must get the same bits from each method. A task that is loaded from a file keeps the three
-    types below, so that its versions can be read without that file.
+    Every member must get the same bits from each method.
     """
 
     # "module:class" of its `Worker`, which has the loss. By name, as only the learner's process needs torch.
@@ -42,9 +40,8 @@ class Task:
     noun: ClassVar[str] = "name"  # of one of a schema's, in messages
     fewest_steps: ClassVar[int] = recipe.FEWEST_STEPS  # that a small federation's run is stretched to
 
-    def __init__(self, plan: Plan, file: PlugIn | None = None) -> None:
+    def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.file = file  # that defines it, if it is a user's own
 
     def strategy_plan(self) -> Plan:
         """The plan as the strategy sees it, which sets its rates. By default no output layer is solved."""

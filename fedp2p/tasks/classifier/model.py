@@ -81,7 +81,10 @@ class Classifier(Model):
     @staticmethod
     def of(model: Model) -> "Classifier":
         if not isinstance(model, Classifier):
-            raise BadInput("this model was trained for a task of its own, and gives no labels")
+            raise BadInput(
+                "this model is a task file's, and only classifiers answer, review or have their leaks measured: "
+                "use `fedp2p evaluate --task FILE.py`, `fedp2p export`, or fedp2p.load_module in Python"
+            )
         return model
 
     def arrays(self) -> dict[str, Floats]:
