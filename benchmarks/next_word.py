@@ -1,119 +1,133 @@
-"""The next-word example on five real peers that each hold one label's texts, beside pooled and alone.
+"""The next-word example on five peers that each hold one label's texts, beside pooled and alone.
 
 python -m benchmarks.next_word TRAIN.csv [CASE ...] --test TEST.csv [--every N]
 
-Each figure is what a peer reports of its served version on every Nth test text. `failover` kills the aggregator
-a third of the way through, and it stays dead. `longer` gives the largest peer alone as many rows in all as the
-federation trains on.
+The real protocol and worker run in the simulator. Each figure is of the model that all peers serve, on every
+Nth test text. `failover` kills the aggregator a third of the way through, and it stays dead. `longer` gives the
+largest peer alone as many steps as the federation takes.
 """
 
-from contextlib import ExitStack, closing
-from functools import partial
+import hashlib
+import time
+from copy import copy
+from functools import cache, partial
 from pathlib import Path
+from random import Random
 from typing import Any
 
-from benchmarks.records import case_parser, measured
+import torch
+from torch import Tensor, nn
+
+from benchmarks.records import OUT, case_parser, measured
+from fedp2p.config.plan import Plan, settle
 from fedp2p.data.partition import Split, partition, write_shards
 from fedp2p.data.reading import Reading, read_dataset
+from fedp2p.experiment.simulation.clock import run_in_virtual_time
+from fedp2p.experiment.simulation.real import RealLearner
+from fedp2p.learner.process.channel import SharedCounters
+from fedp2p.learner.settings import LearnerSettings
+from fedp2p.model import Model
 from fedp2p.options.plan import PLAN
-from fedp2p.status.report import Status
-from fedp2p.tasks.file.scores import TaskScores, scores_from
-from tests.harness.federation import (
-    WHOLE_RUN_S,
-    Federation,
-    agree_on_the_end,
-    kill,
-    scratch_folder,
-    until,
-)
+from fedp2p.storage.shortfalls import shortfalls
+from fedp2p.tasks.file.task import FileTask
+from fedp2p.tasks.file.worker import FileWorker
+from tests.harness.world import World
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "next_word.py"
-FLAGS = (f"--task={EXAMPLE}", "--threads=1")
-CASES = ("pretrained", "aggregate", "gossip", "failover", "pooled", "alone", "longer")
+PLAIN = Plan(task="NextWord")
 PEERS = 5
-POLL_S = 2.0
-AS_THEY_ARE = Reading(markup="keep")
+ALONE = tuple(f"alone{number}" for number in range(1, PEERS + 1))
+CASES = ("pretrained", "aggregate", "gossip", "failover", "pooled", *ALONE, "longer")
 
 
-def figures(scores: TaskScores) -> dict[str, Any]:
+class Remembered(nn.Module):
+    """The frozen layers below the adapters, which give the same for a text in every case."""
+
+    def __init__(self, blocks: nn.ModuleList) -> None:
+        super().__init__()
+        self.blocks, self.known = blocks, dict[bytes, Tensor]()
+
+    def forward(self, states: Tensor, *arguments: Any, **options: Any) -> Tensor:
+        keys = [hashlib.sha256(row.numpy().data).digest() for row in states]
+        if not all(key in self.known for key in keys):
+            for block in self.blocks:
+                states = block(states, *arguments, **options)
+            self.known.update(zip(keys, states, strict=True))
+        return torch.stack([self.known[key] for key in keys])
+
+
+@cache
+def shared_worker() -> FileWorker:
+    """Its copies share one module, into which each call first puts its own weights."""
+    worker = FileWorker(PLAN["task"].check(str(EXAMPLE)), 0, LearnerSettings(device="cpu"), SharedCounters())
+    body = worker.program.module.transformer
+    body.h = nn.ModuleList([Remembered(body.h[:-2]), *body.h[-2:]])
+    return worker
+
+
+def tested(model: Model | None, test: Path, every: int) -> dict[str, Any]:
+    worker = shared_worker()
+    task = FileTask(PLAIN, worker.outline())
+    worker.prepare_test(worker.program.read([test]).rows[::every])
+    scores = task.scores_of(worker.score_test(model or task.blank(worker.shape(), (), 0)), 0)
     return {"test_rows": scores.rows, **{one.name: one.value for one in scores.scores}}
 
 
-def outcome(status: Status) -> dict[str, Any]:
-    return figures(status.test_scores) | {
-        "validation": [(one.round, one.scores[0].value) for one in status.score_history],
-        "served_round": status.scores.round,
-        "masked": status.privacy.masked,
-        "sent_bytes": status.traffic.sent_bytes,
-        "warnings": status.warnings,
-    }
+async def kill_the_aggregator(world: World) -> dict[str, Any]:
+    first = world.hosts[0]
+    await world.until(lambda: first.state and 3 * first.state.progress.step >= first.state.progress.steps)
+    victim, progress = world.by_id[first.state.progress.aggregator], first.state.progress
+    share = victim.node.me.rows / sum(host.node.me.rows for host in world.hosts)
+    victim.crash()
+    assert share < 0.5 and 2 * progress.step < progress.steps
+    assert world.network.faults["crash"] == 1 and len(world.running) == PEERS - 1
+    return {"killed": victim.name, "its_share": round(share, 3), "after_step": progress.step}
 
 
-def pretrained(test: Path) -> dict[str, Any]:
-    import torch
+def trained(files: list[Path], with_a_death: bool, **flags: Any) -> tuple[Model, dict[str, Any]]:
+    world = World(settle(Plan(task=PLAIN.task, **flags)), min_peers=len(files))
+    world.task_for = partial(FileTask, outline=shared_worker().outline())
+    world.shape = shared_worker().shape()
+    for seed, file in enumerate(files):
+        worker = copy(shared_worker())
+        rows = worker.program.read([file]).as_dataset()
+        world.add_host(RealLearner(worker, worker.prepare(rows.texts, rows.labels), Random(seed)))
 
-    from fedp2p.tasks.file.program import TaskProgram
+    async def run() -> tuple[Model, dict[str, Any]]:
+        for host in world.hosts:
+            host.start()
+        death = await kill_the_aggregator(world) if with_a_death else {}
+        await world.until(lambda: all(host.state and host.state.done for host in world.running))
+        state = world.running[0].state
+        assert state.is_version and {host.state.served.hash for host in world.running} == {state.served.hash}
+        return state.served, death | {
+            "steps": state.progress.step,
+            "validation": [(one.round, one.judge.value) for one in state.scoring.history],
+            "served_round": state.scores.round,
+            "warnings": shortfalls(world.task_for(world.plan), state),
+        }
 
-    program = TaskProgram(PLAN["task"].check(str(EXAMPLE)), 0, torch.device("cpu"))
-    tally = program.tally(program.read([test]).rows, lambda _: None)
-    return figures(scores_from(tally, program.declared.scores, 0))
-
-
-def kill_the_aggregator(federation: Federation) -> dict[str, Any]:
-    def is_due(statuses: list[Status]) -> bool:
-        return 0 < statuses[0].rounds <= 3 * statuses[0].round
-
-    status = until(federation.running[:1], is_due, "a third of the run", WHOLE_RUN_S, POLL_S / 4)[0]
-    rows = {member.name: member.rows for member in status.members}
-    share = rows[status.aggregator] / sum(rows.values())
-    assert len(rows) == PEERS and share < 0.5 and status.round < status.rounds / 2
-    kill(federation.peers[status.aggregator])
-    assert len(federation.running) == PEERS - 1
-    return {"killed": status.aggregator, "its_share": round(share, 3), "in_round": status.round}
-
-
-def together(case: str, folder: Path, shards: list[Path], test: Path) -> dict[str, Any]:
-    """All end with one hash, so one survivor's test score is that of all."""
-    mode, testers = "gossip" if case == "gossip" else "aggregate", 1 + (case == "failover")
-    with closing(Federation(folder, *FLAGS, f"--min-peers={PEERS}", f"--mode={mode}")) as federation:
-        for number, shard in enumerate(shards, start=1):
-            federation.start(f"peer{number}", f"--data={shard}", *[f"--test={test}"] * (number <= testers))
-        death = kill_the_aggregator(federation) if case == "failover" else {}
-        statuses = until(federation.running, agree_on_the_end, "the end", WHOLE_RUN_S, POLL_S)
-    assert len({status.served_version for status in statuses}) == 1
-    assert not death or statuses[0].aggregator != death["killed"]
-    return outcome(statuses[0]) | death
+    return run_in_virtual_time(run())
 
 
-def apart(folder: Path, files: list[Path], test: Path, *flags: str) -> list[dict[str, Any]]:
-    with ExitStack() as running:
-        peers = [
-            running.enter_context(closing(Federation(folder, *FLAGS, "--min-peers=1", *flags))).start(
-                file.stem, f"--data={file}", f"--test={test}"
-            )
-            for file in files
-        ]
-        ends = [until([peer], agree_on_the_end, "the end", WHOLE_RUN_S, POLL_S)[0] for peer in peers]
-    held = [read_dataset([file], AS_THEY_ARE).label_counts() for file in files]
-    return [outcome(status) | {"held": labels} for status, labels in zip(ends, held, strict=True)]
-
-
-def measure(case: str, data: Path, whole_test: Path, every: int) -> Any:
-    with scratch_folder() as folder:
-        rows = read_dataset([whole_test], AS_THEY_ARE)
-        (test,) = write_shards([rows.select(range(0, len(rows.texts), every))], folder / "test")
-        if case == "pretrained":
-            return pretrained(test)
-        shards = write_shards(
-            partition(read_dataset([data], AS_THEY_ARE), Split(PEERS, "one-class"), 0), folder
-        )
-        if case == "longer":
-            sizes = {shard: len(read_dataset([shard], AS_THEY_ARE).texts) for shard in shards}
-            largest = max(shards, key=sizes.__getitem__)
-            return apart(folder, [largest], test, f"--epochs={round(sum(sizes.values()) / sizes[largest])}")
-        if case in ("pooled", "alone"):
-            return apart(folder, shards if case == "alone" else [data], test)
-        return together(case, folder, shards, test)
+def measure(case: str, data: Path, test: Path, every: int) -> dict[str, Any]:
+    if case == "pretrained":
+        return tested(None, test, every)
+    rows, began = read_dataset([data], Reading(markup="keep")), time.process_time()
+    shards = partition(rows, Split(PEERS, "one-class"), seed=0)
+    held = dict(zip(write_shards(shards, OUT / "next_word"), shards, strict=True))
+    largest = max(held, key=lambda file: len(held[file].texts))
+    files, flags = {
+        "aggregate": (list(held), {}),
+        "gossip": (list(held), {"mode": "gossip"}),
+        "failover": (list(held), {}),
+        "pooled": ([data], {}),
+        "longer": ([largest], {"epochs": round(len(rows.texts) / len(held[largest].texts))}),
+        **{name: ([file], {}) for name, file in zip(ALONE, held, strict=True)},
+    }[case]
+    model, run = trained(files, case == "failover", **flags)
+    run["held"] = [held.get(file, rows).label_counts() for file in files]
+    return tested(model, test, every) | run | {"cpu_s": round(time.process_time() - began)}
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from fedp2p.task import Score, TorchTask
 
 PRETRAINED = "distilbert/distilgpt2"
-TOKENS = 12  # read of each text; the time grows with it
+TOKENS = 8  # read of each text, so that a trial on a CPU takes minutes; raise it for real use
 
 
 class Adapted(nn.Module):
@@ -32,7 +32,10 @@ class NextWord(TorchTask):
 
     def module(self):
         self.tokenizer = AutoTokenizer.from_pretrained(PRETRAINED)
-        model = AutoModelForCausalLM.from_pretrained(PRETRAINED).requires_grad_(False)
+        model = AutoModelForCausalLM.from_pretrained(
+            PRETRAINED, embd_pdrop=0.0, attn_pdrop=0.0, resid_pdrop=0.0
+        )
+        model.requires_grad_(False)
         for block in model.transformer.h[-2:]:
             block.attn.c_attn, block.mlp.c_proj = Adapted(block.attn.c_attn), Adapted(block.mlp.c_proj)
         return model

@@ -93,7 +93,8 @@ class RunningPeer:
     def wait(self, timeout: float | None = None) -> Predictor | Any:
         """Block until training is done, and return the served model. The peer goes on running.
 
-        With a task file, that is its module. Raises `Failure` if the run fails, and `TimeoutError` after `timeout` seconds.
+        With a task file, that is its module.
+        Raises `Failure` if the run fails, and `TimeoutError` after `timeout` seconds.
         """
         began = time.monotonic()
         while self._is_running():

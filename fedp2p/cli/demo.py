@@ -12,6 +12,7 @@ import msgspec
 from fedp2p.cli.flags.data import add_reading_flags, reading_from
 from fedp2p.cli.flags.parser import add_machine_flags, add_options
 from fedp2p.cli.logs import log_to_stderr
+from fedp2p.cli.task_file import demo_rows
 from fedp2p.config.plan import Plan
 from fedp2p.daemon.planning.placement import saved_plan
 from fedp2p.daemon.planning.resolution import resolve
@@ -57,14 +58,17 @@ def run(arguments: Namespace) -> None:
         reading_from(arguments), labels=plan.labels, multi_label=plan.multi_label, markup="keep"
     )
     data, test = arguments.data or SAMPLE_TRAIN, arguments.test or (None if arguments.data else SAMPLE_TEST)
-    rows = read_dataset([data], reading)
+    if wanted.task_file:
+        rows, test_rows = demo_rows(arguments, wanted.task_file, plan)
+    else:
+        rows = read_dataset([data], reading)
+        test_rows = read_dataset([test], reading.knowing(rows.label_counts())) if test else None
     shards = partition(rows, split, plan.seed)
-    test_rows = read_dataset([test], reading.knowing(rows.label_counts())) if test else None
     log_to_stderr()
     if restored.note:
         log.info("%s", restored.note)
     flags = restored.flags
-    if "model" not in flags and (foreign := _foreign(shards, plan)):
+    if "model" not in flags and not wanted.task_file and (foreign := _foreign(shards, plan)):
         log.info("%s", why_multilingual(foreign))
         flags = {**default_encoder(foreign, flags), **flags}
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the peers are stopped
@@ -78,7 +82,7 @@ def run(arguments: Namespace) -> None:
     )
     result = run_demo(demo)
     print(msgspec.json.encode(result).decode() if arguments.json else _described(result), flush=True)
-    if not result.peers[0].scores:
+    if not wanted.task_file:
         tell_how_to_use(demo.folder / "peer1")
 
 
@@ -94,7 +98,8 @@ def _described(result: DemoResult) -> str:
     first = result.peers[0]
     peers, rounds = plural(len(result.peers), "peer"), plural(first.round, "round")
     lines = [f"{peers} finished {rounds} in {result.seconds:.0f} s, with model {first.model_hash:.8}"]
-    for rows, metrics in [("Validation", first.metrics or first.scores), ("Test", first.test)]:
+    test = first.test or first.test_scores
+    for rows, metrics in [("Validation", first.metrics or first.scores), ("Test", test)]:
         if metrics:
             lines.append(f"{rows}: {summary(metrics)}")
     return "\n".join(lines)

@@ -13,9 +13,11 @@ from fedp2p.cli.flags.output import check_free
 from fedp2p.cli.flags.saved_model import predictor_from, tell
 from fedp2p.cli.labelled import add_labelled_flags, as_read, reading_for, rows_for, scored
 from fedp2p.cli.sheets import free_names, score_cell, tags_cell
+from fedp2p.cli.task_file import evaluate_module
 from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.data.formats.csv_writer import write_csv
 from fedp2p.errors import BadInput, Failure, printable
+from fedp2p.options.plan import PLAN
 from fedp2p.status.terminal import summary
 from fedp2p.tasks.classifier.scores.metrics import Metrics
 from fedp2p.tasks.classifier.scores.routing import TARGETS
@@ -28,10 +30,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--data", type=Path, required=True, metavar="FILE", help="labelled rows")
     parser.add_argument("--wrong", type=Path, metavar="FILE", help="write the wrong rows to this CSV file")
     parser.add_argument("--json", action="store_true", help="print a metrics object")
+    about = "the task file that trained the model, if one did"
+    parser.add_argument("--task", type=PLAN["task"].check, metavar="FILE.py", help=about)
     add_labelled_flags(parser, from_url=True)
 
 
 def run(arguments: Namespace) -> None:
+    if arguments.task:
+        evaluate_module(arguments)
+        return
     if arguments.wrong:
         header = ",".join(f'"{name}"' for name in WRONG_COLUMNS)
         check_free("--wrong", arguments.wrong, header, [arguments.data])

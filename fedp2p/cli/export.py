@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from fedp2p.answers import worth_scoring
 from fedp2p.cli.flags.data import add_text_flags, text_reading_from
 from fedp2p.cli.flags.saved_model import add_model_flags, source_from, tell
+from fedp2p.cli.task_file import check_export_flags, write_export
 from fedp2p.data.dataset import SAMPLE_TEST
 from fedp2p.data.fingerprint import text_hash
 from fedp2p.data.holdout import split_for_validation
@@ -25,6 +26,7 @@ from fedp2p.privacy.statement import model_guarantee, statement
 from fedp2p.serving.exports import STOCK_CONFIG
 from fedp2p.serving.own import served_head
 from fedp2p.serving.served import Servable
+from fedp2p.serving.source import of_a_task_file
 from fedp2p.storage.records import Answers
 from fedp2p.storage.sources import read_sources
 from fedp2p.storage.versions import Version
@@ -33,13 +35,14 @@ from fedp2p.storage.whole_folder import require_free, whole_folder
 if TYPE_CHECKING:
     from fedp2p.serving.version import VersionRunner
 
+FORMATS = ("transformers", "onnx", "safetensors")
 MOST_TRIAL_TEXTS = 1000
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, metavar="DIR", help="a new or empty folder")
-    add("--format", choices=["transformers", "onnx"], default="transformers", help="default: transformers")
+    add("--format", choices=FORMATS, help="default: transformers, or safetensors for a task file's model")
     add("--bits", type=int, choices=[8, 32], help="for onnx (default: 8 if that gives the same answers)")
     add("--data", type=Path, metavar="FILE", help="for onnx: texts to compare on (default: this member's)")
     add_text_flags(parser)
@@ -49,6 +52,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     folder: Path = arguments.folder
     require_free(folder)
+    if found := of_a_task_file(arguments.state_dir, arguments.version):
+        check_export_flags(arguments)
+        with _whole_or_not_at_all(folder) as partial:
+            write_export(found[1], partial)
+        print(printable(f"Wrote version {found[1].name} of {found[0]} to {folder}"))
+        return
+    if arguments.format == "safetensors":
+        raise BadInput("--format safetensors is for a task file's model: use transformers or onnx")
     if arguments.format != "onnx" and (arguments.bits or arguments.data):
         raise BadInput("--bits and --data have no effect here; add --format onnx")
     arguments.device = "cpu"  # an export's tensors are written from there

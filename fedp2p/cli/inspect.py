@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fedp2p.cli.flags.data import add_label_flags, add_reading_flags, reading_from
 from fedp2p.config.plan import MULTILINGUAL_MODEL, Plan
+from fedp2p.config.plug_in import PlugIn
 from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.data.fingerprint import conflicting_copies
 from fedp2p.data.language import Foreign, default_encoder, foreign_texts
@@ -33,11 +34,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("file", type=Path, metavar="FILE", help="a table, a tool's export, or a folder of labels")
     add("--json", action="store_true", help="print one JSON object")
     add("--model", metavar="NAME_OR_DIR", help="whose tokens to count (default: a new federation's)")
-    add_label_flags(parser, "markup", "max_length")
+    add_label_flags(parser, "task", "markup", "max_length")
     add_reading_flags(parser)
 
 
 def run(arguments: Namespace) -> None:
+    if isinstance(arguments.task, PlugIn):
+        from fedp2p.cli.task_file import inspect_rows  # it takes a moment
+
+        inspect_rows(arguments)
+        return
+    arguments.multi_label = arguments.multi_label or arguments.task == "tags"
     dataset = read_dataset([arguments.file], reading_from(arguments))
     foreign = foreign_texts(dataset.texts)
     long_texts = _long_texts(dataset.texts, arguments.model, foreign, arguments.max_length)

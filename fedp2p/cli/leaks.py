@@ -23,6 +23,7 @@ from fedp2p.privacy.disclosure import Disclosure
 from fedp2p.privacy.statement import CAVEATS, UNKNOWN
 from fedp2p.serving.machine import Machine
 from fedp2p.serving.served import Servable
+from fedp2p.serving.source import of_a_task_file
 from fedp2p.storage.audit import AUDIT, Audit, today
 from fedp2p.storage.files import write_atomically
 from fedp2p.storage.sources import read_sources
@@ -65,6 +66,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     if arguments.html:
         check_free("--html", arguments.html, PAGE_MARK)
+    if of_a_task_file(arguments.state_dir, arguments.version):
+        raise BadInput(
+            "this model is a task file's, and these attacks need a classifier: nothing was "
+            "measured, so assume that its sums and its weights can give rows away"
+        )
     source = source_from(arguments)
     if source.version is None:
         raise BadInput(

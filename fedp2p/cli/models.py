@@ -4,7 +4,7 @@ import json
 from argparse import SUPPRESS, ArgumentParser, Namespace
 
 import msgspec
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from fedp2p.cli.flags.state_dir import add_state_dir_flag, state_dir_from
@@ -15,6 +15,7 @@ from fedp2p.storage.records import Serving
 from fedp2p.storage.table import RECEIPT
 from fedp2p.storage.versions import VersionStore
 from fedp2p.tasks.classifier.scores.metrics import Metrics
+from fedp2p.tasks.file.scores import TaskScores
 
 INTERNAL_FIELDS = ("place", "run", "provisional")
 
@@ -50,7 +51,9 @@ def _list(store: VersionStore, arguments: Namespace) -> None:
         return
     rows = [_cells(record) for record in records]
     headings = dict.fromkeys(heading for row in rows for heading in row)
-    table = Table("", *headings, "Members", box=None, pad_edge=False)
+    table = Table(
+        "", *(Column(Text(printable(one))) for one in headings), "Members", box=None, pad_edge=False
+    )
     for column in table.columns[:-1]:
         column.no_wrap = True
     for record, row in zip(records, rows, strict=True):
@@ -117,9 +120,11 @@ def _as_json(record: VersionRecord, choice: Serving) -> dict[str, object]:
 def _cells(record: VersionRecord) -> dict[str, str]:
     """By heading."""
     cells, scores = {"Version": record.version, "Finished": record.finished}, Metrics.of(record.metrics)
-    if record.metrics and not scores:
-        return cells | {"Loss": f"{record.metrics.loss:.4g}", "Rows": f"{record.metrics.rows:,}"}
-    cells["Labels"] = f"{len(record.schema):,}"
+    if own := TaskScores.of(record.metrics):
+        figures = {one.name: one.stated for one in own.scores if one.name not in cells}
+        return cells | figures | {"Loss": f"{own.loss:.4g}", "Rows": f"{own.rows:,}"}
+    if record.schema or scores:
+        cells["Labels"] = f"{len(record.schema):,}"
     if not scores:
         return cells
     first, name = scores.headline

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from fedp2p.config.option import as_key
-from fedp2p.config.plan import FEW_LABELS, Plan, draft
+from fedp2p.config.plan import FEW_LABELS, TEXT_SETTINGS, Plan, draft
 from fedp2p.config.toml import as_toml
 from fedp2p.daemon.planning.completion import new_plan
 from fedp2p.data.dataset import EVERY_TAG, Dataset
@@ -33,6 +33,7 @@ from fedp2p.storage import registry
 from fedp2p.storage.files import private_folder, write_atomically
 from fedp2p.storage.places import state_home
 from fedp2p.tasks.classifier.lists import label_lists
+from fedp2p.tasks.file.shards import SUFFIX, write_packed
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ PROGRESS_EVERY_S = 5.0
 STUCK_AFTER_S = 120.0  # of every peer waiting
 AT_WORK = ("preparing", "training")
 KEPT_DEMOS = 2  # with their caches and shards
-REMAKEABLE = ("cache", "shard*.csv", "test/shard*.csv")
+REMAKEABLE = ("cache", "shard*.csv", "test/shard*.csv", f"shard*{SUFFIX}", f"test/shard*{SUFFIX}")
 # Under --tune full, in multiples of the weights' size: a peer between turns, and one turn beyond that.
 RESTING_PEER_COPIES = 6
 TRAINER_COPIES = 7
@@ -88,7 +89,10 @@ def _remakeable(folder: Path) -> list[Path]:
 def run_demo(demo: Demo) -> DemoResult:
     began = time.monotonic()
     _check(demo)
-    shared = _shared_options(demo, pretrained.locate(demo.plan.model))
+    if demo.wanted.task_file:
+        shared = _task_file_options(demo)
+    else:
+        shared = _shared_options(demo, pretrained.locate(demo.plan.model))
     with ExitStack() as running:
         peers: list[LocalPeer] = []
         for number, own in enumerate(_own_options(demo), start=1):
@@ -132,14 +136,25 @@ def peer_flags(options: Given, config: Path) -> list[str]:
     return flags
 
 
-def _shared_options(demo: Demo, model_folder: Path) -> dict[str, Any]:
-    """With the whole plan, so that a peer which is new in a rerun has the others'."""
-    plan, peers = new_plan(demo.wanted.flags, model_folder), len(demo.shards)
+def _plan_options(demo: Demo, plan: Plan) -> dict[str, Any]:
     private_folder(state_home())  # where peers list their ports
     private_folder(demo.folder)
     files = {"strategy": demo.wanted.strategy_file, "task": demo.wanted.task_file}
     options = msgspec.structs.asdict(plan) | {name: Path(one.file) for name, one in files.items() if one}
-    options |= {"min_peers": peers, "cache_dir": demo.folder / "cache"}
+    return options | {"min_peers": len(demo.shards)}
+
+
+def _task_file_options(demo: Demo) -> dict[str, Any]:
+    options = {key: one for key, one in _plan_options(demo, demo.plan).items() if key not in TEXT_SETTINGS}
+    if demo.test:
+        (options["test"],) = write_packed([demo.test], private_folder(demo.folder / "test"), demo.inputs)
+    return {**options, "threads": max(1, cores() // len(demo.shards)), **demo.peer_options}
+
+
+def _shared_options(demo: Demo, model_folder: Path) -> dict[str, Any]:
+    """With the whole plan, so that a peer which is new in a rerun has the others'."""
+    plan, peers = new_plan(demo.wanted.flags, model_folder), len(demo.shards)
+    options = _plan_options(demo, plan) | {"cache_dir": demo.folder / "cache"}
     # The shards come from one file, so they have one vocabulary, and were checked for the same tags.
     vocabularies = [frozenset(shard.label_counts()) for shard in demo.shards]
     labels = sorted(frozenset[str]().union(*vocabularies))
@@ -148,7 +163,7 @@ def _shared_options(demo: Demo, model_folder: Path) -> dict[str, Any]:
         rows.update(shard.label_counts())
     is_rare = min(rows.values(), default=0) < FEWEST_ROWS_OF_A_NAME
     doubtful = len(labels) > FEW_LABELS or is_rare or label_lists(labels, vocabularies)
-    if doubtful and len(labels) > 1 and not demo.wanted.task_file:
+    if doubtful and len(labels) > 1:
         options["labels"] = labels
     if plan.multi_label:
         options["annotates"] = EVERY_TAG
@@ -166,7 +181,8 @@ def _shared_options(demo: Demo, model_folder: Path) -> dict[str, Any]:
 
 
 def _own_options(demo: Demo) -> list[dict[str, Any]]:
-    own: list[dict[str, Any]] = [{"data": one} for one in write_shards(demo.shards, demo.folder, demo.inputs)]
+    write = write_packed if demo.wanted.task_file else write_shards
+    own: list[dict[str, Any]] = [{"data": one} for one in write(demo.shards, demo.folder, demo.inputs)]
     files = write_shards(demo.extras, demo.folder / "extra") if demo.extras else []
     for options, extra, file in zip(own, demo.extras, files, strict=False):
         if extra.texts:
@@ -189,9 +205,10 @@ def _await_end(peers: list[LocalPeer]) -> list[Status]:
             first = statuses[0]
             if all((status.state, status.model_hash) == ("done", first.model_hash) for status in statuses):
                 return statuses
-            if first.metrics and first.metrics.round != scored_round and first.state == "training":
-                scored_round = first.metrics.round
-                log.info("validation after round %d: %s", scored_round, summary(first.metrics))
+            scores = first.metrics or first.scores
+            if scores and scores.round != scored_round and first.state == "training":
+                scored_round = scores.round
+                log.info("validation after round %d: %s", scored_round, summary(scores))
             if report_due:
                 told_at = time.monotonic()
                 busy = next((status for status in statuses if status.state not in ("waiting", "done")), first)

@@ -42,9 +42,9 @@ def strategy_for(plan: Plan, file: PlugIn | None) -> Strategy:
     return file.subclass_of(Strategy)(plan) if file else built_in_strategy(plan)
 
 
-def refuse_beside_a_task_file(given: Given, names: Iterable[str]) -> None:
+def refuse_beside_a_task_file(given: Given, names: Iterable[str], or_task: bool = True) -> None:
     if unused := [f"--{as_key(name)}" for name in only(given, names)]:
         raise BadInput(
             f"{', '.join(unused)} would have no effect, as a task file reads its own rows and builds its own "
-            f"model: drop {'them' if unused[1:] else 'it'}, or drop --task"
+            f"model: drop {'them' if unused[1:] else 'it'}{', or drop --task' * or_task}"
         )

@@ -34,6 +34,18 @@ STEPS = (
     "A member that knows a text can tell from the steps' sums whether this peer trained on it. "
     "`fedp2p leaks` measures that."
 )
+TASK_FILE = (
+    "A task file runs with this user's rights, and fedp2p can't check what it does with rows. fedp2p sends "
+    "row counts, initial values, updates of the trained tensors, and sums of the task's scores."
+)
+FILE_STEPS = (
+    "The steps' sums can show whether this peer trained on a row, and may allow rows to be rebuilt. "
+    "`fedp2p leaks` can't measure that for a task file."
+)
+FILE_COMING_AND_GOING = (
+    "The members changed during a run, so the validation sums tell something of the scores of those that "
+    "came or went, this peer among them if it did."
+)
 WHOLE_TURNS = (
     "Under any strategy but `sync`, a round that is repeated without a member has nearly the same terms, so "
     "the difference of the two sums is close to that member's update."
@@ -155,9 +167,10 @@ def _noise(plan: Plan, sent: Disclosure, spent: float | None, silent: bool) -> S
         return Safeguard("noise", False, title, text)
 
     if plan.epsilon is None:
+        remedy = "is not available with a task file" if plan.from_a_file else "limits that"
         return off(
             "There is no guarantee for single rows",
-            "The model may reveal something of single rows. `--epsilon` limits that.",
+            f"The model may reveal something of single rows. `--epsilon` {remedy}.",
         )
     if silent:
         return off(
@@ -184,10 +197,12 @@ def _unit(sent: Disclosure) -> str:
 
 def _limits(plan: Plan, sent: Disclosure) -> tuple[str, ...]:
     """Only those that hold for what this peer has sent."""
+    caveats = CAVEATS | {"coming and going": FILE_COMING_AND_GOING} if plan.from_a_file else CAVEATS
     applying = {
         UNKNOWN: not sent.complete,
-        **{sentence: caveat in sent.caveats for caveat, sentence in CAVEATS.items()},
-        STEPS: "step" in sent.sums,
+        TASK_FILE: plan.from_a_file,
+        **{sentence: caveat in sent.caveats for caveat, sentence in caveats.items()},
+        FILE_STEPS if plan.from_a_file else STEPS: "step" in sent.sums,
         WHOLE_TURNS: "step" in sent.sums and sent.cover is not None and plan.base_strategy != "sync",
         NOISE_SCOPE.format(_unit(sent)): plan.private,
     }

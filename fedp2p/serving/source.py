@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from fedp2p.errors import BadInput, Failure
+from fedp2p.export.tensors import TENSORS_FILE
 from fedp2p.serving.exports import is_export, open_export
 from fedp2p.serving.machine import Machine
 from fedp2p.serving.predictor import Predictor
@@ -77,6 +78,10 @@ class ModelSource:
                 raise BadInput(f"{folder} is an export, which holds one head: give --answers to `export`")
             self.folder = folder
             return
+        if folder is not None and (folder / TENSORS_FILE).is_file():
+            raise BadInput(
+                f"{folder} holds a task file's model, which gives no labels: use fedp2p.load_module"
+            )
         if folder is not None and folder.is_file():
             raise BadInput(f"{folder} is a file: name a state folder, or an export's folder")
         for self.folder in [folder] if folder else _newest_first():

@@ -145,7 +145,7 @@ class Status(Struct, frozen=True, kw_only=True):
     accept_note: str = ""  # what a yes gives
     refused: tuple[RefusedPeer, ...] = ()
     metrics: Metrics | None = None
-    # With a task file, which `task_file` names as the plan does, these stand for `metrics`, `test` and `history`.
+    # A task file's name in the plan, and what it has in place of `metrics`, `test` and `history`.
     task_file: str | None = None
     scores: TaskScores | None = None
     test_scores: TaskScores | None = None

@@ -151,7 +151,7 @@ def _provenance_in(line: bytes, path: Path) -> Provenance:
             {"record": record | {"metrics": None}} if isinstance(record, dict) else {}
         )  # its task reads those
         provenance = msgspec.convert(stored | bare, Provenance)
-        if not provenance.record or record["metrics"] is None:
+        if not (provenance.record and record) or record["metrics"] is None:
             return provenance
         metrics = msgspec.convert(record["metrics"], built_in_task(heading.plan).scores_type)
     except (ValueError, KeyError) as error:

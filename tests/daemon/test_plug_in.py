@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from fedp2p import strategy
+from fedp2p.config.plan import NO_ENCODER, as_flags
 from fedp2p.errors import BadInput
 from fedp2p.options.plug_ins import strategy_for
-from fedp2p.protocol.state.task import Task
 from tests.cli.peer_flags import configured
 from tests.simulated import federation, simulated
 
@@ -62,25 +62,28 @@ def test_a_plug_in_that_cannot_be_used_is_refused(source, flags, message, tmp_pa
         configured("--strategy", written(tmp_path, source) if source else tmp_path / "none.py", *flags)
 
 
-def test_a_task_file_is_named_by_its_content_and_gives_its_one_subclass(tmp_path):
-    source = "from fedp2p.protocol.state.task import Task\nclass Price(Task):\n    worker = 'price:Worker'\n"
+def test_a_task_file_is_known_by_its_content_and_is_not_run_to_plan(tmp_path):
+    source = "raise SystemExit\nclass Price(TorchTask): pass\n"
     file = written(tmp_path, source, "price.py")
     plan, settings = configured("--config", written(tmp_path, "task = 'price.py'", "peer.toml"))
-    assert (plan.task, plan.wide, plan.multi_label) == (f"price-{settings.task_file.digest}", 0, False)
-    assert settings.task_file.subclass_of(Task).__name__ == "Price" and settings.strategy_file is None
+    assert (plan.task, plan.model, plan.wide) == (f"Price-{settings.task_file.digest}", NO_ENCODER, 0)
+    assert configured("--task", written(tmp_path, source, "price (1).py"))[0] == plan
+    assert "--model" not in as_flags(plan) and "--tune" not in as_flags(plan)
     file.write_text(source + "\n")
     assert configured("--task", file)[0].task != plan.task
-    for flag in ("--epsilon=3", "--multi-label", "--wide=8", "--test=rows.csv"):
-        with pytest.raises(BadInput, match=f"{flag.partition('=')[0]} .*--task"):
-            configured("--task", file, flag)
-    for wrong, remedy in [
-        ("", "one subclass of Task"),
-        (source.replace("worker", "x"), "name its worker"),
-        ("from fedp2p.tasks.labels.task import OneLabel\nclass Price(OneLabel): pass", "keep its types"),
-    ]:
-        file.write_text(wrong)
-        with pytest.raises(BadInput, match=remedy):
-            configured("--task", file)
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        *("--epsilon=3", "--multi-label", "--wide=8", "--model=a/b", "--tune=lora", "--max-length=64"),
+        *("--labels=a,b", "--dropout=0.1", "--text-column=a", "--group-column=a", "--extra=a.csv"),
+        *("--answers=own", "--cache-dir=a", "--predict-for-others"),
+    ],
+)
+def test_a_flag_that_a_task_file_would_ignore_is_refused(flag, tmp_path):
+    with pytest.raises(BadInput, match=f"{flag.partition('=')[0]} .*--task"):
+        configured("--task", written(tmp_path, ""), flag)
 
 
 @simulated

@@ -26,6 +26,7 @@ from fedp2p.status.report import (
 from fedp2p.status.server import serve_status
 from fedp2p.tasks.classifier.scores.gain import Comparison, Gain
 from fedp2p.tasks.classifier.scores.metrics import Margins, Metrics, metrics_from, metrics_of
+from fedp2p.tasks.file.scores import OwnScore, TaskScores
 from fedp2p.tasks.own.records import Correspondence, Counterpart
 
 LABELS = ("billing", "delivery", "praise", "returns")
@@ -89,6 +90,27 @@ def bare(**changes: Any) -> Status:
     privacy = Privacy(closed=False, masked=False)
     status = Status(
         name="ward-2", federation="default", mode="aggregate", state="preparing", detail="", privacy=privacy
+    )
+    return replace(status, **changes)
+
+
+def task_scores(round_number: int = 2, rmse: float = 2.5) -> TaskScores:
+    own = OwnScore("rmse", "lower", rmse, rmse**2, 0.1), OwnScore("recall", "higher", None, 0.0, 0.0)
+    return TaskScores(round=round_number, loss=-0.25, rows=1200, scores=own)
+
+
+def of_a_task_file(**changes: Any) -> Status:
+    scores = task_scores()
+    status = bare(
+        state="done",
+        round=2,
+        rounds=2,
+        model_hash="a" * 32,
+        task_file="Speed-0123456789ab",
+        scores=scores,
+        test_scores=scores,
+        score_history=(task_scores(1, 4.0), scores),
+        versions=(replace(version("1-aaaaaa", scored(0.5)), metrics=None, label_count=0, scores=scores),),
     )
     return replace(status, **changes)
 

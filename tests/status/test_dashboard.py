@@ -25,6 +25,7 @@ from tests.status.made_up import (
     gain,
     hostile,
     noisy,
+    of_a_task_file,
     own_answers,
     scored,
     scored_on_many,
@@ -110,6 +111,18 @@ async def test_the_page_follows_a_run_and_notices_silence(page, peer):
     await expect(page.locator("[data-member]")).to_have_count(2)
     await expect(page.locator("#offline")).to_be_hidden()
     assert all(url.startswith(peer.url) for url in requested)
+
+
+async def test_a_task_file_shows_its_own_scores_and_nothing_about_labels(page, peer):
+    await page.set_viewport_size(PHONE)
+    await show(page, peer, of_a_task_file())
+    await expect(page.locator("[data-score] .big")).to_have_text(["2.5", "\u2013", "-0.25"])
+    await expect(page.locator("[data-score=rmse]")).to_have_attribute("data-points", "2")
+    await expect(page.locator("[data-score] svg")).to_have_count(2)
+    await expect(page.locator("#test")).to_contain_text("1,200 rows: rmse 2.5")
+    await expect(page.locator("#versions thead th")).to_have_text(["Version", "rmse", "recall"])
+    words = (await page.locator("main").inner_text()).lower()
+    assert "label" not in words and "sentence" not in words and await fits_the_screen(page)
 
 
 async def test_noisy_scores_have_their_margins_or_are_withheld(page, peer):

@@ -1,9 +1,8 @@
 from prometheus_client.parser import text_string_to_metric_families
 
 from fedp2p.errors import printable
-from fedp2p.protocol.state.scores import Scores
 from fedp2p.status.prometheus import render
-from tests.status.made_up import HOSTILE, bare, hostile, noisy, training
+from tests.status.made_up import HOSTILE, bare, hostile, noisy, of_a_task_file, training
 
 
 def samples(status):
@@ -27,9 +26,10 @@ def test_what_is_unknown_has_no_sample():
     assert not names & {"fedp2p_accuracy", "fedp2p_epsilon_spent", "fedp2p_time_left_seconds", "fedp2p_rows"}
 
 
-def test_a_task_that_is_no_classifier_has_its_loss():
-    found = samples(training(metrics=None, scores=Scores(round=1, loss=0.25, rows=9)))
-    assert found["fedp2p_loss", "validation"] == 0.25
+def test_a_task_file_has_its_own_scores():
+    found = samples(of_a_task_file())
+    assert (found["fedp2p_loss", "validation"], found["fedp2p_task_score", "rmse", "test"]) == (-0.25, 2.5)
+    assert ("fedp2p_task_score", "recall", "test") not in found
 
 
 def test_a_noisy_score_has_its_margin_or_no_sample():

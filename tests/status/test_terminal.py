@@ -5,10 +5,9 @@ from msgspec import structs
 from rich.console import Console
 
 from fedp2p.errors import printable
-from fedp2p.protocol.state.scores import Scores
 from fedp2p.status.report import GossipStatus, Traffic
 from fedp2p.status.terminal import render, summary
-from tests.status.made_up import HOSTILE, bare, hostile, noisy, own_answers, scored, training
+from tests.status.made_up import HOSTILE, bare, hostile, noisy, of_a_task_file, own_answers, scored, training
 
 
 def shown(status, **options):
@@ -75,9 +74,10 @@ def test_the_comparison_is_shown_only_where_it_is_fair():
     assert "Worth it?" in shown(status) and "Worth it?" not in shown(unfair)
 
 
-def test_a_task_that_is_no_classifier_shows_its_loss_and_rows():
-    status = structs.replace(bare(), scores=Scores(round=3, loss=0.25, rows=1200))
-    assert "loss 0.25 on 1,200 rows" in shown(status)
+def test_a_task_file_shows_its_own_scores_and_no_labels():
+    screen = shown(of_a_task_file())
+    assert screen.count("rmse 2.5, recall none, loss -0.25 on 1,200 rows") == 2
+    assert "label" not in screen.lower()
 
 
 def test_a_terminal_without_unicode_gets_no_bars():

@@ -8,9 +8,9 @@ const MIN_SPAN = 0.04; // or the noise on a flat curve would fill the chart
 
 // `points` are [round, value] pairs, and there is at least one. `marked` is the pair that the figure above
 // the chart gives, which may be an earlier round's. `baseline` may be null.
-export function chart({ title, points, marked, baseline, lastRound, width, format, tick, ceiling }) {
+export function chart({ title, points, marked, baseline, lastRound, width, format, tick, ceiling, scale = {} }) {
   const values = points.map(([, value]) => value).concat(baseline ?? [], marked[1]);
-  const ticks = ticksAround(Math.min(...values), Math.max(...values), ceiling);
+  const ticks = ticksAround(Math.min(...values), Math.max(...values), ceiling, scale);
   const [left, right, floor] = [MARGIN.left, width - MARGIN.right, HEIGHT - MARGIN.bottom];
   const x = (round) => left + ((right - left) * round) / lastRound;
   const y = (value) => floor - ((floor - MARGIN.top) * (value - ticks[0])) / (ticks.at(-1) - ticks[0]);
@@ -49,10 +49,10 @@ export function chart({ title, points, marked, baseline, lastRound, width, forma
   return figure;
 }
 
-// A few round values that take in the range, none below 0 or above the ceiling.
-function ticksAround(least, most, ceiling) {
-  const padding = Math.max(0, MIN_SPAN - (most - least)) / 2;
-  const [low, high] = [Math.max(0, least - padding), Math.min(ceiling, most + padding)];
+// A few round values that take in the range, none below the floor or above the ceiling.
+function ticksAround(least, most, ceiling, { floor = 0, minSpan = MIN_SPAN }) {
+  const padding = Math.max(0, minSpan - (most - least)) / 2;
+  const [low, high] = [Math.max(floor, least - padding), Math.min(ceiling, most + padding)];
   const rough = (high - low) / 4;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);

@@ -12,12 +12,14 @@ import { showPrivacy } from "./privacy.js";
 import { showRouting } from "./routing.js";
 import { showScores } from "./scores.js";
 import { listenForSentences, refreshAnswer } from "./sentence.js";
+import { showTask } from "./task.js";
 import { showVersions } from "./versions.js";
 
 const POLL_MS = 1000;
 const TIMEOUT_MS = 5000;
 const PARTS = [
   showOverview,
+  showTask,
   showLabelPreview,
   showAnswers,
   showScores,

@@ -3,6 +3,7 @@
 import { chart } from "./chart.js";
 import { byId, html, quiet, say, update } from "./elements.js";
 import { WIDEST_MARGIN, marginOf, rowsOf, share, stated } from "./margins.js";
+import { showTaskScores } from "./task.js";
 import { versionOf } from "./versions.js";
 import { capital, count, percent, significant } from "./wording.js";
 
@@ -46,6 +47,11 @@ const MIN_CHART_PX = 240;
 const GAP_PX = 28; // as in figures.css
 
 export function showScores(status) {
+  const room = byId("curves").clientWidth;
+  const columns = room >= 3 * MIN_CHART_PX + 2 * GAP_PX ? 3 : 1;
+  const width = (room - (columns - 1) * GAP_PX) / columns;
+  if (status.task_file) return showTaskScores(status, columns, width);
+
   const { metrics, test } = status;
   const latest = metrics ?? test;
   const history = metrics ? latestRun(status.history) : [];
@@ -53,9 +59,6 @@ export function showScores(status) {
   byId("test").hidden = !(metrics && test);
   say("test", test && testSummary(test, versionOf(status, "test")));
 
-  const room = byId("curves").clientWidth;
-  const columns = room >= 3 * MIN_CHART_PX + 2 * GAP_PX ? 3 : 1;
-  const width = (room - (columns - 1) * GAP_PX) / columns;
   const lastRound = Math.max(status.rounds, history.at(-1)?.round ?? 0, 1);
   update("curves", [latest, history, lastRound, width], (node) => {
     node.style.setProperty("--columns", columns);

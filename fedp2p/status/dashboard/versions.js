@@ -2,6 +2,7 @@
 
 import { byId, html, quiet, say, table, update } from "./elements.js";
 import { stated } from "./margins.js";
+import { figure, figuresOf } from "./task.js";
 import { count, listed, moment } from "./wording.js";
 
 // While a version is trained, validation scores are that one's, and all others are the served one's.
@@ -23,17 +24,20 @@ export function showVersions(status) {
   sayVersion("comparison-version", status, "comparison");
   byId("versions-card").hidden = versions.length === 0;
   const tags = versions.some(({ metrics }) => metrics?.micro_f1 != null);
-  update("versions", [versions, pinned], () =>
+  // A task file's versions are listed by the first two figures of the newest.
+  const newest = versions.findLast(({ scores }) => scores)?.scores;
+  const own = status.task_file && (newest ? figuresOf(newest).slice(0, 2).map(({ name }) => name) : []);
+  update("versions", [versions, pinned, own], () =>
     table(
       "scores stacked",
-      ["Version", tags ? "Micro-F1" : "Accuracy", "Macro-F1"],
-      versions.toReversed().map((version) => row(version, pinned)),
+      ["Version", ...(own ?? [tags ? "Micro-F1" : "Accuracy", "Macro-F1"])],
+      versions.toReversed().map((version) => row(version, pinned, own)),
     ),
   );
   update("erasure", erasure, () => erasure && receipt(erasure));
 }
 
-const row = ({ version, finished, members, label_count, metrics, served }, pinned) =>
+const row = ({ version, finished, members, label_count, metrics, scores, served }, pinned, own) =>
   html(
     "tr",
     { "data-version": version, "aria-current": served ? "true" : null },
@@ -43,14 +47,15 @@ const row = ({ version, finished, members, label_count, metrics, served }, pinne
       version,
       served && [" ", html("span", { class: "tag served" }, pinned ? "served, pinned" : "served")],
       quiet(
-        [moment(finished), count(label_count, "label"), members.length > 0 && `from ${listed(members, 6)}`]
+        [moment(finished), !own && count(label_count, "label"), members.length > 0 && `from ${listed(members, 6)}`]
           .filter(Boolean)
           .join(" · "),
       ),
     ),
-    [metrics?.micro_f1 == null ? "accuracy" : "micro_f1", "macro_f1"].map((field) =>
-      html("td", {}, metrics ? stated(metrics, field) : "–"),
-    ),
+    own?.map((name) => html("td", {}, figure(scores && figuresOf(scores).find((one) => one.name === name)?.value))) ??
+      [metrics?.micro_f1 == null ? "accuracy" : "micro_f1", "macro_f1"].map((field) =>
+        html("td", {}, metrics ? stated(metrics, field) : "–"),
+      ),
   );
 
 const receipt = ({ version, dropped, holding }) =>

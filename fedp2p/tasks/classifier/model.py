@@ -82,8 +82,8 @@ class Classifier(Model):
     def of(model: Model) -> "Classifier":
         if not isinstance(model, Classifier):
             raise BadInput(
-                "this model is a task file's, and only classifiers answer, review or have their leaks measured: "
-                "use `fedp2p evaluate --task FILE.py`, `fedp2p export`, or fedp2p.load_module in Python"
+                "this model is a task file's, and gives no labels: use `fedp2p evaluate --task FILE.py`, "
+                "`fedp2p export`, or fedp2p.load_module in Python"
             )
         return model
 

@@ -39,7 +39,7 @@ class TaskProgram:
         """`quotes`: whoever reads its errors may see rows. A log, a status and other members may not."""
         self.device, self._file, self._seed, self._quotes = device, file, seed, quotes
         seed_all(seed)
-        self._kind: Any = file.subclass_of(TorchTask)  # type: ignore[type-abstract]
+        self._kind: Any = file.subclass_of(TorchTask)
         if missing := sorted(self._kind.__abstractmethods__):
             raise BadInput(f"{file.name}: {self._kind.__name__} must define {' and '.join(missing)}")
         with self._running("__init__", has_rows=False):
@@ -69,7 +69,7 @@ class TaskProgram:
 
     def take(self, values: Tensor) -> None:
         """Into the trained tensors."""
-        parts = values.split([one.numel() for one in self.trained.values()])
+        parts = torch.split(values, [one.numel() for one in self.trained.values()])
         with torch.no_grad():
             for tensor, part in zip(self.trained.values(), parts, strict=True):
                 tensor.copy_(part.view_as(tensor))

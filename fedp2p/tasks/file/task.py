@@ -41,7 +41,7 @@ class InitialValues(Sum):
 
     async def term(self, source: TermSource, portion: Portion) -> Doubles:
         values = await source.checked("initial value", source.learner.ask(FileCalls.initial_values))
-        return np.concatenate([[1.0], values]) * FINER
+        return np.concatenate([[FINER], values * FINER], dtype=np.float64)
 
     def result(self, announcement: Announcement, totals: Integers) -> Bytes:
         """Under a robust rule, which has each term apart, this is their median."""
@@ -89,7 +89,7 @@ class FileTask(Task):
         return state.at_stage("initial")
 
     def tally_size(self, model: Model) -> int:
-        return figures_in(self._scores) * UNITS.size
+        return figures_in(self._scores) * len(UNITS)
 
     def rows_in(self, model: Model, tally: Doubles) -> float:
         rows = float(from_digits(tally)[0])

@@ -35,24 +35,24 @@ class FileWorker:
         device = choose_device(settings.device)
         self._loader = BatchLoader(shared, device)
         self._loader.tick()
-        self._program = TaskProgram(file, seed, device)
-        self._initial = self._program.values()
+        self.program = TaskProgram(file, seed, device)
+        self._initial = self.program.values()
         self._training: Sequence[str] = []
         self._validation: Sequence[str] = []
         self._test: Sequence[str] = []
         self._failed: tuple[str, str] | None = None  # a model's hash, and the fault
 
     def outline(self) -> TaskOutline:
-        return self._program.outline
+        return self.program.outline
 
     def shape(self) -> Shape:
         return Shape(size_of(self.outline().layout), 1)
 
     def read(self, paths: list[Path]) -> PackedRows:
         """A few of the rows are tried, so that most faults show before the peer joins anyone."""
-        read = self._program.read(paths)
-        self._program.mean_gradient(read.rows[:TRIAL_ROWS], self._loader.tick)
-        self._program.tally(read.rows[:TRIAL_ROWS], self._loader.tick)
+        read = self.program.read(paths)
+        self.program.mean_gradient(read.rows[:TRIAL_ROWS], self._loader.tick)
+        self.program.tally(read.rows[:TRIAL_ROWS], self._loader.tick)
         return read
 
     def prepare(
@@ -91,25 +91,25 @@ class FileWorker:
         rows = self._validation
         rows = _at(rows, turn_positions(sample, len(rows))) if sample else rows
         with self._working_on(model, len(rows)) as values:
-            self._program.take(values)
-            return self._program.tally(rows, self._loader.tick)
+            self.program.take(values)
+            return self.program.tally(rows, self._loader.tick)
 
     def score_test(self, model: Model) -> Doubles:
         self._loader.begin(len(self._test))
-        self._program.take(self._absolute(model))
-        return self._program.tally(self._test, self._loader.tick)
+        self.program.take(self._absolute(model))
+        return self.program.tally(self._test, self._loader.tick)
 
     def _gradients(self, values: Tensor, turn: Turn) -> Callable[[Positions], Tensor]:
         def gradient_of(positions: Positions) -> Tensor:
-            self._program.take(values)
-            return self._program.mean_gradient(_at(self._training, positions), self._loader.tick)
+            self.program.take(values)
+            return self.program.mean_gradient(_at(self._training, positions), self._loader.tick)
 
         seed_all(seed_of(turn))  # for dropout
         return gradient_of
 
     def _absolute(self, model: Model) -> Tensor:
         """Before the members have agreed on initial values, only a trial asks for this."""
-        device, initial = self._program.device, ModuleWeights.of(model).initial
+        device, initial = self.program.device, ModuleWeights.of(model).initial
         start = torch.tensor(initial, device=device) if initial.size else self._initial
         return start + torch.tensor(model.values, device=device)
 

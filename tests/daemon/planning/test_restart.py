@@ -142,9 +142,7 @@ def test_an_omitted_federation_is_the_one_idle_folder_of_these_files():
 
 @pytest.mark.parametrize("train", [False, True])
 def test_a_task_file_must_be_named_again(train):
-    Path("price.py").write_text(
-        "from fedp2p.protocol.state.task import Task\nclass Price(Task): worker = 'a:B'"
-    )
+    Path("price.py").write_text("from fedp2p.task import TorchTask\nclass Price(TorchTask): pass")
     plan, settings = configured("--task=price.py")
     folder = private_folder(settings.state_dir)
     FLAGS.write(folder, SavedFlags(dict(settings.plan_flags)))
