@@ -3,8 +3,8 @@
 python -m benchmarks.next_word TRAIN.csv [CASE ...] --test TEST.csv [--every N]
 
 The real protocol and worker run in the simulator. Each figure is of the model that all peers serve, on every
-Nth test text. `failover` kills the aggregator a third of the way through, and it stays dead. `longer` gives the
-largest peer alone as many steps as the federation takes.
+Nth test text. `failover` kills the aggregator a third of the way through, and it stays dead. `longer` gives
+the largest peer alone as many steps as the federation takes.
 """
 
 import hashlib

@@ -43,7 +43,7 @@ GRID = f'data = "sample"\n[grid]\nmodel = "{TINY_MODEL}"\n'
         (GRID + "strategy = 'none.py'", "can't read .*none.py"),
         (GRID + "mode = 'gossip'\nrobust = ['off', 'clip']", "needs --mode aggregate"),
         (GRID + "masking = 'required'\npeers = 2", "3 peers or more"),
-        (GRID + f"task = '{EXAMPLES.parent / 'tests/tasks/number_task.py'}'", "can't score a task file"),
+        (GRID + f"task = '{EXAMPLES / 'vibration.py'}'", "can't score a task file"),
         (GRID + "alpha = 0.1", 'add split = "dirichlet"'),
         (GRID + "batch-size = 1\nbatch_size = 2", "twice"),
         (GRID + "head = 'big'", r"choose from linear, or add \[heads.NAME\]"),

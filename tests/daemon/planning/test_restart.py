@@ -8,6 +8,7 @@ import pytest
 from msgspec import structs
 
 from fedp2p.config.plan import DEFAULT_MODEL, Plan, settle
+from fedp2p.daemon.planning.resolution import SavedPlan, resolve
 from fedp2p.daemon.startup import acquire
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
@@ -151,3 +152,15 @@ def test_a_task_file_must_be_named_again(train):
     with pytest.raises(BadInput, match="give that file to --task again"):
         configured()
     assert configured("--task=price.py")[0] == plan
+
+
+def test_a_plan_can_change_from_a_task_file_to_a_classifier_and_back():
+    def after(plan, **given):
+        saved = made_up.finished(1)
+        saved = Checkpoint(structs.replace(saved.provenance, plan=plan), saved.state)
+        return resolve(given, SavedPlan(checkpoint=saved))
+
+    own = settle(Plan(task="Price-0123456789ab"))
+    back = after(own, task="labels")
+    assert back.plan == settle(Plan()) and "model" not in back.flags
+    assert after(settle(Plan(pooling="mean", labels=("a", "b"))), task=own.task).plan == own
