@@ -12,6 +12,7 @@ from msgspec import structs
 
 from fedp2p.config.option import as_key
 from fedp2p.config.plan import ENCODER_SETTINGS, draft
+from fedp2p.config.plug_in import PlugIn
 from fedp2p.daemon.planning.completion import new_plan
 from fedp2p.errors import BadInput
 from fedp2p.experiment.definition import LINEAR_HEAD, NO_AUGMENTATION, Definition, TomlTable
@@ -115,9 +116,9 @@ def _relevant(kind: str, settings: TomlTable) -> TomlTable:
 
 def _cell(kind: Any, settings: TomlTable, heads: dict[str, Given], folder: Path) -> Cell:
     given = {**checked(settings, AXES, folder), **heads[settings.get("head", LINEAR_HEAD)]}
-    wanted = plan_options(given)
-    if wanted.task_file:
+    if isinstance(given.get("task"), PlugIn):
         raise BadInput("an experiment scores labels or tags, and can't score a task file")
+    wanted = plan_options(given)
     plan = draft(wanted.flags)
     strategy_for(plan, wanted.strategy_file)
     split = split_from(given if kind in ("federation", "alone") else {"peers": 1})
