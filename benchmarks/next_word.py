@@ -1,10 +1,10 @@
 """The next-word example on five peers that each hold one label's texts, beside pooled and alone.
 
-python -m benchmarks.next_word TRAIN.csv [CASE ...] --test TEST.csv [--every N]
+python -m benchmarks.next_word TRAIN.csv [CASE ...] --test TEST.csv [--test-every N] [--train-every N]
 
-The real protocol and worker run in the simulator. Each figure is of the model that all peers serve, on every
-Nth test text. `failover` kills the aggregator a third of the way through, and it stays dead. `longer` gives
-the largest peer alone as many steps as the federation takes.
+The real protocol and worker run in the simulator. Each figure is of the model that all peers serve. `failover`
+kills the aggregator a third of the way through, and it stays dead. `longer` gives the largest peer alone as
+many steps as the federation takes. To save time, the last two flags keep only every Nth text.
 """
 
 import hashlib
@@ -110,10 +110,11 @@ def trained(files: list[Path], with_a_death: bool, **flags: Any) -> tuple[Model,
     return run_in_virtual_time(run())
 
 
-def measure(case: str, data: Path, test: Path, every: int) -> dict[str, Any]:
+def measure(case: str, data: Path, test: Path, every: int, train_every: int) -> dict[str, Any]:
     if case == "pretrained":
         return tested(None, test, every)
     rows, began = read_dataset([data], Reading(markup="keep")), time.process_time()
+    rows = rows.select(range(0, len(rows.texts), train_every))
     shards = partition(rows, Split(PEERS, "one-class"), seed=0)
     held = dict(zip(write_shards(shards, OUT / "next_word"), shards, strict=True))
     largest = max(held, key=lambda file: len(held[file].texts))
@@ -121,7 +122,7 @@ def measure(case: str, data: Path, test: Path, every: int) -> dict[str, Any]:
         "aggregate": (list(held), {}),
         "gossip": (list(held), {"mode": "gossip"}),
         "failover": (list(held), {}),
-        "pooled": ([data], {}),
+        "pooled": (write_shards([rows], OUT / "next_word" / "pooled"), {}),
         "longer": ([largest], {"epochs": round(len(rows.texts) / len(held[largest].texts))}),
         **{name: ([file], {}) for name, file in zip(ALONE, held, strict=True)},
     }[case]
@@ -133,11 +134,13 @@ def measure(case: str, data: Path, test: Path, every: int) -> dict[str, Any]:
 def main() -> None:
     parser = case_parser(__doc__, CASES)
     parser.add_argument("--test", type=Path, required=True)
-    parser.add_argument("--every", type=int, default=1)
+    parser.add_argument("--test-every", type=int, default=1)
+    parser.add_argument("--train-every", type=int, default=1)
     arguments = parser.parse_args()
+    every = arguments.test_every, arguments.train_every
     for case in arguments.cases:
-        run = partial(measure, case, arguments.data, arguments.test, arguments.every)
-        print(case, measured("next_word", f"{case}, every {arguments.every}", run), flush=True)
+        run = partial(measure, case, arguments.data, arguments.test, *every)
+        print(case, measured("next_word", f"{case}, every {every}", run), flush=True)
 
 
 if __name__ == "__main__":

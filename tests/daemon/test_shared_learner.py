@@ -68,7 +68,7 @@ async def peer_of_one_row(cache, **fields):
     resources = SimpleNamespace(
         rules=SimpleNamespace(plan=plan, task=built_in_task(plan)),
         choice=SimpleNamespace(model_folder=pretrained.locate(TINY_MODEL)),
-        settings=SimpleNamespace(learner=LearnerSettings(cache, "cpu", 1)),
+        settings=SimpleNamespace(learner=LearnerSettings(cache, "cpu", 1), task_file=None),
         rows=OwnRows(Dataset([HELD_BACK], ["a"])),
         folder=SimpleNamespace(identity=SimpleNamespace(rows_key=bytes(32))),
     )
