@@ -2,9 +2,9 @@
 
 python -m benchmarks.next_word TRAIN.csv [CASE ...] --test TEST.csv [--test-every N] [--train-every N]
 
-The real protocol and worker run in the simulator. Each figure is of the model that all peers serve. `failover`
-kills the aggregator a third of the way through, and it stays dead. `longer` gives the largest peer alone as
-many steps as the federation takes. To save time, the last two flags keep only every Nth text.
+The real protocol and worker run in the simulator. Each figure is of the model that all peers serve.
+`failover` kills the aggregator a third of the way through, and it stays dead. `longer` gives the largest peer
+alone as many steps as the federation takes. To save time, the last two flags keep only every Nth text.
 """
 
 import hashlib
