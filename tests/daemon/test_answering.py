@@ -147,6 +147,6 @@ async def test_a_model_of_another_task_is_refused_with_no_process(start):
     peer, plain = start(), Model((), np.zeros(3, np.float32))
     peer.store.serving = lambda: SimpleNamespace(version="")
     peer.node.state = replace(peer.served.state, model=plain, served=plain)
-    with pytest.raises(Failure, match="a task of its own"):
+    with pytest.raises(Failure, match="a task file"):
         await peer.answerer.score(["a text"])
     assert not peer.starts
