@@ -69,7 +69,7 @@ def test_every_command_refuses_a_model_of_another_task_alike(command, tmp_path, 
     plain = SimpleNamespace(model=Model((), np.zeros(3, np.float32)), provenance=None)
     monkeypatch.setattr(VersionStore, "open", lambda *_: plain)
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(BadInput, match="a task of its own, and gives no labels"):
+    with pytest.raises(BadInput, match="a task file's, and gives no labels"):
         run_command([*command.split(), f"--state-dir={tmp_path}"])
 
 
