@@ -20,6 +20,7 @@ from fedp2p.storage.files import Damaged
 from fedp2p.storage.records import Answers, SavedAnswers
 from fedp2p.storage.table import ANSWERS
 from fedp2p.storage.versions import Version, VersionStore
+from fedp2p.tasks.file.model import ModuleWeights
 
 if TYPE_CHECKING:
     from fedp2p.serving.version import VersionRunner
@@ -141,7 +142,7 @@ def of_a_task_file(folder: Path | None, wanted: str | None) -> tuple[Path, Versi
     """The state folder and version that `ModelSource` would find, if a task file trained that."""
     for one in [folder] if folder else _newest_first():
         if one.is_dir() and not is_export(one) and (version := VersionStore(one).open(wanted)):
-            return (one, version) if version.provenance.plan.from_a_file else None
+            return (one, version) if isinstance(version.model, ModuleWeights) else None
     return None
 
 
