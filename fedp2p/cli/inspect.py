@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fedp2p.cli.flags.data import add_label_flags, add_reading_flags, reading_from
 from fedp2p.config.plan import MULTILINGUAL_MODEL, Plan
+from fedp2p.config.plug_in import PlugIn
 from fedp2p.data.dataset import Dataset, split_tags
 from fedp2p.data.fingerprint import conflicting_copies
 from fedp2p.data.language import Foreign, default_encoder, foreign_texts
@@ -39,6 +40,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    if isinstance(arguments.task, PlugIn):
+        from fedp2p.cli.task_file import inspect_rows  # it takes a moment
+
+        inspect_rows(arguments)
+        return
     reading = reading_from(arguments)
     if reading.task == ENTITIES and (arguments.model or arguments.max_length):
         raise BadInput("entities are found in a text of any length: drop --model and --max-length")

@@ -24,6 +24,9 @@ from fedp2p.tasks.classifier.scores.metrics import Metrics
 from fedp2p.tasks.classifier.truth import Truth
 from fedp2p.tasks.entities.calls import TaggerCalls
 from fedp2p.tasks.entities.model import Tagger
+from fedp2p.tasks.file.calls import FileCalls
+from fedp2p.tasks.file.scores import TaskScores
+from fedp2p.tasks.file.task import FileTask
 from fedp2p.tasks.scoring import Contender, Contest, sheet_for
 
 log = logging.getLogger(__name__)
@@ -49,6 +52,7 @@ class Evaluator:
         changed: Signal,
     ) -> None:
         self.test: Metrics | None = None
+        self.test_scores: TaskScores | None = None  # in place of `test`, for a task file
         self.comparison: Comparison | None = None
         self._node = node
         self._supervisor = supervisor
@@ -90,9 +94,14 @@ class Evaluator:
 
     async def _evaluate(self, state: State) -> None:
         process = self._supervisor.process  # the supervisor may replace it meanwhile
-        self.test = self.comparison = self.evaluated = None
+        self.test = self.test_scores = self.comparison = self.evaluated = None
         self._rows, self._changes = self._supervisor.rows.test, self._served.changes()
+        task = self._node.view().rules.task
         try:
+            if self._rows and isinstance(task, FileTask):
+                await process.prepare_test(self._rows.texts)
+                tally = await process.ask(FileCalls.score_test, state.model)
+                self.test_scores = task.scores_of(tally, state.progress.round)
             if (rows := self._rows) and isinstance(tagger := state.model, Tagger):
                 annotated = rows.annotated(tagger.schema)
                 scores = await process.ask(TaggerCalls.scores_on, tagger, rows.texts, rows.labels, annotated)

@@ -39,6 +39,18 @@ ENTITY_STEPS = (
     "A member may be able to tell which words they hold, names among them. `fedp2p leaks` tests only the "
     "model for this task. The rows that hide a step's term are pieces, and several may be of one document."
 )
+TASK_FILE = (
+    "A task file runs with this user's rights, and fedp2p can't check what it does with rows. fedp2p sends "
+    "row counts, initial values, updates of the trained tensors, and sums of the task's scores."
+)
+FILE_STEPS = (
+    "The steps' sums can show whether this peer trained on a row, and may allow rows to be rebuilt. "
+    "`fedp2p leaks` can't measure that for a task file."
+)
+FILE_COMING_AND_GOING = (
+    "The members changed during a run, so the validation sums tell something of the scores of those that "
+    "came or went, this peer among them if it did."
+)
 WHOLE_TURNS = (
     "Under any strategy but `sync`, a round that is repeated without a member has nearly the same terms, so "
     "the difference of the two sums is close to that member's update."
@@ -161,6 +173,7 @@ def _noise(plan: Plan, sent: Disclosure, spent: float | None, silent: bool) -> S
 
     if plan.epsilon is None:
         remedy = "is not built for entities" if plan.task == "entities" else "limits that"
+        remedy = "is not available with a task file" if plan.from_a_file else remedy
         return off(
             "There is no guarantee for single rows",
             f"The model may reveal something of single rows. `--epsilon` {remedy}.",
@@ -190,10 +203,13 @@ def _unit(sent: Disclosure) -> str:
 
 def _limits(plan: Plan, sent: Disclosure) -> tuple[str, ...]:
     """Only those that hold for what this peer has sent."""
+    caveats = CAVEATS | {"coming and going": FILE_COMING_AND_GOING} if plan.from_a_file else CAVEATS
+    steps = FILE_STEPS if plan.from_a_file else ENTITY_STEPS if plan.task == "entities" else STEPS
     applying = {
         UNKNOWN: not sent.complete,
-        **{sentence: caveat in sent.caveats for caveat, sentence in CAVEATS.items()},
-        ENTITY_STEPS if plan.task == "entities" else STEPS: "step" in sent.sums,
+        TASK_FILE: plan.from_a_file,
+        **{sentence: caveat in sent.caveats for caveat, sentence in caveats.items()},
+        steps: "step" in sent.sums,
         WHOLE_TURNS: "step" in sent.sums and sent.cover is not None and plan.base_strategy != "sync",
         NOISE_SCOPE.format(_unit(sent)): plan.private,
     }

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from fedp2p.errors import BadInput, Failure
+from fedp2p.export.tensors import TENSORS_FILE
 from fedp2p.serving.exports import is_export, open_export
 from fedp2p.serving.machine import Machine
 from fedp2p.serving.own import check_fitted
@@ -20,6 +21,7 @@ from fedp2p.storage.files import Damaged
 from fedp2p.storage.records import Answers, SavedAnswers
 from fedp2p.storage.table import ANSWERS
 from fedp2p.storage.versions import Version, VersionStore
+from fedp2p.tasks.file.model import ModuleWeights
 
 if TYPE_CHECKING:
     from fedp2p.serving.version import TaggerRunner, VersionRunner
@@ -78,6 +80,10 @@ class ModelSource:
                 raise BadInput(f"{folder} is an export, which holds one head: give --answers to `export`")
             self.folder = folder
             return
+        if folder is not None and (folder / TENSORS_FILE).is_file():
+            raise BadInput(
+                f"{folder} holds a task file's model, which gives no labels: use fedp2p.load_module"
+            )
         if folder is not None and folder.is_file():
             raise BadInput(f"{folder} is a file: name a state folder, or an export's folder")
         for self.folder in [folder] if folder else _newest_first():
@@ -133,6 +139,14 @@ class ModelSource:
             except Failure as failure:
                 self._failed_at = stamp
                 log.warning("version %s is still served: %s", self.version.name, failure)
+
+
+def of_a_task_file(folder: Path | None, wanted: str | None) -> tuple[Path, Version] | None:
+    """The state folder and version that `ModelSource` would find, if a task file trained that."""
+    for one in [folder] if folder else _newest_first():
+        if one.is_dir() and not is_export(one) and (version := VersionStore(one).open(wanted)):
+            return (one, version) if isinstance(version.model, ModuleWeights) else None
+    return None
 
 
 def _newest_first() -> list[Path]:

@@ -14,6 +14,7 @@ from fedp2p.learner.encoder.tokenizer import FolderTokenizer
 from fedp2p.network.mesh.frames import EncoderReason, Standing
 from fedp2p.storage.checkpoint import Provenance
 from fedp2p.tasks.choice import built_in_task
+from fedp2p.tasks.file.outline import TaskOutline
 
 TRAINED = Standing(2**20, EncoderReason.NAMED)  # of a plan that a run has begun under
 
@@ -39,6 +40,11 @@ def _of_task(flags: PlanFlags) -> PlanFlags:
     return built_in_task(Plan(**flags)).defaults
 
 
+def _asked(flags: PlanFlags) -> int:
+    usual = settle(Plan())
+    return sum(1 if value == getattr(usual, field) else 100 for field, value in flags.items())
+
+
 @dataclass(frozen=True)
 class Choice:
     """A whole plan, with its encoder at hand."""
@@ -49,6 +55,11 @@ class Choice:
     reading_digest: str
     standing: Standing
     foreign: Foreign | None = None  # this peer's texts
+    outline: TaskOutline | None = None  # of a task file, which takes the place of the encoder
+
+    @classmethod
+    def of_a_file(cls, flags: PlanFlags, outline: TaskOutline) -> "Choice":
+        return cls(resolve(flags).plan, Path(), outline.digest, "", Standing(_asked(flags)), outline=outline)
 
     @classmethod
     def of(
@@ -59,14 +70,12 @@ class Choice:
     ) -> "Choice":
         whole = with_an_encoder(flags, foreign)
         folder = pretrained.locate(whole["model"], recorded)
-        usual = settle(Plan())
-        asked = sum(1 if value == getattr(usual, field) else 100 for field, value in flags.items())
         return cls(
             new_plan(whole, folder),
             folder,
             pretrained.digest(folder),
             pretrained.reading_digest(folder),
-            Standing(asked, encoder_reason(flags, foreign)),
+            Standing(_asked(flags), encoder_reason(flags, foreign)),
             foreign,
         )
 
@@ -88,7 +97,7 @@ class Choice:
         return Provenance(
             plan=self.plan,
             model_digest=self.model_digest,
-            model_commit=pretrained.commit_of(self.model_folder),
+            model_commit="" if self.outline else pretrained.commit_of(self.model_folder),
             reading_digest=self.reading_digest,
         )
 
