@@ -7,12 +7,13 @@ follow the encoder's own. The narrow Gram matrix is a corner of the wide one, so
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedp2p.model import Doubles, Floats
+from fedp2p.tasks.classifier.in_place import add_product, spectrum_with_strengths
 from fedp2p.tasks.classifier.model import Classifier
 
 # Times the number of features. With fewer rows than features GCV can favour no penalty, hence the floor.
@@ -50,7 +51,7 @@ class Axes:
     mean: Doubles  # (features,)
     scale: Doubles  # (features,), zero for a constant feature
     spectrum: Doubles  # (axes,), summed squares
-    basis: Doubles  # (features, axes)
+    basis: Doubles  # (features, axes), or with no axes for a wide head
     estimated: bool = False
 
     def explained(self, penalty: float) -> Doubles:
@@ -70,9 +71,8 @@ class Axes:
         """What GCV divides the training error by."""
         return self.rows * max(1 - (1 + self.freedom(penalty)) / self.rows, 1e-6) ** 2
 
-    def best_penalty(self, cross: Doubles, label_scatter: float) -> float:
-        """`cross` is (axes, labels): the summed products of the axes with the labels."""
-        strengths = (cross**2).sum(axis=1)
+    def best_penalty(self, strengths: Doubles, label_scatter: float) -> float:
+        """`strengths` has, for each axis, the squares of its summed products with the labels, added up."""
 
         def expected_error(penalty: float) -> float:
             return float(abs(label_scatter - strengths @ self.explained(penalty)) / self.free_rows(penalty))
@@ -133,7 +133,7 @@ def solve(model: Classifier, statistics: Doubles, wide: int = 0, estimated: bool
     sums = unpack(statistics, width + wide, len(model.labels), estimated)
     chosen = narrow = regress(sums.corner(width))
     if wide:
-        wider = regress(sums)
+        wider = regress_in_place(sums)
         chosen = wider if wider.residual.trace() < WIDE_ERROR_SHARE * narrow.residual.trace() else narrow
     mixing, bias = _as_logits(chosen)
     return with_solution(model, chosen.axes, (chosen.weights @ mixing).T, bias).with_outlier_basis(
@@ -192,12 +192,8 @@ def corner_of(triangle: Doubles, width: int) -> Doubles:
 
 
 def main_axes(sums: Sums) -> Axes:
-    rows = float(sums.counts.sum())
-    mean = sums.by_label.sum(axis=0) / rows
-    scatter = sums.gram - np.outer(rows * mean, mean)
-    scale = _inverse_spread(scatter.diagonal() / rows, mean)
-    scatter *= scale
-    scatter *= scale[:, None]
+    scatter = sums.gram.copy()
+    rows, mean, scale = _standardize(replace(sums, gram=scatter))
     spectrum, basis = np.linalg.eigh(scatter)
     # Inexact sums show as negative eigenvalues. Directions no larger than those hold only error.
     first = np.searchsorted(spectrum, max(-spectrum[0], 1e-9 * spectrum[-1]), side="right")
@@ -206,16 +202,47 @@ def main_axes(sums: Sums) -> Axes:
 
 def regress(sums: Sums) -> Regression:
     axes = main_axes(sums)
-    prior = sums.counts / axes.rows
-    cross = (
-        axes.basis.T @ ((sums.by_label - np.outer(sums.counts, axes.mean)) * axes.scale).T
-    )  # (axes, labels)
-    label_scatter = axes.rows * (np.diag(prior) - np.outer(prior, prior))
-    penalty = axes.best_penalty(cross, label_scatter.trace())
-    residual = (label_scatter - cross.T * axes.explained(penalty) @ cross) / axes.free_rows(penalty)
-    shrunk = cross / (axes.spectrum + penalty)[:, None]
-    centres = cross.T @ shrunk / sums.counts.clip(1)[:, None]
-    return Regression(axes, prior, axes.basis @ shrunk, residual, centres)
+    cross = axes.basis.T @ _cross(sums, axes.mean, axes.scale).T  # (axes, labels)
+    penalty = axes.best_penalty((cross**2).sum(axis=1), _label_scatter(sums).trace())
+    return _regression(sums, axes, penalty, axes.basis @ (cross / (axes.spectrum + penalty)[:, None]))
+
+
+def regress_in_place(sums: Sums) -> Regression:
+    """As `regress` in a third of the memory, for it finds no basis and uses up the Gram matrix."""
+    rows, mean, scale = _standardize(sums)
+    scatter, cross = sums.gram, _cross(sums, mean, scale)
+    spectrum, strengths = spectrum_with_strengths(scatter, cross, rows)
+    error = max(-spectrum[0], 0)  # of inexact sums; with it added, no penalty can make the system singular
+    axes = Axes(rows, mean, scale, spectrum + error, np.zeros((len(mean), 0)), sums.estimated)
+    penalty = axes.best_penalty(strengths, _label_scatter(sums).trace())
+    scatter[np.diag_indices_from(scatter)] += penalty + error
+    return _regression(sums, axes, penalty, np.linalg.solve(scatter, cross.T))
+
+
+def _standardize(sums: Sums) -> tuple[float, Doubles, Doubles]:
+    """Turns the Gram matrix into the scatter of `(features - mean) * scale`. Gives the rows and those two."""
+    rows, scatter = float(sums.counts.sum()), sums.gram
+    mean = sums.by_label.sum(axis=0) / rows
+    add_product(scatter, mean[None], mean[None], -rows)
+    scale = _inverse_spread(scatter.diagonal() / rows, mean)
+    scatter *= scale
+    scatter *= scale[:, None]
+    return rows, mean, scale
+
+
+def _cross(sums: Sums, mean: Doubles, scale: Doubles) -> Doubles:
+    """(labels, features): the summed products of the labels with the standardized features."""
+    return (sums.by_label - np.outer(sums.counts, mean)) * scale
+
+
+def _label_scatter(sums: Sums) -> Doubles:
+    return np.diag(sums.counts) - np.outer(sums.counts, sums.counts / sums.counts.sum())
+
+
+def _regression(sums: Sums, axes: Axes, penalty: float, weights: Doubles) -> Regression:
+    fitted = _cross(sums, axes.mean, axes.scale) @ weights
+    residual = (_label_scatter(sums) - fitted - penalty * (weights.T @ weights)) / axes.free_rows(penalty)
+    return Regression(axes, sums.counts / axes.rows, weights, residual, fitted / sums.counts.clip(1)[:, None])
 
 
 def _parts(statistics: Doubles, width: int, labels: int) -> tuple[Doubles, Doubles, Doubles, Doubles]:

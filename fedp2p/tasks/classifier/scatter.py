@@ -14,6 +14,7 @@ import numpy as np
 
 from fedp2p.model import Doubles, Floats
 from fedp2p.tasks.classifier import ridge
+from fedp2p.tasks.classifier.in_place import add_product
 
 GRAM_NOISE = 2.0  # its deviation on the diagonal, in squared lengths of a typical row
 WEIGHT_SPREAD = 0.35  # a row's secret weight is within this of 1
@@ -79,16 +80,18 @@ class Estimate:
 
     def sums(self) -> ridge.Sums:
         means = _class_axes(self.counts, self.by_class)
-        within = self._prior((self.squares - (means**2).sum(axis=0)).clip(0))
+        narrow, slopes, bent = self._prior((self.squares - (means**2).sum(axis=0)).clip(0))
+        roots = [(means, 1.0)]
         if len(self.products):
-            probes = self.probes[: len(self.products)].astype(np.float64)
-            shift = ROUNDING * self.squares.sum() * probes
-            expected = _root(probes @ within + shift, probes)
-            measured = _root(self.products - probes @ means.T @ means + shift, probes)
-            within += measured.T @ measured
-            within -= expected.T @ expected
-        within += means.T @ means
-        return ridge.Sums(self.counts, self.by_class, within, estimated=True)
+            probes, shift = self.probes[: len(self.products)], ROUNDING * self.squares.sum()
+            measured = _root(self.products - probes @ means.T @ means + shift * probes, probes)
+            expected = _root(probes @ slopes.T @ narrow @ slopes + (bent + shift) * probes, probes)
+            roots += [(measured, 1.0), (expected, -1.0)]
+        gram = np.diag(bent)  # only now, since the roots take as much memory while they are worked out
+        add_product(gram, slopes, narrow @ slopes)
+        for root, sign in roots:
+            add_product(gram, root, root, sign)
+        return ridge.Sums(self.counts, self.by_class, gram, estimated=True)
 
     def next_probes(self, counts: Doubles, by_label: Doubles, most: int) -> Floats:
         """What the linear head's weights, and the wide one's, have outside the probes so far."""
@@ -97,36 +100,35 @@ class Estimate:
         mean = self.by_class.sum(axis=0) / self.rows
         cross = by_label - np.outer(counts, mean)  # (labels, features)
         along_axes = narrow.basis.T @ (cross[:, :own_width] * narrow.scale).T
-        penalty = narrow.best_penalty(along_axes, float(counts @ (1 - counts / self.rows)))
-        system = (sums.gram - np.outer(self.rows * mean, mean)).astype(np.float32)
+        penalty = narrow.best_penalty((along_axes**2).sum(axis=1), float(counts @ (1 - counts / self.rows)))
+        add_product(system := sums.gram, mean[None], mean[None], -self.rows)
         system[np.diag_indices(width)] += (
             penalty * system.diagonal().clip(0) / self.rows + ROUNDING * self.squares.sum()
         )
         probes, widths = self.probes, sorted({own_width, width})
         for head, size in enumerate(widths):
             weights = np.zeros(cross.shape)
-            weights[:, :size] = np.linalg.solve(system[:size, :size], cross[:, :size].T.astype(np.float32)).T
+            weights[:, :size] = np.linalg.solve(system[:size, :size], cross[:, :size].T).T
             left = len(self.probes) + most - len(probes)
             room = most if size == width else size // FEATURES_PER_PROBE // MOST_REFINEMENTS
             count = min(left // (len(widths) - head), room)
             probes = np.vstack([probes, _new_directions(weights, probes)[:count]])
         return probes[len(self.probes) :]
 
-    def _prior(self, each: Doubles) -> Doubles:
-        """The scatter within classes, before any refinement. `each` is its diagonal."""
+    def _prior(self, each: Doubles) -> tuple[Doubles, Doubles, Doubles]:
+        """The scatter within classes before any refinement, as `slopes.T @ narrow @ slopes + diag(bent)`.
+
+        `each` is its diagonal.
+        """
         axes, own = self.axes.astype(np.float64), self.axes.shape[1]
         narrow = axes.T @ axes
         narrow[np.diag_indices(own)] += np.maximum(
             each[:own] - narrow.diagonal(), LEAST_UNEXPLAINED * each[:own]
         )
         # A random feature is mostly a linear function of the encoder's, and what it bends is its own.
-        along = self.directions @ narrow
-        linear = (along * self.directions).sum(axis=1).clip(1e-30)
-        slopes = np.sqrt((1 - BENT_SHARE) * each[own:] / linear)[:, None]
-        along *= slopes
-        random = along @ (slopes * self.directions).T
-        random[np.diag_indices_from(random)] += BENT_SHARE * each[own:]
-        return np.block([[narrow, along.T], [along, random]])
+        linear = (self.directions @ narrow * self.directions).sum(axis=1).clip(1e-30)
+        random = self.directions.T * np.sqrt((1 - BENT_SHARE) * each[own:] / linear)
+        return narrow, np.hstack([np.eye(own), random]), np.append(np.zeros(own), BENT_SHARE * each[own:])
 
 
 def strong_axes(noisy: ridge.Sums, deviation: float) -> Floats:
@@ -144,12 +146,14 @@ def _class_axes(counts: Doubles, by_class: Doubles) -> Doubles:
     return np.asarray(by_class / np.sqrt(counts.clip(1e-9))[:, None])
 
 
-def _root(products: Doubles, probes: Doubles) -> Doubles:
+def _root(products: Doubles, probes: Floats) -> Doubles:
     """`root.T @ root` is the least scatter that has these products with the probes."""
     inner = products @ probes.T
-    strengths, turns = np.linalg.eigh((inner + inner.T) / 2)
+    inner = (inner + inner.T) / 2
+    strengths, turns = np.linalg.eigh(inner)
     real = strengths > 1e-12 * np.abs(strengths).max()
-    return np.asarray((turns[:, real] / np.sqrt(strengths[real])).T @ products)
+    turns = turns[:, real] / np.sqrt(strengths[real])
+    return np.asarray(turns.T @ products)
 
 
 def _new_directions(weights: Doubles, known: Floats) -> Floats:

@@ -142,7 +142,9 @@ class HeadStatistics(Sum):
             if len(probes := estimate.next_probes(counts, by_label, most)):
                 return _packed(news | {"probes": probes})
         front, rest = np.split(moments, [self._gram_span.start])
-        return self._solved(np.concatenate([front, ridge.triangle_of(estimate.sums().gram), rest]), True)
+        statistics = np.concatenate([front, ridge.triangle_of(estimate.sums().gram), rest])
+        del memory, estimate  # the solve is when an aggregator needs most memory
+        return self._solved(statistics, True)
 
     def _solved(self, statistics: Doubles, estimated: bool) -> Bytes:
         model = self.task.solve(self.model, statistics, self.notes.wide, estimated)

@@ -64,7 +64,7 @@ def solve(model: Classifier, statistics: Doubles, estimated: bool = False) -> Cl
     present = counts[:, 0] > 0.5
     tagged = counts[:, 0].clip(0.5, axes.rows)
     cross = axes.basis.T @ ((sums - np.outer(tagged, axes.mean)) * axes.scale).T * present  # (axes, labels)
-    penalty = axes.best_penalty(cross, float(tagged @ (1 - tagged / axes.rows)))
+    penalty = axes.best_penalty((cross**2).sum(axis=1), float(tagged @ (1 - tagged / axes.rows)))
     shrunk = cross / (axes.spectrum + penalty)[:, None]
 
     # A row's own tag pulls its output up by its leverage, which a new text doesn't get.
