@@ -1,5 +1,6 @@
 """Members' own heads, from the real worker on made-up features. A text is a topic's number and a row's."""
 
+import weakref
 from functools import cache
 from types import SimpleNamespace
 
@@ -224,6 +225,28 @@ def test_a_rare_label_is_added_to_the_shared_ones_for_its_holder(name, rows, rec
     assert members.accuracy(served, {topic: name}) >= recall and members.heads(0).heads["list"].holds_rows
 
 
+def test_rows_without_a_rare_label_are_picked_once_for_training_and_once_for_validation():
+    members = Members((FINE, 30), (FINE | {0: "rare"}, dict.fromkeys(FINE, 30) | {0: 5}))
+    worker, model = members.workers[1], members.model
+    training, validation = (worker.rows_for(model, rows) for rows in (worker.training, worker.validation))
+    assert "rare" in worker.training.labels and "rare" not in training.labels
+    assert worker.rows_for(model, worker.training) is training
+    assert worker.rows_for(model, worker.validation) is validation
+    assert (
+        "rare" in worker.rows_for(members.task.blank(model.shape, worker.schema, 0), worker.training).labels
+    )
+
+
+def test_the_gram_matrix_is_kept_for_its_refinements_and_no_longer():
+    members = Members((FINE, 10))
+    worker, model = members.workers[0], members.model
+    triangle = weakref.ref(worker.statistics(model, 0, secret=1))
+    worker.fit_alone(model)
+    assert triangle() is not None
+    worker.score(model)
+    assert triangle() is None
+
+
 def test_one_name_with_two_meanings_harms_neither_member_and_both_are_told():
     swapped = FINE | {0: FINE[1], 1: FINE[0]}
     members = Members((FINE, 100), (swapped, 100))
@@ -262,7 +285,7 @@ def test_under_epsilon_no_label_is_rare_and_the_rows_decide_nothing():
     task = built_in_task(settle(Plan(epsilon=3.0)))
     members = Members((FINE, 100), (FINE | {0: FINE[1], 1: FINE[0]}, 100))
     members.task = task
-    assert not members._worker(*rows_of(RENAMED, 3, 0))._rare
+    assert not members._worker(*rows_of(RENAMED, 3, 0))._rare.rows
     members.workers[0].task = task
     heads = members.heads(0)
     assert (heads.auto, heads.warnings, heads.correspondence) == ("shared", (), ())

@@ -11,6 +11,7 @@ from fedp2p.tasks.classifier.scores.calibration import Calibration
 from fedp2p.tasks.classifier.scores.metrics import Metrics
 from fedp2p.tasks.classifier.truth import Truth
 
+BLOCK_ROWS = 1024  # rows whose features are worked on at once
 FeatureBlocks = Iterable[tuple[slice, Floats]]  # some rows' places in a `Truth`, and their features
 
 

@@ -1,7 +1,6 @@
 """A classifier's side of the learner. `ClassifierCalls` says what each of its own calls answers."""
 
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -9,9 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedp2p.data.dataset import Dataset, split_tags
-from fedp2p.data.fingerprint import text_hash
-from fedp2p.data.holdout import split_for_validation
+from fedp2p.data.dataset import split_tags
 from fedp2p.data.spelling import as_spelt_in, merged
 from fedp2p.learner.backbone import Parameters
 from fedp2p.learner.encoder.tokens import Positions, Tokens
@@ -20,13 +17,15 @@ from fedp2p.learner.rows import Rows
 from fedp2p.learner.worker import Worker
 from fedp2p.machine.resources import return_freed_memory
 from fedp2p.model import Doubles, Floats, Model
-from fedp2p.privacy.cover import FEWEST_ROWS_OF_A_NAME, spare_features
+from fedp2p.privacy.cover import spare_features
 from fedp2p.strategies.learner import Holdings, LearnerError, Turn
 from fedp2p.tasks.classifier import private_head, ridge
-from fedp2p.tasks.classifier.head import SolvedHead
+from fedp2p.tasks.classifier.head import BLOCK_ROWS, SolvedHead
 from fedp2p.tasks.classifier.lists import crossings, list_of
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.network import ClassifierNetwork, ClassifierParameters
+from fedp2p.tasks.classifier.people import one_row_each, people_of
+from fedp2p.tasks.classifier.rare import NONE_RARE, RareLabels
 from fedp2p.tasks.classifier.scatter import row_weights
 from fedp2p.tasks.classifier.truth import Marks, Truth
 from fedp2p.tasks.own.bearings import Bearings
@@ -34,7 +33,6 @@ from fedp2p.tasks.own.fitting import Fitting
 from fedp2p.tasks.own.records import Company, OwnHeads
 from fedp2p.tasks.own.rows import VALIDATION, chosen_rows
 
-BLOCK_ROWS = 1024  # rows whose features are in memory at once
 RULED_OUT = -1e4  # a logit
 ROWS_OF_AN_OWN_HEAD, ROWS_OF_A_SPARE_HEAD = 8000, 1000  # at most; a spare one is not expected to be served
 
@@ -44,9 +42,8 @@ class ClassifierWorker(Worker):
     backbone: ClassifierNetwork
     task: SolvedHead
     _people: Positions = np.zeros(0, np.intp)  # a number for each training row's person
-    _gram: tuple[object, Doubles] | None = None  # of the last statistics, for their refinements
-    _rare: frozenset[str] = frozenset()
-    _given: tuple[object, Rows] | None = None  # the last answer of `rows_for`
+    _gram: tuple[object, Doubles] | None = None  # of the last statistics, until their head is scored
+    _rare = NONE_RARE
 
     @abstractmethod
     def loss_of(self, logits: Tensor, truth: Truth, random: torch.Generator) -> Tensor:
@@ -69,33 +66,22 @@ class ClassifierWorker(Worker):
         holdings = super().prepare(texts, labels, extra_rows, annotates, groups)
         self._people = np.arange(len(self.training))
         if not self.task.plan.private:  # or the noise is the cover, and no count may be exact
-            self._rare = frozenset(rare := self._rare_labels())
-            return replace(holdings, rare=rare)
+            self._rare = RareLabels(self.schema, self.training, self.validation, self.task.plan.multi_label)
+            return replace(holdings, rare=self._rare.rows)
         if not groups:
             return holdings
-        given = Dataset(list(texts), list(labels), extra_rows=extra_rows, groups=groups)
-        training, validation = split_for_validation(given, private=True)
-        people = _people(groups, len(texts))
-        order = np.argsort(people[training], kind="stable")
-        self.training, self._people = self.training.at(order), people[training][order]
-        by_hash = np.argsort([text_hash(texts[row]) for row in validation.tolist()], kind="stable")
-        self.validation = self.validation.at(
-            by_hash[np.unique(people[validation][by_hash], return_index=True)[1]]
-        )
+        people, held = people_of(self.given), self.held_back
+        trained = np.delete(people, held)
+        order = np.argsort(trained, kind="stable")
+        self.training, self._people = self.training.at(order), trained[order]
+        self.validation = self.validation.at(one_row_each(people[held], [texts[row] for row in held]))
         return replace(holdings, validation_rows=len(self.validation), people=len(np.unique(self._people)))
 
     def schema_of(self, labels: Sequence[str]) -> tuple[str, ...]:
         return tuple(sorted({tag for entry in set(labels) for tag in split_tags(entry)}))
 
     def rows_for(self, model: Model, rows: Rows) -> Rows:
-        """A row with a tag that is kept out still goes in for its other tags."""
-        if not self._rare or self.task.plan.multi_label:
-            return rows
-        if self._given is None or self._given[0] != (rows, model.schema):
-            kept_out = self._rare.difference(as_spelt_in(model.schema, self.schema))
-            given = np.flatnonzero([label not in kept_out for label in rows.labels])
-            self._given = (rows, model.schema), rows.at(given)
-        return self._given[1]
+        return self._rare.given_to(model.schema, rows)
 
     def loss(
         self, model: Model, parameters: Parameters, features: Tensor, rows: Rows, random: torch.Generator
@@ -115,6 +101,10 @@ class ClassifierWorker(Worker):
         return of_the_head + self.loss_of(under_a_fixed_head, in_list, random)
 
     def score(self, model: Model, sample: Turn | None = None) -> Doubles:
+        self._gram = None
+        return self._tally(model, sample)
+
+    def _tally(self, model: Model, sample: Turn | None = None) -> Doubles:
         """A row is scored among the labels of its list."""
         rows, task = self.rows_for(model, self.validation).sampled(sample), self.task
         foreign = self._foreign(model)
@@ -171,10 +161,11 @@ class ClassifierWorker(Worker):
 
     def fit_alone(self, model: Classifier) -> Classifier:
         alone = self._solved_alone(model, self.training)
-        scored = self.task.scored(alone, self.score(alone), 0)
+        scored = self.task.scored(alone, self._tally(alone), 0)
         return Classifier.of(scored.model) if scored else alone
 
     def fit_own(self, model: Classifier, company: Company, is_wanted: bool) -> OwnHeads:
+        self._gram = None  # a member with no validation rows is never asked for a score
         return_freed_memory()
         bearings = Bearings(model, company, self.given.label_counts(), self.task.plan.labels is not None)
         if not (is_wanted or bearings.has_own_list):
@@ -225,17 +216,6 @@ class ClassifierWorker(Worker):
             raise LearnerError("the model lacks one of this peer's labels")
         return truth
 
-    def _rare_labels(self) -> dict[str, tuple[int, int]]:
-        training, validation = (
-            Counter(tag for entry in rows.labels for tag in split_tags(entry))
-            for rows in (self.training, self.validation)
-        )
-        return {
-            label: (0, 0) if self.task.plan.multi_label else (training[label], validation[label])
-            for label in self.schema
-            if training[label] + validation[label] < FEWEST_ROWS_OF_A_NAME
-        }
-
     def _foreign(self, model: Model) -> Marks | None:
         """The labels of other lists, if there are any. Tags are never set against each other anyway."""
         lists = Classifier.of(model).lists
@@ -271,13 +251,3 @@ class ClassifierWorker(Worker):
         return self.loader.map(
             lambda batch: head(parameters, self.backbone.features(parameters, batch, afresh=afresh)), rows
         )
-
-
-def _people(groups: Sequence[str], rows: int) -> Positions:
-    """Each row's person, as the place of that person's first row. A row with no group stands alone."""
-    first: dict[str, int] = {}
-    people = np.arange(rows)
-    people[: len(groups)] = [
-        first.setdefault(group, row) if group else row for row, group in enumerate(groups)
-    ]
-    return people

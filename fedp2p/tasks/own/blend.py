@@ -12,7 +12,7 @@ import numpy as np
 
 from fedp2p.data.near_copies import Indexes
 from fedp2p.model import Floats, Shape
-from fedp2p.tasks.classifier.head import SolvedHead
+from fedp2p.tasks.classifier.head import BLOCK_ROWS, SolvedHead
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.scores.calibration import sigmoid, softmax
 from fedp2p.tasks.classifier.truth import Marks, Truth
@@ -114,7 +114,8 @@ class Blender:
         """Raises `ValueError` for under two rows."""
         task, labels = self.task, self.truth.labels
         truth = Truth(labels, [self.truth.tags[row] for row in rows], self.truth.annotated)
-        blocks = [(slice(None), inputs[:, : width + wide])]
+        spans = (slice(first, first + BLOCK_ROWS) for first in range(0, len(rows), BLOCK_ROWS))
+        blocks = ((span, inputs[span, : width + wide]) for span in spans)
         statistics = task.statistics(truth, blocks, width + wide, np.ones(len(rows)))
         return task.solve(task.blank(Shape(0, width), labels, 0), statistics, wide)
 
