@@ -119,7 +119,7 @@ class Fitting:
     def _parts(self) -> dict[int | None, list[Floats]]:
         """By the fold that they were fitted without. Those that are served are under None."""
         parts: dict[int | None, list[Floats]] = {}
-        for fold in np.unique(self.folds[self.folds >= 0]).tolist():
+        for fold in [VALIDATION] if self._has_enough else np.unique(self.folds[self.folds >= 0]).tolist():
             self.tick()
             if len(rest := np.flatnonzero(self.folds != fold)) > 1:
                 parts[fold] = self._blender.parts(rest, self._has_enough)
@@ -127,7 +127,7 @@ class Fitting:
         return parts | {None: parts[VALIDATION] if self._has_enough else self._blender.parts(every, False)}
 
     def _held_out(self, head_of: Callable[[list[Floats]], Floats]) -> Floats:
-        """Each row's logits under the head of its fold, or NaN if it is in none."""
+        """Each row's logits under the head of its fold, or NaN if it is in none. Only the judges' count."""
         logits = np.zeros((len(self.folds), len(head_of(self._parts[None]))), np.float32)
         for fold, parts in self._parts.items():
             logits[self.folds == fold] = self.features[self.folds == fold] @ head_of(parts).T
