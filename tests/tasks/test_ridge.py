@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fedp2p.model import Shape
-from fedp2p.tasks.classifier import ridge
+from fedp2p.tasks.classifier import in_place, ridge
 from fedp2p.tasks.classifier.model import Classifier
 
 WIDTH = 12
@@ -58,6 +58,19 @@ def test_one_class_peers_reach_the_pooled_ridge_solution():
     _, weights = min(map(fit, ridge.PENALTIES * WIDTH), key=lambda fitted: fitted[0])
     np.testing.assert_allclose(regression.weights, weights, atol=1e-9)
     np.testing.assert_allclose(ridge.solve(BLANK, summed).values, solved(features, truth).values, atol=1e-5)
+
+
+@pytest.mark.parametrize("estimated", [False, True])
+@pytest.mark.parametrize("rows", [8, 40, 400, 100_000])
+def test_the_regression_without_a_basis_is_the_one_with_it(rows, estimated, monkeypatch):
+    monkeypatch.setattr(in_place, "BAND", 5)
+    features, truth = sample(rows)
+    features = np.column_stack([with_squares(features), features[:, 0], np.ones(rows)])
+    summed = ridge.unpack(sums(features, truth), features.shape[1], 3, estimated)
+    expected, found = ridge.regress(summed), ridge.regress_in_place(summed)
+    tolerance = 1e-6 if rows < 1000 else 1e-3  # with many rows, neighbouring penalties tie
+    for part in ("weights", "residual", "centres"):
+        np.testing.assert_allclose(getattr(found, part), getattr(expected, part), atol=tolerance)
 
 
 def test_confidence_matches_accuracy_on_new_rows():
