@@ -12,7 +12,12 @@ PASS_TOKENS = 2048  # one text can hold many times a batch's tokens
 
 
 def pieces_of(rows: Sequence[Tokens], max_tokens: int) -> list[Tokens]:
-    return [row[start : start + max_tokens] for row in rows for start in range(0, len(row), max_tokens)]
+    """A row of one piece is given itself, since a view of it would take as much memory again."""
+    return [
+        row[start : start + max_tokens] if len(row) > max_tokens else row
+        for row in rows
+        for start in range(0, len(row), max_tokens)
+    ]
 
 
 def pool_pieces(

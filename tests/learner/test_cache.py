@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from fedp2p.learner.cache import frozen
+from fedp2p.learner.cache import frozen, index
 from fedp2p.learner.cache.disk import Cache, records_in
 from fedp2p.learner.encoder.forward import ForwardPass
 from fedp2p.strategies.learner import Turn
@@ -36,6 +36,25 @@ def test_cached_equals_recomputed(limit, worker, trained, tmp_path):
     turn = Turn(0, 0, 40)
     np.testing.assert_allclose(capped.gradient(model, turn), cached.gradient(model, turn), atol=2e-3)
     np.testing.assert_allclose(capped.score(model), cached.score(model), atol=0.01)
+
+
+def test_records_are_found_and_replaced_before_and_after_they_are_sorted_into_the_index(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(index, "FEWEST_RECENT", 7)
+    rows = {str(number).encode(): np.array([number], np.int32) for number in range(100)}
+    writers = Cache(tmp_path), Cache(tmp_path)
+    for number, (payload, row) in enumerate(rows.items()):
+        writers[number % 2].put(row, payload)
+    reader = reopened(tmp_path)
+    assert [reader.get(row) for row in rows.values()] == list(rows)
+    assert reader.get(np.array([100], np.int32)) is None
+    for path in records(tmp_path):
+        path.unlink()
+    for payload, row in rows.items():
+        assert reader.get(row) is None
+        reader.put(row, payload + b" again")
+    assert [reader.get(row) for row in rows.values()] == [payload + b" again" for payload in rows]
 
 
 def keys_in(folder):

@@ -15,9 +15,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from fedp2p.learner.cache.index import Index
 from fedp2p.learner.encoder.tokens import Tokens
 
 HEADER = struct.Struct("<16sII")  # key, payload bytes, CRC-32 of key and payload
+FILE_SPAN = 2**44  # a record's place is its file's number times this, plus its offset
 
 
 def features_folder(weights_folder: Path | None, config_digest: str) -> Path | None:
@@ -40,7 +42,9 @@ class Cache:
         self.folder = folder
         self.room_bytes = room_bytes
         self._spare_disk_bytes = spare_disk_bytes
-        self._places: dict[bytes, tuple[Path | None, int]] = {}  # key: file (None for our own), offset
+        self._places = Index()
+        self._files: list[Path | None] = [None]  # by their numbers; None is our own
+        self._starts: dict[Path, int] = {}  # the place of each one's first record
         self._scanned: dict[Path, int] = {}
         self._own: int | None = None
         self._own_path: Path | None = None
@@ -60,13 +64,12 @@ class Cache:
         return key in self._places
 
     def get(self, tokens: Tokens) -> bytes | None:
-        key = key_of(tokens)
-        if key not in self._places:
+        if (place := self._places.get(key := key_of(tokens))) is None:
             return None
         with suppress(OSError, struct.error):
-            if (payload := self._read(key, *self._places[key])) is not None:
+            if (payload := self._read(key, self._files[place // FILE_SPAN], place % FILE_SPAN)) is not None:
                 return payload
-        del self._places[key]
+        self._places.forget(key)
         return None
 
     def put(self, tokens: Tokens, payload: bytes) -> None:
@@ -80,7 +83,7 @@ class Cache:
             self._own = self._create()
         record = HEADER.pack(key, len(payload), zlib.crc32(payload, zlib.crc32(key))) + payload
         if os.pwrite(self._own, record, self._own_bytes) == len(record):
-            self._places[key] = (None, self._own_bytes)
+            self._places.put(key, self._own_bytes)
             self._own_bytes += len(record)
             self.room_bytes = self.room_bytes and self.room_bytes - len(record)
 
@@ -101,8 +104,12 @@ class Cache:
         return shutil.disk_usage(self.folder or tempfile.gettempdir()).free > self._spare_disk_bytes
 
     def _scan(self, path: Path) -> None:
+        if path not in self._scanned:
+            self._starts[path] = len(self._files) * FILE_SPAN
+            self._files.append(path)
         for key, offset, size in records_in(path, self._scanned.setdefault(path, 0)):
-            self._places.setdefault(key, (path, offset))
+            if key not in self._places:
+                self._places.put(key, self._starts[path] + offset)
             self._scanned[path] = offset + HEADER.size + size
 
     def _read(self, key: bytes, path: Path | None, offset: int) -> bytes | None:
