@@ -40,6 +40,7 @@ from tests.harness.federation import (
 SAMPLE_EVERY_S = 0.5
 BANKING = {
     "banking": "",
+    "banking-short": "--epochs 1",
     "banking-head": "--tune head",
     "banking-minilm-head": "--tune head --model sentence-transformers/all-MiniLM-L6-v2",
     "banking-distilbert": "--model distilbert/distilbert-base-uncased --wide 0 --batch-size 64 --epochs 3",

@@ -43,6 +43,7 @@ EMBEDDED_STOP_S = 0.1  # a thread's event can't wake the loop
 NUDGE_EVERY_S = 0.5
 SHORTEST_LINGER_S = 2.0  # under --exit-when-done, so that whoever polls the status sees the end
 LONGEST_LINGER_S = 120.0  # for members that are still fetching the final model
+ROUND_ARRAY_BYTES = 2**21  # a step of adapters needs less, and the matrices of a solved head more
 ENDED = ("done", "failed")
 
 
@@ -61,7 +62,7 @@ def run_peer(plan: Plan, settings: Settings, embedding: Embedding | None = None)
     adoption = Adoption(settings)
     with acquire(plan, settings) as resources:
         if embedding is None:
-            keep_freed_memory()
+            keep_freed_memory(ROUND_ARRAY_BYTES)
         while (has_model := asyncio.run(_run(resources, adoption, embedding))) is None:
             adoption.take(resources.choice, resources.use)
     if has_model and not settings.task_file and not last_line.tells_how_to_use:

@@ -14,6 +14,7 @@ from fedp2p.machine.resources import return_freed_memory
 from fedp2p.model import Floats
 
 BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
+STEP_TOKENS = {"cpu": 512, "cuda": 8192}  # a gradient keeps every trained layer's activations
 SLOT_POLL_SECONDS = 0.1
 
 
@@ -25,6 +26,7 @@ class BatchLoader:
     def __init__(self, shared: SharedCounters, device: torch.device) -> None:
         self._shared = shared
         self._batch_tokens = BATCH_TOKENS[device.type]
+        self.step_tokens = STEP_TOKENS[device.type]
 
     def begin(self, rows: int) -> None:
         self._shared.rows_done, self._shared.rows_total = 0, rows
@@ -38,8 +40,8 @@ class BatchLoader:
         if self._shared.threads not in (0, torch.get_num_threads()):
             torch.set_num_threads(self._shared.threads)
 
-    def batches(self, rows: Sequence[Tokens]) -> Iterator[tuple[Positions, list[Tokens]]]:
-        for positions in batches_by_length([len(row) for row in rows], self._batch_tokens):
+    def batches(self, rows: Sequence[Tokens], tokens: int = 0) -> Iterator[tuple[Positions, list[Tokens]]]:
+        for positions in batches_by_length([len(row) for row in rows], tokens or self._batch_tokens):
             yield positions, [rows[position] for position in positions]
             self.tick(len(positions))
 

@@ -54,7 +54,7 @@ class Trainer:
         gradient = parameters.flat.grad
         assert gradient is not None
         gradient.zero_()
-        for positions, tokens in self.loader.batches(rows.tokens):
+        for positions, tokens in self.loader.batches(rows.tokens, self.loader.step_tokens):
             features = self.backbone.features(parameters, tokens, dropout=dropout)
             loss = self.loss(model, parameters, features, rows.at(positions), dropout)
             torch.autograd.backward(loss / len(rows))

@@ -1,5 +1,6 @@
 """The learner itself, as plain blocking calls. `LearnerProcess` runs one in a child process."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -79,6 +80,7 @@ class Worker(ABC):
         groups: Sequence[str] = (),
     ) -> Holdings:
         tokens, long_rows = self.read(texts)
+        labels = list(map(sys.intern, labels))  # each row's came as a string of its own
         # Of all rows, since under --epsilon a name may have no training row.
         self.schema, self.annotates = self.schema_of(labels), annotates
         settings = self._settings
@@ -126,6 +128,7 @@ class Worker(ABC):
     def _cached(self, tokens: list[Tokens]) -> list[Tokens]:
         _ = self.backbone.standardizer  # computed now, so that no later call needs the frozen layers
         with self.backbone.quickest_frozen_work():
+            self.backbone.pretrained.release_pages()  # the pass may use a narrower copy of the weights
             for _positions, batch in self.loader.batches(tokens):
                 self.backbone.frozen.refresh()  # another peer on this host may have the same texts
                 self.backbone.pretrained_vectors(batch)

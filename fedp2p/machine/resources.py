@@ -55,10 +55,13 @@ def sync_to_disk(descriptor: int) -> None:
     os.fsync(descriptor)
 
 
-def keep_freed_memory() -> None:
-    """glibc would otherwise hand each round's arrays back to the kernel, and fault them in again."""
+def keep_freed_memory(largest_bytes: int = 32 * 2**20) -> None:
+    """glibc would otherwise hand each round's arrays back to the kernel, and fault them in again.
+
+    Larger ones do go back, so they leave no gaps in the heap.
+    """
     if libc := _glibc():
-        libc.mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(M_MMAP_THRESHOLD, largest_bytes)
         libc.mallopt(M_TRIM_THRESHOLD, 128 * 2**20)
         libc.mallopt(M_ARENA_MAX, 1)  # or each thread would keep its own
 

@@ -14,6 +14,9 @@ CHILD_ENVIRONMENT = {
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32",
     "LRU_CACHE_CAPACITY": "32",
     "TOKENIZERS_PARALLELISM": "false",
+    # glibc sets small freed pieces aside, such as those that align a tensor. They would keep the gaps
+    # between them from joining, and the heap would grow to several times what the tensors need.
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
 }
 
 
