@@ -27,4 +27,4 @@ def spectrum_with_strengths(scatter: Doubles, cross: Doubles, rows: float) -> tu
     add_product(scatter, cross, cross, share)
     lifted = np.linalg.eigvalsh(scatter)
     add_product(scatter, cross, cross, -share)
-    return spectrum, (lifted - spectrum) / share
+    return np.asarray(spectrum, np.float64), (lifted - spectrum) / share

@@ -216,7 +216,7 @@ def regress_in_place(sums: Sums) -> Regression:
     axes = Axes(rows, mean, scale, spectrum + error, np.zeros((len(mean), 0)), sums.estimated)
     penalty = axes.best_penalty(strengths, _label_scatter(sums).trace())
     scatter[np.diag_indices_from(scatter)] += penalty + error
-    return _regression(sums, axes, penalty, np.linalg.solve(scatter, cross.T))
+    return _regression(sums, axes, penalty, np.asarray(np.linalg.solve(scatter, cross.T), np.float64))
 
 
 def _standardize(sums: Sums) -> tuple[float, Doubles, Doubles]:
@@ -236,7 +236,7 @@ def _cross(sums: Sums, mean: Doubles, scale: Doubles) -> Doubles:
 
 
 def _label_scatter(sums: Sums) -> Doubles:
-    return np.diag(sums.counts) - np.outer(sums.counts, sums.counts / sums.counts.sum())
+    return np.asarray(np.diag(sums.counts) - np.outer(sums.counts, sums.counts / sums.counts.sum()))
 
 
 def _regression(sums: Sums, axes: Axes, penalty: float, weights: Doubles) -> Regression:
