@@ -26,10 +26,12 @@ def add_labelled_flags(parser: ArgumentParser, from_url: bool) -> None:
 def reading_for(predictor: Predictor, arguments: Namespace) -> Reading:
     if arguments.multi_label and not predictor.multi_label:
         raise BadInput("this model gives each text one label: drop --multi-label, or train with it")
+    task = ENTITIES if predictor.about.entities else "tags" if predictor.multi_label else "labels"
+    if vars(arguments).get("task") not in (None, task):
+        raise BadInput(f"this model's task is {task}: drop --task")
     # The model takes the markup out, if it was trained so.
     reading = replace(reading_from(arguments), multi_label=predictor.multi_label, markup="keep")
-    reading = replace(reading, task=ENTITIES) if predictor.about.entities else reading
-    return replace(reading, keep=arguments.keep, trained_columns=predictor.about.text_columns)
+    return replace(reading, task=task, keep=arguments.keep, trained_columns=predictor.about.text_columns)
 
 
 def rows_for(predictor: Predictor, paths: Sequence[Path], reading: Reading) -> Dataset:

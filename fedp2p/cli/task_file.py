@@ -64,8 +64,6 @@ def inspect_rows(arguments: Namespace) -> None:
 
 
 def evaluate_module(arguments: Namespace) -> None:
-    if not isinstance(arguments.task, PlugIn):
-        raise BadInput("a model knows its built-in task: drop --task")
     wanted = _wanted(arguments, "wrong", "keep", "answers", "token_file")
     if arguments.url:
         raise BadInput("no server answers for a task file: drop --from, and give --state-dir")

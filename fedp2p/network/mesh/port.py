@@ -106,7 +106,7 @@ class PeerPort:
             else:
                 await mesh.hold(pipe, route, lambda _: in_use.enter_context(connection.owed_an_answer()))
         connection.ended.set()
-        return websocket
+        return websocket if websocket.prepared else web.Response(status=400)  # the caller has gone
 
     def _refuse(self, status: int, cause: str, body: bytes = SIGN) -> web.Response:
         self._meter.refused_messages += 1

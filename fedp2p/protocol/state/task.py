@@ -1,11 +1,10 @@
 """All that depends on what is learnt. The rest of the protocol asks a `Task`, and knows no more than this."""
 
-import math
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-import numpy as np
 from msgspec import structs
 
 from fedp2p.config.plan import Plan, PlanFlags
@@ -26,8 +25,8 @@ class Scored:
     model: Model  # as those scores have calibrated it
 
 
-class Task:
-    """By default a run is steps with a score now and then, for a model with one output.
+class Task(ABC):
+    """By default a run is steps with a score now and then.
 
     Every member must get the same bits from each method.
     """
@@ -64,13 +63,13 @@ class Task:
 
     # The model
 
+    @abstractmethod
     def blank(self, shape: Shape, schema: tuple[str, ...], seed: int) -> Model:
         """`seed` is 0 in a federation's first run, and later follows from the founders' rows."""
-        return Model(schema, np.zeros(shape.size(1), np.float32))
 
+    @abstractmethod
     def largest_model(self, shape: Shape) -> tuple[int, int]:
         """The most `values` that a model can have, and the most in its other arrays."""
-        return self.blank(shape, (), 0).values.size, 0
 
     # The stages
 
@@ -99,23 +98,19 @@ class Task:
         """What its own stages fell short of in a finished run, in words."""
         return []
 
-    # The scores. By default a tally is the number of validation rows, then their summed loss.
+    # The scores
 
-    def tally_size(self, model: Model) -> int:
-        return 2
+    @abstractmethod
+    def tally_size(self, model: Model) -> int: ...
 
+    @abstractmethod
     def rows_in(self, model: Model, tally: Doubles) -> float:
         """The most rows that a member's tally speaks for. Infinite if no rows could give it."""
-        return float(tally[0]) if tally.min() >= 0 else math.inf
 
+    @abstractmethod
     def scored(self, model: Model, total: Doubles, round_number: int) -> Scored | None:
         """None if the sum covers no row."""
-        rows = round(total[0])
-        if rows < 1:
-            return None
-        return Scored(Scores(round=round_number, loss=max(0.0, float(total[1]) / rows), rows=rows), model)
 
+    @abstractmethod
     def worse_version(self, earlier: Scores, later: Scores) -> str:
         """How the later one is clearly worse, or "". Each was scored on the validation rows of its day."""
-        worse = later.is_clearly_worse(earlier)
-        return f"its loss is {later.loss:.3g}, against {earlier.loss:.3g}" if worse else ""

@@ -51,8 +51,8 @@ class Entities(Task):
 
     def rows_in(self, model: Model, tally: Doubles) -> float:
         right, given, due = SpanTally(model.schema, tally).by_kind
-        is_possible = (right <= given).all() and (right <= due).all()
-        return super().rows_in(model, tally) if is_possible else math.inf
+        is_possible = tally.min() >= 0 and (right <= given).all() and (right <= due).all()
+        return float(tally[0]) if is_possible else math.inf
 
     def scored(self, model: Model, total: Doubles, round_number: int) -> Scored | None:
         tally = SpanTally(model.schema, total)
