@@ -6,6 +6,7 @@ import resource
 import msgpack
 import numpy as np
 import pytest
+from aiohttp import web
 
 from fedp2p.config.limits import CHUNK_BYTES
 from fedp2p.network import limits, quiet_log, wire
@@ -50,6 +51,23 @@ async def test_what_is_no_link_gets_a_status_and_no_traceback(peer):
     statuses = {name: await (await port.connect(data)).status() for name, (data, _) in REFUSED.items()}
     assert statuses == {name: status for name, (_, status) in REFUSED.items()}
     await peer().meet(port)
+
+
+async def test_a_caller_that_is_gone_before_its_answer_leaves_no_traceback(peer, caplog, monkeypatch):
+    gone, prepare = asyncio.Event(), web.WebSocketResponse.prepare
+
+    async def too_late(websocket, request):
+        if not gone.is_set():
+            request.transport.abort()
+            gone.set()
+        return await prepare(websocket, request)
+
+    monkeypatch.setattr(web.WebSocketResponse, "prepare", too_late)
+    port = peer()
+    await port.connect(request(*OPENING))
+    await gone.wait()
+    await peer().meet(port)
+    assert not [record for record in caplog.records if record.exc_info]
 
 
 async def test_an_older_peer_is_told_this_version_and_logged_once(peer, caplog):
