@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from fedp2p.learner.encoder.architecture import our_name
-from fedp2p.learner.encoder.forward import ADAPTER_SCALE
-from fedp2p.learner.encoder.weights import Weights
+from fedp2p.learner.encoder.weights import ADAPTER_SCALE, Weights
 from fedp2p.tasks.classifier.network import ClassifierNetwork
 
 

@@ -71,12 +71,25 @@ class Backbone:
         return self._by_pieces(rows, self.frozen.pooled)
 
     def quickest_frozen_work(self) -> AbstractContextManager[None]:
-        """In 8 bits where there is no bfloat16."""
+        return self._rounding_encoder.in_eight_bits() if self._rounding_encoder else nullcontext()
+
+    @cached_property
+    def _rounding_encoder(self) -> FastEncoder | None:
+        """The encoder, if it is to multiply in 8 bits. That is so only where there is no bfloat16."""
         wanted = has_fast_int8(self.device) and not has_fast_bfloat16(self.device)
         if not (wanted and isinstance(self.encoder, FastEncoder)):
-            return nullcontext()
+            return None
         trial = [self.reader.tokens(text)[: self.max_tokens] for text in SENTENCES]
-        return self.encoder.in_eight_bits(trial, self.plan.pooling)
+        return self.encoder if self.encoder.rounds_well(trial, self.plan.pooling) else None
+
+    @cached_property
+    def _narrow_matrices(self) -> Weights:
+        """Those under the adapters, in this processor's quickest type."""
+        if self.plan.tune == "full":
+            return {}
+        adapted = range(self.body.frozen_layers, self.architecture.depth)
+        encoder = self._rounding_encoder
+        return encoder.rounded(adapted, backward=True) if encoder else self.pretrained.narrow
 
     def absolute_values(self, model: Model) -> Tensor:
         """A copy of the model's values, with the body's origin added."""
@@ -133,7 +146,7 @@ class Backbone:
     def _pooled(self, parameters: Parameters, rows: Sequence[Tokens]) -> Tensor:
         if parameters.encoder_is_pretrained:
             return self.pretrained_vectors(rows)
-        weights = parameters.weights | ({} if self.plan.tune == "full" else self.pretrained.narrow)
+        weights = parameters.weights | self._narrow_matrices
 
         def pool(pieces: Sequence[Tokens]) -> Tensor:
             start = self.frozen.start(pieces)

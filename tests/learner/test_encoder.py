@@ -55,6 +55,14 @@ def test_spare_tokens_change_neither_outputs_nor_gradients(lengths, folders):
     torch.testing.assert_close(outputs_and_gradient(rounded), outputs_and_gradient(Packing(lengths, cpu)))
 
 
+def test_attention_takes_short_rows_together_and_keeps_them_apart():
+    lengths = [6] * 8 + [12] * 4 + [45]
+    bins, allowed = Packing(lengths, torch.device("cpu")).binned()
+    assert (bins.rows, bins.longest) == (3, 48)
+    assert allowed[:, 0][bins.real].sum() == sum(length**2 for length in lengths)
+    assert allowed.any(dim=-1).all()  # or padding would become NaN, and spoil the adapters' gradients
+
+
 def test_batches_group_similar_lengths_within_the_budget():
     batches = batches_by_length([9, 2, 30, 3, 5], max_tokens=10)
     assert [batch.tolist() for batch in batches] == [[1, 3, 4], [0], [2]]

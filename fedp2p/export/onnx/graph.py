@@ -90,6 +90,9 @@ class _TracedPacking(Packing):
         self._kept = mask.reshape(-1).nonzero()[:, 0]
         self.tokens = self._kept.shape[0]
 
+    def binned(self) -> tuple[Packing, Tensor]:
+        return self, self.real[:, None, None, :]
+
 
 class _FastPath(nn.Module):
     """Only attention sees padding, so a batch of uneven texts wastes little."""

@@ -42,19 +42,27 @@ class FastEncoder:
         layer, states = start or FrozenOutput(0, forward.embed(rows))
         return forward.pool(states, self._packing(rows), layer, pooling)
 
+    def rounded(self, layers: range, *, backward: bool = False) -> Weights:
+        """Weights to add to a pass's, so that it multiplies by these layers' matrices in 8 bits."""
+        return eight_bit.quantized(self.pretrained.tensors, self.dense_parts(layers), backward=backward)
+
     @contextmanager
-    def in_eight_bits(self, trial: Sequence[Tokens], pooling: str) -> Iterator[None]:
-        """Meanwhile, frozen work uses 8-bit products if they give nearly the same vectors for `trial`."""
+    def in_eight_bits(self) -> Iterator[None]:
+        """Meanwhile, frozen work uses 8-bit products."""
         exact = self.pretrained
-        if self.architecture.width >= eight_bit.LEAST_WIDTH:
-            added = eight_bit.quantized(exact.tensors, self.dense_parts(range(self.architecture.depth)))
-            rounded = replace(exact, tensors=exact.tensors | added)
-            if eight_bit.close_enough(*(self.pool(one.tensors, trial, pooling) for one in (rounded, exact))):
-                self.pretrained = rounded
+        self.pretrained = replace(exact, tensors=exact.tensors | self.rounded(range(self.architecture.depth)))
         try:
             yield
         finally:
             self.pretrained = exact
+
+    def rounds_well(self, trial: Sequence[Tokens], pooling: str) -> bool:
+        """Whether 8-bit products save time, and give nearly the same vectors for `trial`."""
+        if self.architecture.width < eight_bit.LEAST_WIDTH:
+            return False
+        exact = self.pool(self.pretrained.tensors, trial, pooling)
+        with self.in_eight_bits():
+            return eight_bit.close_enough(self.pool(self.pretrained.tensors, trial, pooling), exact)
 
     def _packing(self, rows: Sequence[Tokens]) -> Packing:
         return Packing([len(row) for row in rows], self._device)

@@ -1,7 +1,7 @@
 """The transformer's forward pass, on the tokens of several rows laid end to end.
 
-Only attention sees padding, and rows come sorted by length, so it sees little. Weights are passed in
-by name: "3.query.A" and "3.query.B", where present, are a LoRA adapter on "3.query.weight".
+Only attention sees padding, and it takes short rows several at a time, so it sees little. Weights are passed
+in by name: "3.query.A" and "3.query.B", where present, are a LoRA adapter on "3.query.weight".
 """
 
 import math
@@ -16,9 +16,9 @@ from torch.nn import functional
 from fedp2p.learner.encoder import eight_bit
 from fedp2p.learner.encoder.architecture import DISTANCE_BIAS, Architecture
 from fedp2p.learner.encoder.tokens import Tokens
-from fedp2p.learner.encoder.weights import Weights
+from fedp2p.learner.encoder.weights import ADAPTER_SCALE, Weights
 
-ADAPTER_SCALE = 2.0
+BIN_TOKENS = 48  # attention takes no less time for a token in a shorter sequence
 TOKEN_STEP = 32  # on a CPU, bfloat16 products compile a kernel for each new shape
 NEAR, FAR, BUCKETS = 8, 128, 16  # MPNet tells near distances apart, and groups those up to FAR by their log
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -33,7 +33,8 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 class Packing:
     """Moves between packed (tokens, width) and padded (rows, longest, width)."""
 
-    def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
+    def __init__(self, lengths: Sequence[int], device: torch.device, spare: int | None = None) -> None:
+        self._lengths = lengths
         counts = np.asarray(lengths)
         starts = counts.cumsum() - counts
         real = np.arange(counts.max()) < counts[:, None]
@@ -44,7 +45,9 @@ class Packing:
         # Padding repeats a row's first token, so it never changes a maximum or a minimum.
         self._sources = torch.from_numpy(starts[:, None] + real * np.arange(self.longest)).to(device)
         self.tokens = int(counts.sum())
-        self.spare = -self.tokens % TOKEN_STEP if torch.is_autocast_enabled("cpu") else 0
+        if spare is None:
+            spare = -self.tokens % TOKEN_STEP if torch.is_autocast_enabled("cpu") else 0
+        self.spare = spare
         self._kept = torch.from_numpy(np.pad(np.flatnonzero(real), (0, self.spare))).to(device)
 
     def pad(self, packed: Tensor) -> Tensor:
@@ -55,6 +58,19 @@ class Packing:
     def pack(self, padded: Tensor) -> Tensor:
         flat = padded.reshape(self.rows * self.longest, -1)
         return flat if self.even and not self.spare else flat.index_select(0, self._kept)
+
+    def binned(self) -> "tuple[Packing, Tensor | None]":
+        """The same tokens with neighbouring rows joined, and which tokens each of them may attend to."""
+        bins, room = [0], max(BIN_TOKENS, self.longest)
+        for length in self._lengths:
+            if bins[-1] + length > room:
+                bins.append(0)
+            bins[-1] += length
+        if len(bins) == self.rows:
+            return self, None if self.even else self.real[:, None, None, :]
+        joined = Packing(bins, self.real.device, self.spare)
+        row = joined.pad(self.real.nonzero()[:, :1])  # of each token: (bins, longest, 1)
+        return joined, ((row == row.mT) & joined.real[:, None, :])[:, None]
 
 
 def pool_tokens(padded: Tensor, packing: Packing, pooling: str) -> Tensor:
@@ -88,9 +104,10 @@ class ForwardPass:
     def run(self, states: Tensor, packing: Packing, layers: range) -> Tensor:
         if packing.spare:
             states = functional.pad(states, (0, 0, 0, packing.spare))
-        mask = self._mask(packing)
+        bins, allowed = packing.binned()
+        mask = self._mask(allowed, bins.longest)
         for layer in layers:
-            states = self._after_attention(layer, states, self._attend(layer, states, packing, mask))
+            states = self._after_attention(layer, states, self._attend(layer, states, bins, mask))
         return states[: packing.tokens]
 
     def pool(self, states: Tensor, packing: Packing, first_layer: int, pooling: str) -> Tensor:
@@ -103,13 +120,12 @@ class ForwardPass:
         states = self.run(states, packing, range(first_layer, last + 1))
         return pool_tokens(packing.pad(states), packing, pooling)
 
-    def _mask(self, packing: Packing) -> Tensor | None:
+    def _mask(self, allowed: Tensor | None, longest: int) -> Tensor | None:
         """Which tokens may be attended to, or else what is added to their scores."""
-        real = None if packing.even else packing.real[:, None, None, :]
         if DISTANCE_BIAS not in self._weights:
-            return real
-        bias = self._distance_bias(packing.longest, packing.longest)[None]
-        return bias if real is None else bias.masked_fill(~real, -torch.inf)
+            return allowed
+        bias = self._distance_bias(longest, longest)[None]
+        return bias if allowed is None else bias.masked_fill(~allowed, -torch.inf)
 
     def _distance_bias(self, queries: int, keys: int) -> Tensor:
         """(heads, queries, keys)"""
@@ -122,8 +138,8 @@ class ForwardPass:
     def _attend(self, layer: int, states: Tensor, packing: Packing, mask: Tensor | None) -> Tensor:
         by_head = (packing.rows, packing.longest, self._architecture.heads, -1)
         query, key, value = (
-            packing.pad(self._dense(f"{layer}.{part}", states)).view(by_head).transpose(1, 2)
-            for part in ("query", "key", "value")
+            packing.pad(outputs).view(by_head).transpose(1, 2)
+            for outputs in self._each([f"{layer}.{part}" for part in ("query", "key", "value")], states)
         )
         return packing.pack(_attention(query, key, value, mask).transpose(1, 2))
 
@@ -167,9 +183,15 @@ class ForwardPass:
         inner = ACTIVATIONS[self._architecture.activation](self._dense(f"{layer}.up", states))
         return self._norm(f"{layer}.down_norm", states + self._dense(f"{layer}.down", inner))
 
+    def _each(self, names: list[str], inputs: Tensor) -> Sequence[Tensor]:
+        """Dense parts that read the same inputs, which are rounded only once."""
+        if f"{names[0]}.integers" in self._weights:
+            return eight_bit.linear(inputs, self._weights, names)
+        return [self._dense(name, inputs) for name in names]
+
     def _dense(self, name: str, inputs: Tensor) -> Tensor:
         if f"{name}.integers" in self._weights:
-            return eight_bit.linear(inputs, self._weights, name)
+            return self._each([name], inputs)[0]
         outputs = functional.linear(inputs, self._weights[f"{name}.weight"], self._weights[f"{name}.bias"])
         if f"{name}.B" not in self._weights:
             return outputs

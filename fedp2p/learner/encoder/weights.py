@@ -14,6 +14,7 @@ from fedp2p.learner.encoder.tensor_index import StoredTensor, index_tensors
 from fedp2p.machine.resources import sync_to_disk
 
 Weights = dict[str, torch.Tensor]
+ADAPTER_SCALE = 2.0  # "X.A" and "X.B" add this times B @ A to "X.weight"
 DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "F64": torch.float64}
 
 

@@ -18,11 +18,11 @@ from torch.nn import functional
 
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder.architecture import REMEDY, Architecture, our_name
-from fedp2p.learner.encoder.forward import ADAPTER_SCALE, Packing, pool_tokens
+from fedp2p.learner.encoder.forward import Packing, pool_tokens
 from fedp2p.learner.encoder.interface import FrozenOutput, as_cached
 from fedp2p.learner.encoder.standardizer import SENTENCES
 from fedp2p.learner.encoder.tokens import TextReader, Tokens
-from fedp2p.learner.encoder.weights import Pretrained, Weights, load_weights
+from fedp2p.learner.encoder.weights import ADAPTER_SCALE, Pretrained, Weights, load_weights
 from fedp2p.learner.stock.layers import Layers
 from fedp2p.learner.stock.loading import brief, load_model, load_tokenizer
 
