@@ -12,6 +12,7 @@ from benchmarks.records import measured
 from fedp2p.config.plan import Plan
 from fedp2p.experiment.simulation.clock import run_in_virtual_time
 from fedp2p.network import wire
+from fedp2p.privacy import fixed_point
 from fedp2p.protocol.messages import Envelope, Ping
 from fedp2p.protocol.records import Rumour
 from tests.harness.storm import Mode
@@ -40,6 +41,7 @@ async def introduced(mode: Mode, peers: int) -> World:
 
 
 async def measure(mode: Mode, peers: int) -> dict[str, float]:
+    fixed_point.MOST_VALUES = 0  # the toy's even sums would deflate to nothing, as no real ones do
     world = await introduced(mode, peers)
     addresses = {host.node.me.id: host.address for host in world.hosts}
     moved = Counter[str]()

@@ -6,6 +6,7 @@ of the updates and reveal nothing about any one term. Adam gives small values as
 ones, and neighbours differ a hundredfold: with one range for many, the small ones would be noise.
 """
 
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -26,8 +27,6 @@ MAX_ROSTER_AT_8_BITS = 32
 HEADROOM = {8: 6, 16: 128}
 RANGE_DECAY = 0.85
 SMALLEST_RANGE = 1e-12
-LONG = np.dtype("<i2")
-ESCAPE = -128
 MOST_VALUES = 2**22  # an aggregator has no room for a second copy of a larger sum
 
 
@@ -116,27 +115,32 @@ def as_bytes(array: NDArray[np.generic]) -> Bytes:
 def compressed(total: Integers) -> Bytes:
     """A sum in fewer bytes where that is possible, with no loss.
 
-    Terms fill their 16 bits, since they are masked. Their sum mostly fits in 8, since its ranges leave
-    headroom. The short form is a byte for each value, then the 16 bits of each value that didn't fit.
+    Terms fill their bits, since they are masked. Their sum doesn't, since its ranges leave headroom. Each
+    value's lowest byte goes first and its highest last, so that like bytes lie together.
     """
-    if total.dtype != LONG or total.size > MOST_VALUES:
+    if total.size > MOST_VALUES:
         return as_bytes(total)
-    small = total.astype(np.int8)
-    escaped = np.flatnonzero((small != total) | (small == ESCAPE))
-    if small.nbytes + escaped.size * LONG.itemsize >= total.nbytes:
-        return as_bytes(total)
-    small[escaped] = ESCAPE
-    return np.concatenate([as_bytes(small), as_bytes(total[escaped])])
+    planes = as_bytes(total + _offset(total.dtype)).reshape(total.size, total.itemsize).T
+    deflater = zlib.compressobj(strategy=zlib.Z_RLE)  # a search for longer repeats would find none
+    short = deflater.compress(planes.tobytes()) + deflater.flush()
+    return np.frombuffer(short, np.uint8) if len(short) < total.nbytes else as_bytes(total)
 
 
 def decompressed(payload: Bytes, dtype: np.dtype, count: int) -> Integers:
     """Raises `ValueError`."""
-    if payload.size == count * dtype.itemsize:
+    if payload.size == (size := count * dtype.itemsize):
         return payload.view(dtype)
-    small = payload[:count].view(np.int8)
-    escaped = np.flatnonzero(small == ESCAPE)
-    if dtype != LONG or payload.size != count + escaped.size * LONG.itemsize:
+    inflater = zlib.decompressobj()
+    try:
+        planes = np.frombuffer(inflater.decompress(payload.data, size + 1), np.uint8)
+    except zlib.error as error:
+        raise ValueError("the payload is damaged") from error
+    if planes.size != size or not inflater.eof or inflater.unused_data:
         raise ValueError("the payload has the wrong length")
-    total = small.astype(LONG)
-    total[escaped] = payload[count:].view(LONG)
-    return total
+    total: Integers = np.stack(np.split(planes, dtype.itemsize), axis=1).view(dtype)[:, 0]
+    return total - _offset(dtype)
+
+
+def _offset(dtype: np.dtype) -> Integers:
+    """It gives small values of either sign the same high bytes. Sums with it wrap round."""
+    return np.full(dtype.itemsize, 128, np.uint8).view(dtype)

@@ -121,7 +121,8 @@ async def test_masks_and_arrival_order_change_no_bit_of_the_model(strategy, nois
 
 
 @simulated
-async def test_a_model_of_many_chunks_crosses_in_terms_results_and_snapshots():
+async def test_a_model_of_many_chunks_crosses_in_terms_results_and_snapshots(monkeypatch):
+    monkeypatch.setattr("fedp2p.privacy.fixed_point.MOST_VALUES", 0)  # the toy's sums deflate to one chunk
     world = World(Plan(strategy="fedavg", epochs=2, rate=0.05, wide=0), body=1_200_000)
     world.network.meter = Counter()
     for _ in range(3):
