@@ -82,7 +82,9 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     dropout: Annotated[float, flag("in the head", "P", ge=0, lt=1)] = 0.0
     start: Annotated[Literal["solved", "zero"], flag("the head that training starts from")] = "solved"
     wide: Annotated[int, flag("random features that a solved head may add", ge=0, le=MAX_WIDE)] = DEFAULT_WIDE
-    bits: Annotated[Literal[16, 8], flag("the width of an update's values; 8 suits slow links")] = 16
+    bits: Annotated[
+        Literal[16, 8] | None, flag("the width of an update's values (default: 16, or 8 under a wide head)")
+    ] = None
     masking: Annotated[Literal["auto", "required", "off"], flag("hide each update in the sum")] = "auto"
     robust: Annotated[Literal["off", "clip", "trimmed", "median"], flag("against bad updates")] = "off"
     epsilon: Annotated[float, flag("the budget of differential privacy", "E", ge=0.05, le=100)] | None = None

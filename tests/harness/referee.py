@@ -88,7 +88,8 @@ class Referee:
         participants = link.outcome.participants.spelt_out(parent.attendance.turns)
         rounding = max(1, len(participants.shard_ids) / FEW_TERMS)  # equal terms all round the same way
         rounding *= participants.weights.dealt / participants.weights.summed if participants.weights else 1
-        if not np.isclose(mean[0], WITNESS, rtol=WITNESS_TOLERANCE[plan.bits] * rounding):
+        bits = plan.bits or kind.rules.task.update_bits(parent)
+        if not np.isclose(mean[0], WITNESS, rtol=WITNESS_TOLERANCE[bits] * rounding):
             self._fail(f"a contribution counted twice or not at all: a mean of {WITNESS} came to {mean[0]}")
         if parent.shape.body == SIGNED_BODY and is_maker:
             self._note_weights(mean, participants)

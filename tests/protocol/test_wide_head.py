@@ -11,7 +11,17 @@ from fedp2p.protocol.state import snapshot
 from fedp2p.tasks.labels.task import OneLabel
 from tests.harness.referee import Referee, Violation
 from tests.harness.world import World
-from tests.simulated import accuracy, aggregator_of, detail, federation, learnt, others, simulated, warnings
+from tests.simulated import (
+    accuracy,
+    aggregator_of,
+    detail,
+    federation,
+    learnt,
+    others,
+    record_terms,
+    simulated,
+    warnings,
+)
 
 
 def wide_federation(*sizes, **plan):
@@ -58,6 +68,26 @@ async def test_a_wide_head_is_served_first_and_solved_again_for_the_tuned_body()
     last = host.state.served
     assert widths(host) == [128, 128] and learnt(world) and warnings(host) == ""
     assert last.body.any() and last.random_features and (last.feature_scaling != first.feature_scaling).any()
+
+
+@pytest.mark.parametrize(
+    ("plan", "members", "bits"),
+    [
+        ({}, 3, 8),
+        ({"bits": 16}, 3, 16),  # as every earlier release saved it
+        ({"wide": 0}, 3, 16),
+        ({"robust": "clip"}, 3, 16),
+        ({}, 9, 16),
+    ],
+    ids=str,
+)
+@simulated
+async def test_steps_under_a_wide_head_take_eight_bits_unless_there_is_a_reason(plan, members, bits):
+    world = wide_federation(*[900 // members] * members, **plan)
+    seen = record_terms(world)
+    await world.until(lambda: world.hosts[0].round > 8)
+    smallest = min(len(data) for _, said, data in seen if said.stage == "step")
+    assert 8 * smallest == bits * world.hosts[0].state.model.values.size
 
 
 @simulated

@@ -39,10 +39,10 @@ def damage(file, kind="torn"):
     return broken
 
 
-def assert_whole(folder, markup="strip"):
+def assert_whole(folder, **saved):
     assert (folder.identity.secret_key, folder.identity.boot) == (made_up.SECRET_KEY, 5)
     assert (table.MEMBERS.read(folder.path).addresses, folder.warnings) == (made_up.ADDRESSES, [])
-    plan = structs.replace(made_up.checkpoint(2).provenance.plan, markup=markup)
+    plan = structs.replace(made_up.checkpoint(2).provenance.plan, **saved)
     assert made_up.contents(folder.checkpoint) == made_up.contents(made_up.checkpoint(2, plan))
     assert read_checkpoint(folder.path / "checkpoint.previous").state.progress.round == 1
     assert (folder.journal.spent("training"), folder.journal.claim(["solve"], "another")) == (
@@ -58,7 +58,7 @@ def test_a_restart_finds_everything_and_counts_a_boot(reopen):
 def test_the_files_of_format_1_still_open_whole(tmp_path):
     path = shutil.copytree(made_up.FORMAT_1 / "state", tmp_path / "state")
     with closing(StateFolder(path, fresh=False)) as folder:
-        assert_whole(folder, markup="keep")
+        assert_whole(folder, markup="keep", bits=16)
         folder.count_boot()
     with closing(StateFolder(path, fresh=True)) as folder:
         assert folder.journal.disclosure == Disclosure(complete=False)

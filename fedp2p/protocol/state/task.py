@@ -87,6 +87,10 @@ class Task:
         """Once a solved model has been scored."""
         return state
 
+    def update_bits(self, state: State) -> int:
+        """If the plan names none. The same for all of a run's steps, since their ranges depend on it."""
+        return 16
+
     def stops_early(self, state: State) -> bool:
         """After a score, with steps left."""
         return False

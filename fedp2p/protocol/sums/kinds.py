@@ -96,7 +96,7 @@ class Update(Sum):
         state, precise_steps = self.state, self.rules.strategy.precise_steps
         if state.progress.step < max(1, precise_steps):
             return Narrow(self.rules.first_ranges(state.model), 32 if precise_steps else 16, contributors)
-        return Narrow(state.ranges, narrow_bits(self.rules.plan.bits, contributors), contributors)
+        return Narrow(state.ranges, self._bits(contributors), contributors)
 
     async def term(self, source: TermSource, portion: Portion) -> Floats:
         return await source.update(self.state, portion)
@@ -126,8 +126,11 @@ class Update(Sum):
 
     def applied(self, outcome: Outcome, payload: Bytes) -> State:
         mean = self.mean(outcome, payload)
-        ranges = next_ranges(self.state.ranges, mean, narrow_bits(self.rules.plan.bits, outcome.contributors))
+        ranges = next_ranges(self.state.ranges, mean, self._bits(outcome.contributors))
         return self.rules.stepped(replace(self.state, ranges=ranges), mean, outcome.participants)
+
+    def _bits(self, contributors: int) -> int:
+        return narrow_bits(self.rules.plan.bits or self.rules.task.update_bits(self.state), contributors)
 
 
 class Validation(Sum):

@@ -28,6 +28,7 @@ from fedp2p.tasks.classifier.scores.metrics import Metrics
 from fedp2p.tasks.classifier.sums import PLAIN_SUMS
 
 HEAD_REACH = 75  # 33 steps of a base-sized encoder
+FEW_FOUNDERS = 8  # each term adds its own rounding error to a sum
 SOFTENING = 0.45  # of the logits of a solved head that stays, before adapters train under it
 
 
@@ -89,6 +90,14 @@ class ClassifierTask(SolvedHead):
         elif self.relearns_head(state.progress.steps, state.shape.width):
             model = model.with_head(np.zeros_like(model.head), model.feature_scaling)
         return replace(state, model=model)
+
+    def update_bits(self, state: State) -> int:
+        """8 bits clip a term that is far larger than the mean. Under a head that fits already, few are."""
+        plan = self.plan
+        takes_small_steps = plan.tune == "lora" and plan.strategy_name == "sync"
+        has_one_sum = plan.mode == "aggregate" and plan.robust == "off"
+        suits = takes_small_steps and has_one_sum and len(state.attendance.founders) <= FEW_FOUNDERS
+        return 8 if suits and Classifier.of(state.model).random_features else 16
 
     def stops_early(self, state: State) -> bool:
         """Tuning never does while some member's rows could reach the model only through steps."""

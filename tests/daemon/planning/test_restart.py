@@ -80,7 +80,7 @@ def test_a_folder_of_format_1_keeps_its_encoder_and_has_no_wide_head():
     shutil.copytree(made_up.FORMAT_1 / "state", "old")
     plan, _ = configured("--state-dir=old")
     assert plan == settle(
-        Plan(federation="ward", model=plan.model, labels=made_up.LABELS, epsilon=3.0, markup="keep")
+        Plan(federation="ward", model=plan.model, labels=made_up.LABELS, epsilon=3.0, markup="keep", bits=16)
     )
     assert (plan.model, plan.pooling, plan.wide) == ("distilbert/distilbert-base-uncased", "first", 0)
 
