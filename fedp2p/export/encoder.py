@@ -7,8 +7,7 @@ from torch import Tensor
 
 from fedp2p.learner.backbone import Backbone
 from fedp2p.learner.encoder.architecture import our_name
-from fedp2p.learner.encoder.forward import ADAPTER_SCALE
-from fedp2p.learner.encoder.weights import Weights
+from fedp2p.learner.encoder.weights import ADAPTER_SCALE, Weights
 
 Dense = tuple[Tensor, Tensor]  # weight (outputs, inputs), bias (outputs,)
 

@@ -100,6 +100,9 @@ class _TracedPacking(Packing):
         self._kept = mask.reshape(-1).nonzero()[:, 0]
         self.tokens = self._kept.shape[0]
 
+    def binned(self) -> tuple[Packing, Tensor]:
+        return self, self.real[:, None, None, :]
+
     def by_head(self, heads: int) -> tuple[Tensor, Tensor]:
         """Indices from (tokens * heads) to (rows, heads, longest), and from those, flat, back again."""
         each = torch.arange(heads)
@@ -115,8 +118,8 @@ class _TracedPass(ForwardPass):
         super().__init__(architecture, weights)
         self._spread, self._back = packing.by_head(architecture.heads)
 
-    def _mask(self, packing: Packing) -> Tensor:
-        mask = super()._mask(packing)
+    def _mask(self, allowed: Tensor | None, longest: int) -> Tensor:
+        mask = super()._mask(allowed, longest)
         assert mask is not None
         return torch.where(mask, 0.0, PADDING_BIAS) if mask.dtype == torch.bool else mask.clamp(PADDING_BIAS)
 
