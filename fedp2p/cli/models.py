@@ -128,5 +128,6 @@ def _cells(record: VersionRecord) -> dict[str, str]:
     if not scores:
         return cells
     first, name = scores.headline
-    shares = {name[0].upper() + name[1:]: first, "Macro-F1": "macro_f1", "Majority": f"majority_{first}"}
+    shares = {name[0].upper() + name[1:]: first, "Macro-F1": "macro_f1"}
+    shares |= {} if scores.of_spans else {"Majority": f"majority_{first}"}
     return cells | {heading: scores.stated(figure) for heading, figure in shares.items()}

@@ -37,8 +37,12 @@ class Texts:
         self.text_columns = columns.text(reading)
         columns.settle({"--text-column": self.text_columns})
         guessed = reading.text_column is None and len(self.text_columns) == 1
-        self.other_prose = columns.prose_besides(self.text_columns)
-        if guessed and source.separator and not any(self._header.names) and self.other_prose:
+        if (
+            guessed
+            and source.separator
+            and not any(self._header.names)
+            and columns.prose_besides(self.text_columns)
+        ):
             raise BadInput(
                 "each line could be one text or several columns; "
                 'add a first line that reads "text", or give --text-column a number'

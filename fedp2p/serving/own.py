@@ -44,7 +44,9 @@ def check_fitted(version: Version, folder: Path) -> None:
     """Raises `BadInput` if a peer stopped before it could choose between its own labels and the shared."""
     if version.own is not None or not (version.finished and version.provenance.has_data):
         return
-    shared, given = Classifier.of(version.model), ROWS.read(folder) or GivenRows()
+    if not isinstance(shared := version.model, Classifier):
+        return
+    given = ROWS.read(folder) or GivenRows()
     known = as_spelt_in(shared.labels, given.labels)
     kept_out = sum(rows for label, rows in given.labels.items() if label not in known)
     if shared.lists or 2 * kept_out > sum(given.labels.values()):

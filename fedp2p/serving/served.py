@@ -45,6 +45,11 @@ class Servable(Generic[M]):
         )
         encoder = RecordedEncoder(provenance.model_digest, provenance.reading_digest, provenance.model_commit)
         if isinstance(tagger := version.model, Tagger):
+            if version.checkpoint.state.is_untrained:
+                raise BadInput(
+                    f"version {version.name} finds nothing, as no kind had enough rows to be shared: add "
+                    "rows, or name the kinds in --labels on every member"
+                )
             if answers == "own":
                 raise BadInput("a model of entities answers only in the shared kinds: drop --answers own")
             return Servable(

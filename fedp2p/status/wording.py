@@ -12,6 +12,7 @@ from fedp2p.status.report import PeerState, RefusedPeer
 from fedp2p.storage.checkpoint import VersionRecord
 from fedp2p.storage.records import Serving
 from fedp2p.storage.shortfalls import shortfalls
+from fedp2p.tasks.entities.report import entity_warnings
 
 WHAT_A_YES_GIVES = (
     "A yes gives it, and whoever it trains with, your label names, row counts and every model, but no text. "
@@ -68,7 +69,8 @@ def _doing(view: View, daemon: DaemonFacts) -> tuple[PeerState, str, float | Non
     rows, share = _rows_done(*daemon.rows, private=view.rules.plan.private)
     if phase == "preparing":
         if daemon.is_loaded and rows:
-            return phase, f"running the frozen layers over {rows}", share
+            work = "reading" if view.rules.plan.task == "entities" else "running the frozen layers over"
+            return phase, f"{work} {rows}", share
         return phase, "reading its rows" if daemon.is_loaded else "loading the model", None
     if phase == "done" and state:
         if step := daemon.last_step:
@@ -147,7 +149,9 @@ def _warnings(view: View, daemon: DaemonFacts) -> Iterator[str]:
     yield from filter(None, daemon.problems)
     if daemon.long_rows:
         yield long_rows_note(daemon.long_rows)
-    if state and daemon.silent_tags:
+    if state and view.rules.plan.task == "entities":
+        yield from entity_warnings(view.me.schema, state.model.schema, daemon.silent_tags)
+    elif state and daemon.silent_tags:
         yield (
             f"this peer never uses {daemon.silent_tags:,} of the {len(state.model.schema):,} tags, so its "
             "rows say nothing about those: give --annotates all if the rows were checked for them, or else "

@@ -99,3 +99,21 @@ def check_redaction(run, tmp_path):
     assert "in 1 row, the column town still holds what was removed" in said.err
     kept = json.loads(run("redact", f"--data={tmp_path / 'table.csv'}", "--keep=id", "--json").out)
     assert list(kept[0]) == ["id", "text"]
+    record = {
+        "id": "a1",
+        "text": TEXT,
+        "tokens": TEXT.split(),
+        "marks": [{"text": "Leeds"}],
+        "who": "LEEDS x",
+    }
+    (tmp_path / "tool.jsonl").write_text(json.dumps(record))
+    said = run("redact", f"--data={tmp_path / 'tool.jsonl'}", "--json")
+    assert list(json.loads(said.out)[0]) == ["id", "text", "who"] and "marks, tokens" in said.err
+    assert "the column who still holds" in said.err
+    (tmp_path / "letter").write_text(TEXT, newline="")
+    assert run("redact", f"--data={tmp_path / 'letter'}", "--whole", "--min-score=0.2").out == REDACTED
+    (tmp_path / "odd.csv").write_text(f'id,Leeds on 3 March\n1,"{TEXT}"\n2,"{TEXT} Why?"\n')
+    assert "March" not in run("redact", f"--data={tmp_path / 'odd.csv'}").out
+    for words in ([tmp_path / "note.txt"], ["--text-column=a", "--text-column=b", "c"]):
+        with pytest.raises(BadInput, match=r"is a file|give it once"):
+            run("redact", *words)

@@ -90,6 +90,12 @@ def test_offsets_are_characters_of_the_text_as_given(tagger, family):
     assert all(one[1] <= other[0] for one, other in zip(spans, spans[1:], strict=False))  # noqa: RUF007
 
 
+def test_a_word_is_read_whatever_symbol_or_control_character_touches_it(tagger):
+    text, reader = "rain😀 ☑snow golf\0cake soup\x85wind", tagger("bert").backbone.reader
+    read = [text[start:end] for start, end in cut(reader, text).words]
+    assert read == ["rain", "😀", "☑", "snow", "golf", "cake", "soup", "wind"]
+
+
 @pytest.mark.parametrize("count", [0, 1, 30, 31, 48, 49, 500])
 def test_a_long_text_is_read_whole_in_pieces_that_overlap(tagger, count):
     reader = tagger("bert", max_length=32).backbone.reader
@@ -168,9 +174,13 @@ def test_members_that_each_mark_some_kinds_learn_all_of_them_through_a_crash(wor
     world = World(draft(flags), min_peers=3)
     world.task_for = Entities
     for place, kinds in enumerate([{"date"}, {"place"}, {"amount", "order"}]):
+        stray = next(row for row, tags in enumerate(ROWS.tags()) if "date" in tags and row % 3 != place)
         labels = [
             join_spans(one for one in split_spans(entry) if one.label in kinds) for entry in ROWS.labels
         ]
+        labels[stray] = ROWS.labels[stray]  # which must not pass for a search for dates
+        if place == 0:
+            labels[1] = labels[2] = join_spans([Span(0, 3, "dtae")])
         learner = worker(folder=tiny_bert, **flags)
         world.shape = learner.shape()
         rows = [row for row in range(len(labels)) if row % 3 != place]
@@ -188,6 +198,7 @@ def test_members_that_each_mark_some_kinds_learn_all_of_them_through_a_crash(wor
         return world.hosts[0].state
 
     state = run_in_virtual_time(to_the_end())
+    assert "dtae" not in state.served.schema
     assert state.is_version and world.hosts[0].boots == 2
     scores = learner.scores_on(state.served, TEST.texts, TEST.labels, [True] * 4)
     # Had a member's silence counted against the others' kinds, two votes in three would be for none.

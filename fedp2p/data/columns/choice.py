@@ -184,12 +184,11 @@ class Columns:
             return True
         return given and name_rank(name, TEXT_NAMES + ID_NAMES) is None
 
-    def prose_besides(self, text: Collection[int]) -> list[int]:
-        return [
-            index
+    def prose_besides(self, text: Collection[int]) -> bool:
+        return any(
+            index not in text and column.filled and not (column.coded or column.repeats)
             for index, column in enumerate(self._profiles)
-            if index not in text and column.filled and not (column.coded or column.repeats)
-        ]
+        )
 
     def listing(self, indexes: Sequence[int], between: str = ", ") -> str:
         names = self.header.names

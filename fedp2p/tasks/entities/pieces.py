@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 
 import numpy as np
-from tokenizers import Regex, pre_tokenizers
+from tokenizers import Regex, normalizers, pre_tokenizers
 
 from fedp2p.learner.encoder.tokenizer import FolderTokenizer
 from fedp2p.learner.encoder.tokens import TextReader, Tokens, batches_by_length
@@ -27,9 +27,15 @@ class Cut:
 
 
 def part_at_punctuation(tokenizer: FolderTokenizer) -> None:
-    """SentencePiece has tokens such as "2016.", inside which no entity could end."""
+    """SentencePiece has tokens such as "2016.", inside which no entity could end. WordPiece can't read a
+    word that touches a strange symbol, and joins those on both sides of a control character."""
     backend = tokenizer.backend
-    if "Metaspace" in str(backend.pre_tokenizer):
+    if marks_words(tokenizer):
+        spaced = normalizers.Replace(Regex(r"\p{Cc}"), " ")
+        backend.normalizer = normalizers.Sequence([spaced, *filter(None, [backend.normalizer])])
+        apart = pre_tokenizers.Split(Regex(r"\p{S}|\x{FE0F}"), "isolated")
+        backend.pre_tokenizer = pre_tokenizers.Sequence([*filter(None, [backend.pre_tokenizer]), apart])
+    elif "Metaspace" in str(backend.pre_tokenizer):
         apart = pre_tokenizers.Split(Regex(r"▁?[^\w▁]"), "isolated")
         backend.pre_tokenizer = pre_tokenizers.Sequence([backend.pre_tokenizer, apart])
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedp2p.model import Floats
 from fedp2p.tasks.entities.spans import Span
@@ -15,12 +16,15 @@ DEFAULT_THRESHOLD = 0.02
 THRESHOLDS = (0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001)  # that are tried on validation rows
 
 
-def suspicion(tagged: Tagged) -> tuple[Numbers, Floats]:
-    """Each whole word's offsets, and the highest chance that any part of it is in an entity."""
+def suspicion(tagged: Tagged, harmless: NDArray[np.bool_] | None = None) -> tuple[Numbers, Floats]:
+    """Each whole word's offsets, and the highest chance that any part of it is in an entity.
+
+    `harmless` are the tags that count as outside.
+    """
     whole = np.array(words(tagged.text), np.intp).reshape(-1, 2)
     chances = np.zeros(len(whole), np.float32)
     firsts, afters = _touched(whole, tagged.words)
-    inside = 1 - tagged.chances[:, OUTSIDE]
+    inside = 1 - tagged.chances[:, [OUTSIDE] if harmless is None else harmless].sum(axis=1)
     for step in range(int((afters - firsts).max(initial=0))):
         reaches = firsts + step < afters
         np.maximum.at(chances, firsts[reaches] + step, inside[reaches])
@@ -33,12 +37,14 @@ def removals(tagged: Tagged, kinds: Sequence[str], threshold: float) -> list[Spa
     found = tagged.entities(kinds)
     firsts, _ = _touched(whole, np.array([(one.start, one.end) for one in found], np.intp).reshape(-1, 2))
     label_at = {first: one.label for first, one in zip(firsts[::-1].tolist(), found[::-1], strict=True)}
-    spans = []
+    spans: list[Span] = []
     for first, after, _ in runs_of(2 * (chances >= threshold).astype(np.intp)):
         starts = [word for word in range(first, after) if word in label_at]
         for place, (low, high) in enumerate(pairwise([first, *starts[1:], after])):
             start, end = int(whole[low, 0]), int(whole[high - 1, 1])
             label = label_at[starts[place]] if starts else kinds[_likeliest(tagged, start, end)]
+            if spans and spans[-1][1:] == (start, label):  # such as the parts of an address
+                start = spans.pop().start
             spans.append(Span(start, end, label))
     return spans
 

@@ -1,5 +1,6 @@
 """Scores over exact spans, as counts that add up over texts and members."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
@@ -56,7 +57,7 @@ class SpanTally:
         for row, (tagged, entry) in enumerate(zip(texts, rows.labels, strict=True)):
             due = [one._replace(label=spelling.get(one.label, one.label)) for one in split_spans(entry)]
             given = tally._add_spans(tagged, due, annotated)
-            tally._add_redaction(tagged, due)
+            tally._add_redaction(tagged, due, annotated)
             if mistakes is not None:
                 mistakes += _mistakes(row, due, given)
         return tally
@@ -90,19 +91,23 @@ class SpanTally:
 
     def _add_spans(self, tagged: Tagged, due: list[Span], annotated: Sequence[bool]) -> list[Entity]:
         """Returns the entities that count."""
-        given = []
+        given, starts = [], [one.start for one in due]
         places, exact = {kind: place for place, kind in enumerate(self.kinds)}, set(due)
         self.totals += 1, _word_losses(tagged, due, self.kinds[: len(annotated)], annotated).sum()
         np.add.at(self.by_kind[2], [places[one.label] for one in due], 1)
         for one in tagged.entities(self.kinds):
-            if (is_right := (one.start, one.end, one.label) in exact) or annotated[places[one.label]]:
+            is_right, before = (one.start, one.end, one.label) in exact, bisect_left(starts, one.end)
+            is_on_a_mark = before > 0 and due[before - 1].end > one.start
+            if is_on_a_mark or annotated[places[one.label]]:
                 self.by_kind[:2, places[one.label]] += is_right, 1
                 self.by_score[:, np.searchsorted(EDGES[1:-1], one.score)] += is_right, 1
                 given.append(one)
         return given
 
-    def _add_redaction(self, tagged: Tagged, due: list[Span]) -> None:
+    def _add_redaction(self, tagged: Tagged, due: list[Span], annotated: Sequence[bool]) -> None:
         whole, chances = suspicion(tagged)
+        # An unmarked word that goes for a kind which nobody looked for here may well be one.
+        needless = chances if all(annotated) else suspicion(tagged, passing_for_outside(annotated))[1]
         marks = np.zeros(len(tagged.text) + 1, np.intp)
         least = np.ones(len(due), np.float32)
         for place, (start, end, _) in enumerate(due):
@@ -113,7 +118,7 @@ class SpanTally:
         others = np.diff(whole)[:, 0] - marked
         for left, threshold in zip(self.left, (2.0, *THRESHOLDS), strict=True):
             stays = chances < threshold
-            left += marked[stays].sum(), (least < threshold).sum(), others[stays].sum()
+            left += marked[stays].sum(), (least < threshold).sum(), others[needless < threshold].sum()
 
 
 def spans_decided_rightly(rows: Dataset, *models: Sequence[Sequence[Entity]]) -> list[list[bool]]:

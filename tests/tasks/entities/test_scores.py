@@ -94,6 +94,11 @@ def test_a_kind_that_nobody_looked_for_is_no_mistake_and_an_unknown_kind_is_miss
     assert scores.micro_f1 == pytest.approx(2 / 3) and scores.loss == 0
     assert [(one.due, one.given) for one in mistakes] == [("vehicle", "")]
     assert tally_of([text], [due]).metrics(0).micro_f1 == 0.5
+    assert tally_of([text], [due], (False, True, True)).reliability().at(0.02).lost == 0
+    assert tally_of([text], [due]).reliability().at(0.02).lost > 0
+    mistakes.clear()
+    tally_of([text], [[Span(11, 14, "name")]], (False, True, False), mistakes)
+    assert [(one.due, one.given) for one in mistakes] == [("name", "date")]
 
 
 def test_scores_are_calibrated_to_how_often_a_span_is_exactly_right():

@@ -10,7 +10,7 @@ from fedp2p.data.labels import canonical_label
 from fedp2p.data.options import Reading
 from fedp2p.data.reading import NO_TEXT
 from fedp2p.data.spelling import as_spelt_in
-from fedp2p.errors import BadInput, plural
+from fedp2p.errors import BadInput, listed, plural
 from fedp2p.tasks.entities.reading.documents import Corpus, Document, GivenSpan
 from fedp2p.tasks.entities.reading.offsets import Placed, is_within, placed, repeats_its_text
 from fedp2p.tasks.entities.spans import Span, join_spans
@@ -70,8 +70,8 @@ def usable_rows(corpus: Corpus, reading: Reading) -> tuple[Dataset, set[str]]:
     _check_kinds(documents, corpus)
     found = {raw: canonical_label(raw) for raw in {span.label for one in documents for span in one.spans}}
     kinds = _renamed(found, reading)
-    listed = None if reading.annotates == EVERY_TAG else reading.annotates
-    annotated = as_spelt_in(listed or (), kinds.values())
+    named = None if reading.annotates == EVERY_TAG else reading.annotates
+    annotated = as_spelt_in(named or (), kinds.values())
     entries = [join_spans(_kept(one, kinds, annotated, findings)) for one in documents]
     rules = [rule for rule in Rule if findings.counts[rule]]
     dataset = Dataset(
@@ -84,6 +84,7 @@ def usable_rows(corpus: Corpus, reading: Reading) -> tuple[Dataset, set[str]]:
         warnings=(
             *(f"{findings.about(rule)}; {rule.value[1]}" for rule in rules),
             *_unfinished(documents, corpus),
+            *_unmatched(reading, kinds.values()),
         ),
         changed={rule.value[0]: findings.counts[rule] for rule in rules if rule not in _DROPPED},
         positions=[one.position for one in documents],
@@ -193,6 +194,13 @@ def _kept(
 def _trimmed(text: str, span: GivenSpan, kind: str) -> Span:
     marked = text[span.start : span.end]
     return Span(span.end - len(marked.lstrip()), span.start + len(marked.rstrip()), kind)
+
+
+def _unmatched(reading: Reading, kept: Collection[str]) -> list[str]:
+    """A mistyped name in --labels would leave a kind out unnoticed."""
+    asked = set(map(canonical_label, reading.labels or ()))
+    lacking = asked - as_spelt_in(kept, asked).keys()
+    return [f"--labels names {listed(lacking)}, which no span here has"] if lacking else []
 
 
 def _unfinished(documents: list[Document], corpus: Corpus) -> list[str]:
