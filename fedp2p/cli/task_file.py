@@ -48,6 +48,8 @@ def inspect_rows(arguments: Namespace) -> None:
         "task": wanted.flags["task"],
         "rows": len(rows.texts),
         "validation_rows": held,
+        "groups": len(set(rows.groups) - {""}),
+        "warnings": rows.warnings,
         "trained_tensors": len(layout),
         "trained_values": size_of(layout),
         "digest": program.outline.digest,
@@ -56,9 +58,12 @@ def inspect_rows(arguments: Namespace) -> None:
     lines = [
         f"Task          {facts['task']}",
         f"Usable rows   {len(rows.texts):,}, of which {held:,} would validate",
+        f"Groups        {facts['groups'] or 'none'}",
+        f"Schedule      a rate of {program.declared.rate:g}, and epochs: {program.declared.epochs or 'about 3'}",
         f"Trained       {plural(size_of(layout), 'value')} in {plural(len(layout), 'tensor')}",
         f"Digest        {program.outline.digest}, which must be the same at all members",
         f"Untrained     {scores.in_words()}",
+        *(f"Warning: {warning}" for warning in rows.warnings),
     ]
     print(json.dumps(facts) if arguments.json else "\n".join(map(printable, lines)))
 

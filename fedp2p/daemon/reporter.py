@@ -214,7 +214,7 @@ class Reporter:
         if self.checkpointer.is_behind:
             return "saving"
         if self.versions.fitter.due:
-            return "fitting"
+            return "fitting" if view.rules.plan.task in ("labels", "tags") else "choosing"
         if self.versions.is_choosing:
             return "choosing"
         return None if self.evaluator.current else "scoring"

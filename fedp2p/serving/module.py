@@ -73,7 +73,7 @@ def program_with(wanted: PlanOptions, trained: TrainedTensors, device: "torch.de
     if (name := wanted.flags["task"]) != trained.task:
         raise BadInput(
             f"version {trained.version} was trained by the task {trained.task}, and {file.file} is {name}: "
-            "give the file as it was then, or export the version, which needs no file"
+            "give the file as it was then, comments and all, or read an export's tensors with safetensors"
         )
     program = TaskProgram(file, trained.seed, device, quotes=True)
     layout = {name: one.shape for name, one in trained.tensors.items()}

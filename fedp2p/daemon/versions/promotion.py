@@ -100,7 +100,9 @@ class Promoter:
             assert served is not None and new is not None
             if served.record.hash != new.record.hash or (served.own and not new.own):
                 loss = self._loss(served, new)
-                objection = loss or await self._worse(served, new)
+                objection = "; ".join(filter(None, [loss, _worse_as_recorded(served, new)]))
+                if not objection and (scores := await self._trial(served, new)):
+                    objection = f"it is clearly worse than {served.name} on this member's own rows: {scores}"
         await self._offload(lambda: store.review(choice.version, newest, objection, bool(loss)))
 
     def _loss(self, served: Version, new: Version) -> str:
@@ -110,19 +112,13 @@ class Promoter:
         loss = unasked_loss(before, after, built_in_task(new.provenance.plan), self._node.removed_members)
         return loss and f"{loss}, and nobody asked for that"
 
-    async def _worse(self, served: Version, new: Version) -> str:
-        before, after = served.record.metrics, new.record.metrics
-        is_ours = served.record.federation_id == new.record.federation_id
-        tasks = [version.provenance.plan.task for version in (served, new)]
-        is_alike = tasks[0] == tasks[1] or set(tasks) <= {"labels", "tags"}  # or losses don't compare
-        if (
-            is_ours
-            and is_alike
-            and before
-            and after
-            and (scores := built_in_task(new.provenance.plan).worse_version(before, after))
-        ):
-            return f"it is clearly worse than {served.name} on the federation's rows: {scores}"
-        if scores := await self._trial(served, new):
-            return f"it is clearly worse than {served.name} on this member's own rows: {scores}"
+
+def _worse_as_recorded(served: Version, new: Version) -> str:
+    before, after = served.record.metrics, new.record.metrics
+    is_ours = served.record.federation_id == new.record.federation_id
+    tasks = {version.provenance.plan.task for version in (served, new)}
+    is_alike = len(tasks) == 1 or tasks <= {"labels", "tags"}  # or losses don't compare
+    if not (is_ours and is_alike and before and after):
         return ""
+    scores = built_in_task(new.provenance.plan).worse_version(before, after)
+    return scores and f"it is clearly worse than {served.name} on the federation's rows: {scores}"

@@ -3,6 +3,7 @@
 import hashlib
 import random
 import traceback
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -21,8 +22,9 @@ from fedp2p.tasks.file import rows as packing
 from fedp2p.tasks.file.outline import MAX_TENSORS, MAX_VALUES, Declarations, TaskOutline, size_of
 from fedp2p.tasks.file.scores import LARGEST, as_digits, figures_in
 from fedp2p.tasks.file.shards import SUFFIX, PackedRows, read_packed
+from fedp2p.tasks.file.slips import SCALED_BY_FILE, Moments, misnamed
 
-UNQUOTED = ". Its message may quote a row, so only `fedp2p inspect --task` shows it"
+UNQUOTED = ". Its message may quote a row, so only `fedp2p inspect DATA --task FILE.py` shows it"
 MAX_QUOTED_CHARS = 500
 
 
@@ -42,6 +44,8 @@ class TaskProgram:
         self._kind: Any = file.subclass_of(TorchTask)
         if missing := sorted(self._kind.__abstractmethods__):
             raise BadInput(f"{file.name}: {self._kind.__name__} must define {' and '.join(missing)}")
+        if slip := misnamed(self._kind):
+            raise BadInput(f"{file.name}: {self._kind.__name__} {slip}")
         with self._running("__init__", has_rows=False):
             self._task: TorchTask[Any, Any] = self._kind()
         seed_all(seed)  # the file runs only once in a process
@@ -65,6 +69,7 @@ class TaskProgram:
                 raise self._fault("rows", f"gave no rows for {path}")
             read.rows.extend(own.rows)
             read.groups.extend(own.groups)
+            read.warnings.extend(f"{path.name}: {warning}" for warning in own.warnings)
         return read
 
     def take(self, values: Tensor) -> None:
@@ -168,7 +173,7 @@ class TaskProgram:
     # The rows
 
     def _read(self, path: Path) -> PackedRows:
-        read = PackedRows([], [])
+        read, moments, before = PackedRows([], []), Moments(), self._fingerprints()
         seed_all(0)  # so that a restart finds the same rows
         with self._running("rows"):
             for row in self._task.rows(path):
@@ -180,9 +185,37 @@ class TaskProgram:
                         f"gave a row with a {error} in it: use tensors, arrays, numbers, text, bytes and "
                         "paths, in plain tuples, lists and dicts",
                     ) from None
+                moments.add(row)
                 with self._running("group"):
                     read.groups.append(str(self._task.group(row)))
+        if changed := sorted(name for name, _ in self._fingerprints() - before):
+            raise self._fault(
+                "rows",
+                f"sets {changed[0]}, which would differ between members and is not kept with the model: "
+                "set it in module(), from constants that all members share",
+            )
+        read.warnings.extend([SCALED_BY_FILE] * moments.are_standardized)
         return read
+
+    def _fingerprints(self) -> set[tuple[str, int]]:
+        """Of the module's tensors, and of the arrays that it or the task holds."""
+        held = dict(
+            vars(self._task), **dict(self.module.named_parameters()), **dict(self.module.named_buffers())
+        )
+        held |= {
+            name: one
+            for layer in self.module.modules()
+            for name, one in vars(layer).items()
+            if _is_array(one)
+        }
+        return {
+            (
+                name,
+                zlib.crc32(_bytes_of(one).cpu().numpy().data if isinstance(one, Tensor) else one.tobytes()),
+            )
+            for name, one in held.items()
+            if _is_array(one)
+        }
 
     def _batches(
         self, rows: Sequence[str], tick: Callable[[int], None], training: bool
@@ -200,7 +233,7 @@ class TaskProgram:
                 raise self._fault(
                     "module",
                     f"has a buffer that changes as it runs ({name}), so it would differ between members: "
-                    "make it a parameter, or keep it fixed",
+                    "keep it fixed, or let a trained parameter take its place",
                 )
 
     def _summed_loss(self, loss: object, rows: int, method: str) -> Tensor:
@@ -254,6 +287,10 @@ class TaskProgram:
 
 class _Fault(BadInput):
     """One that is worded already, and holds no row."""
+
+
+def _is_array(value: object) -> bool:
+    return isinstance(value, Tensor | np.ndarray | np.floating)
 
 
 def _bytes_of(tensor: Tensor) -> Tensor:

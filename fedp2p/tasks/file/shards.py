@@ -14,10 +14,13 @@ SUFFIX = ".fedp2p-rows"
 class PackedRows(msgspec.Struct, frozen=True):
     rows: list[str]
     groups: list[str]
+    warnings: list[str] = []
 
     def as_dataset(self) -> Dataset:
         groups = self.groups if any(self.groups) else ()
-        return Dataset(self.rows, [""] * len(self.rows), text_columns=(), groups=groups)
+        return Dataset(
+            self.rows, [""] * len(self.rows), text_columns=(), groups=groups, warnings=tuple(self.warnings)
+        )
 
 
 def write_packed(shards: Sequence[Dataset], folder: Path, inputs: Sequence[Path] = ()) -> list[Path]:

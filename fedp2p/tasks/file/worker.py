@@ -49,10 +49,12 @@ class FileWorker:
         return Shape(size_of(self.outline().layout), 1)
 
     def read(self, paths: list[Path]) -> PackedRows:
-        """A few of the rows are tried, so that most faults show before the peer joins anyone."""
+        """A few rows are tried, so that most faults show before the peer joins anyone. So are all that
+        validate, as one that fails there would fail at every scoring."""
         read = self.program.read(paths)
         self.program.mean_gradient(read.rows[:TRIAL_ROWS], self._loader.tick)
-        self.program.tally(read.rows[:TRIAL_ROWS], self._loader.tick)
+        held_back = _at(read.rows, split_rows(read.as_dataset())[1])
+        self.program.tally([*read.rows[:TRIAL_ROWS], *held_back], self._loader.tick)
         return read
 
     def prepare(

@@ -54,6 +54,12 @@ def blank(worker):
         (LAYER, "nn.LazyLinear(1)", "line 7: .*lazy"),
         (LAYER, f"nn.BatchNorm1d(1), {LAYER}", r"line 7: .*new BatchNorm1d \(0\).*GroupNorm"),
         (LAYER, "Counter()", r"line 7: .*buffer that changes as it runs \(0.calls\)"),
+        ("rate, epochs", "lr, epochs", "Line has lr, which fedp2p does not read: name it rate"),
+        (
+            "def rows(self, path):",
+            "def rows(self, path):\n        self.mean = torch.ones(1)",
+            r"rows\(\) sets mean",
+        ),
         ("map(float,", "map(int,", r"^own.py, line 10: rows\(\) raised ValueError"),
         ("map(float,", "map(set,", "line 9: .*a row with a set"),
         (".splitlines()", ".splitlines()[:0]", "line 9: .*no rows"),
@@ -74,6 +80,37 @@ def test_a_fault_is_told_with_its_line_and_without_a_row(old, new, message, tmp_
     with pytest.raises(BadInput, match=message) as raised:
         worker_of(changed(LINE, old, new) + COUNTER).read([points(tmp_path / "rows")])
     assert "-0.5" not in str(raised.value) and "\n" not in str(raised.value)
+
+
+def test_a_loader_may_not_fit_a_frozen_tensor(tmp_path):
+    source = changed(
+        LINE,
+        LAYER,
+        f"FROZEN, {LAYER}",
+        "def rows(self, path):",
+        "def rows(self, path):\n        FROZEN.bias.data += 1",
+    )
+    with pytest.raises(BadInput, match=r"rows\(\) sets 0.bias"):
+        worker_of(f"{source}\nFROZEN = {LAYER}.requires_grad_(False)\n").read([points(tmp_path / "rows")])
+
+
+def test_rows_that_were_scaled_by_their_own_file_get_a_warning(tmp_path):
+    file, table = tmp_path / "rows", np.random.default_rng(0).normal(size=(60, 2))
+    for rows, warned in (
+        (table, 0),
+        (np.resize([[1.0], [-1.0]], (60, 2)), 0),
+        ((table - table.mean(0)) / table.std(0), 1),
+    ):
+        np.savetxt(file, rows)
+        assert len(worker_of(LINE).read([file]).as_dataset().warnings) == warned
+
+
+def test_a_validation_row_that_fails_does_so_at_the_start(tmp_path):
+    file = points(tmp_path / "rows", 300)
+    rows = worker_of(LINE).read([file]).as_dataset()
+    last = unpacked(rows.texts[split_rows(rows)[1].max()], "cpu")
+    with pytest.raises(BadInput, match="not finite"):
+        worker_of(changed(LINE, "rows)}", f"rows) / ({last!r} not in rows)}}")).read([file])
 
 
 def test_a_fault_in_one_row_stands_until_the_model_changes(tmp_path):
