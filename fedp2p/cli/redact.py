@@ -27,6 +27,7 @@ from fedp2p.tasks.entities.report import expected_redaction
 PLAIN_SUFFIXES = {".txt", ".md"}
 # As lists, these repeat the text's words, or point into it.
 ANNOTATION_NAMES = {"tokens", "words", "spans", "entities", "ents", "annotations", "predictions", "drafts"}
+NESTED = re.compile(r'\{"|\["[\[{]')  # the cell of a list of objects, or of lists
 LONG_WORD = re.compile(r"\w{4,}")  # shorter ones turn up in other columns by chance
 PROSE_WORDS = 5
 
@@ -124,10 +125,8 @@ def _other_columns(texts: Texts) -> list[int]:
     for column, cells in enumerate(zip(*islice(texts.whole_rows(), BATCH_TEXTS), strict=True)):
         if column in texts.text_columns:
             continue
-        name, is_list = texts.names[column], any(cell.startswith(("[", "{")) for cell in cells)
-        if is_list and (
-            column_name(name) in ANNOTATION_NAMES or any('"{' in cell or '"[' in cell for cell in cells)
-        ):
+        name, is_list = texts.names[column], any(cell.startswith("[") for cell in cells)
+        if any(map(NESTED.match, cells)) or (is_list and column_name(name) in ANNOTATION_NAMES):
             left_out.append(name)
             continue
         kept.append(column)

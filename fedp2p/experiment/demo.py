@@ -34,7 +34,7 @@ from fedp2p.storage.files import private_folder, write_atomically
 from fedp2p.storage.places import state_home
 from fedp2p.tasks.classifier.lists import label_lists
 from fedp2p.tasks.file.shards import SUFFIX, write_packed
-from fedp2p.tasks.rows import shard_format
+from fedp2p.tasks.rows import ENTITIES, shard_format
 
 log = logging.getLogger(__name__)
 
@@ -166,7 +166,7 @@ def _shared_options(demo: Demo, model_folder: Path) -> dict[str, Any]:
     doubtful = len(labels) > FEW_LABELS or is_rare or label_lists(labels, vocabularies)
     if doubtful and len(labels) > 1:
         options["labels"] = labels
-    if demo.shards[0].multi_label:
+    if plan.task in ("tags", ENTITIES):
         options["annotates"] = EVERY_TAG
     if demo.shards[0].groups:
         options["group_column"] = "group"

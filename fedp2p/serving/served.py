@@ -34,17 +34,18 @@ class Servable(Generic[M]):
     @staticmethod
     def of(version: Version, answers: Answers = "shared") -> "Servable[Any]":
         """Raises `BadInput` for a model that gives no answers."""
+        model = version.model if isinstance(version.model, Tagger) else Classifier.of(version.model)
         provenance = version.provenance
         about = About(
             version=version.name,
-            labels=version.model.schema,
+            labels=model.schema,
             text_columns=provenance.text_columns,
             markup=provenance.plan.markup,
             metrics=Metrics.of(version.record.metrics),
             round=version.checkpoint.state.progress.round,
         )
         encoder = RecordedEncoder(provenance.model_digest, provenance.reading_digest, provenance.model_commit)
-        if isinstance(tagger := version.model, Tagger):
+        if isinstance(model, Tagger):
             if version.checkpoint.state.is_untrained:
                 raise BadInput(
                     f"version {version.name} finds nothing, as no kind had enough rows to be shared: add "
@@ -53,11 +54,11 @@ class Servable(Generic[M]):
             if answers == "own":
                 raise BadInput("a model of entities answers only in the shared kinds: drop --answers own")
             return Servable(
-                structs.replace(about, entities=tagger.reliability), provenance.plan, encoder, tagger
+                structs.replace(about, entities=model.reliability), provenance.plan, encoder, model
             )
         head = served_head(version, answers)
         # The federation scored each row among the labels of its own list.
-        is_as_scored = not Classifier.of(version.model).lists and head.kind != "own"
+        is_as_scored = not model.lists and head.kind != "own"
         federation = about.metrics if is_as_scored else None
         # Under --epsilon a member's own figures carry no noise, so only a head that holds its rows has them.
         is_covered = provenance.plan.private and not head.holds_rows

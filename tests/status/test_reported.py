@@ -46,7 +46,12 @@ def status_of(machine, *, removed=False, tested=None, usage=UsageStatus):
         ),
         checkpointer=SimpleNamespace(is_behind=False, problem=""),
         evaluator=SimpleNamespace(
-            evaluated=tested, test=made_up.metrics, comparison=made_up.comparison, current=True, silent_tags=0
+            evaluated=tested,
+            test=made_up.metrics,
+            comparison=made_up.comparison,
+            current=True,
+            silent_tags=0,
+            test_scores=None,
         ),
         meter=Meter(),
         versions=SimpleNamespace(

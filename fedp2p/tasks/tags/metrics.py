@@ -46,7 +46,7 @@ class TagSheet:
         given = np.pad(self._calibration.chosen(scores) if given is None else given, spare) & known
         self._counts += [part.sum(axis=0) for part in (given & present, given, present)]
         self._wrong[block] = (given != present).any(axis=1)
-        self._best[block] = scores.max(axis=1)
+        self._best[block] = scores.max(axis=1, initial=0)
         self._loss += summed_loss(np.pad(scores, spare), present, known)
         self._done = block.stop
 
