@@ -40,3 +40,15 @@ def test_the_rows_are_those_that_speak_for_the_head(kind, own, scored_on, epsilo
     heads = OwnHeads(heads={"own": head}, auto=kind, reason="", comparisons={kind: comparison})
     version = replace(Version.of(saved), own=msgspec.msgpack.encode(heads))
     assert Servable.of(version, "auto").about.profile == expected
+
+
+@pytest.mark.parametrize("epsilon", [None, 3.0])
+def test_a_shared_head_under_epsilon_has_no_exact_scores_of_a_members_rows(epsilon):
+    saved, ours = made_up.finished(1, metrics=scored(0.9)), scored(0.7)
+    model = replace(saved.state.served, lists=(b"\x80", b"\x40"))
+    provenance = structs.replace(saved.provenance, plan=settle(Plan(epsilon=epsilon)))
+    saved = replace(saved, provenance=provenance, state=replace(saved.state, model=model, served=model))
+    comparison = Comparison(scored_on="validation", alone=ours, shared=ours, labels_alone=model.labels)
+    heads = OwnHeads(heads={}, auto="shared", reason="", comparisons={"shared": comparison})
+    version = replace(Version.of(saved), own=msgspec.msgpack.encode(heads))
+    assert Servable.of(version, "shared").about.metrics == (None if epsilon else ours)
