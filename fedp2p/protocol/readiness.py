@@ -156,7 +156,7 @@ def decide(
 def _coming(task: Task, live: Sequence[Member]) -> tuple[Sequence[Member], bool]:
     """The members as a new run would count them, and whether that would leave nothing to train."""
     givers, whole = as_givers(task, live), with_followers(task.plan, live)
-    if givers == whole or len(task.schema_for([one for one in givers if one.ready], ())) > 1:
+    if givers == whole or len(task.schema_for([one for one in givers if one.ready], ())) >= task.fewest_names:
         return givers, False
     return whole, True
 

@@ -5,6 +5,9 @@ import asyncio
 import pytest
 
 from fedp2p.config.plan import Plan
+from fedp2p.protocol.readiness import decide
+from fedp2p.protocol.records import Member, Offer, rarities
+from fedp2p.tasks.choice import built_in_task
 from fedp2p.tasks.classifier.lists import as_marks, label_lists
 from tests.harness.world import World
 from tests.simulated import detail, record_terms, simulated, warnings
@@ -56,7 +59,7 @@ async def test_a_member_of_rare_labels_alone_follows_and_is_no_second_holder():
     world = federation("ab" * 20 + "x", "ab" * 20, LONG * 2 + ["x"], masking="off")
     await world.until(lambda: world.settled)
     assert world.hosts[0].state.model.labels == ("a", "b") and not world.hosts[2].learner.uses
-    assert "learns its own labels on this machine" in detail(world.hosts[2])
+    assert "too few of its rows have a label that may be shared" in detail(world.hosts[2])
 
 
 @simulated
@@ -80,6 +83,17 @@ async def test_with_under_two_labels_to_share_a_version_is_blank_until_more_rows
     world.add("yz").start()
     await world.until(lambda: world.settled and world.hosts[0].state.heritage.version == 2)
     assert world.hosts[0].state.model.labels == ("y", "z") and not world.hosts[0].state.is_untrained
+
+
+@pytest.mark.parametrize(("task", "is_blank"), [("entities", False), ("tags", True)])
+def test_one_kind_of_entity_is_enough_to_train_on_beside_a_mistyped_one(task, is_blank):
+    def member(name, *schema):
+        offer = Offer(name, 100, schema, 10, rare=rarities(schema, {"diseese": (0, 0)}))
+        return Member(id=name * 64, name=name, boot=0, incarnation=0, has_data=True, offer=offer)
+
+    live = [member("a", "disease", "diseese"), member("b", "disease"), member("c", "disease")]
+    opening = decide(built_in_task(Plan(task=task)), None, live, 2, resuming=False).opening
+    assert opening.untrained == is_blank and (is_blank or opening.schema == ("disease",))
 
 
 @pytest.mark.parametrize(("other", "is_advised"), [("01", True), ("cd", False)])

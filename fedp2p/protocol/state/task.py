@@ -37,6 +37,7 @@ class Task(ABC):
     scores_type: ClassVar[type[Scores]] = Scores
     notes_type: ClassVar[type[Notes]] = Notes
     noun: ClassVar[str] = "name"  # of one of a schema's, in messages
+    fewest_names: ClassVar[int] = 2  # that leave something to learn, once the rare ones are kept out
     schedule: ClassVar[recipe.Schedule] = recipe.USUAL
     defaults: ClassVar[PlanFlags] = {}  # that go before its encoder's
 

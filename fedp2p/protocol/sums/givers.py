@@ -18,7 +18,7 @@ TOO_SMALL = (
 )
 TOO_RARE = (
     f"too few of its rows have a {{0}} that may be shared, which takes {FEWEST_ROWS_OF_A_NAME} rows or a "
-    "second holder; it follows the model, and learns its own {0}s on this machine"
+    "second holder; it follows the model without giving any"
 )
 
 
