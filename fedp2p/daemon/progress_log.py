@@ -33,7 +33,7 @@ class ProgressLog:
         told, due = self._told, now() - self._told_at > PROGRESS_EVERY_S
         if told is None or _gist(status) != _gist(told) or (due and status.detail != told.detail):
             _tell(status, told)
-            if status.state == "done" and is_saved and not status.task_file:  # only a classifier predicts
+            if status.state == "done" and is_saved and not status.task_file:  # which gives no answers
                 tell_how_to_use(self._state_dir)
             self._told, self._told_at = status, now()
 

@@ -14,11 +14,12 @@ from fedp2p.daemon import watcher
 from fedp2p.daemon.versions import answering
 from fedp2p.errors import BadInput, Failure
 from fedp2p.learner.settings import LearnerSettings
-from fedp2p.model import Model
+from fedp2p.model import Model, Shape
 from fedp2p.protocol.concurrency import Signal
 from fedp2p.serving import process
-from fedp2p.storage.versions import VersionStore
+from fedp2p.storage.versions import Version, VersionStore
 from fedp2p.strategies.learner import LearnerError
+from fedp2p.tasks.entities.model import Tagger
 from tests.storage import made_up
 from tests.waiting import waiter
 
@@ -126,6 +127,16 @@ async def test_its_usage_is_of_the_served_version_and_leaves_out_its_own_trials(
     peer.store.keep(made_up.finished(2))
     second = peer.store.use("2").version
     await until(lambda: peer.answerer.usage().answers.version == second != first)
+
+
+async def test_a_new_version_of_entities_has_its_own_usage_before_anyone_asks_it(start, monkeypatch):
+    peer, tagger = start(), Tagger.blank(Shape(4, 2), ("name",))
+    first = (await peer.answerer.score(["a text"])).model
+    peer.answerer.meter.note_answers("", [], [], Predictions(first, (), np.zeros((0, 0))))
+    saved = made_up.finished(2)
+    second = Version.of(replace(saved, state=replace(saved.state, model=tagger, served=tagger)))
+    monkeypatch.setattr(answering.Answerer, "kept", second)
+    assert peer.answerer.usage().answers.version == second.name != first
 
 
 async def test_one_that_hangs_is_ended(start):

@@ -70,7 +70,9 @@ class Answerer:
         return None
 
     def usage(self) -> UsageStatus:
-        about = Servable.of(self.kept, self._answers).about if self.kept and self.head else None
+        about = None
+        with suppress(Failure):  # the served version may give no answers
+            about = Servable.of(self.kept, self._answers).about if self.kept else None
         return self.meter.usage((about.version, about.profile) if about else None)
 
     async def model_for(self, state: State) -> Classifier:
