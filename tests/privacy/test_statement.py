@@ -99,8 +99,8 @@ def test_the_manual_has_every_limit_word_for_word():
     )
     limits = {limit for plan in (Plan(strategy="fedavg"), PRIVATE) for limit in said(plan, sent).limits}
     assert len(limits) == 10 and [limit for limit in limits if limit not in manual] == []
-    own = set(said(Plan(task="own"), sent).limits) - limits
-    assert len(own) == 3 and [limit for limit in own if limit not in manual] == []
+    own = {limit for task in ("own", "entities") for limit in said(Plan(task=task), sent).limits} - limits
+    assert len(own) == 4 and [limit for limit in own if limit not in manual] == []
 
 
 def test_a_person_is_named_as_the_unit_only_if_every_term_had_that_noise():
