@@ -13,7 +13,8 @@ from fedp2p.errors import BadInput
 DEFAULT_MODEL = "intfloat/e5-small-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DEFAULT_WIDE = 1536
-BUILT_IN_TASKS = ("labels", "tags", "entities")
+CLASSIFIER_TASKS = ("labels", "tags")
+BUILT_IN_TASKS = (*CLASSIFIER_TASKS, "entities")
 ENCODER_SETTINGS = ("pooling", "max_length", "prompt", "pieces", "wide")  # they go with an encoder
 # A task file builds its own module and reads its own rows, so these mean nothing to it.
 TEXT_SETTINGS = (

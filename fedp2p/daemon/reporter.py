@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from fedp2p import __version__
-from fedp2p.config.plan import FEW_LABELS
+from fedp2p.config.plan import CLASSIFIER_TASKS, FEW_LABELS
 from fedp2p.daemon.checkpointer import Checkpointer
 from fedp2p.daemon.evaluator import Evaluator
 from fedp2p.daemon.label_preview import label_preview
@@ -214,7 +214,7 @@ class Reporter:
         if self.checkpointer.is_behind:
             return "saving"
         if self.versions.fitter.due:
-            return "fitting" if view.rules.plan.task in ("labels", "tags") else "choosing"
+            return "fitting" if view.rules.plan.task in CLASSIFIER_TASKS else "choosing"
         if self.versions.is_choosing:
             return "choosing"
         return None if self.evaluator.current else "scoring"

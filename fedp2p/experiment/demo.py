@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from fedp2p.config.option import as_key
-from fedp2p.config.plan import FEW_LABELS, TEXT_SETTINGS, Plan, draft
+from fedp2p.config.plan import CLASSIFIER_TASKS, FEW_LABELS, TEXT_SETTINGS, Plan, draft
 from fedp2p.config.toml import as_toml
 from fedp2p.daemon.planning.completion import new_plan
 from fedp2p.data.dataset import EVERY_TAG, Dataset
@@ -118,7 +118,7 @@ def _check(demo: Demo) -> None:
     held = {label for shard in demo.shards for label in shard.label_counts()}
     if missing := set(demo.plan.labels or ()) - held:
         raise BadInput(f"no row has the label {min(missing)}: take it out of --labels")
-    if len(held) < 2 and demo.plan.task in ("labels", "tags"):
+    if len(held) < 2 and demo.plan.task in CLASSIFIER_TASKS:
         raise BadInput(f"every row has the one label {min(held)}: a classifier needs two")
     if demo.plan.masking == "required" and len(demo.shards) < FEWEST_MEMBERS:
         raise BadInput(f"--masking required needs --peers {FEWEST_MEMBERS} or more")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from fedp2p.config.plan import CLASSIFIER_TASKS
 from fedp2p.data.dataset import SAMPLE_TEST, SAMPLE_TRAIN, Dataset
 from fedp2p.data.opening import naming
 from fedp2p.data.partition import CSV, ShardFormat
@@ -49,7 +50,7 @@ def check_takes_extra(task: str) -> None:
 
 def _check_task(paths: Sequence[Path], reading: Reading, label_column: str | None) -> None:
     """A file of entities may pass for a table of labels, and would give a model of nothing."""
-    if reading.task in ("labels", "tags"):
+    if reading.task in CLASSIFIER_TASKS:
         for path, own in zip(paths, reading.of_each(paths), strict=True):
             with naming(path):
                 files.check_is_for_classifier(path, own, label_column)

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from fedp2p.cli.flags.parser import add_machine_flags
+from fedp2p.config.plan import CLASSIFIER_TASKS
 from fedp2p.errors import BadInput, printable
 from fedp2p.options.machine import TOKEN_VARIABLE, read_token
 from fedp2p.serving.machine import Machine
@@ -53,7 +54,7 @@ def source_from(arguments: Namespace, classifier_for: str = "") -> ModelSource:
         task = source.version.provenance.plan.task
     else:
         task = "entities" if source.predictor().about.entities else "labels"
-    if classifier_for and task not in ("labels", "tags"):
+    if classifier_for and task not in CLASSIFIER_TASKS:
         raise BadInput(f"`{classifier_for}` needs a model of labels or tags, and this one's task is {task}")
     if source.version is None:
         line = f"Using the export in {source.folder}: version {source.predictor().version}"

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from fedp2p.config.plan import CLASSIFIER_TASKS
 from fedp2p.errors import Failure
 from fedp2p.protocol.concurrency import Signal
 from fedp2p.protocol.environment import Offload
@@ -117,7 +118,7 @@ def _worse_as_recorded(served: Version, new: Version) -> str:
     before, after = served.record.metrics, new.record.metrics
     is_ours = served.record.federation_id == new.record.federation_id
     tasks = {version.provenance.plan.task for version in (served, new)}
-    is_alike = len(tasks) == 1 or tasks <= {"labels", "tags"}  # or losses don't compare
+    is_alike = len(tasks) == 1 or tasks.issubset(CLASSIFIER_TASKS)  # or losses don't compare
     if not (is_ours and is_alike and before and after):
         return ""
     scores = built_in_task(new.provenance.plan).worse_version(before, after)
