@@ -33,7 +33,7 @@ from fedp2p.storage import registry
 from fedp2p.storage.files import private_folder, write_atomically
 from fedp2p.storage.places import state_home
 from fedp2p.tasks.classifier.lists import label_lists
-from fedp2p.tasks.file.shards import SUFFIX, write_packed
+from fedp2p.tasks.file.shards import PACKED, SUFFIX
 from fedp2p.tasks.rows import ENTITIES, shard_format
 
 log = logging.getLogger(__name__)
@@ -191,9 +191,8 @@ def _own_options(demo: Demo) -> list[dict[str, Any]]:
 
 
 def _written(shards: list[Dataset], folder: Path, demo: Demo) -> list[Path]:
-    if demo.wanted.task_file:
-        return write_packed(shards, folder, demo.inputs)
-    return write_shards(shards, folder, demo.inputs, shard_format(demo.plan.task))
+    form = PACKED if demo.wanted.task_file else shard_format(demo.plan.task)
+    return write_shards(shards, folder, demo.inputs, form)
 
 
 def _await_end(peers: list[LocalPeer]) -> list[Status]:

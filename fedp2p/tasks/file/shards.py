@@ -1,11 +1,12 @@
 """The shards of a demo. A user's loader has read their rows, and fedp2p can't write that loader's format."""
 
-from collections.abc import Sequence
 from pathlib import Path
+from typing import TextIO
 
 import msgspec
 
 from fedp2p.data.dataset import Dataset
+from fedp2p.data.partition import ShardFormat
 from fedp2p.errors import BadInput
 
 SUFFIX = ".fedp2p-rows"
@@ -23,22 +24,12 @@ class PackedRows(msgspec.Struct, frozen=True):
         )
 
 
-def write_packed(shards: Sequence[Dataset], folder: Path, inputs: Sequence[Path] = ()) -> list[Path]:
-    """As `write_shards` does for texts."""
-    paths = [folder / f"shard{number}{SUFFIX}" for number in range(1, len(shards) + 1)]
-    try:
-        if taken := [one for one in paths if one.exists() and any(map(one.samefile, inputs))]:
-            raise BadInput(
-                f"{taken[0]} is the input and would be overwritten; give another folder with --out"
-            )
-        for shard, path in zip(shards, paths, strict=True):
-            groups = list(shard.groups) or [""] * len(shard.texts)
-            path.write_bytes(msgspec.json.encode(PackedRows(shard.texts, groups)))
-    except OSError as error:
-        raise BadInput(
-            f"can't write to {folder} ({error.strerror}); give another folder with --out"
-        ) from None
-    return paths
+def _write(stream: TextIO, shard: Dataset) -> None:
+    groups = list(shard.groups) or [""] * len(shard.texts)
+    stream.write(msgspec.json.encode(PackedRows(shard.texts, groups)).decode())
+
+
+PACKED = ShardFormat(SUFFIX, _write)
 
 
 def read_packed(path: Path) -> PackedRows:
