@@ -48,7 +48,8 @@ class TaggerWorker(Worker):
         groups: Sequence[str] = (),
     ) -> Holdings:
         given = Dataset(list(texts), list(labels), multi_label=True, annotates=annotates, groups=groups)
-        self.schema = tuple(given.label_counts())
+        counts = given.label_counts()
+        self.schema = tuple(counts)
         training, held_back = split_for_validation(given, tick=self.loader.tick)
         self._held_back = given.select(held_back.tolist())
         self._thoroughness = lru_cache(maxsize=1)(partial(thoroughness, given))
@@ -61,7 +62,7 @@ class TaggerWorker(Worker):
             self.loader.tick(1)
         self.training = Rows(pieces, tags)
         _ = self.backbone.standardizer
-        rare = {kind: (0, 0) for kind, rows in given.label_counts().items() if rows < FEWEST_ROWS_OF_A_NAME}
+        rare = {kind: (0, 0) for kind, rows in counts.items() if rows < FEWEST_ROWS_OF_A_NAME}
         return Holdings(self.shape(), self.schema, len(pieces), len(held_back), rare=rare)
 
     def loss(
