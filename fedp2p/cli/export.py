@@ -23,7 +23,7 @@ from fedp2p.data.texts import open_texts
 from fedp2p.errors import BadInput, Failure, printable
 from fedp2p.export.manifest import FILE as MANIFEST_FILE
 from fedp2p.export.manifest import ModelCard
-from fedp2p.export.usage import in_words
+from fedp2p.export.usage import entities_options, in_words
 from fedp2p.privacy.statement import model_guarantee, statement
 from fedp2p.serving.exports import STOCK_CONFIG
 from fedp2p.serving.own import served_head
@@ -94,8 +94,8 @@ def _as_transformers(
 
     if isinstance(runner, TaggerRunner):
         export_tagger(runner.backbone, runner.model, partial, card)
-        options = f'aggregation_strategy="{aggregation_for(runner.backbone.reader.tokenizer)}"'
-        options += f", stride={runner.backbone.max_tokens // 5}"
+        strategy = aggregation_for(runner.backbone.reader.tokenizer)
+        options = entities_options(strategy, runner.backbone.max_tokens)
         options = f'"token-classification", {str(arguments.folder)!r}, {options}'
         return [f"Load it with transformers.pipeline({options})"]
     if note := export(runner.backbone, runner.model, partial, card):

@@ -42,7 +42,7 @@ print(classify("A sentence to label."))
 ENTITIES_CODE = """\
 from transformers import pipeline
 
-find = pipeline("token-classification", folder, aggregation_strategy="{strategy}", stride={stride})
+find = pipeline("token-classification", folder, {options})
 print(find("A sentence with entities."))
 """
 SAME_SPANS = (
@@ -121,9 +121,14 @@ def stock_usage(calibration: Calibration) -> Usage:
     return Usage(front, code, _notes(nearness, calibration))
 
 
+def entities_options(strategy: str, max_tokens: int) -> str:
+    """The arguments under which the stock pipeline finds the same spans, and reads a long text whole."""
+    return f'aggregation_strategy="{strategy}", stride={max_tokens // 5}'
+
+
 def entities_usage(strategy: str, max_tokens: int) -> Usage:
     front = ("library_name: transformers", "pipeline_tag: token-classification")
-    code = ENTITIES_CODE.format(strategy=strategy, stride=max_tokens // 5)
+    code = ENTITIES_CODE.format(options=entities_options(strategy, max_tokens))
     return Usage(front, code, (SAME_SPANS.format(tokens=max_tokens),))
 
 
