@@ -24,8 +24,7 @@ class Finder(Predictor):
     """What `fedp2p.load` returns for `--task entities`."""
 
     def __init__(self, about: About, tag: Callable[[Sequence[str]], list[Tagged]]) -> None:
-        super().__init__(about, lambda texts: self.scores(texts).probabilities)
-        self._tag, self.reliability = tag, about.entities or Reliability()
+        self.about, self._tag, self.reliability = about, tag, about.entities or Reliability()
 
     def tagged(self, texts: Sequence[str]) -> Iterator[Tagged]:
         """Each text whole."""
