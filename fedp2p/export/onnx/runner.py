@@ -39,7 +39,8 @@ class OnnxRunner:
 
     def tagged(self, texts: Sequence[str]) -> list[Tagged]:
         def run(pieces: list[Tokens]) -> Floats:
-            return self._run(pieces)[padded(pieces)[INPUTS[1]] > 0]
+            inputs = padded(pieces)
+            return np.asarray(self._session.run([OUTPUT], inputs)[0][inputs[INPUTS[1]] > 0])
 
         with ThreadPoolExecutor(self._threads) as pool:
             return tagged([cut(self._reader, text) for text in texts], BATCH_TOKENS, run, pool.map)
