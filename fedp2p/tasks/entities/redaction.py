@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fedp2p.model import Floats
 from fedp2p.tasks.entities.spans import Span
 from fedp2p.tasks.entities.tagged import Tagged
-from fedp2p.tasks.entities.tags import OUTSIDE, Numbers, runs_of
+from fedp2p.tasks.entities.tags import OUTSIDE, Numbers, runs_of, touched
 from fedp2p.tasks.entities.words import words
 
 DEFAULT_THRESHOLD = 0.02
@@ -23,7 +23,7 @@ def suspicion(tagged: Tagged, harmless: NDArray[np.bool_] | None = None) -> tupl
     """
     whole = np.array(words(tagged.text), np.intp).reshape(-1, 2)
     chances = np.zeros(len(whole), np.float32)
-    firsts, afters = _touched(whole, tagged.words)
+    firsts, afters = touched(whole, tagged.words)
     inside = 1 - tagged.chances[:, [OUTSIDE] if harmless is None else harmless].sum(axis=1)
     for step in range(int((afters - firsts).max(initial=0))):
         reaches = firsts + step < afters
@@ -35,7 +35,7 @@ def removals(tagged: Tagged, kinds: Sequence[str], threshold: float) -> list[Spa
     """Whole words. Doubtful ones go with the entity beside them, or else as their likeliest kind."""
     whole, chances = suspicion(tagged)
     found = tagged.entities(kinds)
-    firsts, _ = _touched(whole, np.array([(one.start, one.end) for one in found], np.intp).reshape(-1, 2))
+    firsts, _ = touched(whole, [(one.start, one.end) for one in found])
     label_at = {first: one.label for first, one in zip(firsts[::-1].tolist(), found[::-1], strict=True)}
     spans: list[Span] = []
     for first, after, _ in runs_of(2 * (chances >= threshold).astype(np.intp)):
@@ -57,10 +57,6 @@ def without(text: str, spans: Iterable[Span]) -> str:
     return "".join([*parts, text[done:]])
 
 
-def _touched(parts: Numbers, spans: Numbers) -> tuple[Numbers, Numbers]:
-    return np.searchsorted(parts[:, 1], spans[:, 0], "right"), np.searchsorted(parts[:, 0], spans[:, 1])
-
-
 def _likeliest(tagged: Tagged, start: int, end: int) -> int:
-    (first,), (after,) = _touched(tagged.words, np.array([[start, end]]))
+    (first,), (after,) = touched(tagged.words, [(start, end)])
     return int(tagged.chances[first:after, 1:].sum(axis=0).reshape(-1, 2).sum(axis=1).argmax())

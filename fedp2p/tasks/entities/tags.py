@@ -19,11 +19,18 @@ def tag_names(kinds: Sequence[str]) -> list[str]:
     return ["O", *(f"{place}-{kind}" for kind in kinds for place in "BI")]
 
 
+def touched(parts: Numbers, spans: Numbers | Sequence[tuple[int, int]]) -> tuple[Numbers, Numbers]:
+    """For each span, the first of a text's parts that it touches, and the one after the last."""
+    starts, ends = np.asarray(spans, np.intp).reshape(-1, 2).T
+    return np.searchsorted(parts[:, 1], starts, "right"), np.searchsorted(parts[:, 0], ends)
+
+
 def tags_of(spans: Sequence[Span], offsets: Numbers, places: dict[str, int]) -> Numbers:
     """For parts of a text, as (parts, 2). A span takes all that it touches, if `places` has its kind."""
     tags = np.zeros(len(offsets), np.intp)
-    for start, end, kind in reversed(spans):  # of two in one part, the first has it
-        first, after = np.searchsorted(offsets[:, 1], start, "right"), np.searchsorted(offsets[:, 0], end)
+    backwards = spans[::-1]  # of two in one part, the first has it
+    firsts, afters = touched(offsets, [one[:2] for one in backwards])
+    for (_, _, kind), first, after in zip(backwards, firsts, afters, strict=True):
         if kind in places and first < after:
             tags[first:after] = 2 + 2 * places[kind]
             tags[first] -= 1

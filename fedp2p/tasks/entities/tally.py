@@ -15,7 +15,7 @@ from fedp2p.tasks.entities.model import EDGES, MIDDLES, Redaction, Reliability
 from fedp2p.tasks.entities.redaction import THRESHOLDS, suspicion
 from fedp2p.tasks.entities.spans import Span, split_spans
 from fedp2p.tasks.entities.tagged import Entity, Tagged
-from fedp2p.tasks.entities.tags import OUTSIDE, passing_for_outside, tags_of
+from fedp2p.tasks.entities.tags import OUTSIDE, passing_for_outside, tags_of, touched
 from fedp2p.tasks.tags.metrics import tag_metrics
 
 TRUST = 4  # a raw score counts as so many entities that it foretold well
@@ -110,10 +110,10 @@ class SpanTally:
         needless = chances if all(annotated) else suspicion(tagged, passing_for_outside(annotated))[1]
         marks = np.zeros(len(tagged.text) + 1, np.intp)
         least = np.ones(len(due), np.float32)
+        firsts, afters = touched(whole, [one[:2] for one in due])
         for place, (start, end, _) in enumerate(due):
             marks[start + 1 : end + 1] = 1
-            touched = slice(np.searchsorted(whole[:, 1], start, "right"), np.searchsorted(whole[:, 0], end))
-            least[place] = chances[touched].min(initial=1)
+            least[place] = chances[firsts[place] : afters[place]].min(initial=1)
         marked = np.diff(marks.cumsum()[whole])[:, 0]
         others = np.diff(whole)[:, 0] - marked
         for left, threshold in zip(self.left, (2.0, *THRESHOLDS), strict=True):
