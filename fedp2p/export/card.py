@@ -1,7 +1,9 @@
 """The README.md of an exported model."""
 
 import json
+import shutil
 import string
+from pathlib import Path
 
 from fedp2p.config.plan import FEW_LABELS, Plan
 from fedp2p.export.manifest import FILE, ModelCard
@@ -23,6 +25,13 @@ WORDS_ONLY = (
     "decoded body. Of HTML, pass the visible text, without tags, styles or scripts. `fedp2p serve` and "
     "`fedp2p.load` do this themselves, and the code above does not."
 )
+
+
+def write_card(folder: Path, card: ModelCard, plan: Plan, labels: tuple[str, ...], usage: Usage) -> None:
+    """After the weights, which get its mode, as safetensors ignores the umask."""
+    (path := folder / "README.md").write_text(card_text(card, plan, labels, usage), encoding="utf-8")
+    for weights in folder.glob("*.safetensors"):
+        shutil.copymode(path, weights)
 
 
 def card_text(card: ModelCard, plan: Plan, labels: tuple[str, ...], usage: Usage) -> str:

@@ -1,6 +1,5 @@
 """A model of entities as a standard Hugging Face folder, and what runs such a folder."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from threading import Lock
@@ -11,7 +10,7 @@ import torch
 import transformers
 
 from fedp2p.errors import Failure
-from fedp2p.export.card import card_text
+from fedp2p.export.card import write_card
 from fedp2p.export.encoder import encoder_state, folded
 from fedp2p.export.manifest import Manifest, ModelCard
 from fedp2p.export.onnx.runner import padded
@@ -46,9 +45,7 @@ def export_tagger(backbone: TaggerNetwork, model: Tagger, folder: Path, card: Mo
         raise Failure(NO_STOCK_CLASS)
     manifest.write(folder)
     usage = entities_usage(aggregation_for(reader.tokenizer), backbone.max_tokens)
-    (folder / "README.md").write_text(card_text(card, backbone.plan, model.schema, usage), encoding="utf-8")
-    for weights in folder.glob("*.safetensors"):  # that library ignores the umask
-        shutil.copymode(folder / "README.md", weights)
+    write_card(folder, card, backbone.plan, model.schema, usage)
 
 
 def _stock_model(backbone: TaggerNetwork, model: Tagger) -> Any:
