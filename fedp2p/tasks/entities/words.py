@@ -1,4 +1,4 @@
-"""The words of a text, each of which gets one tag.
+"""The words of a text, by which offsets are judged and text is redacted. A tokenizer has its own.
 
 A word is a run of letters with their combining marks, a run of digits, or any other single character but
 white space. Chinese and Japanese put no space between words, so each of their characters is one.
