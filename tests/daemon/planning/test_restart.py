@@ -68,6 +68,17 @@ def test_once_there_is_a_version_the_plan_may_change_and_may_be_changed_back():
     assert start("--epsilon=3").private and start().private
 
 
+def test_a_plan_that_changes_to_entities_or_back_reads_texts_as_a_new_one_does():
+    start("--model=old/bert", finish=True)
+    entities = start("--task=entities")
+    assert entities == start("--task=entities", "--model=old/bert", "--state-dir=new")
+    saved = Checkpoint(
+        structs.replace(made_up.checkpoint(3).provenance, plan=entities), made_up.finished(1).state
+    )
+    back = resolve({"task": "labels"}, SavedPlan(checkpoint=saved)).plan
+    assert (back.markup, back.max_length) == ("strip", Plan().max_length)
+
+
 def test_neither_the_federation_nor_the_encoders_files_change_unasked(monkeypatch):
     start("--state-dir=here", finish=True)
     with pytest.raises(BadInput, match=r"another federation .* --fresh .* keeps its versions"):
