@@ -66,6 +66,7 @@ class Resources:
 
     def use(self, choice: Choice) -> None:
         """A plan that was taken. Raises `BadInput`, and then changes nothing."""
+        _check_answers(choice.plan, self.settings)
         settings, rows = _read_for(choice.plan, self.choice.plan, self.settings, self.rows)
         self.rules, self.choice, self.settings, self.rows = (
             _rules(choice, settings),
@@ -81,6 +82,7 @@ class Resources:
 def acquire(plan: Plan, settings: Settings) -> Iterator[Resources]:
     """`plan` is a draft, which is checked before any encoder is fetched to complete it."""
     strategy_for(plan, settings.strategy_file)
+    _check_answers(plan, settings)
     file = settings.task_file
     with FileLearner(file, plan, settings.learner) if file else nullcontext() as learner:
         yield from _acquired(plan, _reading_as(plan, settings), learner)
@@ -121,6 +123,11 @@ def _acquired(plan: Plan, settings: Settings, learner: FileLearner | None) -> It
         yield Resources(
             rules, rows, choice, peer_socket, status_socket, folder, enrolment, settings, misfit, learner
         )
+
+
+def _check_answers(plan: Plan, settings: Settings) -> None:
+    if plan.task == "entities" and settings.answers == "own":
+        raise BadInput("a model of entities answers only in the shared kinds: drop --answers own")
 
 
 def _check_same_tensors(folder: Path, saved: Provenance, choice: Choice) -> None:

@@ -58,6 +58,7 @@ def start(tmp_path, monkeypatch, capsys):
         (["--data=none.csv"], r"none\.csv"),
         (["--data=two\nlines.csv"], r"two\\nlines\.csv"),
         (["--data=."], "folder"),
+        (["--task=entities", "--answers=own"], "drop --answers own"),
         (["--data=loop"], "loop"),
         (["--test=none.csv"], r"none\.csv"),
         ([f"--data={SAMPLE_TRAIN}", "--text-column=body"], "body.*--text-column"),
