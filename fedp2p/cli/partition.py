@@ -8,8 +8,9 @@ from pathlib import Path
 from fedp2p.cli.flags.data import add_label_flags, add_reading_flags, reading_from
 from fedp2p.cli.flags.parser import add_options
 from fedp2p.config.plan import FEW_LABELS
+from fedp2p.config.plug_in import PlugIn
 from fedp2p.data.partition import partition, stale_shards, write_shards
-from fedp2p.errors import printable
+from fedp2p.errors import BadInput, printable
 from fedp2p.options.rows import SPLIT, split_from
 from fedp2p.tasks.rows import read_rows, sample_rows, shard_format
 
@@ -26,6 +27,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    if isinstance(arguments.task, PlugIn):
+        raise BadInput(
+            "fedp2p can't write the format that a task file reads: split the file yourself, "
+            "or try it with `fedp2p demo --task FILE.py --data FILE`"
+        )
     split = split_from(vars(arguments))
     reading = replace(reading_from(arguments), markup="keep")  # for the peers
     files = [arguments.file] if arguments.file else []

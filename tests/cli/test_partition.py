@@ -33,6 +33,12 @@ def test_the_input_is_never_overwritten(tmp_path):
     assert [path.read_bytes() for path in sorted(tmp_path.iterdir())] == before
 
 
+def test_a_task_file_is_not_ignored(tmp_path):
+    (tmp_path / "task.py").touch()
+    with pytest.raises(BadInput, match="fedp2p demo"):
+        partition(tmp_path, "--task", tmp_path / "task.py")
+
+
 def test_an_unusable_folder_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(BadInput, match="--out"):
