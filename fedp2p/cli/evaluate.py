@@ -29,6 +29,7 @@ from fedp2p.tasks.entities.tally import Mistake, SpanTally
 from fedp2p.tasks.scoring import sheet_for
 
 WRONG_COLUMNS = ("row", "text", "label", "answer", "score")
+WRONG_SPAN_COLUMNS = (*WRONG_COLUMNS, "start", "end")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -45,8 +46,8 @@ def run(arguments: Namespace) -> None:
         evaluate_module(arguments)
         return
     if arguments.wrong:
-        header = ",".join(f'"{name}"' for name in WRONG_COLUMNS)
-        check_free("--wrong", arguments.wrong, header, [arguments.data])
+        headers = (",".join(f'"{name}"' for name in names) for names in (WRONG_COLUMNS, WRONG_SPAN_COLUMNS))
+        check_free("--wrong", arguments.wrong, *headers, inputs=[arguments.data])
     elif arguments.keep is not None:
         raise BadInput("--keep copies columns to the file of wrong rows, so it needs --wrong")
     predictor = predictor_from(arguments)
@@ -98,7 +99,7 @@ def _evaluate_entities(finder: Finder, dataset: Dataset, arguments: Namespace) -
         return [*kept, dataset.positions[one.row], span, one.due, one.given, score, one.start, one.end]
 
     if arguments.wrong:
-        _write(arguments.wrong, dataset, (*WRONG_COLUMNS, "start", "end"), list(map(cells, mistakes)))
+        _write(arguments.wrong, dataset, WRONG_SPAN_COLUMNS, list(map(cells, mistakes)))
 
 
 def _routing(

@@ -85,7 +85,8 @@ def check_scores(run, peer, folder, tmp_path):
     wrong = list(csv.DictReader(io.StringIO((tmp_path / "wrong.csv").read_text())))
     missed = sum(round(one["rows"] * (1 - one["recall"])) for one in scores["classes"])
     assert sum(bool(row["label"]) for row in wrong) == missed
-    assert "over exact spans" in (said := run(*words).out) and "--min-score 0.02 (the default)" in said
+    said = run(*words, f"--wrong={tmp_path / 'wrong.csv'}").out  # over its own file
+    assert "over exact spans" in said and "--min-score 0.02 (the default)" in said
 
 
 def check_redaction(run, tmp_path):
