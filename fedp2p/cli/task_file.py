@@ -17,6 +17,7 @@ from fedp2p.config.plan import Plan
 from fedp2p.config.plug_in import PlugIn
 from fedp2p.data.dataset import Dataset
 from fedp2p.errors import BadInput, plural, printable
+from fedp2p.export.card import write_card
 from fedp2p.export.tensors import TENSORS_FILE
 from fedp2p.learner.encoder.hub import NO_TELEMETRY
 from fedp2p.learner.settings import LearnerSettings
@@ -99,7 +100,7 @@ def write_export(version: Version, partial: Path) -> None:
         model_guarantee(plan, None),
         *(f"Warning: {printable(warning)}." for warning in record.warnings),
     ]
-    (partial / "README.md").write_text("\n\n".join(lines) + "\n", encoding="utf-8")
+    write_card(partial, "\n\n".join(lines) + "\n")
     tell(*record.warnings if version.finished else ["this is the best model so far of an unfinished run"])
 
 

@@ -27,9 +27,9 @@ WORDS_ONLY = (
 )
 
 
-def write_card(folder: Path, card: ModelCard, plan: Plan, labels: tuple[str, ...], usage: Usage) -> None:
+def write_card(folder: Path, text: str) -> None:
     """After the weights, which get its mode, as safetensors ignores the umask."""
-    (path := folder / "README.md").write_text(card_text(card, plan, labels, usage), encoding="utf-8")
+    (path := folder / "README.md").write_text(text, encoding="utf-8")
     for weights in folder.glob("*.safetensors"):
         shutil.copymode(path, weights)
 

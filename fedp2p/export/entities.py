@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from fedp2p.errors import Failure
-from fedp2p.export.card import write_card
+from fedp2p.export.card import card_text, write_card
 from fedp2p.export.encoder import encoder_state, folded
 from fedp2p.export.manifest import Manifest, ModelCard
 from fedp2p.export.onnx.runner import padded
@@ -45,7 +45,7 @@ def export_tagger(backbone: TaggerNetwork, model: Tagger, folder: Path, card: Mo
         raise Failure(NO_STOCK_CLASS)
     manifest.write(folder)
     usage = entities_usage(aggregation_for(reader.tokenizer), backbone.max_tokens)
-    write_card(folder, card, backbone.plan, model.schema, usage)
+    write_card(folder, card_text(card, backbone.plan, model.schema, usage))
 
 
 def _stock_model(backbone: TaggerNetwork, model: Tagger) -> Any:

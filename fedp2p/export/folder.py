@@ -10,7 +10,7 @@ from msgspec import structs
 from safetensors.torch import save_file
 from torch import Tensor
 
-from fedp2p.export.card import write_card
+from fedp2p.export.card import card_text, write_card
 from fedp2p.export.encoder import Dense, encoder_state, fits_stock_classifier, folded
 from fedp2p.export.head_layer import fits_head_layer, head_layer
 from fedp2p.export.manifest import FAMILIARITY_FILE, HEAD_FILE, Manifest, ModelCard
@@ -51,7 +51,7 @@ def export(backbone: ClassifierNetwork, model: Classifier, folder: Path, card: M
         manifest = structs.replace(manifest, familiarity_layer=backbone.architecture.depth)
     manifest.write(folder)
     usage = own_head_usage(plan, calibration) if stock_head is None else stock_usage(calibration)
-    write_card(folder, card, plan, model.labels, usage)
+    write_card(folder, card_text(card, plan, model.labels, usage))
     if stock_head is not None:
         return None
     return (

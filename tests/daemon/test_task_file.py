@@ -90,6 +90,7 @@ def test_versions_are_trained_kept_rolled_back_loaded_and_exported(tmp_path, cap
     assert scores["scores"][0]["value"] == pytest.approx(first.test_scores.judge.value)
 
     said("export", out := tmp_path / "out")
+    assert (out / "trained.safetensors").stat().st_mode == (out / "README.md").stat().st_mode
     exported = load_file(out / "trained.safetensors")
     assert exported.keys() == {"1.weight", "1.bias"} and exported["1.weight"].equal(module[1].weight)
     assert slope_of(fedp2p.load_module(file, out)) == slope_of(module)

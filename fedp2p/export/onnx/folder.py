@@ -11,7 +11,7 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from fedp2p.errors import Failure
-from fedp2p.export.card import write_card
+from fedp2p.export.card import card_text, write_card
 from fedp2p.export.manifest import ONNX_FILE, Agreement, Manifest, ModelCard
 from fedp2p.export.onnx.eight_bits import round_to_eight_bits
 from fedp2p.export.onnx.graph import ENCODER_SCOPE, trace
@@ -81,7 +81,7 @@ def export_onnx(
     (folder / ONNX_FILE).write_bytes(written)
     manifest = structs.replace(manifest, agreement=tried[-1])
     manifest.write(folder)
-    write_card(folder, card, backbone.plan, model.schema, onnx_usage(manifest))
+    write_card(folder, card_text(card, backbone.plan, model.schema, onnx_usage(manifest)))
     return tried
 
 
