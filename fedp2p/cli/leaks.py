@@ -1,4 +1,4 @@
-"""`fedp2p leaks`: attack the served model and this member's sums with its own rows, and say what is found."""
+"""`fedp2p leaks`: attack the shared model and this member's sums with its own rows, and say what is found."""
 
 import hashlib
 from argparse import ArgumentParser, Namespace
@@ -39,6 +39,7 @@ NOT_TESTED = (
     "Comparing several versions, or the sums of several runs or epochs.",
     "The validation sums, a tuned head's sums, row counts and label names.",
     "Attacks that train models of their own, or that read the model's weights and not its scores.",
+    "A head of this member's own, which holds its rows and can give them away where the shared one doesn't.",
     "Extra rows, and the other members' rows.",
 )
 CHANGED = (

@@ -31,4 +31,4 @@ def of_a_tagger(finder: Finder, rows: Dataset, training: int, show_text: bool) -
     marks = Truth(kinds, rows.tags(), [True] * len(kinds)).marks()[0]
     about = "How sure it is of the entities in training rows, against those in validation rows."
     attempt = Attempt(everyone, everyone < training, -np.array(doubts))
-    return Findings(kinds, rows, training, marks, show_text).finding("The served model", about, [attempt])
+    return Findings(kinds, rows, training, marks, show_text).finding("The shared model", about, [attempt])

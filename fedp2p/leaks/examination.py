@@ -46,7 +46,7 @@ class Examination:
         ]
         self._control_the_model()
         about = "Its scores for the training rows, against those for the validation rows."
-        return self._finding("The served model", about, self._strongest(attempts))
+        return self._finding("The shared model", about, self._strongest(attempts))
 
     def of_the_sums(self, sent: Disclosure, noise: float) -> SumsFinding:
         """`noise` is what all the sums under --epsilon add up to."""

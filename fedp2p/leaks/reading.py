@@ -1,4 +1,4 @@
-"""All that the attacks need of this member's rows, from the served model and its encoder. Imports torch."""
+"""All that the attacks need of this member's rows, from the shared model and its encoder. Imports torch."""
 
 import numpy as np
 import torch

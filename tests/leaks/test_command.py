@@ -57,6 +57,7 @@ async def test_it_attacks_the_sums_that_were_sent_and_writes_a_page_with_no_text
         printed = leaks(capsys, folder, "--json", f"--html={html}")
     report, sent = json.loads(printed), SENT.read(folder).disclosure.sums
     assert report["model"]["auc"] is None and "Too few rows" in report["model"]["about"]
+    assert report["model"]["attack"] == "The shared model" and "member's own" in str(report["not_tested"])
     gram, labels, steps = report["sums"]["attacks"]
     assert f"{sent['solve'].rows} rows" in gram["about"] and f"{sent['step'].rows} rows" in steps["about"]
     assert report["sums"]["found"] == max(one["found"] for one in (gram, labels, steps))
