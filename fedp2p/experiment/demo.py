@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from fedp2p.config.option import as_key
-from fedp2p.config.plan import FEW_LABELS, TEXT_SETTINGS, Plan, draft
+from fedp2p.config.plan import CLASSIFIER_TASKS, FEW_LABELS, TEXT_SETTINGS, Plan, draft
 from fedp2p.config.toml import as_toml
 from fedp2p.daemon.planning.completion import new_plan
 from fedp2p.data.dataset import EVERY_TAG, Dataset
@@ -33,7 +33,7 @@ from fedp2p.storage import registry
 from fedp2p.storage.files import private_folder, write_atomically
 from fedp2p.storage.places import state_home
 from fedp2p.tasks.classifier.lists import label_lists
-from fedp2p.tasks.file.shards import SUFFIX, write_packed
+from fedp2p.tasks.file.shards import PACKED, SUFFIX
 from fedp2p.tasks.rows import ENTITIES, shard_format
 
 log = logging.getLogger(__name__)
@@ -118,7 +118,7 @@ def _check(demo: Demo) -> None:
     held = {label for shard in demo.shards for label in shard.label_counts()}
     if missing := set(demo.plan.labels or ()) - held:
         raise BadInput(f"no row has the label {min(missing)}: take it out of --labels")
-    if len(held) < 2 and demo.plan.task in ("labels", "tags"):
+    if len(held) < 2 and demo.plan.task in CLASSIFIER_TASKS:
         raise BadInput(f"every row has the one label {min(held)}: a classifier needs two")
     if demo.plan.masking == "required" and len(demo.shards) < FEWEST_MEMBERS:
         raise BadInput(f"--masking required needs --peers {FEWEST_MEMBERS} or more")
@@ -191,9 +191,8 @@ def _own_options(demo: Demo) -> list[dict[str, Any]]:
 
 
 def _written(shards: list[Dataset], folder: Path, demo: Demo) -> list[Path]:
-    if demo.wanted.task_file:
-        return write_packed(shards, folder, demo.inputs)
-    return write_shards(shards, folder, demo.inputs, shard_format(demo.plan.task))
+    form = PACKED if demo.wanted.task_file else shard_format(demo.plan.task)
+    return write_shards(shards, folder, demo.inputs, form)
 
 
 def _await_end(peers: list[LocalPeer]) -> list[Status]:
