@@ -1,13 +1,15 @@
 """Time, memory and traffic of whole federations on this machine, which should be otherwise idle. Linux only.
 
-    python -m benchmarks.speed DATA_DIR [CASE...]
+    python -m benchmarks.speed DATA_DIR [CASE...] [--seeds N] [--checkout DIR]
 
-DATA_DIR holds depression-train.csv and banking-train.csv. A case is `sample` (what `make demo` runs), a
-number of peers (a demo on the first, with a cold cache), one of `BANKING`, `rows-N` (five peers and one
-epoch, on N times the rows), or `masks` (one epoch's rounds alone, with masks and without).
+DATA_DIR holds depression-train.csv, banking-train.csv and banking-test.csv. A case is `sample` (what
+`make demo` runs), a number of peers (a demo on the first, with a cold cache), one of `BANKING` (which are
+scored afterwards), `rows-N` (five peers and one epoch, on N times the rows), or `masks` (one epoch's rounds
+alone, with masks and without).
 """
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -15,6 +17,7 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from random import Random
+from statistics import median
 from typing import Any
 
 import psutil
@@ -37,6 +40,7 @@ from tests.harness.federation import (
     until,
 )
 
+FEDP2P = [sys.executable, "-m", "fedp2p"]
 SAMPLE_EVERY_S = 0.5
 BANKING = {
     "banking": "",
@@ -47,12 +51,12 @@ BANKING = {
 }
 
 
-def cold_demo(*flags: str) -> dict[str, Any]:
-    memory, marks = PeakMemory(), []
+def cold_demo(checkout: Path, *flags: str, test: Path | None = None) -> dict[str, Any]:
+    memory, marks, scores = PeakMemory(), [], {}
+    place = {"cwd": checkout, "env": os.environ | {"PYTHONPATH": str(checkout)}}
     with scratch_folder() as folder, (folder / "result.json").open("w+") as result:
         began = time.monotonic()
-        command = [sys.executable, "-m", "fedp2p", "demo", "--json", f"--out={folder}", *flags]
-        demo = psutil.Popen(command, stdout=result)
+        demo = psutil.Popen([*FEDP2P, "demo", "--json", f"--out={folder}", *flags], stdout=result, **place)
         while demo.poll() is None:
             with suppress(psutil.Error, OSError):  # a process has just ended
                 daemons = demo.children()
@@ -66,6 +70,10 @@ def cold_demo(*flags: str) -> dict[str, Any]:
             raise subprocess.CalledProcessError(demo.returncode, "fedp2p demo")
         result.seek(0)
         peers = json.load(result)["peers"]
+        if test:
+            words = ["evaluate", "--json", f"--data={test}", f"--state-dir={folder / 'peer1'}"]
+            scores = json.loads(subprocess.check_output([*FEDP2P, *words], **place))
+    assert len({peer["model_hash"] for peer in peers}) == 1
     last = max(marks, key=lambda mark: mark["learner_seconds"])  # a process that has ended counts for nothing
     moved = sorted(peer["traffic"]["sent_bytes"] + peer["traffic"]["received_bytes"] for peer in peers)
     return {
@@ -73,6 +81,8 @@ def cold_demo(*flags: str) -> dict[str, Any]:
         "first_model_seconds": marks[0]["seconds"] - began,
         "rounds": peers[0]["round"],
         "peak_megabytes": max(memory.megabytes),
+        "each_peak_megabytes": memory.megabytes,
+        **{score: scores[score] for score in ("accuracy", "macro_f1") if scores},
         "median_megabytes": moved[(len(moved) - 1) // 2] / 1e6,
         "most_megabytes": moved[-1] / 1e6,
         "during_rounds": {name: last[name] - marks[0][name] for name in last},
@@ -95,6 +105,8 @@ def described(run: dict[str, Any]) -> str:
         f"its learner; {run['median_megabytes']:.0f} MB moved by a peer, {run['most_megabytes']:.0f} MB by "
         "the busiest"
     )
+    if "accuracy" in run:
+        whole += f"; a test score of {100 * run['accuracy']:.1f} / {100 * run['macro_f1']:.1f}"
     if run["rounds"] == 1:
         return whole
     rounds = run["during_rounds"]
@@ -107,14 +119,14 @@ def described(run: dict[str, Any]) -> str:
     )
 
 
-def grown(train: Path, times: int, model: str) -> dict[str, Any]:
+def grown(train: Path, times: int, checkout: Path, *flags: str) -> dict[str, Any]:
     """Further copies of a row have their words shuffled: as many tokens, and nothing cached to reuse."""
     rows, random = read_dataset([train], Reading()), Random(0)
     words = [text.split() for text in rows.texts] * (times - 1)
     texts = rows.texts + [" ".join(random.sample(one, len(one))) for one in words]
     with scratch_folder() as folder:
         (file,) = write_shards([Dataset(texts, rows.labels * times)], folder)
-        return cold_demo(f"--model={model}", f"--data={file}", "--peers=5", "--epochs=1")
+        return cold_demo(checkout, *flags, f"--data={file}", "--peers=5", "--epochs=1")
 
 
 def timed_rounds(train: Path, peers: int, model: str, masking: str) -> dict[str, Any]:
@@ -149,29 +161,35 @@ def compare_masks(train: Path, peers: int, model: str) -> str:
     )
 
 
+def run_case(data: Path, name: str, checkout: Path, *flags: str) -> dict[str, Any]:
+    train = data / "depression-train.csv"
+    if name in BANKING:
+        own = [f"--data={data / 'banking-train.csv'}", *SKEWED.split(), *BANKING[name].split()]
+        return cold_demo(checkout, *flags, *own, test=data / "banking-test.csv")
+    if name.startswith("rows-"):
+        return grown(train, int(name.removeprefix("rows-")), checkout, *flags)
+    return cold_demo(checkout, *flags, *([] if name == "sample" else [f"--data={train}", f"--peers={name}"]))
+
+
 def main() -> None:
     parser = case_parser(__doc__, ["sample", "1", "5", "20", *BANKING, "rows-1", "rows-10", "masks"])
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--masked-peers", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--checkout", type=Path, default=OUT.parents[1], help="the fedp2p to time")
     arguments = parser.parse_args()
-    train, model = arguments.data / "depression-train.csv", arguments.model
+    data, checkout, model = arguments.data.resolve(), arguments.checkout.resolve(), arguments.model
     for name in arguments.cases:
         if name == "masks":
-            print(f"masks: {compare_masks(train, arguments.masked_peers, model)}", flush=True)
+            print(f"masks: {compare_masks(data / 'depression-train.csv', arguments.masked_peers, model)}")
             continue
-        if name in BANKING:
-            flags = [
-                f"--data={arguments.data / 'banking-train.csv'}",
-                *SKEWED.split(),
-                *BANKING[name].split(),
-            ]
-            measure = partial(cold_demo, f"--model={model}", *flags)
-        elif name.startswith("rows-"):
-            measure = partial(grown, train, int(name.removeprefix("rows-")), model)
-        else:
-            flags = [] if name == "sample" else [f"--data={train}", f"--peers={name}"]
-            measure = partial(cold_demo, f"--model={model}", *flags)
-        print(f"{name}: {described(measured('speed', f'{name} {model}', measure))}", flush=True)
+        seconds = []
+        for seed in range(arguments.seeds):
+            measure = partial(run_case, data, name, checkout, f"--model={model}", f"--seed={seed}")
+            run = measured("speed", f"{name} {model} {seed} {checkout}", measure)
+            seconds.append(run["seconds"])
+            print(f"{name}, seed {seed}: {described(run)}", flush=True)
+        print(f"{name}: {median(seconds):.0f} s in the median", flush=True)
 
 
 if __name__ == "__main__":
