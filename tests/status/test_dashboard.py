@@ -97,6 +97,7 @@ async def test_entities_are_marked_in_a_typed_sentence(page, peer):
     await show(page, peer, training(metrics=replace(scored(0.8), micro_f1=0.8, of_spans=True)))
     await expect(page.locator("[data-score=micro_f1]")).to_contain_text("exactly right")
     await expect(page.locator("#curves")).not_to_contain_text("Guessing")
+    await expect(page.locator("#comparison-title")).to_be_hidden()
     await classify(page, "😀 to Oslo on <b>May</b>!")
     await expect(page.locator("#marked mark > bdi")).to_have_text(["Oslo", "<b>May</b>"])
     await expect(page.locator("#marked")).to_contain_text("date 60%!")
@@ -141,8 +142,11 @@ async def test_a_task_file_shows_its_own_scores_and_nothing_about_labels(page, p
     await expect(page.locator("[data-score] svg")).to_have_count(2)
     await expect(page.locator("#test")).to_contain_text("1,200 rows: rmse 2.5")
     await expect(page.locator("#versions thead th")).to_have_text(["Version", "rmse", "recall"])
+    await expect(page.locator("#comparison-title")).to_be_hidden()
     words = (await page.locator("main").inner_text()).lower()
     assert "label" not in words and "sentence" not in words and await fits_the_screen(page)
+    await show(page, peer, training())
+    await expect(page.locator("#comparison-title")).to_be_visible()
 
 
 async def test_noisy_scores_have_their_margins_or_are_withheld(page, peer):

@@ -12,8 +12,8 @@ const VERDICTS = {
   broader: "Yes. It brought labels that this peer could never learn alone.",
 };
 
-export function showComparison({ comparison, state, data, metrics }) {
-  byId("comparison").parentElement.hidden = Boolean(metrics?.of_spans);
+export function showComparison({ comparison, state, data, metrics, task_file }) {
+  byId("comparison").parentElement.hidden = task_file != null || Boolean(metrics?.of_spans);
   const gain = comparison?.gain;
   update("comparison", [gain, comparison?.scored_on, state, data], (node) => {
     if (!gain) {

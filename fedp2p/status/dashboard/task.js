@@ -4,15 +4,13 @@ import { chart } from "./chart.js";
 import { byId, html, quiet, say, update } from "./elements.js";
 import { count, significant } from "./wording.js";
 
-const FOR_CLASSIFIERS = ["try-title", "comparison-title"];
-
 export const figure = (value) => (value == null ? "–" : significant(value, 4));
 
 // The task's own, and then the loss.
 export const figuresOf = ({ scores, loss }) => [...scores, { name: "loss", better: "lower", value: loss }];
 
 export function showTask({ task_file }) {
-  for (const id of FOR_CLASSIFIERS) byId(id).closest("section").hidden = task_file != null;
+  byId("try-title").closest("section").hidden = task_file != null;
 }
 
 export function showTaskScores(status, columns, width) {
