@@ -35,6 +35,7 @@ from fedp2p.status.report import (
     RefusedPeer,
     Status,
     Traffic,
+    UsageStatus,
     VersionStatus,
 )
 from fedp2p.status.wording import WHAT_A_YES_GIVES, DaemonFacts, LastStep, Situation, describe
@@ -90,13 +91,15 @@ class Reporter:
 
     def situation(self) -> Situation:
         view, (records, serving) = self.node.view(), self.versions.kept()
-        return self._situation(view, serving, self._served_instead(view, records, serving), ())
+        shown = self._served_instead(view, records, serving)
+        return self._situation(view, serving, shown, (), self.versions.answerer.usage())
 
     def status(self) -> Status:
         view, (records, serving), membership = self.node.view(), self.versions.kept(), self.network.status
         refused, pending = self._refusals(view, membership), self.network.reception.pending
         state, plan, shown = view.state, view.rules.plan, self._served_instead(view, records, serving)
-        situation = self._situation(view, serving, shown, refused)
+        usage = self.versions.answerer.usage()
+        situation = self._situation(view, serving, shown, refused, usage)
         run = state if state and not state.progress.replanned else None
         newest = name_of(state) if state and state.served else None
         served = serving.version or newest
@@ -151,7 +154,7 @@ class Reporter:
             ),
             gossip=_gossip(view, membership),
             answers=_answers(head, plan.private) if head else None,
-            usage=self.versions.answerer.usage(),
+            usage=usage,
             comparison=comparison,
             data=self._data(),
             noisy_rows=plan.private,
@@ -181,10 +184,14 @@ class Reporter:
         return next((one for one in records if one.version == serving.version != newest), None)
 
     def _situation(
-        self, view: View, serving: Serving, instead: VersionRecord | None, refused: Sequence[RefusedPeer]
+        self,
+        view: View,
+        serving: Serving,
+        instead: VersionRecord | None,
+        refused: Sequence[RefusedPeer],
+        usage: UsageStatus,
     ) -> Situation:
         dataset, head = self.supervisor.rows.dataset, self.versions.answerer.head
-        drift = self.versions.answerer.usage().drift
         facts = DaemonFacts(
             is_loaded=self.supervisor.loaded,
             rows=self.supervisor.process.progress,
@@ -202,7 +209,7 @@ class Reporter:
                 *(dataset.warnings if dataset and not view.rules.plan.private else ()),
                 "" if view.rules.plan.private else self.resources.misfit,
                 *self.versions.problems,
-                DRIFTED if drift and drift.drifted else "",
+                DRIFTED if usage.drift and usage.drift.drifted else "",
                 *(head.warnings if head else ()),
             ),
         )
