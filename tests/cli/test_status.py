@@ -9,6 +9,7 @@ import pytest
 from fedp2p.cli import status as command
 from fedp2p.cli.main import run_command
 from fedp2p.errors import Failure
+from fedp2p.storage.registry import register
 from tests.status.made_up import HOSTILE, MadeUpPeer, hostile, training
 
 
@@ -34,6 +35,14 @@ async def test_with_no_url_every_peer_here_is_shown(peers, capsys):
     await status()
     shown = capsys.readouterr().out
     assert all(f"{peer.status.name} in federation" in shown and peer.url in shown for peer in peers)
+
+
+async def test_a_state_folder_names_one_peer(peers, capsys, tmp_path):
+    with pytest.raises(Failure, match="no running peer uses"):
+        await status(f"--state-dir={tmp_path}")
+    register(tmp_path, peers[1].url)
+    await status(f"--state-dir={tmp_path}", "--json")
+    assert json.loads(capsys.readouterr().out)["name"] == "ward-2"
 
 
 async def test_piped_lines_end_with_their_last_word(peers, capsys):
