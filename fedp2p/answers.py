@@ -45,19 +45,29 @@ class Answer(Struct, frozen=True, omit_defaults=True):
 class AnswerList(list[Answer]):
     """What `Predictor.predict` returns."""
 
-    def __init__(self, answers: Iterable[Answer] = (), index: Any = None) -> None:
+    def __init__(
+        self,
+        answers: Iterable[Answer] = (),
+        index: Any = None,
+        *,
+        ranks: int = 0,
+        has_tags: bool = False,
+        has_entities: bool = False,
+    ) -> None:
+        """The columns follow from the model and the call, so a batch of blank texts or none has them too."""
         super().__init__(answers)
+        self._ranks, self._has_tags, self._has_entities = ranks, has_tags, has_entities
         self._index = index  # of the texts, if they were a pandas Series
 
     def to_dict(self) -> dict[str, list[Any]]:
         """A list for each column, as any library of tables takes them."""
         names = ["label", "score", "strange", "model"]
         columns = {name: [getattr(answer, name) for answer in self] for name in names}
-        if any(answer.labels is not None for answer in self):
+        if self._has_tags:
             columns["labels"] = [list(answer.labels or ()) for answer in self]
-        if any(answer.entities is not None for answer in self):
+        if self._has_entities:
             columns["entities"] = [list(map(structs.asdict, answer.entities or ())) for answer in self]
-        for rank in range(max((len(answer.top or ()) for answer in self), default=0)):
+        for rank in range(self._ranks):
             ranked = [answer.top[rank] if answer.top else None for answer in self]
             columns[f"label_{rank + 1}"] = [one and one.label for one in ranked]
             columns[f"score_{rank + 1}"] = [one and one.score for one in ranked]

@@ -53,7 +53,13 @@ class Predictor:
         given, asking = as_texts(texts), _asking(top_k, min_score)
         batches = (given[start : start + BATCH_TEXTS] for start in range(0, len(given), BATCH_TEXTS))
         answers = (answer for batch in batches for answer in self._answers(batch, asking))
-        return AnswerList(answers, getattr(texts, "index", None) if hasattr(texts, "iloc") else None)
+        return AnswerList(
+            answers,
+            getattr(texts, "index", None) if hasattr(texts, "iloc") else None,
+            ranks=min(asking.top_k or 0, len(self.labels)),
+            has_tags=self.multi_label,
+            has_entities=bool(self.about.entities),
+        )
 
     def predict_proba(self, texts: Iterable[str | None]) -> Doubles:
         """As in scikit-learn: a row for each text, and a column for each of `classes_`.

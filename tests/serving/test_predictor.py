@@ -63,3 +63,9 @@ def test_answers_are_a_list_that_becomes_a_table_beside_its_texts(monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
     with pytest.raises(Failure, match="pip install pandas"):
         answers.to_pandas()
+
+
+@pytest.mark.parametrize("texts", [[], [None], ["usual", ""]])
+def test_every_batch_has_the_same_columns(texts):
+    ranked = [f"{name}_{rank}" for rank in (1, 2, 3) for name in ("label", "score")]
+    assert list(model(True).predict(texts, top_k=9).to_pandas())[4:] == ["labels", *ranked]
