@@ -10,10 +10,9 @@ import msgspec
 from msgspec import structs
 
 from fedp2p.data.formats.csv_writer import write_csv
+from fedp2p.data.formats.worksheet import BETWEEN_TAGS
 from fedp2p.errors import printable
 from fedp2p.tasks.entities.tagged import Entity
-
-BETWEEN_TAGS = "|"
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]], *, marked: bool = False) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from fedp2p.answers import Answer
 from fedp2p.cli.flags.data import add_text_flags, text_reading_from
@@ -57,7 +58,8 @@ class _Offer:
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--data", type=Path, metavar="FILE", help="unlabelled texts, beside those in the peer's own files")
+    files: dict[str, Any] = {"type": Path, "nargs": "+", "action": "extend", "default": [], "metavar": "FILE"}
+    add("--data", **files, help="unlabelled texts, beside those in the peer's own files")
     add("--top", type=whole_number, default=DEFAULT_TOP, metavar="N", help="list this many (default: 100)")
     add(
         "--sample",
@@ -67,11 +69,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add(
         "--labelled",
-        type=Path,
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="FILE",
+        **files,
         help="labelled rows besides the peer's own, whose near-copies are not listed either",
     )
     add("--keep", metavar="COLUMNS", help="columns to copy beside each listed text, as in id")
@@ -80,19 +78,20 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    for path in filter(None, [arguments.data, *arguments.labelled]):
+    for path in [*arguments.data, *arguments.labelled]:
         if not path.exists():
             raise BadInput(f"{path}: no such file; check the path")
     source = source_from(arguments, classifier_for="suggest")
     own, predictor = read_sources(source.folder), source.predictor()
     pools, labelled = _own_rows(predictor, own.data, own.reading, arguments)
     with ExitStack() as closing:
-        if arguments.data and arguments.data.resolve() not in map(Path.resolve, own.data):
+        others = [path for path in arguments.data if path.resolve() not in map(Path.resolve, own.data)]
+        for place, path in enumerate(dict.fromkeys(others)):
             reading = replace(text_reading_from(arguments), group_column=own.reading.group_column)
             reading = replace(reading, trained_columns=predictor.about.text_columns)
-            texts = closing.enter_context(open_texts(arguments.data, reading, arguments.keep))
+            texts = closing.enter_context(open_texts(path, reading, arguments.keep))
             tell(*texts.warnings)
-            pools.insert(0, _Pool(arguments.data, texts.rows, texts.count, texts.kept_names))
+            pools.insert(place, _Pool(path, texts.rows, texts.count, texts.kept_names))
         offer = _offer(pools, labelled, predictor.version, arguments)
         rows = with_progress(offer, len(offer))
         listed = suggestions(predictor, rows, lambda one: one[1].text, labelled, arguments.top)
@@ -120,7 +119,7 @@ def _own_rows(
         try:
             dataset, rows = read_partly_labelled(path, replace(own, keep=arguments.keep))
         except ColumnDoubt:
-            if not arguments.keep or path.resolve() == (arguments.data or files[0][0]).resolve():
+            if not arguments.keep or path.resolve() in map(Path.resolve, arguments.data or [files[0][0]]):
                 raise
             dataset, rows = read_partly_labelled(path, own)  # --keep is meant for another file
         labelled += dataset.texts

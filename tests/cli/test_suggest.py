@@ -148,6 +148,27 @@ def test_the_peer_s_own_unlabelled_rows_are_listed_and_its_flags_fit_the_result(
     assert [row["text"] for row in suggested([], f"--labelled={filled}")] == [TICKETS[3]]
 
 
+@pytest.mark.parametrize(
+    ("typed", "separator", "tags"),
+    [
+        (["a|b", "c"], ";", [("a", "b"), ("c",)]),
+        (["a;b", '["c|d"]'], ";", [("a", "b"), ("c|d",)]),
+        (["a|b", '["c|d", "e"]'], None, [("a", "b"), ("c|d", "e")]),
+        (["a|b", "c, d", "c, d|e", "c, f"], None, [("a", "b"), ("c, d",), ("c, d", "e"), ("c, f",)]),
+    ],
+)
+def test_tags_that_are_typed_as_asked_are_read_so(suggested, tmp_path, typed, separator, tags):
+    rows = [row | {"label": one} for row, one in zip(suggested(TICKETS[:5], tags=True), typed, strict=False)]
+    reading = Reading(multi_label=True, label_separator=separator)
+    assert read_dataset([save(tmp_path / "filled.csv", rows)], reading).tags() == tags
+
+
+def test_each_named_file_offers_its_texts(suggested, tmp_path):
+    more = save(tmp_path / "more.csv", [{"text": TICKETS[1], "id": "x"}])
+    rows = suggested(TICKETS[:1], f"--data={more}", "--keep=id")
+    assert [(row["id"], row["text"]) for row in rows] == [("0", TICKETS[0]), ("x", TICKETS[1])]
+
+
 def test_an_own_file_that_is_gone_is_named(suggested, tmp_path):
     write_sources(tmp_path, (tmp_path / "moved.csv",), Reading())
     assert len(suggested(TICKETS[:2])) == 2 and "moved.csv is gone" in suggested.notes
