@@ -54,6 +54,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--data",
         type=Path,
         nargs="+",
+        action="extend",
         metavar="FILE",
         help="this member's rows (default: the peer's own files)",
     )

@@ -56,7 +56,9 @@ def run_command(words: Sequence[str]) -> None:
             module = importlib.import_module(f"fedp2p.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    arguments = parser.parse_args(words or ["--help"])
+    arguments, unknown = parser.parse_known_args(words or ["--help"])
+    if unknown:  # argparse would point to the help that lists only the commands
+        commands.choices.get(words[0], parser).error(f"unrecognized arguments: {' '.join(unknown)}")
     if substitute and (relative := _relative_paths(arguments)):
         raise BadInput(
             f"the working folder is deleted or closed to this user, so {relative[0]!r} can't be used: "

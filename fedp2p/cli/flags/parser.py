@@ -10,10 +10,26 @@ from fedp2p.options.machine import MACHINE
 from fedp2p.options.table import Option, OptionTable, bare
 
 METAVARS = {int: "N", float: "X"}
+# Whoever repeats one of these means both values, so the last must not win in silence.
+GIVEN_ONCE = {"--data", "--test", "--extra", "--keep", "--label-map", "--extra-label-map"}
+
+
+class _Store(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, *_: Any, **__: Any) -> None:
+        is_repeated = getattr(namespace, self.dest) not in (self.default, value)
+        if is_repeated and GIVEN_ONCE.intersection(self.option_strings):
+            advice = "put the rows in one file" if self.metavar == "FILE" else "join the values with commas"
+            raise argparse.ArgumentError(self, f"can be given only once, so {advice}")
+        setattr(namespace, self.dest, value)
 
 
 class Parser(argparse.ArgumentParser):
     """Its complaints are one line, like every other error."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for name in (None, "store"):
+            self.register("action", name, _Store)
 
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message}; see `{self.prog} --help`")
