@@ -1,5 +1,6 @@
 """Encoders that transformers runs, and the check that sends a covered one there."""
 
+import ast
 import json
 import shutil
 from unittest.mock import Mock
@@ -14,7 +15,7 @@ from fedp2p.learner import backbone as classifier
 from fedp2p.learner import opening
 from fedp2p.learner.encoder import forward, pretrained
 from fedp2p.learner.encoder.tokens import TextReader
-from fedp2p.learner.stock import asking, verdict
+from fedp2p.learner.stock import answers, asking, recorded, verdict
 from fedp2p.learner.stock.general import GeneralEncoder
 from fedp2p.strategies.learner import Turn
 
@@ -133,6 +134,22 @@ def test_so_do_other_ids(folders, tmp_path, caplog):
         == "GeneralEncoder"
     )
     assert "token ids differ" in caplog.text
+
+
+@pytest.mark.parametrize(("change", "checks"), [("nothing", 0), ("the config", 1), ("the fast path", 1)])
+def test_a_recorded_encoder_needs_no_transformers_until_something_changes(
+    change, checks, folders, tmp_path, monkeypatch
+):
+    folder = folders["roberta"]
+    monkeypatch.setattr(recorded, "RECORDS", ast.literal_eval(answers.record(str(folder))))
+    monkeypatch.setattr(pretrained, "notes_folder", lambda: tmp_path / "notes")
+    monkeypatch.setattr(verdict, "ask", ask := Mock(return_value="vectors"))
+    if change == "the config":
+        folder = changed(folder, tmp_path / "model", unknown_to_the_fast_path=True)
+    if change == "the fast path":
+        monkeypatch.setitem(forward.ACTIVATIONS, "gelu", torch.tanh)
+    verdict.check_early(folder, "")
+    assert (path_of(folder), ask.call_count) == ("GeneralEncoder" if checks else "FastEncoder", checks)
 
 
 def test_a_verdict_lasts_until_the_config_or_a_library_changes(folders, tmp_path, monkeypatch):

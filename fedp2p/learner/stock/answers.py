@@ -10,17 +10,14 @@ import torch
 from transformers.models.auto import configuration_auto, modeling_auto
 
 from fedp2p.errors import BadInput
+from fedp2p.learner.encoder.architecture import Architecture
 from fedp2p.learner.encoder.fast import FastEncoder
-from fedp2p.learner.encoder.tokens import TextReader
+from fedp2p.learner.encoder.tokens import TextReader, Tokens
 from fedp2p.learner.stock.loading import brief, load_model, load_tokenizer
+from fedp2p.learner.stock.recorded import SENTENCES, TOLERANCE, content_key
 from fedp2p.machine.resources import exit_with_parent
 
-SENTENCES = (
-    "How do I reset my password?",
-    "Café crème in Zürich costs 4.50, doesn't it?",
-    "The council will vote on the new budget next week, after a long and bitter debate about the roads.",
-)
-TOLERANCE = 1e-3  # of a vector's length
+RECORDED_VALUES = 4  # of each vector
 
 
 def kind(family: str) -> str:
@@ -52,18 +49,31 @@ def difference(folder: str) -> str:
     )
     if not all(map(np.array_equal, rows, stock_rows)):
         return "token ids"
-    model = load_model(Path(folder))
-    states = [model(torch.from_numpy(row).long()[None]).last_hidden_state[0] for row in rows]
-    expected = {"first": [one[0] for one in states], "mean": [one.mean(0) for one in states]}
-    for pooling, vectors in expected.items():
-        ours, theirs = fast.pool(fast.pretrained.tensors, rows, pooling), torch.stack(vectors)
-        if not ((ours - theirs).norm(dim=1) <= TOLERANCE * theirs.norm(dim=1)).all():
+    pooled = {pooling: fast.pool(fast.pretrained.tensors, rows, pooling) for pooling in ("first", "mean")}
+    del fast  # before transformers loads the weights again
+    for pooling, theirs in _stock_vectors(folder, rows).items():
+        if not ((pooled[pooling] - theirs).norm(dim=1) <= TOLERANCE * theirs.norm(dim=1)).all():
             return "vectors"
     return ""
 
 
+def record(folder: str) -> str:
+    """An entry of `RECORDS`."""
+    reader = TextReader(load_tokenizer(Path(folder)), Architecture.read(Path(folder)).max_tokens)
+    vectors = _stock_vectors(folder, list(map(reader.tokens, SENTENCES)))["mean"]
+    values = vectors[:, :RECORDED_VALUES].double().round(decimals=6)
+    return repr({content_key(Path(folder)): values.tolist()})
+
+
+def _stock_vectors(folder: str, rows: list[Tokens]) -> dict[str, torch.Tensor]:
+    model = load_model(Path(folder))
+    states = [model(torch.from_numpy(row).long()[None]).last_hidden_state[0] for row in rows]
+    pooled = {"first": [one[0] for one in states], "mean": [one.mean(0) for one in states]}
+    return {pooling: torch.stack(vectors) for pooling, vectors in pooled.items()}
+
+
 def reply(question: str, subject: str) -> dict[str, str]:
-    answer = {one.__name__: one for one in (kind, tokenizer_refusal, difference)}[question]
+    answer = {one.__name__: one for one in (kind, tokenizer_refusal, difference, record)}[question]
     try:
         return {"answer": answer(subject)}
     except Exception as error:  # transformers raises errors of every kind

@@ -12,8 +12,9 @@ from fedp2p.errors import BadInput
 from fedp2p.learner import encoder
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.architecture import Architecture
-from fedp2p.learner.encoder.tokenizer import file_hashes, needs_transformers
+from fedp2p.learner.encoder.tokenizer import needs_transformers
 from fedp2p.learner.stock.asking import NoVerdict, ask
+from fedp2p.learner.stock.recorded import content_key, record_of
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ def fast_path_covers(folder: Path) -> bool:
 def check_early(folder: Path, digest: str) -> None:
     """Before a learner imports torch, so that the two don't hold memory at once. Faults are told later."""
     with suppress(BadInput, OSError, NoVerdict):
-        if fast_path_covers(folder):
+        if fast_path_covers(folder) and not record_of(folder, digest):
             _verdict_in(pretrained.notes_folder(), folder, digest)
 
 
@@ -53,7 +54,7 @@ def _verdict(folder: Path, digest: str, cache_folder: Path | None) -> str:
 
 
 def _verdict_in(place: Path, folder: Path, digest: str) -> str:
-    file = place / f"{_key(folder, digest or pretrained.digest(folder))}.verdict"
+    file = place / f"{_key(folder, digest)}.verdict"
     if verdict := _remembered(file):  # which needs no right to write there
         return verdict
     place.mkdir(parents=True, exist_ok=True)
@@ -78,8 +79,7 @@ def _check(folder: Path) -> str:
 
 def _key(folder: Path, digest: str) -> str:
     """A hash of all that a verdict depends on, the fast path's own source included."""
-    files = [folder / "config.json", *sorted(Path(encoder.__file__).parent.glob("*.py"))]
-    content = hashlib.sha256(repr([digest, *map(version, LIBRARIES), file_hashes(folder)]).encode())
-    for file in files:
+    content = hashlib.sha256(repr([content_key(folder, digest), *map(version, LIBRARIES)]).encode())
+    for file in sorted(Path(encoder.__file__).parent.glob("*.py")):
         content.update(file.read_bytes())
     return content.hexdigest()[:32]
