@@ -88,8 +88,11 @@ class Backbone:
         if self.plan.tune == "full":
             return {}
         adapted = range(self.body.frozen_layers, self.architecture.depth)
-        encoder = self._rounding_encoder
-        return encoder.rounded(adapted, backward=True) if encoder else self.pretrained.narrow
+        if not (encoder := self._rounding_encoder):
+            return self.pretrained.narrow
+        rounded = encoder.rounded(adapted, backward=True)
+        self.pretrained.release_pages()  # steps multiply by the rounded matrices alone
+        return rounded
 
     def absolute_values(self, model: Model) -> Tensor:
         """A copy of the model's values, with the body's origin added."""

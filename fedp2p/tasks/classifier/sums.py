@@ -15,6 +15,7 @@ import numpy as np
 from msgspec import Meta
 
 from fedp2p.learner.directions import random_directions
+from fedp2p.machine.resources import return_freed_memory
 from fedp2p.model import Doubles, Floats
 from fedp2p.privacy.cover import beside_the_largest
 from fedp2p.privacy.fixed_point import Bytes, Integers, Wide
@@ -132,6 +133,7 @@ class HeadStatistics(Sum):
         refinements: int = 0,
     ) -> Bytes:
         """The news and the next probes or, once there are none, the solution. Raises `ValueError`."""
+        return_freed_memory()  # the gaps that the terms leave are too small for the matrices below
         memory = _joined(known, {name: one.astype(np.float32).ravel() for name, one in news.items()})
         estimate, moments = self._estimate(memory), memory["moments"].astype(np.float64)
         rows = [seat.rows for seat in announcement.roster]
@@ -144,6 +146,7 @@ class HeadStatistics(Sum):
         front, rest = np.split(moments, [self._gram_span.start])
         statistics = np.concatenate([front, ridge.triangle_of(estimate.sums().gram), rest])
         del memory, estimate  # the solve is when an aggregator needs most memory
+        return_freed_memory()
         return self._solved(statistics, True)
 
     def _solved(self, statistics: Doubles, estimated: bool) -> Bytes:
