@@ -23,6 +23,7 @@ from fedp2p.learner.process.channel import SharedCounters
 from fedp2p.learner.rows import Rows
 from fedp2p.learner.settings import LearnerSettings
 from fedp2p.learner.training import Trainer
+from fedp2p.machine.resources import return_freed_memory
 from fedp2p.model import Doubles, Floats, Model, Shape
 from fedp2p.protocol.state.task import Task
 from fedp2p.strategies.learner import Holdings, LocalResult, LocalTraining, Turn
@@ -126,6 +127,7 @@ class Worker(ABC):
         return pieces_of(rows, self.backbone.max_tokens)
 
     def _cached(self, tokens: list[Tokens]) -> list[Tokens]:
+        return_freed_memory()  # what an earlier run has left, as all the weights are mapped next
         _ = self.backbone.standardizer  # computed now, so that no later call needs the frozen layers
         with self.backbone.quickest_frozen_work():
             self.backbone.pretrained.release_pages()  # the pass may use a narrower copy of the weights

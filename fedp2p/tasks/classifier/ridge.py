@@ -121,6 +121,7 @@ def statistics(
             by_label[label] += each[truth == label] @ exact[truth == label]
         exact *= np.sqrt(each)[:, None]
         _add_gram(triangle, exact)
+        del features, exact  # before the encoder works on the next block
     return total
 
 

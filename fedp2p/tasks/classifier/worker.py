@@ -136,6 +136,7 @@ class ClassifierWorker(Worker):
         if self._gram is None or self._gram[0] != (self.training, model.weights_hash, wide, secret):
             self.statistics(model, wide, secret)
         assert self._gram is not None
+        return_freed_memory()  # as the gaps are too small for the square
         return probes @ ridge.square_of(self._gram[1])
 
     def clipped_features(self, model: Classifier) -> Doubles:
