@@ -91,6 +91,8 @@ def main() -> None:
     try:
         if sys.platform == "win32":
             raise Failure("Windows is not supported: run fedp2p inside WSL 2, or on Linux or macOS")
+        if sys.argv[1:2] == ["peer"]:  # before numpy loads, whose spinning threads would starve learners
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         run_command(sys.argv[1:])
     except Failure as failure:
         doubted = isinstance(failure, ColumnDoubt) and explained(failure, sys.argv[1:], sys.stderr.isatty())

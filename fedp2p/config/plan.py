@@ -19,7 +19,7 @@ ENCODER_SETTINGS = ("pooling", "max_length", "prompt", "pieces", "wide")  # they
 # A task file builds its own module and reads its own rows, so these mean nothing to it.
 TEXT_SETTINGS = (
     *("model", *ENCODER_SETTINGS, "markup", "labels"),
-    *("tune", "hidden", "activation", "dropout", "start"),
+    *("tune", "hidden", "activation", "dropout", "start", "recipe"),
 )
 NO_ENCODER = "no-encoder"
 MIN_LENGTH, MAX_LENGTH = 8, 512
@@ -90,6 +90,9 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     dropout: Annotated[float, flag("in the head", "P", ge=0, lt=1)] = 0.0
     start: Annotated[Literal["solved", "zero"], flag("the head that training starts from")] = "solved"
     wide: Annotated[int, flag("random features that a solved head may add", ge=0, le=MAX_WIDE)] = DEFAULT_WIDE
+    recipe: Annotated[
+        Literal["short", "long"], flag("for many rows under a wide head: two epochs, or three and a refit")
+    ] = "short"
     bits: Annotated[
         Literal[16, 8] | None, flag("the width of an update's values (default: 16, or 8 under a wide head)")
     ] = None

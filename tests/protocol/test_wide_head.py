@@ -1,6 +1,7 @@
 """The wide head's sums, and runs that end with their solved head."""
 
 import asyncio
+import math
 
 import numpy as np
 import pytest
@@ -68,6 +69,29 @@ async def test_a_wide_head_is_served_first_and_solved_again_for_the_tuned_body()
     last = host.state.served
     assert widths(host) == [128, 128] and learnt(world) and warnings(host) == ""
     assert last.body.any() and last.random_features and (last.feature_scaling != first.feature_scaling).any()
+
+
+@pytest.mark.parametrize(
+    ("rows", "plan", "epochs", "solves"),
+    [
+        (2_200, {}, 2, 1),
+        (2_200, {"epochs": 3}, 3, 1),
+        (2_200, {"recipe": "long"}, 3, 2),
+        (2_200, {"wide": 0}, 3, 1),
+        (1_200, {}, 3, 2),
+    ],
+    ids=str,
+)
+@simulated
+async def test_many_rows_under_a_wide_head_take_two_epochs_and_one_solve(rows, plan, epochs, solves):
+    world = wide_federation(*[rows] * 3, **{"epochs": None, "batch_size": 400, **plan})
+    await world.until(lambda: world.settled)
+    await asyncio.sleep(30)
+    host = world.hosts[0]
+    state, rows = host.state, sum(one.rows for one in host.state.attendance.members)
+    assert state.progress.step == state.progress.steps == math.ceil(epochs * rows / 400)
+    assert (len(widths(host)), state.position.run, warnings(host)) == (solves, 1, "")
+    assert min(state.attendance.credit.values()) == pytest.approx(1) and learnt(world)
 
 
 @pytest.mark.parametrize(

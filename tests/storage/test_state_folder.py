@@ -58,7 +58,7 @@ def test_a_restart_finds_everything_and_counts_a_boot(reopen):
 def test_the_files_of_format_1_still_open_whole(tmp_path):
     path = shutil.copytree(made_up.FORMAT_1 / "state", tmp_path / "state")
     with closing(StateFolder(path, fresh=False)) as folder:
-        assert_whole(folder, markup="keep", bits=16)
+        assert_whole(folder, markup="keep", bits=16, recipe="long")
         folder.count_boot()
     with closing(StateFolder(path, fresh=True)) as folder:
         assert folder.journal.disclosure == Disclosure(complete=False)

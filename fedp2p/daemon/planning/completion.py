@@ -9,7 +9,7 @@ from fedp2p.daemon.planning.resolution import resolve
 from fedp2p.data.language import Foreign, default_encoder, why_unread
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
-from fedp2p.learner.encoder.declared import declared_settings
+from fedp2p.learner.encoder.declared import CARD_PROMPTS, declared_settings
 from fedp2p.learner.encoder.tokenizer import FolderTokenizer
 from fedp2p.network.mesh.frames import EncoderReason, Standing
 from fedp2p.storage.checkpoint import Provenance
@@ -29,7 +29,9 @@ def encoder_reason(flags: PlanFlags, foreign: Foreign | None) -> EncoderReason:
 
 def new_plan(flags: PlanFlags, model_folder: Path) -> Plan:
     """With what the encoder declares."""
-    return resolve(flags, declared={**declared_settings(model_folder, list(flags)), **_of_task(flags)}).plan
+    declared = {"prompt": CARD_PROMPTS.get(pretrained.digest(model_folder), "")}
+    declared |= declared_settings(model_folder, list(flags))
+    return resolve(flags, declared={**declared, **_of_task(flags)}).plan
 
 
 def with_an_encoder(flags: PlanFlags, foreign: Foreign | None) -> PlanFlags:

@@ -193,7 +193,7 @@ def _after_training(given: PlanFlags, saved: SavedPlan, checkpoint: Checkpoint) 
     if was.from_a_file and not changed.from_a_file:
         derived.update(TEXT_SETTINGS)
     if (changed.task == "entities") != (was.task == "entities"):
-        derived.update(("markup", "max_length", "pieces"))
+        derived.update(("markup", "max_length", "pieces", "prompt"))
     if changed.wide_possible != was.wide_possible:
         derived.add("wide")
     return {field: value for field, value in flags.items() if field in given or field not in derived}

@@ -17,6 +17,8 @@ T = TypeVar("T")
 MODULES, USUAL_POOLING = "modules.json", "1_Pooling/config.json"
 LENGTH, PROMPTS = "sentence_bert_config.json", "config_sentence_transformers.json"
 FILES = (MODULES, USUAL_POOLING, LENGTH, PROMPTS)
+# Those that only a model's card declares, by the digest of its weights, so that a copy has them too.
+CARD_PROMPTS = {"ff258e3f6ed016973dd06155dda6fe8d": "query: "}  # intfloat/e5-small-v2
 POOLINGS = {
     "cls": "first",
     "cls_token": "first",

@@ -85,6 +85,10 @@ class Attendance:
     owed: bool = False  # that model lacks a founder, so a run is due when all are here
     epsilon: Epsilon = 0.0  # the weakest guarantee of any contributor
 
+    @property
+    def founders_rows(self) -> int:
+        return sum(member.rows for member in self.members if member.shard_id in self.founders)
+
 
 @dataclass(frozen=True)
 class Notes:

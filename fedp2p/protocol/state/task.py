@@ -81,6 +81,10 @@ class Task(ABC):
     def started(self, state: State, participants: Participants) -> State:
         return state
 
+    def schedule_of(self, state: State) -> recipe.Schedule:
+        """A solved model may leave less for steps to do. The rows of a round stay those of `schedule`."""
+        return self.schedule
+
     def before_steps(self, state: State) -> State:
         """Once a solved model has been scored."""
         return state

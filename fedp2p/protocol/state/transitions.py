@@ -60,7 +60,7 @@ class Rules:
         progress = Progress(
             position=structs.replace(position, run=position.run + 1),
             stage="step",
-            steps=self._steps(participants.rows),
+            steps=self._steps(participants.rows, self.task.schedule),
         )
         attendance = Attendance(
             credit=dict.fromkeys(founders, 0.0), turns=dict.fromkeys(founders, 0), founders=founders
@@ -128,7 +128,7 @@ class Rules:
             credit = _credited(attendance.credit, dict.fromkeys(attendance.founders, 1.0))
             progress, attendance = replace(progress, stopped_early=True), replace(attendance, credit=credit)
             return self._finished(replace(state, progress=progress, attendance=attendance))
-        return (state if progress.step else self.task.before_steps(state)).at_stage("step")
+        return (state if progress.step else self._before_steps(state)).at_stage("step")
 
     def cut_short(self, state: State, tried_by: tuple[str, ...]) -> State:
         """Budgets ran out. The model in training is served, as no score can come to choose another."""
@@ -174,10 +174,17 @@ class Rules:
             ranges=np.full(self.first_ranges(model).size, SMALLEST_RANGE, np.float32),
         )
 
+    def _before_steps(self, state: State) -> State:
+        if (schedule := self.task.schedule_of(state)) != self.task.schedule:
+            steps = self._steps(state.attendance.founders_rows, schedule)
+            state = replace(state, progress=replace(state.progress, steps=steps))
+        return self.task.before_steps(state)
+
     def _after_a_step(self, state: State, participants: Participants, taken: int) -> Attendance:
         attendance = state.attendance
         # The run may have begun with far fewer rows.
-        full_run = max(state.progress.steps, self._steps(max(1, participants.rows)))
+        due = self._steps(max(1, participants.rows), self.task.schedule_of(state))
+        full_run = max(state.progress.steps, due)
         says = {one: taken * (1 + participants.made_up.get(one, 0)) for one in participants.shard_ids}
         turns = attendance.turns | {one: attendance.turns.get(one, 0) + say for one, say in says.items()}
         return replace(
@@ -212,12 +219,12 @@ class Rules:
         except Exception as error:  # a strategy may be the user's own code
             raise StepFailed(blame("apply", error)) from error
 
-    def _steps(self, rows: int) -> int:
+    def _steps(self, rows: int, schedule: recipe.Schedule) -> int:
         if self.plan.private:
             return recipe.private_steps(self.plan)
         if self.strategy.trains_locally:
             return recipe.local_rounds(self.plan)
-        return recipe.sync_steps(self.plan, rows, self.task.schedule)
+        return recipe.sync_steps(self.plan, rows, schedule)
 
 
 def failed(state: State, cause: str, tried_by: tuple[str, ...]) -> State:

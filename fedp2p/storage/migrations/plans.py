@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 LACKING_IN_FORMAT_1 = {"task": "labels", "prompt": "", "pieces": 1, "wide": 0}  # as that release trained
-LACKING_IN_FORMAT_3 = {"markup": "keep"}
+LACKING_IN_FORMAT_3 = {"markup": "keep", "recipe": "long"}
 
 
 def current_flags(stored: dict[str, Any]) -> dict[str, Any]:

@@ -30,6 +30,7 @@ from fedp2p.tasks.classifier.sums import PLAIN_SUMS
 HEAD_REACH = 75  # 33 steps of a base-sized encoder
 FEW_FOUNDERS = 8  # each term adds its own rounding error to a sum
 SOFTENING = 0.45  # of the logits of a solved head that stays, before adapters train under it
+SHORT, SHORT_SOFTENING = recipe.Schedule(epochs=2), 0.3
 
 
 class ClassifierTask(SolvedHead):
@@ -82,11 +83,20 @@ class ClassifierTask(SolvedHead):
         """
         return bool(model.random_features or model.lists)
 
+    def is_short(self, state: State) -> bool:
+        """With many rows and a softer wide head, a third epoch and a second solve add next to nothing."""
+        model = Classifier.of(state.model)
+        suits = self._takes_small_steps and bool(model.random_features) and not model.lists
+        return suits and self.plan.recipe == "short" and state.attendance.founders_rows >= SHORT.many_rows
+
+    def schedule_of(self, state: State) -> recipe.Schedule:
+        return SHORT if self.is_short(state) else self.schedule
+
     def before_steps(self, state: State) -> State:
         """The solved head stays served. Adapters learn little under a head that is sure of every row."""
         model = Classifier.of(state.model)
         if self.softens_head(model) and state.shape.body:
-            model = model.softened(SOFTENING)
+            model = model.softened(SHORT_SOFTENING if self.is_short(state) else SOFTENING)
         elif self.relearns_head(state.progress.steps, state.shape.width):
             model = model.with_head(np.zeros_like(model.head), model.feature_scaling)
         return replace(state, model=model)
@@ -94,9 +104,8 @@ class ClassifierTask(SolvedHead):
     def update_bits(self, state: State) -> int:
         """8 bits clip a term that is far larger than the mean. Under a head that fits already, few are."""
         plan = self.plan
-        takes_small_steps = plan.tune == "lora" and plan.strategy_name == "sync"
         has_one_sum = plan.mode == "aggregate" and plan.robust == "off"
-        suits = takes_small_steps and has_one_sum and len(state.attendance.founders) <= FEW_FOUNDERS
+        suits = self._takes_small_steps and has_one_sum and len(state.attendance.founders) <= FEW_FOUNDERS
         return 8 if suits and Classifier.of(state.model).random_features else 16
 
     def stops_early(self, state: State) -> bool:
@@ -112,8 +121,8 @@ class ClassifierTask(SolvedHead):
     def stage_after_steps(self, state: State) -> str:
         # A head solved from the founders' rows alone would forget what others have taught it.
         founders_alone = set(state.attendance.turns) == set(state.attendance.founders)
-        is_wide = Classifier.of(state.model).random_features
-        return "refit" if is_wide and state.shape.body and founders_alone else "score"
+        is_due = Classifier.of(state.model).random_features and not self.is_short(state)
+        return "refit" if is_due and state.shape.body and founders_alone else "score"
 
     def finished(self, state: State) -> State:
         """A head that steps have learnt anew, from every founder's rows, owes nothing to the solved one."""
@@ -158,3 +167,7 @@ class ClassifierTask(SolvedHead):
 
     def worse_version(self, earlier: Scores, later: Scores) -> str:
         return worse_on_recorded_scores(Metrics.of(earlier), Metrics.of(later))
+
+    @property
+    def _takes_small_steps(self) -> bool:
+        return self.plan.tune == "lora" and self.plan.strategy_name == "sync"

@@ -26,7 +26,7 @@ class Entities(Task):
     noun = "kind"
     fewest_names = 1
     schedule = Schedule(rows_per_round=32, many_rows=20_000, epochs=4, fewest_steps=200, most_epochs=15)
-    defaults: ClassVar[PlanFlags] = {"max_length": PIECE_TOKENS}
+    defaults: ClassVar[PlanFlags] = {"max_length": PIECE_TOKENS, "prompt": ""}
 
     @property
     def fixed_schema(self) -> tuple[str, ...] | None:

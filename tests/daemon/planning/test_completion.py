@@ -9,6 +9,7 @@ from fedp2p.experiment.definition import Definition
 from fedp2p.experiment.demo import Demo, _shared_options, peer_flags
 from fedp2p.experiment.grid import completed, expand
 from fedp2p.learner.encoder import pretrained
+from fedp2p.learner.encoder.declared import CARD_PROMPTS
 from fedp2p.options.plug_ins import PlanOptions
 from tests.cli.peer_flags import configured
 
@@ -30,6 +31,20 @@ def reading(plan):
 )
 def test_flags_win_over_what_the_encoder_declares_and_that_over_the_defaults(flags, expected, fetched):
     assert reading(Choice.of(configured(*flags)[1].plan_flags).plan) == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "prompt"),
+    [
+        (["--model=old/bert"], "query: "),
+        (["--model=old/bert", "--prompt="], ""),
+        (["--model=old/bert", "--task=entities"], ""),
+        (["--model=third/bert"], ""),
+    ],
+)
+def test_a_prompt_from_a_models_card_goes_with_its_weights(flags, prompt, fetched, monkeypatch):
+    monkeypatch.setitem(CARD_PROMPTS, "old", "query: ")
+    assert Choice.of(configured(*flags)[1].plan_flags).plan.prompt == prompt
 
 
 def test_an_experiments_cells_are_completed_alike_and_only_at_the_end(fetched):

@@ -12,6 +12,7 @@ from fedp2p.daemon.planning.resolution import SavedPlan, resolve
 from fedp2p.daemon.startup import acquire
 from fedp2p.errors import BadInput
 from fedp2p.learner.encoder import pretrained
+from fedp2p.learner.encoder.declared import CARD_PROMPTS
 from fedp2p.storage import registry
 from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, Checkpoint, write_checkpoint
 from fedp2p.storage.files import private_folder
@@ -45,6 +46,13 @@ def test_a_restart_with_no_flags_has_the_same_plan_and_says_so(train, caplog):
         assert start() == plan
     assert "--model old/bert" in caplog.text and "--epsilon 3.0" in caplog.text
     assert configured()[1].reading.labels == ("a", "b")
+
+
+def test_a_saved_federation_does_not_take_a_prompt_that_its_encoder_has_gained(monkeypatch):
+    plan = start("--model=old/bert", finish=True)
+    monkeypatch.setitem(CARD_PROMPTS, "old", "query: ")
+    assert start() == start("--model=old/bert") == plan and not plan.prompt
+    assert start("--model=old/bert", "--state-dir=new").prompt == "query: "
 
 
 def test_a_given_flag_must_match_an_unfinished_first_run_until_fresh():
@@ -91,8 +99,9 @@ def test_neither_the_federation_nor_the_encoders_files_change_unasked(monkeypatc
 def test_a_folder_of_format_1_keeps_its_encoder_and_has_no_wide_head():
     shutil.copytree(made_up.FORMAT_1 / "state", "old")
     plan, _ = configured("--state-dir=old")
+    as_released = {"markup": "keep", "bits": 16, "recipe": "long"}
     assert plan == settle(
-        Plan(federation="ward", model=plan.model, labels=made_up.LABELS, epsilon=3.0, markup="keep", bits=16)
+        Plan(federation="ward", model=plan.model, labels=made_up.LABELS, epsilon=3.0, **as_released)
     )
     assert (plan.model, plan.pooling, plan.wide) == ("distilbert/distilbert-base-uncased", "first", 0)
 
