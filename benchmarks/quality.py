@@ -49,6 +49,7 @@ CASES = {
     "banking-epsilon-1": ("banking", f"{SKEWED} --epsilon 1", 3),
     "banking-epsilon-3": ("banking", f"{SKEWED} --epsilon 3", 3),
     "banking-epsilon-8": ("banking", f"{SKEWED} --epsilon 8", 3),
+    "depression": ("depression", ONE_CLASS, 3),
     "depression-pooled": ("depression", "--peers 1", 3),
     "depression-epsilon-3": ("depression", f"{ONE_CLASS} --epsilon 3", 3),
     "emotion": ("emotion", "--peers 4 --split one-class", 3),
@@ -125,15 +126,17 @@ def run_case(data: Path, name: str, seed: int) -> dict[str, Any]:
     }
 
 
-def results(data: Path, name: str) -> list[dict[str, Any]]:
-    seeds = range(CASES[name][2])
+def results(data: Path, name: str, most_seeds: int) -> list[dict[str, Any]]:
+    seeds = range(min(most_seeds, CASES[name][2]))
     return [measured("quality", f"{name} {seed}", partial(run_case, data, name, seed)) for seed in seeds]
 
 
 def main() -> None:
-    arguments = case_parser(__doc__, CASES).parse_args()
+    parser = case_parser(__doc__, CASES)
+    parser.add_argument("--seeds", type=int, default=3, help="at most")
+    arguments = parser.parse_args()
     for name in arguments.cases:
-        runs = results(arguments.data, name)
+        runs = results(arguments.data, name, arguments.seeds)
         accuracy, f1 = (100 * mean(run[score] for run in runs) for score in ("accuracy", "macro_f1"))
         each = ", ".join(f"{100 * run['accuracy']:.1f} / {100 * run['macro_f1']:.1f}" for run in runs)
         first = runs[0]

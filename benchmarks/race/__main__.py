@@ -3,8 +3,9 @@
     python -m benchmarks.race.tuning DATA_DIR
     python -m benchmarks.race DATA_DIR [fedp2p] [flower] [p2pfl] [setfit]
 
-The first command picks the setting of Flower and p2pfl. Both install the other systems if need be, and
-then run on a private LAN. Models stay in benchmarks/out/race, and are scored after the race.
+The first command picks the setting of Flower and p2pfl; without it, Flower takes the best one so far. Both
+install the other systems if need be, and then run on a private LAN. Models stay in benchmarks/out/race, and
+are scored after the race.
 """
 
 import hashlib

@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.race.environments import DEFAULT_FOLDER, Environment
 from benchmarks.race.rivals.orders import Orders
-from fedp2p.config.plan import DEFAULT_MODEL, Plan
+from fedp2p.config.plan import DEFAULT_MODEL, MAX_LENGTH
 from fedp2p.data.dataset import Dataset
 from fedp2p.data.partition import Split, partition
 from fedp2p.data.reading import Reading, read_dataset
@@ -31,8 +31,8 @@ def course_parser(description: str, limit_s: float) -> ArgumentParser:
     parser.add_argument("--seed", type=int, default=0, help="of the shards")
     parser.add_argument("--peers", type=int, default=5)
     parser.add_argument("--model", default=DEFAULT_MODEL, help="a BERT or RoBERTa")
-    parser.add_argument("--max-tokens", type=int, default=Plan().max_length, help="for the other systems")
-    parser.add_argument("--prompt", default="", help="goes before the other systems' texts")
+    parser.add_argument("--max-tokens", type=int, default=MAX_LENGTH, help="for the other systems")
+    parser.add_argument("--prompt", default="query: ", help="goes before the other systems' texts")
     parser.add_argument("--environments", type=Path, default=DEFAULT_FOLDER, metavar="DIR")
     parser.add_argument("--on-lan", action="store_true", help=SUPPRESS)
     return parser

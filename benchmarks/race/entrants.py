@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.quality import fedp2p_json
 from benchmarks.race.course import Course
-from benchmarks.race.rivals.settings import Setting, best, finished_trials
+from benchmarks.race.rivals.settings import BEST_SO_FAR, Setting, best, finished_trials
 from benchmarks.records import measured
 from fedp2p.config.plan import DEFAULT_MODEL, Plan
 from fedp2p.data.partition import write_shards
@@ -149,6 +149,8 @@ def entrant_of(name: str, course: Course) -> Entrant:
     trials = finished_trials(course.name)
     if name == "p2pfl":
         trials = {setting: accuracy for setting, accuracy in trials.items() if setting.strategy == "FedAvg"}
+    if name == "flower" and not trials and course.arguments.model == DEFAULT_MODEL:
+        return FederatedLora(course, name, BEST_SO_FAR)
     if not trials:
         sys.exit(f"{name} has no setting yet: run `python -m benchmarks.race.tuning` with the same flags")
     setting = best(trials)

@@ -31,6 +31,7 @@ class Schedule:
     epochs: int = EPOCHS
     fewest_steps: int = 100  # a small task gets more epochs, to reach this many steps...
     most_epochs: int = 10  # ...but no more than these
+    scores: int = 6  # validation sums after steps, of which the last ends the run
 
 
 USUAL = Schedule()

@@ -22,6 +22,7 @@ class Setting:
         return f"{self.strategy}, rate {self.rate:g}, {self.local_steps} local steps, gain {self.gain}{mu}"
 
 
+BEST_SO_FAR = Setting("FedAdam", 3e-3, 2, gain=10)  # of 15 trials with the default encoder
 STARTS = [
     Setting("FedAdam", 1e-2, 1),
     Setting("FedAvg", 3e-3, 4),

@@ -27,7 +27,6 @@ from fedp2p.protocol.state.task import Task
 from fedp2p.strategies import recipe
 from fedp2p.strategies.strategy import Memory, Strategy, blame
 
-SCORES_PER_RUN = 6
 MOST_ACCUMULATION, FEWEST_ROUNDS = 8, 40
 # Rows that took part in under half of a run ask for another, but members that keep failing only twice.
 ENOUGH_CREDIT = 0.5
@@ -137,10 +136,6 @@ class Rules:
         scoring = replace(state.scoring, served_is="tuned")
         return self._finished(replace(state, served=state.model, scoring=scoring))
 
-    def score_is_due(self, step: int, steps: int) -> bool:
-        interval = math.ceil(steps / SCORES_PER_RUN)
-        return step >= steps or (not self.plan.private and step % interval == 0)
-
     def update_size(self, state: State) -> int:
         return state.model.values.size * len(self.strategy.first_ranges())
 
@@ -197,8 +192,9 @@ class Rules:
         progress = state.progress
         if progress.step >= progress.steps:
             return self.task.stage_after_steps(state)
-        passed = range(progress.step, progress.step - progress.accumulation, -1)
-        return "score" if any(self.score_is_due(step, progress.steps) for step in passed) else "step"
+        interval = math.ceil(progress.steps / self.task.schedule_of(state).scores)
+        is_due = progress.step % interval < progress.accumulation and not self.plan.private
+        return "score" if is_due else "step"
 
     def _finished(self, state: State) -> State:
         served = state.served or state.model

@@ -30,7 +30,7 @@ from fedp2p.tasks.classifier.sums import PLAIN_SUMS
 HEAD_REACH = 75  # 33 steps of a base-sized encoder
 FEW_FOUNDERS = 8  # each term adds its own rounding error to a sum
 SOFTENING = 0.45  # of the logits of a solved head that stays, before adapters train under it
-SHORT, SHORT_SOFTENING = recipe.Schedule(epochs=2), 0.3
+SHORT, SHORT_SOFTENING = recipe.Schedule(epochs=2, scores=2), 0.3
 
 
 class ClassifierTask(SolvedHead):
