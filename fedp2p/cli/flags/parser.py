@@ -16,8 +16,8 @@ GIVEN_ONCE = {"--data", "--test", "--extra", "--keep", "--label-map", "--extra-l
 
 class _Store(argparse.Action):
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
-        is_repeated = getattr(namespace, self.dest) not in (self.default, values)
-        if is_repeated and GIVEN_ONCE.intersection(self.option_strings):
+        is_single = GIVEN_ONCE.intersection(self.option_strings)
+        if is_single and getattr(namespace, self.dest) not in (self.default, values):
             advice = "put the rows in one file" if self.metavar == "FILE" else "join the values with commas"
             raise argparse.ArgumentError(self, f"can be given only once, so {advice}")
         setattr(namespace, self.dest, values)
