@@ -1,4 +1,4 @@
-"""A peer's bytes for one step, in simulated federations of any size. Draws docs/images/gossip-scale.png.
+"""A peer's bytes for one step, in simulated federations of any size. Draws out/gossip-scale.png.
 
 python -m benchmarks.gossip_scale
 """
@@ -6,9 +6,8 @@ python -m benchmarks.gossip_scale
 import logging
 from collections import Counter
 from functools import partial
-from pathlib import Path
 
-from benchmarks.records import measured
+from benchmarks.records import OUT, measured
 from fedp2p.config.plan import Plan
 from fedp2p.experiment.simulation.clock import run_in_virtual_time
 from fedp2p.network import wire
@@ -23,7 +22,7 @@ MODES: list[Mode] = ["gossip", "aggregate"]
 LARGEST_AGGREGATE = 128  # its masks take a time that grows with the square of the peers
 VALUES = 10_000  # far fewer than a real model has, so that rosters and headers show
 FIRST_STEP, STEPS = 5, 8  # the first steps are sent at 32 bits
-PLOT = Path(__file__).parents[1] / "docs" / "images" / "gossip-scale.png"
+PLOT = OUT / "gossip-scale.png"
 
 
 async def introduced(mode: Mode, peers: int) -> World:
