@@ -81,7 +81,6 @@ def cold_demo(checkout: Path, *flags: str, test: Path | None = None) -> dict[str
         "first_model_seconds": marks[0]["seconds"] - began,
         "rounds": peers[0]["round"],
         "peak_megabytes": max(memory.megabytes),
-        "each_peak_megabytes": memory.megabytes,
         **{score: scores[score] for score in ("accuracy", "macro_f1") if scores},
         "median_megabytes": moved[(len(moved) - 1) // 2] / 1e6,
         "most_megabytes": moved[-1] / 1e6,

@@ -7,7 +7,7 @@ import torch
 from fedp2p.learner.encoder.fast import FastEncoder
 from fedp2p.learner.encoder.interface import Encoder
 from fedp2p.learner.encoder.tokens import TextReader
-from fedp2p.learner.stock.recorded import SENTENCES, TOLERANCE, record_of
+from fedp2p.learner.stock.recorded import SENTENCES, record_of, vectors_agree
 from fedp2p.learner.stock.verdict import fast_path_agrees, fast_path_covers
 
 
@@ -27,4 +27,4 @@ def _reproduces(fast: FastEncoder, record: list[list[float]]) -> bool:
     rows = list(map(TextReader(fast.tokenizer, fast.architecture.max_tokens).tokens, SENTENCES))
     theirs = torch.tensor(record)
     ours = fast.pool(fast.pretrained.tensors, rows, "mean")[:, : theirs.shape[1]].cpu()
-    return bool(((ours - theirs).norm(dim=1) <= TOLERANCE * theirs.norm(dim=1)).all())
+    return vectors_agree(ours, theirs)

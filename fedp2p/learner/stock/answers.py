@@ -14,7 +14,7 @@ from fedp2p.learner.encoder.architecture import Architecture
 from fedp2p.learner.encoder.fast import FastEncoder
 from fedp2p.learner.encoder.tokens import TextReader, Tokens
 from fedp2p.learner.stock.loading import brief, load_model, load_tokenizer
-from fedp2p.learner.stock.recorded import SENTENCES, TOLERANCE, content_key
+from fedp2p.learner.stock.recorded import SENTENCES, content_key, vectors_agree
 from fedp2p.machine.resources import exit_with_parent
 
 RECORDED_VALUES = 4  # of each vector
@@ -52,7 +52,7 @@ def difference(folder: str) -> str:
     pooled = {pooling: fast.pool(fast.pretrained.tensors, rows, pooling) for pooling in ("first", "mean")}
     del fast  # before transformers loads the weights again
     for pooling, theirs in _stock_vectors(folder, rows).items():
-        if not ((pooled[pooling] - theirs).norm(dim=1) <= TOLERANCE * theirs.norm(dim=1)).all():
+        if not vectors_agree(pooled[pooling], theirs):
             return "vectors"
     return ""
 

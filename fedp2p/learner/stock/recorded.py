@@ -5,9 +5,13 @@
 
 import hashlib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.tokenizer import file_hashes
+
+if TYPE_CHECKING:  # a learner reads the records before it imports torch
+    from torch import Tensor
 
 SENTENCES = (
     "How do I reset my password?",
@@ -31,6 +35,10 @@ RECORDS: dict[str, list[list[float]]] = {
         [-0.05382, -0.014064, -0.15008, 0.164552],
     ],
 }
+
+
+def vectors_agree(ours: "Tensor", theirs: "Tensor") -> bool:
+    return bool(((ours - theirs).norm(dim=1) <= TOLERANCE * theirs.norm(dim=1)).all())
 
 
 def record_of(folder: Path, digest: str) -> list[list[float]] | None:

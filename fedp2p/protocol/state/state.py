@@ -87,7 +87,8 @@ class Attendance:
 
     @property
     def founders_rows(self) -> int:
-        return sum(member.rows for member in self.members if member.shard_id in self.founders)
+        founders = set(self.founders)
+        return sum(member.rows for member in self.members if member.shard_id in founders)
 
 
 @dataclass(frozen=True)
