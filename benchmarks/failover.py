@@ -21,7 +21,7 @@ from benchmarks.records import OUT, measured
 from benchmarks.sites import Organisations
 from fedp2p.config.plan import DEFAULT_MODEL
 from fedp2p.status.report import Status
-from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, read_checkpoint
+from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
 from tests.harness.federation import (
     WHOLE_RUN_S,
     agree_on_the_end,
@@ -147,7 +147,7 @@ def _check_running(status: Status) -> None:
 
 
 def _saved_round(state_dir: Path) -> int:
-    checkpoint = read_checkpoint(state_dir / NEWEST) or read_checkpoint(state_dir / PREVIOUS)
+    checkpoint = read_checkpoint(state_dir / NEWEST)
     return checkpoint.state.progress.round if checkpoint else 0
 
 

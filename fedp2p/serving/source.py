@@ -152,7 +152,7 @@ def of_a_task_file(folder: Path | None, wanted: str | None) -> tuple[Path, Versi
 def _newest_first() -> list[Path]:
     saved_at = {}
     for folder in registry.state_dirs():
-        for name in (PREVIOUS, NEWEST):  # in the middle of a save there is only the previous one
+        for name in (PREVIOUS, NEWEST):  # a damaged newest one may have been set aside
             with suppress(OSError):
                 saved_at[folder] = (folder / name).stat().st_mtime
     return sorted(saved_at, key=lambda folder: -saved_at[folder])

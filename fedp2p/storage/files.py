@@ -75,13 +75,22 @@ def write_atomically(
         partial.unlink(missing_ok=True)  # a crash may have left one
         write_new(partial, pieces)
         if keep_old_as and path.exists():
-            path.replace(keep_old_as)
+            _keep_as(path, keep_old_as)
         partial.replace(path)
         sync_path(path.parent)
     except OSError as error:
         with suppress(OSError):
             partial.unlink()
         raise Failure(f"can't write {path}: {error.strerror}; free some space or fix its folder") from error
+
+
+def _keep_as(path: Path, kept: Path) -> None:
+    """By a second name, so that neither a reader nor a crash finds `path` missing."""
+    kept.unlink(missing_ok=True)
+    try:
+        kept.hardlink_to(path)
+    except OSError:  # some network shares have no hard links
+        write_new(kept, [path.read_bytes()])
 
 
 def write_record(path: Path, record: object, keep_old_as: Path | None = None) -> None:

@@ -12,7 +12,14 @@ from fedp2p.config.plan import PlanFlags
 from fedp2p.errors import BadInput, Failure
 from fedp2p.storage import table
 from fedp2p.storage.audit import Audit
-from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, Checkpoint, read_checkpoint, read_provenance
+from fedp2p.storage.checkpoint import (
+    NEWEST,
+    PREVIOUS,
+    Checkpoint,
+    last_checkpoint,
+    read_checkpoint,
+    read_provenance,
+)
 from fedp2p.storage.files import Damaged, name_aside, private_folder
 from fedp2p.storage.journal import FileJournal, disclosure_in
 from fedp2p.storage.records import Identity, SavedFlags, Sent
@@ -76,7 +83,7 @@ class StateFolder:
         boot = _unused_boot() if as_a_copy else self.identity.boot + 1
         self.identity = structs.replace(self.identity, boot=boot)
         self.count_boot()
-        self.checkpoint = read_checkpoint(self.path / NEWEST)
+        self.checkpoint = last_checkpoint(self.path)
 
     def remember_flags(self, flags: PlanFlags) -> None:
         with suppress(Failure):  # `count_boot` has warned of the disk

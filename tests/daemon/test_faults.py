@@ -1,7 +1,7 @@
 """Real processes are killed in one run, which is too long to end under any test."""
 
 from fedp2p.data.dataset import SAMPLE_TRAIN
-from fedp2p.storage.checkpoint import NEWEST, PREVIOUS, read_checkpoint
+from fedp2p.storage.checkpoint import NEWEST, read_checkpoint
 from tests.harness.federation import all_see_each_other, kill, past_round, processes_of, shards_of, until
 
 
@@ -17,7 +17,7 @@ def go_on(peers):
 
 
 def saved_round(peer):
-    checkpoint = read_checkpoint(peer.state_dir / NEWEST) or read_checkpoint(peer.state_dir / PREVIOUS)
+    checkpoint = read_checkpoint(peer.state_dir / NEWEST)
     return checkpoint.state.progress.round if checkpoint else 0
 
 

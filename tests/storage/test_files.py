@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 from fedp2p.errors import BadInput, Failure
-from fedp2p.storage.checkpoint import write_checkpoint
+from fedp2p.storage.checkpoint import NEWEST, read_checkpoint, write_checkpoint
 from fedp2p.storage.files import private_folder, write_atomically
 from tests.storage import made_up
 
@@ -33,11 +33,32 @@ def test_a_power_cut_at_any_step_of_a_save_leaves_the_old_or_the_new(path, reope
         patch.delattr(fcntl, "F_FULLFSYNC", raising=False)
         patch.setattr(os, "fsync", failing(os.fsync))
         patch.setattr(Path, "replace", failing(Path.replace))
+        patch.setattr(Path, "hardlink_to", failing(Path.hardlink_to))
         write_checkpoint(path, made_up.checkpoint(3))
+    assert read_checkpoint(path / NEWEST).state.progress.round == round_held
     folder = reopen()
     assert (folder.checkpoint.state.progress.round, folder.warnings) == (round_held, [])
     write_checkpoint(path, made_up.checkpoint(4))
     assert not list(path.glob("*.partial"))
+
+
+@pytest.mark.parametrize("hard_links", [True, False])
+def test_a_file_whose_old_content_is_kept_is_never_missing(tmp_path, monkeypatch, hard_links):
+    file, kept, replace, seen = tmp_path / "file", tmp_path / "kept", Path.replace, []
+    write_atomically(file, [b"first"])
+
+    def watched(self, target):
+        seen.append(file.read_text())
+        return replace(self, target)
+
+    monkeypatch.setattr(Path, "replace", watched)
+    if not hard_links:
+        monkeypatch.setattr(Path, "hardlink_to", refusal := Mock(side_effect=OSError(errno.EPERM, "a share")))
+    for content in (b"second", b"third"):
+        write_atomically(file, [content], keep_old_as=kept)
+    assert (seen, kept.read_text(), file.read_text()) == (["first", "second"], "second", "third")
+    assert stat.S_IMODE(kept.stat().st_mode) == 0o600
+    assert hard_links or refusal.call_count == 2
 
 
 def test_a_full_disk_is_named_and_leaves_every_file_as_it_was(path, full_disk):
