@@ -55,11 +55,13 @@ def test_spare_tokens_change_neither_outputs_nor_gradients(lengths, folders):
     torch.testing.assert_close(outputs_and_gradient(rounded), outputs_and_gradient(Packing(lengths, cpu)))
 
 
-def test_attention_takes_short_rows_together_and_keeps_them_apart():
-    lengths = [6] * 8 + [12] * 4 + [45]
+@pytest.mark.parametrize(
+    ("lengths", "shape"), [([6] * 8 + [12] * 4 + [45], (3, 48)), ([14] * 4, (2, 32)), ([50, 50], (2, 64))]
+)
+def test_attention_takes_short_rows_together_and_keeps_them_apart(lengths, shape):
     bins, allowed = Packing(lengths, torch.device("cpu")).binned()
-    assert (bins.rows, bins.longest) == (3, 48)
-    assert allowed[:, 0][bins.real].sum() == sum(length**2 for length in lengths)
+    assert (bins.rows, bins.longest) == shape
+    assert allowed[:, 0].expand(-1, bins.longest, -1)[bins.real].sum() == sum(length**2 for length in lengths)
     assert allowed.any(dim=-1).all()  # or padding would become NaN, and spoil the adapters' gradients
 
 

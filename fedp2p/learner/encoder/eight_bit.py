@@ -86,4 +86,5 @@ def _product(inputs: Rounded, weights: Weights, part: str, added: Tensor | None)
 def _rounded(rows: Tensor) -> Rounded:
     largest = torch.maximum(rows.amax(dim=1, keepdim=True), -rows.amin(dim=1, keepdim=True))
     scales = largest.clamp_(min=1e-20) / LARGEST
-    return (rows * scales.reciprocal()).add_(ROUNDER).view(torch.int32).to(torch.int8), scales
+    rounders = rows.new_full(rows.shape[1:], ROUNDER)  # with a single one, addcmul is not vectorised
+    return torch.addcmul(rounders, rows, scales.reciprocal()).view(torch.int32).to(torch.int8), scales

@@ -18,7 +18,8 @@ from fedp2p.learner.encoder.architecture import DISTANCE_BIAS, Architecture
 from fedp2p.learner.encoder.tokens import Tokens
 from fedp2p.learner.encoder.weights import ADAPTER_SCALE, Weights
 
-BIN_TOKENS = 48  # attention takes no less time for a token in a shorter sequence
+BIN_TOKENS = 32  # attention takes no less time for a token in a shorter sequence
+BIN_STEP = 16  # attention on 47 tokens takes over twice as long as on 48, which fill the registers
 TOKEN_STEP = 32  # on a CPU, bfloat16 products compile a kernel for each new shape
 NEAR, FAR, BUCKETS = 8, 128, 16  # MPNet tells near distances apart, and groups those up to FAR by their log
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -33,11 +34,14 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 class Packing:
     """Moves between packed (tokens, width) and padded (rows, longest, width)."""
 
-    def __init__(self, lengths: Sequence[int], device: torch.device, spare: int | None = None) -> None:
+    def __init__(
+        self, lengths: Sequence[int], device: torch.device, spare: int | None = None, step: int = 1
+    ) -> None:
+        """`longest` is rounded up to a multiple of `step`."""
         self._lengths = lengths
         counts = np.asarray(lengths)
         starts = counts.cumsum() - counts
-        real = np.arange(counts.max()) < counts[:, None]
+        real = np.arange(counts.max() + -counts.max() % step) < counts[:, None]
         self.rows, self.longest = real.shape
         self.even = bool(real.all())
         self.real = torch.from_numpy(real).to(device)  # (rows, longest)
@@ -61,14 +65,14 @@ class Packing:
 
     def binned(self) -> "tuple[Packing, Tensor | None]":
         """The same tokens with neighbouring rows joined, and which tokens each of them may attend to."""
-        bins, room = [0], max(BIN_TOKENS, self.longest)
+        bins, room = [0], max(BIN_TOKENS, self.longest + -self.longest % BIN_STEP)
         for length in self._lengths:
             if bins[-1] + length > room:
                 bins.append(0)
             bins[-1] += length
+        joined = Packing(bins, self.real.device, self.spare, BIN_STEP)
         if len(bins) == self.rows:
-            return self, None if self.even else self.real[:, None, None, :]
-        joined = Packing(bins, self.real.device, self.spare)
+            return joined, None if joined.even else joined.real[:, None, None, :]
         row = joined.pad(self.real.nonzero()[:, :1])  # of each token: (bins, longest, 1)
         return joined, ((row == row.mT) & joined.real[:, None, :])[:, None]
 
