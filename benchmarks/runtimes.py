@@ -3,13 +3,15 @@
     python -m benchmarks.runtimes DATA_DIR
 
 OpenVINO takes part if it can be imported. Install it with `pip install --no-deps openvino`, which leaves out
-its telemetry. The runtimes take each batch in turn, so that a neighbour's load falls on all alike. The error
-is a share of the spread between the texts' vectors.
+its telemetry. The runtimes take each batch in turn, so that a neighbour's load falls on all alike. Graphs
+take it in smaller parts, as in an export, which is quicker for them. The error is a share of the spread
+between the texts' vectors.
 """
 
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from random import Random
@@ -24,17 +26,18 @@ from fedp2p.config.plan import draft
 from fedp2p.data.reading import Reading, read_dataset
 from fedp2p.export.onnx import graph
 from fedp2p.export.onnx.eight_bits import round_to_eight_bits
+from fedp2p.export.onnx.runner import BATCH_TOKENS as GRAPH_TOKENS
 from fedp2p.export.onnx.runner import open_session, padded
 from fedp2p.learner.batching import BATCH_TOKENS
 from fedp2p.learner.device import tune_process
 from fedp2p.learner.encoder import pretrained
 from fedp2p.learner.encoder.standardizer import SENTENCES
-from fedp2p.learner.encoder.tokens import Tokens, batches_by_length
+from fedp2p.learner.encoder.tokens import Tokens, batches_by_length, in_batches
 from fedp2p.model import Floats
 from fedp2p.tasks.classifier.model import Classifier
 from fedp2p.tasks.classifier.network import ClassifierNetwork
 
-BATCHES = 4
+BATCHES = 12
 GRAPHS = ("float32", "8 bits, a scale a token", "8 bits, a scale a batch", "8 bits, fixed scales")
 Pass = Callable[[list[Tokens]], Floats]
 
@@ -87,7 +90,7 @@ def on_torch(network: ClassifierNetwork, narrow: bool) -> Pass:
 
 def on_onnx_runtime(file: Path) -> Pass:
     session = open_session(str(file))
-    return lambda rows: session.run(None, padded(rows))[0]
+    return partial(in_batches, max_tokens=GRAPH_TOKENS, run=lambda rows: session.run(None, padded(rows))[0])
 
 
 def on_openvino(file: Path) -> Pass:
@@ -95,7 +98,7 @@ def on_openvino(file: Path) -> Pass:
     import openvino
 
     compiled = openvino.Core().compile_model(file, "CPU", {"INFERENCE_NUM_THREADS": 1})
-    return lambda rows: compiled(padded(rows))[0]
+    return partial(in_batches, max_tokens=GRAPH_TOKENS, run=lambda rows: compiled(padded(rows))[0])
 
 
 def main() -> None:
