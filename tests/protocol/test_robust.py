@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from fedp2p.protocol.sums.robust import plausible_statistics, plausible_tallies, robust_mean
+from fedp2p.tasks.classifier.scores.calibration import SHARPNESSES
 from fedp2p.tasks.classifier.truth import Truth
 from fedp2p.tasks.labels.tally import LabelTally
 from tests.simulated import federation, simulated
@@ -23,9 +24,10 @@ def test_statistics_that_cannot_be_true_are_left_out():
 def test_tallies_that_cannot_be_true_are_left_out():
     tally, outputs = LabelTally(("a", "b")), np.array([[1, 0, 0.5]] * 13, np.float32)
     honest = tally.count(Truth(tally.labels, [("a",)] * 13, [True] * 2), outputs.__getitem__)
-    swollen_scores = honest + np.eye(1, honest.size, honest.size - 1)[0]
-    terms = np.array([honest, honest, -honest, 5 * honest, swollen_scores])
-    assert plausible_tallies(terms[:, None], [13] * 5, tally.rows_in).tolist() == (2 * honest).tolist()
+    last_score, last_loss = (np.eye(1, honest.size, honest.size - 1 - at)[0] for at in (len(SHARPNESSES), 0))
+    swollen = [honest + last_score, honest + 200 * last_loss, honest - 200 * last_loss]
+    terms = np.array([honest, honest, -honest, 5 * honest, *swollen])
+    assert plausible_tallies(terms[:, None], [13] * 7, tally.rows_in).tolist() == (2 * honest).tolist()
 
 
 async def final_accuracy(robust, gain):

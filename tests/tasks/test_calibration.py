@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from msgspec import structs
 
 from fedp2p.privacy.fixed_point import Wide
 from fedp2p.tasks.classifier.scores import routing
@@ -51,6 +52,16 @@ def test_scores_become_honest_on_new_rows(too_sure):
     assert calibration.sharpness == pytest.approx(1 / too_sure, rel=0.15)
     assert after.calibration_error < 0.02 and after.accuracy == before.accuracy
     assert too_sure == 1 or before.calibration_error > 0.08
+
+
+@pytest.mark.parametrize("too_sure", [0.3, 3])
+def test_a_model_is_judged_by_the_loss_of_the_scores_that_it_serves(too_sure):
+    outputs, truth = answered(3000, too_sure)
+    scores, calibration = fitted(outputs, truth)
+    served = metrics_of(scores_of(outputs, calibration), LABELS, truth, 0)
+    assert scores.loss == pytest.approx(served.loss, abs=0.005)
+    lucky = fitted(*answered(3000))[0]
+    assert not scores.is_clearly_worse(structs.replace(lucky, macro_f1=lucky.macro_f1 + 0.003))
 
 
 def test_the_split_among_members_changes_nothing():

@@ -53,9 +53,10 @@ class LabelTally:
         scores = metrics.metrics_from(total[: self._split], self.labels, round_number)
         if scores is None:
             return None
-        calibration, routes = confidence.fitted(total[self._split :], scores.rows, scores.accuracy)
-        profile = confidence.profile(total[self._split :], calibration)
-        return structs.replace(scores, routing=routes, profile=profile), calibration
+        sureness = total[self._split :]
+        calibration, routes = confidence.fitted(sureness, scores.rows, scores.accuracy)
+        loss, profile = confidence.loss(sureness, calibration), confidence.profile(sureness, calibration)
+        return structs.replace(scores, loss=loss, routing=routes, profile=profile), calibration
 
 
 @dataclass(frozen=True)
