@@ -37,8 +37,9 @@ class Schedule:
 USUAL = Schedule()
 
 
-def rows_per_round(plan: Plan, total_rows: int, schedule: Schedule = USUAL) -> int:
-    usual = schedule.rows_per_round * (2 if total_rows >= schedule.many_rows else 1)
+def rows_per_round(plan: Plan, total_rows: int, schedule: Schedule = USUAL, founders_rows: int = 0) -> int:
+    """A run's steps were counted for its founders' rounds, so those don't halve when a member is away."""
+    usual = schedule.rows_per_round * (2 if max(total_rows, founders_rows) >= schedule.many_rows else 1)
     return max(1, min(plan.batch_size or usual, total_rows // 4))
 
 

@@ -94,6 +94,27 @@ async def test_many_rows_under_a_wide_head_take_two_epochs_and_one_solve(rows, p
     assert min(state.attendance.credit.values()) == pytest.approx(1) and learnt(world)
 
 
+@pytest.mark.parametrize("stage", ["score", "step"])
+@simulated
+async def test_a_run_keeps_its_recipe_when_a_founder_is_away_and_another_has_fewer_rows(stage):
+    world = wide_federation(1_600, 1_600, 1_600, 300, epochs=None)
+    host, _, shrinking, absent = world.hosts
+    await world.until(lambda: world.settled)
+
+    def strike():  # no new run can start without the absent one, so this one goes on
+        absent.crash()
+        shrinking.take_rows(shrinking.learner.with_rows(range(1_300)))
+
+    struck, seen = when_announced(world, stage, strike), record_terms(world)
+    host.retrain()
+    await world.until(lambda: struck and host.state.done and host.state.position.run == 2)
+    state, attendance = host.state, host.state.attendance
+    assert sum(one.rows for one in attendance.members) == 4_800 and shrinking.shard_id in attendance.turns
+    assert (state.progress.steps, len(state.scoring.history)) == (100, 3)
+    assert {sum(seat.weight for seat in said.roster) for _, said, _ in seen if said.stage == "step"} == {128}
+    assert attendance.credit[host.shard_id] == pytest.approx(1)
+
+
 @pytest.mark.parametrize(
     ("plan", "members", "bits"),
     [

@@ -39,6 +39,7 @@ class Progress:
     position: Position
     aggregator: MemberId | None = None  # for the next link
     stage: Word = "done"  # the kind of sum that comes next, or "done"
+    founders_rows: Number = 0  # as it began; they set its schedule, whoever comes or goes
     step: Number = 0
     steps: Annotated[int, Meta(ge=1, le=2**62)] = 1
     accumulation: Annotated[int, Meta(ge=1, le=64)] = 1  # the steps whose rows the next round takes
@@ -84,11 +85,6 @@ class Attendance:
     solvers: ShardIds = ()  # of the model that was solved before the steps, if the task has one
     owed: bool = False  # that model lacks a founder, so a run is due when all are here
     epsilon: Epsilon = 0.0  # the weakest guarantee of any contributor
-
-    @property
-    def founders_rows(self) -> int:
-        founders = set(self.founders)
-        return sum(member.rows for member in self.members if member.shard_id in founders)
 
 
 @dataclass(frozen=True)

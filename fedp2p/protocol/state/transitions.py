@@ -59,6 +59,7 @@ class Rules:
         progress = Progress(
             position=structs.replace(position, run=position.run + 1),
             stage="step",
+            founders_rows=participants.rows,
             steps=self._steps(participants.rows, self.task.schedule),
         )
         attendance = Attendance(
@@ -171,14 +172,15 @@ class Rules:
 
     def _before_steps(self, state: State) -> State:
         if (schedule := self.task.schedule_of(state)) != self.task.schedule:
-            steps = self._steps(state.attendance.founders_rows, schedule)
+            steps = self._steps(state.progress.founders_rows, schedule)
             state = replace(state, progress=replace(state.progress, steps=steps))
         return self.task.before_steps(state)
 
     def _after_a_step(self, state: State, participants: Participants, taken: int) -> Attendance:
         attendance = state.attendance
         # The run may have begun with far fewer rows.
-        due = self._steps(max(1, participants.rows), self.task.schedule_of(state))
+        rows = max(1, participants.rows, state.progress.founders_rows)
+        due = self._steps(rows, self.task.schedule_of(state))
         full_run = max(state.progress.steps, due)
         says = {one: taken * (1 + participants.made_up.get(one, 0)) for one in participants.shard_ids}
         turns = attendance.turns | {one: attendance.turns.get(one, 0) + say for one, say in says.items()}

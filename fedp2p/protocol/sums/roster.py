@@ -40,7 +40,8 @@ def of_a_step(rules: Rules, progress: Progress, members: Sequence[Member], alone
     """A slow member may do only part of its turn. Its weight stays whole."""
     plan, members = rules.plan, _ordered(members)
     seed, all_rows = (plan.seed, progress.position.run), sum(member.rows for member in members)
-    batch = progress.accumulation * recipe.rows_per_round(plan, all_rows, rules.task.schedule)
+    usual = recipe.rows_per_round(plan, all_rows, rules.task.schedule, progress.founders_rows)
+    batch = progress.accumulation * usual
     hiding = plan.masks_possible and covers([member.rows for member in members])
     if plan.fraction < 1:
         count = max(FEWEST_MEMBERS if hiding else 1, round(plan.fraction * len(members)))

@@ -87,7 +87,7 @@ class ClassifierTask(SolvedHead):
         """With many rows and a softer wide head, a third epoch and a second solve add next to nothing."""
         model = Classifier.of(state.model)
         suits = self._takes_small_steps and bool(model.random_features) and not model.lists
-        return suits and self.plan.recipe == "short" and state.attendance.founders_rows >= SHORT.many_rows
+        return suits and self.plan.recipe == "short" and state.progress.founders_rows >= SHORT.many_rows
 
     def schedule_of(self, state: State) -> recipe.Schedule:
         return SHORT if self.is_short(state) else self.schedule
