@@ -29,7 +29,8 @@ def test_no_row_moves_a_sum_by_more_than_one(size):
 def test_a_learners_sums_move_by_at_most_one_when_a_row_is_added(worker, trained, task):
     without, including = worker(tune="head"), worker(tune="head")
     model = trained(without)
-    including.prepare([*task.texts, "zebra " * 50], [*task.labels, "food"])
+    including.prepare([*task.texts, "zebra " * 51], [*task.labels, "food"])
+    assert len(including.training) == len(without.training) + 1
     for name in ("clipped_features", "clipped_gradient"):
         moved = getattr(including, name)(model) - getattr(without, name)(model)
         assert 0 < np.linalg.norm(moved) <= 1.01
