@@ -41,7 +41,7 @@ class Packing:
         self._lengths = lengths
         counts = np.asarray(lengths)
         starts = counts.cumsum() - counts
-        real = np.arange(counts.max() + -counts.max() % step) < counts[:, None]
+        real = np.arange(_rounded_up(max(lengths), step)) < counts[:, None]
         self.rows, self.longest = real.shape
         self.even = bool(real.all())
         self.real = torch.from_numpy(real).to(device)  # (rows, longest)
@@ -65,7 +65,7 @@ class Packing:
 
     def binned(self) -> "tuple[Packing, Tensor | None]":
         """The same tokens with neighbouring rows joined, and which tokens each of them may attend to."""
-        bins, room = [0], max(BIN_TOKENS, self.longest + -self.longest % BIN_STEP)
+        bins, room = [0], max(BIN_TOKENS, _rounded_up(self.longest, BIN_STEP))
         for length in self._lengths:
             if bins[-1] + length > room:
                 bins.append(0)
@@ -75,6 +75,10 @@ class Packing:
             return joined, None if joined.even else joined.real[:, None, None, :]
         row = joined.pad(self.real.nonzero()[:, :1])  # of each token: (bins, longest, 1)
         return joined, ((row == row.mT) & joined.real[:, None, :])[:, None]
+
+
+def _rounded_up(tokens: int, step: int) -> int:
+    return tokens + -tokens % step
 
 
 def pool_tokens(padded: Tensor, packing: Packing, pooling: str) -> Tensor:
